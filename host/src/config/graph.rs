@@ -1,0 +1,223 @@
+//! A validated config: every name in it exists, every plugin has the role that it is used for, and
+//! every cycle passes through a queue.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::engine::settings::{
+    ConveyorSettings, LooperSettings, Policy, QueueSettings, WorkSettings,
+};
+use crate::message::field::FieldPath;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Graph {
+    /// The data folder. Without one, nothing is stored.
+    pub data: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub token: Option<Secret>,
+    pub plugins: BTreeMap<String, PluginSpec>,
+    pub nodes: Vec<Node>,
+}
+
+/// Text that must reach no log or reply.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PluginSpec {
+    pub name: String,
+    pub path: PathBuf,
+    /// A JSON object, which may hold secrets.
+    pub config: Secret,
+    pub limits: Limits,
+    pub allow: Allow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// For each instance.
+    pub memory: usize,
+    /// For each call, sleeping included.
+    pub time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { memory: 256 << 20, time: Duration::from_secs(10) }
+    }
+}
+
+/// What a plugin may reach. By default, nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Allow {
+    /// Hosts, each as `HOST` or `HOST:PORT`.
+    pub http: Vec<String>,
+    pub read: Vec<Folder>,
+    pub write: Vec<Folder>,
+    pub env: Vec<String>,
+}
+
+impl Allow {
+    /// Whether a call can have effects outside the host, so that a repeat would repeat them.
+    pub fn grants_io(&self) -> bool {
+        !(self.http.is_empty() && self.read.is_empty() && self.write.is_empty())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Folder {
+    /// As the config wrote it, which is the name that the plugin sees.
+    pub name: String,
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub kind: Kind,
+    /// Where each named output goes. A plain `to` is the output `default`.
+    pub to: BTreeMap<String, Route>,
+    /// The nodes that are told of its scrap, in turn.
+    pub scrap: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// Each node gets the message, in turn. An empty list drops it on purpose.
+    Each(Vec<String>),
+    /// One of the nodes gets the message.
+    Any(Vec<String>),
+}
+
+impl Route {
+    pub fn targets(&self) -> &[String] {
+        match self {
+            Self::Each(nodes) | Self::Any(nodes) => nodes,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Source(SourceSpec),
+    Stage(StageSpec),
+    Conveyor(ConveyorSettings),
+    Queue(QueueSettings),
+    Looper(LooperSpec),
+    Sink(SinkSpec),
+    Retry(RetrySpec),
+}
+
+/// How a source or looper sets the key and label of its messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Naming {
+    pub key: Option<FieldPath>,
+    /// A fixed label.
+    pub label: Option<String>,
+    /// The key and label fields of the conveyor that it feeds, if that is all that it feeds. Reading
+    /// them at the source saves a second pass, and finds a misspelt column at once.
+    pub conveyor_key: Option<FieldPath>,
+    pub conveyor_label: Option<FieldPath>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceSpec {
+    pub input: Input,
+    pub naming: Naming,
+    pub needs: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    /// The files that match any of `globs`, which are relative to `base` unless absolute.
+    Files {
+        base: PathBuf,
+        globs: Vec<String>,
+        reading: Reading,
+    },
+    Stdin(Reading),
+    Plugin(String),
+}
+
+/// How bytes become messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// By default a file's extension decides, and standard input is lines.
+    pub format: Option<Format>,
+    /// A CSV file's separator. By default its header decides.
+    pub delimiter: Option<u8>,
+    /// By default UTF-8, or what a byte order mark says.
+    pub encoding: Option<&'static encoding_rs::Encoding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Csv,
+    Jsonl,
+    Lines,
+    Whole,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StageSpec {
+    pub logic: Logic,
+    pub work: WorkSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Logic {
+    Plugin(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LooperSpec {
+    pub tasks: Tasks,
+    /// The plugin whose stage works on each task. Without one, the tasks themselves go on.
+    pub task_function: Option<String>,
+    pub naming: Naming,
+    pub settings: LooperSettings,
+    pub work: WorkSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tasks {
+    Plugin(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SinkSpec {
+    pub destination: Destination,
+    pub work: WorkSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    /// One file, a value a line. It has one worker.
+    File(PathBuf),
+    /// A file for each message, at `template` under `base` with `{key}` and `{id}` filled in.
+    FileEach {
+        base: PathBuf,
+        template: String,
+    },
+    /// It has one worker.
+    Stdout,
+    Plugin(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RetrySpec {
+    pub plugin: String,
+    pub policy: Policy,
+    /// The plugin that is told of each failure.
+    pub on_error: Option<String>,
+    pub needs: Vec<String>,
+}

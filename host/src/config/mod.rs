@@ -1,0 +1,5 @@
+//! TOML to a validated graph.
+
+mod graph;
+
+pub use graph::*;

@@ -1,0 +1,1 @@
+//! Files and standard streams, and the formats that they hold.

@@ -1,0 +1,125 @@
+use serde::{Deserialize, Serialize};
+
+use super::Crash;
+use crate::message::{Id, Message, Millis, Properties};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EventKind {
+    Create,
+    Part,
+    StaticPart,
+    Properties,
+}
+
+/// One thing that happens to a build.
+#[derive(Clone, Copy, Debug)]
+pub struct Event<'a> {
+    pub build: u32,
+    /// Whether the build starts anew with it.
+    pub first: bool,
+    pub kind: EventKind,
+    pub message: Message<'a>,
+}
+
+/// Events in order. They can be read more than once, since a builder may have to start over.
+pub trait Events {
+    fn count(&self) -> usize;
+    fn event(&self, index: usize) -> Event<'_>;
+}
+
+impl Events for Vec<Event<'_>> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn event(&self, index: usize) -> Event<'_> {
+        self[index]
+    }
+}
+
+/// A builder's answer to an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Accepted {
+        /// The builder's own word that the build is ready.
+        ready: bool,
+        /// The builder's own deadline for the build.
+        deadline: Option<Millis>,
+    },
+    /// Scrap the part and keep the build.
+    Refused(String),
+    /// Scrap the build.
+    Failed(String),
+}
+
+/// Products, or the errors that took their place, in one buffer.
+#[derive(Debug, Default)]
+pub struct Products {
+    pub data: Vec<u8>,
+    pub products: Vec<Result<std::ops::Range<usize>, String>>,
+}
+
+/// What a builder's timeout hook wants for a build.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Expire,
+    Finish,
+    Extend(Millis),
+    Fail(String),
+}
+
+/// A cache of builds, each under a number. After a [`Crash`] it holds none.
+///
+/// Each method that takes a list returns exactly one answer for each entry, in order.
+pub trait Builder: Send {
+    fn apply(&mut self, events: &dyn Events) -> Result<Vec<Answer>, Crash>;
+
+    /// Makes each build's product. Without `keep`, the builds are then gone.
+    fn build(&mut self, builds: &[u32], keep: bool) -> Result<Products, Crash>;
+
+    fn discard(&mut self, builds: &[u32]) -> Result<(), Crash>;
+
+    /// Whether `on_timeout` does anything.
+    fn has_timeout_hook(&self) -> bool;
+
+    fn on_timeout(&mut self, builds: &[u32], now: Millis) -> Result<Vec<Decision>, Crash>;
+
+    /// Identifies the code and config that a snapshot is tied to. `None` if it takes no snapshots.
+    fn snapshot_version(&self) -> Option<Id>;
+
+    /// The build's state, or `None` if it cannot be saved.
+    fn save(&mut self, build: u32) -> Result<Option<Vec<u8>>, Crash>;
+
+    /// Puts a saved state under `build`, and returns whether that worked.
+    fn load(&mut self, build: u32, key: &str, state: &[u8]) -> Result<bool, Crash>;
+}
+
+/// What a ready predicate sees of a build.
+#[derive(Clone, Debug)]
+pub struct BuildState<'a> {
+    pub key: &'a str,
+    pub counts: Vec<(&'a str, u32)>,
+    pub properties: Properties<'a>,
+    pub created: Millis,
+    pub updated: Millis,
+    pub deadline: Option<Millis>,
+    pub product: Option<&'a [u8]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    NotReady,
+    Ready,
+    NeedProduct,
+    Failed(String),
+}
+
+pub trait Predicate: Send {
+    /// Returns exactly one verdict for each build, in order.
+    fn check(&mut self, builds: &[BuildState<'_>]) -> Result<Vec<Verdict>, Crash>;
+}
+
+pub trait KeyFilter: Send {
+    /// Returns exactly one answer for each key, in order.
+    fn matches(&mut self, keys: &[&str]) -> Result<Vec<bool>, String>;
+}

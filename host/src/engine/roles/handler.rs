@@ -1,0 +1,113 @@
+use super::{Crash, Fault};
+use crate::message::{Batch, Id, Message};
+
+/// The name of the output that a message leaves by unless another is named.
+pub const DEFAULT_OUTPUT: &str = "default";
+
+/// The work of a stage or a sink. Each of a node's workers has its own.
+pub trait Handler: Send {
+    /// Gets ready, before the first `handle`. `checkpoint` is the last that the node committed, and
+    /// `interrupted` says whether work after it may have been partly done by a run that died.
+    ///
+    /// A checkpoint that it returns is committed before the first `handle`.
+    fn open(
+        &mut self,
+        _checkpoint: Option<&[u8]>,
+        _interrupted: bool,
+    ) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(None)
+    }
+
+    /// The most messages that it takes in a call.
+    fn max_batch(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Handles each message in order. One that `out` does not fail is done, and a sink must have
+    /// made its effect durable before it returns.
+    fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash>;
+
+    /// Emits the next page of what it holds at the end of input, and returns whether more follow.
+    /// After the last page it holds nothing.
+    fn finish(&mut self, _limit: usize, _out: &mut Handled) -> Result<bool, Crash> {
+        Ok(false)
+    }
+}
+
+/// What left by one of a node's named outputs.
+#[derive(Debug)]
+pub struct Output {
+    pub name: String,
+    pub batch: Batch,
+    /// The index of each message's parent, in ascending order.
+    pub parents: Vec<u32>,
+}
+
+/// What came of a batch.
+#[derive(Debug)]
+pub struct Handled {
+    pub outputs: Vec<Output>,
+    /// The messages that are not done, by index. Their outputs are ignored.
+    pub faults: Vec<(u32, Fault)>,
+    /// A sink's own position, committed together with the fact that these messages are done.
+    pub checkpoint: Option<Vec<u8>>,
+    node: Id,
+    /// The latest parent, and how many outputs it has had.
+    latest: (u32, u64),
+}
+
+impl Handled {
+    /// `node` is the id of the node's name, from which its outputs' ids derive.
+    pub fn new(node: Id) -> Self {
+        Self { outputs: Vec::new(), faults: Vec::new(), checkpoint: None, node, latest: (0, 0) }
+    }
+
+    /// Emits `message` on the output `name`. Parents must come in ascending order.
+    ///
+    /// Build `message` from its parent (`Message { value, ..parent }`), so that it has the parent's
+    /// id, from which its own derives, and the parent's time and place.
+    #[inline]
+    pub fn emit(&mut self, name: &str, parent: usize, message: Message<'_>) {
+        let parent = parent as u32;
+        let index = if self.latest.0 == parent { self.latest.1 } else { 0 };
+        self.latest = (parent, index + 1);
+        let id = message.id.child(self.node, index);
+        let output = self.output(name);
+        output.batch.push(Message { id, ..message });
+        output.parents.push(parent);
+    }
+
+    pub fn fail(&mut self, index: usize, fault: Fault) {
+        self.faults.push((index as u32, fault));
+    }
+
+    /// Fails every message from `first` to the end of `batch`.
+    pub fn fail_from(&mut self, first: usize, batch: &Batch, fault: &Fault) {
+        (first..batch.len()).for_each(|index| self.fail(index, fault.clone()));
+    }
+
+    /// Adds what came of the slice of the batch that starts at `offset`.
+    pub fn absorb(&mut self, other: Handled, offset: usize) {
+        let offset = offset as u32;
+        for Output { name, batch, parents } in other.outputs {
+            let output = self.output(&name);
+            output.batch.extend(batch.iter());
+            output.parents.extend(parents.iter().map(|parent| parent + offset));
+        }
+        self.faults.extend(other.faults.into_iter().map(|(index, fault)| (index + offset, fault)));
+        self.checkpoint = other.checkpoint.or(self.checkpoint.take());
+    }
+
+    #[inline]
+    fn output(&mut self, name: &str) -> &mut Output {
+        let at = self.outputs.iter().position(|output| output.name == name).unwrap_or_else(|| {
+            self.outputs.push(Output {
+                name: name.to_owned(),
+                batch: Batch::new(),
+                parents: Vec::new(),
+            });
+            self.outputs.len() - 1
+        });
+        &mut self.outputs[at]
+    }
+}

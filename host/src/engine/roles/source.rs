@@ -1,0 +1,54 @@
+use std::time::Duration;
+
+use super::Fault;
+use crate::message::{Batch, Millis, Scrap};
+
+/// Where messages come from. The host pulls, and only when there is room.
+pub trait Source: Send {
+    /// Takes the positions that were committed, before the first `poll` and again after a reset.
+    fn open(&mut self, positions: Vec<(String, Vec<u8>)>) -> Result<(), Fault>;
+
+    /// Reads what is there now. It waits for input for at most about 100 ms.
+    ///
+    /// After a fault of kind `Failed` the source is not polled again, and the run fails. After any
+    /// other it is polled again later. A fault must leave its position as it was.
+    fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Poll {
+    pub now: Millis,
+    /// The most messages wanted. A source also stops at about 256 KiB.
+    pub limit: usize,
+}
+
+/// What one poll read. All of it is stored in one commit.
+#[derive(Debug, Default)]
+pub struct Fetched {
+    /// The host stamps the messages with their time.
+    pub batch: Batch,
+    /// What could not be read as a message.
+    pub scrap: Vec<Scrap>,
+    /// Positions by name that have changed. `None` forgets one.
+    pub positions: Vec<(String, Option<Vec<u8>>)>,
+    /// With this batch, all that was there at this time has been read. Deadlines downstream wait
+    /// for it, so that neither a restart nor a backlog cuts a build short.
+    pub read_up_to: Option<Millis>,
+    pub progress: Progress,
+    /// The bytes read and the bytes in all, where they are known, for the progress bar.
+    pub bytes: Option<(u64, u64)>,
+}
+
+/// What follows a poll.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Progress {
+    /// Poll again at once.
+    #[default]
+    More,
+    /// Nothing is there now, but this is not the end of input. Poll again after this long.
+    Paused(Duration),
+    /// The end of input, for now. Poll again after this long, in case more has come.
+    CaughtUp(Duration),
+    /// The end of input, for good.
+    Ended,
+}

@@ -1,0 +1,7 @@
+//! Millrace is an integration host.
+
+pub mod config;
+pub mod connector;
+pub mod engine;
+pub mod message;
+pub mod plugin;

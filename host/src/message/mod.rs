@@ -1,0 +1,62 @@
+//! Messages, the batches that carry them, and scrap.
+
+mod batch;
+pub mod field;
+mod id;
+mod properties;
+mod scrap;
+mod view;
+
+pub use batch::{Batch, Malformed};
+pub use id::Id;
+pub use properties::{Properties, PropertiesBuf};
+pub use scrap::{Reason, Scrap, ScrapView};
+pub use view::{MessageView, ValueView, json_or_text, rfc3339};
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = i64;
+
+/// The largest value that a message can have.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// The property that marks a message as a report of scrap. Its value is the reason.
+pub const SCRAP_PROPERTY: &str = "millrace.scrap";
+
+/// The property that marks a product as emitted at a time-out. Its value is the limit that fired.
+pub const TIMED_OUT_PROPERTY: &str = "millrace.timed-out";
+
+/// One message, borrowed from a [`Batch`] or about to be pushed onto one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Message<'a> {
+    pub id: Id,
+    /// When it entered the host.
+    pub time: Millis,
+    /// Empty if it has none.
+    pub key: &'a str,
+    /// Empty if it has none.
+    pub label: &'a str,
+    pub value: &'a [u8],
+    pub properties: Properties<'a>,
+    /// The file that it, or its ancestor, was read from. Empty if there was none.
+    pub file: &'a str,
+    /// Its line in `file`, from 1, or 0 for a whole file.
+    pub line: u64,
+    /// What a loader asks of the conveyor that receives it. Empty for an ordinary part.
+    pub envelope: &'a str,
+}
+
+impl Message<'_> {
+    /// Where it came from, as `file:line`.
+    pub fn place(&self) -> Option<String> {
+        match (self.file, self.line) {
+            ("", _) => None,
+            (file, 0) => Some(file.to_owned()),
+            (file, line) => Some(format!("{file}:{line}")),
+        }
+    }
+}
+
+/// A duration in whole milliseconds, rounded up so that a short one never becomes none.
+pub fn millis(duration: std::time::Duration) -> Millis {
+    Millis::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(Millis::MAX)
+}

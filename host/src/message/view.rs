@@ -1,0 +1,81 @@
+//! Messages as JSON, for people and for other programs.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Id, Message, Millis};
+
+/// A value for display: JSON as it came, other text as a string, and other bytes in Base64.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ValueView {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<serde_json::Value>)]
+    pub value: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value_base64: Option<String>,
+}
+
+impl ValueView {
+    pub fn of(bytes: &[u8]) -> Self {
+        let value = json_or_text(bytes);
+        let value_base64 = value.is_none().then(|| BASE64_STANDARD.encode(bytes));
+        Self { value, value_base64 }
+    }
+}
+
+/// JSON as it came, on one line, or other text as a JSON string. `None` if it is not text.
+pub fn json_or_text(bytes: &[u8]) -> Option<Box<RawValue>> {
+    let text = str::from_utf8(bytes).ok()?;
+    match serde_json::from_str::<Box<RawValue>>(text) {
+        // In valid JSON a line break can only be white space.
+        Ok(json) if json.get().contains(['\n', '\r']) => {
+            RawValue::from_string(json.get().replace(['\n', '\r'], " ")).ok()
+        }
+        Ok(json) => Some(json),
+        Err(_) => serde_json::value::to_raw_value(text).ok(),
+    }
+}
+
+/// A time as people and JSON show it.
+pub fn rfc3339(time: Millis) -> String {
+    let nearest = if time < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
+    jiff::Timestamp::from_millisecond(time).unwrap_or(nearest).to_string()
+}
+
+/// A message for display. The value's fields are those of [`ValueView`].
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct MessageView {
+    #[schema(value_type = String)]
+    pub id: Id,
+    pub key: String,
+    pub label: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<serde_json::Value>)]
+    pub value: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value_base64: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
+    /// The file and line that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
+}
+
+impl From<Message<'_>> for MessageView {
+    fn from(message: Message<'_>) -> Self {
+        let ValueView { value, value_base64 } = ValueView::of(message.value);
+        Self {
+            id: message.id,
+            key: message.key.to_owned(),
+            label: message.label.to_owned(),
+            value,
+            value_base64,
+            properties: message.properties.to_map(),
+            place: message.place(),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Loads, sandboxes and calls WASM components. wasmtime appears nowhere else.
