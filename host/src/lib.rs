@@ -3,5 +3,6 @@
 pub mod config;
 pub mod connector;
 pub mod engine;
+pub mod http_client;
 pub mod message;
 pub mod plugin;

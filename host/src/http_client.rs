@@ -1,0 +1,30 @@
+//! The client behind every HTTP request that the host sends.
+
+use std::time::Duration;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Below the keep-alive time of most servers, so that a request seldom meets a closing connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Makes a client whose clones share one pool of connections. It follows no redirect, since one
+/// could lead to a host that the config does not name. The caller limits the time of each request.
+pub fn new() -> Result<reqwest::Client, String> {
+    // This fails only if a provider is installed already, and that one then serves.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is quick to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder()
+        .user_agent(concat!("millrace/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build()
+        .map_err(|error| format!("cannot set up HTTP: {}", describe(error)))
+}
+
+/// An error with its causes, and without its URL, which may hold a secret.
+pub fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
