@@ -1,0 +1,184 @@
+//! The rules that concern more than one node.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use super::read::{Reader, default_ready, glob};
+use super::topology::{cycles, reach};
+use super::{Destination, Graph, Input, Kind, Logic, Node, SinkSpec, SourceSpec, StageSpec};
+use crate::engine::roles::Role;
+use crate::engine::settings::Ready;
+
+pub(super) fn check(graph: &Graph, reader: &Reader) {
+    let checker = Checker { graph, nodes: graph.by_name(), reader };
+    checker.one_reader_of_stdin();
+    checker.sink_files();
+    checker.sink_roles();
+    checker.cycles_pass_through_queues();
+    checker.needs_form_no_circle();
+    // With a route left out, a node may only seem to have no source.
+    if !reader.lost_route {
+        checker.input_can_end();
+    }
+}
+
+struct Checker<'a> {
+    graph: &'a Graph,
+    nodes: BTreeMap<&'a str, &'a Node>,
+    reader: &'a Reader<'a>,
+}
+
+impl<'a> Checker<'a> {
+    fn report(&self, node: &str, key: &str, cause: String, fix: &str) {
+        if let Some(table) = self.reader.declaration(node) {
+            table.child(key).unwrap_or(table).report_key(cause, fix);
+        }
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = (&'a str, &'a Input)> {
+        self.graph.nodes.iter().filter_map(|node| match &node.kind {
+            Kind::Source(SourceSpec { input, .. }) => Some((node.name.as_str(), input)),
+            _ => None,
+        })
+    }
+
+    fn one_reader_of_stdin(&self) {
+        let mut readers = self.inputs().filter(|(_, input)| matches!(input, Input::Stdin(_)));
+        let Some((first, _)) = readers.next() else { return };
+        for (name, _) in readers {
+            let cause = format!("`{first}` and `{name}` both read standard input");
+            self.report(
+                name,
+                "stdin",
+                cause,
+                "keep one source, and list several nodes in its `to`",
+            );
+        }
+    }
+
+    /// No two sinks write one file, and no source reads what it causes to be written.
+    fn sink_files(&self) {
+        let mut writers: BTreeMap<PathBuf, &str> = BTreeMap::new();
+        for Node { name, kind, .. } in &self.graph.nodes {
+            let Kind::Sink(sink) = kind else { continue };
+            let path = match &sink.destination {
+                Destination::File(path) => tidy(path),
+                Destination::FileEach { base, template } => tidy(&base.join(template)),
+                Destination::Stdout | Destination::Plugin(_) => continue,
+            };
+            if let Some(other) = writers.insert(path, name) {
+                let cause = format!("`{other}` and `{name}` write the same file");
+                self.report(name, "file", cause, "keep one sink; many nodes can send to it");
+            }
+        }
+        for (source, input) in self.inputs() {
+            let Input::Files { base, globs, .. } = input else { continue };
+            let base = PathBuf::from(globset::escape(&base.to_string_lossy()));
+            let patterns = globs.iter().map(|pattern| tidy(&base.join(pattern)));
+            for pattern in patterns.filter_map(|pattern| glob(&pattern.to_string_lossy()).ok()) {
+                let Ok(matcher) = globset::GlobSet::new([pattern]) else { continue };
+                for (_, sink) in writers.iter().filter(|(path, _)| matcher.is_match(path)) {
+                    if self.graph.upstream_of(sink).contains(source) {
+                        let cause = format!("`{source}` would read back what `{sink}` writes");
+                        self.report(sink, "file", cause, "write where the source does not look");
+                    }
+                }
+            }
+        }
+    }
+
+    fn sink_roles(&self) {
+        for node in &self.graph.nodes {
+            let messages = node.receivers().map(|sink| (sink, "messages", Role::ResultConsumer));
+            let scrap = node.scrap.iter().map(|sink| (sink.as_str(), "scrap", Role::ScrapConsumer));
+            for (sink, what, role) in messages.chain(scrap) {
+                if let Some(Kind::Sink(SinkSpec {
+                    destination: Destination::Plugin(plugin), ..
+                })) = self.nodes.get(sink).map(|sink| &sink.kind)
+                    && self.reader.plugins.lacks(plugin, &[Role::Stage, role])
+                {
+                    let cause = format!(
+                        "`{sink}` gets the {what} of `{}`, but its plugin exports neither \
+                         `{role}` nor `stage`",
+                        node.name
+                    );
+                    self.report(sink, "plugin", cause, "use a plugin that exports one of them");
+                }
+            }
+        }
+    }
+
+    fn cycles(&self, next: impl Fn(&'a Node) -> Vec<&'a str>) -> Vec<Vec<&'a str>> {
+        let names = self.graph.nodes.iter().map(|node| node.name.as_str());
+        cycles(names, |name| self.nodes.get(name).map(|node| next(node)).unwrap_or_default())
+    }
+
+    fn cycles_pass_through_queues(&self) {
+        let next = |node: &'a Node| match node.kind {
+            Kind::Queue(_) => Vec::new(),
+            _ => node.targets().collect(),
+        };
+        for cycle in self.cycles(next) {
+            let (first, last) = (cycle[0], cycle[cycle.len() - 1]);
+            let by_to = self.nodes[last].receivers().any(|name| name == first);
+            let cause = format!("this cycle has no queue: {} -> {first}", cycle.join(" -> "));
+            let fix = "put a queue on it, or its nodes could wait for each other for ever";
+            self.report(last, if by_to { "to" } else { "scrap" }, cause, fix);
+        }
+    }
+
+    fn needs_form_no_circle(&self) {
+        for cycle in self.cycles(|node| node.needs().iter().map(String::as_str).collect()) {
+            let cause = format!("`needs` runs in a circle: {} -> {}", cycle.join(" -> "), cycle[0]);
+            self.report(cycle[cycle.len() - 1], "needs", cause, "let one of them start first");
+        }
+    }
+
+    /// Whatever waits for the end of input has a node upstream that can raise it.
+    fn input_can_end(&self) {
+        let origins = self.graph.nodes.iter();
+        let origins = origins.filter(|node| matches!(node.kind, Kind::Source(_) | Kind::Looper(_)));
+        let fed = reach(origins.map(|node| node.name.as_str()).collect(), |name| {
+            self.nodes.get(name).map(|node| node.targets().collect()).unwrap_or_default()
+        });
+        for node in self.graph.nodes.iter().filter(|node| !fed.contains(node.name.as_str())) {
+            let (key, fix) = match &node.kind {
+                Kind::Conveyor(conveyor)
+                    if conveyor.ready != default_ready(false) && awaits_end(&conveyor.ready) =>
+                {
+                    ("ready", "send a source to it, or use another rule, `ttl` or `idle`")
+                }
+                Kind::Stage(StageSpec { logic: Logic::Plugin(plugin), .. })
+                    if self.reader.plugins.exports(plugin, Role::Finish) =>
+                {
+                    ("plugin", "send a source to it, so that its `finish` hook can run")
+                }
+                _ => continue,
+            };
+            let cause = format!(
+                "`{}` waits for the end of input, but no source or looper is upstream of it",
+                node.name
+            );
+            self.report(&node.name, key, cause, fix);
+        }
+    }
+}
+
+fn awaits_end(ready: &Ready) -> bool {
+    let mut awaits = false;
+    ready.visit(&mut |rule| awaits |= *rule == Ready::EndOfInput);
+    awaits
+}
+
+/// The path without `.` and `..`, so that two spellings of it compare equal.
+fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => _ = tidy.pop(),
+            _ => tidy.push(component),
+        }
+    }
+    tidy
+}

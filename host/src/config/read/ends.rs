@@ -1,0 +1,116 @@
+//! Sources and sinks.
+
+use super::Reader;
+use super::routes::distinct;
+use crate::config::units::{parse_delimiter, parse_encoding};
+use crate::config::value::{Table, Value};
+use crate::config::{Destination, Format, Input, Naming, Reading, SinkSpec, SourceSpec};
+use crate::engine::roles::Role;
+use crate::engine::settings::{Order, WorkSettings};
+
+const FORMATS: [(&str, Format); 4] = [
+    ("csv", Format::Csv),
+    ("jsonl", Format::Jsonl),
+    ("lines", Format::Lines),
+    ("whole", Format::Whole),
+];
+const READING_KEYS: [&str; 3] = ["format", "delimiter", "encoding"];
+const SINK_ROLES: [Role; 3] = [Role::Stage, Role::ResultConsumer, Role::ScrapConsumer];
+
+impl<'a> Reader<'a> {
+    pub(super) fn source(&mut self, table: &mut Table<'a>) -> SourceSpec {
+        let chosen = table.one_of(
+            &["file", "stdin", "plugin"],
+            r#"say what it reads, as in `file = "in/*.csv"` or `stdin = true`"#,
+        );
+        let settings = READING_KEYS.map(|key| table.get(key));
+        let input = chosen.and_then(|value| match value.key {
+            "file" => Some(Input::Files {
+                base: self.base.to_owned(),
+                globs: distinct(value.some_items(), pattern),
+                reading: reading(settings, None),
+            }),
+            "stdin" => value.flag().map(|_| Input::Stdin(reading(settings, Some(Format::Lines)))),
+            _ => {
+                for setting in settings.into_iter().flatten() {
+                    let cause = format!("`{}` is only for files and standard input", setting.key);
+                    setting.report_key(cause, "remove it");
+                }
+                self.plugins.named(value, &[Role::TaskSource]).map(Input::Plugin)
+            }
+        });
+        let input = input.unwrap_or(Input::Plugin(String::new()));
+        SourceSpec { input, naming: naming(table), needs: self.needs(table) }
+    }
+
+    pub(super) fn sink(&mut self, table: &mut Table<'a>) -> SinkSpec {
+        let chosen = table.one_of(
+            &["file", "stdout", "plugin"],
+            r#"say where it writes, as in `file = "out.jsonl"` or `stdout = true`"#,
+        );
+        let destination = chosen.and_then(|value| match value.key {
+            "file" => self.file(value),
+            "stdout" => value.flag().map(|_| Destination::Stdout),
+            _ => self.plugins.named(value, &SINK_ROLES).map(Destination::Plugin),
+        });
+        let destination = destination.unwrap_or(Destination::Plugin(String::new()));
+        let alone = match &destination {
+            Destination::File(_) => Some("it writes one file"),
+            Destination::Stdout => Some("it writes to standard output"),
+            Destination::FileEach { .. } => None,
+            Destination::Plugin(plugin) => self.holds_state(plugin),
+        };
+        let default = WorkSettings { order: Order::None, ..WorkSettings::default() };
+        SinkSpec { work: self.work(table, default, alone), destination }
+    }
+
+    fn file(&self, value: Value) -> Option<Destination> {
+        let template = value.text()?;
+        let fixed = template.replace("{key}", "_").replace("{id}", "_");
+        if fixed.contains(['{', '}']) {
+            value.invalid("only `{key}` and `{id}` can stand in braces")
+        } else if matches!(fixed.rsplit('/').next(), Some("" | "." | "..")) {
+            value.invalid(r#"name a file, not a folder, as in "out/{key}.json""#)
+        } else if fixed == "-" {
+            value.invalid("write `stdout = true` for standard output")
+        } else if fixed == template {
+            Some(Destination::File(self.base.join(template)))
+        } else {
+            Some(Destination::FileEach { base: self.base.to_owned(), template })
+        }
+    }
+}
+
+pub(super) fn naming(table: &mut Table) -> Naming {
+    let (key, label) = (table.read("key", Value::field), table.read("as", Value::text));
+    Naming { key, label, ..Naming::default() }
+}
+
+/// `assumed` is the format that holds if none is given, unless a file's extension decides.
+fn reading([format, delimiter, encoding]: [Option<Value>; 3], assumed: Option<Format>) -> Reading {
+    let reading = Reading {
+        format: format.and_then(|value| value.choice(&FORMATS)),
+        delimiter: delimiter.and_then(|value| value.parsed(parse_delimiter)),
+        encoding: encoding.and_then(|value| value.parsed(parse_encoding)),
+    };
+    let effective = if format.is_some() { reading.format } else { assumed };
+    if let Some(delimiter) = delimiter
+        && effective.is_some_and(|format| format != Format::Csv)
+    {
+        delimiter
+            .report_key("`delimiter` is only for CSV", r#"set `format = "csv"`, or remove it"#);
+    }
+    reading
+}
+
+fn pattern(value: Value) -> Option<String> {
+    let text = value.text()?;
+    match glob(&text) {
+        Ok(_) => Some(text),
+        Err(_) => value.invalid(r#"write a path or a glob, with each `[` and `{` closed"#),
+    }
+}
+
+pub(in crate::config) fn glob(pattern: &str) -> Result<globset::Glob, globset::Error> {
+    globset::GlobBuilder::new(pattern).literal_separator(true).build()
+}

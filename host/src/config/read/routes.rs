@@ -1,0 +1,138 @@
+//! The settings that name other nodes: `to`, `scrap` and `needs`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Reader, Section};
+use crate::config::error::{closest, did_you_mean};
+use crate::config::value::{Table, Value};
+use crate::config::{Kind, Route};
+use crate::engine::roles::DEFAULT_OUTPUT;
+
+const RECEIVERS: [Section; 4] =
+    [Section::Stages, Section::Conveyors, Section::Queues, Section::Sinks];
+
+impl<'a> Reader<'a> {
+    pub(super) fn to(&mut self, table: &mut Table<'a>, kind: &Kind) -> BTreeMap<String, Route> {
+        let (required, has_outputs) = match kind {
+            Kind::Sink(_) | Kind::Retry(_) => return BTreeMap::new(),
+            Kind::Source(_) => (true, false),
+            Kind::Stage(_) => (true, true),
+            Kind::Conveyor(_) | Kind::Queue(_) => (false, false),
+            Kind::Looper(looper) => {
+                (looper.task_function.is_none(), looper.task_function.is_some())
+            }
+        };
+        let from = table.value.key;
+        let to = match required {
+            true => table.require("to", r#"add `to = "NODE"`, or `to = []` to drop its messages"#),
+            false => table.get("to"),
+        };
+        let Some(to) = to else {
+            self.lost_route |= required;
+            return BTreeMap::new();
+        };
+        if !to.raw().is_table() || to.child("any").is_some() {
+            return BTreeMap::from([(DEFAULT_OUTPUT.to_owned(), self.route(from, to))]);
+        }
+        let outputs = to.children();
+        if outputs.is_empty() {
+            to.report("`to` names no output", "name one, or write `to = []` to drop messages");
+        }
+        let mut routes = BTreeMap::new();
+        for output in outputs {
+            if output.key.is_empty() || (!has_outputs && output.key != DEFAULT_OUTPUT) {
+                output.report_key(
+                    format!("`{from}` has no output named `{}`", output.key),
+                    "only a stage or a task function names outputs; write a node, a list of \
+                     nodes, or `{ any = [...] }`",
+                );
+            }
+            routes.insert(output.key.to_owned(), self.route(from, output));
+        }
+        routes
+    }
+
+    pub(super) fn scrap(&mut self, table: &mut Table<'a>, kind: &Kind) -> Vec<String> {
+        if matches!(kind, Kind::Retry(_)) {
+            return Vec::new();
+        }
+        let items = table.each("scrap", Some);
+        self.receivers(table.value.key, items)
+    }
+
+    pub(super) fn needs(&self, table: &mut Table<'a>) -> Vec<String> {
+        distinct(table.each("needs", Some), |value| {
+            let name = value.text()?;
+            match self.declared.get(name.as_str()) {
+                Some((Section::Retries, _)) => Some(name),
+                Some((section, _)) => value.refuse(
+                    format!("`{}` is a {}, not a retry", value.written(), section.noun()),
+                    "`needs` lists the names of `[retries.NAME]` tables",
+                ),
+                None => self.unknown(value, &name, &[Section::Retries], "retry"),
+            }
+        })
+    }
+
+    fn route(&mut self, from: &str, value: Value<'a>) -> Route {
+        if !value.raw().is_table() {
+            return Route::Each(self.receivers(from, value.items()));
+        }
+        let any = value.table(|table| table.require("any", "write `{ any = [...] }`, or a list"));
+        let items = any.flatten().map(Value::some_items).unwrap_or_default();
+        Route::Any(self.receivers(from, items))
+    }
+
+    fn receivers(&mut self, from: &str, items: Vec<Value<'a>>) -> Vec<String> {
+        let written = items.len();
+        let names = distinct(items, |value| self.receiver(from, value));
+        self.lost_route |= names.len() < written;
+        names
+    }
+
+    fn receiver(&self, from: &str, value: Value) -> Option<String> {
+        let (name, written) = (value.text()?, value.written());
+        match self.declared.get(name.as_str()) {
+            Some((section, _)) if !RECEIVERS.contains(section) => value.refuse(
+                format!("`{written}` is a {}, which takes no messages", section.noun()),
+                "send to a stage, conveyor, queue or sink",
+            ),
+            Some(_) if name == from => value.refuse(
+                format!("`{from}` sends to itself"),
+                "send to another node; a cycle needs a queue and at least one more node",
+            ),
+            Some(_) => Some(name),
+            None if self.plugins.is_declared(&name) => value.refuse(
+                format!("`{written}` is a plugin, not a node"),
+                format!(
+                    r#"wrap it in a sink: add `[sinks."{written}"]` with `plugin = "{written}"`"#
+                ),
+            ),
+            None => self.unknown(value, &name, &RECEIVERS, "node"),
+        }
+    }
+
+    fn unknown<T>(&self, value: Value, name: &str, fitting: &[Section], noun: &str) -> Option<T> {
+        let fits = self.declared.iter().filter(|(_, (section, _))| fitting.contains(section));
+        let names: Vec<&str> = fits.map(|(name, _)| *name).collect();
+        let declare = || format!("declare it, or name another {noun}");
+        let fix = closest(name, &names).map_or_else(declare, did_you_mean);
+        value.refuse(format!("no {noun} is named `{}`", value.written()), fix)
+    }
+}
+
+/// What `read` makes of each item, with repeats refused.
+pub(super) fn distinct<'a>(
+    items: Vec<Value<'a>>,
+    read: impl Fn(Value<'a>) -> Option<String>,
+) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let once = |value: Value<'a>| {
+        let name = read(value)?;
+        if !seen.insert(name.clone()) {
+            return value.refuse(format!("`{}` is listed twice", value.written()), "list it once");
+        }
+        Some(name)
+    };
+    items.into_iter().filter_map(once).collect()
+}

@@ -1,0 +1,95 @@
+//! Questions about the shape of a graph.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Graph, Kind, Node, Route};
+
+impl Graph {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Every node whose messages or scrap can reach `name`, by any number of steps. That includes
+    /// `name` itself only if it is on a cycle.
+    pub fn upstream_of(&self, name: &str) -> BTreeSet<&str> {
+        let mut feeders: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for node in &self.nodes {
+            for target in node.targets() {
+                feeders.entry(target).or_default().push(&node.name);
+            }
+        }
+        let feeders_of = |name: &str| feeders.get(name).cloned().unwrap_or_default();
+        reach(feeders_of(name), feeders_of)
+    }
+
+    pub(super) fn by_name(&self) -> BTreeMap<&str, &Node> {
+        self.nodes.iter().map(|node| (node.name.as_str(), node)).collect()
+    }
+}
+
+impl Node {
+    /// The nodes in its `to`, then those in its `scrap`. One that is named twice comes twice.
+    pub fn targets(&self) -> impl Iterator<Item = &str> {
+        self.receivers().chain(self.scrap.iter().map(String::as_str))
+    }
+
+    /// The nodes in its `to`.
+    pub fn receivers(&self) -> impl Iterator<Item = &str> {
+        self.to.values().flat_map(Route::targets).map(String::as_str)
+    }
+
+    /// The retries that must succeed before it starts.
+    pub fn needs(&self) -> &[String] {
+        match &self.kind {
+            Kind::Source(source) => &source.needs,
+            Kind::Stage(stage) => &stage.work.needs,
+            Kind::Looper(looper) => &looper.work.needs,
+            Kind::Sink(sink) => &sink.work.needs,
+            Kind::Retry(retry) => &retry.needs,
+            Kind::Conveyor(_) | Kind::Queue(_) => &[],
+        }
+    }
+}
+
+/// The names in `pending`, and all that `next` leads to from them.
+pub(super) fn reach<'a>(
+    mut pending: Vec<&'a str>,
+    next: impl Fn(&str) -> Vec<&'a str>,
+) -> BTreeSet<&'a str> {
+    let mut reached = BTreeSet::new();
+    while let Some(name) = pending.pop() {
+        if reached.insert(name) {
+            pending.extend(next(name));
+        }
+    }
+    reached
+}
+
+/// Cycles that share no node, each in the order of its steps. There is one if the graph has any.
+pub(super) fn cycles<'a>(
+    names: impl Iterator<Item = &'a str>,
+    next: impl Fn(&str) -> Vec<&'a str>,
+) -> Vec<Vec<&'a str>> {
+    let (mut cycles, mut seen) = (Vec::new(), BTreeSet::new());
+    // A depth-first walk, on a stack of its own so that a long chain cannot overflow the thread's.
+    let mut path = vec![("", names.collect::<Vec<_>>().into_iter())];
+    let mut depths: BTreeMap<&str, usize> = BTreeMap::new();
+    while let Some((name, steps)) = path.last_mut() {
+        let Some(step) = steps.next() else {
+            depths.remove(name);
+            path.pop();
+            continue;
+        };
+        if let Some(&depth) = depths.get(step) {
+            let cycle: Vec<&str> = path.drain(depth..).map(|(name, _)| name).collect();
+            for name in &cycle {
+                depths.remove(name);
+            }
+            cycles.push(cycle);
+        } else if seen.insert(step) {
+            depths.insert(step, path.len());
+            path.push((step, next(step).into_iter()));
+        }
+    }
+    cycles
+}
