@@ -16,6 +16,9 @@ pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
 /// What these keys hold is never quoted, wherever they stand.
 pub(super) const SECRET_KEYS: [&str; 2] = ["token", "config"];
 
+/// Past this, more errors help nobody, and finding a fix for each grows slow.
+const MAX_ERRORS: usize = 100;
+
 pub(super) struct Document<'a> {
     environment: Environment<'a>,
     errors: RefCell<Vec<(Span, ConfigError)>>,
@@ -56,7 +59,14 @@ pub(super) fn read<T>(
 
 impl Document<'_> {
     pub fn report(&self, span: Span, error: ConfigError) {
-        self.errors.borrow_mut().push((span, error));
+        if !self.is_full() {
+            self.errors.borrow_mut().push((span, error));
+        }
+    }
+
+    /// Whether further errors would go unshown.
+    pub fn is_full(&self) -> bool {
+        self.errors.borrow().len() > MAX_ERRORS
     }
 
     pub fn hide(&self, span: Span) {
@@ -127,12 +137,7 @@ impl Document<'_> {
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[start..].lines().next().unwrap_or_default();
         let in_string = ["\"\"\"", "'''"].iter().any(|q| text[..start].matches(q).count() % 2 == 1);
-        let shown = match line.find('=') {
-            _ if in_string => 0,
-            Some(equals) => equals,
-            None if line.starts_with('[') => line.len(),
-            None => 0,
-        };
+        let shown = if in_string { 0 } else { key_or_header(line).len() };
         for (at, byte) in line.bytes().enumerate().skip(shown) {
             if !b"\"'[]{},=\\ \t".contains(&byte) {
                 self.hide(start + at..start + at + 1);
@@ -145,6 +150,12 @@ impl Document<'_> {
     fn into_errors(self, text: &str, name: &str) -> ConfigErrors {
         let hidden = self.hidden.into_inner();
         let mut errors = self.errors.into_inner();
+        let more = (errors.len() > MAX_ERRORS).then(|| {
+            errors.truncate(MAX_ERRORS);
+            let cause = format!("there are more than {MAX_ERRORS} mistakes");
+            let error = ConfigError::new(cause, "mend these to see the rest");
+            ConfigError { file: Some(name.to_owned()), ..error }
+        });
         errors.sort_by_key(|(span, _)| span.start);
         errors.dedup();
         let newlines = text.match_indices('\n').map(|(at, _)| at + 1);
@@ -171,8 +182,20 @@ impl Document<'_> {
                 ..error
             }
         };
-        ConfigErrors { errors: errors.into_iter().map(place).collect() }
+        ConfigErrors { errors: errors.into_iter().map(place).chain(more).collect() }
     }
+}
+
+/// The start of a broken line that is surely no value.
+fn key_or_header(line: &str) -> &str {
+    if line.starts_with('[') && !line.contains(['"', '\'']) {
+        return line;
+    }
+    let in_key = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let rest = line.trim_start().trim_start_matches(in_key);
+    // Base64 ends in `=`, so a word is a key only if a value follows.
+    let has_value = rest.starts_with([' ', '=', ':']) && rest.contains(|c| !" =".contains(c));
+    if has_value { &line[..line.len() - rest.len()] } else { "" }
 }
 
 pub(super) fn is_variable(name: &str) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 
 use super::error::list;
-use super::read::{default_ready, is_name};
+use super::read::{GLOB_FIX, default_ready, glob, is_name};
 use super::units::{parse_delimiter, parse_encoding, parse_interval};
 use super::{
     ConfigError, ConfigErrors, Destination, Format, Graph, Input, Inspect, Kind, Logic, Naming,
@@ -208,8 +208,11 @@ impl Wiring<'_> {
             true => globset::escape(input),
             false => input.clone(),
         };
-        let base = std::env::current_dir().unwrap_or_default();
-        Input::Files { base, globs: inputs.iter().map(pattern).collect(), reading }
+        let globs: Vec<String> = inputs.iter().map(pattern).collect();
+        for broken in globs.iter().filter(|pattern| glob(pattern).is_err()) {
+            self.report(format!("`{broken}` is neither a file nor a glob"), GLOB_FIX);
+        }
+        Input::Files { base: std::env::current_dir().unwrap_or_default(), globs, reading }
     }
 
     /// The conveyor, if there is one, and the place of the plugin that it stands for.
@@ -252,7 +255,8 @@ impl Wiring<'_> {
 
 /// A plugin may set keys, and a file that is read whole has its path for one.
 fn may_give_keys(input: &Input) -> bool {
-    let has_rows = |glob: &String| [".csv", ".jsonl"].iter().any(|end| glob.ends_with(end));
+    let has_rows =
+        |glob: &String| [".csv", ".jsonl"].iter().any(|end| glob.to_lowercase().ends_with(end));
     match input {
         Input::Plugin(_) => true,
         Input::Stdin(_) => false,

@@ -187,12 +187,12 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// A whole number, which may be written as `"${NAME}"`.
+    /// A whole number. It may stand in quotes, as `"${NAME}"` must.
     pub fn number<T: TryFrom<u64>>(self, range: RangeInclusive<u64>) -> Option<T> {
         let wanted = format!("a whole number from {} to {}", range.start(), range.end());
         let number = match self.raw() {
             DeValue::Integer(number) => u64::from_str_radix(number.as_str(), number.radix()),
-            DeValue::String(written) if written.contains("${") => self.text()?.parse(),
+            DeValue::String(_) => self.text()?.parse(),
             _ => return self.mistyped(&wanted),
         };
         let number = number.ok().filter(|number| range.contains(number));

@@ -14,6 +14,7 @@ const FORMATS: [(&str, Format); 4] = [
     ("lines", Format::Lines),
     ("whole", Format::Whole),
 ];
+pub(in crate::config) const GLOB_FIX: &str = "write a path or a glob, with each `[` and `{` closed";
 const READING_KEYS: [&str; 3] = ["format", "delimiter", "encoding"];
 const SINK_ROLES: [Role; 3] = [Role::Stage, Role::ResultConsumer, Role::ScrapConsumer];
 
@@ -107,7 +108,7 @@ fn pattern(value: Value) -> Option<String> {
     let text = value.text()?;
     match glob(&text) {
         Ok(_) => Some(text),
-        Err(_) => value.invalid(r#"write a path or a glob, with each `[` and `{` closed"#),
+        Err(_) => value.invalid(GLOB_FIX),
     }
 }
 

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use toml::de::DeValue;
 
 pub(super) use conveyor::default_ready;
-pub(super) use ends::glob;
+pub(super) use ends::{GLOB_FIX, glob};
 use plugins::Plugins;
 
 use super::value::{Table, Value};

@@ -77,6 +77,9 @@ impl<'a> Plugins<'a> {
     pub fn named(&mut self, value: Value, wanted: &[Role]) -> Option<String> {
         let (name, written) = (value.text()?, value.written());
         let Some(plugin) = self.declared.get_mut(name.as_str()) else {
+            if value.document.is_full() {
+                return None;
+            }
             let names: Vec<&str> = self.declared.keys().copied().collect();
             let declare = || "declare it as `[plugins.NAME]` with a `path`, and use NAME".into();
             let fix = closest(&name, &names).map_or_else(declare, did_you_mean);

@@ -113,6 +113,9 @@ impl<'a> Reader<'a> {
     }
 
     fn unknown<T>(&self, value: Value, name: &str, fitting: &[Section], noun: &str) -> Option<T> {
+        if value.document.is_full() {
+            return None;
+        }
         let fits = self.declared.iter().filter(|(_, (section, _))| fitting.contains(section));
         let names: Vec<&str> = fits.map(|(name, _)| *name).collect();
         let declare = || format!("declare it, or name another {noun}");
