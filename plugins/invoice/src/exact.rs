@@ -1,0 +1,37 @@
+//! Decimal arithmetic that gives up where `rust_decimal` alone would round.
+
+use millrace_guest::Result;
+use millrace_guest::serde_json::value::RawValue;
+use rust_decimal::Decimal;
+
+/// Reads a JSON number, or a string that holds one.
+pub fn parse(json: &RawValue) -> Result<Decimal> {
+    let text = json.get().trim_matches('"').trim_ascii();
+    let number = Decimal::from_str_exact(text).ok().or_else(|| {
+        let (digits, exponent) = text.split_once(['e', 'E'])?;
+        multiply(
+            Decimal::from_str_exact(digits).ok()?,
+            Decimal::from_scientific(&format!("1e{exponent}")).ok()?,
+        )
+    });
+    Ok(number.ok_or_else(|| {
+        format!("{:.40} is not a number like 2.55, of at most 28 digits", json.get())
+    })?)
+}
+
+pub fn multiply(a: Decimal, b: Decimal) -> Option<Decimal> {
+    a.checked_mul(b)
+        .filter(|product| a.is_zero() || b.is_zero() || product.scale() == a.scale() + b.scale())
+}
+
+pub fn add(a: Decimal, b: Decimal) -> Option<Decimal> {
+    a.checked_add(b)
+        .filter(|sum| a.is_zero() || b.is_zero() || sum.scale() == a.scale().max(b.scale()))
+}
+
+/// The same number with two decimal places, or as many more as it needs.
+pub fn as_money(number: Decimal) -> Decimal {
+    let mut number = number.normalize();
+    number.rescale(number.scale().max(2));
+    number
+}
