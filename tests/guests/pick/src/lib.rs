@@ -3,6 +3,9 @@
 //! ```text
 //! select(.Quantity != 0 and .Quantity != "0") | {invoice: .InvoiceNo, quantity: .Quantity, price: .UnitPrice}
 //! ```
+//!
+//! Its output equals that of `jq -c` on lines that have all three fields, as text or as numbers in
+//! their shortest form. A line that lacks one fails.
 
 use millrace_guest::serde_json::value::RawValue;
 use millrace_guest::{Json, Message, Output, Result};
