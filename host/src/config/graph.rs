@@ -156,6 +156,9 @@ pub struct Reading {
     pub delimiter: Option<u8>,
     /// By default UTF-8, or what a byte order mark says.
     pub encoding: Option<&'static encoding_rs::Encoding>,
+    /// Whether a CSV cell such as `2,55` is a number, to be read as `2.55`. By default such a cell
+    /// is an error, unless commas separate the cells.
+    pub decimal_comma: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]

@@ -182,7 +182,7 @@ impl Wiring<'_> {
 
     fn input(&mut self) -> Input {
         let OneLine { ref inputs, format, delimiter, encoding, .. } = *self.options;
-        let reading = Reading { format, delimiter, encoding };
+        let reading = Reading { format, delimiter, encoding, decimal_comma: None };
         if let Some((place, plugin)) = self.only(Role::TaskSource) {
             if place > 0 || !inputs.is_empty() || reading != Reading::default() {
                 self.report(

@@ -3,13 +3,20 @@
 use std::borrow::Cow;
 use std::fmt;
 
-/// A field's name, with dots between the names of nested objects: `customer.id`.
+use super::json::{self, Flaw, MAX_DEPTH, Name};
+
+/// A field's name, with dots between the names of nested objects: `customer.id`. It also finds a
+/// field that has a dot in its own name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldPath(String);
 
 impl FieldPath {
     pub fn new(path: &str) -> Self {
         Self(path.to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 }
 
@@ -24,17 +31,125 @@ impl fmt::Display for FieldPath {
 #[error("{0}")]
 pub struct FieldError(String);
 
+impl FieldError {
+    #[cold]
+    fn of(flaw: Flaw, text: &str) -> Self {
+        Self(match flaw {
+            Flaw::TooDeep => format!("the JSON nests deeper than the limit of {MAX_DEPTH} levels"),
+            Flaw::Unexpected(at) => match text.get(at..).and_then(|rest| rest.chars().next()) {
+                Some(found) => format!("not JSON: unexpected {found:?} at byte {}", at + 1),
+                None => "not JSON: it ends too soon".to_owned(),
+            },
+        })
+    }
+}
+
 /// The text of each field: a string's decoded characters, or a number's digits as written.
 /// A field that is missing, null or empty gives `None`.
+///
+/// It checks that the whole value is JSON, and allocates only for a string that has an escape.
+#[inline]
 pub fn extract<'a, const N: usize>(
     value: &'a [u8],
     paths: [Option<&FieldPath>; N],
 ) -> Result<[Option<Cow<'a, str>>; N], FieldError> {
-    let json: serde_json::Value =
-        serde_json::from_slice(value).map_err(|e| FieldError(e.to_string()))?;
-    Ok(paths.map(|path| match path?.0.split('.').try_fold(&json, |at, name| at.get(name))? {
-        serde_json::Value::String(text) if !text.is_empty() => Some(text.clone().into()),
-        serde_json::Value::Number(number) => Some(number.to_string().into()),
-        _ => None,
-    }))
+    let text = as_text(value)?;
+    let paths = paths.map(|path| path.map(|path| path.0.as_bytes()));
+    let mut found = [""; N];
+    json::document(value, |at| match json::byte(value, at) {
+        b'{' => search(text, at, 0, paths, &mut found),
+        _ => json::value(value, at, 0),
+    })
+    .map_err(|flaw| FieldError::of(flaw, text))?;
+    let mut fields = [const { None }; N];
+    for (field, json) in fields.iter_mut().zip(found) {
+        *field = match json.as_bytes() {
+            [b'"', _, _, ..] => Some(unquote(json)?),
+            [b'-' | b'0'..=b'9', ..] => Some(json.into()),
+            _ => None,
+        };
+    }
+    Ok(fields)
+}
+
+/// Checks that `value` is JSON.
+pub fn check(value: &[u8]) -> Result<(), FieldError> {
+    extract(value, []).map(drop)
+}
+
+/// The name and the JSON text of each member of an object, in order.
+pub fn members(value: &[u8]) -> Result<Vec<(Cow<'_, str>, &str)>, FieldError> {
+    let text = as_text(value)?;
+    if !value.trim_ascii_start().starts_with(b"{") {
+        return Err(FieldError("not a JSON object".to_owned()));
+    }
+    let mut found = Vec::new();
+    json::document(value, |at| {
+        json::object(value, at, 0, |name, start| {
+            let end = json::value(value, start, 1)?;
+            found.push((&text[name.start..name.end], &text[start..end]));
+            Ok(end)
+        })
+    })
+    .map_err(|flaw| FieldError::of(flaw, text))?;
+    found.into_iter().map(|(name, json)| Ok((unquote(name)?, json))).collect()
+}
+
+/// The characters of a JSON string, which is given with its quotes.
+#[inline]
+pub fn unquote(json: &str) -> Result<Cow<'_, str>, FieldError> {
+    match json.get(1..json.len().saturating_sub(1)) {
+        Some(plain) if !plain.bytes().any(|byte| byte == b'\\') => Ok(plain.into()),
+        _ => match serde_json::from_str::<String>(json) {
+            Ok(text) => Ok(text.into()),
+            Err(error) => Err(FieldError(format!("a string is not Unicode text: {error}"))),
+        },
+    }
+}
+
+#[inline]
+fn as_text(value: &[u8]) -> Result<&str, FieldError> {
+    str::from_utf8(value).map_err(|_| FieldError("not JSON: it is not UTF-8 text".to_owned()))
+}
+
+/// Scans the object at `at`, and notes the JSON text at the end of each path. Of two members with
+/// one name the later counts, as it does for a plugin that parses the value.
+fn search<'a, const N: usize>(
+    text: &'a str,
+    at: usize,
+    depth: usize,
+    paths: [Option<&[u8]>; N],
+    found: &mut [&'a str; N],
+) -> Result<usize, Flaw> {
+    let bytes = text.as_bytes();
+    json::object(bytes, at, depth, |Name { start, end, escaped }, at| {
+        let decoded;
+        let mut name = &bytes[start + 1..end - 1];
+        if escaped {
+            decoded = unquote(&text[start..end]).map_err(|_| Flaw::Unexpected(start))?;
+            name = decoded.as_bytes();
+        }
+        // Names are short and mostly differ at once, so a loop is faster than `memcmp`.
+        let leads = |path: &&[u8]| {
+            matches!(path.get(name.len()), Some(b'.') | None)
+                && path.len() >= name.len()
+                && path.iter().zip(name).all(|(a, b)| a == b)
+        };
+        if !paths.iter().flatten().any(leads) {
+            return json::value(bytes, at, depth + 1);
+        }
+        let paths = paths.map(|path| path.filter(leads));
+        let inner = paths.map(|path| path?.get(name.len() + 1..));
+        let end = if json::byte(bytes, at) == b'{' {
+            search(text, at, depth + 1, inner, found)?
+        } else {
+            json::value(bytes, at, depth + 1)?
+        };
+        for (found, path) in found.iter_mut().zip(paths) {
+            if path.is_some_and(|path| path.len() == name.len()) {
+                *found = &text[at..end];
+            }
+        }
+        Ok(end)
+    })
 }

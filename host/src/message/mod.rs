@@ -3,6 +3,7 @@
 mod batch;
 pub mod field;
 mod id;
+pub mod json;
 mod properties;
 mod scrap;
 mod view;

@@ -93,6 +93,7 @@ fn reading([format, delimiter, encoding]: [Option<Value>; 3], assumed: Option<Fo
         format: format.and_then(|value| value.choice(&FORMATS)),
         delimiter: delimiter.and_then(|value| value.parsed(parse_delimiter)),
         encoding: encoding.and_then(|value| value.parsed(parse_encoding)),
+        decimal_comma: None,
     };
     let effective = if format.is_some() { reading.format } else { assumed };
     if let Some(delimiter) = delimiter

@@ -1,0 +1,112 @@
+//! Turns what a reader has cut out of its input into a message or scrap.
+
+use std::sync::Arc;
+
+use super::{BATCH_BYTES, NOT_UTF8, Rules};
+use crate::engine::roles::Fetched;
+use crate::message::field::{self, FieldError};
+use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Reason, Scrap};
+
+/// How much of a record that is too large its scrap keeps.
+const EXCERPT_BYTES: usize = 1024;
+
+/// One poll's result, as it fills.
+pub struct Page {
+    pub fetched: Fetched,
+    limit: usize,
+    scrap_bytes: usize,
+}
+
+impl Page {
+    pub fn new(limit: usize) -> Self {
+        Self { fetched: Fetched::default(), limit, scrap_bytes: 0 }
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.len() >= self.limit || self.fetched.batch.bytes() + self.scrap_bytes >= BATCH_BYTES
+    }
+
+    /// How many messages and how much scrap it has.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.fetched.batch.len() + self.fetched.scrap.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Scraps `message`, for a `cause` that the error gives after its place.
+    #[cold]
+    pub fn scrap(&mut self, mut message: Message<'_>, cause: &str) {
+        if message.value.len() > MAX_MESSAGE_BYTES {
+            message.value = &message.value[..EXCERPT_BYTES];
+        }
+        let error = format!("{}: {cause}", message.place().unwrap_or_default());
+        self.scrap_bytes += message.value.len() + error.len();
+        self.fetched.scrap.push(Scrap::of(message, Reason::Malformed, error));
+    }
+
+    /// Scraps a record that is larger than a message can be.
+    pub fn scrap_oversized(&mut self, message: Message<'_>) {
+        let cause = format!(
+            "it is larger than the limit of {} MiB for a message: split it, or check `format`",
+            MAX_MESSAGE_BYTES >> 20
+        );
+        let value = &message.value[..message.value.len().min(EXCERPT_BYTES)];
+        self.scrap(Message { value, ..message }, &cause);
+    }
+}
+
+/// The input that messages come from.
+pub struct Origin {
+    pub rules: Arc<Rules>,
+    pub name: String,
+    pub identity: Id,
+}
+
+impl Origin {
+    /// The message for the record that starts on `line` and ends at the offset `end`.
+    #[inline]
+    pub fn message<'a>(&'a self, value: &'a [u8], line: u64, end: u64) -> Message<'a> {
+        Message {
+            id: self.identity.child(Id::default(), end),
+            label: &self.rules.label,
+            value,
+            file: &self.name,
+            line,
+            ..Message::default()
+        }
+    }
+
+    /// Pushes a message that must be JSON, with the key and label from its fields.
+    #[inline]
+    pub(super) fn push_json(&self, message: Message<'_>, page: &mut Page) {
+        if let Err(error) = self.push_named(message, page) {
+            let is_text = str::from_utf8(message.value).is_ok();
+            page.scrap(message, &if is_text { error.to_string() } else { NOT_UTF8.to_owned() });
+        }
+    }
+
+    /// Pushes any message, with the key and label from its fields if it happens to be JSON.
+    #[inline]
+    pub fn push_any(&self, message: Message<'_>, page: &mut Page) {
+        let has_fields = self.rules.key.is_some() || self.rules.label_field.is_some();
+        if !has_fields || self.push_named(message, page).is_err() {
+            page.fetched.batch.push(message);
+        }
+    }
+
+    #[inline]
+    fn push_named(&self, message: Message<'_>, page: &mut Page) -> Result<(), FieldError> {
+        let paths = [self.rules.key.as_ref(), self.rules.label_field.as_ref()];
+        let [key, label] = field::extract(message.value, paths)?;
+        page.fetched.batch.push(Message {
+            key: key.as_deref().unwrap_or(message.key),
+            label: label.as_deref().unwrap_or(message.label),
+            ..message
+        });
+        Ok(())
+    }
+}
