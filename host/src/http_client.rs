@@ -1,5 +1,8 @@
 //! The client behind every HTTP request that the host sends.
 
+#[cfg(test)]
+pub(crate) mod test_server;
+
 use std::time::Duration;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -121,6 +121,11 @@ impl Builder for PluginBuilder {
                 )
             })?;
         }
+        for answer in &mut answers {
+            if let Answer::Refused(error) | Answer::Failed(error) = answer {
+                *error = instance.guest.plugin().signed(error);
+            }
+        }
         Ok(answers)
     }
 
@@ -135,6 +140,9 @@ impl Builder for PluginBuilder {
                     |reply| read_products(reply, some.len(), &mut products),
                 )
             })?;
+        }
+        for error in products.products.iter_mut().filter_map(|product| product.as_mut().err()) {
+            *error = self.instance.guest.plugin().signed(error);
         }
         Ok(products)
     }
@@ -172,7 +180,9 @@ impl Builder for PluginBuilder {
             decisions.extend(reply.into_iter().map(|decision| match decision {
                 builder_timeout::Decision::Finish => Decision::Finish,
                 builder_timeout::Decision::Extend(time) if time > now => Decision::Extend(time),
-                builder_timeout::Decision::Fail(error) => Decision::Fail(one_line(&error)),
+                builder_timeout::Decision::Fail(error) => {
+                    Decision::Fail(self.instance.guest.plugin().signed(&one_line(&error)))
+                }
                 builder_timeout::Decision::Expire | builder_timeout::Decision::Extend(_) => {
                     Decision::Expire
                 }

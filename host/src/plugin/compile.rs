@@ -72,7 +72,7 @@ pub enum Problem {
     Import(wasmtime::Error),
     #[error(
         "it imports `wasi:http`, and is granted no hosts; add `allow.http = [\"example.com\"]` to \
-         `[plugin.{0}]`, with the hosts that it may call"
+         `[plugins.{0}]`, with the hosts that it may call"
     )]
     HttpNotGranted(String),
     #[error("`allow.read` names the folder {}: {error}; create it, or correct the path", path.display())]
@@ -130,6 +130,7 @@ pub struct Compiler {
     shared: Arc<Shared>,
     /// Only the latest code of each file, so that reloads do not pile up.
     compiled: Mutex<HashMap<PathBuf, Arc<Code>>>,
+    cache: Option<Cache>,
 }
 
 impl Compiler {
@@ -147,14 +148,19 @@ impl Compiler {
                 .concurrency_support(false)
                 .relaxed_simd_deterministic(true)
                 .wasm_backtrace_max_frames(TRACE_FRAMES)
-                .cache(cache),
+                .cache(cache.clone()),
         )?;
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         bindings::log::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
         let shared = Arc::new(Shared { ticker: Ticker::start(engine)?, http: OnceLock::new() });
-        Ok(Self { linker, shared, compiled: Mutex::default() })
+        Ok(Self { linker, shared, compiled: Mutex::default(), cache })
+    }
+
+    /// How many components so far came from the cache.
+    pub fn cache_hits(&self) -> usize {
+        self.cache.as_ref().map_or(0, Cache::cache_hits)
     }
 
     /// `wasm` is what the file at `path` holds now.
@@ -165,6 +171,7 @@ impl Compiler {
         }
         let engine = self.linker.engine();
         let component = Component::from_binary(engine, wasm).map_err(Problem::Invalid)?;
+        tracing::debug!(path = %path.display(), cache_hits = self.cache_hits(), "loaded a plugin");
         let ty = component.component_type();
         let imports: Vec<_> = ty.imports(engine).map(|(name, _)| name.to_owned()).collect();
         let exports: Vec<_> = ty.exports(engine).map(|(name, _)| name.to_owned()).collect();

@@ -6,11 +6,15 @@ use wasmtime::{Error, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use super::log::{LastWords, one_line};
+use super::reply::MAX_REPLY_BYTES;
 use super::sandbox::{MAX_HANDLES, OutOfMemory};
 use crate::config::PluginSpec;
 use crate::engine::roles::Crash;
 
 const SHOWN_FRAMES: usize = 5;
+
+/// How wasmtime's error for a guest that passes too much begins. Its type is private.
+const TOO_MUCH_DATA: &str = "too much data is being copied";
 
 /// How the names of the functions begin that stand between a guest's own code and a trap.
 const MACHINERY: [&str; 9] =
@@ -32,6 +36,8 @@ pub fn explain(spec: &PluginSpec, error: &Error, words: LastWords, used: bool) -
         "overflowed its stack".to_owned()
     } else if let Some(ResourceTableError::Full) = error.downcast_ref() {
         format!("held more than {MAX_HANDLES} files, streams and requests open")
+    } else if error.root_cause().to_string().starts_with(TOO_MUCH_DATA) {
+        format!("passed the host more than {} MiB at once", MAX_REPLY_BYTES >> 20)
     } else if let Some(text) = words.fatal {
         format!("panicked: {text}")
     } else if let Some(I32Exit(status)) = error.downcast_ref() {

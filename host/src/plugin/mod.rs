@@ -21,6 +21,8 @@ mod sandbox;
 mod sink;
 mod source;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod ticker;
 
 use std::path::{Path, PathBuf};
@@ -115,6 +117,11 @@ impl Plugin {
 
     pub fn spec(&self) -> &PluginSpec {
         &self.spec
+    }
+
+    /// An error that the plugin gave, under its name.
+    fn signed(&self, error: &str) -> String {
+        format!("plugin `{}`: {error}", self.spec.name)
     }
 
     pub fn stage(&self, context: &Context) -> Result<Box<dyn Handler>, String> {

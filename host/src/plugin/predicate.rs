@@ -48,7 +48,9 @@ impl Predicate for PluginPredicate {
                 wit::Readiness::NotReady => Verdict::NotReady,
                 wit::Readiness::Ready => Verdict::Ready,
                 wit::Readiness::NeedProduct => Verdict::NeedProduct,
-                wit::Readiness::Failed(error) => Verdict::Failed(one_line(&error)),
+                wit::Readiness::Failed(error) => {
+                    Verdict::Failed(self.guest.plugin().signed(&one_line(&error)))
+                }
             }));
             builds = rest;
         }
@@ -100,7 +102,8 @@ impl KeyFilter for PluginKeyFilter {
                     Err(error) => Ok(Err(one_line(&error))),
                 },
             );
-            chosen.extend(answers.map_err(|crash| crash.error)??);
+            let answers = answers.map_err(|crash| crash.error)?;
+            chosen.extend(answers.map_err(|error| self.0.plugin().signed(&error))?);
         }
         Ok(chosen)
     }

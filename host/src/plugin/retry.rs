@@ -23,11 +23,13 @@ impl PluginAttempt {
 
 impl Attempt for PluginAttempt {
     fn attempt(&mut self, number: u32) -> Result<String, Fault> {
-        self.0.call(
-            Subject::Items(1),
-            async |attempt, store| attempt.role.call_attempt(store, number).await,
-            |outcome| Ok(outcome.map_err(Fault::from)),
-        )?
+        self.0
+            .call(
+                Subject::Items(1),
+                async |attempt, store| attempt.role.call_attempt(store, number).await,
+                |outcome| Ok(outcome.map_err(Fault::from)),
+            )?
+            .map_err(|fault| Fault { error: self.0.plugin().signed(&fault.error), ..fault })
     }
 }
 

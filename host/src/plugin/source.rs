@@ -44,7 +44,7 @@ impl Source for PluginSource {
         if limit == 0 {
             return Ok(Fetched::default());
         }
-        let (mut fetched, cursor) = self.guest.call(
+        let page = self.guest.call(
             Subject::Items(limit),
             async |source, store| {
                 source.role.call_fetch(store, self.cursor.as_deref(), limit as u32).await
@@ -53,7 +53,9 @@ impl Source for PluginSource {
                 Ok(page) => read_page(&page, self.node, limit).map(Ok),
                 Err(fault) => Ok(Err(Fault::from(fault))),
             },
-        )??;
+        )?;
+        let (mut fetched, cursor) = page
+            .map_err(|fault| Fault { error: self.guest.plugin().signed(&fault.error), ..fault })?;
         if let Some(cursor) = cursor {
             fetched.positions.push((POSITION.to_owned(), Some(cursor.clone().into_bytes())));
             self.cursor = Some(cursor);

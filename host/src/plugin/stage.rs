@@ -34,11 +34,15 @@ pub fn feed<E: Exports, R>(
     while !range.is_empty() {
         let messages = range.clone().take(guest.max_batch()).map(|index| batch.get(index));
         let sent = range.start..range.start + Request::fill(request, messages);
+        let earlier_faults = out.faults.len();
         guest.call(
             Subject::Messages(request),
             async |exports, store| call(exports, store, request.batch()).await,
             |reply| read(reply, &sent, out),
         )?;
+        for (_, fault) in &mut out.faults[earlier_faults..] {
+            fault.error = guest.plugin().signed(&fault.error);
+        }
         range.start = sent.end;
     }
     Ok(())
