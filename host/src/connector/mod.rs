@@ -1,12 +1,17 @@
-//! Files and standard streams, and the formats that they hold.
+//! Where messages come from and go to, the formats that they come in, and the built-in jq stage.
 
+mod excerpt;
 mod file;
 mod format;
+mod http_sink;
+mod jq;
 mod naming;
 mod stdio;
 #[cfg(test)]
 mod tests;
 
 pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
+pub use http_sink::{HttpSink, HttpSinkSpec};
+pub use jq::{Jq, JqError, JqSpec};
 pub use naming::name_batch;
 pub use stdio::{StdinSource, StdoutSink};

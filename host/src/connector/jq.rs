@@ -1,0 +1,109 @@
+//! A stage that filters, reshapes and routes JSON with jq expressions.
+//!
+//! The interpreter has no limits of its own, and one step of it can take any time, memory or stack,
+//! as `"x" * 99999999999` does. So each worker runs it in a [`process`] that can be limited and
+//! killed, and a crash there costs what a plugin's would.
+
+mod process;
+mod program;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Limits;
+use crate::engine::roles::{Crash, Fault, Handled, Handler};
+use crate::message::{Batch, Message};
+use process::Process;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JqSpec {
+    /// Yields a message's outputs. Without it, the value goes on byte for byte.
+    pub jq: Option<String>,
+    /// Yields the name of the output that each of those leaves by.
+    pub route: Option<String>,
+    pub limits: Limits,
+}
+
+/// Why a stage cannot start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum JqError {
+    #[error("`{setting}`, line {line}, column {column}: {problem}")]
+    Expression {
+        /// `jq` or `route`.
+        setting: String,
+        /// In bytes from the start of the expression.
+        offset: usize,
+        line: usize,
+        column: usize,
+        problem: String,
+    },
+    #[error("{0}")]
+    Process(String),
+}
+
+/// One entry of the reply to a batch.
+#[derive(Serialize, Deserialize)]
+enum Record<'a> {
+    /// With no `value`, the parent's.
+    Output {
+        parent: usize,
+        name: &'a str,
+        value: Option<&'a str>,
+    },
+    Failed {
+        index: usize,
+        error: &'a str,
+    },
+    /// The batch as a whole passed a limit.
+    Overflow(&'a str),
+}
+
+pub struct Jq {
+    spec: JqSpec,
+    process: Option<Process>,
+    /// Holds a request, and then its reply.
+    buffer: Vec<u8>,
+}
+
+impl Jq {
+    /// Compiles the expressions, which is also how a config is checked.
+    pub fn start(spec: &JqSpec) -> Result<Self, JqError> {
+        Ok(Self { spec: spec.clone(), process: Some(Process::start(spec)?), buffer: Vec::new() })
+    }
+}
+
+impl Handler for Jq {
+    fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
+        let mut process = match self.process.take().map_or_else(|| Process::start(&self.spec), Ok) {
+            Ok(process) => process,
+            Err(error) => {
+                out.fail_from(0, batch, &Fault::unavailable(error));
+                return Ok(());
+            }
+        };
+        self.buffer.clear();
+        self.buffer.shrink_to(4 << 20);
+        batch.encode(&mut self.buffer);
+        process.call(&mut self.buffer)?;
+        self.process = Some(process);
+
+        let crash = |why: &str| Crash { error: format!("the expression {why}"), worn: false };
+        let mut rest = &self.buffer[..];
+        while !rest.is_empty() {
+            let record;
+            (record, rest) =
+                postcard::take_from_bytes(rest).map_err(|_| crash("gave a bad reply"))?;
+            match record {
+                Record::Output { parent, name, value } => {
+                    let message = batch.get(parent);
+                    let value = value.map_or(message.value, str::as_bytes);
+                    out.emit(name, parent, Message { value, ..message });
+                }
+                Record::Failed { index, error } => out.fail(index, Fault::failed(error)),
+                Record::Overflow(why) => return Err(crash(why)),
+            }
+        }
+        Ok(())
+    }
+}
