@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -52,6 +53,7 @@ pub struct Pass {
     key: String,
     origin: Origin,
     stamp: Stamp,
+    head: Vec<u8>,
     /// What the end of the file means.
     end: End,
     /// The position to go on from, until the text before it has been checked.
@@ -108,7 +110,7 @@ impl Pass {
             (Some(format), _) => Syntax::of(format),
             (None, Some(syntax)) => Some(syntax),
             (None, None) => {
-                head.clear();
+                let mut head = Vec::new();
                 // Damage to a gzip stream is reported when the pass reaches it.
                 unpack(&file)?.take(HEAD_BYTES).read_to_end(&mut head).ok();
                 file.rewind()?;
@@ -127,7 +129,7 @@ impl Pass {
             None => None,
         };
         let key = found.key.clone();
-        Ok(Self { file, key, origin: origin(), stamp, end, earlier, text, whole_hash: 0 })
+        Ok(Self { file, key, origin: origin(), stamp, head, end, earlier, text, whole_hash: 0 })
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -160,8 +162,7 @@ impl Pass {
         let Some(text) = &mut self.text else { return Ok(self.read_whole(page)?) };
         if text.is_hungry && !text.is_exhausted {
             text.fill(self.stamp.len, &self.origin.name)?;
-            let now = Stamp::of(&self.file.metadata()?);
-            if now.len <= self.stamp.len && now.modified_nanos != self.stamp.modified_nanos {
+            if is_rewritten(&self.file, self.stamp, &self.head)? {
                 return Ok(Step::Disturbed);
             }
         }
@@ -226,6 +227,16 @@ impl Text {
         }
         Ok(())
     }
+}
+
+/// Whether a file that had `stamp` and began with `head` has changed other than by growing.
+fn is_rewritten(file: &File, stamp: Stamp, head: &[u8]) -> io::Result<bool> {
+    let now = Stamp::of(&file.metadata()?);
+    if now.len <= stamp.len {
+        return Ok(now.len < stamp.len || now.modified_nanos != stamp.modified_nanos);
+    }
+    let mut head_now = vec![0; head.len()];
+    Ok(file.read_exact_at(&mut head_now, 0).is_err() || head_now != head)
 }
 
 fn syntax_by_extension(path: &Path) -> Option<Syntax> {

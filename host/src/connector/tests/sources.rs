@@ -173,3 +173,16 @@ fn a_log_that_never_settles_is_still_read() {
     }
     assert!(lines >= 50 && read_up_to >= Some(rig.now - 10_000), "{lines} {read_up_to:?}");
 }
+
+#[test]
+fn a_file_rewritten_in_mid_read_gives_no_spliced_line() {
+    for count in [10, 50_000] {
+        let mut rig = Rig::new().with("a.txt", "old line\n".repeat(40_000));
+        rig.limit = 1_000;
+        rig.poll().unwrap();
+        fs::write(rig.path("a.txt"), "a newer line\n".repeat(count)).unwrap();
+        let haul = rig.run();
+        let lines: Vec<_> = haul.values().into_iter().filter(|line| *line != "old line").collect();
+        assert!(lines == vec!["a newer line"; count]);
+    }
+}
