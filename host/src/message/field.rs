@@ -54,7 +54,7 @@ pub fn extract<'a, const N: usize>(
     paths: [Option<&FieldPath>; N],
 ) -> Result<[Option<Cow<'a, str>>; N], FieldError> {
     let text = as_text(value)?;
-    let paths = paths.map(|path| path.map(|path| path.0.as_bytes()));
+    let paths = std::array::from_fn(|index| paths[index].map(|path| path.0.as_bytes()));
     let mut found = [""; N];
     json::document(value, |at| match json::byte(value, at) {
         b'{' => search(text, at, 0, paths, &mut found),
@@ -135,18 +135,20 @@ fn search<'a, const N: usize>(
                 && path.len() >= name.len()
                 && path.iter().zip(name).all(|(a, b)| a == b)
         };
-        if !paths.iter().flatten().any(leads) {
-            return json::value(bytes, at, depth + 1);
+        let (mut inner, mut is_field) = ([None; N], [false; N]);
+        for (index, path) in paths.iter().enumerate() {
+            if let Some(path) = path.filter(leads) {
+                inner[index] = path.get(name.len() + 1..);
+                is_field[index] = path.len() == name.len();
+            }
         }
-        let paths = paths.map(|path| path.filter(leads));
-        let inner = paths.map(|path| path?.get(name.len() + 1..));
         let end = if json::byte(bytes, at) == b'{' {
             search(text, at, depth + 1, inner, found)?
         } else {
             json::value(bytes, at, depth + 1)?
         };
-        for (found, path) in found.iter_mut().zip(paths) {
-            if path.is_some_and(|path| path.len() == name.len()) {
+        for (found, is_field) in found.iter_mut().zip(is_field) {
+            if is_field {
                 *found = &text[at..end];
             }
         }

@@ -158,6 +158,7 @@ impl Decoder {
     pub fn decode(&mut self, end: End, page: &mut Page) -> Result<Outcome, String> {
         let buffer = std::mem::take(&mut self.buffer);
         let (text, base) = (&buffer[self.start..], self.cursor.offset);
+        page.reserve(buffer.len());
         let outcome = self.decode_text(text, end, page);
         let used = (self.cursor.offset - base) as usize;
         self.hasher.update(&text[..used]);

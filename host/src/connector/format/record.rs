@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{BATCH_BYTES, NOT_UTF8, Rules};
 use crate::engine::roles::Fetched;
 use crate::message::field::{self, FieldError};
-use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Reason, Scrap};
+use crate::message::{Batch, Id, MAX_MESSAGE_BYTES, Message, Reason, Scrap};
 
 /// How much of a record that is too large its scrap keeps.
 const EXCERPT_BYTES: usize = 1024;
@@ -25,6 +25,14 @@ impl Page {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.len() >= self.limit || self.fetched.batch.bytes() + self.scrap_bytes >= BATCH_BYTES
+    }
+
+    /// Makes room for the messages in `text_bytes` of text, which saves growing the batch.
+    pub(super) fn reserve(&mut self, text_bytes: usize) {
+        // A batch can be held for long, so one that is asked to be small gets no spare room.
+        if self.is_empty() && text_bytes >= BATCH_BYTES / 2 && self.limit >= 1024 {
+            self.fetched.batch = Batch::with_capacity(2048, BATCH_BYTES);
+        }
     }
 
     /// How many messages and how much scrap it has.
