@@ -102,6 +102,8 @@ pub enum FaultKind {
     Failed,
     /// The plugin crashed on it.
     Crashed,
+    /// It was not tried, because an earlier message failed.
+    Deferred,
     /// The reader of standard output has gone, so the host stops quietly.
     PipeClosed,
 }

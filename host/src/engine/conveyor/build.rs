@@ -1,0 +1,227 @@
+//! The open builds, in memory.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use compact_str::CompactString;
+use hashbrown::HashTable;
+use smallvec::SmallVec;
+
+use super::ending::Limit;
+use super::journal::Place;
+use super::readiness::Tally;
+use crate::engine::backlog::{NEVER, Seq};
+use crate::engine::chain::Chain;
+use crate::message::{Id, Millis, Properties, PropertiesBuf};
+
+/// A build's number, here, in the journal and in the builder. It is reused once the build ends.
+pub(super) type Slot = u32;
+
+#[derive(Debug)]
+pub(super) struct Build {
+    pub key: CompactString,
+    /// Its product's id.
+    pub id: Id,
+    /// Counts up in the order that builds were opened.
+    pub serial: u64,
+    pub created: Millis,
+    /// When `idle` counts from.
+    pub updated: Millis,
+    pub deadline: Millis,
+    /// What set the deadline.
+    pub limit: Limit,
+    /// The time of its earliest entry among the timers.
+    pub armed: Millis,
+    pub history: SmallVec<[Place; 3]>,
+    pub tally: Tally,
+    /// How many parts it would give up as scrap, and their size.
+    pub parts: u32,
+    pub bytes: u32,
+    /// The journal chunk that holds its header. `None` while the header has to be written.
+    pub header: Option<u64>,
+    /// The generation of the builder that holds its state, or 0.
+    pub warm: u32,
+    /// The latest round that it had an event in.
+    pub round: u32,
+    /// It takes no more events in that round, as it is expected to end or has.
+    pub closing: bool,
+    pub extra: Option<Box<Extra>>,
+}
+
+/// What most builds do without.
+#[derive(Debug, Default)]
+pub(super) struct Extra {
+    pub properties: PropertiesBuf,
+    pub consumers: Option<Chain>,
+    /// Its own builder plugin.
+    pub builder: Option<String>,
+    /// The messages that asked for its product.
+    pub waiters: Vec<Seq>,
+    /// How many parts came under each label, kept only for a predicate.
+    pub labels: BTreeMap<CompactString, u32>,
+    /// How many events its snapshot covers, or 0.
+    pub snapshot: u32,
+    pub snapshot_bytes: usize,
+}
+
+impl Build {
+    pub fn new(key: &str, id: Id, created: Millis) -> Self {
+        Self {
+            key: key.into(),
+            id,
+            serial: 0,
+            created,
+            updated: created,
+            deadline: NEVER,
+            limit: Limit::Ttl,
+            armed: NEVER,
+            history: SmallVec::new(),
+            tally: Tally::default(),
+            parts: 0,
+            bytes: 0,
+            header: None,
+            warm: 0,
+            round: 0,
+            closing: false,
+            extra: None,
+        }
+    }
+
+    pub fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    pub fn properties(&self) -> Properties<'_> {
+        self.extra.as_ref().map_or_else(Properties::default, |extra| extra.properties.view())
+    }
+
+    pub fn consumers(&self) -> Option<&Chain> {
+        self.extra.as_ref()?.consumers.as_ref()
+    }
+
+    pub fn builder_name(&self) -> Option<&str> {
+        self.extra.as_ref()?.builder.as_deref()
+    }
+
+    pub fn snapshot(&self) -> usize {
+        self.extra.as_ref().map_or(0, |extra| extra.snapshot as usize)
+    }
+
+    pub fn count_label(&mut self, label: &str) {
+        *self.extra().labels.entry(label.into()).or_default() += 1;
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Builds {
+    slots: Vec<Option<Build>>,
+    free: Vec<Slot>,
+    /// Each build's slot, with half the hash of its key so that growing reads no build.
+    by_key: HashTable<(u32, Slot)>,
+    next_serial: u64,
+}
+
+fn short_hash(key: Id) -> u32 {
+    u128::from(key) as u32
+}
+
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl Builds {
+    pub fn from_slots(slots: Vec<Option<Build>>) -> Self {
+        let mut builds = Self { by_key: HashTable::with_capacity(slots.len()), slots, ..Self::default() };
+        for (slot, build) in builds.slots.iter().enumerate().rev() {
+            let Some(build) = build else {
+                builds.free.push(slot as Slot);
+                continue;
+            };
+            builds.next_serial = builds.next_serial.max(build.serial + 1);
+            let hash = short_hash(Id::of(&build.key));
+            builds.by_key.insert_unique(spread(hash), (hash, slot as Slot), |it| spread(it.0));
+        }
+        builds
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
+    /// `key_id` is `Id::of(key)`.
+    #[inline]
+    pub fn find(&self, key: &str, key_id: Id) -> Option<Slot> {
+        let hash = short_hash(key_id);
+        self.by_key.find(spread(hash), |&(it, slot)| it == hash && self[slot].key == key).map(|it| it.1)
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<&Build> {
+        self.slots.get(slot as usize)?.as_ref()
+    }
+
+    pub fn get_mut(&mut self, slot: Slot) -> Option<&mut Build> {
+        self.slots.get_mut(slot as usize)?.as_mut()
+    }
+
+    /// Whether the build that had this serial number and slot is still open.
+    pub fn has(&self, serial: u64, slot: Slot) -> bool {
+        self.get(slot).is_some_and(|build| build.serial == serial)
+    }
+
+    #[inline]
+    pub fn insert(&mut self, mut build: Build, key_id: Id) -> Slot {
+        build.serial = self.next_serial;
+        self.next_serial += 1;
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            (self.slots.len() - 1) as Slot
+        });
+        self.slots[slot as usize] = Some(build);
+        let hash = short_hash(key_id);
+        self.by_key.insert_unique(spread(hash), (hash, slot), |it| spread(it.0));
+        slot
+    }
+
+    /// Returns the build, and the id of its key.
+    #[inline]
+    pub fn remove(&mut self, slot: Slot) -> (Build, Id) {
+        let build = self.slots[slot as usize].take().expect("the build is open");
+        let key_id = Id::of(&build.key);
+        let entry = self.by_key.find_entry(spread(short_hash(key_id)), |it| it.1 == slot);
+        entry.expect("every open build is indexed").remove();
+        self.free.push(slot);
+        (build, key_id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &Build)> {
+        self.slots.iter().enumerate().filter_map(|(slot, it)| Some((slot as Slot, it.as_ref()?)))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Slot, &mut Build)> {
+        self.slots.iter_mut().enumerate().filter_map(|(slot, it)| Some((slot as Slot, it.as_mut()?)))
+    }
+
+    /// The serial number and slot of each chosen build, oldest first.
+    pub fn in_order(&self, mut chosen: impl FnMut(&Build) -> bool) -> Vec<(u64, Slot)> {
+        let found = self.iter().filter(|(_, build)| chosen(build));
+        let mut found: Vec<_> = found.map(|(slot, build)| (build.serial, slot)).collect();
+        found.sort_unstable();
+        found
+    }
+}
+
+impl Index<Slot> for Builds {
+    type Output = Build;
+
+    #[inline]
+    fn index(&self, slot: Slot) -> &Build {
+        self.get(slot).expect("the build is open")
+    }
+}
+
+impl IndexMut<Slot> for Builds {
+    #[inline]
+    fn index_mut(&mut self, slot: Slot) -> &mut Build {
+        self.get_mut(slot).expect("the build is open")
+    }
+}

@@ -1,0 +1,488 @@
+//! The history of every open build, in one log of chunks.
+//!
+//! A chunk is two rows: a batch of events, and an index of records that says which build each
+//! belongs to. Recovery reads only the indexes. A batch is deleted once none of its events is
+//! alive. An index may hold the record that closes a build in an older chunk, so indexes are
+//! deleted only from the old end of the log. When most of the log is dead, the oldest chunk's live
+//! records are copied to the new end, so no build pins it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::build::{Build, Builds, Slot};
+use super::ending::Limit;
+use super::readiness::{Readiness, Words};
+use crate::engine::chain::{Chain, lasting};
+use crate::engine::roles::EventKind;
+use crate::engine::rows::{NodeId, Rows, Stored, Table};
+use crate::message::{Batch, Id, Malformed, Message, Millis, PropertiesBuf};
+
+const MAX_CHUNK_BYTES: usize = 120 << 10;
+/// A smaller chunk stays open from turn to turn, so that single parts do not cost a row each.
+const MIN_CHUNK_BYTES: usize = 8 << 10;
+/// How many dead bytes are borne, beyond as many as are alive, before live records are moved.
+const SLACK_BYTES: u64 = 4 << 20;
+
+/// What an event was. Its tag is stored as the message's envelope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Happening {
+    Part,
+    /// A part that the builder saw and refused. It is scrap of its own.
+    Refused,
+    StaticPart,
+    Create,
+    Properties,
+    /// The timeout hook ran, and extended the build.
+    Timeout,
+}
+
+impl Happening {
+    const TAGS: [(Self, &str); 6] = [
+        (Self::Part, ""),
+        (Self::Refused, "r"),
+        (Self::StaticPart, "s"),
+        (Self::Create, "c"),
+        (Self::Properties, "p"),
+        (Self::Timeout, "t"),
+    ];
+
+    fn tag(self) -> &'static str {
+        Self::TAGS[self as usize].1
+    }
+
+    pub(super) fn of(event: &Message<'_>) -> Self {
+        let tagged = Self::TAGS.iter().skip(1).find(|(_, tag)| *tag == event.envelope);
+        tagged.map_or(Self::Part, |(happening, _)| *happening)
+    }
+
+    /// What a builder is told that it is. A time-out goes to the hook instead.
+    pub(super) fn event_kind(self) -> EventKind {
+        match self {
+            Self::Part | Self::Refused => EventKind::Part,
+            Self::StaticPart => EventKind::StaticPart,
+            Self::Create => EventKind::Create,
+            Self::Properties | Self::Timeout => EventKind::Properties,
+        }
+    }
+
+    /// Whether readiness counts it.
+    pub(super) fn counts(self) -> bool {
+        matches!(self, Self::Part | Self::StaticPart)
+    }
+}
+
+/// Where an event is: its chunk's number, and its index in that chunk's batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place(u64);
+
+impl Place {
+    const UNKNOWN: Self = Self(u64::MAX);
+
+    fn new(chunk: u64, index: usize) -> Self {
+        Self(chunk << 16 | index as u64)
+    }
+
+    fn chunk(self) -> u64 {
+        self.0 >> 16
+    }
+
+    fn index(self) -> usize {
+        (self.0 & 0xffff) as usize
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Record<'a> {
+    /// The next message of the chunk's batch is event number `ordinal` of this build.
+    Event { slot: Slot, ordinal: u32, happening: Happening, label: &'a str, bytes: u32, time: Millis },
+    /// Replaces any earlier header of the build.
+    Header { slot: Slot, header: Header<'a> },
+    Close { slot: Slot },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header<'a> {
+    key: &'a str,
+    id: Id,
+    serial: u64,
+    created: Millis,
+    deadline: Option<Millis>,
+    limit: Limit,
+    words: Words,
+    extra: Option<(PropertiesBuf, Option<Chain>, Option<&'a str>, u32)>,
+}
+
+#[derive(Debug, Default)]
+struct Chunk {
+    events: u32,
+    live_events: u32,
+    live_headers: u32,
+    batch_bytes: u64,
+    index_bytes: u64,
+}
+
+impl Chunk {
+    fn is_dead(&self) -> bool {
+        self.live_events == 0 && self.live_headers == 0
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.index_bytes + if self.live_events > 0 { self.batch_bytes } else { 0 }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Journal {
+    node: NodeId,
+    first: u64,
+    /// The last is open, and its content is `batch` and `index`.
+    chunks: VecDeque<Chunk>,
+    batch: Arc<Batch>,
+    index: Vec<u8>,
+    changed: bool,
+    /// The size of the sealed chunks.
+    stored_bytes: u64,
+    /// About what the open builds would take, were they written afresh.
+    live_bytes: u64,
+    /// How many bytes may be moved. Work earns it, which bounds what moving adds to each turn.
+    credit: u64,
+    /// The builds whose header has to be written.
+    stale: Vec<Slot>,
+}
+
+/// About what a build takes in the journal.
+fn weight(build: &Build) -> u64 {
+    u64::from(build.bytes) + 100 * build.history.len() as u64
+}
+
+fn records(mut index: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
+    std::iter::from_fn(move || {
+        (!index.is_empty()).then(|| {
+            let (record, rest) = postcard::take_from_bytes(std::mem::take(&mut index))?;
+            index = rest;
+            Ok(record)
+        })
+    })
+}
+
+/// Notes an event in its build's counters.
+#[inline]
+fn count(build: &mut Build, happening: Happening, bytes: u32, time: Millis) {
+    build.bytes = build.bytes.saturating_add(bytes);
+    build.parts += u32::from(happening == Happening::Part);
+    if matches!(happening, Happening::Part | Happening::Timeout) {
+        build.updated = build.updated.max(time);
+    }
+}
+
+impl Journal {
+    pub fn recover(node: NodeId, readiness: &Readiness, rows: &mut dyn Rows) -> Stored<(Self, Builds)> {
+        let mut slots: Vec<Option<Build>> = Vec::new();
+        let mut chunks = VecDeque::new();
+        let mut first = None;
+        rows.scan(node, Table::Journal, &mut |number, bytes| {
+            if number != *first.get_or_insert(number) + chunks.len() as u64 {
+                return Err(Malformed.into());
+            }
+            let row = Batch::decode(bytes)?;
+            let Message { value: index, line: batch_bytes, .. } = row.iter().next().ok_or(Malformed)?;
+            let mut chunk = Chunk { batch_bytes, index_bytes: index.len() as u64, ..Chunk::default() };
+            for record in records(index) {
+                restore(record?, (number, &mut chunk), &mut slots, readiness);
+            }
+            chunks.push_back(chunk);
+            Ok(())
+        })?;
+        let first = first.unwrap_or(0);
+        let mut live_bytes = 0;
+        for build in slots.iter().flatten() {
+            if build.history.contains(&Place::UNKNOWN) {
+                return Err(Malformed.into());
+            }
+            chunks[(build.header.ok_or(Malformed)? - first) as usize].live_headers += 1;
+            build.history.iter().for_each(|it| chunks[(it.chunk() - first) as usize].live_events += 1);
+            live_bytes += weight(build);
+        }
+        let stored_bytes = chunks.iter().map(Chunk::stored_bytes).sum();
+        chunks.push_back(Chunk::default());
+        let (batch, index, stale) = Default::default();
+        let journal =
+            Self { node, first, chunks, batch, index, changed: false, stored_bytes, live_bytes, credit: 0, stale };
+        Ok((journal, Builds::from_slots(slots)))
+    }
+
+    fn open_number(&self) -> u64 {
+        self.first + self.chunks.len() as u64 - 1
+    }
+
+    fn chunk(&mut self, number: u64) -> &mut Chunk {
+        &mut self.chunks[(number - self.first) as usize]
+    }
+
+    #[inline]
+    fn write(&mut self, record: &Record<'_>) {
+        self.changed = true;
+        postcard::to_io(record, &mut self.index).expect("a vector takes any write");
+    }
+
+    /// Adds an event to a build's history.
+    #[inline]
+    pub fn record(&mut self, slot: Slot, build: &mut Build, happening: Happening, event: Message<'_>, rows: &mut dyn Rows) {
+        let before = weight(build);
+        let place = self.append(slot, build.history.len(), Message { key: "", envelope: happening.tag(), ..event }, happening, rows);
+        build.history.push(place);
+        count(build, happening, event.value.len() as u32, event.time);
+        self.live_bytes += weight(build) - before;
+        self.credit += 32;
+    }
+
+    #[inline]
+    fn append(&mut self, slot: Slot, ordinal: usize, event: Message<'_>, happening: Happening, rows: &mut dyn Rows) -> Place {
+        let (ordinal, bytes) = (ordinal as u32, event.value.len() as u32);
+        self.write(&Record::Event { slot, ordinal, happening, label: event.label, bytes, time: event.time });
+        let number = self.open_number();
+        let place = Place::new(number, self.batch.len());
+        Arc::make_mut(&mut self.batch).push(event);
+        let chunk = self.chunk(number);
+        chunk.events += 1;
+        chunk.live_events += 1;
+        if self.batch.bytes() >= MAX_CHUNK_BYTES {
+            self.seal(rows);
+        }
+        place
+    }
+
+    /// Notes that a build is new, or that something in its header has changed.
+    #[inline]
+    pub fn touch(&mut self, slot: Slot, build: &mut Build, is_new: bool) {
+        match build.header.take() {
+            Some(number) => self.chunk(number).live_headers -= 1,
+            None if is_new => {}
+            None => return,
+        }
+        self.stale.push(slot);
+    }
+
+    #[inline]
+    pub fn close(&mut self, slot: Slot, build: &Build, rows: &mut dyn Rows) {
+        self.write(&Record::Close { slot });
+        self.live_bytes -= weight(build);
+        self.credit += 2 * weight(build);
+        if let Some(number) = build.header {
+            self.chunk(number).live_headers -= 1;
+        }
+        build.history.iter().for_each(|place| self.forget(*place, rows));
+    }
+
+    #[inline]
+    fn forget(&mut self, place: Place, rows: &mut dyn Rows) {
+        let number = place.chunk();
+        let chunk = self.chunk(number);
+        chunk.live_events -= 1;
+        let (emptied, bytes) = (chunk.live_events == 0, chunk.batch_bytes);
+        if emptied && number != self.open_number() {
+            self.stored_bytes -= bytes;
+            rows.delete(Table::JournalBatch.row(self.node, number));
+        }
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader { node: self.node, open: (self.open_number(), self.batch.clone()), recent: Vec::new() }
+    }
+
+    fn stage(&mut self, rows: &mut dyn Rows) {
+        let (node, number) = (self.node, self.open_number());
+        let (batch_bytes, index_bytes) = (self.batch.bytes() as u64, self.index.len() as u64);
+        let chunk = self.chunk(number);
+        (chunk.batch_bytes, chunk.index_bytes) = (batch_bytes, index_bytes);
+        if chunk.live_events > 0 {
+            rows.put_batch(Table::JournalBatch.row(node, number), self.batch.clone());
+        } else {
+            rows.delete(Table::JournalBatch.row(node, number));
+        }
+        // As a batch of one, so that it can be read back before its commit.
+        let index = Message { value: &self.index, line: batch_bytes, ..Message::default() };
+        rows.put_batch(Table::Journal.row(node, number), Arc::new([index].into_iter().collect()));
+        self.changed = false;
+    }
+
+    fn seal(&mut self, rows: &mut dyn Rows) {
+        self.stage(rows);
+        self.stored_bytes += self.chunks.back().map_or(0, Chunk::stored_bytes);
+        self.chunks.push_back(Chunk::default());
+        let full = self.batch.bytes() >= MAX_CHUNK_BYTES && self.batch.len() > 16;
+        let (count, bytes) = if full { (self.batch.len(), self.batch.value_bytes()) } else { (0, 0) };
+        self.batch = Arc::new(Batch::with_capacity(count + count / 16, (bytes + bytes / 16).min(MAX_CHUNK_BYTES)));
+        self.index.clear();
+    }
+
+    /// Writes the headers that have changed, reclaims space, and puts the open chunk into `rows`.
+    pub fn end_turn(&mut self, builds: &mut Builds, rows: &mut dyn Rows) -> Stored<()> {
+        while self.chunks.len() > 1 {
+            if !self.chunks[0].is_dead() {
+                let cost = self.chunks[0].stored_bytes().min(SLACK_BYTES);
+                if self.credit < cost || self.stored_bytes <= 2 * self.live_bytes + SLACK_BYTES {
+                    break;
+                }
+                self.credit -= cost;
+                self.move_oldest(builds, rows)?;
+            }
+            let dead = self.chunks.pop_front().expect("there is more than one");
+            assert!(dead.is_dead(), "every live record of the oldest chunk was moved");
+            self.stored_bytes -= dead.index_bytes;
+            rows.delete(Table::Journal.row(self.node, self.first));
+            self.first += 1;
+        }
+        for slot in std::mem::take(&mut self.stale) {
+            if let Some(build) = builds.get_mut(slot).filter(|build| build.header.is_none()) {
+                self.write_header(slot, build, rows);
+            }
+        }
+        if self.batch.bytes() + self.index.len() >= MIN_CHUNK_BYTES {
+            self.seal(rows);
+        } else if self.changed {
+            self.stage(rows);
+        }
+        self.credit = self.credit.min(SLACK_BYTES);
+        Ok(())
+    }
+
+    fn write_header(&mut self, slot: Slot, build: &mut Build, rows: &mut dyn Rows) {
+        let extra = build.extra.as_ref().map(|it| {
+            (it.properties.clone(), it.consumers.as_ref().and_then(lasting), it.builder.as_deref(), it.snapshot)
+        });
+        let Build { id, serial, created, limit, .. } = *build;
+        let deadline = Some(build.deadline).filter(|&deadline| deadline != Millis::MAX);
+        let header = Header { key: &build.key, id, serial, created, deadline, limit, words: build.tally.words, extra };
+        self.write(&Record::Header { slot, header });
+        let number = self.open_number();
+        self.chunk(number).live_headers += 1;
+        build.header = Some(number);
+        if self.index.len() >= MAX_CHUNK_BYTES {
+            self.seal(rows);
+        }
+    }
+
+    fn move_oldest(&mut self, builds: &mut Builds, rows: &mut dyn Rows) -> Stored<()> {
+        let number = self.first;
+        let row = rows.batch(Table::Journal.row(self.node, number))?;
+        let index = row.iter().next().ok_or(Malformed)?.value;
+        let mut reader = self.reader_of_sealed();
+        let mut events = 0;
+        for record in records(index) {
+            match record? {
+                Record::Event { slot, ordinal, happening, .. } => {
+                    let (place, ordinal) = (Place::new(number, events), ordinal as usize);
+                    events += 1;
+                    let entry = builds.get_mut(slot).and_then(|build| build.history.get_mut(ordinal));
+                    if let Some(entry) = entry.filter(|entry| **entry == place) {
+                        let (batch, index) = reader.locate(place, rows)?;
+                        *entry = self.append(slot, ordinal, batch.get(index), happening, rows);
+                        self.forget(place, rows);
+                    }
+                }
+                Record::Header { slot, .. } => {
+                    if let Some(build) = builds.get_mut(slot).filter(|it| it.header == Some(number)) {
+                        self.touch(slot, build, false);
+                    }
+                }
+                Record::Close { .. } => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn reader_of_sealed(&self) -> Reader {
+        Reader { node: self.node, open: (u64::MAX, Arc::default()), recent: Vec::new() }
+    }
+}
+
+/// Applies one record in recovery. A build's records may come in any order until it is closed.
+fn restore(record: Record<'_>, (number, chunk): (u64, &mut Chunk), slots: &mut Vec<Option<Build>>, readiness: &Readiness) {
+    let (Record::Event { slot, .. } | Record::Header { slot, .. } | Record::Close { slot }) = record;
+    if slots.len() <= slot as usize {
+        slots.resize_with(slot as usize + 1, || None);
+    }
+    let entry = &mut slots[slot as usize];
+    let blank = || Build::new("", Id::default(), Millis::MIN);
+    match record {
+        Record::Close { .. } => *entry = None,
+        Record::Event { ordinal, happening, label, bytes, time, .. } => {
+            let (build, ordinal) = (entry.get_or_insert_with(blank), ordinal as usize);
+            if build.history.len() <= ordinal {
+                build.history.resize(ordinal + 1, Place::UNKNOWN);
+            }
+            build.history[ordinal] = Place::new(number, chunk.events as usize);
+            chunk.events += 1;
+            count(build, happening, bytes, time);
+            if ordinal == 0 {
+                build.updated = build.updated.max(time);
+            }
+            if happening.counts() {
+                build.tally.add(readiness.label(label));
+                if readiness.predicate().is_some() {
+                    build.count_label(label);
+                }
+            }
+        }
+        Record::Header { header, .. } => {
+            let build = entry.get_or_insert_with(blank);
+            build.key = header.key.into();
+            (build.id, build.serial, build.created) = (header.id, header.serial, header.created);
+            (build.deadline, build.limit) = (header.deadline.unwrap_or(Millis::MAX), header.limit);
+            build.tally.words = header.words;
+            build.header = Some(number);
+            if let Some((properties, consumers, builder, snapshot)) = header.extra {
+                let extra = build.extra();
+                (extra.properties, extra.consumers, extra.snapshot) = (properties, consumers, snapshot);
+                extra.builder = builder.map(str::to_owned);
+            }
+        }
+    }
+}
+
+/// Reads events, and remembers the last few chunks. Drop it before the journal is written to,
+/// which would otherwise copy the open chunk.
+pub(super) struct Reader {
+    node: NodeId,
+    open: (u64, Arc<Batch>),
+    recent: Vec<(u64, Arc<Batch>)>,
+}
+
+impl Reader {
+    const RECENT: usize = 16;
+
+    /// An event's batch, and its index there.
+    #[inline]
+    pub fn locate(&mut self, place: Place, rows: &dyn Rows) -> Stored<(&Arc<Batch>, usize)> {
+        let number = place.chunk();
+        if number == self.open.0 {
+            return Ok((&self.open.1, place.index()));
+        }
+        let at = match self.recent.iter().rposition(|(recent, _)| *recent == number) {
+            Some(at) => at,
+            None => {
+                if self.recent.len() == Self::RECENT {
+                    self.recent.remove(0);
+                }
+                self.recent.push((number, rows.batch(Table::JournalBatch.row(self.node, number))?));
+                self.recent.len() - 1
+            }
+        };
+        let batch = &self.recent[at].1;
+        if place.index() < batch.len() { Ok((batch, place.index())) } else { Err(Malformed.into()) }
+    }
+
+    /// Visits a build's events in order.
+    pub fn visit(&mut self, build: &Build, rows: &dyn Rows, mut visit: impl FnMut(Happening, Message<'_>)) -> Stored<()> {
+        for &place in &build.history {
+            let (batch, index) = self.locate(place, rows)?;
+            let event = batch.get(index);
+            visit(Happening::of(&event), Message { key: &build.key, envelope: "", ..event });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,249 @@
+//! The conveyor: it assembles parts by key into products.
+//!
+//! A build is its history. Each event is journalled, and the builder's state is only a cache of
+//! that, rebuilt by replay after a restart or a crash.
+//!
+//! Work comes in turns: [`Conveyor::handle_parts`], [`Conveyor::handle_tick`] and
+//! [`Conveyor::handle_command`]. After each, [`Conveyor::end_turn`] gives the [`Report`], which
+//! must be committed together with the rows.
+
+mod build;
+mod calls;
+mod collector;
+mod command;
+mod ending;
+mod envelope;
+mod journal;
+mod memento;
+mod parts;
+mod predicate;
+mod readiness;
+mod round;
+mod timers;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use self::build::{Builds, Slot};
+use self::calls::Cached;
+pub use self::command::{Action, Commanded, Peek, Target};
+pub use self::ending::{Ending, Failure, Limit, Product};
+pub use self::envelope::{Envelope, Errand, KeyTest, Selector, Timing};
+use self::journal::Journal;
+pub use self::memento::Memento;
+pub use self::parts::{Attachment, Parts, name_parts};
+use self::readiness::Readiness;
+use super::backlog::{NEVER, Seq};
+use super::chain::Chain;
+use super::roles::{Builder, KeyFilter, Predicate};
+use super::rows::{NodeId, Rows, Stored, Table};
+use super::settings::ConveyorSettings;
+use super::window::Window;
+use crate::message::{Batch, Id, Millis, Reason, Scrap};
+
+/// The label of a part that has none.
+pub const DEFAULT_LABEL: &str = "part";
+
+/// Starts the plugins that a conveyor names.
+pub trait Toolbox: Send {
+    fn builder(&mut self, name: &str) -> Result<Box<dyn Builder>, String>;
+    fn predicate(&mut self, name: &str) -> Result<Box<dyn Predicate>, String>;
+    fn key_filter(&mut self, name: &str) -> Result<Box<dyn KeyFilter>, String>;
+}
+
+/// What came of a turn.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// In order. `None` stands for the config's `to`.
+    pub products: Vec<(Option<Chain>, Batch)>,
+    pub scrap: Vec<Scrap>,
+    /// The messages of the turn that were not applied, by index.
+    pub rejected: Vec<(usize, Failure)>,
+    /// The futures that have resolved, by the number of the message that asked for each.
+    pub resolved: Vec<(Seq, Result<Product, Failure>)>,
+    /// Parts that it made itself, as by `foreach`, less the messages that were not parts.
+    pub extra_parts: i64,
+    /// The parts that went into products.
+    pub passed: u64,
+    pub scrapped: u64,
+    pub emitted: u64,
+    pub census: Census,
+}
+
+/// What a conveyor holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Census {
+    pub open: usize,
+    pub parts: u64,
+    /// No build expires before this.
+    pub next_deadline: Millis,
+    /// It has begun to act on the end of input, and needs more ticks before any more parts.
+    pub flushing: bool,
+}
+
+impl Default for Census {
+    fn default() -> Self {
+        Self { open: 0, parts: 0, next_deadline: NEVER, flushing: false }
+    }
+}
+
+/// What a turn is handed.
+pub struct Turn<'a> {
+    pub now: Millis,
+    pub rows: &'a mut dyn Rows,
+    /// The consumers that a new build gets, where they were changed at run time.
+    pub consumers: Option<Chain>,
+    /// About how many events the builder gets through in a few milliseconds.
+    pub pace: usize,
+}
+
+pub struct Conveyor {
+    node: NodeId,
+    /// The id of its name, from which the ids of its products derive.
+    maker: Id,
+    settings: ConveyorSettings,
+    readiness: Readiness,
+    toolbox: Box<dyn Toolbox>,
+    /// The conveyor's own builder, and then those that single builds have asked for.
+    builders: Vec<Cached>,
+    predicate: Option<Box<dyn Predicate>>,
+    /// The predicate has asked for the product before, so it will again.
+    predicate_wants_product: bool,
+    builds: Builds,
+    journal: Journal,
+    /// When each build may be due, with its serial number. Entries can be out of date.
+    timers: BinaryHeap<Reverse<(Millis, u64, Slot)>>,
+    closed: Window,
+    /// For each key that has lost parts, by hash, how many pieces of scrap keep it closed.
+    held_keys: HashMap<u64, u32>,
+    statics: Arc<Batch>,
+    /// The builds that the end of input has yet to reach.
+    flushing: VecDeque<(u64, Slot)>,
+    round: u32,
+    /// The builder has said "ready" with more parts of the build already in the call, so no call
+    /// carries two parts of one build any more.
+    cautious: bool,
+    /// How many of the next events go one at a time, to find the one that crashed a call.
+    alone: usize,
+    parts_held: u64,
+    report: Report,
+}
+
+/// Why a conveyor cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}")]
+    Plugin(String),
+    #[error(transparent)]
+    Store(#[from] super::rows::StoreError),
+}
+
+impl Conveyor {
+    /// Recovers the open builds. `held_keys` are the keys of its scrap that holds a key closed.
+    pub fn load(
+        (node, name): (NodeId, &str),
+        settings: ConveyorSettings,
+        mut toolbox: Box<dyn Toolbox>,
+        held_keys: &[Id],
+        rows: &mut dyn Rows,
+    ) -> Result<Self, StartError> {
+        let readiness = Readiness::new(&settings.ready);
+        let predicate = readiness.predicate().map(|name| toolbox.predicate(name));
+        let predicate = predicate.transpose().map_err(StartError::Plugin)?;
+        let builder = Cached::start(settings.builder.as_deref(), &mut *toolbox).map_err(StartError::Plugin)?;
+        let mut statics = Arc::default();
+        rows.scan(node, Table::StaticParts, &mut |_, bytes| {
+            statics = Arc::new(Batch::decode(bytes)?);
+            Ok(())
+        })?;
+        let (journal, builds) = Journal::recover(node, &readiness, rows)?;
+        let mut conveyor = Self {
+            node,
+            maker: Id::of(name),
+            closed: Window::load(node, Table::ClosedKeys, settings.remember, rows)?,
+            settings,
+            readiness,
+            toolbox,
+            builders: vec![builder],
+            predicate,
+            predicate_wants_product: false,
+            parts_held: builds.iter().map(|(_, build)| u64::from(build.parts)).sum(),
+            builds,
+            journal,
+            timers: BinaryHeap::new(),
+            held_keys: HashMap::new(),
+            statics,
+            flushing: VecDeque::new(),
+            round: 0,
+            cautious: false,
+            alone: 0,
+            report: Report::default(),
+        };
+        held_keys.iter().for_each(|&key| conveyor.hold_key(key));
+        conveyor.rebuild_timers();
+        let names: std::collections::BTreeSet<_> =
+            conveyor.builds.iter().filter_map(|(_, it)| it.builder_name().map(str::to_owned)).collect();
+        for name in names {
+            let error = |error| StartError::Plugin(format!("open builds use the builder `{name}`: {error}"));
+            conveyor.start_builder(&name).map_err(error)?;
+        }
+        Ok(conveyor)
+    }
+
+    /// Ends builds that are due by `horizon`, and with `at_end`, those that the end of input makes
+    /// ready. It does a bounded amount, and the census says whether more is due.
+    pub fn handle_tick(&mut self, horizon: Millis, at_end: bool, turn: &mut Turn<'_>) -> Stored<()> {
+        if at_end && self.flushing.is_empty() && self.readiness.uses_end_of_input() {
+            self.flushing = self.builds.in_order(|_| true).into();
+        }
+        if self.flushing.is_empty() { self.expire_due(horizon, turn) } else { self.flush(turn) }
+    }
+
+    /// Scraps every open build, because a host without a store is stopping.
+    pub fn abandon(&mut self, turn: &mut Turn<'_>) -> Stored<()> {
+        self.flushing.clear();
+        for (_, slot) in self.builds.in_order(|_| true) {
+            let error = "the host stopped before the build was ready, and has no store to keep it in";
+            self.scrap_build(slot, Reason::Stopped, error.to_owned(), None, turn)?;
+        }
+        Ok(())
+    }
+
+    /// Lets keys open again, one piece of scrap less holding each.
+    pub fn release_keys(&mut self, keys: &[Id]) {
+        for key in keys.iter().map(|&key| u128::from(key) as u64) {
+            if let hashbrown::hash_map::Entry::Occupied(mut holds) = self.held_keys.entry(key) {
+                *holds.get_mut() -= 1;
+                if *holds.get() == 0 {
+                    holds.remove();
+                }
+            }
+        }
+    }
+
+    fn hold_key(&mut self, key: Id) {
+        *self.held_keys.entry(u128::from(key) as u64).or_default() += 1;
+    }
+
+    fn is_held(&self, key: Id) -> bool {
+        !self.held_keys.is_empty() && self.held_keys.contains_key(&(u128::from(key) as u64))
+    }
+
+    /// Puts what has changed into the rows, and returns what came of the turn.
+    pub fn end_turn(&mut self, turn: &mut Turn<'_>) -> Stored<Report> {
+        self.discard_ended();
+        self.journal.end_turn(&mut self.builds, turn.rows)?;
+        self.closed.trim(turn.now, turn.rows);
+        self.closed.save(turn.rows);
+        if self.timers.len() > 2 * self.builds.len() + 1024 {
+            self.rebuild_timers();
+        }
+        let next_deadline = self.next_deadline();
+        let flushing = !self.flushing.is_empty();
+        self.report.census = Census { open: self.builds.len(), parts: self.parts_held, next_deadline, flushing };
+        Ok(std::mem::take(&mut self.report))
+    }
+}

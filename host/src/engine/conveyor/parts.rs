@@ -1,0 +1,202 @@
+//! A turn of waiting messages: parts, and the errands that keep their order with parts.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::envelope::{Envelope, Errand, Selector};
+use super::journal::Happening;
+use super::round::{Feed, Opens};
+use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
+use crate::engine::backlog::Seq;
+use crate::engine::chain::{Chain, lasting};
+use crate::engine::rows::{Stored, Table};
+use crate::engine::settings::ConveyorSettings;
+use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, field};
+
+/// What goes with messages only for as long as the process that placed them lives.
+#[derive(Clone, Debug, Default)]
+pub struct Attachment {
+    /// The envelope, with its closures.
+    pub envelope: Option<Arc<Envelope>>,
+    /// The caller is waiting to hear, so what does not fit is refused rather than scrapped.
+    pub attended: bool,
+    /// The host is stopping, so these may open no build.
+    pub only_open: bool,
+    /// A future waits for the product of the build.
+    pub awaits_product: bool,
+    /// How many pieces of scrap that held the key are being replayed.
+    pub releases: u32,
+}
+
+#[derive(Debug)]
+pub struct Parts {
+    pub batch: Arc<Batch>,
+    /// Each message's number, by which a future is known.
+    pub seqs: Vec<Seq>,
+    /// In order, by index.
+    pub attachments: Vec<(Range<usize>, Attachment)>,
+    /// No part outside this batch was waiting before this time.
+    pub horizon: Millis,
+}
+
+/// Fills in keys and labels from the conveyor's fields. `None` means that nothing was missing.
+pub fn name_parts(batch: &Batch, settings: &ConveyorSettings) -> Option<Batch> {
+    let wanted = |message: &Message<'_>| {
+        let key = settings.key.as_ref().filter(|_| message.key.is_empty());
+        [key, settings.label.as_ref().filter(|_| message.label.is_empty())]
+    };
+    if (settings.key.is_none() && settings.label.is_none()) || batch.iter().all(|it| wanted(&it) == [None, None]) {
+        return None;
+    }
+    let mut named = Batch::with_capacity(batch.len(), batch.value_bytes());
+    for message in batch.iter() {
+        let [key, label] = field::extract(message.value, wanted(&message)).unwrap_or_default();
+        let (key, label) = (key.as_deref().unwrap_or(message.key), label.as_deref().unwrap_or(message.label));
+        named.push(Message { key, label, ..message });
+    }
+    Some(named)
+}
+
+impl ConveyorSettings {
+    /// Why a part has no key, and what to do about it.
+    pub fn explain_no_key(&self, value: &[u8]) -> String {
+        match self.key.as_ref().map(|path| (path, field::extract(value, [Some(path)]))) {
+            None => "the part has no key; give it one, or set the conveyor's `key` to the field that holds it".into(),
+            Some((path, Err(error))) => format!("cannot read the key `{path}`: {error}"),
+            Some((path, Ok(_))) => format!("the part's `{path}` is missing, null or empty, and it is the key"),
+        }
+    }
+}
+
+impl Conveyor {
+    pub fn handle_parts(&mut self, parts: &Parts, turn: &mut Turn<'_>) -> Stored<()> {
+        let named = name_parts(&parts.batch, &self.settings);
+        let batch = named.as_ref().unwrap_or(&parts.batch);
+        // A deadline can fire before a message only if it is not after any message still to come.
+        let mut horizons: Vec<_> = batch.times().collect();
+        horizons.iter_mut().rev().fold(parts.horizon, |least, time| {
+            *time = least.min(*time);
+            *time
+        });
+        let none = Attachment::default();
+        let mut attachments = parts.attachments.iter().peekable();
+        let mut start = 0;
+        while start < batch.len() {
+            while attachments.next_if(|(range, _)| range.end <= start).is_some() {}
+            let (limit, attachment) = match attachments.peek() {
+                Some((range, attachment)) if range.start <= start => (range.end, attachment),
+                next => (next.map_or(batch.len(), |(range, _)| range.start), &none),
+            };
+            let text = batch.get(start).envelope;
+            let differs = |other: &str| other.len() != text.len() || (!text.is_empty() && other != text);
+            let end = (start..limit).find(|&index| differs(batch.get(index).envelope)).unwrap_or(limit);
+            let decoded = Envelope::decode(text).map_err(|_| crate::message::Malformed)?;
+            let envelope = attachment.envelope.as_deref().unwrap_or(&decoded);
+            let feed = Feed {
+                batch,
+                range: start..end,
+                happening: Happening::Part,
+                opens: Opens::UnlessClosed,
+                timing: envelope.timing,
+                builder: None,
+                attachment,
+                placed: Some((&parts.seqs, &horizons)),
+            };
+            self.run_errand(&envelope.errand, feed, turn)?;
+            start = end;
+        }
+        Ok(())
+    }
+
+    fn run_errand(&mut self, errand: &Errand, feed: Feed<'_>, turn: &mut Turn<'_>) -> Stored<()> {
+        if *errand == Errand::Part {
+            return self.feed(&feed, turn);
+        }
+        self.report.extra_parts -= feed.range.len() as i64;
+        let create = Feed { happening: Happening::Create, ..feed.clone() };
+        for index in feed.range.clone() {
+            let message = feed.batch.get(index);
+            let one = Feed { range: index..index + 1, ..create.clone() };
+            let done = match errand {
+                Errand::Part | Errand::Await => return self.feed(&create, turn),
+                Errand::Create { builder } => match builder.as_deref().map(|it| self.start_builder(it)) {
+                    Some(Err(error)) => Err(error),
+                    _ => Ok(self.feed(&Feed { opens: Opens::Always, builder: builder.as_deref(), ..one }, turn)?),
+                },
+                Errand::Each(selector) => {
+                    self.expire_all_due(feed.horizon(index), turn)?;
+                    self.each_part(selector, message, &feed, turn)?
+                }
+                Errand::SetStatic | Errand::DeleteStatic => {
+                    self.set_static(message, *errand == Errand::SetStatic, turn);
+                    Ok(())
+                }
+                Errand::Consumers { chain, each } => {
+                    let live = feed.attachment.envelope.is_some();
+                    let chain = chain.as_ref().and_then(|chain| if live { Some(chain.clone()) } else { lasting(chain) });
+                    self.set_consumers(chain, each.as_ref(), &one, turn)?
+                }
+                Errand::Reopen => {
+                    let key = Id::of(message.key);
+                    self.release_keys(&vec![key; feed.attachment.releases as usize]);
+                    if !self.is_held(key) {
+                        self.closed.forget(key, turn.now);
+                    }
+                    Ok(())
+                }
+            };
+            if let Err(error) = done {
+                self.report.extra_parts += 1;
+                self.reject(Some(index), Scrap::of(message, Reason::Failed, error));
+            }
+        }
+        Ok(())
+    }
+
+    /// Scraps one part, and tells whoever placed it.
+    pub(super) fn reject(&mut self, index: Option<usize>, scrap: Scrap) {
+        let failure = || Failure::Scrapped { reason: scrap.reason, error: scrap.error.clone() };
+        self.report.rejected.extend(index.map(|index| (index, failure())));
+        self.report.scrapped += 1;
+        if scrap.holds_key {
+            self.hold_key(Id::of(&scrap.key));
+        }
+        self.report.scrap.push(scrap);
+    }
+
+    fn each_part(&mut self, selector: &Selector, part: Message<'_>, feed: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<Result<(), String>> {
+        let slots = match self.select(selector) {
+            Ok(slots) => slots,
+            Err(error) => return Ok(Err(error)),
+        };
+        self.report.extra_parts += slots.len() as i64;
+        let keys: Vec<_> = slots.iter().map(|&slot| self.builds[slot].key.clone()).collect();
+        self.feed_each(&keys, part, Happening::Part, feed.timing, turn).map(Ok)
+    }
+
+    fn set_static(&mut self, part: Message<'_>, keep: bool, turn: &mut Turn<'_>) {
+        let label = if part.label.is_empty() { DEFAULT_LABEL } else { part.label };
+        let others = self.statics.iter().filter(|other| other.label != label);
+        let part = keep.then_some(Message { label, key: "", envelope: "", ..part });
+        self.statics = Arc::new(others.chain(part).collect());
+        turn.rows.put_batch(Table::StaticParts.row(self.node, 0), self.statics.clone());
+    }
+
+    fn set_consumers(&mut self, chain: Option<Chain>, each: Option<&Selector>, one: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<Result<(), String>> {
+        let slots = match each.map(|selector| self.select(selector)) {
+            Some(Ok(slots)) => slots,
+            Some(Err(error)) => return Ok(Err(error)),
+            None => {
+                self.feed(one, turn)?;
+                let key = one.batch.get(one.range.start).key;
+                self.builds.find(key, Id::of(key)).into_iter().collect()
+            }
+        };
+        for slot in slots {
+            let build = &mut self.builds[slot];
+            build.extra().consumers.clone_from(&chain);
+            self.journal.touch(slot, build, false);
+        }
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,84 @@
+//! Asks the ready predicate about builds.
+
+use super::build::Slot;
+use super::calls::Loss;
+use super::ending::Ending;
+use super::{Conveyor, Turn};
+use crate::engine::backlog::NEVER;
+use crate::engine::roles::{BuildState, Crash, Verdict};
+use crate::engine::rows::Stored;
+use crate::message::Reason;
+
+type Asked = (Slot, Option<Vec<u8>>);
+
+impl Conveyor {
+    /// Returns those of these builds that are now ready.
+    pub(super) fn ask_predicate(&mut self, slots: Vec<Slot>, turn: &mut Turn<'_>) -> Stored<Vec<Slot>> {
+        let with_product = self.predicate_wants_product;
+        let mut asked: Vec<Asked> = Vec::with_capacity(slots.len());
+        if with_product {
+            for (&slot, product) in slots.iter().zip(self.products(&slots, true, false, turn)?) {
+                match product {
+                    Ok(product) => asked.push((slot, Some(product))),
+                    Err((reason, error)) => self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?,
+                }
+            }
+        } else {
+            asked.extend(slots.iter().map(|&slot| (slot, None)));
+        }
+        let verdicts = self.verdicts(&asked);
+        if !with_product && verdicts.contains(&Ok(Verdict::NeedProduct)) {
+            self.predicate_wants_product = true;
+            return self.ask_predicate(slots, turn);
+        }
+        let mut ready = Vec::new();
+        for ((slot, _), verdict) in asked.into_iter().zip(verdicts) {
+            let word = match verdict {
+                Ok(Verdict::Failed(error)) => Err((Reason::Failed, error)),
+                verdict => verdict.map(|verdict| verdict == Verdict::Ready),
+            };
+            match word {
+                Ok(word) => {
+                    let build = &mut self.builds[slot];
+                    if std::mem::replace(&mut build.tally.words.predicate, word) != word {
+                        self.journal.touch(slot, build, false);
+                    }
+                    ready.extend(self.readiness.is_met(&build.tally, false).then_some(slot));
+                }
+                Err((reason, error)) => self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?,
+            }
+        }
+        Ok(ready)
+    }
+
+    /// One verdict for each build. A crash is pinned on the build that causes it.
+    fn verdicts(&mut self, asked: &[Asked]) -> Vec<Result<Verdict, Loss>> {
+        let mut answer = self.check(asked);
+        if asked.len() == 1 && answer.as_ref().is_err_and(|crash| crash.worn) {
+            answer = self.check(asked);
+        }
+        match answer {
+            Ok(verdicts) => verdicts.into_iter().map(Ok).collect(),
+            Err(crash) if asked.len() == 1 => vec![Err((Reason::Trapped, crash.error))],
+            Err(_) => asked.chunks(1).flat_map(|one| self.verdicts(one)).collect(),
+        }
+    }
+
+    fn check(&mut self, asked: &[Asked]) -> Result<Vec<Verdict>, Crash> {
+        let Some(predicate) = self.predicate.as_mut().filter(|_| !asked.is_empty()) else { return Ok(Vec::new()) };
+        let states = asked.iter().map(|(slot, product)| {
+            let build = &self.builds[*slot];
+            let labels = build.extra.iter().flat_map(|extra| &extra.labels);
+            BuildState {
+                key: &build.key,
+                counts: labels.map(|(label, count)| (label.as_str(), *count)).collect(),
+                properties: build.properties(),
+                created: build.created,
+                updated: build.updated,
+                deadline: Some(build.due(&self.settings).0).filter(|&due| due != NEVER),
+                product: product.as_deref(),
+            }
+        });
+        predicate.check(&states.collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,178 @@
+//! Whether a build is ready, from a few counters.
+
+use smallvec::SmallVec;
+
+use crate::engine::settings::Ready;
+use crate::message::field::{self, FieldPath};
+
+/// What readiness knows of a build.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Tally {
+    /// Accepted parts, static ones included.
+    pub total: u32,
+    /// Those under each label that the rule names.
+    counts: SmallVec<[u32; 4]>,
+    pub words: Words,
+}
+
+/// What was last said of a build, which its counts cannot tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(super) struct Words {
+    /// The count that a part gave, or 0.
+    pub expected: u32,
+    pub builder: bool,
+    pub predicate: bool,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, label: Option<usize>) {
+        self.total += 1;
+        if let Some(label) = label {
+            if self.counts.len() <= label {
+                self.counts.resize(label + 1, 0);
+            }
+            self.counts[label] += 1;
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, label: Option<usize>) {
+        self.total -= 1;
+        if let Some(label) = label {
+            self.counts[label] -= 1;
+        }
+    }
+
+    fn count(&self, label: usize) -> u32 {
+        self.counts.get(label).copied().unwrap_or(0)
+    }
+}
+
+/// A [`Ready`] whose labels are numbered.
+#[derive(Debug)]
+enum Rule {
+    Seen(usize),
+    Exactly(usize, u32),
+    Count(u32),
+    Expected,
+    EndOfInput,
+    Builder,
+    Predicate,
+    All(Vec<Rule>),
+    Any(Vec<Rule>),
+    Not(Box<Rule>),
+}
+
+impl Rule {
+    fn holds(&self, tally: &Tally, at_end: bool) -> bool {
+        match self {
+            Self::Seen(label) => tally.count(*label) > 0,
+            Self::Exactly(label, count) => tally.count(*label) == *count,
+            Self::Count(count) => tally.total == *count,
+            Self::Expected => tally.words.expected > 0 && tally.total == tally.words.expected,
+            Self::EndOfInput => at_end,
+            Self::Builder => tally.words.builder,
+            Self::Predicate => tally.words.predicate,
+            Self::All(rules) => rules.iter().all(|rule| rule.holds(tally, at_end)),
+            Self::Any(rules) => rules.iter().any(|rule| rule.holds(tally, at_end)),
+            Self::Not(rule) => !rule.holds(tally, at_end),
+        }
+    }
+
+    fn missing(&self, tally: &Tally, labels: &mut Vec<usize>) {
+        match self {
+            _ if self.holds(tally, false) => {}
+            Self::Seen(label) => labels.push(*label),
+            Self::Exactly(label, count) if tally.count(*label) < *count => labels.push(*label),
+            Self::All(rules) | Self::Any(rules) => rules.iter().for_each(|it| it.missing(tally, labels)),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Readiness {
+    rule: Rule,
+    labels: Vec<String>,
+    count_field: Option<FieldPath>,
+    predicate: Option<String>,
+    end_of_input: bool,
+}
+
+impl Readiness {
+    pub fn new(ready: &Ready) -> Self {
+        let (labels, count_field, predicate) = Default::default();
+        let mut readiness = Self { rule: Rule::Builder, labels, count_field, predicate, end_of_input: false };
+        readiness.rule = readiness.compile(ready);
+        readiness
+    }
+
+    fn compile(&mut self, ready: &Ready) -> Rule {
+        match ready {
+            Ready::Labels(labels) => Rule::All(labels.iter().map(|it| Rule::Seen(self.watch(it))).collect()),
+            Ready::Counts(counts) => {
+                Rule::All(counts.iter().map(|(label, count)| Rule::Exactly(self.watch(label), *count)).collect())
+            }
+            Ready::Count(count) => Rule::Count(*count),
+            Ready::CountFrom(field) => {
+                self.count_field = Some(field.clone());
+                Rule::Expected
+            }
+            Ready::EndOfInput => {
+                self.end_of_input = true;
+                Rule::EndOfInput
+            }
+            Ready::Builder => Rule::Builder,
+            Ready::Plugin(name) => {
+                self.predicate = Some(name.clone());
+                Rule::Predicate
+            }
+            Ready::All(rules) => Rule::All(rules.iter().map(|it| self.compile(it)).collect()),
+            Ready::Any(rules) => Rule::Any(rules.iter().map(|it| self.compile(it)).collect()),
+            Ready::Not(rule) => Rule::Not(Box::new(self.compile(rule))),
+        }
+    }
+
+    fn watch(&mut self, label: &str) -> usize {
+        self.label(label).unwrap_or_else(|| {
+            self.labels.push(label.to_owned());
+            self.labels.len() - 1
+        })
+    }
+
+    /// The number of a label that the rule names.
+    #[inline]
+    pub fn label(&self, label: &str) -> Option<usize> {
+        self.labels.iter().position(|watched| watched == label)
+    }
+
+    /// The count of parts that `value` announces, if it announces one.
+    #[inline]
+    pub fn expected_by(&self, value: &[u8]) -> Option<u32> {
+        let [count] = field::extract(value, [Some(self.count_field.as_ref()?)]).ok()?;
+        count?.trim().parse().ok()
+    }
+
+    pub fn predicate(&self) -> Option<&str> {
+        self.predicate.as_deref()
+    }
+
+    pub fn uses_end_of_input(&self) -> bool {
+        self.end_of_input
+    }
+
+    #[inline]
+    pub fn is_met(&self, tally: &Tally, at_end: bool) -> bool {
+        self.rule.holds(tally, at_end)
+    }
+
+    /// The labels that a build is still waiting for.
+    pub fn missing(&self, tally: &Tally) -> Vec<String> {
+        let mut labels = Vec::new();
+        self.rule.missing(tally, &mut labels);
+        labels.sort_unstable();
+        labels.dedup();
+        labels.into_iter().map(|label| self.labels[label].clone()).collect()
+    }
+}

@@ -1,0 +1,460 @@
+//! Applies messages to builds, as if one at a time, with as few calls of the builder as it can.
+//!
+//! A round is planned on the guess that the builder accepts everything, and is cut where the next
+//! message depends on an answer that is not in yet. One call then answers the whole round. A
+//! message that the answers prove to have been planned wrongly goes round again.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+
+use super::build::{Build, Slot};
+use super::calls::Stop;
+use super::ending::{Ending, Limit};
+use super::envelope::Timing;
+use super::journal::Happening;
+use super::parts::Attachment;
+use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
+use crate::engine::backlog::{NEVER, Seq};
+use crate::engine::roles::{Answer, Event, Events};
+use crate::engine::rows::Stored;
+use crate::engine::settings::{ConveyorSettings, Late};
+use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, millis};
+
+const MAX_ROUND_BYTES: usize = 1 << 20;
+/// The most text in a build's properties, which are rewritten whenever one changes.
+const MAX_PROPERTY_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Opens {
+    Never,
+    UnlessClosed,
+    Always,
+}
+
+/// Messages that are all to be applied in the same way.
+#[derive(Clone, Debug)]
+pub(super) struct Feed<'a> {
+    pub batch: &'a Batch,
+    pub range: Range<usize>,
+    pub happening: Happening,
+    pub opens: Opens,
+    pub timing: Timing,
+    /// The builder plugin of the builds that it opens, if not the conveyor's.
+    pub builder: Option<&'a str>,
+    pub attachment: &'a Attachment,
+    /// For messages that were placed: each one's number, and how far time may pass before it.
+    pub placed: Option<(&'a [Seq], &'a [Millis])>,
+}
+
+impl Feed<'_> {
+    #[inline]
+    pub fn horizon(&self, index: usize) -> Millis {
+        self.placed.map_or(Millis::MIN, |(_, horizons)| horizons[index])
+    }
+
+    #[inline(always)]
+    fn message(&self, index: usize) -> Message<'_> {
+        let message = self.batch.get(index);
+        let unlabelled = message.label.is_empty() && self.happening == Happening::Part;
+        Message { label: if unlabelled { DEFAULT_LABEL } else { message.label }, envelope: "", ..message }
+    }
+}
+
+/// One planned event: a message of the feed, or a static part that goes before it.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    slot: Slot,
+    index: u32,
+    static_part: Option<u32>,
+    first: bool,
+    /// Whether readiness counts it, and under which label.
+    counted: Option<Option<u32>>,
+    expected_before: u32,
+}
+
+struct Round<'a> {
+    feed: &'a Feed<'a>,
+    statics: Arc<Batch>,
+    entries: Vec<Entry>,
+    messages: usize,
+    bytes: usize,
+    builder: usize,
+    /// The builds in it that had events before it.
+    old: Vec<Slot>,
+}
+
+impl Round<'_> {
+    #[inline(always)]
+    fn message(&self, entry: &Entry) -> (Happening, Message<'_>) {
+        let message = self.feed.message(entry.index as usize);
+        match entry.static_part {
+            None => (self.feed.happening, message),
+            Some(at) => {
+                let part = self.statics.get(at as usize);
+                (Happening::StaticPart, Message { key: message.key, time: message.time, ..part })
+            }
+        }
+    }
+}
+
+impl Events for Round<'_> {
+    fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    fn event(&self, index: usize) -> Event<'_> {
+        let entry = &self.entries[index];
+        let (happening, message) = self.message(entry);
+        Event { build: entry.slot, first: entry.first, kind: happening.event_kind(), message }
+    }
+}
+
+/// Whether planning has dealt with a message, or the round must be played first.
+#[derive(PartialEq, Eq)]
+enum Plan {
+    Taken,
+    Cut,
+}
+
+impl Conveyor {
+    pub(super) fn feed(&mut self, feed: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<()> {
+        let mut fresh = feed.range.clone();
+        let mut again = VecDeque::new();
+        let mut retried = None;
+        let statics = self.statics.clone();
+        let mut round = Round { feed, statics, entries: Vec::new(), messages: 0, bytes: 0, builder: 0, old: Vec::new() };
+        while !(fresh.is_empty() && again.is_empty()) {
+            self.round = self.round.checked_add(1).unwrap_or(1);
+            let most = if self.alone > 0 { 1 } else { turn.pace.max(1) };
+            while round.messages < most
+                && round.bytes < MAX_ROUND_BYTES
+                && let Some(index) = again.front().copied().or(fresh.clone().next())
+                && self.plan(index, &mut round, turn)? == Plan::Taken
+            {
+                _ = again.pop_front().or_else(|| fresh.next());
+            }
+            if !round.entries.is_empty() {
+                self.play(&round, &mut retried, turn)?.into_iter().rev().for_each(|it| again.push_front(it));
+            }
+            round.entries.clear();
+            round.old.clear();
+            (round.messages, round.bytes) = (0, 0);
+        }
+        self.alone = 0;
+        Ok(())
+    }
+
+    /// Gives a copy of `message` to the build of each key.
+    pub(super) fn feed_each(&mut self, keys: &[CompactString], message: Message<'_>, happening: Happening, timing: Timing, turn: &mut Turn<'_>) -> Stored<()> {
+        for keys in keys.chunks((MAX_ROUND_BYTES / (message.value.len() + 256)).max(1)) {
+            let copies = keys.iter().map(|key| Message { id: message.id.child(Id::of(key), 0), key, ..message });
+            let (batch, attachment) = (&copies.collect(), &Attachment::default());
+            let (range, opens) = (0..keys.len(), Opens::Never);
+            self.feed(&Feed { batch, range, happening, opens, timing, builder: None, attachment, placed: None }, turn)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn plan(&mut self, index: usize, round: &mut Round<'_>, turn: &mut Turn<'_>) -> Stored<Plan> {
+        let feed = round.feed;
+        let begun = !round.entries.is_empty();
+        if self.is_due(feed.horizon(index)) {
+            if begun {
+                return Ok(Plan::Cut);
+            }
+            self.expire_all_due(feed.horizon(index), turn)?;
+        }
+        let message = feed.message(index);
+        let key_id = Id::of(message.key);
+        let slot = match self.builds.find(message.key, key_id) {
+            Some(slot) => slot,
+            // A build of this round may be about to make room.
+            None if begun && self.builds.len() >= self.settings.max_open => return Ok(Plan::Cut),
+            None => match self.open(index, message, key_id, feed, turn) {
+                Some(slot) => slot,
+                None => return Ok(Plan::Taken),
+            },
+        };
+        let builder = self.builder_of(slot);
+        let build = &mut self.builds[slot];
+        let in_round = begun && build.round == self.round;
+        let waits = in_round && (build.closing || self.cautious || self.predicate.is_some());
+        let is_part = feed.happening == Happening::Part;
+        // Events of this round are not in the build's counters yet, so near a limit they go singly.
+        let ahead = if in_round { (round.messages, round.bytes) } else { (0, 0) };
+        let too_many = is_part && build.parts as usize + ahead.0 >= self.settings.max_parts;
+        let too_big = build.bytes as usize + ahead.1 + message.value.len() > self.settings.max_bytes;
+        if waits || (begun && builder != round.builder) || (in_round && (too_many || too_big)) {
+            return Ok(Plan::Cut);
+        }
+        if feed.attachment.awaits_product
+            && let Some((seqs, _)) = feed.placed
+            && build.extra().waiters.last() != Some(&seqs[index])
+        {
+            build.extra().waiters.push(seqs[index]);
+        }
+        if too_many || too_big {
+            let ConveyorSettings { max_parts, max_bytes, .. } = self.settings;
+            let limit = if too_many { format!("`max_parts`, {max_parts}") } else { format!("`max_bytes`, {max_bytes}") };
+            let error = format!("the build would pass {limit}; raise that, and replay the scrap");
+            self.fail_on(slot, index, feed, (Reason::Limit, error), turn)?;
+            return Ok(Plan::Taken);
+        }
+        let first = build.history.is_empty() && !in_round;
+        if feed.happening == Happening::Create && !first {
+            return Ok(Plan::Taken);
+        }
+        if !first && !in_round {
+            round.old.push(slot);
+        }
+        build.round = self.round;
+        let mut entry = Entry { slot, index: index as u32, static_part: None, first, counted: None, expected_before: 0 };
+        let mut add = |mut entry: Entry, part: Option<Message<'_>>| {
+            entry.expected_before = build.tally.words.expected;
+            if let Some(part) = part {
+                let label = self.readiness.label(part.label);
+                entry.counted = Some(label.map(|label| label as u32));
+                build.tally.add(label);
+                build.tally.words.expected = self.readiness.expected_by(part.value).unwrap_or(entry.expected_before);
+            }
+            round.entries.push(entry);
+        };
+        if first {
+            for (at, part) in round.statics.iter().enumerate() {
+                add(Entry { static_part: Some(at as u32), ..entry }, Some(part));
+                entry.first = false;
+                round.bytes += part.value.len();
+            }
+        }
+        add(entry, is_part.then_some(message));
+        build.closing = is_part && self.readiness.is_met(&build.tally, false);
+        round.builder = builder;
+        round.messages += 1;
+        round.bytes += message.value.len();
+        Ok(Plan::Taken)
+    }
+
+    /// Opens the build of a message's key, or turns the message away.
+    fn open(&mut self, index: usize, message: Message<'_>, key_id: Id, feed: &Feed<'_>, turn: &mut Turn<'_>) -> Option<Slot> {
+        let is_part = feed.happening == Happening::Part;
+        let placed = feed.placed.map(|_| index);
+        let held = self.is_held(key_id);
+        let reopens = is_part && self.settings.late == Late::Reopen && feed.opens != Opens::Never;
+        let ending = if reopens && !held { None } else { self.closed.get(key_id).and_then(Ending::from_note) };
+        let closed = (held || ending.is_some() || feed.opens == Opens::Never) && feed.opens != Opens::Always;
+        let refusal = if message.key.is_empty() {
+            let error = self.settings.explain_no_key(message.value);
+            Failure::Scrapped { reason: Reason::NoKey, error }
+        } else if closed {
+            Failure::Closed { ending: ending.unwrap_or(Ending::Failed), held }
+        } else if feed.attachment.only_open {
+            Failure::Stopping
+        } else if self.builds.len() >= self.settings.max_open {
+            Failure::Full { max_open: self.settings.max_open }
+        } else {
+            return Some(self.insert(message, key_id, feed, turn));
+        };
+        let reason = match refusal {
+            Failure::Scrapped { reason, .. } => reason,
+            Failure::Closed { .. } => Reason::Late,
+            Failure::Full { .. } | Failure::Stopping => Reason::Limit,
+        };
+        if !is_part || (reason == Reason::Limit && feed.attachment.attended) {
+            self.report.extra_parts -= i64::from(is_part);
+            self.report.rejected.extend(placed.map(|index| (index, refusal)));
+        } else {
+            let holds_key = reason == Reason::Limit || held;
+            self.reject(placed, Scrap { holds_key, ..Scrap::of(message, reason, refusal.to_string()) });
+        }
+        None
+    }
+
+    #[inline]
+    fn insert(&mut self, message: Message<'_>, key_id: Id, feed: &Feed<'_>, turn: &Turn<'_>) -> Slot {
+        let created = feed.timing.created.unwrap_or(message.time);
+        let mut build = Build::new(message.key, message.id.child(self.maker, 0), created);
+        build.updated = message.time;
+        let by_conveyor = self.settings.ttl.map(|ttl| created.saturating_add(millis(ttl)));
+        build.deadline = feed.timing.deadline(message.time).or(by_conveyor).unwrap_or(NEVER);
+        if turn.consumers.is_some() || feed.builder.is_some() {
+            build.extra().consumers.clone_from(&turn.consumers);
+            build.extra().builder = feed.builder.map(str::to_owned);
+        }
+        let slot = self.builds.insert(build, key_id);
+        self.journal.touch(slot, &mut self.builds[slot], true);
+        slot
+    }
+
+    /// Scraps a build together with the message that it failed on.
+    fn fail_on(&mut self, slot: Slot, index: usize, feed: &Feed<'_>, (reason, error): (Reason, String), turn: &mut Turn<'_>) -> Stored<()> {
+        let message = feed.message(index);
+        let error = match message.place() {
+            Some(place) => format!("{place}: {error}"),
+            None => error,
+        };
+        if feed.placed.is_some() {
+            self.report.rejected.push((index, Failure::Scrapped { reason, error: error.clone() }));
+        }
+        self.record(slot, feed.happening, message, turn);
+        self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)
+    }
+
+    #[inline]
+    pub(super) fn record(&mut self, slot: Slot, happening: Happening, message: Message<'_>, turn: &mut Turn<'_>) {
+        self.parts_held += u64::from(happening == Happening::Part);
+        self.journal.record(slot, &mut self.builds[slot], happening, message, turn.rows);
+    }
+
+    /// Plays a planned round, and returns the messages that must go round again.
+    fn play(&mut self, round: &Round<'_>, retried: &mut Option<usize>, turn: &mut Turn<'_>) -> Stored<Vec<usize>> {
+        for entry in round.entries.iter().rev() {
+            let build = &mut self.builds[entry.slot];
+            build.closing = false;
+            if let Some(label) = entry.counted {
+                build.tally.remove(label.map(|label| label as usize));
+                build.tally.words.expected = entry.expected_before;
+            }
+        }
+        let all = || round.entries.iter().filter(|it| it.static_part.is_none()).map(|it| it.index as usize);
+        let was_alone = self.alone > 0;
+        self.alone = self.alone.saturating_sub(1);
+        let lost = self.warm(round.builder, &round.old, if was_alone { 1 } else { turn.pace }, turn);
+        let answers = match lost {
+            Ok(lost) if lost.is_empty() => self.apply(round.builder, round),
+            Ok(lost) => {
+                for (slot, error) in lost {
+                    self.scrap_build(slot, Reason::Failed, error, Some(Ending::Failed), turn)?;
+                }
+                return Ok(all().collect());
+            }
+            Err(stop) => Err(stop),
+        };
+        match answers {
+            Ok(answers) => self.take_answers(round, answers, turn),
+            Err(Stop::Store(error)) => Err(error),
+            Err(Stop::Crash(crash)) => {
+                let entry = round.entries[0];
+                let index = entry.index as usize;
+                let unproven = crash.worn || (!was_alone && !round.old.is_empty());
+                if round.messages > 1 || (unproven && retried.replace(index) != Some(index)) {
+                    self.alone = self.alone.max(round.messages);
+                    return Ok(all().collect());
+                }
+                self.alone = 0;
+                self.fail_on(entry.slot, index, round.feed, (Reason::Trapped, crash.error), turn)?;
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    fn take_answers(&mut self, round: &Round<'_>, answers: Vec<Answer>, turn: &mut Turn<'_>) -> Stored<Vec<usize>> {
+        let feed = round.feed;
+        let generation = self.builders[round.builder].generation;
+        let (mut again, mut ready, mut grown) = (Vec::new(), Vec::new(), Vec::new());
+        let mut failed_early = None;
+        for (entry, answer) in round.entries.iter().zip(answers) {
+            let (slot, index) = (entry.slot, entry.index as usize);
+            let (happening, message) = round.message(entry);
+            let Some(build) = self.builds.get_mut(slot).filter(|build| !build.closing) else {
+                if let Some(overfed) = self.builds.get_mut(slot) {
+                    overfed.warm = 0;
+                    self.cautious |= overfed.tally.words.builder;
+                }
+                again.extend(entry.static_part.is_none().then_some(index));
+                continue;
+            };
+            build.warm = generation;
+            let (word, deadline) = match (failed_early.take().unwrap_or(answer), happening) {
+                (Answer::Accepted { ready, deadline }, _) => (ready, deadline),
+                (Answer::Refused(error), Happening::Part) => {
+                    self.record(slot, Happening::Refused, message, turn);
+                    self.arm(slot);
+                    self.reject(feed.placed.map(|_| index), Scrap::of(message, Reason::Refused, error));
+                    continue;
+                }
+                (Answer::Refused(_), _) => (build.tally.words.builder, None),
+                (failed, Happening::StaticPart) => {
+                    failed_early = Some(failed);
+                    continue;
+                }
+                (Answer::Failed(error), _) => {
+                    self.fail_on(slot, index, feed, (Reason::Failed, error), turn)?;
+                    continue;
+                }
+            };
+            if !message.properties.is_empty() && !self.add_properties(slot, message) {
+                let error = format!("the build's properties would pass {MAX_PROPERTY_BYTES} bytes");
+                match happening {
+                    Happening::StaticPart => failed_early = Some(Answer::Failed(error)),
+                    _ => self.fail_on(slot, index, feed, (Reason::Limit, error), turn)?,
+                }
+                continue;
+            }
+            self.accept(entry, (happening, message), feed.timing, (word, deadline));
+            self.record(slot, happening, message, turn);
+            self.arm(slot);
+            let build = &mut self.builds[slot];
+            if build.history.len().is_multiple_of(super::calls::SNAPSHOT_EVENTS) {
+                grown.push(slot);
+            }
+            if happening == Happening::Part {
+                build.closing = self.predicate.is_none() && self.readiness.is_met(&build.tally, false);
+                if build.closing || self.predicate.is_some() {
+                    ready.push(slot);
+                }
+            }
+        }
+        if self.predicate.is_some() {
+            ready = self.ask_predicate(ready, turn)?;
+        }
+        self.finish(&ready, None, turn)?;
+        self.take_snapshots(&grown, turn);
+        Ok(again)
+    }
+
+    /// Brings a build's counters and deadline up to date with an accepted event.
+    #[inline]
+    fn accept(&mut self, entry: &Entry, (happening, message): (Happening, Message<'_>), timing: Timing, (word, deadline): (bool, Option<Millis>)) {
+        let build = &mut self.builds[entry.slot];
+        let before = (build.tally.words, build.deadline, build.limit);
+        if let Some(label) = entry.counted {
+            build.tally.add(label.map(|label| label as usize));
+            build.tally.words.expected = self.readiness.expected_by(message.value).unwrap_or(before.0.expected);
+            if self.predicate.is_some() {
+                build.count_label(message.label);
+            }
+        }
+        build.tally.words.builder = word;
+        let own = deadline.filter(|&own| build.limit != Limit::Command && (build.parts == 0 || own > message.time));
+        if let Some(own) = own {
+            (build.deadline, build.limit) = (own, Limit::Builder);
+        } else if self.settings.postpone && happening == Happening::Part && !entry.first && build.limit != Limit::Builder {
+            let by_conveyor = self.settings.ttl.map(|ttl| message.time.saturating_add(millis(ttl)));
+            if let Some(later) = timing.deadline(message.time).or(by_conveyor) {
+                (build.deadline, build.limit) = (later, Limit::Ttl);
+            }
+        }
+        if before != (build.tally.words, build.deadline, build.limit) {
+            self.journal.touch(entry.slot, build, false);
+        }
+    }
+
+    /// Merges a message's properties into its build's, and returns whether they fit.
+    fn add_properties(&mut self, slot: Slot, message: Message<'_>) -> bool {
+        let build = &mut self.builds[slot];
+        let theirs = || message.properties.iter().filter(|(name, _)| !name.starts_with("millrace."));
+        let merged = build.extra().properties.with(theirs());
+        if merged.view().iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_PROPERTY_BYTES {
+            return false;
+        }
+        if merged != build.extra().properties {
+            build.extra().properties = merged;
+            self.journal.touch(slot, build, false);
+        }
+        true
+    }
+}

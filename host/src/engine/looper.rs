@@ -1,0 +1,142 @@
+//! Pulls from a source only what there is room for. It drives loopers and every other source.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::backlog::NEVER;
+use super::roles::{Fault, FaultKind, Fetched, Poll, Progress};
+use super::settings::LooperSettings;
+use crate::message::{Millis, millis};
+
+/// The most messages that a source is asked for at once.
+const SOURCE_LIMIT: usize = 4096;
+/// The wait after a source has failed in a way that may pass.
+const SOURCE_PAUSE: Duration = Duration::from_secs(1);
+
+/// Call `poll_fetch`, poll the source, and hand what came to `handle_fetched` or `handle_fault`.
+#[derive(Debug)]
+pub struct Puller {
+    /// Present for a looper, which no error or empty page ends.
+    pub looper: Option<LooperSettings>,
+    pub running: bool,
+    /// Whether the end of input is final, as under `--once`.
+    once: bool,
+    /// The limit of each poll that is out.
+    out: VecDeque<usize>,
+    /// The source has more, so the next poll can be sent ahead.
+    streaming: bool,
+    /// When the source last came up short, and for how long it asked to be left.
+    rest: (Millis, Duration),
+    at_end: bool,
+    ended: bool,
+    read_up_to: Millis,
+    pub error: Option<String>,
+    pub bytes: Option<(u64, u64)>,
+}
+
+impl Puller {
+    /// `holds_deadlines` is for a source that says how far it has read: files and standard input.
+    pub fn new(looper: Option<LooperSettings>, holds_deadlines: bool, once: bool) -> Self {
+        Self {
+            looper,
+            running: true,
+            once,
+            out: VecDeque::new(),
+            streaming: false,
+            rest: (0, Duration::ZERO),
+            at_end: false,
+            ended: false,
+            read_up_to: if holds_deadlines { Millis::MIN } else { NEVER },
+            error: None,
+            bytes: None,
+        }
+    }
+
+    /// Whether it has raised the end of input, and read nothing since.
+    pub fn at_end(&self) -> bool {
+        self.at_end
+    }
+
+    /// Whether it will read no more.
+    pub fn is_exhausted(&self) -> bool {
+        self.ended || !self.running
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        self.streaming
+    }
+
+    /// All that was there before this time has been read.
+    pub fn horizon(&self) -> Millis {
+        if self.ended { NEVER } else { self.read_up_to }
+    }
+
+    /// When it next wants to poll, if there is room.
+    pub fn next_wake(&self, now: Millis) -> Millis {
+        let ahead = self.streaming && self.looper.is_none() && self.out.len() < 2;
+        if self.is_exhausted() || !(self.out.is_empty() || ahead) {
+            return NEVER;
+        }
+        let (since, asked) = self.rest;
+        // A looper's `idle` is read here, so that a change cuts a sleep short.
+        let rest = self.looper.filter(|_| !asked.is_zero()).map_or(asked, |looper| looper.idle);
+        if since > now { now } else { since.saturating_add(millis(rest)) }
+    }
+
+    pub fn poll_fetch(&mut self, room: usize, now: Millis) -> Option<Poll> {
+        let room = room.saturating_sub(self.out.iter().sum());
+        let limit = room.min(self.looper.map_or(SOURCE_LIMIT, |looper| looper.limit));
+        (limit > 0 && self.next_wake(now) <= now).then(|| {
+            self.out.push_back(limit);
+            Poll { now, limit }
+        })
+    }
+
+    /// `new` is how many of its messages were not seen before.
+    pub fn handle_fetched(&mut self, fetched: &Fetched, new: usize, now: Millis) {
+        self.out.pop_front();
+        self.error = None;
+        self.bytes = fetched.bytes.or(self.bytes);
+        if let Some(time) = fetched.read_up_to {
+            self.read_up_to = self.read_up_to.max(time);
+        }
+        let moved = new > 0 || !fetched.positions.is_empty();
+        let progress = match (self.looper, fetched.progress) {
+            (None, progress) => progress,
+            (Some(_), _) if moved => Progress::More,
+            (Some(_), _) if self.once => Progress::Ended,
+            (Some(_), _) => Progress::Paused(SOURCE_PAUSE),
+        };
+        self.streaming = progress == Progress::More;
+        self.at_end = matches!(progress, Progress::CaughtUp(_) | Progress::Ended);
+        self.ended = progress == Progress::Ended || (self.at_end && self.once);
+        self.rest = match progress {
+            Progress::Paused(rest) | Progress::CaughtUp(rest) => (now, rest),
+            Progress::More | Progress::Ended => (now, Duration::ZERO),
+        };
+    }
+
+    /// Returns whether the source has failed for good.
+    pub fn handle_fault(&mut self, fault: &Fault, now: Millis) -> bool {
+        self.out.pop_front();
+        self.streaming = false;
+        self.at_end = false;
+        self.error = Some(fault.error.clone());
+        self.rest = (now, fault.delay.unwrap_or_default().max(SOURCE_PAUSE));
+        let fatal = self.looper.is_none() && matches!(fault.kind, FaultKind::Failed | FaultKind::Crashed);
+        self.running &= !fatal;
+        fatal
+    }
+
+    /// Drops a poll whose page was fetched from a cursor that has since been changed.
+    pub fn handle_stale(&mut self) {
+        self.out.pop_front();
+    }
+
+    /// Fetches at once, as after a start or a new cursor.
+    pub fn wake(&mut self) {
+        self.rest.1 = Duration::ZERO;
+        self.at_end = false;
+        self.ended = false;
+    }
+}

@@ -1,0 +1,415 @@
+//! A station of a pipeline: the inbox of a stage, sink or looper, and the workers that empty it.
+//!
+//! Call [`Station::poll_task`] until it gives nothing, have a worker [`perform`] each task, and
+//! hand each outcome to [`Station::handle_outcome`]. Call again at [`Station::next_wake`]. What
+//! comes of the work is returned as [`Effect`]s, which must be committed together with `rows`.
+
+mod finish;
+mod settle;
+mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashbrown::HashMap;
+
+use self::finish::Keeper;
+use self::settle::Finished;
+pub use self::worker::{Outcome, Task, WorkerSetup, perform};
+use super::backlog::{Backlog, NEVER, Parcel, Seq, Ticket};
+use super::books::Books;
+use super::chain::Chain;
+use super::lanes::{LaneId, Lanes, Lease, Want, lane_for};
+use super::pace::{Gate, Pace};
+use super::roles::Fault;
+use super::rows::{NodeId, Rows, Stored};
+use super::settings::{Order, WorkSettings};
+use crate::message::{Millis, Scrap};
+
+/// The most bytes that may wait in a pipe, whatever its `buffer`.
+const MAX_WAITING_SIZE: u64 = 32 << 20;
+/// The most messages that a station holds, those that wait for another try included.
+const MAX_HELD: u64 = 1_000_000;
+
+/// What a station's handlers are like.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Nature {
+    /// Its work is the delivery itself, so there is no result to hold back.
+    pub sink: bool,
+    /// It has effects outside the host, so it gets only what is on disk.
+    pub outward: bool,
+    /// A call costs about the same whatever its size, as when it ends in a sync.
+    pub bulk: bool,
+    /// It has a `finish` hook.
+    pub keeps: bool,
+}
+
+/// What the runtime must do for a station.
+#[derive(Debug)]
+pub enum Effect {
+    /// Send these by a named output.
+    Emit { output: String, parcel: Parcel },
+    /// Send these on along their chain.
+    Continue { chain: Chain, parcel: Parcel },
+    Scrap(Scrap),
+    /// These messages of a queue have one unfinished descendant less.
+    Release { queue: NodeId, tickets: Vec<Ticket> },
+    /// A key of a queue must wait, or may go on.
+    Hold { queue: NodeId, lane: u64, held: bool },
+    /// The message `seq` has halted its key, or with no error, no longer does.
+    Halt { queue: NodeId, seq: Seq, ticket: Ticket, error: Option<String> },
+    Checkpoint(Vec<u8>),
+    PipeClosed,
+    /// The station cannot go on, and the run fails.
+    Broken(String),
+}
+
+/// Where a station's changes go.
+pub struct Desk<'a> {
+    pub now: Millis,
+    pub rows: &'a mut dyn Rows,
+    pub books: &'a mut Books,
+    pub effects: &'a mut Vec<Effect>,
+}
+
+/// The destination is at fault, and only probes go out.
+#[derive(Clone, Debug)]
+pub struct Outage {
+    pub since: Millis,
+    pub error: String,
+    probes: u32,
+    until: Millis,
+}
+
+#[derive(Debug)]
+struct Job {
+    lease: Lease,
+    /// Whether its results wait for those of earlier jobs.
+    in_order: bool,
+    finished: Option<Finished>,
+}
+
+#[derive(Debug)]
+pub struct Station {
+    pub settings: WorkSettings,
+    pub nature: Nature,
+    pub inbox: Backlog,
+    lanes: Lanes,
+    jobs: BTreeMap<u64, Job>,
+    next_job: u64,
+    /// The failed messages that will be tried again, by when.
+    due: BTreeSet<(Millis, Seq)>,
+    /// The lane of each failed message, which it blocks.
+    failed: HashMap<Seq, LaneId>,
+    /// Results that wait behind a failed message of their lane.
+    behind: HashMap<LaneId, Vec<Finished>>,
+    outage: Option<Outage>,
+    successes: u64,
+    /// For each message that found the destination unavailable, `successes` at that time.
+    suspects: HashMap<Seq, u64>,
+    pace: Pace,
+    gate: Option<Gate>,
+    keeper: Option<Keeper>,
+}
+
+impl Station {
+    /// The effects put the queues that feed it back as they were.
+    pub fn load(id: NodeId, settings: WorkSettings, nature: Nature, desk: &mut Desk<'_>) -> Stored<Self> {
+        let mut station = Self {
+            gate: settings.rate.map(Gate::new),
+            settings,
+            nature,
+            inbox: Backlog::inbox(id, desk.rows)?,
+            lanes: Lanes::default(),
+            jobs: BTreeMap::new(),
+            next_job: 0,
+            due: BTreeSet::new(),
+            failed: HashMap::new(),
+            behind: HashMap::new(),
+            outage: None,
+            successes: 0,
+            suspects: HashMap::new(),
+            pace: Pace::default(),
+            keeper: Keeper::load(id, nature.keeps, desk.rows)?,
+        };
+        let troubles: Vec<_> = station.inbox.troubles().map(|(seq, it)| (seq, it.clone())).collect();
+        for (seq, trouble) in troubles {
+            let lane = station.lane_at(seq, desk.rows)?;
+            station.lanes.take_out(seq, lane);
+            station.hold_failed(seq, lane, &trouble, desk);
+        }
+        Ok(station)
+    }
+
+    /// How many messages it holds, with the input that a `finish` hook keeps.
+    pub fn held(&self) -> u64 {
+        self.inbox.len() + self.keeper.as_ref().map_or(0, Keeper::held)
+    }
+
+    /// How many messages wait for another try, or for someone to resolve them.
+    pub fn failing(&self) -> usize {
+        self.failed.len()
+    }
+
+    /// The error of the message that is next to be tried again.
+    pub fn next_error(&self) -> Option<&str> {
+        Some(&self.inbox.trouble(self.due.first()?.1)?.error)
+    }
+
+    pub fn outage(&self) -> Option<&Outage> {
+        self.outage.as_ref().filter(|_| !self.inbox.is_empty())
+    }
+
+    fn at_workers(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().filter(|job| job.finished.is_none())
+    }
+
+    pub fn busy_workers(&self) -> usize {
+        self.at_workers().count()
+    }
+
+    /// How many messages wait in its pipe. One that is stuck behind its own key's failure is left
+    /// out, so that it cannot keep other keys out.
+    pub fn waiting(&self) -> u64 {
+        let working: usize = self.at_workers().map(|job| job.lease.seqs.len()).sum();
+        let set_aside = if self.lanes.is_blocked(LaneId::SINGLE) { 0 } else { self.failed.len() };
+        self.inbox.len().saturating_sub((working + set_aside) as u64 + self.lanes.stuck())
+    }
+
+    /// How many more messages senders may give it.
+    pub fn room(&self) -> usize {
+        let mut waiting = self.waiting();
+        let waiting_size = u128::from(self.inbox.size()) * u128::from(waiting) / u128::from(self.inbox.len().max(1));
+        if self.inbox.len() >= MAX_HELD.max(2 * self.settings.buffer as u64) || waiting_size >= MAX_WAITING_SIZE.into() {
+            return 0;
+        }
+        if self.settings.buffer == 0 {
+            return if waiting == 0 { self.appetite() } else { 0 };
+        }
+        if self.nature.bulk {
+            // These wait for a commit and not for the sink, and larger commits are cheaper.
+            waiting -= (self.inbox.end() - self.inbox.durable).min(waiting) / 16 * 15;
+        }
+        self.settings.buffer.saturating_sub(waiting as usize)
+    }
+
+    /// Its room, once that is worth a fetch.
+    pub fn refill(&self) -> usize {
+        Some(self.room()).filter(|room| *room >= self.settings.buffer / 2 || *room >= 2048).unwrap_or(0)
+    }
+
+    /// How many messages its free workers would take now.
+    pub fn appetite(&self) -> usize {
+        let free = self.settings.workers.saturating_sub(self.busy_workers());
+        if self.outage.is_some() { free.min(1) } else { free * self.batch_size() }
+    }
+
+    fn batch_size(&self) -> usize {
+        if self.nature.bulk { 1 << 16 } else { self.pace.size() }
+    }
+
+    /// Whether it has messages that only a commit stands in the way of.
+    pub fn awaits_commit(&self) -> bool {
+        self.nature.outward && self.inbox.durable < self.inbox.end()
+    }
+
+    fn may_start(&self) -> bool {
+        let Nature { sink, outward, keeps, .. } = self.nature;
+        let settings = &self.settings;
+        let serial = self.outage.is_some() || keeps || (sink && settings.order == Order::Input);
+        // A spare job keeps a worker busy while its last outcome is being settled.
+        let spare = !outward && !self.is_exclusive() && settings.buffer > 0 && self.pace.size() > 16;
+        let most = if serial { 1 } else { settings.workers + usize::from(spare) };
+        self.busy_workers() < most && self.jobs.len() < 4 * most
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.settings.workers > 1 && (self.nature.outward || self.settings.order == Order::Key)
+    }
+
+    fn visible(&self) -> Seq {
+        if self.nature.outward { self.inbox.durable } else { Seq::MAX }
+    }
+
+    /// The failed messages whose queue is not marked in error, by when they are due.
+    fn retries(&self) -> impl Iterator<Item = (Millis, Seq)> {
+        self.due.iter().copied().filter(|(_, seq)| !self.lanes.is_frozen(self.failed[seq].0))
+    }
+
+    /// When it next has a task to give, if there is room downstream.
+    pub fn next_wake(&self, now: Millis) -> Millis {
+        if !self.may_start() || self.keeper.as_ref().is_some_and(Keeper::is_occupied) {
+            return NEVER;
+        }
+        let fresh = self.lanes.has_more(&self.inbox, self.visible());
+        let work = if fresh { now } else { self.retries().next().map_or(NEVER, |(due, _)| due) };
+        let gate = self.gate.map_or(now, |gate| gate.opens(now));
+        work.max(gate).max(self.outage.as_ref().map_or(now, |outage| outage.until))
+    }
+
+    /// The next task, of at most `max` messages. `at_end` says that the end of input has reached it.
+    pub fn poll_task(&mut self, max: usize, at_end: bool, desk: &mut Desk<'_>) -> Stored<Option<Task>> {
+        let has_input = !self.inbox.is_empty();
+        if let Some(keeper) = &mut self.keeper
+            && self.jobs.is_empty()
+            && let Some(task) = keeper.poll_task(has_input, at_end, self.pace.size(), desk)?
+        {
+            return Ok(Some(task));
+        }
+        let Some((id, lease)) = self.lease(max.min(self.batch_size()), desk)? else { return Ok(None) };
+        let (route, tickets) = (lease.route.clone(), lease.tickets.clone());
+        let seqs = lease.seqs.clone();
+        Ok(Some(Task::Handle { id, pieces: self.inbox.read(&seqs, desk.rows)?, route, tickets }))
+    }
+
+    /// Sends the next messages along `chain` as they are. It is the whole
+    /// work of a station without workers. Returns whether there were any.
+    pub fn relay(&mut self, max: usize, chain: Chain, desk: &mut Desk<'_>) -> Stored<bool> {
+        let Some((id, _)) = self.lease(max, desk)? else { return Ok(false) };
+        let mut lease = self.jobs.remove(&id).expect("it was just leased").lease;
+        self.lanes.end(&mut lease);
+        let batch = self.inbox.read(&lease.seqs, desk.rows)?.join();
+        let origin = lease.route.origin.map(|origin| (origin, lease.tickets.clone()));
+        let parcel = Parcel { batch, floor: lease.floor, origin };
+        let chain = chain.iter().chain(&*lease.route.then).cloned().collect();
+        desk.books.passed += lease.seqs.len() as u64;
+        desk.effects.push(Effect::Continue { chain, parcel });
+        self.retire(&lease.seqs, lease.route.origin, lease.tickets, desk)?;
+        Ok(true)
+    }
+
+    fn lease(&mut self, max: usize, desk: &mut Desk<'_>) -> Stored<Option<(u64, &Lease)>> {
+        let now = desk.now;
+        if max == 0 || self.next_wake(now) > now {
+            return Ok(None);
+        }
+        let probing = self.outage.is_some() && !self.nature.bulk;
+        let alone = probing || self.keeper.as_mut().is_some_and(Keeper::wants_one);
+        let allowance = self.gate.map_or(usize::MAX, |gate| gate.allowance(now));
+        let want = Want {
+            max: if alone { 1 } else { max.min(allowance) },
+            max_size: if self.nature.bulk { 8 << 20 } else { 128 << 10 },
+            below: self.visible(),
+            order: self.settings.order,
+            exclusive: self.is_exclusive(),
+        };
+        // A probe tries another message if there is one, in case the last was at fault after all.
+        let mut lease = if probing { Lease::new() } else { self.lease_retries(&want, now) };
+        if lease.seqs.is_empty() {
+            lease = self.lanes.pick(&mut self.inbox, &want, desk.rows)?;
+        }
+        if lease.seqs.is_empty() && probing {
+            lease = self.lease_retries(&want, now);
+        }
+        if lease.seqs.is_empty() {
+            return Ok(None);
+        }
+        if let Some(gate) = &mut self.gate {
+            gate.spend(lease.seqs.len(), now);
+        }
+        let keyed = want.order == Order::Key || lease.route.origin.is_some();
+        let in_order = !self.nature.sink && (want.order == Order::Input || (keyed && !want.exclusive));
+        let id = self.next_job;
+        self.next_job += 1;
+        let job = self.jobs.entry(id).or_insert(Job { lease, in_order, finished: None });
+        Ok(Some((id, &job.lease)))
+    }
+
+    fn lease_retries(&mut self, want: &Want, now: Millis) -> Lease {
+        let mut lease = Lease::new();
+        let due = self.retries().take_while(|&(due, seq)| due <= now && lease.try_add(seq, &self.inbox, want));
+        due.collect::<Vec<_>>().iter().for_each(|entry| _ = self.due.remove(entry));
+        lease
+    }
+
+    pub fn handle_outcome(&mut self, outcome: Outcome, desk: &mut Desk<'_>) -> Stored<()> {
+        let (id, batch, handled, took) = match outcome {
+            Outcome::Handled { id, batch, handled, took } => (id, batch, handled, took),
+            Outcome::Kept(progress) => {
+                return self.keeper.as_mut().map_or(Ok(()), |it| it.handle_progress(progress, desk));
+            }
+        };
+        self.pace.observe(batch.len(), took);
+        let job = self.jobs.get_mut(&id).expect("an outcome answers a task");
+        let handled = handled.unwrap_or_else(|crash| {
+            let keeper = self.keeper.as_mut().expect("other workers pin a crash themselves");
+            keeper.handle_crash(crash, &batch)
+        });
+        job.finished = Some(Finished::new(&job.lease, batch, handled, desk.now));
+        loop {
+            let first_in_order = self.jobs.iter().find(|(_, job)| job.in_order).map(|(id, _)| *id);
+            let settles = |(id, job): &(&u64, &Job)| {
+                job.finished.is_some() && (!job.in_order || Some(**id) == first_in_order)
+            };
+            let Some((&id, _)) = self.jobs.iter().find(settles) else { return Ok(()) };
+            let Job { mut lease, finished, .. } = self.jobs.remove(&id).expect("it was just found");
+            self.settle(finished.expect("it was found finished"), desk)?;
+            self.lanes.end(&mut lease);
+        }
+    }
+
+    /// Stops or resumes the messages of a queue, as it is marked in error or resolved.
+    pub fn freeze(&mut self, queue: NodeId, frozen: bool) {
+        self.lanes.freeze(queue, frozen);
+    }
+
+    /// Every message that it holds for a queue.
+    pub fn tickets(&self) -> impl Iterator<Item = (Seq, NodeId, Ticket)> {
+        let held = self.inbox.segments(0).filter_map(|(first, it)| Some((first, it, it.route.origin?)));
+        held.flat_map(|(first, segment, origin)| {
+            let pending = segment.tickets.iter().enumerate().filter(|(at, _)| !segment.is_done(*at));
+            pending.map(move |(at, ticket)| (first + at as u64, origin.queue, *ticket))
+        })
+    }
+
+    /// The messages of `queue` whose offspring a worker has touched, and so cannot be withdrawn.
+    pub fn tickets_in_use(&self, queue: NodeId) -> impl Iterator<Item = &Ticket> {
+        let jobs = self.jobs.values().map(|job| (&job.lease.route, &job.lease.tickets));
+        let behind = self.behind.values().flatten().map(|it| (&it.route, &it.tickets));
+        let of_queue = jobs.chain(behind).filter(move |(route, _)| route.origin.is_some_and(|it| it.queue == queue));
+        of_queue.flat_map(|(_, tickets)| tickets)
+    }
+
+    /// Drops what came of these messages of `queue`, which has taken them back.
+    pub fn withdraw(&mut self, queue: NodeId, recalled: &BTreeSet<Seq>, desk: &mut Desk<'_>) -> Stored<()> {
+        let found = self.tickets().filter(|(_, from, ticket)| *from == queue && recalled.contains(&ticket.seq));
+        let found: Vec<_> = found.map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
+        found.iter().for_each(|&(seq, lane)| self.lanes.take_out(seq, lane));
+        desk.books.received -= found.len() as u64;
+        self.retire(&found.iter().map(|(seq, _)| *seq).collect::<Vec<_>>(), None, Vec::new(), desk)
+    }
+
+    /// Whether the end of input still has work to do here.
+    pub fn awaits_end(&self) -> bool {
+        self.keeper.as_ref().is_some_and(Keeper::is_holding)
+    }
+
+    /// Sends on what a `finish` hook has made. Returns whether there was any.
+    pub fn release_finished(&mut self, desk: &mut Desk<'_>) -> Stored<bool> {
+        self.keeper.as_mut().map_or(Ok(false), |keeper| keeper.release(desk))
+    }
+
+    /// The destination is at fault: only probes go out, further and further apart.
+    fn pause(&mut self, fault: &Fault, now: Millis) {
+        let new = || Outage { since: now, error: String::new(), probes: 0, until: now };
+        let outage = self.outage.get_or_insert_with(new);
+        outage.error.clone_from(&fault.error);
+        if outage.until <= now {
+            outage.probes += 1;
+            outage.until = self.settings.retry.due(outage.probes, fault, self.next_job, now);
+        }
+    }
+
+    fn lane_at(&mut self, seq: Seq, rows: &mut dyn Rows) -> Stored<LaneId> {
+        let batch = self.inbox.read(&[seq], rows)?.join();
+        let ticket = self.inbox.ticket(seq).map(|(_, ticket)| ticket);
+        let route = &self.inbox.segment_of(seq).1.route;
+        Ok(lane_for(route, ticket.as_ref(), self.settings.order, || batch.get(0).key))
+    }
+
+    pub fn save(&mut self, rows: &mut dyn Rows) {
+        self.inbox.save(rows);
+        if let Some(keeper) = &mut self.keeper {
+            keeper.save(rows);
+        }
+    }
+}

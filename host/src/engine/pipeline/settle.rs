@@ -1,0 +1,271 @@
+//! What becomes of each message once a worker is finished with it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Desk, Effect, Station};
+use crate::engine::backlog::{NEVER, Origin, Parcel, Route, Seq, Ticket, Trouble};
+use crate::engine::lanes::{LaneId, Lease, lane_for};
+use crate::engine::roles::{Fault, FaultKind, Handled, Output};
+use crate::engine::rows::Stored;
+use crate::engine::settings::OnFailure;
+use crate::message::{Batch, Message, Millis, Reason, Scrap};
+
+/// Messages that a worker is finished with, and what came of them.
+#[derive(Debug)]
+pub(super) struct Finished {
+    seqs: Vec<Seq>,
+    pub route: Route,
+    floor: Millis,
+    pub tickets: Vec<Ticket>,
+    batch: Arc<Batch>,
+    outputs: Vec<Output>,
+    faults: BTreeMap<usize, Fault>,
+    checkpoint: Option<Vec<u8>>,
+    at: Millis,
+}
+
+impl Finished {
+    pub fn new(lease: &Lease, batch: Arc<Batch>, handled: Handled, at: Millis) -> Self {
+        Self {
+            seqs: lease.seqs.clone(),
+            route: lease.route.clone(),
+            floor: lease.floor,
+            tickets: lease.tickets.clone(),
+            batch,
+            outputs: handled.outputs,
+            faults: handled.faults.into_iter().map(|(index, fault)| (index as usize, fault)).collect(),
+            checkpoint: handled.checkpoint,
+            at,
+        }
+    }
+
+    /// The messages at these indexes, which are in ascending order.
+    fn select(&self, indexes: &[usize]) -> Self {
+        let outputs = self.outputs.iter().map(|output| {
+            let (mut batch, mut parents) = (Batch::new(), Vec::new());
+            for (new, &old) in indexes.iter().enumerate() {
+                let first = output.parents.partition_point(|&parent| (parent as usize) < old);
+                let count = output.parents[first..].iter().take_while(|&&it| it as usize == old).count();
+                batch.extend((first..first + count).map(|index| output.batch.get(index)));
+                parents.resize(batch.len(), new as u32);
+            }
+            Output { name: output.name.clone(), batch, parents }
+        });
+        let fault = |(new, old)| Some((new, self.faults.get(old)?.clone()));
+        Self {
+            seqs: indexes.iter().map(|&index| self.seqs[index]).collect(),
+            route: self.route.clone(),
+            floor: self.floor,
+            tickets: indexes.iter().filter_map(|&index| self.tickets.get(index).copied()).collect(),
+            batch: Arc::new(indexes.iter().map(|&index| self.batch.get(index)).collect()),
+            outputs: outputs.collect(),
+            faults: indexes.iter().enumerate().filter_map(fault).collect(),
+            checkpoint: None,
+            at: self.at,
+        }
+    }
+}
+
+impl Station {
+    pub(super) fn settle(&mut self, mut finished: Finished, desk: &mut Desk<'_>) -> Stored<()> {
+        desk.effects.extend(finished.checkpoint.take().map(Effect::Checkpoint));
+        if finished.faults.len() < finished.seqs.len() && finished.at == desk.now {
+            self.successes += 1;
+            self.outage = None;
+        }
+        if finished.faults.is_empty() && (self.failed.is_empty() || self.nature.sink) {
+            return self.pass(finished, desk);
+        }
+        let mut passing = Vec::new();
+        let mut given_up = Vec::new();
+        let mut behind = BTreeMap::<LaneId, Vec<usize>>::new();
+        for (index, &seq) in finished.seqs.iter().enumerate() {
+            let message = finished.batch.get(index);
+            let lane = lane_for(&finished.route, finished.tickets.get(index), self.settings.order, || message.key);
+            let is_behind = self.lanes.is_blocked(lane) && !self.failed.contains_key(&seq);
+            match (finished.faults.get(&index), is_behind, self.nature.sink) {
+                (None, false, _) | (None, true, true) => passing.push(index),
+                (Some(_), true, true) => self.lanes.put_back(seq, lane),
+                (_, true, false) => behind.entry(lane).or_default().push(index),
+                (Some(fault), false, _) => {
+                    if self.fail(seq, lane, message, fault, finished.at, desk) {
+                        given_up.push(index);
+                    }
+                }
+            }
+        }
+        for (lane, indexes) in behind {
+            self.behind.entry(lane).or_default().push(finished.select(&indexes));
+        }
+        self.pass(finished.select(&passing), desk)?;
+        let given_up = finished.select(&given_up);
+        self.retire(&given_up.seqs, given_up.route.origin, given_up.tickets, desk)
+    }
+
+    /// Sends on all that came of messages that are done.
+    fn pass(&mut self, finished: Finished, desk: &mut Desk<'_>) -> Stored<()> {
+        let Finished { seqs, route, floor, tickets, batch, outputs, .. } = finished;
+        for Output { name, batch, parents } in outputs.into_iter().filter(|it| !it.batch.is_empty()) {
+            let inherited = || parents.iter().map(|&parent| tickets[parent as usize]).collect();
+            let origin = route.origin.map(|origin| (origin, inherited()));
+            desk.books.emitted += batch.len() as u64;
+            desk.effects.push(Effect::Emit { output: name, parcel: Parcel { batch: batch.into(), floor, origin } });
+        }
+        match self.keeper.as_mut().filter(|_| self.nature.keeps) {
+            Some(keeper) => keeper.keep(Parcel { batch: batch.clone(), floor, origin: None }, desk.rows)?,
+            None => desk.books.passed += seqs.len() as u64,
+        }
+        if !route.then.is_empty() && !batch.is_empty() {
+            let origin = route.origin.map(|origin| (origin, tickets.clone()));
+            desk.effects.push(Effect::Continue { chain: route.then, parcel: Parcel { batch, floor, origin } });
+        }
+        self.retire(&seqs, route.origin, tickets, desk)
+    }
+
+    /// Removes messages from the inbox, and lets go on whatever waited for them.
+    pub(super) fn retire(&mut self, seqs: &[Seq], origin: Option<Origin>, tickets: Vec<Ticket>, desk: &mut Desk<'_>) -> Stored<()> {
+        let mut freed = Vec::new();
+        if !self.failed.is_empty() {
+            freed.extend(seqs.iter().filter_map(|&seq| self.let_go(seq, desk)));
+        }
+        self.lanes.forget(seqs);
+        self.inbox.finish(seqs, desk.rows);
+        if let Some(origin) = origin.filter(|_| !tickets.is_empty()) {
+            desk.effects.push(Effect::Release { queue: origin.queue, tickets });
+        }
+        for lane in freed {
+            for finished in self.behind.remove(&lane).unwrap_or_default() {
+                self.settle(finished, desk)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deals with a fault that came at time `at`, and returns whether the message is given up.
+    fn fail(&mut self, seq: Seq, lane: LaneId, message: Message<'_>, fault: &Fault, at: Millis, desk: &mut Desk<'_>) -> bool {
+        let attempts = self.inbox.trouble(seq).map_or(0, |trouble| trouble.attempts);
+        let blameless = match fault.kind {
+            FaultKind::Deferred => true,
+            FaultKind::PipeClosed => {
+                desk.effects.push(Effect::PipeClosed);
+                true
+            }
+            FaultKind::Unavailable => {
+                let earlier = if self.nature.bulk { None } else { self.suspects.insert(seq, self.successes) };
+                let others_got_through = earlier.is_some_and(|earlier| earlier < self.successes);
+                if !others_got_through && at == desk.now {
+                    self.pause(fault, at);
+                }
+                !others_got_through
+            }
+            FaultKind::Retry | FaultKind::Failed | FaultKind::Crashed => false,
+        };
+        let error = fault.error.clone();
+        if blameless {
+            // Later results of its lane may be on their way, unless this is a sink's only lease.
+            let nothing_overtakes = self.nature.sink || self.nature.keeps || lane == LaneId::FREE;
+            let tried = fault.kind == FaultKind::Unavailable && !self.nature.bulk;
+            if nothing_overtakes && !tried && !self.failed.contains_key(&seq) {
+                self.lanes.put_back(seq, lane);
+            } else {
+                let due = at.saturating_add(fault.delay.map_or(0, crate::message::millis)).min(NEVER - 1);
+                self.set_trouble(seq, lane, Trouble { attempts, due, error }, desk);
+            }
+            return false;
+        }
+        let attempts = attempts.saturating_add(1);
+        let seed = u128::from(message.id) as u64 ^ u64::from(attempts);
+        let halts = self.inbox.ticket(seq).is_some_and(|(origin, _)| origin.halts);
+        if let Some(due) = self.settings.retry.next_try(attempts, fault, seed, at).or(halts.then_some(NEVER)) {
+            self.set_trouble(seq, lane, Trouble { attempts, due, error }, desk);
+            return false;
+        }
+        if self.settings.on_failure == OnFailure::Ignore {
+            desk.books.ignored += 1;
+        } else {
+            let reason = if fault.kind == FaultKind::Crashed { Reason::Trapped } else { Reason::Failed };
+            let error = if attempts > 1 { format!("{error} (after {attempts} attempts)") } else { error };
+            self.scrap(seq, message, reason, error, desk);
+        }
+        true
+    }
+
+    fn scrap(&self, seq: Seq, message: Message<'_>, reason: Reason, error: String, desk: &mut Desk<'_>) {
+        let then = &self.inbox.segment_of(seq).1.route.then;
+        let onward = then.iter().filter(|it| it.callback.is_none()).map(|it| it.node.clone()).collect();
+        desk.books.scrapped += 1;
+        desk.effects.push(Effect::Scrap(Scrap { onward, ..Scrap::of(message, reason, error) }));
+    }
+
+    fn set_trouble(&mut self, seq: Seq, lane: LaneId, trouble: Trouble, desk: &mut Desk<'_>) {
+        self.hold_failed(seq, lane, &trouble, desk);
+        self.inbox.set_trouble(seq, trouble, desk.rows);
+    }
+
+    /// Holds a failed message, and its lane, until it is due or resolved.
+    pub(super) fn hold_failed(&mut self, seq: Seq, lane: LaneId, trouble: &Trouble, desk: &mut Desk<'_>) {
+        let ticket = self.inbox.ticket(seq);
+        if self.failed.insert(seq, lane).is_none() {
+            // A result that waited would be lost to a `finish` hook's replay, so there none waits.
+            if !self.nature.keeps {
+                self.lanes.block(lane);
+            }
+            let hold = |(origin, ticket): (Origin, Ticket)| Effect::Hold { queue: origin.queue, lane: ticket.lane, held: true };
+            desk.effects.extend(ticket.map(hold));
+        }
+        match ticket.filter(|_| trouble.due == NEVER) {
+            Some((Origin { queue, .. }, ticket)) => {
+                desk.effects.push(Effect::Halt { queue, seq, ticket, error: Some(trouble.error.clone()) });
+            }
+            None => _ = self.due.insert((trouble.due, seq)),
+        }
+    }
+
+    /// Undoes `hold_failed`, and returns the lane if the message had failed.
+    fn let_go(&mut self, seq: Seq, desk: &mut Desk<'_>) -> Option<LaneId> {
+        let lane = self.failed.remove(&seq)?;
+        self.suspects.remove(&seq);
+        self.due.remove(&(self.inbox.trouble(seq)?.due, seq));
+        if !self.nature.keeps {
+            self.lanes.unblock(lane);
+        }
+        if let Some((Origin { queue, .. }, ticket)) = self.inbox.ticket(seq) {
+            desk.effects.push(Effect::Hold { queue, lane: ticket.lane, held: false });
+            desk.effects.push(Effect::Halt { queue, seq, ticket, error: None });
+        }
+        Some(lane)
+    }
+
+    /// Gives a message that has halted its key a fresh set of attempts, or with `skip`, scraps it.
+    pub fn resolve(&mut self, seq: Seq, skip: bool, desk: &mut Desk<'_>) -> Stored<()> {
+        let (origin, ticket) = self.inbox.ticket(seq).expect("only a queue's message halts");
+        let error = self.inbox.trouble(seq).expect("it has failed").error.clone();
+        if skip {
+            let batch = self.inbox.read(&[seq], desk.rows)?.join();
+            self.scrap(seq, batch.get(0), Reason::Failed, error, desk);
+            return self.retire(&[seq], Some(origin), vec![ticket], desk);
+        }
+        self.set_trouble(seq, self.failed[&seq], Trouble { attempts: 0, due: desk.now, error }, desk);
+        desk.effects.push(Effect::Halt { queue: origin.queue, seq, ticket, error: None });
+        Ok(())
+    }
+
+    /// Scraps all that it holds, because a host without a store is stopping. No task may be out.
+    pub fn abandon(&mut self, desk: &mut Desk<'_>) -> Stored<()> {
+        let cause = self.outage.as_ref().map(|outage| outage.error.clone());
+        self.behind.clear();
+        for seq in self.inbox.pending(0).collect::<Vec<_>>() {
+            let batch = self.inbox.read(&[seq], desk.rows)?.join();
+            let error = match self.inbox.trouble(seq).map(|it| &it.error).or(cause.as_ref()) {
+                Some(cause) => format!("the host stopped before this was done: {cause}"),
+                None => "the host stopped before this was done".to_owned(),
+            };
+            self.scrap(seq, batch.get(0), Reason::Stopped, error, desk);
+            let (origin, ticket) = self.inbox.ticket(seq).unzip();
+            self.retire(&[seq], origin, ticket.into_iter().collect(), desk)?;
+        }
+        self.lanes = Default::default();
+        self.keeper.as_mut().map_or(Ok(()), |keeper| keeper.abandon(desk))
+    }
+}

@@ -1,0 +1,147 @@
+//! What a worker does with a task: it calls its handler, and pins a crash on one message.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Nature;
+use super::finish::Progress;
+use crate::engine::backlog::{Pieces, Route, Seq, Ticket};
+use crate::engine::lanes::{LaneId, lane_for};
+use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
+use crate::engine::settings::Order;
+use crate::message::{Batch, Id};
+
+const FINISH_PAGE: usize = 1024;
+
+#[derive(Debug)]
+pub enum Task {
+    Handle { id: u64, pieces: Pieces, route: Route, tickets: Vec<Ticket> },
+    /// Give a new instance the input that a `finish` hook's stage has kept.
+    Replay { pieces: Pieces, up_to: Seq },
+    Finish,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// It is a crash only for a stage with a `finish` hook, whose state went with the instance.
+    Handled { id: u64, batch: Arc<Batch>, handled: Result<Handled, Crash>, took: Duration },
+    Kept(Progress),
+}
+
+/// What a worker knows of its station.
+#[derive(Clone, Debug)]
+pub struct WorkerSetup {
+    pub node: Id,
+    pub nature: Nature,
+    pub order: Order,
+    /// The outputs that lead somewhere. `None` if all are dropped.
+    pub outputs: Option<Vec<String>>,
+}
+
+/// Does a task. `elapsed` says how long it has taken so far.
+pub fn perform(task: Task, handler: &mut dyn Handler, setup: &WorkerSetup, elapsed: impl Fn() -> Duration) -> Outcome {
+    match task {
+        Task::Handle { id, pieces, route, tickets } => {
+            let batch = pieces.join();
+            let lane = |index: usize| lane_for(&route, tickets.get(index), setup.order, || batch.get(index).key);
+            let mut handled = if setup.nature.keeps {
+                in_slices(&batch, handler, setup)
+            } else {
+                Ok(pinning_crashes(&batch, handler, setup, &lane))
+            };
+            if let Ok(handled) = &mut handled {
+                fail_stray_outputs(handled, setup);
+            }
+            Outcome::Handled { id, batch, handled, took: elapsed() }
+        }
+        Task::Replay { pieces, up_to } => Outcome::Kept(match in_slices(&pieces.join(), handler, setup) {
+            Ok(handled) => match handled.faults.first() {
+                None => Progress::Replayed { up_to },
+                Some((_, fault)) => start_over(handler, setup, format!("input that it took before now fails: {fault}")),
+            },
+            Err(crash) => Progress::Crashed(crash),
+        }),
+        Task::Finish => {
+            let mut handled = Handled::new(setup.node);
+            let finished = handler.finish(FINISH_PAGE, &mut handled);
+            fail_stray_outputs(&mut handled, setup);
+            Outcome::Kept(match (finished, handled.faults.pop()) {
+                (Ok(more), None) => Progress::Page { handled, more },
+                (Ok(_), Some((_, fault))) => start_over(handler, setup, fault.error),
+                (Err(crash), _) => Progress::Crashed(crash),
+            })
+        }
+    }
+}
+
+/// Empties a handler whose state can no longer be trusted.
+fn start_over(handler: &mut dyn Handler, setup: &WorkerSetup, error: String) -> Progress {
+    while handler.finish(FINISH_PAGE, &mut Handled::new(setup.node)) == Ok(true) {}
+    Progress::Crashed(Crash { error, worn: false })
+}
+
+fn call(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup) -> Result<Handled, Crash> {
+    let mut handled = Handled::new(setup.node);
+    handler.handle(batch, &mut handled).map(|()| handled)
+}
+
+fn in_slices(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup) -> Result<Handled, Crash> {
+    let size = handler.max_batch().max(1);
+    if batch.len() <= size {
+        return call(batch, handler, setup);
+    }
+    let mut all = Handled::new(setup.node);
+    for start in (0..batch.len()).step_by(size) {
+        all.absorb(call(&batch.slice(start..batch.len().min(start + size)), handler, setup)?, start);
+    }
+    Ok(all)
+}
+
+fn pinning_crashes(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup, lane: &dyn Fn(usize) -> LaneId) -> Handled {
+    let Nature { sink, outward, bulk, .. } = setup.nature;
+    // A delivery must not overtake a failed one of its lane, so ordered ones go one at a time.
+    let ordered_deliveries = sink && !bulk && lane(0) != LaneId::FREE;
+    if handler.max_batch() > 1 && !ordered_deliveries && (batch.len() > 1 || bulk) {
+        if let Ok(handled) = in_slices(batch, handler, setup) {
+            return handled;
+        }
+    }
+    let mut all = Handled::new(setup.node);
+    let mut stopped_lanes = Vec::new();
+    let deferred = Fault::new(FaultKind::Deferred, "an earlier message has failed");
+    for index in 0..batch.len() {
+        if !stopped_lanes.is_empty() && stopped_lanes.contains(&lane(index)) {
+            all.fail(index, deferred.clone());
+            continue;
+        }
+        let one = batch.slice(index..index + 1);
+        let mut result = call(&one, handler, setup);
+        if result.as_ref().is_err_and(|crash| crash.worn) && !outward {
+            result = call(&one, handler, setup);
+        }
+        let faults = all.faults.len();
+        match result {
+            Ok(handled) => all.absorb(handled, index),
+            Err(crash) => all.fail(index, crash.into()),
+        }
+        match all.faults.get(faults).map(|(_, fault)| fault.kind) {
+            Some(FaultKind::Unavailable | FaultKind::PipeClosed) => {
+                all.fail_from(index + 1, batch, &deferred);
+                break;
+            }
+            Some(_) if outward && lane(index) != LaneId::FREE => stopped_lanes.push(lane(index)),
+            _ => {}
+        }
+    }
+    all
+}
+
+/// An output that leads nowhere fails its parent, which can be replayed once the config is mended.
+fn fail_stray_outputs(handled: &mut Handled, setup: &WorkerSetup) {
+    let Some(known) = &setup.outputs else { return handled.outputs.clear() };
+    for output in handled.outputs.extract_if(.., |output| !known.contains(&output.name)) {
+        let name = output.name;
+        let error = format!("it emitted on the output `{name}`, which leads nowhere; add `{name}` to its `to` table");
+        handled.faults.extend(output.parents.iter().map(|&parent| (parent, Fault::failed(&error))));
+    }
+}

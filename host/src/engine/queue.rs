@@ -1,0 +1,226 @@
+//! The FIFO queue: order, leases, error marks, and the messages that are out for delivery.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::backlog::{Backlog, NEVER, Origin, Parcel, Seq, Ticket};
+use super::lanes::{KEYLESS, LaneId, Lanes, Lease, Want, lane_of};
+use super::rows::{NodeId, Rows, Stored};
+use super::settings::{OnFailure, Order, QueueSettings};
+use crate::message::{Batch, Millis};
+
+/// About the most that one `take` or `receive` hands out, beyond a single large message.
+const MAX_HANDOUT_SIZE: usize = 4 << 20;
+const MAX_FORWARD_SIZE: usize = 128 << 10;
+
+pub type LeaseId = u64;
+
+/// A delivery that has failed for good, and holds its key until someone resolves it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Halt {
+    pub ticket: Ticket,
+    pub error: String,
+}
+
+#[derive(Debug)]
+struct Loan {
+    lease: Lease,
+    /// Which messages were acknowledged, and so must not be again.
+    settled: Vec<bool>,
+    until: Millis,
+}
+
+#[derive(Debug)]
+pub struct Queue {
+    id: NodeId,
+    pub settings: QueueSettings,
+    pub messages: Backlog,
+    lanes: Lanes,
+    /// Why someone marked it in error.
+    pub mark: Option<String>,
+    loans: HashMap<LeaseId, Loan>,
+    /// For each message out for delivery, how many unfinished messages have come of it.
+    offspring: BTreeMap<Seq, u32>,
+    /// By the node that holds the failed message, and its number there.
+    pub halts: BTreeMap<(NodeId, Seq), Halt>,
+}
+
+impl Queue {
+    pub fn load(id: NodeId, settings: QueueSettings, mark: Option<String>, rows: &dyn Rows) -> Stored<Self> {
+        let (lanes, loans, offspring, halts) = Default::default();
+        Ok(Self { id, settings, messages: Backlog::inbox(id, rows)?, lanes, mark, loans, offspring, halts })
+    }
+
+    /// Why it hands out nothing, if it is in error.
+    pub fn error(&self) -> Option<&str> {
+        let keyless = || self.halts.values().find(|halt| halt.ticket.lane == KEYLESS);
+        self.mark.as_deref().or_else(|| keyless().map(|halt| halt.error.as_str()))
+    }
+
+    /// How many more messages it takes before its limit holds producers back.
+    pub fn room(&self) -> usize {
+        let by_count = self.settings.max_messages.map(|max| max.saturating_sub(self.messages.len()));
+        let full = self.settings.max_bytes.is_some_and(|max| self.messages.value_bytes() >= max);
+        if full { 0 } else { by_count.map_or(usize::MAX, |room| room as usize) }
+    }
+
+    /// How many messages are leased or out for delivery.
+    pub fn in_flight(&self) -> usize {
+        let unsettled = |loan: &Loan| loan.settled.iter().filter(|settled| !**settled).count();
+        self.loans.values().map(unsettled).sum::<usize>() + self.offspring.len()
+    }
+
+    pub fn has_loans(&self) -> bool {
+        !self.loans.is_empty()
+    }
+
+    /// Whether a handout that came up empty should be tried again at once.
+    pub fn has_more(&self) -> bool {
+        self.error().is_none() && self.lanes.has_more(&self.messages, Seq::MAX)
+    }
+
+    pub fn head(&self) -> Option<Seq> {
+        self.messages.pending(0).next().filter(|_| self.error().is_none())
+    }
+
+    fn pick(&mut self, max: usize, max_size: usize, exclusive: bool, rows: &mut dyn Rows) -> Stored<Option<(Lease, Arc<Batch>)>> {
+        if self.error().is_some() {
+            return Ok(None);
+        }
+        let want = Want { max, max_size, below: Seq::MAX, order: Order::Key, exclusive };
+        let lease = self.lanes.pick(&mut self.messages, &want, rows)?;
+        if lease.seqs.is_empty() {
+            return Ok(None);
+        }
+        let batch = self.messages.read(&lease.seqs, rows)?.join();
+        Ok(Some((lease, batch)))
+    }
+
+    /// Removes and returns the next messages.
+    pub fn take(&mut self, max: usize, rows: &mut dyn Rows) -> Stored<Option<Arc<Batch>>> {
+        let Some((lease, batch)) = self.pick(max, MAX_HANDOUT_SIZE, false, rows)? else { return Ok(None) };
+        self.messages.finish(&lease.seqs, rows);
+        Ok(Some(batch))
+    }
+
+    /// Leases the next messages, and says whether they are all on disk yet. Until the lease is
+    /// over, nobody gets later messages of their keys.
+    pub fn receive(&mut self, id: LeaseId, max: usize, until: Millis, rows: &mut dyn Rows) -> Stored<Option<(Arc<Batch>, bool)>> {
+        let Some((lease, batch)) = self.pick(max, MAX_HANDOUT_SIZE, true, rows)? else { return Ok(None) };
+        let durable = lease.seqs.iter().all(|&seq| seq < self.messages.durable);
+        self.loans.insert(id, Loan { settled: vec![false; lease.seqs.len()], lease, until });
+        Ok(Some((batch, durable)))
+    }
+
+    /// How many messages a lease was given, if it is still running.
+    pub fn loan_size(&self, id: LeaseId) -> Option<usize> {
+        self.loans.get(&id).map(|loan| loan.settled.len())
+    }
+
+    /// Removes the messages at these indexes of a running lease, and returns how many that was.
+    pub fn acknowledge(&mut self, id: LeaseId, indexes: impl Iterator<Item = usize>, rows: &mut dyn Rows) -> Stored<usize> {
+        let Some(loan) = self.loans.get_mut(&id) else { return Ok(0) };
+        let fresh = indexes.filter(|&index| !std::mem::replace(&mut loan.settled[index], true));
+        let seqs: Vec<_> = fresh.map(|index| loan.lease.seqs[index]).collect();
+        self.messages.finish(&seqs, rows);
+        if loan.settled.iter().all(|settled| *settled) {
+            self.release(id, rows)?;
+        }
+        Ok(seqs.len())
+    }
+
+    /// Ends a lease. What was not acknowledged returns to its place; this says how much that was.
+    pub fn release(&mut self, id: LeaseId, rows: &mut dyn Rows) -> Stored<usize> {
+        let Some(mut loan) = self.loans.remove(&id) else { return Ok(0) };
+        let unsettled = loan.lease.seqs.iter().zip(&loan.settled).filter(|(_, settled)| !**settled);
+        let seqs: Vec<_> = unsettled.map(|(seq, _)| *seq).collect();
+        self.put_back(&seqs, rows)?;
+        self.lanes.end(&mut loan.lease);
+        Ok(seqs.len())
+    }
+
+    fn put_back(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
+        let batch = self.messages.read(seqs, rows)?.join();
+        for (&seq, message) in seqs.iter().zip(batch.iter()) {
+            self.lanes.put_back(seq, LaneId(0, lane_of(message.key)));
+        }
+        Ok(())
+    }
+
+    pub fn extend(&mut self, id: LeaseId, until: Millis) {
+        if let Some(loan) = self.loans.get_mut(&id) {
+            loan.until = until;
+        }
+    }
+
+    /// When the next lease lapses.
+    pub fn next_wake(&self) -> Millis {
+        self.loans.values().map(|loan| loan.until).min().unwrap_or(NEVER)
+    }
+
+    pub fn handle_timeout(&mut self, now: Millis, rows: &mut dyn Rows) -> Stored<()> {
+        let lapsed = self.loans.iter().filter(|(_, loan)| loan.until <= now).map(|(id, _)| *id);
+        lapsed.collect::<Vec<_>>().into_iter().try_for_each(|id| self.release(id, rows).map(drop))
+    }
+
+    /// Hands the next messages to `to`. They stay here until all that comes of them is finished:
+    /// count each that a node holds with `add_offspring`, then call `finish_forwarded`.
+    pub fn forward(&mut self, max: usize, rows: &mut dyn Rows) -> Stored<Option<Parcel>> {
+        let Some((lease, batch)) = self.pick(max, MAX_FORWARD_SIZE, false, rows)? else { return Ok(None) };
+        let ticket = |(&seq, key)| Ticket { seq, lane: lane_of(key) };
+        let tickets = lease.seqs.iter().zip(batch.iter().map(|it| it.key)).map(ticket).collect();
+        let origin = Origin { queue: self.id, halts: self.settings.on_failure == OnFailure::Halt };
+        Ok(Some(Parcel { batch, floor: lease.floor, origin: Some((origin, tickets)) }))
+    }
+
+    pub fn add_offspring(&mut self, tickets: &[Ticket]) {
+        tickets.iter().for_each(|ticket| *self.offspring.entry(ticket.seq).or_default() += 1);
+    }
+
+    /// Counts a message that a node held when the host started.
+    pub fn recover_offspring(&mut self, ticket: Ticket) {
+        self.lanes.take_out(ticket.seq, LaneId(0, ticket.lane));
+        self.add_offspring(&[ticket]);
+    }
+
+    /// Removes the forwarded messages that no node had to hold, and returns how many they were.
+    pub fn finish_forwarded(&mut self, tickets: &[Ticket], rows: &mut dyn Rows) -> usize {
+        let seqs = tickets.iter().map(|ticket| ticket.seq);
+        self.remove(seqs.filter(|seq| !self.offspring.contains_key(seq)).collect(), rows)
+    }
+
+    /// Counts messages as finished, and returns how many of its own that let it remove.
+    pub fn finish_offspring(&mut self, tickets: &[Ticket], rows: &mut dyn Rows) -> usize {
+        let last = tickets.iter().map(|ticket| ticket.seq).filter(|seq| {
+            let left = self.offspring.get_mut(seq).expect("a ticket is counted before it ends");
+            *left -= 1;
+            *left == 0 && self.offspring.remove(seq).is_some()
+        });
+        let seqs = last.collect();
+        self.remove(seqs, rows)
+    }
+
+    fn remove(&mut self, seqs: Vec<Seq>, rows: &mut dyn Rows) -> usize {
+        self.lanes.forget(&seqs);
+        self.messages.finish(&seqs, rows);
+        seqs.len()
+    }
+
+    /// The messages that are out for delivery, in order.
+    pub fn delivering(&self) -> impl Iterator<Item = Seq> {
+        self.offspring.keys().copied()
+    }
+
+    /// Takes back messages whose offspring were all withdrawn, so that a caller can have them.
+    pub fn recall(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
+        seqs.iter().for_each(|seq| _ = self.offspring.remove(seq));
+        self.put_back(seqs, rows)
+    }
+
+    /// Holds back a key while one of its messages waits for another try, or lets it go on.
+    pub fn hold(&mut self, lane: u64, held: bool) {
+        if held { self.lanes.block(LaneId(0, lane)) } else { self.lanes.unblock(LaneId(0, lane)) }
+    }
+}

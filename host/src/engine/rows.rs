@@ -1,0 +1,89 @@
+//! How an engine keeps its state: rows, which the store commits together.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::{Batch, Malformed};
+
+/// A node's number in the store. It stays with the node's name, and is never 0.
+pub type NodeId = u32;
+
+/// What a row holds. The numbers are part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(u8)]
+pub enum Table {
+    /// Under node 0: each node's name, kind and the settings changed at run time.
+    Record = 1,
+    Books = 2,
+    Inbox = 3,
+    InboxBatch = 4,
+    Scrap = 5,
+    ScrapBatch = 6,
+    /// The input of a stage with a `finish` hook.
+    Kept = 7,
+    KeptBatch = 8,
+    /// What a `finish` hook has emitted.
+    Staged = 9,
+    StagedBatch = 10,
+    Journal = 11,
+    JournalBatch = 12,
+    Snapshot = 13,
+    StaticParts = 14,
+    ClosedKeys = 15,
+    SeenIds = 16,
+    Position = 17,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RowKey {
+    pub node: NodeId,
+    pub table: Table,
+    pub number: u64,
+}
+
+impl Table {
+    pub fn row(self, node: NodeId, number: u64) -> RowKey {
+        RowKey { node, table: self, number }
+    }
+}
+
+/// The store cannot be read or written. The host stops, and nothing acknowledged is lost.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+impl From<Malformed> for StoreError {
+    fn from(error: Malformed) -> Self {
+        Self(format!("a stored row cannot be read: {error}; restore the data folder from a backup"))
+    }
+}
+
+pub type Stored<T> = Result<T, StoreError>;
+
+/// Called with a row's number and bytes.
+pub type Visit<'a> = &'a mut dyn FnMut(u64, &[u8]) -> Stored<()>;
+
+/// Changes that will be committed together. Of several changes to one row before a commit, only
+/// the last is written, so what is soon deleted never reaches the disk.
+pub trait Rows {
+    fn put(&mut self, key: RowKey, bytes: Vec<u8>);
+
+    fn put_batch(&mut self, key: RowKey, batch: Arc<Batch>);
+
+    fn delete(&mut self, key: RowKey);
+
+    /// The batch last put under `key`, committed or not, from memory or from the disk.
+    fn batch(&self, key: RowKey) -> Stored<Arc<Batch>>;
+
+    /// Visits a table's committed rows in order. It is for recovery, before any change.
+    fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()>;
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored types are plain data")
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Stored<T> {
+    Ok(postcard::from_bytes(bytes).map_err(Malformed::from)?)
+}

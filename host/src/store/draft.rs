@@ -1,0 +1,113 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Store;
+use crate::engine::rows::{NodeId, RowKey, Rows, Stored, Table, Visit};
+use crate::message::Batch;
+
+#[derive(Debug)]
+pub(super) enum Change {
+    Put(Vec<u8>),
+    /// It is encoded only if it is still there at the commit.
+    PutBatch(Arc<Batch>),
+    Delete,
+}
+
+impl Change {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Put(bytes) => bytes.len(),
+            Self::PutBatch(batch) => batch.bytes(),
+            Self::Delete => 0,
+        }
+    }
+}
+
+/// The last change to each row.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub(super) rows: BTreeMap<RowKey, Change>,
+    bytes: usize,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// About how much a commit would write.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn set(&mut self, key: RowKey, change: Change) {
+        self.bytes += change.bytes();
+        self.bytes -= self.rows.insert(key, change).map_or(0, |replaced| replaced.bytes());
+    }
+
+    pub(super) fn batches(&self) -> impl Iterator<Item = (RowKey, &Arc<Batch>)> {
+        self.rows.iter().filter_map(|(key, change)| match change {
+            Change::PutBatch(batch) => Some((*key, batch)),
+            _ => None,
+        })
+    }
+}
+
+/// One thread's changes since they were last taken. Each row has one thread that uses it.
+pub struct Draft {
+    store: Arc<Store>,
+    changes: Changes,
+}
+
+impl Draft {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, changes: Changes::default() }
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    pub fn take(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Adds another draft's changes, so that they are committed with these.
+    pub fn absorb(&mut self, later: Changes) {
+        later.rows.into_iter().for_each(|(key, change)| self.changes.set(key, change));
+    }
+
+    fn record(&mut self, key: RowKey, change: Change) {
+        if self.store.is_durable() {
+            self.changes.set(key, change);
+        }
+    }
+}
+
+impl Rows for Draft {
+    fn put(&mut self, key: RowKey, bytes: Vec<u8>) {
+        self.record(key, Change::Put(bytes));
+    }
+
+    fn put_batch(&mut self, key: RowKey, batch: Arc<Batch>) {
+        self.store.cache.lock().pin(key, batch.clone());
+        self.record(key, Change::PutBatch(batch));
+    }
+
+    fn delete(&mut self, key: RowKey) {
+        self.store.cache.lock().remove(key);
+        self.record(key, Change::Delete);
+    }
+
+    fn batch(&self, key: RowKey) -> Stored<Arc<Batch>> {
+        self.store.batch(key)
+    }
+
+    fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()> {
+        self.store.disk.as_ref().map_or(Ok(()), |disk| disk.scan(node, table, visit))
+    }
+}
