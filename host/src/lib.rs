@@ -6,3 +6,5 @@ pub mod engine;
 pub mod http_client;
 pub mod message;
 pub mod plugin;
+pub mod runtime;
+pub mod store;

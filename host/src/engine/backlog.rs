@@ -105,6 +105,11 @@ impl Segment {
         self.done.get(index / 64).is_some_and(|word| word >> (index % 64) & 1 == 1)
     }
 
+    /// None of its messages was waiting, in the host or outside it, before this time.
+    fn horizon(&self) -> Millis {
+        self.oldest.min(self.floor)
+    }
+
     /// Its share of a total for the messages that are left, taken to be of average size.
     fn share(&self, total: u64) -> u64 {
         total * u64::from(self.left) / u64::from(self.len)
@@ -138,6 +143,8 @@ pub struct Backlog {
     tables: (Table, Table),
     /// By the number of their first message.
     segments: BTreeMap<Seq, Segment>,
+    /// The segments by their horizon.
+    horizons: BTreeSet<(Millis, Seq)>,
     end: Seq,
     len: u64,
     value_bytes: u64,
@@ -171,7 +178,8 @@ impl Backlog {
             Ok(())
         })?;
         let (growing, unsaved) = (None, BTreeSet::new());
-        Ok(Self { node, tables, segments, end, len, value_bytes, size, growing, unsaved, durable: end })
+        let horizons = segments.iter().map(|(first, it)| (it.horizon(), *first)).collect();
+        Ok(Self { node, tables, segments, horizons, end, len, value_bytes, size, growing, unsaved, durable: end })
     }
 
     /// How many messages are not done.
@@ -289,7 +297,13 @@ impl Backlog {
             self.value_bytes -= segment.share(segment.value_bytes);
             self.size -= segment.share(segment.size);
         }
+        let before = (segment.len > 0).then(|| (segment.horizon(), first));
         change(segment);
+        let after = (segment.left > 0).then(|| (segment.horizon(), first));
+        if before != after {
+            before.inspect(|entry| _ = self.horizons.remove(entry));
+            self.horizons.extend(after);
+        }
         self.len += u64::from(segment.left);
         self.value_bytes += segment.share(segment.value_bytes);
         self.size += segment.share(segment.size);
@@ -355,6 +369,7 @@ impl Backlog {
 
     /// The first messages from `from` on: at most `max`, and no more segments after `max_size`.
     pub fn front(&self, from: Seq, max: usize, max_size: usize) -> Vec<Seq> {
+        let from = self.pending(from).next().unwrap_or(self.end);
         let mut size = 0;
         let mut segments = self.segments(from);
         let beyond = segments.find(|(_, segment)| {
@@ -391,7 +406,29 @@ impl Backlog {
 
     /// No message held here was waiting, in the host or outside it, before this time.
     pub fn horizon(&self) -> Millis {
-        self.segments.values().map(|it| it.oldest.min(it.floor)).min().unwrap_or(NEVER)
+        self.horizons.first().map_or(NEVER, |(horizon, _)| *horizon)
+    }
+
+    /// The horizon, without the times at which the messages before `from` entered the host.
+    pub fn horizon_from(&mut self, from: Seq, rows: &mut dyn Rows) -> Stored<Millis> {
+        let (mut least, mut straddling) = (NEVER, None);
+        for &(horizon, first) in &self.horizons {
+            if horizon >= least {
+                break;
+            }
+            let segment = &self.segments[&first];
+            least = least.min(if first >= from { horizon } else { segment.floor });
+            if first < from && from < first + u64::from(segment.len) {
+                straddling = Some(first);
+            }
+        }
+        let Some(first) = straddling else { return Ok(least) };
+        Ok(self.batch(first, rows)?.times().skip((from - first) as usize).fold(least, Millis::min))
+    }
+
+    /// When its oldest segment's oldest message entered the host.
+    pub fn oldest(&self) -> Option<Millis> {
+        self.segments.values().next().map(|segment| segment.oldest)
     }
 
     /// Puts what has changed into `rows`.

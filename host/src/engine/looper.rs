@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::backlog::NEVER;
-use super::roles::{Fault, FaultKind, Fetched, Poll, Progress};
+use super::roles::{Fault, Fetched, Poll, Progress};
 use super::settings::LooperSettings;
 use crate::message::{Millis, millis};
 
@@ -60,6 +60,10 @@ impl Puller {
     /// Whether it will read no more.
     pub fn is_exhausted(&self) -> bool {
         self.ended || !self.running
+    }
+
+    pub fn is_polling(&self) -> bool {
+        !self.out.is_empty()
     }
 
     pub fn is_streaming(&self) -> bool {
@@ -123,7 +127,7 @@ impl Puller {
         self.at_end = false;
         self.error = Some(fault.error.clone());
         self.rest = (now, fault.delay.unwrap_or_default().max(SOURCE_PAUSE));
-        let fatal = self.looper.is_none() && matches!(fault.kind, FaultKind::Failed | FaultKind::Crashed);
+        let fatal = self.looper.is_none() && fault.is_final();
         self.running &= !fatal;
         fatal
     }

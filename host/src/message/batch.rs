@@ -202,6 +202,23 @@ impl Batch {
         self.entries.iter().map(|entry| entry.time)
     }
 
+    /// The index of the first message that has no key.
+    pub fn first_keyless(&self) -> Option<usize> {
+        let mut start = 0;
+        self.entries.iter().position(|entry| std::mem::replace(&mut start, entry.label_end) == entry.key_end)
+    }
+
+    /// The length of its longest key or label, and that of its largest value.
+    pub fn largest(&self) -> (usize, usize) {
+        let (mut before, mut name, mut value) = (&Entry::default(), 0, 0);
+        for entry in &self.entries {
+            name = name.max(entry.key_end - before.label_end).max(entry.label_end - entry.key_end);
+            value = value.max(entry.value_end - before.value_end);
+            before = entry;
+        }
+        (name as usize, value as usize)
+    }
+
     /// Stamps every message as entering the host at `time`.
     pub fn set_time(&mut self, time: Millis) {
         self.entries.iter_mut().for_each(|entry| entry.time = time);

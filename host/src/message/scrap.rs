@@ -104,6 +104,17 @@ impl Scrap {
         }
     }
 
+    /// Whether what could not go on was itself a report of scrap.
+    pub fn is_of_report(&self) -> bool {
+        self.messages.iter().any(|message| message.properties.get(super::SCRAP_PROPERTY).is_some())
+    }
+
+    pub fn without_messages(&self) -> Self {
+        let (key, error) = (self.key.clone(), self.error.clone());
+        let (missing, onward) = (self.missing.clone(), self.onward.clone());
+        Self { key, error, missing, onward, messages: Batch::new(), ..*self }
+    }
+
     /// Appends it as one message, which is how scrap is stored.
     pub fn pack(&self, batch: &mut Batch) {
         let label = self.reason.as_str();

@@ -64,6 +64,11 @@ impl Store {
         self.disk.is_some()
     }
 
+    /// Forgets every batch that was put and not committed. No draft may be in use.
+    pub fn roll_back(&self) {
+        *self.cache.lock() = Cache::default();
+    }
+
     /// Makes `changes` durable, all or none. After an error it is not known which.
     pub fn commit(&self, changes: &Changes) -> Stored<()> {
         let Some(disk) = &self.disk else { return Ok(()) };

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::HashMap;
 
 use self::finish::Keeper;
+pub use self::finish::Progress;
 use self::settle::Finished;
 pub use self::worker::{Outcome, Task, WorkerSetup, perform};
 use super::backlog::{Backlog, NEVER, Parcel, Seq, Ticket};

@@ -113,6 +113,11 @@ impl Fault {
         Self { kind, delay: None, error: error.to_string() }
     }
 
+    /// Whether a source that is not a looper's ends with it.
+    pub fn is_final(&self) -> bool {
+        matches!(self.kind, FaultKind::Failed | FaultKind::Crashed)
+    }
+
     pub fn retry(error: impl fmt::Display) -> Self {
         Self::new(FaultKind::Retry, error)
     }

@@ -1,0 +1,160 @@
+//! The state machine that owns every node.
+
+use std::sync::Arc;
+
+use super::commit::Commits;
+use super::node::Nodes;
+use super::queues::Callers;
+use super::stop::{Phase, Stopping};
+use super::work::{Event, Order};
+use super::{Error, Staff};
+use crate::config::Graph;
+use crate::engine::backlog::NEVER;
+use crate::engine::rows::NodeId;
+use crate::message::{Millis, Scrap};
+use crate::store::Draft;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Run until told to stop.
+    #[default]
+    Serve,
+    /// Stop when the sources are exhausted and nothing more can move.
+    Once,
+    /// Only answer requests about a store, whose config is not at hand.
+    Offline,
+}
+
+/// Is shown each piece of scrap as it is made, with its node's name. It must not block.
+pub type ScrapObserver = Arc<dyn Fn(&str, &Scrap) + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub mode: Mode,
+    /// With one, a host without a store does not also keep its scrap in memory.
+    pub on_scrap: Option<ScrapObserver>,
+}
+
+/// A graph, and what makes its workers.
+#[derive(Clone)]
+pub struct Plan {
+    pub graph: Arc<Graph>,
+    pub staff: Arc<dyn Staff>,
+}
+
+/// What one pass over the nodes has found.
+pub(super) struct Outlook {
+    pub wake: Millis,
+    /// Some node will have work at a later time, without any word from outside.
+    pub expects_work: bool,
+    /// More changes are on their way, so a commit gains by waiting for them.
+    pub flowing: bool,
+    /// A worker stands idle until the next commit.
+    pub awaits_commit: bool,
+}
+
+impl Default for Outlook {
+    fn default() -> Self {
+        Self { wake: NEVER, expects_work: false, flowing: false, awaits_commit: false }
+    }
+}
+
+impl Outlook {
+    pub fn wake_at(&mut self, time: Millis) {
+        self.wake = self.wake.min(time);
+    }
+
+    pub fn expect_work_at(&mut self, time: Millis) {
+        self.wake_at(time);
+        self.expects_work |= time != NEVER;
+    }
+
+    /// Something has moved, which may let something else move.
+    pub fn go_again(&mut self) {
+        self.expect_work_at(Millis::MIN);
+        self.flowing = true;
+    }
+}
+
+/// Every node and every message that waits between them. Only this writes to the store, so each
+/// commit is a consistent cut through the whole graph.
+///
+/// Its driver hands it events, calls `advance`, carries out the orders that this returns, and
+/// calls again at the next event or at `next_wake`.
+pub struct Core {
+    pub(super) now: Millis,
+    pub(super) options: Options,
+    pub(super) staff: Arc<dyn Staff>,
+    pub(super) draft: Draft,
+    pub(super) nodes: Nodes,
+    /// The nodes that act by themselves. A queue without `to` acts only when it is stirred.
+    pub(super) active: Vec<NodeId>,
+    /// The nodes that have a station, in the config or not.
+    pub(super) stations: Vec<NodeId>,
+    pub(super) callers: Callers,
+    pub(super) orders: Vec<Order>,
+    /// The hires and jobs whose outcome has yet to come.
+    pub(super) jobs_out: usize,
+    pub(super) outlook: Outlook,
+    pub(super) commits: Commits,
+    pub(super) phase: Phase,
+    pub(super) stopping: Stopping,
+}
+
+impl Core {
+    pub(super) fn handle(&mut self, event: Event, now: Millis) {
+        self.now = now;
+        if self.phase != Phase::Stopped
+            && let Err(error) = event(self)
+        {
+            self.abort(error);
+        }
+    }
+
+    /// Starts whatever can start.
+    pub(super) fn advance(&mut self, now: Millis) -> Vec<Order> {
+        self.now = now;
+        self.outlook = Outlook::default();
+        if self.phase != Phase::Stopped
+            && let Err(error) = self.pass()
+        {
+            self.abort(error);
+        }
+        std::mem::take(&mut self.orders)
+    }
+
+    pub(super) fn next_wake(&self) -> Millis {
+        self.outlook.wake
+    }
+
+    fn pass(&mut self) -> Result<(), Error> {
+        for at in 0..self.active.len() {
+            let id = self.active[at];
+            let node = &self.nodes[id];
+            let (feed, post, belt) = (node.feed.is_some(), node.post.is_some(), node.belt.is_some());
+            let (line, trier) = (node.line.is_some(), node.trier.is_some());
+            if post {
+                self.pump_station(id)?;
+            }
+            if feed {
+                self.pump_feed(id);
+            }
+            if belt {
+                self.pump_conveyor(id)?;
+            }
+            if line {
+                self.pump_queue(id)?;
+            }
+            if trier {
+                self.pump_retry(id);
+            }
+        }
+        self.tend_queues()?;
+        self.consider_commit();
+        self.consider_stop()
+    }
+
+    pub(super) fn is_durable(&self) -> bool {
+        self.draft.store().is_durable()
+    }
+}

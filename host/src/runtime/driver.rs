@@ -1,0 +1,199 @@
+//! Runs the core on threads and the real clock.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::request::event_of;
+use super::stop::Phase;
+use super::threads::{Outbox, Threads, no_thread};
+use super::work::Event;
+use super::{Core, End, Error, Options, Pending, Plan, Reply, Request, Summary, channel};
+use crate::config::Graph;
+use crate::message::Millis;
+use crate::store::Store;
+
+/// The most events between two passes, so that a flood of requests still gets its commits.
+const MAX_EVENTS: usize = 1024;
+/// The longest sleep, so that a change of the system's clock is noticed.
+const MAX_SLEEP_MILLIS: Millis = 1000;
+
+pub fn now() -> Millis {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+pub(super) enum Mail {
+    Request(Event),
+    /// From a worker of the core with this number.
+    Outcome(u64, Event),
+    Reload(Plan, Reply<()>),
+}
+
+/// Reaches a running host. It is cheap to clone, and does not keep the host running.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    mail: Sender<Mail>,
+    graph: RwLock<Arc<Graph>>,
+    ended: watch::Receiver<Option<Arc<Summary>>>,
+}
+
+impl Handle {
+    /// Sends a request at once. Those that one thread sends are applied in that order.
+    pub fn send<R: Request>(&self, request: R) -> Pending<R::Reply> {
+        let (event, pending) = event_of(request);
+        _ = self.0.mail.send(Mail::Request(event));
+        pending
+    }
+
+    /// Stops cleanly, and starts `plan` on the same store. If that fails, the old plan runs on.
+    /// Requests that come meanwhile wait, and those that were waiting get [`Error::Stopped`].
+    pub fn reload(&self, plan: Plan) -> Pending<()> {
+        let (reply, pending) = channel();
+        _ = self.0.mail.send(Mail::Reload(plan, reply));
+        pending
+    }
+
+    pub fn graph(&self) -> Arc<Graph> {
+        self.0.graph.read().clone()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.0.ended.borrow().is_some()
+    }
+
+    /// Waits until the run has ended and the store is closed.
+    pub async fn ended(&self) -> Arc<Summary> {
+        let mut ended = self.0.ended.clone();
+        ended.wait_for(Option::is_some).await.ok().and_then(|summary| summary.clone()).unwrap_or_default()
+    }
+}
+
+/// Starts a host on threads of its own. The answer comes once every node has started, or once
+/// the host has failed to start and has closed its store.
+pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pending<()>) {
+    let (sender, mail) = unbounded();
+    let (tell_end, ended) = watch::channel(None);
+    let shared = Arc::new(Shared { mail: sender, graph: RwLock::new(plan.graph.clone()), ended });
+    let (mut started, pending) = channel();
+    let mut driver = Driver { shared: shared.clone(), mail, held: VecDeque::new(), store, options, serial: 0 };
+    let run = move || {
+        let ran = catch_unwind(AssertUnwindSafe(|| driver.run(plan, &mut started)));
+        let summary = ran.unwrap_or_else(|_| failure(Error::failed("the host has hit a bug; what it acknowledged is stored")));
+        drop(driver);
+        started.send(Err(error_of(&summary)));
+        tell_end.send_replace(Some(Arc::new(summary)));
+    };
+    match thread::Builder::new().name("core".into()).spawn(run) {
+        Ok(_) => (Handle(shared), pending),
+        Err(error) => (Handle(shared), Pending::ready(Err(no_thread(&error)))),
+    }
+}
+
+fn failure(error: Error) -> Summary {
+    Summary { end: End::Failed(error), ..Summary::default() }
+}
+
+fn error_of(summary: &Summary) -> Error {
+    match &summary.end {
+        End::Failed(error) => error.clone(),
+        _ => Error::Stopped,
+    }
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    mail: Receiver<Mail>,
+    /// What came while no core could take it.
+    held: VecDeque<Mail>,
+    store: Arc<Store>,
+    options: Options,
+    serial: u64,
+}
+
+/// How one core's run went.
+struct Run {
+    summary: Summary,
+    began: bool,
+    /// It stopped to make way for this plan.
+    reload: Option<(Plan, Reply<()>)>,
+}
+
+impl Driver {
+    fn run(&mut self, mut plan: Plan, started: &mut Reply<()>) -> Summary {
+        let mut run = self.run_core(&plan, started);
+        while let Some((next, mut reply)) = run.reload.take().filter(|_| run.summary.end == End::Stopped) {
+            run = self.run_core(&next, &mut reply);
+            if run.began {
+                plan = next;
+            } else {
+                reply.send(Err(error_of(&run.summary)));
+                run = self.run_core(&plan, &mut Reply::default());
+            }
+        }
+        run.summary
+    }
+
+    /// Answers `started` once every node has started.
+    fn run_core(&mut self, plan: &Plan, started: &mut Reply<()>) -> Run {
+        self.serial += 1;
+        let outbox = Outbox { mail: self.shared.mail.clone(), serial: self.serial };
+        let loaded = Core::load(plan, self.store.clone(), self.options.clone(), now());
+        let (mut core, mut threads) = match loaded.and_then(|core| Ok((core, Threads::new(outbox)?))) {
+            Ok(both) => both,
+            Err(error) => return Run { summary: failure(error), began: false, reload: None },
+        };
+        let (mut began, mut reload) = (false, None);
+        loop {
+            let mut has_news = false;
+            for order in core.advance(now()) {
+                if let Some(event) = threads.carry_out(order) {
+                    core.handle(event, now());
+                    has_news = true;
+                }
+            }
+            if let Some(summary) = core.summary() {
+                threads.finish();
+                return Run { summary, began, reload };
+            }
+            if !began && core.phase != Phase::Starting {
+                began = true;
+                *self.shared.graph.write() = plan.graph.clone();
+                started.take().send(Ok(()));
+            }
+            let sleep = if has_news { 0 } else { core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS) };
+            let mut patience = Duration::from_millis(sleep.unsigned_abs());
+            for _ in 0..MAX_EVENTS {
+                let is_open = began && reload.is_none();
+                let held = self.held.pop_front_if(|_| is_open);
+                let Some(mail) = held.or_else(|| self.receive(patience)) else { break };
+                patience = Duration::ZERO;
+                match mail {
+                    Mail::Outcome(serial, event) if serial == self.serial => core.handle(event, now()),
+                    Mail::Outcome(..) => {}
+                    mail if !is_open => self.held.push_back(mail),
+                    Mail::Request(event) => core.handle(event, now()),
+                    Mail::Reload(_, reply) if core.phase != Phase::Running => reply.send(Err(Error::Stopped)),
+                    Mail::Reload(_, reply) if !core.is_durable() => {
+                        reply.send(Err(Error::conflict("a host without a store cannot reload, as it would lose what it holds")));
+                    }
+                    Mail::Reload(next, reply) => {
+                        core.stop(Millis::MIN);
+                        reload = Some((next, reply));
+                    }
+                }
+            }
+        }
+    }
+
+    fn receive(&self, patience: Duration) -> Option<Mail> {
+        if patience.is_zero() { self.mail.try_recv().ok() } else { self.mail.recv_timeout(patience).ok() }
+    }
+}

@@ -1,0 +1,194 @@
+//! Drives sources, and the fetching half of loopers.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::node::{Node, in_force};
+use super::work::{Crew, Lane, Staffing, Stopwatch, Trade};
+use super::{Core, Error, Mode};
+use crate::config::{Input, Kind};
+use crate::engine::backlog::{NEVER, Parcel};
+use crate::engine::chain::Step;
+use crate::engine::looper::Puller;
+use crate::engine::roles::{DEFAULT_OUTPUT, Fault, Fetched, Source};
+use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
+use crate::engine::settings::{LooperSettings, Policy};
+use crate::message::Millis;
+
+/// The name of the position that is a looper's cursor.
+const CURSOR: &str = "cursor";
+
+type Positions = Vec<(String, Vec<u8>)>;
+
+pub(super) struct Feed {
+    pub puller: Puller,
+    pub staffing: Staffing,
+    /// A source's are handed to its worker. A looper's stay here too, so that they can be shown.
+    positions: Positions,
+    /// Counts the changes of cursor, so that a page fetched from an old one is dropped.
+    generation: u32,
+    failing_since: Option<Millis>,
+}
+
+impl Feed {
+    pub fn attach(node: &mut Node, mode: Mode, rows: &dyn Rows) -> Stored<()> {
+        let changed = &mut node.record.changed;
+        let (looper, holds_deadlines) = match node.spec.as_ref().map(|spec| &spec.kind) {
+            Some(Kind::Looper(looper)) => {
+                let LooperSettings { limit, idle } = looper.settings;
+                let limit = in_force(&mut changed.limit, &limit).unwrap_or(limit);
+                let idle = in_force(&mut changed.idle, &idle).unwrap_or(idle);
+                (Some(LooperSettings { limit, idle }), false)
+            }
+            Some(Kind::Source(source)) => (None, matches!(source.input, Input::Files { .. } | Input::Stdin(_))),
+            _ => return Ok(()),
+        };
+        let mut puller = Puller::new(looper, holds_deadlines, mode == Mode::Once);
+        puller.running = !changed.suspended;
+        let mut positions = Vec::new();
+        rows.scan(node.id, Table::Position, &mut |_, bytes| decode(bytes).map(|position| positions.push(position)))?;
+        let staffing = Staffing::Vacant;
+        node.feed = Some(Box::new(Self { puller, staffing, positions, generation: 0, failing_since: None }));
+        Ok(())
+    }
+
+    pub fn cursor(&self) -> Option<&[u8]> {
+        self.positions.iter().find(|(name, _)| name == CURSOR).map(|(_, cursor)| &cursor[..])
+    }
+}
+
+impl Core {
+    pub(super) fn pump_feed(&mut self, id: NodeId) {
+        let crew = Crew(id, Trade::Feed);
+        match self.nodes[id].feed().staffing {
+            Staffing::Vacant => return self.hire_source(crew),
+            Staffing::Ready if self.phase.takes_input() => {}
+            _ => return,
+        }
+        let room = match &self.nodes[id].post {
+            Some(post) if !self.is_congested() => post.station.refill(),
+            _ => self.room_downstream(id),
+        };
+        let now = self.now;
+        while let Some(poll) = self.nodes[id].feed().puller.poll_fetch(room, now) {
+            let generation = self.nodes[id].feed().generation;
+            let fetch = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.poll(poll);
+            self.assign(crew, Lane::InTurn, fetch, move |core, fetched| core.handle_poll(id, generation, fetched));
+        }
+        let puller = &self.nodes[id].feed().puller;
+        self.outlook.flowing |= puller.is_streaming() && puller.is_polling();
+        self.outlook.expect_work_at(Some(puller.next_wake(now)).filter(|&wake| wake > now).unwrap_or(NEVER));
+    }
+
+    fn hire_source(&mut self, crew: Crew) {
+        let Some((spec, context)) = self.context_if_ready(crew.0) else { return };
+        let feed = self.nodes[crew.0].feed();
+        feed.staffing = Staffing::Hiring;
+        let positions = if feed.puller.looper.is_some() { feed.positions.clone() } else { std::mem::take(&mut feed.positions) };
+        let (staff, generation) = (self.staff.clone(), feed.generation);
+        let make = move || {
+            let mut source = staff.source(&spec, &context).map_err(Error::invalid)?;
+            source.open(positions).map_err(Error::invalid)?;
+            Ok((source, ()))
+        };
+        self.hire(crew, make, move |core, ()| {
+            core.nodes[crew.0].feed().staffing = Staffing::Ready;
+            if core.nodes[crew.0].feed().generation != generation {
+                core.reopen_source(crew.0);
+            }
+            Ok(())
+        });
+    }
+
+    fn handle_poll(&mut self, id: NodeId, generation: u32, fetched: Result<Fetched, Fault>) -> Result<(), Error> {
+        let feed = self.nodes[id].feed();
+        match fetched {
+            _ if generation != feed.generation => feed.puller.handle_stale(),
+            Ok(fetched) => self.store_fetched(id, fetched)?,
+            Err(fault) => self.handle_source_fault(id, &fault),
+        }
+        Ok(())
+    }
+
+    fn store_fetched(&mut self, id: NodeId, mut fetched: Fetched) -> Stored<()> {
+        let node = &mut self.nodes[id];
+        let is_looper = node.post.is_some();
+        let mut batch = std::mem::take(&mut fetched.batch);
+        batch.set_time(self.now);
+        if is_looper && let Some((fresh, _)) = node.without_duplicates(&batch, self.now) {
+            batch = fresh;
+        }
+        let feed = node.feed();
+        // What was read may have been waiting since the source last caught up.
+        let floor = feed.puller.horizon();
+        feed.failing_since = None;
+        feed.puller.handle_fetched(&fetched, batch.len(), self.now);
+        let chain = if is_looper {
+            node.ledger.inflow += batch.len() as u64;
+            [Step::node(node.name())].into()
+        } else {
+            node.count_passing(batch.len());
+            node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default()
+        };
+        fetched.positions.into_iter().for_each(|(name, position)| self.store_position(id, name, position));
+        self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
+        self.scrap_received(id, fetched.scrap)
+    }
+
+    fn store_position(&mut self, id: NodeId, name: String, position: Option<Vec<u8>>) {
+        let row = Table::Position.row(id, xxh3_64(name.as_bytes()));
+        match &position {
+            Some(position) => self.draft.put(row, encode(&(&name, position))),
+            None => self.draft.delete(row),
+        }
+        let feed = self.nodes[id].feed();
+        if feed.puller.looper.is_some() {
+            feed.positions.retain(|(other, _)| *other != name);
+            feed.positions.extend(position.map(|position| (name, position)));
+        }
+    }
+
+    fn handle_source_fault(&mut self, id: NodeId, fault: &Fault) {
+        let node = &mut self.nodes[id];
+        let policy = node.post.as_ref().map_or_else(Policy::default, |post| post.station.settings.retry);
+        if node.feed().puller.error.as_ref() != Some(&fault.error) && (node.post.is_some() || !fault.is_final()) {
+            tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
+        }
+        let feed = node.feed();
+        let failing_for = self.now.saturating_sub(*feed.failing_since.get_or_insert(self.now));
+        let out_of_patience = self.options.mode == Mode::Once && policy.patience().is_some_and(|it| failing_for >= it);
+        if feed.puller.handle_fault(fault, self.now) || out_of_patience {
+            self.fail_node(id, Error::failed, &fault.error);
+        }
+    }
+
+    /// Has a looper fetch from `cursor`, or from the start, and take again the tasks it has seen.
+    pub(super) fn set_cursor(&mut self, id: NodeId, cursor: Option<Vec<u8>>) {
+        let names: Vec<_> = self.nodes[id].feed().positions.iter().map(|(name, _)| name.clone()).collect();
+        names.into_iter().for_each(|name| self.store_position(id, name, None));
+        self.store_position(id, CURSOR.to_owned(), cursor);
+        let node = &mut self.nodes[id];
+        node.seen.clear(&mut self.draft);
+        let feed = node.feed();
+        feed.generation += 1;
+        feed.puller.wake();
+        if feed.staffing == Staffing::Ready {
+            self.reopen_source(id);
+        }
+    }
+
+    fn reopen_source(&mut self, id: NodeId) {
+        let positions = self.nodes[id].feed().positions.clone();
+        let open = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.open(positions);
+        self.assign(Crew(id, Trade::Feed), Lane::InTurn, open, move |core, opened| {
+            if let Err(fault) = opened {
+                // Its worker still has the old cursor, so it must not fetch until it gets a good one.
+                let node = &mut core.nodes[id];
+                node.record.changed.suspended = true;
+                let feed = node.feed();
+                feed.generation += 1;
+                (feed.puller.running, feed.puller.error) = (false, Some(format!("cannot use the cursor: {fault}")));
+            }
+            Ok(())
+        });
+    }
+}

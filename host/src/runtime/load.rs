@@ -1,0 +1,193 @@
+//! Joins a graph to what the store holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::conveyors::{Belt, CLOSURES};
+use super::core::Outlook;
+use super::feeds::Feed;
+use super::node::{Changed, Ledger, Node, NodeKind, Nodes, Record, hidden_name, in_force};
+use super::queues::{Callers, Line};
+use super::retries::Trier;
+use super::stations::Duty;
+use super::stop::Phase;
+use super::{Core, Error, Mode, Options, Plan};
+use crate::config::{self, Graph, Kind, Route};
+use crate::engine::backlog::Backlog;
+use crate::engine::chain::{Chain, chain_of};
+use crate::engine::rows::{NodeId, Rows, Stored, Table, decode};
+use crate::engine::settings::Memory;
+use crate::engine::window::Window;
+use crate::message::{Malformed, Millis};
+use crate::store::{Draft, Store};
+
+/// A node's part in the graph.
+enum Part {
+    Configured(Arc<config::Node>),
+    Hidden(Duty),
+    /// It is in the store alone. What it holds is kept, and only a queue is served.
+    Stored,
+}
+
+fn any_name(owner: &str, output: &str) -> String {
+    hidden_name(owner, &format!("any/{output}"))
+}
+
+fn parts_of(graph: &Graph) -> Vec<(String, NodeKind, Part)> {
+    let mut parts = Vec::new();
+    for node in &graph.nodes {
+        let kind = NodeKind::of(&node.kind);
+        parts.push((node.name.clone(), kind, Part::Configured(Arc::new(node.clone()))));
+        if kind == NodeKind::Conveyor {
+            parts.push((hidden_name(&node.name, CLOSURES), NodeKind::Sink, Part::Hidden(Duty::Closures)));
+        }
+        for (output, route) in &node.to {
+            if let Route::Any(targets) = route {
+                let buffer = |name: &String| match &graph.node(name)?.kind {
+                    Kind::Stage(config::StageSpec { work, .. }) | Kind::Sink(config::SinkSpec { work, .. }) => Some(work.buffer),
+                    _ => None,
+                };
+                let duty = Duty::Any { targets: targets.clone(), buffer: targets.iter().filter_map(buffer).min() };
+                parts.push((any_name(&node.name, output), NodeKind::Stage, Part::Hidden(duty)));
+            }
+        }
+    }
+    parts
+}
+
+impl Node {
+    /// A node with its books and scrap, and as yet no engine.
+    pub(super) fn load(id: NodeId, record: Record, is_stored: bool, rows: &dyn Rows) -> Stored<Self> {
+        let mut ledger = Ledger::default();
+        rows.scan(id, Table::Books, &mut |_, bytes| decode(bytes).map(|stored| ledger = stored))?;
+        Ok(Self {
+            id,
+            spec: None,
+            saved: (is_stored.then(|| record.clone()), ledger.clone()),
+            record,
+            books_at_start: ledger.books,
+            ledger,
+            scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
+            seen: Window::load(id, Table::SeenIds, Memory::default(), rows)?,
+            routes: Vec::new(),
+            scrap_route: Chain::default(),
+            upstream: Vec::new(),
+            feed: None,
+            post: None,
+            belt: None,
+            line: None,
+            trier: None,
+        })
+    }
+
+    fn change_kind(&mut self, kind: NodeKind) -> Result<(), Error> {
+        let (name, before, held) = (self.name(), self.record.kind, self.ledger.books.owed());
+        if before == kind {
+            return Ok(());
+        }
+        if held > 0 && !(before.has_station() && kind.has_station()) {
+            return Err(Error::invalid(format!(
+                "`{name}` is a {kind} in the config, but the store has a {before} of that name that holds {held} messages; \
+                 give the {kind} another name, or empty the {before} first"
+            )));
+        }
+        self.record = Record { name: name.to_owned(), kind, queue: None, changed: Changed::default() };
+        self.ledger.checkpoint = None;
+        Ok(())
+    }
+
+    fn wire(&mut self, spec: Arc<config::Node>) {
+        let chain = |(output, route): (&String, &Route)| match route {
+            Route::Each(nodes) => (output.clone(), chain_of(nodes)),
+            Route::Any(_) => (output.clone(), chain_of(&[any_name(&spec.name, output)])),
+        };
+        self.routes = spec.to.iter().map(chain).collect();
+        let changed = in_force(&mut self.record.changed.scrap_consumers, &spec.scrap);
+        self.scrap_route = chain_of(changed.as_ref().unwrap_or(&spec.scrap));
+        self.spec = Some(spec);
+    }
+}
+
+impl Core {
+    /// Recovers every node. Nothing moves, and nothing is committed, until every worker has started.
+    pub(super) fn load(plan: &Plan, store: Arc<Store>, options: Options, now: Millis) -> Result<Self, Error> {
+        store.roll_back();
+        let mut core = Self {
+            now,
+            options,
+            staff: plan.staff.clone(),
+            draft: Draft::new(store),
+            nodes: Nodes::default(),
+            active: Vec::new(),
+            stations: Vec::new(),
+            callers: Callers::new(now),
+            orders: Vec::new(),
+            jobs_out: 0,
+            outlook: Outlook::default(),
+            commits: Default::default(),
+            phase: Phase::Starting,
+            stopping: Default::default(),
+        };
+        let mut records = Vec::new();
+        core.draft.scan(0, Table::Record, &mut |id, json| {
+            records.push((id as NodeId, serde_json::from_slice::<Record>(json).map_err(|_| Malformed)?));
+            Ok(())
+        })?;
+        let mut parts = BTreeMap::new();
+        for (id, record) in records {
+            core.nodes.insert(Node::load(id, record, true, &core.draft)?);
+            parts.insert(id, Part::Stored);
+        }
+        for (name, kind, part) in parts_of(&plan.graph) {
+            let id = core.nodes.id(&name).map_or_else(|| core.add_node(name, kind), Ok)?;
+            core.nodes[id].change_kind(kind)?;
+            let idles = matches!(&part, Part::Configured(spec) if kind == NodeKind::Queue && spec.to.is_empty());
+            core.active.extend((!idles).then_some(id));
+            parts.insert(id, part);
+        }
+        // A station tells the queues that feed it what it holds, so they come first.
+        let (queues, others): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|(id, _)| core.nodes[*id].record.kind == NodeKind::Queue);
+        for (id, part) in queues.into_iter().chain(others) {
+            core.load_engines(id, part)?;
+        }
+        core.map_upstream();
+        Ok(core)
+    }
+
+    pub(super) fn add_node(&mut self, name: String, kind: NodeKind) -> Stored<NodeId> {
+        let id = self.nodes.next_id();
+        let record = Record { name, kind, queue: None, changed: Changed::default() };
+        self.nodes.insert(Node::load(id, record, false, &no_rows())?);
+        Ok(id)
+    }
+
+    fn load_engines(&mut self, id: NodeId, part: Part) -> Result<(), Error> {
+        let node = &mut self.nodes[id];
+        let duty = match part {
+            Part::Configured(spec) => {
+                node.wire(spec);
+                Duty::Work
+            }
+            Part::Hidden(duty) => duty,
+            Part::Stored => Duty::Keep,
+        };
+        match node.record.kind {
+            NodeKind::Queue => Line::attach(node, self.options.mode == Mode::Offline, &self.draft)?,
+            NodeKind::Conveyor => Belt::attach(node, &mut self.draft)?,
+            NodeKind::Retry => Trier::attach(node),
+            NodeKind::Source | NodeKind::Looper => Feed::attach(node, self.options.mode, &self.draft)?,
+            NodeKind::Stage | NodeKind::Sink => {}
+        }
+        if node.record.kind.has_station() {
+            self.attach_station(id, duty)?;
+        }
+        Ok(())
+    }
+}
+
+/// What a new node is loaded from. Its number may be that of a node whose deletion is not yet
+/// committed, so it must not read the store.
+pub(super) fn no_rows() -> Draft {
+    Draft::new(Store::in_memory())
+}

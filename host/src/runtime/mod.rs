@@ -1,0 +1,39 @@
+//! Wires a graph together, and drives its engines, plugins and commits.
+//!
+//! [`Core`] is one state machine that owns every node. It is handed events and the time, and gives
+//! out jobs and commits. [`start`] runs it on threads and the real clock, and [`Stepper`] on the
+//! caller's thread and a fake one. Every operation is a [`Request`] in [`requests`].
+
+mod commit;
+mod conveyors;
+mod core;
+mod driver;
+mod error;
+mod feeds;
+mod load;
+mod node;
+mod placements;
+mod queues;
+mod request;
+pub mod requests;
+mod retries;
+mod routing;
+mod scrap;
+mod staff;
+mod stations;
+mod status;
+mod stepper;
+mod stop;
+mod threads;
+mod topology;
+mod work;
+
+pub use self::core::{Core, Mode, Options, Plan, ScrapObserver};
+pub use driver::{Handle, now, start};
+pub use error::Error;
+pub use node::NodeKind;
+pub use request::{Answer, Pending, Reply, Request, channel};
+pub use staff::{Attempter, Staff, Workshop};
+pub use status::{NodeState, NodeStatus, Status};
+pub use stepper::Stepper;
+pub use stop::{End, Summary};

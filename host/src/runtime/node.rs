@@ -1,0 +1,312 @@
+//! A node, and what the store keeps of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::conveyors::Belt;
+use super::feeds::Feed;
+use super::queues::Line;
+use super::retries::Trier;
+use super::stations::Post;
+use crate::config::{self, Kind};
+use crate::engine::backlog::Backlog;
+use crate::engine::books::Books;
+use crate::engine::chain::Chain;
+use crate::engine::rows::{NodeId, Rows, Table, encode};
+use crate::engine::window::Window;
+
+/// Parts the name of a hidden node from its owner's. No name that a user gives can have it.
+const HIDDEN: char = '\x1f';
+
+/// The name of a node that the host adds to serve `owner`.
+pub(super) fn hidden_name(owner: &str, purpose: &str) -> String {
+    format!("{owner}{HIDDEN}{purpose}")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeKind {
+    Source,
+    Stage,
+    Conveyor,
+    Queue,
+    Looper,
+    Sink,
+    Retry,
+}
+
+impl NodeKind {
+    pub fn of(kind: &Kind) -> Self {
+        match kind {
+            Kind::Source(_) => Self::Source,
+            Kind::Stage(_) => Self::Stage,
+            Kind::Conveyor(_) => Self::Conveyor,
+            Kind::Queue(_) => Self::Queue,
+            Kind::Looper(_) => Self::Looper,
+            Kind::Sink(_) => Self::Sink,
+            Kind::Retry(_) => Self::Retry,
+        }
+    }
+
+    pub(super) fn has_station(self) -> bool {
+        matches!(self, Self::Stage | Self::Looper | Self::Sink)
+    }
+}
+
+impl fmt::Display for NodeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A setting changed at run time. It holds until the config's own value changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Override<T> {
+    pub configured: T,
+    pub set: T,
+}
+
+/// Drops `stored` if the config has changed since, and otherwise returns what it set.
+pub(super) fn in_force<T: PartialEq + Clone>(stored: &mut Option<Override<T>>, configured: &T) -> Option<T> {
+    stored.take_if(|stored| stored.configured != *configured);
+    stored.as_ref().map(|stored| stored.set.clone())
+}
+
+/// A queue's settings, which hold also when the store is opened without the config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct QueueRecord {
+    pub key: Option<String>,
+    pub label: Option<String>,
+    pub max_messages: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub remember: (Duration, usize),
+}
+
+/// What was set at run time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Changed {
+    /// Why a queue is marked in error.
+    pub mark: Option<String>,
+    /// A conveyor is suspended, or a looper stopped.
+    pub suspended: bool,
+    pub consumers: Option<Override<Vec<String>>>,
+    pub scrap_consumers: Option<Override<Vec<String>>>,
+    /// Every node that open builds may have as a consumer of their own.
+    pub build_consumers: BTreeSet<String>,
+    pub workers: Option<Override<usize>>,
+    pub buffer: Option<Override<usize>>,
+    pub limit: Option<Override<usize>>,
+    pub idle: Option<Override<Duration>>,
+}
+
+/// What seldom changes. It is stored as JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub name: String,
+    pub kind: NodeKind,
+    pub queue: Option<QueueRecord>,
+    pub changed: Changed,
+}
+
+/// What changes with nearly every commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    pub books: Books,
+    /// A sink's own position.
+    pub checkpoint: Option<Vec<u8>>,
+    /// A sink is open. At start-up it means that the last run died.
+    pub delivering: bool,
+    /// The messages that have entered the graph here, from a source or by a replay.
+    pub inflow: u64,
+    /// The inflow upstream when the end of input last reached it.
+    pub ended_at: u64,
+}
+
+pub(super) struct Node {
+    pub id: NodeId,
+    /// `None` for a hidden node, a queue that a put made, and a node that the config has dropped.
+    pub spec: Option<Arc<config::Node>>,
+    pub record: Record,
+    pub ledger: Ledger,
+    /// As they were last saved.
+    pub saved: (Option<Record>, Ledger),
+    pub books_at_start: Books,
+    pub scrap: Backlog,
+    /// The ids that senders gave.
+    pub seen: Window,
+    /// Where each named output goes.
+    pub routes: Vec<(String, Chain)>,
+    pub scrap_route: Chain,
+    /// The nodes whose messages can reach it.
+    pub upstream: Vec<NodeId>,
+    pub feed: Option<Box<Feed>>,
+    pub post: Option<Box<Post>>,
+    pub belt: Option<Box<Belt>>,
+    pub line: Option<Box<Line>>,
+    pub trier: Option<Box<Trier>>,
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// The name that users know it by, which for a hidden node is its owner's.
+    pub fn owner(&self) -> &str {
+        self.name().split(HIDDEN).next().unwrap_or_default()
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.name().contains(HIDDEN)
+    }
+
+    pub fn shown_name(&self) -> String {
+        self.name().replace(HIDDEN, "/")
+    }
+
+    pub fn route(&self, output: &str) -> Option<&Chain> {
+        self.routes.iter().find(|(name, _)| name == output).map(|(_, chain)| chain)
+    }
+
+    pub fn feed(&mut self) -> &mut Feed {
+        self.feed.as_mut().expect("the node is a source or a looper")
+    }
+
+    pub fn post(&mut self) -> &mut Post {
+        self.post.as_mut().expect("the node has a station")
+    }
+
+    pub fn belt(&mut self) -> &mut Belt {
+        self.belt.as_mut().expect("the node is a conveyor")
+    }
+
+    pub fn line(&mut self) -> &mut Line {
+        self.line.as_mut().expect("the node is a queue")
+    }
+
+    pub fn trier(&mut self) -> &mut Trier {
+        self.trier.as_mut().expect("the node is a retry")
+    }
+
+    pub fn inbox(&self) -> Option<&Backlog> {
+        let station = self.post.as_ref().map(|post| &post.station.inbox);
+        let conveyor = self.belt.as_ref().map(|belt| &belt.inbox);
+        station.or(conveyor).or(self.line.as_ref().map(|line| &line.queue.messages))
+    }
+
+    pub fn inbox_mut(&mut self) -> Option<&mut Backlog> {
+        let station = self.post.as_mut().map(|post| &mut post.station.inbox);
+        let conveyor = self.belt.as_mut().map(|belt| &mut belt.inbox);
+        station.or(conveyor).or(self.line.as_mut().map(|line| &mut line.queue.messages))
+    }
+
+    /// Puts what has changed into `rows`.
+    pub fn save(&mut self, rows: &mut dyn Rows) {
+        if self.saved.0.as_ref() != Some(&self.record) {
+            let json = serde_json::to_vec(&self.record).expect("a record is plain data");
+            rows.put(Table::Record.row(0, self.id.into()), json);
+            self.saved.0 = Some(self.record.clone());
+        }
+        if self.saved.1 != self.ledger {
+            rows.put(Table::Books.row(self.id, 0), encode(&self.ledger));
+            self.saved.1.clone_from(&self.ledger);
+        }
+        self.scrap.save(rows);
+        self.seen.save(rows);
+        if let Some(post) = &mut self.post {
+            post.station.save(rows);
+        } else if let Some(inbox) = self.inbox_mut() {
+            inbox.save(rows);
+        }
+    }
+}
+
+/// Every node. Borrowing one to change it marks it for the next commit.
+#[derive(Default)]
+pub(super) struct Nodes {
+    by_id: BTreeMap<NodeId, Node>,
+    by_name: HashMap<String, NodeId>,
+    touched: BTreeSet<NodeId>,
+}
+
+impl Nodes {
+    pub fn id(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Node> {
+        self.id(name).map(|id| &self[id])
+    }
+
+    /// The node of this name and kind in the config.
+    pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
+        let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
+        self.get(name).filter(fits).map(|node| node.id).ok_or_else(|| {
+            let names: Vec<_> = self.iter().filter(fits).map(Node::name).take(20).collect();
+            Error::not_found(match names.join("`, `") {
+                names if names.is_empty() => format!("there is no {kind} `{name}`, and the config has none"),
+                names => format!("there is no {kind} `{name}`; the config has `{names}`"),
+            })
+        })
+    }
+
+    pub fn next_id(&self) -> NodeId {
+        self.by_id.last_key_value().map_or(1, |(last, _)| last + 1)
+    }
+
+    pub fn insert(&mut self, node: Node) {
+        self.by_name.insert(node.name().to_owned(), node.id);
+        self.touched.insert(node.id);
+        self.by_id.insert(node.id, node);
+    }
+
+    pub fn remove(&mut self, id: NodeId) {
+        let node = self.by_id.remove(&id).expect("the node exists");
+        self.by_name.remove(node.name());
+        self.touched.remove(&id);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Node> {
+        self.by_id.values()
+    }
+
+    pub fn ids(&self, chosen: impl Fn(&Node) -> bool) -> Vec<NodeId> {
+        self.iter().filter(|node| chosen(node)).map(|node| node.id).collect()
+    }
+
+    /// Borrows a node to change what is not stored.
+    pub fn unmarked(&mut self, id: NodeId) -> Option<&mut Node> {
+        self.by_id.get_mut(&id)
+    }
+
+    pub fn any_touched(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    pub fn take_touched(&mut self) -> BTreeSet<NodeId> {
+        std::mem::take(&mut self.touched)
+    }
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.by_id[&id]
+    }
+}
+
+impl IndexMut<NodeId> for Nodes {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        self.touched.insert(id);
+        self.by_id.get_mut(&id).expect("the node exists")
+    }
+}

@@ -1,0 +1,197 @@
+//! Messages that callers place on a conveyor, and the answers that they wait for.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::requests::{Accepted, Offer, Place};
+use super::stop::Phase;
+use super::{Core, Error, Reply};
+use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::conveyor::{Attachment, Envelope, Errand, Failure, Parts, Product};
+use crate::engine::rows::{NodeId, Stored};
+use crate::message::{Batch, Message};
+
+/// Callers wait once this many messages, or this size of them, wait at a conveyor.
+const MAX_STORED: (u64, u64) = (10_000_000, 4 << 30);
+const MAX_IN_MEMORY: (u64, u64) = (2_000_000, 512 << 20);
+
+/// The messages of one request, until each has had its turn.
+#[derive(Default)]
+struct Placement {
+    end: Seq,
+    left: u64,
+    attachment: Attachment,
+    /// The acknowledgement, if it waits to see whether the messages fit.
+    acknowledgement: Option<(Reply<Accepted>, Accepted)>,
+    /// Each message's index in the request, if duplicates were left out.
+    indexes: Option<Vec<usize>>,
+    applied: Reply<()>,
+    refused: Vec<usize>,
+    refusal: Option<Failure>,
+    failure: Option<Failure>,
+}
+
+#[derive(Default)]
+pub(super) struct Placements {
+    /// By the number of their first message.
+    open: BTreeMap<Seq, Placement>,
+    futures: HashMap<Seq, Reply<Product>>,
+    /// The requests that wait for room.
+    pub blocked: VecDeque<(Place, Reply<Accepted>)>,
+}
+
+impl Placements {
+    pub fn attach(&mut self, seqs: Range<Seq>, attachment: Attachment) {
+        self.open.insert(seqs.start, Placement { end: seqs.end, left: seqs.end - seqs.start, attachment, ..Placement::default() });
+    }
+
+    pub fn take_future(&mut self, seq: Seq) -> Reply<Product> {
+        self.futures.remove(&seq).unwrap_or_default()
+    }
+
+    fn first_of(&self, seq: Seq) -> Option<Seq> {
+        self.open.range(..=seq).next_back().filter(|(_, placement)| seq < placement.end).map(|(first, _)| *first)
+    }
+
+    /// The runs of `seqs` that belong to one placement, by index, each with that placement's key.
+    fn runs(&self, seqs: &[Seq]) -> Vec<(Range<usize>, Seq)> {
+        let mut runs = Vec::new();
+        let mut index = 0;
+        while index < seqs.len() && !self.open.is_empty() {
+            let start = index;
+            index += 1;
+            if let Some(first) = self.first_of(seqs[start]) {
+                let inside = first..self.open[&first].end;
+                index += seqs[index..].iter().take_while(|seq| inside.contains(seq)).count();
+                runs.push((start..index, first));
+            }
+        }
+        runs
+    }
+
+    pub fn attachments(&self, seqs: &[Seq]) -> Vec<(Range<usize>, Attachment)> {
+        self.runs(seqs).into_iter().map(|(run, first)| (run, self.open[&first].attachment.clone())).collect()
+    }
+}
+
+impl Core {
+    /// Takes in the requests that wait, as far as there is room.
+    pub(super) fn admit_placements(&mut self, id: NodeId) -> Stored<()> {
+        let (max_count, max_size) = if self.is_durable() { MAX_STORED } else { MAX_IN_MEMORY };
+        loop {
+            let is_congested = self.is_congested();
+            let belt = self.nodes[id].belt();
+            if is_congested || belt.inbox.len() >= max_count || belt.inbox.size() >= max_size {
+                return Ok(());
+            }
+            let Some((place, reply)) = belt.placements.blocked.pop_front() else { return Ok(()) };
+            self.admit(id, place, reply)?;
+        }
+    }
+
+    fn admit(&mut self, id: NodeId, place: Place, reply: Reply<Accepted>) -> Stored<()> {
+        let Place { offer: Offer { mut batch, identified }, envelope, applied, product, .. } = place;
+        batch.set_time(self.now);
+        let node = &mut self.nodes[id];
+        let mut accepted = Accepted::of(&batch);
+        let mut indexes = None;
+        if identified && let Some((fresh, kept)) = node.without_duplicates(&batch, self.now) {
+            accepted = accepted.keeping(fresh.len());
+            // The sender of a duplicate still wants the product.
+            batch = if product.is_awaited() && fresh.is_empty() { awaiting(&batch) } else { fresh };
+            indexes = Some(kept).filter(|kept| !kept.is_empty());
+        }
+        if batch.is_empty() {
+            self.reply_when_durable(applied, Ok(()));
+            self.reply_when_durable(reply, Ok(accepted));
+            return Ok(());
+        }
+        let only_open = self.phase != Phase::Running;
+        let is_suspended = node.record.changed.suspended;
+        let belt = node.belt();
+        let may_fill = belt.census.open + belt.inbox.len() as usize + batch.len() > belt.settings.max_open;
+        // Only the conveyor knows which keys are open, so near a limit the caller waits for its word.
+        let attended = envelope.errand.needs_key() && (only_open || (may_fill && !is_suspended));
+        let has_closure = envelope.has_closure() && accepted.accepted > 0;
+        let attachment = Attachment {
+            envelope: has_closure.then(|| Arc::new(envelope)),
+            attended,
+            only_open,
+            awaits_product: product.is_awaited(),
+            releases: 0,
+        };
+        let seqs = self.load_belt(id, Parcel::new(batch))?;
+        let acknowledgement = if attended {
+            Some((reply, accepted))
+        } else {
+            self.reply_when_durable(reply, Ok(accepted));
+            None
+        };
+        let placements = &mut self.nodes[id].belt().placements;
+        if attachment.awaits_product {
+            placements.futures.insert(seqs.start, product);
+        }
+        if attended || has_closure || attachment.awaits_product || applied.is_awaited() {
+            let (end, left) = (seqs.end, seqs.end - seqs.start);
+            let placement = Placement { end, left, attachment, acknowledgement, indexes, applied, ..Placement::default() };
+            placements.open.insert(seqs.start, placement);
+        }
+        Ok(())
+    }
+
+    /// Tells the callers who wait how their messages fared in a turn.
+    pub(super) fn settle_placements(&mut self, id: NodeId, parts: &Parts, rejected: Vec<(usize, Failure)>) {
+        for (index, failure) in rejected {
+            let seq = parts.seqs[index];
+            let future = self.nodes[id].belt().placements.take_future(seq);
+            self.reply_when_durable(future, Err(failure.clone().into()));
+            let node = &mut self.nodes[id];
+            let placements = &mut node.belt().placements;
+            let Some(first) = placements.first_of(seq) else { continue };
+            let placement = placements.open.get_mut(&first).expect("it was just found");
+            placement.failure.get_or_insert_with(|| failure.clone());
+            if matches!(failure, Failure::Full { .. } | Failure::Stopping) {
+                let at = (seq - first) as usize;
+                placement.refused.push(placement.indexes.as_ref().map_or(at, |indexes| indexes[at]));
+                placement.refusal = Some(failure);
+                // It was not taken, so sending it again is no duplicate.
+                node.seen.forget(parts.batch.get(index).id, self.now);
+            }
+        }
+        for (run, first) in self.nodes[id].belt().placements.runs(&parts.seqs) {
+            let open = &mut self.nodes[id].belt().placements.open;
+            let placement = open.get_mut(&first).expect("it was just found");
+            placement.left -= run.len() as u64;
+            if placement.left == 0 {
+                let placement = open.remove(&first).expect("it was just found");
+                self.answer_placement(placement);
+            }
+        }
+    }
+
+    fn answer_placement(&mut self, placement: Placement) {
+        let Placement { acknowledgement, applied, mut refused, refusal, failure, .. } = placement;
+        self.reply_when_durable(applied, failure.map_or(Ok(()), |failure| Err(failure.into())));
+        let Some((reply, accepted)) = acknowledgement else { return };
+        refused.sort_unstable();
+        let answer = match refusal {
+            None => Ok(accepted),
+            Some(refusal) if accepted.accepted + accepted.duplicates == 1 => Err(refusal.into()),
+            Some(refusal) => {
+                let error = format!("{} parts were refused, and the others are stored: {refusal}", refused.len());
+                Err(Error::Full { error, refused })
+            }
+        };
+        self.reply_when_durable(reply, answer);
+    }
+}
+
+/// The request for the product of the build that `parts` begin with.
+fn awaiting(parts: &Batch) -> Batch {
+    let envelope = &Envelope { errand: Errand::Await, ..Envelope::default() }.encode();
+    let Message { id, time, key, .. } = parts.get(0);
+    [Message { id, time, key, envelope, ..Message::default() }].into_iter().collect()
+}

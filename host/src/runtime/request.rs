@@ -1,0 +1,112 @@
+//! How a request reaches the core, and its answer the caller.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::sync::oneshot;
+
+use super::stop::Phase;
+use super::work::Event;
+use super::{Core, Error};
+
+/// An operation. The Rust API, HTTP and the command line only translate to these.
+pub trait Request: Send + 'static {
+    type Reply: Send + 'static;
+
+    /// Whether a host that has begun to stop still takes it.
+    const WHILE_STOPPING: bool = false;
+
+    /// To answer later, it takes `reply`. After an error other than the store's, nothing has changed.
+    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Result<Answer<Self::Reply>, Error>;
+}
+
+pub enum Answer<T> {
+    Now(T),
+    /// Once all that has happened so far is on disk.
+    Durable(T),
+    Later,
+}
+
+/// Where an answer goes. If it is dropped unused, the caller gets [`Error::Stopped`].
+#[derive(Debug)]
+pub struct Reply<T>(Option<oneshot::Sender<Result<T, Error>>>);
+
+/// An answer that is to come. The request is under way whether or not this is awaited.
+#[derive(Debug)]
+#[must_use = "only the answer says whether the request was done"]
+pub struct Pending<T>(oneshot::Receiver<Result<T, Error>>);
+
+pub fn channel<T>() -> (Reply<T>, Pending<T>) {
+    let (sender, receiver) = oneshot::channel();
+    (Reply(Some(sender)), Pending(receiver))
+}
+
+impl<T> Default for Reply<T> {
+    /// One that nobody waits for.
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Reply<T> {
+    pub fn take(&mut self) -> Self {
+        Self(self.0.take())
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.0.as_ref().is_some_and(|sender| !sender.is_closed())
+    }
+
+    pub fn send(self, answer: Result<T, Error>) {
+        if let Some(sender) = self.0 {
+            _ = sender.send(answer);
+        }
+    }
+}
+
+impl<T> Pending<T> {
+    pub fn ready(answer: Result<T, Error>) -> Self {
+        let (reply, pending) = channel();
+        reply.send(answer);
+        pending
+    }
+
+    /// The answer, if it has come. It is given once.
+    pub fn try_take(&mut self) -> Option<Result<T, Error>> {
+        match self.0.try_recv() {
+            Ok(answer) => Some(answer),
+            Err(oneshot::error::TryRecvError::Empty) => None,
+            Err(oneshot::error::TryRecvError::Closed) => Some(Err(Error::Stopped)),
+        }
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|answer| answer.unwrap_or(Err(Error::Stopped)))
+    }
+}
+
+pub(super) fn event_of<R: Request>(request: R) -> (Event, Pending<R::Reply>) {
+    let (mut reply, pending) = channel();
+    let event = move |core: &mut Core| {
+        if core.phase >= Phase::Draining && !R::WHILE_STOPPING {
+            return Ok(());
+        }
+        match request.apply(core, &mut reply) {
+            Ok(Answer::Now(value)) => reply.send(Ok(value)),
+            Ok(Answer::Durable(value)) => core.reply_when_durable(reply, Ok(value)),
+            Ok(Answer::Later) => {}
+            Err(error) => {
+                reply.send(Err(error.clone()));
+                if matches!(error, Error::Store { .. }) {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    };
+    (Box::new(event), pending)
+}

@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use super::{Accepted, Offer};
+use crate::engine::backlog::Parcel;
+use crate::engine::roles::DEFAULT_OUTPUT;
+use crate::message::millis;
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Status};
+
+#[derive(Clone, Copy, Debug)]
+pub struct GetStatus;
+
+impl Request for GetStatus {
+    type Reply = Status;
+    const WHILE_STOPPING: bool = true;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Result<Answer<Status>, Error> {
+        Ok(Answer::Now(Status { stored: core.is_durable(), nodes: core.node_statuses(false) }))
+    }
+}
+
+/// Begins a stop. For as long as `grace`, open builds may finish, and callers may open no more.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stop {
+    pub grace: Duration,
+}
+
+impl Request for Stop {
+    type Reply = ();
+    const WHILE_STOPPING: bool = true;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        core.stop(core.now.saturating_add(millis(self.grace)));
+        Ok(Answer::Now(()))
+    }
+}
+
+/// Lets messages in at a source, as if it had read them. It is refused when there is no room.
+#[derive(Clone, Debug)]
+pub struct Submit {
+    pub source: String,
+    pub offer: Offer,
+}
+
+impl Request for Submit {
+    type Reply = Accepted;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
+        let id = core.nodes.configured(&self.source, NodeKind::Source)?;
+        self.offer.check()?;
+        let Offer { mut batch, identified } = self.offer;
+        let mut accepted = Accepted::of(&batch);
+        let is_resend = || identified && batch.iter().all(|message| core.nodes[id].seen.get(message.id).is_some());
+        if core.room_downstream(id) == 0 && !is_resend() {
+            let error = format!("the nodes after `{}` are full; send it again later", self.source);
+            return Err(Error::Full { error, refused: (0..batch.len()).collect() });
+        }
+        batch.set_time(core.now);
+        let node = &mut core.nodes[id];
+        if identified && let Some((fresh, _)) = node.without_duplicates(&batch, core.now) {
+            accepted = accepted.keeping(fresh.len());
+            batch = fresh;
+        }
+        node.count_passing(batch.len());
+        let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
+        core.deliver(&chain, Parcel::new(batch))?;
+        Ok(Answer::Durable(accepted))
+    }
+}

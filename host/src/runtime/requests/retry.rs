@@ -1,0 +1,93 @@
+use serde::{Deserialize, Serialize};
+
+use crate::engine::backlog::NEVER;
+use crate::engine::retry::RetryState;
+use crate::engine::rows::NodeId;
+use crate::message::rfc3339;
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct RetryStatus {
+    pub name: String,
+    pub state: RetryState,
+    /// How many attempts have ended.
+    pub attempts: u32,
+    /// What the attempt that succeeded gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// Why the latest attempt failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_attempt: Option<String>,
+    /// Whether the `cancel` or `start` that this answers had any effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed: Option<bool>,
+}
+
+impl RetryStatus {
+    /// Itself if it has succeeded, and otherwise why it has not.
+    pub fn succeeded(self) -> Result<Self, Error> {
+        let what = match self.state {
+            RetryState::Succeeded => return Ok(self),
+            RetryState::Trying => "has not succeeded",
+            RetryState::Cancelled => "was cancelled",
+            RetryState::GaveUp => "gave up",
+        };
+        let cause = self.error.map(|error| format!(": {error}")).unwrap_or_default();
+        Err(Error::failed(format!("the retry `{}` {what} after {} attempts{cause}", self.name, self.attempts)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryVerb {
+    Status,
+    /// Answers once it has succeeded, and fails if it is cancelled or gives up.
+    Wait,
+    /// Answers once an attempt has ended, which is at once if one has.
+    Last,
+    Cancel,
+    /// Starts afresh one that was cancelled or gave up.
+    Start,
+}
+
+#[derive(Clone, Debug)]
+pub struct ControlRetry {
+    pub retry: String,
+    pub verb: RetryVerb,
+}
+
+impl Core {
+    pub(in crate::runtime) fn retry_status(&self, id: NodeId) -> RetryStatus {
+        let node = &self.nodes[id];
+        let retry = &node.trier.as_ref().expect("the node is a retry").retry;
+        RetryStatus {
+            name: node.name().to_owned(),
+            state: retry.state(),
+            attempts: retry.attempts(),
+            value: retry.last().and_then(Result::ok).map(str::to_owned),
+            error: retry.last().and_then(Result::err).map(str::to_owned),
+            next_attempt: Some(retry.next_wake()).filter(|&due| due != NEVER).map(|due| rfc3339(due.max(self.now))),
+            changed: None,
+        }
+    }
+}
+
+impl Request for ControlRetry {
+    type Reply = RetryStatus;
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<RetryStatus>) -> Result<Answer<RetryStatus>, Error> {
+        let id = core.nodes.configured(&self.retry, NodeKind::Retry)?;
+        let trier = core.nodes[id].trier();
+        let mut changed = None;
+        match self.verb {
+            RetryVerb::Status => {}
+            RetryVerb::Wait => trier.awaiting_end.push(reply.take()),
+            RetryVerb::Last => trier.awaiting_attempt.push(reply.take()),
+            RetryVerb::Cancel => changed = Some(trier.retry.cancel()),
+            RetryVerb::Start => changed = Some(trier.retry.start()),
+        }
+        core.answer_retry_waiters(id);
+        Ok(Answer::Now(RetryStatus { changed, ..core.retry_status(id) }))
+    }
+}

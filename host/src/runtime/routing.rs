@@ -1,0 +1,92 @@
+//! Moves messages from node to node, and says how many more there is room for.
+
+use super::Core;
+use super::node::Node;
+use super::stations::Duty;
+use crate::engine::backlog::Parcel;
+use crate::engine::chain::Step;
+use crate::engine::rows::{NodeId, Stored};
+use crate::message::{Batch, Millis, Reason, Scrap};
+
+impl Node {
+    /// Counts messages that enter the graph at a source, and go straight on.
+    pub(super) fn count_passing(&mut self, count: usize) {
+        self.ledger.inflow += count as u64;
+        self.ledger.books.received += count as u64;
+        self.ledger.books.passed += count as u64;
+    }
+
+    /// Leaves out the messages whose ids it has seen, and counts them. `None` if there were none.
+    pub(super) fn without_duplicates(&mut self, batch: &Batch, now: Millis) -> Option<(Batch, Vec<usize>)> {
+        let fresh: Vec<_> = (0..batch.len()).filter(|&index| self.seen.first_sight(batch.get(index).id, now)).collect();
+        let duplicates = (batch.len() - fresh.len()) as u64;
+        self.ledger.books.received += duplicates;
+        self.ledger.books.duplicates += duplicates;
+        (duplicates > 0).then(|| (fresh.iter().map(|&index| batch.get(index)).collect(), fresh))
+    }
+}
+
+impl Core {
+    /// Gives messages to the nodes of `chain` in turn. A conveyor or a queue has finished with a
+    /// message once it has stored it. A station sends it on when its work is done.
+    pub(super) fn deliver(&mut self, mut chain: &[Step], parcel: Parcel) -> Stored<()> {
+        if parcel.batch.is_empty() {
+            return Ok(());
+        }
+        self.outlook.go_again();
+        while let Some((step, then)) = chain.split_first() {
+            // Only a queue can have been deleted since the chain was stored.
+            let id = self.nodes.id(&step.node).map_or_else(|| self.add_queue(&step.node), Ok)?;
+            let node = &self.nodes[id];
+            let plain = || Parcel { batch: parcel.batch.clone(), floor: parcel.floor, origin: None };
+            if node.post.is_some() {
+                if let Some((origin, tickets)) = &parcel.origin {
+                    self.nodes[origin.queue].line().queue.add_offspring(tickets);
+                }
+                let node = &mut self.nodes[id];
+                node.ledger.books.received += parcel.batch.len() as u64;
+                node.post().station.inbox.append(parcel, then.into(), step.callback.clone(), &mut self.draft)?;
+                break;
+            } else if node.belt.is_some() {
+                self.load_belt(id, plain())?;
+            } else if node.line.is_some() {
+                self.enqueue(id, plain())?;
+            } else {
+                let error = format!("`{}` is now a {}, which takes no messages", step.node, node.record.kind);
+                let unclaimed = |message| Scrap::of(message, Reason::Unclaimed, &error);
+                self.scrap_received(id, parcel.batch.iter().map(unclaimed).collect())?;
+            }
+            chain = then;
+        }
+        Ok(())
+    }
+
+    /// How many messages `from` may send to the node `name`.
+    pub(super) fn room_at(&self, from: NodeId, name: &str) -> usize {
+        let Some(node) = self.nodes.get(name) else { return usize::MAX };
+        if let Some(post) = node.post.as_ref().filter(|post| !matches!(post.duty, Duty::Keep)) {
+            let station = &post.station;
+            // The one message that waits before a synchronous pipe is the one in its sender's hand.
+            let in_hand = usize::from(station.settings.buffer == 0 && station.waiting() == 0);
+            station.refill().max(in_hand)
+        } else if let Some(belt) = node.belt.as_ref().filter(|_| node.spec.is_some()) {
+            belt.room()
+        } else if let Some(line) = &node.line {
+            // Holding back a producer on the queue's own cycle would stop its consumer too.
+            let on_cycle = from == node.id || self.nodes[from].upstream.contains(&node.id);
+            if on_cycle { usize::MAX } else { line.queue.room() }
+        } else {
+            usize::MAX
+        }
+    }
+
+    pub(super) fn room_along(&self, from: NodeId, chain: &[Step]) -> usize {
+        chain.iter().map(|step| self.room_at(from, &step.node)).min().unwrap_or(usize::MAX)
+    }
+
+    /// How many messages a node may send, whichever of its outputs they take. Scrap never waits.
+    pub(super) fn room_downstream(&self, id: NodeId) -> usize {
+        let rooms = self.nodes[id].routes.iter().map(|(_, chain)| self.room_along(id, chain));
+        if self.is_congested() { 0 } else { rooms.min().unwrap_or(usize::MAX) }
+    }
+}

@@ -1,0 +1,85 @@
+//! Stores scrap, and tells its consumers.
+
+use super::Core;
+use super::stop::Phase;
+use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::rows::{NodeId, Stored};
+use crate::message::{Batch, Id, Message, PropertiesBuf, SCRAP_PROPERTY, Scrap};
+
+/// About how much scrap goes into one batch.
+const BATCH_BYTES: usize = 256 << 10;
+/// A report leaves out a build's later parts past this size, so that it fits in a message.
+const MAX_REPORTED_BYTES: usize = 8 << 20;
+
+/// Adds the message that tells a consumer of `scrap`.
+fn report(scrap: &Scrap, node: &str, reports: &mut Batch) {
+    let mut bytes = 0;
+    let fits = |message: &Message<'_>| {
+        bytes += message.value.len() + 256;
+        bytes <= MAX_REPORTED_BYTES
+    };
+    let view = Scrap { messages: scrap.messages.iter().take_while(fits).collect(), ..scrap.without_messages() }.view(node);
+    let label = scrap.reason.as_str();
+    let properties: PropertiesBuf = [(SCRAP_PROPERTY, label)].into_iter().collect();
+    let message = Message { id: scrap.id, time: scrap.time, key: &scrap.key, label, properties: properties.view(), ..Message::default() };
+    reports.push_with(message, |value| serde_json::to_writer(value, &view).expect("a vector takes any write"));
+}
+
+impl Core {
+    /// Stores scrap whose messages the node's books already count as scrapped.
+    pub(super) fn store_scrap(&mut self, id: NodeId, all: Vec<Scrap>) -> Stored<()> {
+        if all.is_empty() {
+            return Ok(());
+        }
+        let keeps = self.is_durable() || self.options.on_scrap.is_none();
+        // Without a store, a report made during the stop could only become scrap itself.
+        let tells = self.is_durable() || self.phase != Phase::Closing;
+        let owner = self.nodes[id].owner().to_owned();
+        let route = self.nodes.get(&owner).map(|owner| owner.scrap_route.clone()).filter(|_| tells).unwrap_or_default();
+        let maker = Id::of(self.nodes[id].name());
+        let (mut packed, mut reports) = (Batch::new(), Batch::new());
+        let mut all = all.into_iter().peekable();
+        while let Some(mut scrap) = all.next() {
+            let books = &mut self.nodes[id].ledger.books;
+            (scrap.id, scrap.time) = (scrap.id.child(maker, books.scraps), self.now);
+            books.scraps += 1;
+            self.options.on_scrap.iter().for_each(|observe| observe(&owner, &scrap));
+            if keeps {
+                scrap.pack(&mut packed);
+            }
+            // Reporting a report that failed could go on for ever.
+            if !route.is_empty() && !scrap.is_of_report() {
+                report(&scrap, &owner, &mut reports);
+            }
+            if all.peek().is_none() || packed.bytes().max(reports.bytes()) >= BATCH_BYTES {
+                self.nodes[id].scrap.push(std::mem::take(&mut packed), &mut self.draft)?;
+                self.deliver(&route, Parcel::new(std::mem::take(&mut reports)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores scrap whose messages the node's books have yet to count.
+    pub(super) fn scrap_received(&mut self, id: NodeId, all: Vec<Scrap>) -> Stored<()> {
+        let count: u64 = all.iter().map(|scrap| scrap.messages.len() as u64).sum();
+        let books = &mut self.nodes[id].ledger.books;
+        books.received += count;
+        books.scrapped += count;
+        self.store_scrap(id, all)
+    }
+
+    /// Shows `visit` a node's packed scrap from `from` on, for as long as it returns true.
+    pub(super) fn visit_scrap(&mut self, id: NodeId, mut from: Seq, mut visit: impl FnMut(Seq, Message<'_>) -> Stored<bool>) -> Stored<()> {
+        let scrap = &mut self.nodes[id].scrap;
+        loop {
+            let seqs = scrap.front(from, usize::MAX, 1);
+            let Some(last) = seqs.last() else { return Ok(()) };
+            from = last + 1;
+            for (&seq, packed) in seqs.iter().zip(scrap.read(&seqs, &mut self.draft)?.join().iter()) {
+                if !visit(seq, packed)? {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Runs the core on the caller's thread and a fake clock, so that a seed fixes all that happens.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+
+use super::commit::Commit;
+use super::request::event_of;
+use super::stop::Phase;
+use super::work::{Crew, Event, Job, Lane, Order, Worker};
+use super::{Core, End, Error, Options, Pending, Plan, Request, Summary, threads};
+use crate::message::{Millis, millis};
+use crate::store::Store;
+
+/// More steps than this without coming to rest is a livelock.
+const MAX_STEPS: usize = 10_000_000;
+
+#[derive(Default)]
+struct Bench {
+    workers: VecDeque<Worker>,
+    jobs: VecDeque<Job>,
+    /// What has come of its jobs, which the core has yet to hear.
+    events: VecDeque<Event>,
+}
+
+/// A host without threads. Nothing happens between calls, and dropping it is a crash.
+///
+/// Each step does one thing that a thread could do next, chosen by the seed.
+pub struct Stepper {
+    core: Core,
+    now: Millis,
+    random: fastrand::Rng,
+    crews: BTreeMap<Crew, Bench>,
+    commit: Option<Commit>,
+    reactor: Runtime,
+}
+
+impl Stepper {
+    /// Starts every node, and does no work yet. It must not be called from async code.
+    pub fn start(plan: &Plan, store: Arc<Store>, options: Options, now: Millis, seed: u64) -> Result<Self, Error> {
+        let (core, reactor) = (Core::load(plan, store, options, now)?, threads::reactor()?);
+        let mut stepper = Self { core, now, random: fastrand::Rng::with_seed(seed), crews: BTreeMap::new(), commit: None, reactor };
+        while stepper.core.phase == Phase::Starting {
+            stepper.step();
+        }
+        match stepper.summary().map(|summary| summary.end) {
+            Some(End::Failed(error)) => Err(error),
+            _ => Ok(stepper),
+        }
+    }
+
+    pub fn now(&self) -> Millis {
+        self.now
+    }
+
+    /// How the run has ended, once it has.
+    pub fn summary(&self) -> Option<Summary> {
+        self.core.summary()
+    }
+
+    /// Applies a request. Its answer may take further steps.
+    pub fn send<R: Request>(&mut self, request: R) -> Pending<R::Reply> {
+        let (event, pending) = event_of(request);
+        self.core.handle(event, self.now);
+        pending
+    }
+
+    /// Applies a request, and steps until it is answered. If the host comes to rest first, the
+    /// request is given up.
+    pub fn ask<R: Request>(&mut self, request: R) -> Result<R::Reply, Error> {
+        let mut pending = self.send(request);
+        let mut is_moving = true;
+        loop {
+            match pending.try_take() {
+                Some(answer) => return answer,
+                None if is_moving => is_moving = self.step(),
+                None => return Err(Error::Stopped),
+            }
+        }
+    }
+
+    /// Returns whether there may be more to do at the present time.
+    pub fn step(&mut self) -> bool {
+        let reactor = self.reactor.handle().clone();
+        let _context = reactor.enter();
+        for order in self.core.advance(self.now) {
+            self.take(order);
+        }
+        if self.core.phase == Phase::Stopped {
+            return false;
+        }
+        let working = self.crews.iter().filter(|(_, it)| !it.jobs.is_empty() && !it.workers.is_empty());
+        let reporting = self.crews.iter().filter(|(_, it)| !it.events.is_empty());
+        let mut choices: Vec<_> = working.map(|(crew, _)| Some((*crew, true))).collect();
+        choices.extend(reporting.map(|(crew, _)| Some((*crew, false))).chain(self.commit.is_some().then_some(None)));
+        let Some(choice) = self.random.choice(choices) else { return self.core.next_wake() <= self.now };
+        let event = match choice {
+            None => self.commit.take().map(Commit::run),
+            Some((crew, works)) => self.crews.get_mut(&crew).and_then(|bench| bench.next(works, &mut self.random)),
+        };
+        event.into_iter().for_each(|event| self.core.handle(event, self.now));
+        true
+    }
+
+    fn take(&mut self, order: Order) {
+        match order {
+            Order::Commit(commit) => self.commit = Some(commit),
+            Order::Hire(crew, recruit) => {
+                let (bench, (worker, welcome)) = (self.crews.entry(crew).or_default(), recruit());
+                bench.workers.extend(worker);
+                bench.events.push_back(welcome);
+            }
+            Order::Dismiss(crew) => _ = self.crews.entry(crew).or_default().workers.pop_back(),
+            Order::Work(crew, Lane::InTurn, job) => self.crews.entry(crew).or_default().jobs.push_back(job),
+            Order::Work(crew, Lane::Urgent, job) => self.crews.entry(crew).or_default().jobs.push_front(job),
+        }
+    }
+
+    /// Steps until nothing more happens at the present time.
+    ///
+    /// # Panics
+    /// If the host never comes to rest.
+    pub fn settle(&mut self) {
+        assert!((0..MAX_STEPS).any(|_| !self.step()), "the host does not come to rest");
+    }
+
+    /// Moves the clock on, stopping at each time when something is due.
+    pub fn advance(&mut self, duration: Duration) {
+        let until = self.now.saturating_add(millis(duration));
+        self.settle();
+        while self.now < until && self.core.phase != Phase::Stopped {
+            self.now = self.core.next_wake().clamp(self.now + 1, until);
+            self.settle();
+        }
+    }
+
+    /// Moves the clock on, and lets nothing happen meanwhile.
+    pub fn skip(&mut self, duration: Duration) {
+        self.now = self.now.saturating_add(millis(duration));
+    }
+}
+
+impl Bench {
+    /// Has a worker do a job, or else returns an event for the core.
+    fn next(&mut self, works: bool, random: &mut fastrand::Rng) -> Option<Event> {
+        if works {
+            let (mut worker, job) = (self.workers.pop_front()?, self.jobs.pop_front()?);
+            // Batches are sized by the time that they take, so this makes them vary.
+            let took = Duration::from_micros(1 << random.u32(6..14));
+            self.events.push_back(job(&mut worker, &|| took));
+            self.workers.push_back(worker);
+            return None;
+        }
+        // Parallel workers can finish in any order.
+        self.events.remove(random.usize(..self.events.len().min(self.workers.len().max(1))))
+    }
+}

@@ -1,0 +1,214 @@
+//! How a run starts and ends.
+
+use super::status::{NodeState, NodeStatus};
+use super::work::{Lane, Staffing};
+use super::{Core, Error, Mode};
+use crate::engine::backlog::NEVER;
+use crate::engine::pipeline::Station;
+use crate::engine::rows::NodeId;
+use crate::message::{Millis, Reason, Scrap};
+
+/// How long a stop waits for work that no store would keep.
+const DRAIN_MILLIS: Millis = 5000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    /// The first workers are being made.
+    Starting,
+    Running,
+    /// Open builds have their time to finish, and callers may open no more.
+    Finishing,
+    /// Sources are no longer read, and only work that no store would keep goes on.
+    Draining,
+    /// The last jobs are coming in.
+    Closing,
+    Stopped,
+}
+
+impl Phase {
+    pub fn takes_input(self) -> bool {
+        matches!(self, Self::Running | Self::Finishing)
+    }
+
+    /// Whether work may start. It is `perishable` if a stop would cost its messages.
+    pub fn lets_work(self, perishable: bool) -> bool {
+        self.takes_input() || (self == Self::Draining && perishable)
+    }
+
+    pub fn is_closing(self) -> bool {
+        self >= Self::Closing
+    }
+}
+
+/// Why a run has ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum End {
+    /// It was told to stop.
+    #[default]
+    Stopped,
+    /// Its sources are exhausted, and nothing more can move.
+    Exhausted,
+    /// The reader of standard output has gone.
+    PipeClosed,
+    Failed(Error),
+}
+
+/// What a run has done.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub end: End,
+    /// Whether a store keeps what the nodes still hold.
+    pub stored: bool,
+    /// Whether no build was left open, and no part left waiting.
+    pub builds_finished: bool,
+    /// Each node as the run left it. Its books count this run alone, and balance with `carried`.
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Default)]
+pub(super) struct Stopping {
+    /// The first reason to stop, unless a failure came later.
+    end: Option<End>,
+    /// When the present phase is over.
+    until: Millis,
+    builds_finished: Option<bool>,
+}
+
+impl Core {
+    /// Lets open builds finish until `until`, and then stops. A second call can only hasten that.
+    pub(super) fn stop(&mut self, until: Millis) {
+        match self.phase {
+            Phase::Starting => self.end_with(End::Stopped, Phase::Stopped),
+            Phase::Running | Phase::Finishing if until <= self.now => self.end_with(End::Stopped, Phase::Draining),
+            Phase::Running => (self.phase, self.stopping.until) = (Phase::Finishing, until),
+            Phase::Finishing => self.stopping.until = self.stopping.until.min(until),
+            _ => {}
+        }
+    }
+
+    pub(super) fn stop_quietly(&mut self) {
+        self.end_with(End::PipeClosed, Phase::Closing);
+    }
+
+    /// Ends the run because of one node. All else stops cleanly.
+    pub(super) fn fail_node(&mut self, id: NodeId, kind: fn(String) -> Error, error: &str) {
+        let node = &self.nodes[id];
+        let error = kind(format!("{} `{}`: {error}", node.record.kind, node.shown_name()));
+        self.end_with(End::Failed(error), if self.phase == Phase::Starting { Phase::Stopped } else { Phase::Draining });
+    }
+
+    /// Ends the run at once. Nothing more is committed, as memory may be ahead of the disk.
+    pub(super) fn abort(&mut self, error: Error) {
+        self.orders.clear();
+        self.end_with(End::Failed(error), Phase::Stopped);
+    }
+
+    fn end_with(&mut self, end: End, phase: Phase) {
+        let is_worse = matches!(end, End::Failed(_)) && !matches!(self.stopping.end, Some(End::Failed(_)));
+        if self.stopping.end.is_none() || is_worse {
+            self.stopping.end = Some(end);
+        }
+        if phase > self.phase {
+            self.phase = phase;
+            self.stopping.until = self.now + DRAIN_MILLIS;
+        }
+        self.outlook.wake_at(self.now);
+    }
+
+    fn builds_finished(&self) -> bool {
+        let mut belts = self.active.iter().filter_map(|&id| self.nodes[id].belt.as_ref());
+        belts.all(|belt| belt.census.open == 0 && belt.inbox.is_empty())
+    }
+
+    /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
+    fn is_still(&self) -> bool {
+        self.jobs_out == 0 && self.is_all_durable() && self.outlook.wake > self.now
+    }
+
+    /// Whether there is nothing left for a run that ends with its input to wait for.
+    fn is_exhausted(&self) -> bool {
+        let nodes = || self.active.iter().map(|&id| &self.nodes[id]);
+        let all_read = nodes().filter_map(|node| node.feed.as_ref()).all(|feed| feed.puller.is_exhausted());
+        // A source that is only held up by a full queue goes on when someone takes from that.
+        let is_stuck = || nodes().any(|node| matches!(self.state_of(node).0, NodeState::Halted | NodeState::Suspended));
+        self.is_still() && !self.outlook.expects_work && (all_read || is_stuck())
+    }
+
+    pub(super) fn consider_stop(&mut self) -> Result<(), Error> {
+        let is_overdue = self.stopping.until <= self.now;
+        match self.phase {
+            Phase::Starting if self.jobs_out == 0 => {
+                self.phase = Phase::Running;
+                self.outlook.wake_at(self.now);
+            }
+            Phase::Running | Phase::Finishing if self.options.mode == Mode::Once && self.is_exhausted() => {
+                self.end_with(End::Exhausted, Phase::Closing);
+            }
+            Phase::Finishing => {
+                let has_flushed = self.is_all_durable() && !self.outlook.flowing;
+                if is_overdue || (self.builds_finished() && has_flushed) {
+                    self.end_with(End::Stopped, Phase::Draining);
+                }
+                self.outlook.wake_at(self.stopping.until);
+            }
+            Phase::Draining => {
+                if is_overdue || self.is_still() {
+                    self.end_with(End::Stopped, Phase::Closing);
+                }
+                self.outlook.wake_at(self.stopping.until);
+            }
+            Phase::Closing if self.is_still() => self.close()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
+        self.outlook.wake_at(self.now);
+        if self.stopping.builds_finished.is_some() {
+            self.phase = Phase::Stopped;
+            return Ok(());
+        }
+        self.stopping.builds_finished = Some(self.builds_finished());
+        let abandons = !self.is_durable() && self.stopping.end != Some(End::PipeClosed);
+        for id in self.active.clone() {
+            let node = &mut self.nodes[id];
+            if let Some(post) = node.post.as_ref() {
+                // A sink that never opened has yet to look into what an earlier run left half done.
+                node.ledger.delivering &= post.staffing != Staffing::Ready || !post.station.inbox.is_empty();
+                if abandons {
+                    self.at_station(id, Station::abandon)?;
+                }
+            } else if abandons && node.belt.as_ref().is_some_and(|belt| belt.staffing == Staffing::Ready) {
+                self.abandon_conveyor(id)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn abandon_conveyor(&mut self, id: NodeId) -> Result<(), Error> {
+        let node = &mut self.nodes[id];
+        let inbox = &mut node.belt().inbox;
+        let seqs: Vec<_> = inbox.pending(0).collect();
+        let parts = inbox.read(&seqs, &mut self.draft)?.join();
+        inbox.clear(&mut self.draft);
+        node.ledger.books.scrapped += seqs.len() as u64;
+        let error = "the host stopped before the part was applied, and has no store to keep it in";
+        let stopped = |part| Scrap::of(part, Reason::Stopped, error);
+        self.store_scrap(id, parts.iter().map(stopped).collect())?;
+        self.give_turn(id, Lane::InTurn, |conveyor, turn, _| conveyor.abandon(turn), move |core, (), report| {
+            core.take_report(id, report, NEVER)
+        });
+        Ok(())
+    }
+
+    /// How the run has ended, once it has.
+    pub(super) fn summary(&self) -> Option<Summary> {
+        (self.phase == Phase::Stopped).then(|| Summary {
+            end: self.stopping.end.clone().unwrap_or_default(),
+            stored: self.is_durable(),
+            builds_finished: self.stopping.builds_finished.unwrap_or_else(|| self.builds_finished()),
+            nodes: self.node_statuses(true),
+        })
+    }
+}

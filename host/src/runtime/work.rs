@@ -1,0 +1,107 @@
+//! What the core asks of its driver.
+
+use std::any::Any;
+use std::time::Duration;
+
+use super::commit::Commit;
+use super::{Core, Error};
+use crate::engine::rows::NodeId;
+
+/// Something for the core to handle. An error ends the run.
+pub(super) type Event = Box<dyn FnOnce(&mut Core) -> Result<(), Error> + Send>;
+
+/// A source, a handler or a conveyor. Only one thread ever uses it.
+pub(super) type Worker = Box<dyn Any + Send>;
+
+/// Says how long the job has taken so far.
+pub(super) type Stopwatch<'a> = &'a dyn Fn() -> Duration;
+
+pub(super) type Job = Box<dyn FnOnce(&mut Worker, Stopwatch<'_>) -> Event + Send>;
+
+pub(super) type Recruit = Box<dyn FnOnce() -> (Option<Worker>, Event) + Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Trade {
+    Feed,
+    Station,
+    Conveyor,
+    Retry,
+}
+
+/// The workers that share one line of jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Crew(pub NodeId, pub Trade);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lane {
+    InTurn,
+    /// Ahead of the crew's other jobs.
+    Urgent,
+}
+
+pub(super) enum Order {
+    Hire(Crew, Recruit),
+    /// One worker leaves, once the jobs before this have been taken.
+    Dismiss(Crew),
+    Work(Crew, Lane, Job),
+    Commit(Commit),
+}
+
+/// How far a node's first worker has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Staffing {
+    #[default]
+    Vacant,
+    Hiring,
+    Ready,
+}
+
+impl Core {
+    /// Has a worker made on its own thread. If that fails, so does the run.
+    pub(super) fn hire<W: Send + 'static, R: Send + 'static>(
+        &mut self,
+        crew: Crew,
+        make: impl FnOnce() -> Result<(W, R), Error> + Send + 'static,
+        then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
+    ) {
+        self.jobs_out += 1;
+        let recruit = move || {
+            let (worker, welcome) = match make() {
+                Ok((worker, welcome)) => (Some(Box::new(worker) as Worker), Ok(welcome)),
+                Err(error) => (None, Err(error)),
+            };
+            let event = move |core: &mut Core| {
+                core.jobs_out -= 1;
+                match welcome {
+                    Ok(welcome) => return then(core, welcome),
+                    Err(Error::Invalid { error }) => core.fail_node(crew.0, Error::invalid, &error),
+                    Err(error) => return Err(error),
+                }
+                Ok(())
+            };
+            (worker, Box::new(event) as Event)
+        };
+        self.orders.push(Order::Hire(crew, Box::new(recruit)));
+    }
+
+    /// Has a worker of `crew` do `work`, and hands what came of it to `then`.
+    pub(super) fn assign<W: 'static, R: Send + 'static>(
+        &mut self,
+        crew: Crew,
+        lane: Lane,
+        work: impl FnOnce(&mut W, Stopwatch<'_>) -> R + Send + 'static,
+        then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
+    ) {
+        // A named retry stores nothing, so a stop need not wait for it.
+        let counted = usize::from(crew.1 != Trade::Retry);
+        self.jobs_out += counted;
+        let job = move |worker: &mut Worker, stopwatch: Stopwatch<'_>| {
+            let done = work(worker.downcast_mut().expect("a crew has one trade"), stopwatch);
+            Box::new(move |core: &mut Core| {
+                core.jobs_out -= counted;
+                then(core, done)
+            }) as Event
+        };
+        self.orders.push(Order::Work(crew, lane, Box::new(job)));
+    }
+}
