@@ -17,6 +17,8 @@ use crate::message::{Batch, Malformed, Millis};
 /// A segment below this size takes in the next small batch. Rewriting it costs about one page,
 /// and it keeps a long run of single messages from costing a segment each.
 const SMALL_SEGMENT_BYTES: usize = 12 << 10;
+/// A larger batch is cut up, as a segment is read, and kept, whole.
+const MAX_SEGMENT_BYTES: usize = 2 << 20;
 
 /// The time that never comes.
 pub const NEVER: Millis = Millis::MAX;
@@ -216,6 +218,16 @@ impl Backlog {
     ) -> Stored<Range<Seq>> {
         let Parcel { batch, floor, origin } = parcel;
         let seqs = self.end..self.end + batch.len() as u64;
+        if batch.bytes() > MAX_SEGMENT_BYTES && batch.len() > 1 {
+            let step = (batch.len() * (MAX_SEGMENT_BYTES / 4) / batch.bytes()).max(1);
+            for start in (0..batch.len()).step_by(step) {
+                let range = start..batch.len().min(start + step);
+                let origin = origin.as_ref().map(|(origin, tickets)| (*origin, tickets[range.clone()].to_vec()));
+                let piece = Parcel { batch: batch.slice(range).into(), floor, origin };
+                self.append(piece, then.clone(), callback.clone(), rows)?;
+            }
+            return Ok(seqs);
+        }
         let Some(oldest) = batch.times().min() else { return Ok(seqs) };
         let (origin, tickets) = origin.unzip();
         let route = Route { then, origin, callback };

@@ -1,5 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_128;
@@ -20,6 +22,13 @@ impl Id {
         let mut bytes = [0; 16];
         getrandom::fill(&mut bytes).expect("the operating system has a source of randomness");
         Self(bytes)
+    }
+
+    /// A new id, as unique as a random one and much cheaper.
+    pub fn fresh() -> Self {
+        static PROCESS: LazyLock<Id> = LazyLock::new(Id::random);
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        PROCESS.child(Self::default(), COUNT.fetch_add(1, Ordering::Relaxed))
     }
 
     /// The id of output number `index` that `maker` made from this message.

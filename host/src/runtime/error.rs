@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use super::NodeKind;
 use crate::engine::conveyor::{Ending, Failure};
 use crate::engine::rows::StoreError;
 use crate::message::{Malformed, Reason};
@@ -48,6 +49,14 @@ impl Error {
 
     pub fn not_found(error: impl ToString) -> Self {
         Self::NotFound { error: error.to_string() }
+    }
+
+    /// `others` are the names of that kind that the config does have.
+    pub(crate) fn no_such_node<'a>(kind: NodeKind, name: &str, others: impl Iterator<Item = &'a str>) -> Self {
+        Self::not_found(match others.take(20).collect::<Vec<_>>().join("`, `") {
+            others if others.is_empty() => format!("there is no {kind} `{name}`, and the config has none"),
+            others => format!("there is no {kind} `{name}`; the config has `{others}`"),
+        })
     }
 
     pub fn conflict(error: impl ToString) -> Self {

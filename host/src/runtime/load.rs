@@ -186,8 +186,7 @@ impl Core {
     }
 }
 
-/// What a new node is loaded from. Its number may be that of a node whose deletion is not yet
-/// committed, so it must not read the store.
+/// What a new node is loaded from, without a look at the disk.
 pub(super) fn no_rows() -> Draft {
     Draft::new(Store::in_memory())
 }

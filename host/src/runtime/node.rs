@@ -235,6 +235,7 @@ pub(super) struct Nodes {
     by_id: BTreeMap<NodeId, Node>,
     by_name: HashMap<String, NodeId>,
     touched: BTreeSet<NodeId>,
+    highest: NodeId,
 }
 
 impl Nodes {
@@ -249,22 +250,18 @@ impl Nodes {
     /// The node of this name and kind in the config.
     pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
         let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
-        self.get(name).filter(fits).map(|node| node.id).ok_or_else(|| {
-            let names: Vec<_> = self.iter().filter(fits).map(Node::name).take(20).collect();
-            Error::not_found(match names.join("`, `") {
-                names if names.is_empty() => format!("there is no {kind} `{name}`, and the config has none"),
-                names => format!("there is no {kind} `{name}`; the config has `{names}`"),
-            })
-        })
+        let found = self.get(name).filter(fits).map(|node| node.id);
+        found.ok_or_else(|| Error::no_such_node(kind, name, self.iter().filter(fits).map(Node::name)))
     }
 
     pub fn next_id(&self) -> NodeId {
-        self.by_id.last_key_value().map_or(1, |(last, _)| last + 1)
+        self.highest + 1
     }
 
     pub fn insert(&mut self, node: Node) {
         self.by_name.insert(node.name().to_owned(), node.id);
         self.touched.insert(node.id);
+        self.highest = self.highest.max(node.id);
         self.by_id.insert(node.id, node);
     }
 

@@ -73,7 +73,9 @@ impl Placements {
     }
 
     pub fn attachments(&self, seqs: &[Seq]) -> Vec<(Range<usize>, Attachment)> {
-        self.runs(seqs).into_iter().map(|(run, first)| (run, self.open[&first].attachment.clone())).collect()
+        let attached = self.runs(seqs).into_iter().map(|(run, first)| (run, self.open[&first].attachment.clone()));
+        // Messages without one share their calls of the builder.
+        attached.filter(|(_, attachment)| *attachment != Attachment::default()).collect()
     }
 }
 

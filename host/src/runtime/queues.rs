@@ -197,6 +197,7 @@ impl Core {
 
     /// Takes in what fits, if it is this producer's turn. Returns it if it must wait on.
     pub(super) fn serve_producer(&mut self, id: NodeId, mut producer: Producer, is_first: bool) -> Stored<Option<Producer>> {
+        let is_overdue = producer.until <= self.now;
         let Producer { offer: Offer { batch, identified }, done: (taken, new), .. } = &mut producer;
         let node = &mut self.nodes[id];
         let (all, accepted) = (batch.len(), Accepted::of(batch));
@@ -223,7 +224,7 @@ impl Core {
         }
         let answer = if *taken == all {
             Ok(accepted.keeping(*new))
-        } else if producer.until <= self.now {
+        } else if is_overdue {
             let stored = if *taken == 0 { String::new() } else { format!(" after the first {taken} messages") };
             let name = self.nodes[id].name();
             let error = format!("the queue `{name}` is full{stored}; take messages from it, or raise its limit");

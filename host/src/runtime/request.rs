@@ -71,6 +71,12 @@ impl<T> Pending<T> {
         pending
     }
 
+    /// Stops waiting, and returns the value if it had already come.
+    pub fn give_up(mut self) -> Option<T> {
+        self.0.close();
+        self.try_take()?.ok()
+    }
+
     /// The answer, if it has come. It is given once.
     pub fn try_take(&mut self) -> Option<Result<T, Error>> {
         match self.0.try_recv() {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Mode;
+use super::{Error, Mode, NodeKind, threads};
+use crate::engine::settings::Ready;
 use crate::config::{Destination, Graph, Input, Kind, Logic, Naming, Node, Tasks};
 use crate::connector::{FileEachSink, FileSink, FileSource, OwnFiles, StdinSource, StdoutSink, name_batch};
 use crate::engine::conveyor::Toolbox;
@@ -63,6 +64,37 @@ impl Workshop {
             _ => None,
         });
         Ok(Self { plugins, own_files: written.chain(graph.data.clone()).collect(), watches: mode != Mode::Once })
+    }
+
+    /// Starts each plugin in the role that `graph` gives it, and returns what is wrong. A node that
+    /// waits for the value of a retry cannot be tried. It must not be called from async code.
+    pub fn rehearse(&self, graph: &Graph) -> Result<(), Error> {
+        let reactor = threads::reactor()?;
+        let _context = reactor.enter();
+        let errors = graph.nodes.iter().filter(|node| node.needs().is_empty()).filter_map(|node| {
+            let error = self.rehearse_node(node, &Context { node: node.name.clone(), needs: Vec::new() }).err()?;
+            Some(format!("{} `{}`: {error}", NodeKind::of(&node.kind), node.name))
+        });
+        Some(errors.collect::<Vec<_>>().join("\n")).filter(|errors| !errors.is_empty()).map_or(Ok(()), |it| Err(Error::invalid(it)))
+    }
+
+    fn rehearse_node(&self, node: &Node, context: &Context) -> Result<(), String> {
+        match &node.kind {
+            Kind::Source(source) if matches!(source.input, Input::Plugin(_)) => self.source(node, context).map(drop),
+            Kind::Looper(looper) => {
+                self.source(node, context)?;
+                looper.task_function.iter().try_for_each(|_| self.handler(node, context).map(drop))
+            }
+            Kind::Stage(_) | Kind::Sink(_) => self.handler(node, context).map(drop),
+            Kind::Retry(_) => self.attempter(node, context).map(drop),
+            Kind::Conveyor(settings) => {
+                let (mut tools, mut predicates) = (self.toolbox(context), Vec::new());
+                settings.ready.visit(&mut |rule| predicates.extend(if let Ready::Plugin(name) = rule { Some(name) } else { None }));
+                predicates.into_iter().try_for_each(|name| tools.predicate(name).map(drop))?;
+                settings.builder.iter().try_for_each(|name| tools.builder(name).map(drop))
+            }
+            Kind::Source(_) | Kind::Queue(_) => Ok(()),
+        }
     }
 
     fn plugin_source(&self, name: &str, naming: &Naming, context: &Context) -> Result<Box<dyn Source>, String> {

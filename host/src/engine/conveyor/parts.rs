@@ -14,7 +14,7 @@ use crate::engine::settings::ConveyorSettings;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, field};
 
 /// What goes with messages only for as long as the process that placed them lives.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attachment {
     /// The envelope, with its closures.
     pub envelope: Option<Arc<Envelope>>,

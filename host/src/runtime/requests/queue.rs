@@ -213,7 +213,8 @@ impl Request for ExtendLease {
 /// queues leave such a queue alone.
 #[derive(Clone, Debug)]
 pub struct Claim {
-    pub queue: String,
+    /// `None` is a listener of all queues, which claims none.
+    pub queue: Option<String>,
     pub claimed: bool,
 }
 
@@ -221,9 +222,10 @@ impl Request for Claim {
     type Reply = ();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        core.find_queue(&self.queue)?;
-        core.callers.stirred.insert(self.queue.clone());
-        let claims = &mut core.callers.waiting.entry(self.queue).or_default().claims;
+        let Some(queue) = self.queue else { return Ok(Answer::Now(())) };
+        core.find_queue(&queue)?;
+        core.callers.stirred.insert(queue.clone());
+        let claims = &mut core.callers.waiting.entry(queue).or_default().claims;
         *claims = if self.claimed { *claims + 1 } else { claims.saturating_sub(1) };
         Ok(Answer::Now(()))
     }

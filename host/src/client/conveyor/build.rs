@@ -1,0 +1,57 @@
+use super::{Draft, Receipt};
+use crate::engine::conveyor::{Errand, Product};
+use crate::runtime::{Pending, Reply};
+
+/// Opens a build, in its turn among the parts. It opens a closed key too, and leaves an open build
+/// as it is.
+#[derive(Clone)]
+pub struct BuilderLoader {
+    draft: Draft,
+    builder: Option<String>,
+}
+
+loader!(BuilderLoader = build: id, timing, priority, property, idempotency_key);
+
+impl BuilderLoader {
+    pub(super) fn new(draft: Draft) -> Self {
+        Self { draft, builder: None }
+    }
+
+    /// Has the build use this builder plugin of the config, in place of the conveyor's.
+    #[must_use]
+    pub fn supplier(&self, plugin: &str) -> Self {
+        self.with(|it| it.builder = Some(plugin.to_owned()))
+    }
+
+    pub fn create(&self) -> Receipt {
+        self.draft.place(Errand::Create { builder: self.builder.clone() }, [""], Reply::default())
+    }
+
+    /// Opens the build, and resolves with its product.
+    pub fn create_future(&self) -> Pending<Product> {
+        self.draft.place_for_product(Errand::Create { builder: self.builder.clone() })
+    }
+}
+
+/// Asks for the product of a build.
+#[derive(Clone)]
+pub struct FutureLoader {
+    draft: Draft,
+}
+
+loader!(FutureLoader = future: id, timing, priority, property);
+
+impl FutureLoader {
+    pub(super) fn new(draft: Draft) -> Self {
+        Self { draft }
+    }
+
+    /// Resolves with the product, opening the build if its key is new. The TTL is that build's.
+    ///
+    /// It fails with [`Scrapped`](crate::Error::Scrapped) if the build becomes scrap, with
+    /// [`Closed`](crate::Error::Closed) if it has already ended, and with
+    /// [`Stopped`](crate::Error::Stopped) if the host stops first.
+    pub fn get(&self) -> Pending<Product> {
+        self.draft.place_for_product(Errand::Await)
+    }
+}

@@ -1,0 +1,89 @@
+//! A conveyor's loaders. Each is immutable: a method returns a changed copy, and nothing is sent
+//! before `place`, `create`, `get`, `set` or a command.
+
+#[macro_use]
+mod draft;
+mod build;
+mod command;
+mod consumers;
+mod part;
+mod receipt;
+
+use std::sync::Arc;
+
+pub use self::build::{BuilderLoader, FutureLoader};
+pub use self::command::{CommandLoader, MultiKeyCommandLoader};
+pub use self::consumers::{ResultConsumerLoader, ScrapConsumerLoader};
+use self::draft::Draft;
+pub use self::draft::{Keys, Time};
+pub use self::part::{PartLoader, StaticPartLoader};
+pub use self::receipt::Receipt;
+use crate::config::Kind;
+use crate::runtime::requests::{ConsumerLists, ListConsumers, Suspend};
+use crate::runtime::{Error, Handle, Pending};
+
+/// Assembles parts by key into products. Its loaders send it parts and commands.
+#[derive(Clone)]
+pub struct Conveyor {
+    pub(super) handle: Handle,
+    name: Arc<str>,
+}
+
+impl Conveyor {
+    pub(super) fn find(handle: &Handle, name: &str) -> Result<Self, Error> {
+        let graph = handle.graph();
+        let names = graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Conveyor(_))).map(|node| &*node.name);
+        if names.clone().any(|found| found == name) {
+            return Ok(Self { handle: handle.clone(), name: name.into() });
+        }
+        Err(Error::no_such_node(crate::NodeKind::Conveyor, name, names))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn part(&self) -> PartLoader {
+        PartLoader::new(Draft::new(self))
+    }
+
+    pub fn static_part(&self) -> StaticPartLoader {
+        StaticPartLoader::new(Draft::new(self))
+    }
+
+    pub fn build(&self) -> BuilderLoader {
+        BuilderLoader::new(Draft::new(self))
+    }
+
+    pub fn future(&self) -> FutureLoader {
+        FutureLoader::new(Draft::new(self))
+    }
+
+    pub fn command(&self) -> CommandLoader {
+        CommandLoader::new(Draft::new(self))
+    }
+
+    pub fn result_consumer(&self) -> ResultConsumerLoader {
+        ResultConsumerLoader::new(Draft::new(self))
+    }
+
+    pub fn scrap_consumer(&self) -> ScrapConsumerLoader {
+        ScrapConsumerLoader::new(Draft::new(self))
+    }
+
+    /// Where the products of new builds go, and who is told of scrap.
+    pub fn consumers(&self) -> Pending<ConsumerLists> {
+        self.handle.send(ListConsumers { conveyor: self.name.to_string() })
+    }
+
+    /// Stores parts without applying them, and lets nothing expire. Commands still run. The answer
+    /// says whether it was running.
+    pub fn suspend(&self) -> Pending<bool> {
+        self.handle.send(Suspend { conveyor: self.name.to_string(), suspended: true })
+    }
+
+    /// The answer says whether it was suspended.
+    pub fn resume(&self) -> Pending<bool> {
+        self.handle.send(Suspend { conveyor: self.name.to_string(), suspended: false })
+    }
+}

@@ -1,0 +1,106 @@
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Conveyor, Looper, Queue, Queues, Retry, Scraps, registry};
+use crate::runtime::requests::{GetStatus, ScrapFilter, Stop};
+use crate::runtime::{End, Error, Handle, Pending, Status, Summary};
+
+/// A running host. Dropping it begins a clean stop; [`Host::stop`] also waits for that.
+///
+/// It has every method of a [`Client`].
+pub struct Host(Client);
+
+/// Reaches a running host. It is cheap to clone, and does not keep the host running.
+#[derive(Clone)]
+pub struct Client {
+    pub(super) handle: Handle,
+}
+
+impl Host {
+    pub(super) fn new(handle: Handle) -> Self {
+        let client = Client { handle };
+        registry::add(&client);
+        Self(client)
+    }
+
+    pub fn client(&self) -> Client {
+        self.0.clone()
+    }
+
+    /// Stops now. Open builds and waiting messages stay in the store, or without one become scrap.
+    pub async fn stop(&self) -> Result<Arc<Summary>, Error> {
+        self.stop_within(Duration::ZERO).await
+    }
+
+    /// Lets open builds finish for at most `grace`, and then stops. Meanwhile a caller's part for
+    /// a new key is refused. [`Summary::builds_finished`] says whether they all did.
+    pub async fn stop_within(&self, grace: Duration) -> Result<Arc<Summary>, Error> {
+        self.begin_stop(grace);
+        self.ended().await
+    }
+}
+
+impl Deref for Host {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.0
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.begin_stop(Duration::ZERO);
+    }
+}
+
+impl Client {
+    /// A conveyor of the config.
+    pub fn conveyor(&self, name: &str) -> Result<Conveyor, Error> {
+        Conveyor::find(&self.handle, name)
+    }
+
+    /// A queue, which the first put makes if the config does not.
+    pub fn queue(&self, name: &str) -> Queue {
+        Queue::new(&self.handle, name)
+    }
+
+    /// All queues at once.
+    pub fn queues(&self) -> Queues {
+        Queues { handle: self.handle.clone() }
+    }
+
+    pub fn looper(&self, name: &str) -> Looper {
+        Looper { handle: self.handle.clone(), name: name.into() }
+    }
+
+    pub fn retry(&self, name: &str) -> Retry {
+        Retry { handle: self.handle.clone(), name: name.into() }
+    }
+
+    /// All scrap, to be narrowed down.
+    pub fn scrap(&self) -> Scraps {
+        Scraps { handle: self.handle.clone(), filter: ScrapFilter::default() }
+    }
+
+    pub fn status(&self) -> Pending<Status> {
+        self.handle.send(GetStatus)
+    }
+
+    /// Begins what [`Host::stop_within`] does, and returns at once.
+    pub fn begin_stop(&self, grace: Duration) {
+        drop(self.handle.send(Stop { grace }));
+    }
+
+    /// Waits until the run has ended and the store is closed. It fails if the run did.
+    pub async fn ended(&self) -> Result<Arc<Summary>, Error> {
+        let summary = self.handle.ended().await;
+        if let End::Failed(error) = &summary.end { Err(error.clone()) } else { Ok(summary) }
+    }
+
+    #[doc(hidden)]
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+}

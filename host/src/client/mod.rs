@@ -1,0 +1,31 @@
+//! The Rust API: a host, and handles that translate calls to its requests.
+
+/// A future that borrows nothing.
+macro_rules! answer {
+    ($value:ty $(, $captured:ident)*) => { impl Future<Output = Result<$value, $crate::Error>> + use<$($captured),*> };
+}
+
+mod conveyor;
+mod host;
+mod item;
+mod listen;
+mod looper;
+mod queue;
+mod registry;
+mod retry;
+mod scrap;
+mod setup;
+
+pub use conveyor::{
+    BuilderLoader, CommandLoader, Conveyor, FutureLoader, Keys, MultiKeyCommandLoader, PartLoader, Receipt,
+    ResultConsumerLoader, ScrapConsumerLoader, StaticPartLoader, Time,
+};
+pub use host::{Client, Host};
+pub use item::Item;
+pub use listen::{PeekListener, TakeListener};
+pub use looper::Looper;
+pub use queue::{Lease, Queue, QueueMessage, Queues};
+pub use registry::Lazy;
+pub use retry::Retry;
+pub use scrap::Scraps;
+pub use setup::Setup;
