@@ -52,5 +52,8 @@ pub use engine::books::Books;
 pub use engine::conveyor::{Ending, Limit, Memento, Peek, Product};
 pub use engine::retry::RetryState;
 pub use engine::roles::Fault;
-pub use runtime::requests::{Accepted, ConsumerLists, HaltedKey, LooperChange, LooperStatus, QueueStatus, RetryStatus, ScrapFilter};
+pub use runtime::requests::{
+    Accepted, ConsumerLists, HaltedKey, LooperChange, LooperStatus, QueueStatus, RetryStatus,
+    ScrapFilter,
+};
 pub use runtime::{End, Error, NodeKind, NodeState, NodeStatus, Pending, Status, Summary};

@@ -100,6 +100,11 @@ impl Client {
     }
 
     #[doc(hidden)]
+    pub fn of(handle: &Handle) -> Self {
+        Self { handle: handle.clone() }
+    }
+
+    #[doc(hidden)]
     pub fn handle(&self) -> &Handle {
         &self.handle
     }

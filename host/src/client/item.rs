@@ -67,17 +67,28 @@ impl Template {
     }
 
     /// The work of reading `fields`, the key's and the label's, is done here, on the caller's thread.
-    pub fn offer(&self, node: &str, envelope: &str, fields: [Option<&FieldPath>; 2], items: impl IntoIterator<Item: Item>) -> Result<Offer, Error> {
+    pub fn offer(
+        &self,
+        node: &str,
+        envelope: &str,
+        fields: [Option<&FieldPath>; 2],
+        items: impl IntoIterator<Item: Item>,
+    ) -> Result<Offer, Error> {
         let (origin, first) = self.identity.unwrap_or_else(|| (Id::fresh(), 0));
         let (maker, properties) = (Id::of(node), self.properties.view());
         let mut items = items.into_iter().peekable();
         let count = items.size_hint().0.min(1 << 16);
-        let bytes = items.peek().map_or(0, |first| first.parts().2.len().saturating_mul(count).min(8 << 20));
+        let bytes = items
+            .peek()
+            .map_or(0, |first| first.parts().2.len().saturating_mul(count).min(8 << 20));
         let mut batch = Batch::with_capacity(count, bytes);
         for (number, item) in (first..).zip(items) {
             let (key, label, value) = item.parts();
             let (key, label) = (or(key, &self.key), or(label, &self.label));
-            if value.len() > MAX_MESSAGE_BYTES || key.len().max(label.len()) > MAX_NAME_BYTES || batch.bytes() > MAX_OFFER_BYTES {
+            if value.len() > MAX_MESSAGE_BYTES
+                || key.len().max(label.len()) > MAX_NAME_BYTES
+                || batch.bytes() > MAX_OFFER_BYTES
+            {
                 return Err(Error::invalid(format!(
                     "message {} is past a limit: a value is at most {} MiB, a key or label {} KiB, and a request {} MiB",
                     batch.len() + 1,
@@ -86,10 +97,24 @@ impl Template {
                     MAX_OFFER_BYTES >> 20,
                 )));
             }
-            let wanted = [fields[0].filter(|_| key.is_empty()), fields[1].filter(|_| label.is_empty())];
-            let found = if wanted.iter().all(Option::is_none) { [None, None] } else { field::extract(value, wanted).unwrap_or_default() };
-            let (key, label) = (found[0].as_deref().unwrap_or(key), found[1].as_deref().unwrap_or(label));
-            batch.push(Message { id: origin.child(maker, number), key, label, value, properties, envelope, ..Message::default() });
+            let wanted =
+                [fields[0].filter(|_| key.is_empty()), fields[1].filter(|_| label.is_empty())];
+            let found = if wanted.iter().all(Option::is_none) {
+                [None, None]
+            } else {
+                field::extract(value, wanted).unwrap_or_default()
+            };
+            let (key, label) =
+                (found[0].as_deref().unwrap_or(key), found[1].as_deref().unwrap_or(label));
+            batch.push(Message {
+                id: origin.child(maker, number),
+                key,
+                label,
+                value,
+                properties,
+                envelope,
+                ..Message::default()
+            });
         }
         Ok(Offer { batch, identified: self.identity.is_some() })
     }

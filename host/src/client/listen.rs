@@ -21,7 +21,13 @@ pub struct PeekListener {
 impl PeekListener {
     pub(super) async fn new(handle: &Handle, queue: Option<String>) -> Result<Self, Error> {
         let (heads, changes) = handle.send(Watch { queue: queue.clone() }).await?;
-        Ok(Self { handle: handle.clone(), queue, changes, heads: QueueMessage::by_queue(heads), has_news: true })
+        Ok(Self {
+            handle: handle.clone(),
+            queue,
+            changes,
+            heads: QueueMessage::by_queue(heads),
+            has_news: true,
+        })
     }
 
     /// The heads after the next put or change of head, of the queues that have one. A listener that
@@ -64,9 +70,14 @@ impl TakeListener {
         self.handle.send(Claim { queue: self.queue.clone(), claimed })
     }
 
-    async fn hand_out(&mut self, max: usize, lease: Option<Duration>) -> Result<Vec<Handout>, Error> {
+    async fn hand_out(
+        &mut self,
+        max: usize,
+        lease: Option<Duration>,
+    ) -> Result<Vec<Handout>, Error> {
         loop {
-            let take = || self.handle.send(Take { queue: self.queue.clone(), max, wait: None, lease });
+            let take =
+                || self.handle.send(Take { queue: self.queue.clone(), max, wait: None, lease });
             let answer = self.pending.get_or_insert_with(take).await;
             self.pending = None;
             // A reload ends every wait. If the host takes a request after that, it runs on.

@@ -31,6 +31,9 @@ impl Looper {
 
     /// Fetches from `cursor`, or from the start, and takes again the tasks that it has seen.
     pub fn reset_cursor(&self, cursor: Option<&str>) -> Pending<LooperStatus> {
-        self.set(LooperChange { cursor: Some(cursor.map(str::to_owned)), ..LooperChange::default() })
+        self.set(LooperChange {
+            cursor: Some(cursor.map(str::to_owned)),
+            ..LooperChange::default()
+        })
     }
 }

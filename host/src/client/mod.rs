@@ -17,8 +17,8 @@ mod scrap;
 mod setup;
 
 pub use conveyor::{
-    BuilderLoader, CommandLoader, Conveyor, FutureLoader, Keys, MultiKeyCommandLoader, PartLoader, Receipt,
-    ResultConsumerLoader, ScrapConsumerLoader, StaticPartLoader, Time,
+    BuilderLoader, CommandLoader, Conveyor, FutureLoader, Keys, MultiKeyCommandLoader, PartLoader,
+    Receipt, ResultConsumerLoader, ScrapConsumerLoader, StaticPartLoader, Time,
 };
 pub use host::{Client, Host};
 pub use item::Item;

@@ -8,8 +8,8 @@ use super::item::{Item, Template};
 use super::{PeekListener, TakeListener};
 use crate::message::{Batch, Id, Message};
 use crate::runtime::requests::{
-    Accepted, DeleteQueue, ExtendLease, GetQueue, Handout, Heads, ListQueues, MarkError, Peek, Put, QueueStatus, ResolveError,
-    Settle, Take,
+    Accepted, DeleteQueue, ExtendLease, GetQueue, Handout, Heads, ListQueues, MarkError, Peek, Put,
+    QueueStatus, ResolveError, Settle, Take,
 };
 use crate::runtime::{Error, Handle, Pending};
 
@@ -65,7 +65,12 @@ pub struct Queue {
 
 impl Queue {
     pub(super) fn new(handle: &Handle, name: &str) -> Self {
-        Self { handle: handle.clone(), name: name.into(), template: Template::default(), wait: None }
+        Self {
+            handle: handle.clone(),
+            name: name.into(),
+            template: Template::default(),
+            wait: None,
+        }
     }
 
     fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
@@ -123,13 +128,20 @@ impl Queue {
     /// requests in flight.
     pub fn put_all(&self, messages: impl IntoIterator<Item: Item>) -> Pending<Accepted> {
         match self.template.offer(&self.name, "", [None, None], messages) {
-            Ok(offer) => self.handle.send(Put { queue: self.name.to_string(), offer, wait: self.wait }),
+            Ok(offer) => {
+                self.handle.send(Put { queue: self.name.to_string(), offer, wait: self.wait })
+            }
             Err(error) => Pending::ready(Err(error)),
         }
     }
 
     fn hand_out(&self, max: usize, lease: Option<Duration>) -> answer!(Option<Handout>) {
-        let take = Take { queue: Some(self.name.to_string()), max, wait: Some(self.wait.unwrap_or_default()), lease };
+        let take = Take {
+            queue: Some(self.name.to_string()),
+            max,
+            wait: Some(self.wait.unwrap_or_default()),
+            lease,
+        };
         self.handle.send(take).map_ok(|mut handouts| handouts.pop())
     }
 
@@ -153,14 +165,20 @@ impl Queue {
 
     /// Takes the messages that the queue holds now, a batch at a time, as the stream is read.
     pub fn drain(&self) -> impl Stream<Item = Result<Arc<Batch>, Error>> + use<> {
-        stream::try_unfold((self.wait(Duration::ZERO), None), async |(queue, left): (Self, Option<usize>)| {
-            let left = match left {
-                Some(0) => return Ok(None),
-                Some(left) => left,
-                None => (queue.size().await? as usize).max(1),
-            };
-            Ok(queue.take_many(left).await?.map(|batch| (batch.clone(), (queue, Some(left - batch.len())))))
-        })
+        stream::try_unfold(
+            (self.wait(Duration::ZERO), None),
+            async |(queue, left): (Self, Option<usize>)| {
+                let left = match left {
+                    Some(0) => return Ok(None),
+                    Some(left) => left,
+                    None => (queue.size().await? as usize).max(1),
+                };
+                Ok(queue
+                    .take_many(left)
+                    .await?
+                    .map(|batch| (batch.clone(), (queue, Some(left - batch.len())))))
+            },
+        )
     }
 
     /// The head, which stays where it is.
@@ -227,7 +245,10 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub(super) fn new(handle: &Handle, Handout { queue, messages, lease }: Handout) -> Option<Self> {
+    pub(super) fn new(
+        handle: &Handle,
+        Handout { queue, messages, lease }: Handout,
+    ) -> Option<Self> {
         Some(Self { handle: handle.clone(), queue, id: lease?, messages, is_over: false })
     }
 
@@ -300,7 +321,9 @@ impl Queues {
 
     /// Takes the head of each queue that has one, and has neither a `to` nor a take listener.
     pub fn take(&self) -> answer!(BTreeMap<String, QueueMessage>) {
-        self.handle.send(Take { queue: None, max: 1, wait: Some(Duration::ZERO), lease: None }).map_ok(QueueMessage::taken)
+        self.handle
+            .send(Take { queue: None, max: 1, wait: Some(Duration::ZERO), lease: None })
+            .map_ok(QueueMessage::taken)
     }
 
     /// Drains each queue in turn, as the stream is read. Every queue comes at least once: one that

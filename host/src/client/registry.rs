@@ -18,7 +18,12 @@ pub(super) fn add(client: &Client) {
 impl Conveyor {
     /// The conveyor of this name in the latest running host that has one.
     pub fn by_name(name: &str) -> Result<Self, Error> {
-        let found = HOSTS.lock().iter().rev().filter(|host| !host.handle.has_ended()).find_map(|host| host.conveyor(name).ok());
+        let found = HOSTS
+            .lock()
+            .iter()
+            .rev()
+            .filter(|host| !host.handle.has_ended())
+            .find_map(|host| host.conveyor(name).ok());
         found.ok_or_else(|| Error::not_found(format!("no running host has a conveyor `{name}`")))
     }
 }

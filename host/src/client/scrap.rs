@@ -40,11 +40,13 @@ impl Scraps {
 
     /// Each piece with the name of its node, node by node, oldest first.
     pub fn stream(&self) -> impl Stream<Item = Result<(String, Scrap), Error>> + use<> {
-        let pages = stream::try_unfold((self.clone(), Some((0, 0))), async |(scraps, from): (Self, _)| {
-            let Some(from) = from else { return Ok::<_, Error>(None) };
-            let page = scraps.handle.send(ListScrap { filter: scraps.filter.clone(), from }).await?;
-            Ok(Some((stream::iter(page.scrap.into_iter().map(Ok)), (scraps, page.next))))
-        });
+        let pages =
+            stream::try_unfold((self.clone(), Some((0, 0))), async |(scraps, from): (Self, _)| {
+                let Some(from) = from else { return Ok::<_, Error>(None) };
+                let page =
+                    scraps.handle.send(ListScrap { filter: scraps.filter.clone(), from }).await?;
+                Ok(Some((stream::iter(page.scrap.into_iter().map(Ok)), (scraps, page.next))))
+            });
         pages.try_flatten()
     }
 

@@ -19,7 +19,9 @@ pub struct Setup {
 }
 
 /// Does blocking work on a thread of its own, which suits any async runtime.
-fn in_background<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Pending<T> {
+fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Pending<T> {
     let (reply, pending) = channel();
     match std::thread::Builder::new().spawn(move || reply.send(work())) {
         Ok(_) => pending,
@@ -28,9 +30,13 @@ fn in_background<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Se
 }
 
 impl Setup {
-    fn read(read: impl FnOnce(Inspect) -> Result<Graph, ConfigErrors>) -> Result<Self, ConfigErrors> {
+    fn read(
+        read: impl FnOnce(Inspect) -> Result<Graph, ConfigErrors>,
+    ) -> Result<Self, ConfigErrors> {
         let plugins = Plugins::new();
-        let roles = |spec: &PluginSpec| Ok(plugins.load(spec).map_err(|error| error.to_string())?.roles().to_vec());
+        let roles = |spec: &PluginSpec| {
+            Ok(plugins.load(spec).map_err(|error| error.to_string())?.roles().to_vec())
+        };
         let graph = read(&roles)?;
         Ok(Self { graph: Arc::new(graph), plugins, options: Options::default() })
     }
@@ -53,7 +59,11 @@ impl Setup {
     /// A host of a data folder alone. It serves the queues and the scrap, and moves nothing.
     pub fn store(folder: impl AsRef<Path>) -> Self {
         let graph = Arc::new(Graph { data: Some(folder.as_ref().to_owned()), ..Graph::default() });
-        Self { graph, plugins: Plugins::new(), options: Options { mode: Mode::Offline, on_scrap: None } }
+        Self {
+            graph,
+            plugins: Plugins::new(),
+            options: Options { mode: Mode::Offline, on_scrap: None },
+        }
     }
 
     /// Has the host take files as they are, and end when its sources are exhausted and nothing
@@ -83,7 +93,10 @@ impl Setup {
 
     #[doc(hidden)]
     pub fn plan(&self) -> Result<(Plan, Options), Error> {
-        Ok((Plan { graph: self.graph.clone(), staff: Arc::new(self.workshop()?) }, self.options.clone()))
+        Ok((
+            Plan { graph: self.graph.clone(), staff: Arc::new(self.workshop()?) },
+            self.options.clone(),
+        ))
     }
 
     /// Starts each plugin once, to see that it takes its config. It touches no file or store.

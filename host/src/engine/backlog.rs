@@ -181,7 +181,19 @@ impl Backlog {
         })?;
         let (growing, unsaved) = (None, BTreeSet::new());
         let horizons = segments.iter().map(|(first, it)| (it.horizon(), *first)).collect();
-        Ok(Self { node, tables, segments, horizons, end, len, value_bytes, size, growing, unsaved, durable: end })
+        Ok(Self {
+            node,
+            tables,
+            segments,
+            horizons,
+            end,
+            len,
+            value_bytes,
+            size,
+            growing,
+            unsaved,
+            durable: end,
+        })
     }
 
     /// How many messages are not done.
@@ -222,7 +234,9 @@ impl Backlog {
             let step = (batch.len() * (MAX_SEGMENT_BYTES / 4) / batch.bytes()).max(1);
             for start in (0..batch.len()).step_by(step) {
                 let range = start..batch.len().min(start + step);
-                let origin = origin.as_ref().map(|(origin, tickets)| (*origin, tickets[range.clone()].to_vec()));
+                let origin = origin
+                    .as_ref()
+                    .map(|(origin, tickets)| (*origin, tickets[range.clone()].to_vec()));
                 let piece = Parcel { batch: batch.slice(range).into(), floor, origin };
                 self.append(piece, then.clone(), callback.clone(), rows)?;
             }
@@ -242,8 +256,18 @@ impl Backlog {
             rows.put_batch(self.batch_key(first), batch.clone());
             let (done, troubles, tickets) = Default::default();
             let (len, left, value_bytes, size) = (0, 0, 0, 0);
-            let segment =
-                Segment { len, left, value_bytes, size, oldest, floor, route, tickets, done, troubles };
+            let segment = Segment {
+                len,
+                left,
+                value_bytes,
+                size,
+                oldest,
+                floor,
+                route,
+                tickets,
+                done,
+                troubles,
+            };
             self.segments.insert(first, segment);
         } else {
             let key = self.batch_key(first);
@@ -267,7 +291,11 @@ impl Backlog {
     }
 
     /// Adds messages that go nowhere afterwards.
-    pub fn push(&mut self, batch: impl Into<Arc<Batch>>, rows: &mut dyn Rows) -> Stored<Range<Seq>> {
+    pub fn push(
+        &mut self,
+        batch: impl Into<Arc<Batch>>,
+        rows: &mut dyn Rows,
+    ) -> Stored<Range<Seq>> {
         self.append(Parcel::new(batch), Chain::default(), None, rows)
     }
 
@@ -342,7 +370,9 @@ impl Backlog {
     pub fn segments(&self, from: Seq) -> impl Iterator<Item = (Seq, &Segment)> {
         let around = self.segments.range(..=from).next_back();
         let start = around.filter(|(first, it)| from < *first + u64::from(it.len));
-        self.segments.range(start.map_or(from, |(first, _)| *first)..).map(|(first, it)| (*first, it))
+        self.segments
+            .range(start.map_or(from, |(first, _)| *first)..)
+            .map(|(first, it)| (*first, it))
     }
 
     /// The numbers of the messages that are not done, from `from` on.

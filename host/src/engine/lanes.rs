@@ -135,7 +135,12 @@ impl Lanes {
     }
 
     /// Leases the next messages that can go. The lease is empty if it found none.
-    pub fn pick(&mut self, backlog: &mut Backlog, want: &Want, rows: &mut dyn Rows) -> Stored<Lease> {
+    pub fn pick(
+        &mut self,
+        backlog: &mut Backlog,
+        want: &Want,
+        rows: &mut dyn Rows,
+    ) -> Stored<Lease> {
         let mut lease = Lease::new();
         let mut taken = Vec::new();
         while let Some(&(seq, lane)) = self.ready.first()

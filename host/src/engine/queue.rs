@@ -48,9 +48,23 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn load(id: NodeId, settings: QueueSettings, mark: Option<String>, rows: &dyn Rows) -> Stored<Self> {
+    pub fn load(
+        id: NodeId,
+        settings: QueueSettings,
+        mark: Option<String>,
+        rows: &dyn Rows,
+    ) -> Stored<Self> {
         let (lanes, loans, offspring, halts) = Default::default();
-        Ok(Self { id, settings, messages: Backlog::inbox(id, rows)?, lanes, mark, loans, offspring, halts })
+        Ok(Self {
+            id,
+            settings,
+            messages: Backlog::inbox(id, rows)?,
+            lanes,
+            mark,
+            loans,
+            offspring,
+            halts,
+        })
     }
 
     /// Why it hands out nothing, if it is in error.
@@ -61,7 +75,8 @@ impl Queue {
 
     /// How many more messages it takes before its limit holds producers back.
     pub fn room(&self) -> usize {
-        let by_count = self.settings.max_messages.map(|max| max.saturating_sub(self.messages.len()));
+        let by_count =
+            self.settings.max_messages.map(|max| max.saturating_sub(self.messages.len()));
         let full = self.settings.max_bytes.is_some_and(|max| self.messages.value_bytes() >= max);
         if full { 0 } else { by_count.map_or(usize::MAX, |room| room as usize) }
     }
@@ -85,7 +100,13 @@ impl Queue {
         self.messages.pending(0).next().filter(|_| self.error().is_none())
     }
 
-    fn pick(&mut self, max: usize, max_size: usize, exclusive: bool, rows: &mut dyn Rows) -> Stored<Option<(Lease, Arc<Batch>)>> {
+    fn pick(
+        &mut self,
+        max: usize,
+        max_size: usize,
+        exclusive: bool,
+        rows: &mut dyn Rows,
+    ) -> Stored<Option<(Lease, Arc<Batch>)>> {
         if self.error().is_some() {
             return Ok(None);
         }
@@ -100,15 +121,25 @@ impl Queue {
 
     /// Removes and returns the next messages.
     pub fn take(&mut self, max: usize, rows: &mut dyn Rows) -> Stored<Option<Arc<Batch>>> {
-        let Some((lease, batch)) = self.pick(max, MAX_HANDOUT_SIZE, false, rows)? else { return Ok(None) };
+        let Some((lease, batch)) = self.pick(max, MAX_HANDOUT_SIZE, false, rows)? else {
+            return Ok(None);
+        };
         self.messages.finish(&lease.seqs, rows);
         Ok(Some(batch))
     }
 
     /// Leases the next messages, and says whether they are all on disk yet. Until the lease is
     /// over, nobody gets later messages of their keys.
-    pub fn receive(&mut self, id: LeaseId, max: usize, until: Millis, rows: &mut dyn Rows) -> Stored<Option<(Arc<Batch>, bool)>> {
-        let Some((lease, batch)) = self.pick(max, MAX_HANDOUT_SIZE, true, rows)? else { return Ok(None) };
+    pub fn receive(
+        &mut self,
+        id: LeaseId,
+        max: usize,
+        until: Millis,
+        rows: &mut dyn Rows,
+    ) -> Stored<Option<(Arc<Batch>, bool)>> {
+        let Some((lease, batch)) = self.pick(max, MAX_HANDOUT_SIZE, true, rows)? else {
+            return Ok(None);
+        };
         let durable = lease.seqs.iter().all(|&seq| seq < self.messages.durable);
         self.loans.insert(id, Loan { settled: vec![false; lease.seqs.len()], lease, until });
         Ok(Some((batch, durable)))
@@ -120,7 +151,12 @@ impl Queue {
     }
 
     /// Removes the messages at these indexes of a running lease, and returns how many that was.
-    pub fn acknowledge(&mut self, id: LeaseId, indexes: impl Iterator<Item = usize>, rows: &mut dyn Rows) -> Stored<usize> {
+    pub fn acknowledge(
+        &mut self,
+        id: LeaseId,
+        indexes: impl Iterator<Item = usize>,
+        rows: &mut dyn Rows,
+    ) -> Stored<usize> {
         let Some(loan) = self.loans.get_mut(&id) else { return Ok(0) };
         let fresh = indexes.filter(|&index| !std::mem::replace(&mut loan.settled[index], true));
         let seqs: Vec<_> = fresh.map(|index| loan.lease.seqs[index]).collect();
@@ -168,7 +204,9 @@ impl Queue {
     /// Hands the next messages to `to`. They stay here until all that comes of them is finished:
     /// count each that a node holds with `add_offspring`, then call `finish_forwarded`.
     pub fn forward(&mut self, max: usize, rows: &mut dyn Rows) -> Stored<Option<Parcel>> {
-        let Some((lease, batch)) = self.pick(max, MAX_FORWARD_SIZE, false, rows)? else { return Ok(None) };
+        let Some((lease, batch)) = self.pick(max, MAX_FORWARD_SIZE, false, rows)? else {
+            return Ok(None);
+        };
         let ticket = |(&seq, key)| Ticket { seq, lane: lane_of(key) };
         let tickets = lease.seqs.iter().zip(batch.iter().map(|it| it.key)).map(ticket).collect();
         let origin = Origin { queue: self.id, halts: self.settings.on_failure == OnFailure::Halt };

@@ -19,7 +19,9 @@ impl Policy {
             FaultKind::Crashed => Some(self.attempts.unwrap_or(u32::MAX).min(CRASH_ATTEMPTS)),
             _ => self.attempts,
         };
-        allowed.is_none_or(|allowed| failures < allowed).then(|| self.due(failures, fault, seed, now))
+        allowed
+            .is_none_or(|allowed| failures < allowed)
+            .then(|| self.due(failures, fault, seed, now))
     }
 
     /// The end of the wait after that many failures, whatever the limit on attempts.
@@ -105,7 +107,13 @@ impl Retry {
     }
 
     /// `cancel` is the error callback's word.
-    pub fn handle_outcome(&mut self, id: AttemptId, outcome: Result<String, Fault>, cancel: bool, now: Millis) {
+    pub fn handle_outcome(
+        &mut self,
+        id: AttemptId,
+        outcome: Result<String, Fault>,
+        cancel: bool,
+        now: Millis,
+    ) {
         self.in_flight = false;
         if id.run != self.run || self.state != RetryState::Trying {
             return;

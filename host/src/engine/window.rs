@@ -70,14 +70,19 @@ impl Window {
         rows.scan(node, table, &mut |number, bytes| {
             let (times, entries) = bytes.split_first_chunk::<16>().ok_or(Malformed)?;
             let times = u128::from_le_bytes(*times);
-            let entries: Vec<_> = entries.as_chunks().0.iter().map(|it| u128::from_le_bytes(*it)).collect();
+            let entries: Vec<_> =
+                entries.as_chunks().0.iter().map(|it| u128::from_le_bytes(*it)).collect();
             if chunks.list.is_empty() {
                 chunks.first = number;
             }
             if number != chunks.end() || entries.len() > 1 << OFFSET_BITS {
                 return Err(Malformed.into());
             }
-            chunks.list.push_back(Chunk { begun: (times >> 64) as Millis, newest: times as Millis, entries });
+            chunks.list.push_back(Chunk {
+                begun: (times >> 64) as Millis,
+                newest: times as Millis,
+                entries,
+            });
             Ok(())
         })?;
         let len = chunks.list.iter().map(|chunk| chunk.entries.len()).sum();

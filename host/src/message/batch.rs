@@ -205,7 +205,9 @@ impl Batch {
     /// The index of the first message that has no key.
     pub fn first_keyless(&self) -> Option<usize> {
         let mut start = 0;
-        self.entries.iter().position(|entry| std::mem::replace(&mut start, entry.label_end) == entry.key_end)
+        self.entries
+            .iter()
+            .position(|entry| std::mem::replace(&mut start, entry.label_end) == entry.key_end)
     }
 
     /// The length of its longest key or label, and that of its largest value.

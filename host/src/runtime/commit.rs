@@ -57,9 +57,15 @@ impl Core {
         self.commits.notices.push(Box::new(notice));
     }
 
-    pub(super) fn reply_when_durable<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, Error>) {
+    pub(super) fn reply_when_durable<T: Send + 'static>(
+        &mut self,
+        reply: Reply<T>,
+        answer: Result<T, Error>,
+    ) {
         if reply.is_awaited() {
-            self.when_durable(|outcome| reply.send(outcome.clone().map_err(Error::from).and(answer)));
+            self.when_durable(|outcome| {
+                reply.send(outcome.clone().map_err(Error::from).and(answer))
+            });
         }
     }
 
@@ -69,7 +75,9 @@ impl Core {
     }
 
     fn has_changes(&self) -> bool {
-        self.nodes.any_touched() || !self.draft.changes().is_empty() || !self.commits.notices.is_empty()
+        self.nodes.any_touched()
+            || !self.draft.changes().is_empty()
+            || !self.commits.notices.is_empty()
     }
 
     pub(super) fn is_all_durable(&self) -> bool {
@@ -77,7 +85,10 @@ impl Core {
     }
 
     pub(super) fn consider_commit(&mut self) {
-        if self.phase == Phase::Starting || self.commits.begun > self.commits.done || !self.has_changes() {
+        if self.phase == Phase::Starting
+            || self.commits.begun > self.commits.done
+            || !self.has_changes()
+        {
             return;
         }
         let since = *self.commits.gathering_since.get_or_insert(self.now);
@@ -91,14 +102,23 @@ impl Core {
             let node = self.nodes.unmarked(id).expect("a removed node is not touched");
             node.seen.trim(self.now, &mut self.draft);
             node.save(&mut self.draft);
-            ends.extend(node.inbox().filter(|inbox| inbox.durable < inbox.end()).map(|inbox| (id, inbox.end())));
+            ends.extend(
+                node.inbox()
+                    .filter(|inbox| inbox.durable < inbox.end())
+                    .map(|inbox| (id, inbox.end())),
+            );
         }
         let changes = self.draft.take();
-        let is_lone = changes.is_empty() || (!self.outlook.flowing && changes.bytes() < SMALL_COMMIT_BYTES);
+        let is_lone =
+            changes.is_empty() || (!self.outlook.flowing && changes.bytes() < SMALL_COMMIT_BYTES);
         self.commits.gathering_since = None;
         let notices = std::mem::take(&mut self.commits.notices);
         // Looking at a node marks it, so without this an idle host would commit nothing for ever.
-        if changes.is_empty() && notices.is_empty() && ends.is_empty() && !self.outlook.awaits_commit {
+        if changes.is_empty()
+            && notices.is_empty()
+            && ends.is_empty()
+            && !self.outlook.awaits_commit
+        {
             return;
         }
         self.commits.begun += 1;

@@ -69,7 +69,10 @@ impl Belt {
         };
         node.seen.memory = settings.remember;
         let configured = node.configured_consumers();
-        let consumers = node.spec.as_ref().and_then(|_| in_force(&mut node.record.changed.consumers, &configured));
+        let consumers = node
+            .spec
+            .as_ref()
+            .and_then(|_| in_force(&mut node.record.changed.consumers, &configured));
         let mut heeds_end = false;
         settings.ready.visit(&mut |rule| heeds_end |= *rule == Ready::EndOfInput);
         let mut belt = Self {
@@ -107,7 +110,10 @@ impl Belt {
         let mut latest = ("", 0);
         for (seq, message) in seqs.zip(batch.iter()) {
             if message.envelope != latest.0 {
-                latest = (message.envelope, Envelope::decode(message.envelope).map_err(|_| Malformed)?.priority);
+                latest = (
+                    message.envelope,
+                    Envelope::decode(message.envelope).map_err(|_| Malformed)?.priority,
+                );
             }
             let runs = self.ranked.entry(Reverse(latest.1)).or_default();
             match runs.back_mut().filter(|run| run.end == seq) {
@@ -121,7 +127,15 @@ impl Belt {
     /// How many more messages other nodes may give it.
     pub fn room(&self) -> usize {
         let room = MAX_WAITING.saturating_sub(self.inbox.len());
-        if room < MAX_WAITING / 4 || self.inbox.size() >= MAX_WAITING_SIZE { 0 } else { room as usize }
+        if room < MAX_WAITING / 4 || self.inbox.size() >= MAX_WAITING_SIZE {
+            0
+        } else {
+            room as usize
+        }
+    }
+
+    pub fn dismiss_callers(&mut self) {
+        (self.placements, self.commands) = Default::default();
     }
 
     fn unleased(&self) -> u64 {
@@ -137,8 +151,15 @@ impl Belt {
         let mut seqs = Vec::new();
         if self.settings.order == PartOrder::Fifo {
             let first = self.inbox.pending(self.cursor).next().unwrap_or(self.cursor);
-            let before_command = self.commands.front().map_or(u64::MAX, |(after, ..)| after.saturating_sub(first).max(1));
-            seqs = self.inbox.front(first, before_command.min(self.pace.size() as u64) as usize, TURN_SIZE);
+            let before_command = self
+                .commands
+                .front()
+                .map_or(u64::MAX, |(after, ..)| after.saturating_sub(first).max(1));
+            seqs = self.inbox.front(
+                first,
+                before_command.min(self.pace.size() as u64) as usize,
+                TURN_SIZE,
+            );
             self.cursor = seqs.last().map_or(self.cursor, |last| last + 1);
         }
         let mut size = 0;
@@ -165,7 +186,11 @@ impl Belt {
 impl Node {
     /// The nodes that the config gives a conveyor's products to.
     pub(super) fn configured_consumers(&self) -> Vec<String> {
-        self.route(DEFAULT_OUTPUT).iter().flat_map(|chain| chain.iter()).map(|step| step.node.clone()).collect()
+        self.route(DEFAULT_OUTPUT)
+            .iter()
+            .flat_map(|chain| chain.iter())
+            .map(|step| step.node.clone())
+            .collect()
     }
 
     /// Where the product of a new build goes, if anywhere.
@@ -188,7 +213,11 @@ impl Core {
     }
 
     /// Runs `command` once the parts before it have their turns, or ahead of them if they are many.
-    pub(super) fn command_conveyor(&mut self, id: NodeId, command: impl FnOnce(&mut Core, Lane) + Send + 'static) {
+    pub(super) fn command_conveyor(
+        &mut self,
+        id: NodeId,
+        command: impl FnOnce(&mut Core, Lane) + Send + 'static,
+    ) {
         let belt = self.nodes[id].belt();
         let patience = if belt.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_PATIENCE };
         belt.commands.push_back((belt.inbox.end(), self.now + patience, Box::new(command)));
@@ -203,11 +232,14 @@ impl Core {
         self.admit_placements(id)?;
         loop {
             let node = &self.nodes[id];
-            let moves = self.phase.lets_work(!self.is_durable()) && !node.record.changed.suspended && self.has_room_for_products(node);
+            let moves = self.phase.lets_work(!self.is_durable())
+                && !node.record.changed.suspended
+                && self.has_room_for_products(node);
             if moves {
                 self.tick(id)?;
             }
-            if !self.run_command(id, moves) && !(moves && self.give_parts(id)?) {
+            let went_on = self.run_command(id, moves) || (moves && self.give_parts(id)?);
+            if !went_on {
                 break;
             }
         }
@@ -218,8 +250,13 @@ impl Core {
     }
 
     fn has_room_for_products(&self, node: &Node) -> bool {
-        let of_builds = node.record.changed.build_consumers.iter().all(|name| self.room_at(node.id, name) > 0);
-        let of_conveyor = node.belt.iter().flat_map(|belt| &belt.consumers).all(|chain| self.room_along(node.id, chain) > 0);
+        let of_builds =
+            node.record.changed.build_consumers.iter().all(|name| self.room_at(node.id, name) > 0);
+        let of_conveyor = node
+            .belt
+            .iter()
+            .flat_map(|belt| &belt.consumers)
+            .all(|chain| self.room_along(node.id, chain) > 0);
         of_builds && of_conveyor && self.room_downstream(node.id) > 0
     }
 
@@ -231,7 +268,8 @@ impl Core {
             return false;
         }
         // Commands keep their own order.
-        let lane = if overtakes && belt.commands_in_turn == 0 { Lane::Urgent } else { Lane::InTurn };
+        let lane =
+            if overtakes && belt.commands_in_turn == 0 { Lane::Urgent } else { Lane::InTurn };
         let (.., command) = belt.commands.pop_front().expect("it was just seen");
         command(self, lane);
         true
@@ -262,7 +300,9 @@ impl Core {
             return Ok(());
         }
         belt.ticking = true;
-        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| conveyor.handle_tick(horizon, ends.is_some(), turn);
+        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
+            conveyor.handle_tick(horizon, ends.is_some(), turn)
+        };
         self.give_turn(id, Lane::InTurn, work, move |core, (), report| {
             let node = &mut core.nodes[id];
             node.belt().ticking = false;
@@ -284,7 +324,8 @@ impl Core {
         }
         let floor = belt.inbox.horizon();
         let seqs = belt.lease();
-        let (pieces, attachments) = (belt.inbox.read(&seqs, &mut self.draft)?, belt.placements.attachments(&seqs));
+        let (pieces, attachments) =
+            (belt.inbox.read(&seqs, &mut self.draft)?, belt.placements.attachments(&seqs));
         let horizon = self.horizon(id)?;
         let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, stopwatch: Stopwatch<'_>| {
             let parts = Parts { batch: pieces.join(), seqs, attachments, horizon };
@@ -340,7 +381,17 @@ impl Core {
 
     /// Sends on what came of a turn. `floor` is the earliest that its parts were waiting.
     pub(super) fn take_report(&mut self, id: NodeId, report: Report, floor: Millis) -> Stored<()> {
-        let Report { products, mut scrap, resolved, extra_parts, passed, scrapped, emitted, census, .. } = report;
+        let Report {
+            products,
+            mut scrap,
+            resolved,
+            extra_parts,
+            passed,
+            scrapped,
+            emitted,
+            census,
+            ..
+        } = report;
         let node = &mut self.nodes[id];
         let books = &mut node.ledger.books;
         books.received = books.received.wrapping_add_signed(extra_parts);
@@ -351,16 +402,22 @@ impl Core {
         let mut claimed = HashSet::new();
         for (seq, outcome) in resolved {
             let future = self.nodes[id].belt().placements.take_future(seq);
-            claimed.extend(outcome.as_ref().ok().filter(|_| future.is_awaited()).map(|product| product.id));
+            claimed.extend(
+                outcome.as_ref().ok().filter(|_| future.is_awaited()).map(|product| product.id),
+            );
             self.reply_when_durable(future, outcome.map_err(Error::from));
         }
         for (chain, batch) in products {
             match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
-                Some(chain) => self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?,
+                Some(chain) => {
+                    self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?
+                }
                 None => {
                     let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
                     let unclaimed = batch.iter().filter(|product| !claimed.contains(&product.id));
-                    scrap.extend(unclaimed.map(|product| Scrap::of(product, Reason::Unclaimed, error)));
+                    scrap.extend(
+                        unclaimed.map(|product| Scrap::of(product, Reason::Unclaimed, error)),
+                    );
                 }
             }
         }
@@ -379,12 +436,19 @@ impl Core {
         let (settings, staff, now) = (belt.settings.clone(), self.staff.clone(), self.now);
         let mut draft = Draft::new(self.draft.store().clone());
         let make = move || {
-            let loaded = Conveyor::load((id, &spec.name), settings, staff.toolbox(&context), &held_keys, &mut draft);
+            let loaded = Conveyor::load(
+                (id, &spec.name),
+                settings,
+                staff.toolbox(&context),
+                &held_keys,
+                &mut draft,
+            );
             let mut conveyor = loaded.map_err(|error| match error {
                 StartError::Plugin(error) => Error::invalid(error),
                 StartError::Store(error) => error.into(),
             })?;
-            let report = conveyor.end_turn(&mut Turn { now, rows: &mut draft, consumers: None, pace: 1 })?;
+            let report =
+                conveyor.end_turn(&mut Turn { now, rows: &mut draft, consumers: None, pace: 1 })?;
             Ok(((conveyor, draft), report.census))
         };
         self.hire(Crew(id, Trade::Conveyor), make, move |core, census| {

@@ -131,7 +131,8 @@ impl Core {
         for at in 0..self.active.len() {
             let id = self.active[at];
             let node = &self.nodes[id];
-            let (feed, post, belt) = (node.feed.is_some(), node.post.is_some(), node.belt.is_some());
+            let (feed, post, belt) =
+                (node.feed.is_some(), node.post.is_some(), node.belt.is_some());
             let (line, trier) = (node.line.is_some(), node.trier.is_some());
             if post {
                 self.pump_station(id)?;

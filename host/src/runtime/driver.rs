@@ -45,7 +45,14 @@ struct Shared {
     ended: watch::Receiver<Option<Arc<Summary>>>,
 }
 
+pub(super) type TellEnd = watch::Sender<Option<Arc<Summary>>>;
+
 impl Handle {
+    pub(super) fn new(graph: Arc<Graph>) -> (Self, Receiver<Mail>, TellEnd) {
+        let ((mail, received), (tell_end, ended)) = (unbounded(), watch::channel(None));
+        (Self(Arc::new(Shared { mail, graph: RwLock::new(graph), ended })), received, tell_end)
+    }
+
     /// Sends a request at once. Those that one thread sends are applied in that order.
     pub fn send<R: Request>(&self, request: R) -> Pending<R::Reply> {
         let (event, pending) = event_of(request);
@@ -72,21 +79,28 @@ impl Handle {
     /// Waits until the run has ended and the store is closed.
     pub async fn ended(&self) -> Arc<Summary> {
         let mut ended = self.0.ended.clone();
-        ended.wait_for(Option::is_some).await.ok().and_then(|summary| summary.clone()).unwrap_or_default()
+        ended
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|summary| summary.clone())
+            .unwrap_or_default()
     }
 }
 
 /// Starts a host on threads of its own. The answer comes once every node has started, or once
 /// the host has failed to start and has closed its store.
 pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pending<()>) {
-    let (sender, mail) = unbounded();
-    let (tell_end, ended) = watch::channel(None);
-    let shared = Arc::new(Shared { mail: sender, graph: RwLock::new(plan.graph.clone()), ended });
+    let (handle, mail, tell_end) = Handle::new(plan.graph.clone());
+    let shared = handle.0;
     let (mut started, pending) = channel();
-    let mut driver = Driver { shared: shared.clone(), mail, held: VecDeque::new(), store, options, serial: 0 };
+    let mut driver =
+        Driver { shared: shared.clone(), mail, held: VecDeque::new(), store, options, serial: 0 };
     let run = move || {
         let ran = catch_unwind(AssertUnwindSafe(|| driver.run(plan, &mut started)));
-        let summary = ran.unwrap_or_else(|_| failure(Error::failed("the host has hit a bug; what it acknowledged is stored")));
+        let summary = ran.unwrap_or_else(|_| {
+            failure(Error::failed("the host has hit a bug; what it acknowledged is stored"))
+        });
         drop(driver);
         started.send(Err(error_of(&summary)));
         tell_end.send_replace(Some(Arc::new(summary)));
@@ -129,7 +143,9 @@ struct Run {
 impl Driver {
     fn run(&mut self, mut plan: Plan, started: &mut Reply<()>) -> Summary {
         let mut run = self.run_core(&plan, started);
-        while let Some((next, mut reply)) = run.reload.take().filter(|_| run.summary.end == End::Stopped) {
+        while let Some((next, mut reply)) =
+            run.reload.take().filter(|_| run.summary.end == End::Stopped)
+        {
             run = self.run_core(&next, &mut reply);
             if run.began {
                 plan = next;
@@ -146,10 +162,11 @@ impl Driver {
         self.serial += 1;
         let outbox = Outbox { mail: self.shared.mail.clone(), serial: self.serial };
         let loaded = Core::load(plan, self.store.clone(), self.options.clone(), now());
-        let (mut core, mut threads) = match loaded.and_then(|core| Ok((core, Threads::new(outbox)?))) {
-            Ok(both) => both,
-            Err(error) => return Run { summary: failure(error), began: false, reload: None },
-        };
+        let (mut core, mut threads) =
+            match loaded.and_then(|core| Ok((core, Threads::new(outbox)?))) {
+                Ok(both) => both,
+                Err(error) => return Run { summary: failure(error), began: false, reload: None },
+            };
         let (mut began, mut reload) = (false, None);
         loop {
             let mut has_news = false;
@@ -168,7 +185,11 @@ impl Driver {
                 *self.shared.graph.write() = plan.graph.clone();
                 started.take().send(Ok(()));
             }
-            let sleep = if has_news { 0 } else { core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS) };
+            let sleep = if has_news {
+                0
+            } else {
+                core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS)
+            };
             let mut patience = Duration::from_millis(sleep.unsigned_abs());
             for _ in 0..MAX_EVENTS {
                 let is_open = began && reload.is_none();
@@ -176,13 +197,19 @@ impl Driver {
                 let Some(mail) = held.or_else(|| self.receive(patience)) else { break };
                 patience = Duration::ZERO;
                 match mail {
-                    Mail::Outcome(serial, event) if serial == self.serial => core.handle(event, now()),
+                    Mail::Outcome(serial, event) if serial == self.serial => {
+                        core.handle(event, now())
+                    }
                     Mail::Outcome(..) => {}
                     mail if !is_open => self.held.push_back(mail),
                     Mail::Request(event) => core.handle(event, now()),
-                    Mail::Reload(_, reply) if core.phase != Phase::Running => reply.send(Err(Error::Stopped)),
+                    Mail::Reload(_, reply) if core.phase != Phase::Running => {
+                        reply.send(Err(Error::Stopped))
+                    }
                     Mail::Reload(_, reply) if !core.is_durable() => {
-                        reply.send(Err(Error::conflict("a host without a store cannot reload, as it would lose what it holds")));
+                        reply.send(Err(Error::conflict(
+                            "a host without a store cannot reload, as it would lose what it holds",
+                        )));
                     }
                     Mail::Reload(next, reply) => {
                         core.stop(Millis::MIN);
@@ -194,6 +221,10 @@ impl Driver {
     }
 
     fn receive(&self, patience: Duration) -> Option<Mail> {
-        if patience.is_zero() { self.mail.try_recv().ok() } else { self.mail.recv_timeout(patience).ok() }
+        if patience.is_zero() {
+            self.mail.try_recv().ok()
+        } else {
+            self.mail.recv_timeout(patience).ok()
+        }
     }
 }

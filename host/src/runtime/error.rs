@@ -6,7 +6,9 @@ use crate::engine::rows::StoreError;
 use crate::message::{Malformed, Reason};
 
 /// Why a request was not done. Each message names the cause and, where there is one, the fix.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize, utoipa::ToSchema,
+)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Error {
@@ -52,9 +54,15 @@ impl Error {
     }
 
     /// `others` are the names of that kind that the config does have.
-    pub(crate) fn no_such_node<'a>(kind: NodeKind, name: &str, others: impl Iterator<Item = &'a str>) -> Self {
+    pub(crate) fn no_such_node<'a>(
+        kind: NodeKind,
+        name: &str,
+        others: impl Iterator<Item = &'a str>,
+    ) -> Self {
         Self::not_found(match others.take(20).collect::<Vec<_>>().join("`, `") {
-            others if others.is_empty() => format!("there is no {kind} `{name}`, and the config has none"),
+            others if others.is_empty() => {
+                format!("there is no {kind} `{name}`, and the config has none")
+            }
             others => format!("there is no {kind} `{name}`; the config has `{others}`"),
         })
     }

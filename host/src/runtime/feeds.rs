@@ -39,15 +39,25 @@ impl Feed {
                 let idle = in_force(&mut changed.idle, &idle).unwrap_or(idle);
                 (Some(LooperSettings { limit, idle }), false)
             }
-            Some(Kind::Source(source)) => (None, matches!(source.input, Input::Files { .. } | Input::Stdin(_))),
+            Some(Kind::Source(source)) => {
+                (None, matches!(source.input, Input::Files { .. } | Input::Stdin(_)))
+            }
             _ => return Ok(()),
         };
         let mut puller = Puller::new(looper, holds_deadlines, mode == Mode::Once);
         puller.running = !changed.suspended;
         let mut positions = Vec::new();
-        rows.scan(node.id, Table::Position, &mut |_, bytes| decode(bytes).map(|position| positions.push(position)))?;
+        rows.scan(node.id, Table::Position, &mut |_, bytes| {
+            decode(bytes).map(|position| positions.push(position))
+        })?;
         let staffing = Staffing::Vacant;
-        node.feed = Some(Box::new(Self { puller, staffing, positions, generation: 0, failing_since: None }));
+        node.feed = Some(Box::new(Self {
+            puller,
+            staffing,
+            positions,
+            generation: 0,
+            failing_since: None,
+        }));
         Ok(())
     }
 
@@ -72,18 +82,26 @@ impl Core {
         while let Some(poll) = self.nodes[id].feed().puller.poll_fetch(room, now) {
             let generation = self.nodes[id].feed().generation;
             let fetch = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.poll(poll);
-            self.assign(crew, Lane::InTurn, fetch, move |core, fetched| core.handle_poll(id, generation, fetched));
+            self.assign(crew, Lane::InTurn, fetch, move |core, fetched| {
+                core.handle_poll(id, generation, fetched)
+            });
         }
         let puller = &self.nodes[id].feed().puller;
         self.outlook.flowing |= puller.is_streaming() && puller.is_polling();
-        self.outlook.expect_work_at(Some(puller.next_wake(now)).filter(|&wake| wake > now).unwrap_or(NEVER));
+        self.outlook.expect_work_at(
+            Some(puller.next_wake(now)).filter(|&wake| wake > now).unwrap_or(NEVER),
+        );
     }
 
     fn hire_source(&mut self, crew: Crew) {
         let Some((spec, context)) = self.context_if_ready(crew.0) else { return };
         let feed = self.nodes[crew.0].feed();
         feed.staffing = Staffing::Hiring;
-        let positions = if feed.puller.looper.is_some() { feed.positions.clone() } else { std::mem::take(&mut feed.positions) };
+        let positions = if feed.puller.looper.is_some() {
+            feed.positions.clone()
+        } else {
+            std::mem::take(&mut feed.positions)
+        };
         let (staff, generation) = (self.staff.clone(), feed.generation);
         let make = move || {
             let mut source = staff.source(&spec, &context).map_err(Error::invalid)?;
@@ -99,7 +117,12 @@ impl Core {
         });
     }
 
-    fn handle_poll(&mut self, id: NodeId, generation: u32, fetched: Result<Fetched, Fault>) -> Result<(), Error> {
+    fn handle_poll(
+        &mut self,
+        id: NodeId,
+        generation: u32,
+        fetched: Result<Fetched, Fault>,
+    ) -> Result<(), Error> {
         let feed = self.nodes[id].feed();
         match fetched {
             _ if generation != feed.generation => feed.puller.handle_stale(),
@@ -129,7 +152,10 @@ impl Core {
             node.count_passing(batch.len());
             node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default()
         };
-        fetched.positions.into_iter().for_each(|(name, position)| self.store_position(id, name, position));
+        fetched
+            .positions
+            .into_iter()
+            .for_each(|(name, position)| self.store_position(id, name, position));
         self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
         self.scrap_received(id, fetched.scrap)
     }
@@ -149,13 +175,17 @@ impl Core {
 
     fn handle_source_fault(&mut self, id: NodeId, fault: &Fault) {
         let node = &mut self.nodes[id];
-        let policy = node.post.as_ref().map_or_else(Policy::default, |post| post.station.settings.retry);
-        if node.feed().puller.error.as_ref() != Some(&fault.error) && (node.post.is_some() || !fault.is_final()) {
+        let policy =
+            node.post.as_ref().map_or_else(Policy::default, |post| post.station.settings.retry);
+        if node.feed().puller.error.as_ref() != Some(&fault.error)
+            && (node.post.is_some() || !fault.is_final())
+        {
             tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
         }
         let feed = node.feed();
         let failing_for = self.now.saturating_sub(*feed.failing_since.get_or_insert(self.now));
-        let out_of_patience = self.options.mode == Mode::Once && policy.patience().is_some_and(|it| failing_for >= it);
+        let out_of_patience = self.options.mode == Mode::Once
+            && policy.patience().is_some_and(|it| failing_for >= it);
         if feed.puller.handle_fault(fault, self.now) || out_of_patience {
             self.fail_node(id, Error::failed, &fault.error);
         }
@@ -163,7 +193,8 @@ impl Core {
 
     /// Has a looper fetch from `cursor`, or from the start, and take again the tasks it has seen.
     pub(super) fn set_cursor(&mut self, id: NodeId, cursor: Option<Vec<u8>>) {
-        let names: Vec<_> = self.nodes[id].feed().positions.iter().map(|(name, _)| name.clone()).collect();
+        let names: Vec<_> =
+            self.nodes[id].feed().positions.iter().map(|(name, _)| name.clone()).collect();
         names.into_iter().for_each(|name| self.store_position(id, name, None));
         self.store_position(id, CURSOR.to_owned(), cursor);
         let node = &mut self.nodes[id];
@@ -186,7 +217,8 @@ impl Core {
                 node.record.changed.suspended = true;
                 let feed = node.feed();
                 feed.generation += 1;
-                (feed.puller.running, feed.puller.error) = (false, Some(format!("cannot use the cursor: {fault}")));
+                (feed.puller.running, feed.puller.error) =
+                    (false, Some(format!("cannot use the cursor: {fault}")));
             }
             Ok(())
         });

@@ -39,15 +39,23 @@ fn parts_of(graph: &Graph) -> Vec<(String, NodeKind, Part)> {
         let kind = NodeKind::of(&node.kind);
         parts.push((node.name.clone(), kind, Part::Configured(Arc::new(node.clone()))));
         if kind == NodeKind::Conveyor {
-            parts.push((hidden_name(&node.name, CLOSURES), NodeKind::Sink, Part::Hidden(Duty::Closures)));
+            parts.push((
+                hidden_name(&node.name, CLOSURES),
+                NodeKind::Sink,
+                Part::Hidden(Duty::Closures),
+            ));
         }
         for (output, route) in &node.to {
             if let Route::Any(targets) = route {
                 let buffer = |name: &String| match &graph.node(name)?.kind {
-                    Kind::Stage(config::StageSpec { work, .. }) | Kind::Sink(config::SinkSpec { work, .. }) => Some(work.buffer),
+                    Kind::Stage(config::StageSpec { work, .. })
+                    | Kind::Sink(config::SinkSpec { work, .. }) => Some(work.buffer),
                     _ => None,
                 };
-                let duty = Duty::Any { targets: targets.clone(), buffer: targets.iter().filter_map(buffer).min() };
+                let duty = Duty::Any {
+                    targets: targets.clone(),
+                    buffer: targets.iter().filter_map(buffer).min(),
+                };
                 parts.push((any_name(&node.name, output), NodeKind::Stage, Part::Hidden(duty)));
             }
         }
@@ -57,7 +65,12 @@ fn parts_of(graph: &Graph) -> Vec<(String, NodeKind, Part)> {
 
 impl Node {
     /// A node with its books and scrap, and as yet no engine.
-    pub(super) fn load(id: NodeId, record: Record, is_stored: bool, rows: &dyn Rows) -> Stored<Self> {
+    pub(super) fn load(
+        id: NodeId,
+        record: Record,
+        is_stored: bool,
+        rows: &dyn Rows,
+    ) -> Stored<Self> {
         let mut ledger = Ledger::default();
         rows.scan(id, Table::Books, &mut |_, bytes| decode(bytes).map(|stored| ledger = stored))?;
         Ok(Self {
@@ -91,7 +104,8 @@ impl Node {
                  give the {kind} another name, or empty the {before} first"
             )));
         }
-        self.record = Record { name: name.to_owned(), kind, queue: None, changed: Changed::default() };
+        self.record =
+            Record { name: name.to_owned(), kind, queue: None, changed: Changed::default() };
         self.ledger.checkpoint = None;
         Ok(())
     }
@@ -110,7 +124,12 @@ impl Node {
 
 impl Core {
     /// Recovers every node. Nothing moves, and nothing is committed, until every worker has started.
-    pub(super) fn load(plan: &Plan, store: Arc<Store>, options: Options, now: Millis) -> Result<Self, Error> {
+    pub(super) fn load(
+        plan: &Plan,
+        store: Arc<Store>,
+        options: Options,
+        now: Millis,
+    ) -> Result<Self, Error> {
         store.roll_back();
         let mut core = Self {
             now,
@@ -130,7 +149,10 @@ impl Core {
         };
         let mut records = Vec::new();
         core.draft.scan(0, Table::Record, &mut |id, json| {
-            records.push((id as NodeId, serde_json::from_slice::<Record>(json).map_err(|_| Malformed)?));
+            records.push((
+                id as NodeId,
+                serde_json::from_slice::<Record>(json).map_err(|_| Malformed)?,
+            ));
             Ok(())
         })?;
         let mut parts = BTreeMap::new();
@@ -176,7 +198,9 @@ impl Core {
             NodeKind::Queue => Line::attach(node, self.options.mode == Mode::Offline, &self.draft)?,
             NodeKind::Conveyor => Belt::attach(node, &mut self.draft)?,
             NodeKind::Retry => Trier::attach(node),
-            NodeKind::Source | NodeKind::Looper => Feed::attach(node, self.options.mode, &self.draft)?,
+            NodeKind::Source | NodeKind::Looper => {
+                Feed::attach(node, self.options.mode, &self.draft)?
+            }
             NodeKind::Stage | NodeKind::Sink => {}
         }
         if node.record.kind.has_station() {

@@ -74,7 +74,10 @@ pub(super) struct Override<T> {
 }
 
 /// Drops `stored` if the config has changed since, and otherwise returns what it set.
-pub(super) fn in_force<T: PartialEq + Clone>(stored: &mut Option<Override<T>>, configured: &T) -> Option<T> {
+pub(super) fn in_force<T: PartialEq + Clone>(
+    stored: &mut Option<Override<T>>,
+    configured: &T,
+) -> Option<T> {
     stored.take_if(|stored| stored.configured != *configured);
     stored.as_ref().map(|stored| stored.set.clone())
 }
@@ -251,7 +254,9 @@ impl Nodes {
     pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
         let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
         let found = self.get(name).filter(fits).map(|node| node.id);
-        found.ok_or_else(|| Error::no_such_node(kind, name, self.iter().filter(fits).map(Node::name)))
+        found.ok_or_else(|| {
+            Error::no_such_node(kind, name, self.iter().filter(fits).map(Node::name))
+        })
     }
 
     pub fn next_id(&self) -> NodeId {

@@ -45,7 +45,15 @@ pub(super) struct Placements {
 
 impl Placements {
     pub fn attach(&mut self, seqs: Range<Seq>, attachment: Attachment) {
-        self.open.insert(seqs.start, Placement { end: seqs.end, left: seqs.end - seqs.start, attachment, ..Placement::default() });
+        self.open.insert(
+            seqs.start,
+            Placement {
+                end: seqs.end,
+                left: seqs.end - seqs.start,
+                attachment,
+                ..Placement::default()
+            },
+        );
     }
 
     pub fn take_future(&mut self, seq: Seq) -> Reply<Product> {
@@ -53,7 +61,11 @@ impl Placements {
     }
 
     fn first_of(&self, seq: Seq) -> Option<Seq> {
-        self.open.range(..=seq).next_back().filter(|(_, placement)| seq < placement.end).map(|(first, _)| *first)
+        self.open
+            .range(..=seq)
+            .next_back()
+            .filter(|(_, placement)| seq < placement.end)
+            .map(|(first, _)| *first)
     }
 
     /// The runs of `seqs` that belong to one placement, by index, each with that placement's key.
@@ -73,7 +85,10 @@ impl Placements {
     }
 
     pub fn attachments(&self, seqs: &[Seq]) -> Vec<(Range<usize>, Attachment)> {
-        let attached = self.runs(seqs).into_iter().map(|(run, first)| (run, self.open[&first].attachment.clone()));
+        let attached = self
+            .runs(seqs)
+            .into_iter()
+            .map(|(run, first)| (run, self.open[&first].attachment.clone()));
         // Messages without one share their calls of the builder.
         attached.filter(|(_, attachment)| *attachment != Attachment::default()).collect()
     }
@@ -95,7 +110,8 @@ impl Core {
     }
 
     fn admit(&mut self, id: NodeId, place: Place, reply: Reply<Accepted>) -> Stored<()> {
-        let Place { offer: Offer { mut batch, identified }, envelope, applied, product, .. } = place;
+        let Place { offer: Offer { mut batch, identified }, envelope, applied, product, .. } =
+            place;
         batch.set_time(self.now);
         let node = &mut self.nodes[id];
         let mut accepted = Accepted::of(&batch);
@@ -114,7 +130,8 @@ impl Core {
         let only_open = self.phase != Phase::Running;
         let is_suspended = node.record.changed.suspended;
         let belt = node.belt();
-        let may_fill = belt.census.open + belt.inbox.len() as usize + batch.len() > belt.settings.max_open;
+        let may_fill =
+            belt.census.open + belt.inbox.len() as usize + batch.len() > belt.settings.max_open;
         // Only the conveyor knows which keys are open, so near a limit the caller waits for its word.
         let attended = envelope.errand.needs_key() && (only_open || (may_fill && !is_suspended));
         let has_closure = envelope.has_closure() && accepted.accepted > 0;
@@ -138,14 +155,27 @@ impl Core {
         }
         if attended || has_closure || attachment.awaits_product || applied.is_awaited() {
             let (end, left) = (seqs.end, seqs.end - seqs.start);
-            let placement = Placement { end, left, attachment, acknowledgement, indexes, applied, ..Placement::default() };
+            let placement = Placement {
+                end,
+                left,
+                attachment,
+                acknowledgement,
+                indexes,
+                applied,
+                ..Placement::default()
+            };
             placements.open.insert(seqs.start, placement);
         }
         Ok(())
     }
 
     /// Tells the callers who wait how their messages fared in a turn.
-    pub(super) fn settle_placements(&mut self, id: NodeId, parts: &Parts, rejected: Vec<(usize, Failure)>) {
+    pub(super) fn settle_placements(
+        &mut self,
+        id: NodeId,
+        parts: &Parts,
+        rejected: Vec<(usize, Failure)>,
+    ) {
         for (index, failure) in rejected {
             let seq = parts.seqs[index];
             let future = self.nodes[id].belt().placements.take_future(seq);
@@ -157,7 +187,9 @@ impl Core {
             placement.failure.get_or_insert_with(|| failure.clone());
             if matches!(failure, Failure::Full { .. } | Failure::Stopping) {
                 let at = (seq - first) as usize;
-                placement.refused.push(placement.indexes.as_ref().map_or(at, |indexes| indexes[at]));
+                placement
+                    .refused
+                    .push(placement.indexes.as_ref().map_or(at, |indexes| indexes[at]));
                 placement.refusal = Some(failure);
                 // It was not taken, so sending it again is no duplicate.
                 node.seen.forget(parts.batch.get(index).id, self.now);
@@ -183,7 +215,10 @@ impl Core {
             None => Ok(accepted),
             Some(refusal) if accepted.accepted + accepted.duplicates == 1 => Err(refusal.into()),
             Some(refusal) => {
-                let error = format!("{} parts were refused, and the others are stored: {refusal}", refused.len());
+                let error = format!(
+                    "{} parts were refused, and the others are stored: {refusal}",
+                    refused.len()
+                );
                 Err(Error::Full { error, refused })
             }
         };

@@ -31,11 +31,22 @@ pub(super) struct Line {
 
 impl Line {
     pub fn attach(node: &mut Node, is_offline: bool, rows: &dyn Rows) -> Stored<()> {
-        let settings = match (node.spec.as_ref().map(|spec| &spec.kind), node.record.queue.clone()) {
+        let settings = match (node.spec.as_ref().map(|spec| &spec.kind), node.record.queue.clone())
+        {
             (Some(Kind::Queue(settings)), _) => settings.clone(),
-            (_, Some(QueueRecord { key, label, max_messages, max_bytes, remember: (time, count) })) if is_offline => {
+            (
+                _,
+                Some(QueueRecord { key, label, max_messages, max_bytes, remember: (time, count) }),
+            ) if is_offline => {
                 let (key, remember) = (key.as_deref().map(FieldPath::new), Memory { time, count });
-                QueueSettings { key, label, max_messages, max_bytes, remember, ..QueueSettings::default() }
+                QueueSettings {
+                    key,
+                    label,
+                    max_messages,
+                    max_bytes,
+                    remember,
+                    ..QueueSettings::default()
+                }
             }
             _ => QueueSettings::default(),
         };
@@ -117,7 +128,9 @@ impl Core {
         let queue = &mut node.line().queue;
         let QueueSettings { key, label, .. } = &queue.settings;
         if key.is_some() || label.is_some() {
-            parcel.batch = name_batch(Arc::unwrap_or_clone(parcel.batch), key.as_ref(), label.as_deref()).into();
+            parcel.batch =
+                name_batch(Arc::unwrap_or_clone(parcel.batch), key.as_ref(), label.as_deref())
+                    .into();
         }
         queue.messages.append(parcel, Chain::default(), None, &mut self.draft)?;
         self.stir(id);
@@ -127,19 +140,28 @@ impl Core {
     /// Sends a queue's next messages to its `to`.
     pub(super) fn pump_queue(&mut self, id: NodeId) -> Stored<()> {
         let node = &self.nodes[id];
-        if !self.phase.lets_work(!self.is_durable()) || !node.line.as_ref().is_some_and(|line| line.queue.has_more()) {
+        if !self.phase.lets_work(!self.is_durable())
+            || !node.line.as_ref().is_some_and(|line| line.queue.has_more())
+        {
             return Ok(());
         }
-        let (room, chain) = (self.room_downstream(id), node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default());
+        let (room, chain) =
+            (self.room_downstream(id), node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default());
         if room == 0 {
             return Ok(());
         }
         self.outlook.go_again();
-        let Some(parcel) = self.nodes[id].line().queue.forward(room.min(MAX_FORWARD), &mut self.draft)? else { return Ok(()) };
-        let tickets = parcel.origin.as_ref().map(|(_, tickets)| tickets.clone()).unwrap_or_default();
+        let Some(parcel) =
+            self.nodes[id].line().queue.forward(room.min(MAX_FORWARD), &mut self.draft)?
+        else {
+            return Ok(());
+        };
+        let tickets =
+            parcel.origin.as_ref().map(|(_, tickets)| tickets.clone()).unwrap_or_default();
         self.deliver(&chain, parcel)?;
         let node = &mut self.nodes[id];
-        node.ledger.books.passed += node.line().queue.finish_forwarded(&tickets, &mut self.draft) as u64;
+        node.ledger.books.passed +=
+            node.line().queue.finish_forwarded(&tickets, &mut self.draft) as u64;
         self.stir(id);
         Ok(())
     }
@@ -166,7 +188,11 @@ impl Core {
 
     fn tend_queue(&mut self, name: &str) -> Stored<()> {
         let id = self.nodes.get(name).filter(|node| node.line.is_some()).map(|node| node.id);
-        let (name, mut waiting) = self.callers.waiting.remove_entry(name).unwrap_or_else(|| (name.to_owned(), Waiting::default()));
+        let (name, mut waiting) = self
+            .callers
+            .waiting
+            .remove_entry(name)
+            .unwrap_or_else(|| (name.to_owned(), Waiting::default()));
         let mut wake = NEVER;
         if let Some(id) = id {
             self.nodes[id].line().queue.handle_timeout(self.now, &mut self.draft)?;
@@ -183,20 +209,33 @@ impl Core {
             self.show_head(id, false)?;
             wake = self.nodes[id].line().queue.next_wake();
         }
-        let ends = waiting.takers.iter().map(|taker| taker.until).chain(waiting.producers.iter().map(|it| it.until));
+        let ends = waiting
+            .takers
+            .iter()
+            .map(|taker| taker.until)
+            .chain(waiting.producers.iter().map(|it| it.until));
         let alarm = Some(ends.fold(wake, Millis::min)).filter(|&time| time != NEVER);
         if let Some(old) = std::mem::replace(&mut waiting.alarm, alarm) {
             self.callers.alarms.remove(&(old, name.clone()));
         }
         self.callers.alarms.extend(alarm.map(|time| (time, name.clone())));
-        if alarm.is_some() || waiting.claims > 0 || !waiting.takers.is_empty() || !waiting.producers.is_empty() {
+        if alarm.is_some()
+            || waiting.claims > 0
+            || !waiting.takers.is_empty()
+            || !waiting.producers.is_empty()
+        {
             self.callers.waiting.insert(name, waiting);
         }
         Ok(())
     }
 
     /// Takes in what fits, if it is this producer's turn. Returns it if it must wait on.
-    pub(super) fn serve_producer(&mut self, id: NodeId, mut producer: Producer, is_first: bool) -> Stored<Option<Producer>> {
+    pub(super) fn serve_producer(
+        &mut self,
+        id: NodeId,
+        mut producer: Producer,
+        is_first: bool,
+    ) -> Stored<Option<Producer>> {
         let is_overdue = producer.until <= self.now;
         let Producer { offer: Offer { batch, identified }, done: (taken, new), .. } = &mut producer;
         let node = &mut self.nodes[id];
@@ -204,7 +243,9 @@ impl Core {
         let queue = &node.line().queue;
         let (room, limit) = (if is_first { queue.room() } else { 0 }, queue.settings.max_messages);
         // A resend must be acknowledged even if its first sending filled the queue.
-        let is_resend = *identified && room < all && batch.iter().all(|message| node.seen.get(message.id).is_some());
+        let is_resend = *identified
+            && room < all
+            && batch.iter().all(|message| node.seen.get(message.id).is_some());
         let count = match all - *taken {
             left if left <= room || is_resend => left,
             // It could never fit whole, so it goes in as room is made.
@@ -212,7 +253,11 @@ impl Core {
             _ => 0,
         };
         if count > 0 {
-            let mut share = if count == all { std::mem::take(batch) } else { batch.slice(*taken..*taken + count) };
+            let mut share = if count == all {
+                std::mem::take(batch)
+            } else {
+                batch.slice(*taken..*taken + count)
+            };
             share.set_time(self.now);
             if *identified && let Some((fresh, _)) = node.without_duplicates(&share, self.now) {
                 share = fresh;
@@ -225,9 +270,15 @@ impl Core {
         let answer = if *taken == all {
             Ok(accepted.keeping(*new))
         } else if is_overdue {
-            let stored = if *taken == 0 { String::new() } else { format!(" after the first {taken} messages") };
+            let stored = if *taken == 0 {
+                String::new()
+            } else {
+                format!(" after the first {taken} messages")
+            };
             let name = self.nodes[id].name();
-            let error = format!("the queue `{name}` is full{stored}; take messages from it, or raise its limit");
+            let error = format!(
+                "the queue `{name}` is full{stored}; take messages from it, or raise its limit"
+            );
             Err(Error::Full { error, refused: (*taken..all).collect() })
         } else {
             return Ok(producer.reply.is_awaited().then_some(producer));
@@ -237,11 +288,20 @@ impl Core {
     }
 
     /// Returns the taker if it must wait on.
-    pub(super) fn serve_taker(&mut self, id: Option<NodeId>, taker: Taker) -> Stored<Option<Taker>> {
+    pub(super) fn serve_taker(
+        &mut self,
+        id: Option<NodeId>,
+        taker: Taker,
+    ) -> Stored<Option<Taker>> {
         if !taker.reply.is_awaited() {
             return Ok(None);
         }
-        let handouts = id.map(|id| self.hand_out(id, &taker.take)).transpose()?.flatten().into_iter().collect();
+        let handouts = id
+            .map(|id| self.hand_out(id, &taker.take))
+            .transpose()?
+            .flatten()
+            .into_iter()
+            .collect();
         match id.filter(|_| taker.until <= self.now).map(|id| self.refuse_if_halted(id)) {
             Some(Err(error)) => {
                 taker.reply.send(Err(error));
@@ -252,15 +312,22 @@ impl Core {
     }
 
     /// Gives a taker of all queues what these have, and returns it if it must wait on.
-    pub(super) fn serve_taker_of_all(&mut self, taker: Taker, queues: Vec<NodeId>) -> Stored<Option<Taker>> {
+    pub(super) fn serve_taker_of_all(
+        &mut self,
+        taker: Taker,
+        queues: Vec<NodeId>,
+    ) -> Stored<Option<Taker>> {
         if !taker.reply.is_awaited() {
             return Ok(None);
         }
         let mut handouts = Vec::new();
         for id in queues {
             let node = &self.nodes[id];
-            let has_own = |waiting: &Waiting| waiting.claims > 0 || waiting.takers.iter().any(|it| it.reply.is_awaited());
-            let is_taken = !node.routes.is_empty() || self.callers.waiting.get(node.name()).is_some_and(has_own);
+            let has_own = |waiting: &Waiting| {
+                waiting.claims > 0 || waiting.takers.iter().any(|it| it.reply.is_awaited())
+            };
+            let is_taken = !node.routes.is_empty()
+                || self.callers.waiting.get(node.name()).is_some_and(has_own);
             if !is_taken && node.line.as_ref().is_some_and(|line| !line.queue.messages.is_empty()) {
                 handouts.extend(self.hand_out(id, &taker.take)?);
             }
@@ -284,7 +351,9 @@ impl Core {
     pub(super) fn refuse_if_halted(&self, id: NodeId) -> Result<(), Error> {
         let (name, line) = (self.nodes[id].name(), self.nodes[id].line.as_ref());
         let Some(cause) = line.and_then(|line| line.queue.error()) else { return Ok(()) };
-        let error = format!("the queue `{name}` is marked in error: {cause}; mend the cause, and run `host queue resolve-error`");
+        let error = format!(
+            "the queue `{name}` is marked in error: {cause}; mend the cause, and run `host queue resolve-error`"
+        );
         Err(Error::Halted { error })
     }
 
@@ -296,7 +365,9 @@ impl Core {
         let node = &mut self.nodes[id];
         while node.line().queue.has_more() {
             let (queue, rows) = (&mut node.line().queue, &mut self.draft);
-            let lease = take.lease.map(|time| (self.callers.next_lease, self.now.saturating_add(millis(time))));
+            let lease = take
+                .lease
+                .map(|time| (self.callers.next_lease, self.now.saturating_add(millis(time))));
             let found = match lease {
                 Some((lease, until)) => queue.receive(lease, take.max, until, rows)?,
                 None => queue.take(take.max, rows)?.map(|batch| (batch, false)),
@@ -306,7 +377,11 @@ impl Core {
                 Some(_) => self.callers.next_lease += 1,
                 None => node.ledger.books.passed += messages.len() as u64,
             }
-            let handout = Handout { queue: node.name().to_owned(), messages, lease: lease.map(|(lease, _)| lease) };
+            let handout = Handout {
+                queue: node.name().to_owned(),
+                messages,
+                lease: lease.map(|(lease, _)| lease),
+            };
             self.stir(id);
             return Ok(Some((handout, is_durable)));
         }
@@ -316,13 +391,32 @@ impl Core {
     /// Takes back the first messages that are out for delivery and that no worker has in hand, so
     /// that a caller gets the true head. A halted key stays out, unless `halted_too`.
     pub(super) fn recall(&mut self, id: NodeId, max: usize, halted_too: bool) -> Stored<()> {
-        let Some(line) = self.nodes[id].line.as_ref().filter(|line| line.queue.delivering().next().is_some()) else { return Ok(()) };
-        let stations = || self.stations.iter().filter_map(|&id| Some(&self.nodes[id].post.as_ref()?.station));
-        let halted: BTreeSet<_> = line.queue.halts.values().filter(|_| !halted_too).map(|halt| halt.ticket.lane).collect();
-        let tickets = stations().flat_map(|station| station.tickets()).filter(|(_, queue, _)| *queue == id);
-        let of_halted = tickets.filter(|(.., ticket)| halted.contains(&ticket.lane)).map(|(.., ticket)| ticket.seq);
-        let staying: BTreeSet<_> = stations().flat_map(|it| it.tickets_in_use(id)).map(|it| it.seq).chain(of_halted).collect();
-        let recalled: BTreeSet<_> = line.queue.delivering().filter(|seq| !staying.contains(seq)).take(max).collect();
+        let Some(line) =
+            self.nodes[id].line.as_ref().filter(|line| line.queue.delivering().next().is_some())
+        else {
+            return Ok(());
+        };
+        let stations =
+            || self.stations.iter().filter_map(|&id| Some(&self.nodes[id].post.as_ref()?.station));
+        let halted: BTreeSet<_> = line
+            .queue
+            .halts
+            .values()
+            .filter(|_| !halted_too)
+            .map(|halt| halt.ticket.lane)
+            .collect();
+        let tickets =
+            stations().flat_map(|station| station.tickets()).filter(|(_, queue, _)| *queue == id);
+        let of_halted = tickets
+            .filter(|(.., ticket)| halted.contains(&ticket.lane))
+            .map(|(.., ticket)| ticket.seq);
+        let staying: BTreeSet<_> = stations()
+            .flat_map(|it| it.tickets_in_use(id))
+            .map(|it| it.seq)
+            .chain(of_halted)
+            .collect();
+        let recalled: BTreeSet<_> =
+            line.queue.delivering().filter(|seq| !staying.contains(seq)).take(max).collect();
         for station in self.stations.clone() {
             self.at_station(station, |station, desk| station.withdraw(id, &recalled, desk))?;
         }
@@ -344,13 +438,21 @@ impl Core {
         let node = &mut self.nodes[id];
         let (name, line) = (node.name().to_owned(), node.line());
         let head = line.queue.head();
-        let is_news = std::mem::replace(&mut line.shown, head) != head || (always && head.is_some());
-        let watching = self.callers.watchers.iter().filter(|(queue, _)| queue.as_ref().is_none_or(|queue| *queue == name));
+        let is_news =
+            std::mem::replace(&mut line.shown, head) != head || (always && head.is_some());
+        let watching = self
+            .callers
+            .watchers
+            .iter()
+            .filter(|(queue, _)| queue.as_ref().is_none_or(|queue| *queue == name));
         let watchers: Vec<_> = watching.map(|(_, watcher)| watcher.clone()).collect();
         if is_news && !watchers.is_empty() {
             let heads = vec![(name, self.head(id)?)];
             self.when_durable(move |outcome| {
-                watchers.iter().filter(|_| outcome.is_ok()).for_each(|watcher| _ = watcher.send(heads.clone()));
+                watchers
+                    .iter()
+                    .filter(|_| outcome.is_ok())
+                    .for_each(|watcher| _ = watcher.send(heads.clone()));
             });
         }
         Ok(())

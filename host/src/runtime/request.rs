@@ -17,7 +17,11 @@ pub trait Request: Send + 'static {
     const WHILE_STOPPING: bool = false;
 
     /// To answer later, it takes `reply`. After an error other than the store's, nothing has changed.
-    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Result<Answer<Self::Reply>, Error>;
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error>;
 }
 
 pub enum Answer<T> {

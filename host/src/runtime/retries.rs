@@ -24,7 +24,12 @@ impl Trier {
     pub fn attach(node: &mut Node) {
         if let Some(Kind::Retry(spec)) = node.spec.as_ref().map(|spec| &spec.kind) {
             let (retry, staffing) = (Retry::new(spec.policy), Staffing::Vacant);
-            node.trier = Some(Box::new(Self { retry, staffing, awaiting_end: Vec::new(), awaiting_attempt: Vec::new() }));
+            node.trier = Some(Box::new(Self {
+                retry,
+                staffing,
+                awaiting_end: Vec::new(),
+                awaiting_attempt: Vec::new(),
+            }));
         }
     }
 }
@@ -47,7 +52,9 @@ impl Core {
         if self.unmet_need(node).is_some() || self.phase.is_closing() {
             return None;
         }
-        let needs = self.needs_of(node).filter_map(|(name, retry)| Some((name.to_owned(), retry.last()?.ok()?.to_owned())));
+        let needs = self
+            .needs_of(node)
+            .filter_map(|(name, retry)| Some((name.to_owned(), retry.last()?.ok()?.to_owned())));
         Some((node.spec.clone()?, Context { node: node.name().to_owned(), needs: needs.collect() }))
     }
 
@@ -55,7 +62,8 @@ impl Core {
     fn is_wanted(&self, name: &str) -> bool {
         let needs_it = |node: &&Node| self.needs_of(node).any(|(needed, _)| needed == name);
         let mut needing = self.active.iter().map(|&id| &self.nodes[id]).filter(needs_it).peekable();
-        let has_work = |node: &Node| node.feed.is_some() || node.inbox().is_none_or(|inbox| !inbox.is_empty());
+        let has_work =
+            |node: &Node| node.feed.is_some() || node.inbox().is_none_or(|inbox| !inbox.is_empty());
         needing.peek().is_none() || needing.any(has_work)
     }
 
@@ -65,25 +73,37 @@ impl Core {
         if trier.staffing == Staffing::Vacant {
             return self.hire_attempter(crew);
         }
-        if trier.staffing != Staffing::Ready || trier.retry.state() != RetryState::Trying || !self.phase.takes_input() {
+        if trier.staffing != Staffing::Ready
+            || trier.retry.state() != RetryState::Trying
+            || !self.phase.takes_input()
+        {
             return;
         }
         self.outlook.expects_work |= self.is_wanted(self.nodes[id].name());
         let retry = &mut self.nodes[id].trier().retry;
-        let Some(attempt) = retry.poll_attempt(self.now) else { return self.outlook.wake_at(retry.next_wake()) };
+        let Some(attempt) = retry.poll_attempt(self.now) else {
+            return self.outlook.wake_at(retry.next_wake());
+        };
         let work = move |attempter: &mut Attempter, _: Stopwatch<'_>| {
             let outcome = attempter.attempt.attempt(attempt.number);
             let told = attempter.on_error.as_mut().zip(outcome.as_ref().err());
-            let cancel = told.map(|(callback, fault)| callback.on_error(attempt.number, &fault.error));
+            let cancel =
+                told.map(|(callback, fault)| callback.on_error(attempt.number, &fault.error));
             (outcome, cancel.unwrap_or(Ok(false)))
         };
         self.assign(crew, Lane::InTurn, work, move |core, (outcome, cancel)| {
             let node = &mut core.nodes[id];
             let previous = node.trier().retry.last().and_then(Result::err).map(str::to_owned);
             match &outcome {
-                Ok(_) => tracing::info!(node = node.name(), "attempt {} has succeeded", attempt.number),
+                Ok(_) => {
+                    tracing::info!(node = node.name(), "attempt {} has succeeded", attempt.number)
+                }
                 Err(fault) if previous.as_ref() == Some(&fault.error) => {}
-                Err(fault) => tracing::warn!(node = node.name(), "attempt {} has failed: {fault}", attempt.number),
+                Err(fault) => tracing::warn!(
+                    node = node.name(),
+                    "attempt {} has failed: {fault}",
+                    attempt.number
+                ),
             }
             if let Err(crash) = &cancel {
                 tracing::warn!(node = node.name(), "its `on_error` plugin has failed: {crash}");

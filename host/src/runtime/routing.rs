@@ -17,8 +17,14 @@ impl Node {
     }
 
     /// Leaves out the messages whose ids it has seen, and counts them. `None` if there were none.
-    pub(super) fn without_duplicates(&mut self, batch: &Batch, now: Millis) -> Option<(Batch, Vec<usize>)> {
-        let fresh: Vec<_> = (0..batch.len()).filter(|&index| self.seen.first_sight(batch.get(index).id, now)).collect();
+    pub(super) fn without_duplicates(
+        &mut self,
+        batch: &Batch,
+        now: Millis,
+    ) -> Option<(Batch, Vec<usize>)> {
+        let fresh: Vec<_> = (0..batch.len())
+            .filter(|&index| self.seen.first_sight(batch.get(index).id, now))
+            .collect();
         let duplicates = (batch.len() - fresh.len()) as u64;
         self.ledger.books.received += duplicates;
         self.ledger.books.duplicates += duplicates;
@@ -38,21 +44,30 @@ impl Core {
             // Only a queue can have been deleted since the chain was stored.
             let id = self.nodes.id(&step.node).map_or_else(|| self.add_queue(&step.node), Ok)?;
             let node = &self.nodes[id];
-            let plain = || Parcel { batch: parcel.batch.clone(), floor: parcel.floor, origin: None };
+            let plain =
+                || Parcel { batch: parcel.batch.clone(), floor: parcel.floor, origin: None };
             if node.post.is_some() {
                 if let Some((origin, tickets)) = &parcel.origin {
                     self.nodes[origin.queue].line().queue.add_offspring(tickets);
                 }
                 let node = &mut self.nodes[id];
                 node.ledger.books.received += parcel.batch.len() as u64;
-                node.post().station.inbox.append(parcel, then.into(), step.callback.clone(), &mut self.draft)?;
+                node.post().station.inbox.append(
+                    parcel,
+                    then.into(),
+                    step.callback.clone(),
+                    &mut self.draft,
+                )?;
                 break;
             } else if node.belt.is_some() {
                 self.load_belt(id, plain())?;
             } else if node.line.is_some() {
                 self.enqueue(id, plain())?;
             } else {
-                let error = format!("`{}` is now a {}, which takes no messages", step.node, node.record.kind);
+                let error = format!(
+                    "`{}` is now a {}, which takes no messages",
+                    step.node, node.record.kind
+                );
                 let unclaimed = |message| Scrap::of(message, Reason::Unclaimed, &error);
                 self.scrap_received(id, parcel.batch.iter().map(unclaimed).collect())?;
             }

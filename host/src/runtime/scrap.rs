@@ -18,11 +18,24 @@ fn report(scrap: &Scrap, node: &str, reports: &mut Batch) {
         bytes += message.value.len() + 256;
         bytes <= MAX_REPORTED_BYTES
     };
-    let view = Scrap { messages: scrap.messages.iter().take_while(fits).collect(), ..scrap.without_messages() }.view(node);
+    let view = Scrap {
+        messages: scrap.messages.iter().take_while(fits).collect(),
+        ..scrap.without_messages()
+    }
+    .view(node);
     let label = scrap.reason.as_str();
     let properties: PropertiesBuf = [(SCRAP_PROPERTY, label)].into_iter().collect();
-    let message = Message { id: scrap.id, time: scrap.time, key: &scrap.key, label, properties: properties.view(), ..Message::default() };
-    reports.push_with(message, |value| serde_json::to_writer(value, &view).expect("a vector takes any write"));
+    let message = Message {
+        id: scrap.id,
+        time: scrap.time,
+        key: &scrap.key,
+        label,
+        properties: properties.view(),
+        ..Message::default()
+    };
+    reports.push_with(message, |value| {
+        serde_json::to_writer(value, &view).expect("a vector takes any write")
+    });
 }
 
 impl Core {
@@ -35,7 +48,12 @@ impl Core {
         // Without a store, a report made during the stop could only become scrap itself.
         let tells = self.is_durable() || self.phase != Phase::Closing;
         let owner = self.nodes[id].owner().to_owned();
-        let route = self.nodes.get(&owner).map(|owner| owner.scrap_route.clone()).filter(|_| tells).unwrap_or_default();
+        let route = self
+            .nodes
+            .get(&owner)
+            .map(|owner| owner.scrap_route.clone())
+            .filter(|_| tells)
+            .unwrap_or_default();
         let maker = Id::of(self.nodes[id].name());
         let (mut packed, mut reports) = (Batch::new(), Batch::new());
         let mut all = all.into_iter().peekable();
@@ -69,13 +87,19 @@ impl Core {
     }
 
     /// Shows `visit` a node's packed scrap from `from` on, for as long as it returns true.
-    pub(super) fn visit_scrap(&mut self, id: NodeId, mut from: Seq, mut visit: impl FnMut(Seq, Message<'_>) -> Stored<bool>) -> Stored<()> {
+    pub(super) fn visit_scrap(
+        &mut self,
+        id: NodeId,
+        mut from: Seq,
+        mut visit: impl FnMut(Seq, Message<'_>) -> Stored<bool>,
+    ) -> Stored<()> {
         let scrap = &mut self.nodes[id].scrap;
         loop {
             let seqs = scrap.front(from, usize::MAX, 1);
             let Some(last) = seqs.last() else { return Ok(()) };
             from = last + 1;
-            for (&seq, packed) in seqs.iter().zip(scrap.read(&seqs, &mut self.draft)?.join().iter()) {
+            for (&seq, packed) in seqs.iter().zip(scrap.read(&seqs, &mut self.draft)?.join().iter())
+            {
                 if !visit(seq, packed)? {
                     return Ok(());
                 }

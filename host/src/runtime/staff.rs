@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Error, Mode, NodeKind, threads};
-use crate::engine::settings::Ready;
 use crate::config::{Destination, Graph, Input, Kind, Logic, Naming, Node, Tasks};
-use crate::connector::{FileEachSink, FileSink, FileSource, OwnFiles, StdinSource, StdoutSink, name_batch};
+use crate::connector::{
+    FileEachSink, FileSink, FileSource, OwnFiles, StdinSource, StdoutSink, name_batch,
+};
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Nature;
-use crate::engine::roles::{Attempt, Builder, ErrorCallback, Fault, Fetched, Handler, KeyFilter, Poll, Predicate, Role, Source};
+use crate::engine::roles::{
+    Attempt, Builder, ErrorCallback, Fault, Fetched, Handler, KeyFilter, Poll, Predicate, Role,
+    Source,
+};
+use crate::engine::settings::Ready;
 use crate::plugin::{Context, Plugin, Plugins};
 
 /// The worker of a named retry.
@@ -43,15 +48,20 @@ struct Shelf(Arc<BTreeMap<String, Plugin>>);
 
 impl Shelf {
     fn get(&self, name: &str) -> Result<&Plugin, String> {
-        self.0.get(name).ok_or_else(|| format!("the config has no plugin `{name}`; add it as `[plugins.{name}]`"))
+        self.0.get(name).ok_or_else(|| {
+            format!("the config has no plugin `{name}`; add it as `[plugins.{name}]`")
+        })
     }
 }
 
 impl Workshop {
     /// Compiles every plugin of `graph`, unless `plugins` has done so before.
     pub fn new(graph: &Graph, plugins: &Plugins, mode: Mode) -> Result<Self, String> {
-        let load = |(name, spec): (&String, _)| Ok((name.clone(), plugins.load(spec).map_err(|error| error.to_string())?));
-        let plugins = Shelf(Arc::new(graph.plugins.iter().map(load).collect::<Result<_, String>>()?));
+        let load = |(name, spec): (&String, _)| {
+            Ok((name.clone(), plugins.load(spec).map_err(|error| error.to_string())?))
+        };
+        let plugins =
+            Shelf(Arc::new(graph.plugins.iter().map(load).collect::<Result<_, String>>()?));
         let written = graph.nodes.iter().filter_map(|node| match &node.kind {
             Kind::Sink(sink) => match &sink.destination {
                 Destination::File(path) => Some(path.clone()),
@@ -63,7 +73,11 @@ impl Workshop {
             },
             _ => None,
         });
-        Ok(Self { plugins, own_files: written.chain(graph.data.clone()).collect(), watches: mode != Mode::Once })
+        Ok(Self {
+            plugins,
+            own_files: written.chain(graph.data.clone()).collect(),
+            watches: mode != Mode::Once,
+        })
     }
 
     /// Starts each plugin in the role that `graph` gives it, and returns what is wrong. A node that
@@ -72,15 +86,21 @@ impl Workshop {
         let reactor = threads::reactor()?;
         let _context = reactor.enter();
         let errors = graph.nodes.iter().filter(|node| node.needs().is_empty()).filter_map(|node| {
-            let error = self.rehearse_node(node, &Context { node: node.name.clone(), needs: Vec::new() }).err()?;
+            let error = self
+                .rehearse_node(node, &Context { node: node.name.clone(), needs: Vec::new() })
+                .err()?;
             Some(format!("{} `{}`: {error}", NodeKind::of(&node.kind), node.name))
         });
-        Some(errors.collect::<Vec<_>>().join("\n")).filter(|errors| !errors.is_empty()).map_or(Ok(()), |it| Err(Error::invalid(it)))
+        Some(errors.collect::<Vec<_>>().join("\n"))
+            .filter(|errors| !errors.is_empty())
+            .map_or(Ok(()), |it| Err(Error::invalid(it)))
     }
 
     fn rehearse_node(&self, node: &Node, context: &Context) -> Result<(), String> {
         match &node.kind {
-            Kind::Source(source) if matches!(source.input, Input::Plugin(_)) => self.source(node, context).map(drop),
+            Kind::Source(source) if matches!(source.input, Input::Plugin(_)) => {
+                self.source(node, context).map(drop)
+            }
             Kind::Looper(looper) => {
                 self.source(node, context)?;
                 looper.task_function.iter().try_for_each(|_| self.handler(node, context).map(drop))
@@ -89,7 +109,13 @@ impl Workshop {
             Kind::Retry(_) => self.attempter(node, context).map(drop),
             Kind::Conveyor(settings) => {
                 let (mut tools, mut predicates) = (self.toolbox(context), Vec::new());
-                settings.ready.visit(&mut |rule| predicates.extend(if let Ready::Plugin(name) = rule { Some(name) } else { None }));
+                settings.ready.visit(&mut |rule| {
+                    predicates.extend(if let Ready::Plugin(name) = rule {
+                        Some(name)
+                    } else {
+                        None
+                    })
+                });
                 predicates.into_iter().try_for_each(|name| tools.predicate(name).map(drop))?;
                 settings.builder.iter().try_for_each(|name| tools.builder(name).map(drop))
             }
@@ -97,7 +123,12 @@ impl Workshop {
         }
     }
 
-    fn plugin_source(&self, name: &str, naming: &Naming, context: &Context) -> Result<Box<dyn Source>, String> {
+    fn plugin_source(
+        &self,
+        name: &str,
+        naming: &Naming,
+        context: &Context,
+    ) -> Result<Box<dyn Source>, String> {
         Ok(Box::new(Named(self.plugins.get(name)?.source(context)?, naming.clone())))
     }
 }
@@ -119,8 +150,14 @@ impl Staff for Workshop {
             let bulk = matches!(sink.destination, Destination::File(_) | Destination::Stdout);
             return Nature { sink: true, outward: true, bulk, keeps: false };
         }
-        let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else { return Nature::default() };
-        Nature { outward: plugin.spec().allow.grants_io(), keeps: plugin.has(Role::Finish), ..Nature::default() }
+        let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else {
+            return Nature::default();
+        };
+        Nature {
+            outward: plugin.spec().allow.grants_io(),
+            keeps: plugin.has(Role::Finish),
+            ..Nature::default()
+        }
     }
 
     fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String> {
@@ -128,9 +165,19 @@ impl Staff for Workshop {
             Kind::Source(source) => match &source.input {
                 Input::Files { base, globs, reading } => {
                     let own = OwnFiles { paths: self.own_files.clone() };
-                    Ok(Box::new(FileSource::new(&node.name, base, globs, reading, &source.naming, self.watches, own)?))
+                    Ok(Box::new(FileSource::new(
+                        &node.name,
+                        base,
+                        globs,
+                        reading,
+                        &source.naming,
+                        self.watches,
+                        own,
+                    )?))
                 }
-                Input::Stdin(reading) => Ok(Box::new(StdinSource::new(&node.name, reading, &source.naming))),
+                Input::Stdin(reading) => {
+                    Ok(Box::new(StdinSource::new(&node.name, reading, &source.naming)))
+                }
                 Input::Plugin(name) => self.plugin_source(name, &source.naming, context),
             },
             Kind::Looper(looper) => match &looper.tasks {
@@ -158,13 +205,19 @@ impl Staff for Workshop {
 
     fn check_role(&self, plugin: &str, role: Role) -> Result<(), String> {
         let has_role = self.plugins.get(plugin)?.has(role);
-        has_role.then_some(()).ok_or_else(|| format!("the plugin `{plugin}` does not export `{role}`"))
+        has_role
+            .then_some(())
+            .ok_or_else(|| format!("the plugin `{plugin}` does not export `{role}`"))
     }
 
     fn attempter(&self, node: &Node, context: &Context) -> Result<Attempter, String> {
         let Kind::Retry(retry) = &node.kind else { return Err("it is not a retry".into()) };
-        let on_error = retry.on_error.as_ref().map(|name| self.plugins.get(name)?.error_callback(context));
-        Ok(Attempter { attempt: self.plugins.get(&retry.plugin)?.attempt(context)?, on_error: on_error.transpose()? })
+        let on_error =
+            retry.on_error.as_ref().map(|name| self.plugins.get(name)?.error_callback(context));
+        Ok(Attempter {
+            attempt: self.plugins.get(&retry.plugin)?.attempt(context)?,
+            on_error: on_error.transpose()?,
+        })
     }
 }
 
@@ -194,6 +247,9 @@ impl Source for Named {
 
     fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
         let fetched = self.0.poll(poll)?;
-        Ok(Fetched { batch: name_batch(fetched.batch, self.1.key.as_ref(), self.1.label.as_deref()), ..fetched })
+        Ok(Fetched {
+            batch: name_batch(fetched.batch, self.1.key.as_ref(), self.1.label.as_deref()),
+            ..fetched
+        })
     }
 }

@@ -56,8 +56,13 @@ impl Handler for Closure {
         for (index, message) in batch.iter().enumerate() {
             let consumed = match &self.0 {
                 Some(Callback(consume)) => catch_unwind(AssertUnwindSafe(|| consume(message)))
-                    .map_err(|_| Crash { error: "the closure that consumes it panicked".into(), worn: false })?,
-                None => Err(Fault::failed("the closure that was to consume it did not outlive its process")),
+                    .map_err(|_| Crash {
+                        error: "the closure that consumes it panicked".into(),
+                        worn: false,
+                    })?,
+                None => Err(Fault::failed(
+                    "the closure that was to consume it did not outlive its process",
+                )),
             };
             consumed.unwrap_or_else(|fault| out.fail(index, fault));
         }
@@ -88,7 +93,12 @@ impl Core {
             _ => {}
         }
         let mut effects = Vec::new();
-        let mut desk = Desk { now: self.now, rows: &mut self.draft, books: &mut node.ledger.books, effects: &mut effects };
+        let mut desk = Desk {
+            now: self.now,
+            rows: &mut self.draft,
+            books: &mut node.ledger.books,
+            effects: &mut effects,
+        };
         let mut station = Station::load(id, settings, nature, &mut desk)?;
         for (_, queue, ticket) in station.tickets() {
             self.nodes[queue].line().queue.recover_offspring(ticket);
@@ -96,18 +106,33 @@ impl Core {
         for queue in self.nodes.iter().filter(|node| node.record.changed.mark.is_some()) {
             station.freeze(queue.id, true);
         }
-        let staffing = if matches!(duty, Duty::Work | Duty::Closures) { Staffing::Vacant } else { Staffing::Ready };
-        self.nodes[id].post = Some(Box::new(Post { station, duty, staffing, workers: 0, tasks_out: 0, opens_at: 0 }));
+        let staffing = if matches!(duty, Duty::Work | Duty::Closures) {
+            Staffing::Vacant
+        } else {
+            Staffing::Ready
+        };
+        self.nodes[id].post =
+            Some(Box::new(Post { station, duty, staffing, workers: 0, tasks_out: 0, opens_at: 0 }));
         self.stations.push(id);
         self.apply_effects(id, effects)
     }
 
     /// Calls a station, and then does what it asks.
-    pub(super) fn at_station<T>(&mut self, id: NodeId, call: impl FnOnce(&mut Station, &mut Desk<'_>) -> Stored<T>) -> Stored<T> {
+    pub(super) fn at_station<T>(
+        &mut self,
+        id: NodeId,
+        call: impl FnOnce(&mut Station, &mut Desk<'_>) -> Stored<T>,
+    ) -> Stored<T> {
         let node = &mut self.nodes[id];
         let mut effects = Vec::new();
-        let mut desk = Desk { now: self.now, rows: &mut self.draft, books: &mut node.ledger.books, effects: &mut effects };
-        let returned = call(&mut node.post.as_mut().expect("the node has a station").station, &mut desk)?;
+        let mut desk = Desk {
+            now: self.now,
+            rows: &mut self.draft,
+            books: &mut node.ledger.books,
+            effects: &mut effects,
+        };
+        let returned =
+            call(&mut node.post.as_mut().expect("the node has a station").station, &mut desk)?;
         self.apply_effects(id, effects)?;
         Ok(returned)
     }
@@ -124,7 +149,8 @@ impl Core {
                 Effect::Scrap(one) => scrap.push(one),
                 Effect::Release { queue, tickets } => {
                     let node = &mut self.nodes[queue];
-                    node.ledger.books.passed += node.line().queue.finish_offspring(&tickets, &mut self.draft) as u64;
+                    node.ledger.books.passed +=
+                        node.line().queue.finish_offspring(&tickets, &mut self.draft) as u64;
                     self.stir(queue);
                 }
                 Effect::Hold { queue, lane, held } => {
@@ -132,9 +158,15 @@ impl Core {
                     self.stir(queue);
                 }
                 Effect::Halt { queue, seq, ticket, error } => {
-                    if let Some(error) = error.as_ref().filter(|_| self.options.mode != Mode::Offline) {
+                    if let Some(error) =
+                        error.as_ref().filter(|_| self.options.mode != Mode::Offline)
+                    {
                         let queue = self.nodes[queue].name();
-                        tracing::warn!(node = self.nodes[id].name(), queue, "a delivery has failed for good, and waits for `host queue resolve-error`: {error}");
+                        tracing::warn!(
+                            node = self.nodes[id].name(),
+                            queue,
+                            "a delivery has failed for good, and waits for `host queue resolve-error`: {error}"
+                        );
                     }
                     let halts = &mut self.nodes[queue].line().queue.halts;
                     _ = match error {
@@ -143,7 +175,9 @@ impl Core {
                     };
                     self.stir(queue);
                 }
-                Effect::Checkpoint(checkpoint) => self.nodes[id].ledger.checkpoint = Some(checkpoint),
+                Effect::Checkpoint(checkpoint) => {
+                    self.nodes[id].ledger.checkpoint = Some(checkpoint)
+                }
                 Effect::PipeClosed => self.stop_quietly(),
                 Effect::Broken(error) => self.fail_node(id, Error::failed, &error),
             }
@@ -160,8 +194,11 @@ impl Core {
             self.hire_hand(id);
             return Ok(());
         }
-        let idles = post.station.inbox.is_empty() && !post.station.awaits_end() && !post.station.nature.keeps;
-        let works = self.phase.lets_work(is_closures || !self.is_durable()) && !node.record.changed.suspended;
+        let idles = post.station.inbox.is_empty()
+            && !post.station.awaits_end()
+            && !post.station.nature.keeps;
+        let works = self.phase.lets_work(is_closures || !self.is_durable())
+            && !node.record.changed.suspended;
         if idles || !works || post.staffing != Staffing::Ready {
             return Ok(());
         }
@@ -177,7 +214,9 @@ impl Core {
             Duty::Any { targets, .. } => {
                 let mut offers = targets.iter().map(|name| (self.appetite_of(id, name), name));
                 match offers.find(|(appetite, _)| *appetite > 0) {
-                    Some((appetite, name)) => self.relay(id, appetite, chain_of(std::slice::from_ref(name)))?,
+                    Some((appetite, name)) => {
+                        self.relay(id, appetite, chain_of(std::slice::from_ref(name)))?
+                    }
                     None => false,
                 }
             }
@@ -215,11 +254,15 @@ impl Core {
             return Ok(true);
         }
         let ending = self.nodes[id].heeds_end().then(|| self.end_of_input(id)).flatten();
-        while let Some(task) = self.at_station(id, |station, desk| station.poll_task(room, ending.is_some(), desk))? {
+        while let Some(task) =
+            self.at_station(id, |station, desk| station.poll_task(room, ending.is_some(), desk))?
+        {
             self.assign_task(id, task);
         }
         let node = &mut self.nodes[id];
-        if let Some(inflow) = ending.filter(|_| node.post().station.inbox.is_empty() && !node.post().station.awaits_end()) {
+        if let Some(inflow) = ending
+            .filter(|_| node.post().station.inbox.is_empty() && !node.post().station.awaits_end())
+        {
             node.ledger.ended_at = inflow;
             self.outlook.go_again();
         }
@@ -239,7 +282,9 @@ impl Core {
             self.hire_hand(id);
         }
         self.outlook.flowing = true;
-        let work = move |Hand { handler, setup }: &mut Hand, stopwatch: Stopwatch<'_>| match (handler, &task) {
+        let work = move |Hand { handler, setup }: &mut Hand, stopwatch: Stopwatch<'_>| match (
+            handler, &task,
+        ) {
             (Some(handler), _) => perform(task, &mut **handler, setup, stopwatch),
             (None, Task::Handle { route, .. }) => {
                 let mut closure = Closure(route.callback.clone());
@@ -253,8 +298,13 @@ impl Core {
             let was_paused = post.station.outage().is_some();
             core.at_station(id, |station, desk| station.handle_outcome(outcome, desk))?;
             let node = &mut core.nodes[id];
-            if let Some(error) = node.post().station.outage().filter(|_| !was_paused).map(|it| it.error.clone()) {
-                tracing::warn!(node = node.name(), "the destination is unavailable, so deliveries wait: {error}");
+            if let Some(error) =
+                node.post().station.outage().filter(|_| !was_paused).map(|it| it.error.clone())
+            {
+                tracing::warn!(
+                    node = node.name(),
+                    "the destination is unavailable, so deliveries wait: {error}"
+                );
             }
             Ok(())
         });
@@ -271,8 +321,14 @@ impl Core {
         if wake <= self.now || self.phase.takes_input() {
             self.outlook.expect_work_at(wake);
         }
-        let Some(outage) = station.outage().filter(|_| self.options.mode == Mode::Once) else { return };
-        let gives_up = station.settings.retry.patience().map_or(NEVER, |patience| outage.since.saturating_add(patience));
+        let Some(outage) = station.outage().filter(|_| self.options.mode == Mode::Once) else {
+            return;
+        };
+        let gives_up = station
+            .settings
+            .retry
+            .patience()
+            .map_or(NEVER, |patience| outage.since.saturating_add(patience));
         if gives_up <= self.now {
             let error = format!("the destination is still unavailable: {}", outage.error);
             self.fail_node(id, Error::failed, &error);
@@ -288,10 +344,17 @@ impl Core {
             return;
         }
         let node = &mut self.nodes[id];
-        let outputs = (!node.routes.is_empty()).then(|| node.routes.iter().map(|(name, _)| name.clone()).collect());
-        let (maker, checkpoint, interrupted) = (Id::of(node.name()), node.ledger.checkpoint.clone(), node.ledger.delivering);
+        let outputs = (!node.routes.is_empty())
+            .then(|| node.routes.iter().map(|(name, _)| name.clone()).collect());
+        let (maker, checkpoint, interrupted) =
+            (Id::of(node.name()), node.ledger.checkpoint.clone(), node.ledger.delivering);
         let post = node.post();
-        let setup = WorkerSetup { node: maker, nature: post.station.nature, order: post.station.settings.order, outputs };
+        let setup = WorkerSetup {
+            node: maker,
+            nature: post.station.nature,
+            order: post.station.settings.order,
+            outputs,
+        };
         let is_first = post.staffing == Staffing::Vacant;
         post.workers += 1;
         if is_first {
@@ -301,7 +364,8 @@ impl Core {
         let make = move || {
             let handler = hiring.map(|(spec, context)| staff.handler(&spec, &context));
             let mut handler = handler.transpose().map_err(Error::invalid)?;
-            let opened = handler.as_mut().map(|handler| handler.open(checkpoint.as_deref(), interrupted));
+            let opened =
+                handler.as_mut().map(|handler| handler.open(checkpoint.as_deref(), interrupted));
             Ok((Hand { handler, setup }, opened.transpose().map_err(Error::invalid)?.flatten()))
         };
         self.hire(Crew(id, Trade::Station), make, move |core, checkpoint: Option<Vec<u8>>| {

@@ -67,21 +67,36 @@ pub struct Status {
 impl Core {
     pub(super) fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
         let queue = node.line.as_ref().map(|line| &line.queue);
-        let (station, puller) = (node.post.as_ref().map(|it| &it.station), node.feed.as_ref().map(|it| &it.puller));
+        let (station, puller) =
+            (node.post.as_ref().map(|it| &it.station), node.feed.as_ref().map(|it| &it.puller));
         let fetch_error = puller.and_then(|puller| puller.error.clone());
         let is_offline = self.options.mode == Mode::Offline;
-        if let Some(error) = queue.and_then(|queue| queue.error().or(queue.halts.values().next().map(|it| &*it.error))) {
+        if let Some(error) = queue
+            .and_then(|queue| queue.error().or(queue.halts.values().next().map(|it| &*it.error)))
+        {
             (NodeState::Halted, Some(error.to_owned()))
         } else if node.record.changed.suspended {
             (NodeState::Suspended, fetch_error)
         } else if is_offline {
             (NodeState::Offline, None)
         } else if queue.is_none() && !self.active.contains(&node.id) {
-            (NodeState::Removed, Some("the config no longer has this node; put it back to move what it holds".into()))
+            (
+                NodeState::Removed,
+                Some(
+                    "the config no longer has this node; put it back to move what it holds".into(),
+                ),
+            )
         } else if let Some((name, retry)) = self.unmet_need(node) {
             match retry.state() {
-                RetryState::Trying => (NodeState::Waiting, Some(format!("it needs the retry `{name}`"))),
-                _ => (NodeState::Halted, Some(format!("it needs the retry `{name}`, which has ended; run `host retry start {name}`"))),
+                RetryState::Trying => {
+                    (NodeState::Waiting, Some(format!("it needs the retry `{name}`")))
+                }
+                _ => (
+                    NodeState::Halted,
+                    Some(format!(
+                        "it needs the retry `{name}`, which has ended; run `host retry start {name}`"
+                    )),
+                ),
             }
         } else if let Some(retry) = node.trier.as_ref().map(|trier| &trier.retry) {
             let state = match retry.state() {
@@ -90,12 +105,19 @@ impl Core {
                 RetryState::Cancelled | RetryState::GaveUp => NodeState::Halted,
             };
             (state, retry.last().and_then(Result::err).map(str::to_owned))
-        } else if let Some(error) = station.and_then(|it| it.outage()).map(|it| it.error.clone()).or(fetch_error) {
+        } else if let Some(error) =
+            station.and_then(|it| it.outage()).map(|it| it.error.clone()).or(fetch_error)
+        {
             (NodeState::Paused, Some(error))
-        } else if puller.is_some_and(|puller| puller.is_exhausted()) && node.inbox().is_none_or(|it| it.is_empty()) {
+        } else if puller.is_some_and(|puller| puller.is_exhausted())
+            && node.inbox().is_none_or(|it| it.is_empty())
+        {
             (NodeState::Ended, None)
         } else {
-            (NodeState::Running, station.and_then(|station| station.next_error()).map(str::to_owned))
+            (
+                NodeState::Running,
+                station.and_then(|station| station.next_error()).map(str::to_owned),
+            )
         }
     }
 
@@ -103,7 +125,11 @@ impl Core {
         let (state, problem) = self.state_of(node);
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());
-        let census = node.belt.as_ref().filter(|belt| belt.staffing == Staffing::Ready).map(|belt| belt.census);
+        let census = node
+            .belt
+            .as_ref()
+            .filter(|belt| belt.staffing == Staffing::Ready)
+            .map(|belt| belt.census);
         let held = match (&node.post, census) {
             (Some(post), _) => post.station.held(),
             (_, Some(census)) => waiting + census.parts,

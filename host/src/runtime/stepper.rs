@@ -1,16 +1,19 @@
 //! Runs the core on the caller's thread and a fake clock, so that a seed fixes all that happens.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use tokio::runtime::Runtime;
 
 use super::commit::Commit;
-use super::request::event_of;
+use super::driver::{Mail, TellEnd};
 use super::stop::Phase;
 use super::work::{Crew, Event, Job, Lane, Order, Worker};
-use super::{Core, End, Error, Options, Pending, Plan, Request, Summary, threads};
+use super::{Core, End, Error, Handle, Options, Plan, Summary, threads};
 use crate::message::{Millis, millis};
 use crate::store::Store;
 
@@ -25,30 +28,73 @@ struct Bench {
     events: VecDeque<Event>,
 }
 
-/// A host without threads. Nothing happens between calls, and dropping it is a crash.
+/// A host without threads. Nothing happens between calls.
 ///
 /// Each step does one thing that a thread could do next, chosen by the seed.
 pub struct Stepper {
+    plan: Plan,
     core: Core,
     now: Millis,
     random: fastrand::Rng,
     crews: BTreeMap<Crew, Bench>,
     commit: Option<Commit>,
+    mailbox: (Handle, Receiver<Mail>, TellEnd),
     reactor: Runtime,
 }
 
 impl Stepper {
     /// Starts every node, and does no work yet. It must not be called from async code.
-    pub fn start(plan: &Plan, store: Arc<Store>, options: Options, now: Millis, seed: u64) -> Result<Self, Error> {
-        let (core, reactor) = (Core::load(plan, store, options, now)?, threads::reactor()?);
-        let mut stepper = Self { core, now, random: fastrand::Rng::with_seed(seed), crews: BTreeMap::new(), commit: None, reactor };
-        while stepper.core.phase == Phase::Starting {
-            stepper.step();
+    pub fn start(
+        plan: Plan,
+        store: Arc<Store>,
+        options: Options,
+        now: Millis,
+        seed: u64,
+    ) -> Result<Self, Error> {
+        let (core, reactor) = (Core::load(&plan, store, options, now)?, threads::reactor()?);
+        let (random, mailbox) = (fastrand::Rng::with_seed(seed), Handle::new(plan.graph.clone()));
+        let mut stepper = Self {
+            plan,
+            core,
+            now,
+            random,
+            crews: BTreeMap::new(),
+            commit: None,
+            mailbox,
+            reactor,
+        };
+        stepper.begin().map(|()| stepper)
+    }
+
+    fn begin(&mut self) -> Result<(), Error> {
+        self.mailbox.2.send_replace(None);
+        while self.core.phase == Phase::Starting {
+            self.step();
         }
-        match stepper.summary().map(|summary| summary.end) {
+        match self.summary().map(|summary| summary.end) {
             Some(End::Failed(error)) => Err(error),
-            _ => Ok(stepper),
+            _ => Ok(()),
         }
+    }
+
+    /// Loses all that is not committed, and starts again from the store after `downtime`. Its
+    /// handles stay good, and the requests that were not answered get [`Error::Stopped`].
+    pub fn crash(&mut self, downtime: Duration) -> Result<(), Error> {
+        self.restart(self.core.draft.store().clone(), downtime)
+    }
+
+    /// The same, from another store.
+    pub fn restart(&mut self, store: Arc<Store>, downtime: Duration) -> Result<(), Error> {
+        (self.crews, self.commit) = (BTreeMap::new(), None);
+        self.mailbox.1.try_iter().for_each(drop);
+        self.skip(downtime);
+        self.core = Core::load(&self.plan, store, self.core.options.clone(), self.now)?;
+        self.begin()
+    }
+
+    /// What is sent through it is applied at the next step.
+    pub fn handle(&self) -> &Handle {
+        &self.mailbox.0
     }
 
     pub fn now(&self) -> Millis {
@@ -60,45 +106,53 @@ impl Stepper {
         self.core.summary()
     }
 
-    /// Applies a request. Its answer may take further steps.
-    pub fn send<R: Request>(&mut self, request: R) -> Pending<R::Reply> {
-        let (event, pending) = event_of(request);
-        self.core.handle(event, self.now);
-        pending
-    }
-
-    /// Applies a request, and steps until it is answered. If the host comes to rest first, the
-    /// request is given up.
-    pub fn ask<R: Request>(&mut self, request: R) -> Result<R::Reply, Error> {
-        let mut pending = self.send(request);
-        let mut is_moving = true;
-        loop {
-            match pending.try_take() {
-                Some(answer) => return answer,
-                None if is_moving => is_moving = self.step(),
-                None => return Err(Error::Stopped),
+    /// Steps until `future` is ready. `None` means that the host came to rest first.
+    pub fn run<T>(&mut self, future: impl Future<Output = T>) -> Option<T> {
+        let (mut future, mut is_moving) = (pin!(future), true);
+        for _ in 0..MAX_STEPS {
+            match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(value) => return Some(value),
+                Poll::Pending if is_moving || !self.mailbox.1.is_empty() => is_moving = self.step(),
+                Poll::Pending => break,
             }
         }
+        None
     }
 
     /// Returns whether there may be more to do at the present time.
     pub fn step(&mut self) -> bool {
         let reactor = self.reactor.handle().clone();
         let _context = reactor.enter();
+        while self.core.phase != Phase::Starting
+            && let Ok(Mail::Request(event)) = self.mailbox.1.try_recv()
+        {
+            self.core.handle(event, self.now);
+        }
         for order in self.core.advance(self.now) {
             self.take(order);
         }
-        if self.core.phase == Phase::Stopped {
+        if let Some(summary) = self.summary() {
+            self.core.dismiss_callers();
+            self.mailbox.2.send_replace(Some(Arc::new(summary)));
             return false;
         }
-        let working = self.crews.iter().filter(|(_, it)| !it.jobs.is_empty() && !it.workers.is_empty());
+        let working =
+            self.crews.iter().filter(|(_, it)| !it.jobs.is_empty() && !it.workers.is_empty());
         let reporting = self.crews.iter().filter(|(_, it)| !it.events.is_empty());
         let mut choices: Vec<_> = working.map(|(crew, _)| Some((*crew, true))).collect();
-        choices.extend(reporting.map(|(crew, _)| Some((*crew, false))).chain(self.commit.is_some().then_some(None)));
-        let Some(choice) = self.random.choice(choices) else { return self.core.next_wake() <= self.now };
+        choices.extend(
+            reporting
+                .map(|(crew, _)| Some((*crew, false)))
+                .chain(self.commit.is_some().then_some(None)),
+        );
+        let Some(choice) = self.random.choice(choices) else {
+            return self.core.next_wake() <= self.now;
+        };
         let event = match choice {
             None => self.commit.take().map(Commit::run),
-            Some((crew, works)) => self.crews.get_mut(&crew).and_then(|bench| bench.next(works, &mut self.random)),
+            Some((crew, works)) => {
+                self.crews.get_mut(&crew).and_then(|bench| bench.next(works, &mut self.random))
+            }
         };
         event.into_iter().for_each(|event| self.core.handle(event, self.now));
         true
@@ -113,8 +167,12 @@ impl Stepper {
                 bench.events.push_back(welcome);
             }
             Order::Dismiss(crew) => _ = self.crews.entry(crew).or_default().workers.pop_back(),
-            Order::Work(crew, Lane::InTurn, job) => self.crews.entry(crew).or_default().jobs.push_back(job),
-            Order::Work(crew, Lane::Urgent, job) => self.crews.entry(crew).or_default().jobs.push_front(job),
+            Order::Work(crew, Lane::InTurn, job) => {
+                self.crews.entry(crew).or_default().jobs.push_back(job)
+            }
+            Order::Work(crew, Lane::Urgent, job) => {
+                self.crews.entry(crew).or_default().jobs.push_front(job)
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! How a run starts and ends.
 
+use super::queues::Callers;
 use super::status::{NodeState, NodeStatus};
 use super::work::{Lane, Staffing};
 use super::{Core, Error, Mode};
@@ -79,7 +80,9 @@ impl Core {
     pub(super) fn stop(&mut self, until: Millis) {
         match self.phase {
             Phase::Starting => self.end_with(End::Stopped, Phase::Stopped),
-            Phase::Running | Phase::Finishing if until <= self.now => self.end_with(End::Stopped, Phase::Draining),
+            Phase::Running | Phase::Finishing if until <= self.now => {
+                self.end_with(End::Stopped, Phase::Draining)
+            }
             Phase::Running => (self.phase, self.stopping.until) = (Phase::Finishing, until),
             Phase::Finishing => self.stopping.until = self.stopping.until.min(until),
             _ => {}
@@ -94,7 +97,10 @@ impl Core {
     pub(super) fn fail_node(&mut self, id: NodeId, kind: fn(String) -> Error, error: &str) {
         let node = &self.nodes[id];
         let error = kind(format!("{} `{}`: {error}", node.record.kind, node.shown_name()));
-        self.end_with(End::Failed(error), if self.phase == Phase::Starting { Phase::Stopped } else { Phase::Draining });
+        self.end_with(
+            End::Failed(error),
+            if self.phase == Phase::Starting { Phase::Stopped } else { Phase::Draining },
+        );
     }
 
     /// Ends the run at once. Nothing more is committed, as memory may be ahead of the disk.
@@ -104,7 +110,8 @@ impl Core {
     }
 
     fn end_with(&mut self, end: End, phase: Phase) {
-        let is_worse = matches!(end, End::Failed(_)) && !matches!(self.stopping.end, Some(End::Failed(_)));
+        let is_worse =
+            matches!(end, End::Failed(_)) && !matches!(self.stopping.end, Some(End::Failed(_)));
         if self.stopping.end.is_none() || is_worse {
             self.stopping.end = Some(end);
         }
@@ -128,9 +135,14 @@ impl Core {
     /// Whether there is nothing left for a run that ends with its input to wait for.
     fn is_exhausted(&self) -> bool {
         let nodes = || self.active.iter().map(|&id| &self.nodes[id]);
-        let all_read = nodes().filter_map(|node| node.feed.as_ref()).all(|feed| feed.puller.is_exhausted());
+        let all_read =
+            nodes().filter_map(|node| node.feed.as_ref()).all(|feed| feed.puller.is_exhausted());
         // A source that is only held up by a full queue goes on when someone takes from that.
-        let is_stuck = || nodes().any(|node| matches!(self.state_of(node).0, NodeState::Halted | NodeState::Suspended));
+        let is_stuck = || {
+            nodes().any(|node| {
+                matches!(self.state_of(node).0, NodeState::Halted | NodeState::Suspended)
+            })
+        };
         self.is_still() && !self.outlook.expects_work && (all_read || is_stuck())
     }
 
@@ -141,7 +153,9 @@ impl Core {
                 self.phase = Phase::Running;
                 self.outlook.wake_at(self.now);
             }
-            Phase::Running | Phase::Finishing if self.options.mode == Mode::Once && self.is_exhausted() => {
+            Phase::Running | Phase::Finishing
+                if self.options.mode == Mode::Once && self.is_exhausted() =>
+            {
                 self.end_with(End::Exhausted, Phase::Closing);
             }
             Phase::Finishing => {
@@ -175,11 +189,14 @@ impl Core {
             let node = &mut self.nodes[id];
             if let Some(post) = node.post.as_ref() {
                 // A sink that never opened has yet to look into what an earlier run left half done.
-                node.ledger.delivering &= post.staffing != Staffing::Ready || !post.station.inbox.is_empty();
+                node.ledger.delivering &=
+                    post.staffing != Staffing::Ready || !post.station.inbox.is_empty();
                 if abandons {
                     self.at_station(id, Station::abandon)?;
                 }
-            } else if abandons && node.belt.as_ref().is_some_and(|belt| belt.staffing == Staffing::Ready) {
+            } else if abandons
+                && node.belt.as_ref().is_some_and(|belt| belt.staffing == Staffing::Ready)
+            {
                 self.abandon_conveyor(id)?;
             }
         }
@@ -196,10 +213,25 @@ impl Core {
         let error = "the host stopped before the part was applied, and has no store to keep it in";
         let stopped = |part| Scrap::of(part, Reason::Stopped, error);
         self.store_scrap(id, parts.iter().map(stopped).collect())?;
-        self.give_turn(id, Lane::InTurn, |conveyor, turn, _| conveyor.abandon(turn), move |core, (), report| {
-            core.take_report(id, report, NEVER)
-        });
+        self.give_turn(
+            id,
+            Lane::InTurn,
+            |conveyor, turn, _| conveyor.abandon(turn),
+            move |core, (), report| core.take_report(id, report, NEVER),
+        );
         Ok(())
+    }
+
+    /// Tells everyone who still waits that the host has stopped, as dropping the core would.
+    pub(super) fn dismiss_callers(&mut self) {
+        self.callers = Callers::new(self.now);
+        for &id in &self.active {
+            let node = &mut self.nodes[id];
+            node.belt.iter_mut().for_each(|belt| belt.dismiss_callers());
+            node.trier
+                .iter_mut()
+                .for_each(|it| (it.awaiting_end, it.awaiting_attempt) = Default::default());
+        }
     }
 
     /// How the run has ended, once it has.
@@ -207,7 +239,10 @@ impl Core {
         (self.phase == Phase::Stopped).then(|| Summary {
             end: self.stopping.end.clone().unwrap_or_default(),
             stored: self.is_durable(),
-            builds_finished: self.stopping.builds_finished.unwrap_or_else(|| self.builds_finished()),
+            builds_finished: self
+                .stopping
+                .builds_finished
+                .unwrap_or_else(|| self.builds_finished()),
             nodes: self.node_statuses(true),
         })
     }

@@ -48,17 +48,30 @@ pub(super) struct Threads {
 }
 
 pub(super) fn no_thread(error: &std::io::Error) -> Error {
-    Error::failed(format!("cannot start a thread: {error}; lower `workers`, or raise the system's limit"))
+    Error::failed(format!(
+        "cannot start a thread: {error}; lower `workers`, or raise the system's limit"
+    ))
 }
 
 pub(super) fn reactor() -> Result<Runtime, Error> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(1).thread_name("reactor").enable_all().build().map_err(|error| no_thread(&error))
+    builder
+        .worker_threads(1)
+        .thread_name("reactor")
+        .enable_all()
+        .build()
+        .map_err(|error| no_thread(&error))
 }
 
 impl Threads {
     pub fn new(outbox: Outbox) -> Result<Self, Error> {
-        Ok(Self { outbox, crews: BTreeMap::new(), commits: None, store_users: Vec::new(), reactor: reactor()?.into() })
+        Ok(Self {
+            outbox,
+            crews: BTreeMap::new(),
+            commits: None,
+            store_users: Vec::new(),
+            reactor: reactor()?.into(),
+        })
     }
 
     /// Returns what came of the order, if that is known at once.
@@ -68,22 +81,36 @@ impl Threads {
             Order::Commit(commit) => self.commit(commit),
             Order::Hire(crew, recruit) => self.hire(crew, recruit),
             Order::Dismiss(crew) => Ok(_ = self.lines(crew).in_turn.0.send(None)),
-            Order::Work(crew, Lane::InTurn, job) => Ok(_ = self.lines(crew).in_turn.0.send(Some(job))),
-            Order::Work(crew, Lane::Urgent, job) => Ok(_ = self.lines(crew).urgent.0.send(Some(job))),
+            Order::Work(crew, Lane::InTurn, job) => {
+                Ok(_ = self.lines(crew).in_turn.0.send(Some(job)))
+            }
+            Order::Work(crew, Lane::Urgent, job) => {
+                Ok(_ = self.lines(crew).urgent.0.send(Some(job)))
+            }
         };
         begun.err().map(|error| Box::new(move |_: &mut _| Err(error)) as Event)
     }
 
     fn lines(&mut self, crew: Crew) -> &Lines {
-        self.crews.entry(crew).or_insert_with(|| Lines { in_turn: unbounded(), urgent: unbounded() })
+        self.crews
+            .entry(crew)
+            .or_insert_with(|| Lines { in_turn: unbounded(), urgent: unbounded() })
     }
 
-    fn spawn(&self, name: &str, run: impl FnOnce(&Outbox) + Send + 'static) -> Result<JoinHandle<()>, Error> {
+    fn spawn(
+        &self,
+        name: &str,
+        run: impl FnOnce(&Outbox) + Send + 'static,
+    ) -> Result<JoinHandle<()>, Error> {
         let (outbox, reactor) = (self.outbox.clone(), self.reactor.clone());
         let guarded = move || {
             let _context = reactor.enter();
             if catch_unwind(AssertUnwindSafe(|| run(&outbox))).is_err() {
-                outbox.send(Box::new(|_| Err(Error::failed("a worker has hit a bug; what the host acknowledged is stored"))));
+                outbox.send(Box::new(|_| {
+                    Err(Error::failed(
+                        "a worker has hit a bug; what the host acknowledged is stored",
+                    ))
+                }));
             }
         };
         let builder = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
@@ -93,7 +120,9 @@ impl Threads {
     fn commit(&mut self, commit: Commit) -> Result<(), Error> {
         if self.commits.is_none() {
             let (sender, commits) = unbounded::<Commit>();
-            let writer = self.spawn("writer", move |outbox| commits.iter().for_each(|commit| outbox.send(commit.run())))?;
+            let writer = self.spawn("writer", move |outbox| {
+                commits.iter().for_each(|commit| outbox.send(commit.run()))
+            })?;
             self.store_users.push(writer);
             self.commits = Some(sender);
         }
@@ -108,7 +137,9 @@ impl Threads {
             let (worker, welcome) = recruit();
             outbox.send(welcome);
             let Some(mut worker) = worker else { return };
-            while let Ok(Some(job)) = select_biased! { recv(urgent) -> job => job, recv(in_turn) -> job => job } {
+            while let Ok(Some(job)) =
+                select_biased! { recv(urgent) -> job => job, recv(in_turn) -> job => job }
+            {
                 let began = Instant::now();
                 outbox.send(job(&mut worker, &|| began.elapsed()));
             }

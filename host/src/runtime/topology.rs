@@ -15,18 +15,22 @@ impl Node {
     fn chains(&self) -> Vec<Vec<&str>> {
         let routes = self.routes.iter().map(|(_, chain)| chain).chain([&self.scrap_route]);
         let routes = routes.chain(self.belt.iter().flat_map(|belt| &belt.consumers));
-        let mut chains: Vec<_> = routes.map(|chain| chain.iter().map(|step| &*step.node).collect()).collect();
+        let mut chains: Vec<_> =
+            routes.map(|chain| chain.iter().map(|step| &*step.node).collect()).collect();
         let any = match self.post.as_ref().map(|post| &post.duty) {
             Some(Duty::Any { targets, .. }) => &targets[..],
             _ => &[],
         };
-        chains.extend(any.iter().chain(&self.record.changed.build_consumers).map(|name| vec![&**name]));
+        chains.extend(
+            any.iter().chain(&self.record.changed.build_consumers).map(|name| vec![&**name]),
+        );
         chains
     }
 
     /// Whether it has something to do at the end of input.
     pub(super) fn heeds_end(&self) -> bool {
-        self.belt.as_ref().is_some_and(|belt| belt.heeds_end) || self.post.as_ref().is_some_and(|post| post.station.nature.keeps)
+        self.belt.as_ref().is_some_and(|belt| belt.heeds_end)
+            || self.post.as_ref().is_some_and(|post| post.station.nature.keeps)
     }
 }
 
@@ -42,8 +46,11 @@ fn reach(start: NodeId, next: &BTreeMap<NodeId, Vec<NodeId>>) -> BTreeSet<NodeId
 impl Core {
     /// Each node that acts by itself, with each of its chains.
     fn edges(&self) -> impl Iterator<Item = (NodeId, Vec<NodeId>)> {
-        let ids = |chain: Vec<&str>| chain.into_iter().filter_map(|name| self.nodes.id(name)).collect();
-        self.active.iter().flat_map(move |&id| self.nodes[id].chains().into_iter().map(move |chain| (id, ids(chain))))
+        let ids =
+            |chain: Vec<&str>| chain.into_iter().filter_map(|name| self.nodes.id(name)).collect();
+        self.active.iter().flat_map(move |&id| {
+            self.nodes[id].chains().into_iter().map(move |chain| (id, ids(chain)))
+        })
     }
 
     pub(super) fn map_upstream(&mut self) {
@@ -53,13 +60,15 @@ impl Core {
         for (sender, chain) in self.edges() {
             for (at, &id) in chain.iter().enumerate() {
                 senders.entry(id).or_default().push(sender);
-                let earlier = chain[..at].iter().copied().filter(|&it| self.nodes[it].post.is_some());
+                let earlier =
+                    chain[..at].iter().copied().filter(|&it| self.nodes[it].post.is_some());
                 holders.entry(id).or_default().extend(earlier);
             }
         }
         for &id in &self.active {
             let mut upstream = reach(id, &senders);
-            let held: Vec<_> = upstream.iter().chain([&id]).filter_map(|it| holders.get(it)).flatten().collect();
+            let held: Vec<_> =
+                upstream.iter().chain([&id]).filter_map(|it| holders.get(it)).flatten().collect();
             upstream.extend(held);
             upstream.remove(&id);
             self.nodes[id].upstream = upstream.into_iter().collect();
@@ -69,11 +78,15 @@ impl Core {
     /// A node of `chain` that would lead back to `from` without passing through a queue.
     pub(super) fn closes_cycle<'a>(&self, from: NodeId, chain: &'a [Step]) -> Option<&'a str> {
         let mut receivers = BTreeMap::<_, Vec<_>>::new();
-        for (sender, chain) in self.edges().filter(|(sender, _)| self.nodes[*sender].line.is_none()) {
+        for (sender, chain) in self.edges().filter(|(sender, _)| self.nodes[*sender].line.is_none())
+        {
             receivers.entry(sender).or_default().extend(chain);
         }
         let leads_back = |id| id == from || reach(id, &receivers).contains(&from);
-        chain.iter().map(|step| &*step.node).find(|name| self.nodes.id(name).is_some_and(leads_back))
+        chain
+            .iter()
+            .map(|step| &*step.node)
+            .find(|name| self.nodes.id(name).is_some_and(leads_back))
     }
 
     fn upstream(&self, id: NodeId) -> impl Iterator<Item = &Node> {
@@ -102,14 +115,16 @@ impl Core {
     /// when a marker that travelled in order would arrive.
     pub(super) fn end_of_input(&self, id: NodeId) -> Option<u64> {
         let node = &self.nodes[id];
-        let mut feeds = self.upstream(id).chain([node]).filter_map(|node| node.feed.as_ref()).peekable();
+        let mut feeds =
+            self.upstream(id).chain([node]).filter_map(|node| node.feed.as_ref()).peekable();
         if feeds.peek().is_none() || !feeds.all(|feed| feed.puller.at_end()) {
             return None;
         }
         let is_drained = |other: &Node| {
             // Of two nodes on one cycle, the older goes first.
             let goes_later = other.id > id && other.upstream.contains(&id);
-            let ending = other.heeds_end() && !goes_later && self.unended_inflow(other.id).is_some();
+            let ending =
+                other.heeds_end() && !goes_later && self.unended_inflow(other.id).is_some();
             !ending && other.inbox().is_none_or(|inbox| inbox.is_empty())
         };
         self.unended_inflow(id).filter(|_| self.upstream(id).all(is_drained))

@@ -57,7 +57,10 @@ fn failed(error: impl Into<redb::Error>) -> StoreError {
 impl Disk {
     pub fn open(folder: &Path) -> Result<Self, OpenError> {
         let path = folder.join(FILE_NAME);
-        let io_error = |error: std::io::Error| OpenError::Failed { path: path.clone(), error: error.to_string() };
+        let io_error = |error: std::io::Error| OpenError::Failed {
+            path: path.clone(),
+            error: error.to_string(),
+        };
         let is_new = !path.exists();
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(io_error)?;
         let disk = Self::start(Self::builder().create(&path), &path)?;
@@ -99,7 +102,9 @@ impl Disk {
         let read = self.0.begin_read()?;
         match read.open_table(META) {
             Ok(meta) => return Ok(meta.get("format")?.map_or(0, |format| format.value())),
-            Err(redb::TableError::TableDoesNotExist(_)) if read.list_tables()?.count() > 0 => return Ok(0),
+            Err(redb::TableError::TableDoesNotExist(_)) if read.list_tables()?.count() > 0 => {
+                return Ok(0);
+            }
             Err(redb::TableError::TableDoesNotExist(_)) => {}
             Err(error) => return Err(error.into()),
         }

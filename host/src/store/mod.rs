@@ -83,7 +83,8 @@ impl Store {
             return Ok(batch);
         }
         let bytes = self.disk.as_ref().map(|disk| disk.get(key)).transpose()?.flatten();
-        let bytes = bytes.ok_or_else(|| StoreError(format!("the store has lost the row {key:?}")))?;
+        let bytes =
+            bytes.ok_or_else(|| StoreError(format!("the store has lost the row {key:?}")))?;
         let batch = Arc::new(Batch::decode(&bytes)?);
         self.cache.lock().keep(key, batch.clone());
         Ok(batch)

@@ -5,13 +5,18 @@ use futures_util::TryFutureExt;
 use super::{Draft, Keys};
 use crate::engine::conveyor::{Action, Commanded, Memento, Peek};
 use crate::message::Id;
-use crate::runtime::requests::Command;
 use crate::runtime::Pending;
+use crate::runtime::requests::Command;
 
 impl Draft {
     fn command(&self, action: Action) -> Pending<Commanded> {
         let conveyor = self.conveyor.name.to_string();
-        self.conveyor.handle.send(Command { conveyor, id: Id::fresh(), target: self.target(), action })
+        self.conveyor.handle.send(Command {
+            conveyor,
+            id: Id::fresh(),
+            target: self.target(),
+            action,
+        })
     }
 }
 
@@ -54,17 +59,23 @@ macro_rules! shared_commands {
 
             /// Shows `consumer` the build as it stands.
             pub fn peek_with<F: FnMut(Peek)>(&self, consumer: F) -> answer!($answer, F) {
-                self.draft.command(Action::Peek).map_ok(|answer| $matched(feed(answer.peeks, consumer)))
+                self.draft
+                    .command(Action::Peek)
+                    .map_ok(|answer| $matched(feed(answer.peeks, consumer)))
             }
 
             /// Gives `consumer` the build's key.
             pub fn peek_id<F: FnMut(String)>(&self, consumer: F) -> answer!($answer, F) {
-                self.draft.command(Action::Ids).map_ok(|answer| $matched(feed(answer.keys, consumer)))
+                self.draft
+                    .command(Action::Ids)
+                    .map_ok(|answer| $matched(feed(answer.keys, consumer)))
             }
 
             /// Gives `consumer` a copy of the build.
             pub fn memento_with<F: FnMut(Memento)>(&self, consumer: F) -> answer!($answer, F) {
-                self.draft.command(Action::Memento).map_ok(|answer| $matched(feed(answer.mementos, consumer)))
+                self.draft
+                    .command(Action::Memento)
+                    .map_ok(|answer| $matched(feed(answer.mementos, consumer)))
             }
 
             /// Aims at the build of this key.
@@ -82,7 +93,9 @@ macro_rules! shared_commands {
             /// Aims at the open builds that `keys` chooses, in place of any id.
             #[must_use]
             pub fn foreach_in(&self, keys: Keys) -> MultiKeyCommandLoader {
-                MultiKeyCommandLoader { draft: self.with(|it| it.draft.aim("", Some(keys.0))).draft }
+                MultiKeyCommandLoader {
+                    draft: self.with(|it| it.draft.aim("", Some(keys.0))).draft,
+                }
             }
         }
     };
@@ -152,7 +165,8 @@ impl CommandLoader {
 
     /// Puts a copy back, under this loader's id or else its own, in place of any open build.
     pub fn restore(&self, memento: Memento) -> answer!(bool) {
-        let aimed = if self.draft.template.key.is_empty() { self.id(&memento.key) } else { self.clone() };
+        let aimed =
+            if self.draft.template.key.is_empty() { self.id(&memento.key) } else { self.clone() };
         aimed.act(Action::Restore(Box::new(memento)))
     }
 

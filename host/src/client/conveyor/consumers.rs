@@ -35,13 +35,19 @@ macro_rules! chain {
             /// does not outlive the process. A [`Fault::retry`] is tried again; after a
             /// [`Fault::failed`] what it was given becomes scrap.
             #[must_use]
-            pub fn first_with(&self, consume: impl Fn($consumed) -> Result<(), Fault> + Send + Sync + 'static) -> Self {
+            pub fn first_with(
+                &self,
+                consume: impl Fn($consumed) -> Result<(), Fault> + Send + Sync + 'static,
+            ) -> Self {
                 self.edited(|edit| edit.first = Some(vec![Self::closure(consume)]))
             }
 
             /// Adds a closure at the end of the chain.
             #[must_use]
-            pub fn and_then_with(&self, consume: impl Fn($consumed) -> Result<(), Fault> + Send + Sync + 'static) -> Self {
+            pub fn and_then_with(
+                &self,
+                consume: impl Fn($consumed) -> Result<(), Fault> + Send + Sync + 'static,
+            ) -> Self {
                 self.edited(|edit| edit.then.push(Self::closure(consume)))
             }
 
@@ -83,7 +89,9 @@ loader!(ResultConsumerLoader = result_consumer: id, foreach, timing, priority, p
 chain!(ResultConsumerLoader, Message<'_>);
 
 impl ResultConsumerLoader {
-    fn closure(consume: impl Fn(Message<'_>) -> Result<(), Fault> + Send + Sync + 'static) -> Consumer {
+    fn closure(
+        consume: impl Fn(Message<'_>) -> Result<(), Fault> + Send + Sync + 'static,
+    ) -> Consumer {
         Consumer::Closure(Callback(Arc::new(consume)))
     }
 
@@ -119,12 +127,19 @@ loader!(ScrapConsumerLoader = scrap_consumer:);
 chain!(ScrapConsumerLoader, ScrapView);
 
 impl ScrapConsumerLoader {
-    fn closure(consume: impl Fn(ScrapView) -> Result<(), Fault> + Send + Sync + 'static) -> Consumer {
-        ResultConsumerLoader::closure(move |report| consume(serde_json::from_slice(report.value).map_err(Fault::failed)?))
+    fn closure(
+        consume: impl Fn(ScrapView) -> Result<(), Fault> + Send + Sync + 'static,
+    ) -> Consumer {
+        ResultConsumerLoader::closure(move |report| {
+            consume(serde_json::from_slice(report.value).map_err(Fault::failed)?)
+        })
     }
 
     pub fn set(&self) -> Pending<()> {
         let conveyor = &self.draft.conveyor;
-        conveyor.handle.send(SetScrapConsumers { conveyor: conveyor.name.to_string(), edit: self.edit.clone() })
+        conveyor.handle.send(SetScrapConsumers {
+            conveyor: conveyor.name.to_string(),
+            edit: self.edit.clone(),
+        })
     }
 }

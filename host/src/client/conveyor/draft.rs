@@ -23,7 +23,10 @@ impl From<i64> for Time {
 
 impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Self {
-        Self(time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -millis(before.duration()), millis))
+        Self(
+            time.duration_since(SystemTime::UNIX_EPOCH)
+                .map_or_else(|before| -millis(before.duration()), millis),
+        )
     }
 }
 
@@ -64,7 +67,13 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(conveyor: &Conveyor) -> Self {
-        Self { conveyor: conveyor.clone(), template: Template::default(), each: None, priority: 0, timing: Timing::default() }
+        Self {
+            conveyor: conveyor.clone(),
+            template: Template::default(),
+            each: None,
+            priority: 0,
+            timing: Timing::default(),
+        }
     }
 
     pub fn aim(&mut self, key: &str, each: Option<Selector>) {
@@ -75,16 +84,25 @@ impl Draft {
         self.each.clone().map_or_else(|| Target::Key(self.template.key.to_string()), Target::Each)
     }
 
-    pub fn place(&self, errand: Errand, items: impl IntoIterator<Item: Item>, product: Reply<Product>) -> Receipt {
+    pub fn place(
+        &self,
+        errand: Errand,
+        items: impl IntoIterator<Item: Item>,
+        product: Reply<Product>,
+    ) -> Receipt {
         let Conveyor { handle, name } = &self.conveyor;
         let graph = handle.graph();
         let fields = match (graph.node(name).map(|node| &node.kind), &errand) {
-            (Some(Kind::Conveyor(settings)), Errand::Part) => [settings.key.as_ref(), settings.label.as_ref()],
+            (Some(Kind::Conveyor(settings)), Errand::Part) => {
+                [settings.key.as_ref(), settings.label.as_ref()]
+            }
             _ => [None, None],
         };
         let envelope = Envelope { errand, priority: self.priority, timing: self.timing };
         match self.template.offer(name, &envelope.encode(), fields, items) {
-            Ok(offer) => Receipt::of(|applied| handle.send(Place { conveyor: name.to_string(), offer, envelope, applied, product })),
+            Ok(offer) => Receipt::of(|applied| {
+                handle.send(Place { conveyor: name.to_string(), offer, envelope, applied, product })
+            }),
             Err(error) => {
                 product.send(Err(error.clone()));
                 Receipt::of(|_| Pending::ready(Err(error)))

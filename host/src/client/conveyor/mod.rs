@@ -32,7 +32,11 @@ pub struct Conveyor {
 impl Conveyor {
     pub(super) fn find(handle: &Handle, name: &str) -> Result<Self, Error> {
         let graph = handle.graph();
-        let names = graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Conveyor(_))).map(|node| &*node.name);
+        let names = graph
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.kind, Kind::Conveyor(_)))
+            .map(|node| &*node.name);
         if names.clone().any(|found| found == name) {
             return Ok(Self { handle: handle.clone(), name: name.into() });
         }

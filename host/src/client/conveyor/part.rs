@@ -58,8 +58,12 @@ impl PartLoader {
     /// Places the part, and returns both its receipt and the product of its build.
     pub fn place_and_watch(&self) -> (Receipt, Pending<Product>) {
         if self.draft.each.is_some() {
-            let error = crate::Error::invalid("a part for many builds has no one product; give it an id");
-            return (Receipt::of(|_| Pending::ready(Err(error.clone()))), Pending::ready(Err(error)));
+            let error =
+                crate::Error::invalid("a part for many builds has no one product; give it an id");
+            return (
+                Receipt::of(|_| Pending::ready(Err(error.clone()))),
+                Pending::ready(Err(error)),
+            );
         }
         let (reply, product) = crate::runtime::channel();
         (self.draft.place(Errand::Part, [&*self.value], reply), product)

@@ -131,7 +131,8 @@ fn spread(hash: u32) -> u64 {
 
 impl Builds {
     pub fn from_slots(slots: Vec<Option<Build>>) -> Self {
-        let mut builds = Self { by_key: HashTable::with_capacity(slots.len()), slots, ..Self::default() };
+        let mut builds =
+            Self { by_key: HashTable::with_capacity(slots.len()), slots, ..Self::default() };
         for (slot, build) in builds.slots.iter().enumerate().rev() {
             let Some(build) = build else {
                 builds.free.push(slot as Slot);
@@ -152,7 +153,9 @@ impl Builds {
     #[inline]
     pub fn find(&self, key: &str, key_id: Id) -> Option<Slot> {
         let hash = short_hash(key_id);
-        self.by_key.find(spread(hash), |&(it, slot)| it == hash && self[slot].key == key).map(|it| it.1)
+        self.by_key
+            .find(spread(hash), |&(it, slot)| it == hash && self[slot].key == key)
+            .map(|it| it.1)
     }
 
     pub fn get(&self, slot: Slot) -> Option<&Build> {
@@ -198,7 +201,10 @@ impl Builds {
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (Slot, &mut Build)> {
-        self.slots.iter_mut().enumerate().filter_map(|(slot, it)| Some((slot as Slot, it.as_mut()?)))
+        self.slots
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(slot, it)| Some((slot as Slot, it.as_mut()?)))
     }
 
     /// The serial number and slot of each chosen build, oldest first.

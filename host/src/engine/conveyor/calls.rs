@@ -52,7 +52,10 @@ impl Cached {
     }
 
     /// Frees the builds that have ended, which must come before their numbers are used again.
-    fn call<T>(&mut self, call: impl FnOnce(&mut dyn Builder) -> Result<T, Crash>) -> Result<T, Stop> {
+    fn call<T>(
+        &mut self,
+        call: impl FnOnce(&mut dyn Builder) -> Result<T, Crash>,
+    ) -> Result<T, Stop> {
         let builder = self.builder.as_deref_mut().expect("the collector is never called");
         let ended = std::mem::take(&mut self.ended);
         let freed = if ended.is_empty() { Ok(()) } else { builder.discard(&ended) };
@@ -84,7 +87,12 @@ impl Events for Replay {
 
     fn event(&self, index: usize) -> Event<'_> {
         let (build, ordinal, happening) = self.events[index];
-        Event { build, first: ordinal == 0, kind: happening.event_kind(), message: self.batch.get(index) }
+        Event {
+            build,
+            first: ordinal == 0,
+            kind: happening.event_kind(),
+            message: self.batch.get(index),
+        }
     }
 }
 
@@ -98,10 +106,12 @@ impl Replay {
             match (happening, answer) {
                 (Happening::Refused, Answer::Refused(_)) => {}
                 (Happening::Refused, _) => self.void.push((slot, ordinal)),
-                (_, Answer::Failed(error)) | (Happening::Part, Answer::Refused(error)) => {
-                    if self.lost.last().is_none_or(|(last, _)| *last != slot) {
-                        self.lost.push((slot, format!("on replay, the builder fails on what it took before: {error}")));
-                    }
+                (_, Answer::Failed(error)) | (Happening::Part, Answer::Refused(error))
+                    if self.lost.last().is_none_or(|(last, _)| *last != slot) =>
+                {
+                    let error =
+                        format!("on replay, the builder fails on what it took before: {error}");
+                    self.lost.push((slot, error));
                 }
                 _ => {}
             }
@@ -126,9 +136,15 @@ impl Conveyor {
         found.expect("a build's builder is started before the build is opened")
     }
 
-    pub(super) fn apply(&mut self, builder: usize, events: &dyn Events) -> Result<Vec<Answer>, Stop> {
+    pub(super) fn apply(
+        &mut self,
+        builder: usize,
+        events: &dyn Events,
+    ) -> Result<Vec<Answer>, Stop> {
         match &mut self.builders[builder] {
-            Cached { builder: None, .. } => Ok(vec![Answer::Accepted { ready: false, deadline: None }; events.count()]),
+            Cached { builder: None, .. } => {
+                Ok(vec![Answer::Accepted { ready: false, deadline: None }; events.count()])
+            }
             cached => cached.call(|builder| builder.apply(events)),
         }
     }
@@ -142,9 +158,16 @@ impl Conveyor {
 
     /// Replays, `size` events a call, those of these builds that the builder does not hold.
     /// Returns the builds that it now fails on, with its errors.
-    pub(super) fn warm(&mut self, builder: usize, slots: &[Slot], size: usize, turn: &Turn<'_>) -> Result<Vec<(Slot, String)>, Stop> {
+    pub(super) fn warm(
+        &mut self,
+        builder: usize,
+        slots: &[Slot],
+        size: usize,
+        turn: &Turn<'_>,
+    ) -> Result<Vec<(Slot, String)>, Stop> {
         let generation = self.builders[builder].generation;
-        let cold: Vec<_> = slots.iter().copied().filter(|&slot| self.builds[slot].warm != generation).collect();
+        let cold: Vec<_> =
+            slots.iter().copied().filter(|&slot| self.builds[slot].warm != generation).collect();
         if cold.is_empty() || self.builders[builder].builder.is_none() {
             return Ok(Vec::new());
         }
@@ -152,7 +175,8 @@ impl Conveyor {
         loop {
             let void = replay.void.len();
             replay.lost.clear();
-            cold.iter().try_for_each(|&slot| self.replay(builder, slot, size, &mut replay, turn))?;
+            cold.iter()
+                .try_for_each(|&slot| self.replay(builder, slot, size, &mut replay, turn))?;
             replay.send(&mut self.builders[builder])?;
             if replay.void.len() == void {
                 cold.iter().for_each(|&slot| self.builds[slot].warm = generation);
@@ -162,14 +186,22 @@ impl Conveyor {
         }
     }
 
-    fn replay(&mut self, builder: usize, slot: Slot, size: usize, replay: &mut Replay, turn: &Turn<'_>) -> Result<(), Stop> {
+    fn replay(
+        &mut self,
+        builder: usize,
+        slot: Slot,
+        size: usize,
+        replay: &mut Replay,
+        turn: &Turn<'_>,
+    ) -> Result<(), Stop> {
         let (cached, build) = (&mut self.builders[builder], &self.builds[slot]);
         let plugin = cached.builder.as_deref().expect("the collector needs no replay");
         let (version, has_hook) = (plugin.snapshot_version(), plugin.has_timeout_hook());
         let mut from = 0;
         if build.snapshot() > 0 {
             let row = turn.rows.batch(Table::Snapshot.row(self.node, slot.into()))?;
-            if let Some(snapshot) = row.iter().next().filter(|snapshot| Some(snapshot.id) == version)
+            if let Some(snapshot) =
+                row.iter().next().filter(|snapshot| Some(snapshot.id) == version)
                 && cached.call(|builder| builder.load(slot, &build.key, snapshot.value))?
             {
                 from = build.snapshot();
@@ -187,7 +219,9 @@ impl Conveyor {
                     continue;
                 }
                 Happening::Timeout => continue,
-                _ if void.contains(&ordinal) => (Happening::Properties, Message { time: event.time, ..Message::default() }),
+                _ if void.contains(&ordinal) => {
+                    (Happening::Properties, Message { time: event.time, ..Message::default() })
+                }
                 happening => (happening, event),
             };
             replay.batch.push(Message { key: &build.key, envelope: "", ..event });
@@ -211,8 +245,10 @@ impl Conveyor {
         let mut attempt = |slots: &[Slot], size: usize| -> Result<Vec<Result<T, Loss>>, Stop> {
             let lost = self.warm(builder, slots, size, turn)?;
             let loss = |slot: Slot| lost.iter().find(|it| it.0 == slot).map(|it| Err(it.1.clone()));
-            let whole: Vec<_> = slots.iter().copied().filter(|&slot| loss(slot).is_none()).collect();
-            let mut answers = self.builders[builder].call(|builder| call(builder, &whole))?.into_iter();
+            let whole: Vec<_> =
+                slots.iter().copied().filter(|&slot| loss(slot).is_none()).collect();
+            let mut answers =
+                self.builders[builder].call(|builder| call(builder, &whole))?.into_iter();
             let answers = slots.iter().filter_map(|&slot| loss(slot).or_else(|| answers.next()));
             Ok(answers.map(|answer| answer.map_err(|error| (Reason::Failed, error))).collect())
         };
@@ -238,34 +274,58 @@ impl Conveyor {
 
     /// The runs of these builds that share a builder.
     fn by_builder<'a>(&self, slots: &'a [Slot]) -> Vec<(usize, &'a [Slot])> {
-        let runs = slots.chunk_by(|&a, &b| self.builders.len() == 1 || self.builder_of(a) == self.builder_of(b));
+        let runs = slots.chunk_by(|&a, &b| {
+            self.builders.len() == 1 || self.builder_of(a) == self.builder_of(b)
+        });
         runs.map(|run| (self.builder_of(run[0]), run)).collect()
     }
 
     /// Each build's product from what it has so far. Without `keep`, the builder forgets them.
-    pub(super) fn products(&mut self, slots: &[Slot], keep: bool, timed_out: bool, turn: &Turn<'_>) -> Stored<Vec<Result<Vec<u8>, Loss>>> {
+    pub(super) fn products(
+        &mut self,
+        slots: &[Slot],
+        keep: bool,
+        timed_out: bool,
+        turn: &Turn<'_>,
+    ) -> Stored<Vec<Result<Vec<u8>, Loss>>> {
         let mut all = Vec::with_capacity(slots.len());
         for (builder, run) in self.by_builder(slots) {
             if self.builders[builder].builder.is_none() {
                 let mut reader = self.journal.reader();
                 for &slot in run {
-                    all.push(collector::collect(&self.builds[slot], timed_out, &mut reader, turn.rows)?);
+                    all.push(collector::collect(
+                        &self.builds[slot],
+                        timed_out,
+                        &mut reader,
+                        turn.rows,
+                    )?);
                 }
                 continue;
             }
             all.extend(self.call_pinned(run, turn, &|builder, slots| {
                 let made = builder.build(slots, keep)?;
-                Ok(made.products.into_iter().map(|it| it.map(|span| made.data[span].to_vec())).collect())
+                Ok(made
+                    .products
+                    .into_iter()
+                    .map(|it| it.map(|span| made.data[span].to_vec()))
+                    .collect())
             })?);
         }
         Ok(all)
     }
 
-    pub(super) fn decide_timeouts(&mut self, slots: &[Slot], now: Millis, turn: &Turn<'_>) -> Stored<Vec<Result<Decision, Loss>>> {
+    pub(super) fn decide_timeouts(
+        &mut self,
+        slots: &[Slot],
+        now: Millis,
+        turn: &Turn<'_>,
+    ) -> Stored<Vec<Result<Decision, Loss>>> {
         let mut all = Vec::with_capacity(slots.len());
         for (builder, run) in self.by_builder(slots) {
             if self.builders[builder].builder.as_ref().is_some_and(|it| it.has_timeout_hook()) {
-                let hook = |builder: &mut dyn Builder, slots: &[Slot]| Ok(builder.on_timeout(slots, now)?.into_iter().map(Ok).collect());
+                let hook = |builder: &mut dyn Builder, slots: &[Slot]| {
+                    Ok(builder.on_timeout(slots, now)?.into_iter().map(Ok).collect())
+                };
                 all.extend(self.call_pinned(run, turn, &hook)?);
             } else {
                 all.extend(run.iter().map(|_| Ok(Decision::Expire)));
@@ -282,15 +342,22 @@ impl Conveyor {
             }
             let builder = self.builder_of(slot);
             let (cached, build) = (&mut self.builders[builder], &mut self.builds[slot]);
-            let Some(version) = cached.builder.as_ref().and_then(|it| it.snapshot_version()) else { continue };
+            let Some(version) = cached.builder.as_ref().and_then(|it| it.snapshot_version()) else {
+                continue;
+            };
             let earned = (build.history.len() - build.snapshot()) * SNAPSHOT_BYTES_AN_EVENT;
-            if build.warm != cached.generation || earned == 0 || earned < build.extra().snapshot_bytes {
+            if build.warm != cached.generation
+                || earned == 0
+                || earned < build.extra().snapshot_bytes
+            {
                 continue;
             }
             let covered = build.history.len() as u32;
             match cached.call(|builder| builder.save(slot)) {
                 Ok(Some(state)) => {
-                    let row = [Message { id: version, value: &state, ..Message::default() }].into_iter().collect();
+                    let row = [Message { id: version, value: &state, ..Message::default() }]
+                        .into_iter()
+                        .collect();
                     turn.rows.put_batch(Table::Snapshot.row(self.node, slot.into()), Arc::new(row));
                     (build.extra().snapshot, build.extra().snapshot_bytes) = (covered, state.len());
                     self.journal.touch(slot, build, false);

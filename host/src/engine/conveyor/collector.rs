@@ -14,9 +14,17 @@ fn write_json(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("a vector takes any write");
 }
 
-pub(super) fn collect(build: &Build, timed_out: bool, reader: &mut Reader, rows: &dyn Rows) -> Stored<Result<Vec<u8>, Loss>> {
+pub(super) fn collect(
+    build: &Build,
+    timed_out: bool,
+    reader: &mut Reader,
+    rows: &dyn Rows,
+) -> Stored<Result<Vec<u8>, Loss>> {
     let too_big = || {
-        let error = format!("the collected product would pass {} MiB, the most for a message; use a builder that makes a smaller one", MAX_MESSAGE_BYTES >> 20);
+        let error = format!(
+            "the collected product would pass {} MiB, the most for a message; use a builder that makes a smaller one",
+            MAX_MESSAGE_BYTES >> 20
+        );
         Ok(Err((Reason::Limit, error)))
     };
     if build.bytes as usize > MAX_MESSAGE_BYTES {
@@ -25,10 +33,14 @@ pub(super) fn collect(build: &Build, timed_out: bool, reader: &mut Reader, rows:
     let mut labels = BTreeMap::<CompactString, Vec<u8>>::new();
     reader.visit(build, rows, |happening, part| {
         if happening.counts() {
-            let list = labels.entry(part.label.into()).or_insert_with(|| Vec::with_capacity(part.value.len() + 8));
+            let list = labels
+                .entry(part.label.into())
+                .or_insert_with(|| Vec::with_capacity(part.value.len() + 8));
             list.push(if list.is_empty() { b'[' } else { b',' });
             match ValueView::of(part.value) {
-                ValueView { value: Some(json), .. } => list.extend_from_slice(json.get().as_bytes()),
+                ValueView { value: Some(json), .. } => {
+                    list.extend_from_slice(json.get().as_bytes())
+                }
                 bytes => write_json(list, &bytes),
             }
         }

@@ -27,7 +27,10 @@ pub enum Target {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Opens the build, even of a closed key. A build that is open is left as it is.
-    Create { builder: Option<String>, timing: Timing },
+    Create {
+        builder: Option<String>,
+        timing: Timing,
+    },
     Cancel,
     Timeout,
     /// With a creation time alone the deadline stays, and with no time at all there is none.
@@ -80,13 +83,24 @@ pub struct Peek {
 
 impl Conveyor {
     /// `id` is the command's own. With `only_open` it may open no build. An error changed nothing.
-    pub fn handle_command(&mut self, id: Id, target: &Target, action: Action, only_open: bool, turn: &mut Turn<'_>) -> Stored<Result<Commanded, Failure>> {
+    pub fn handle_command(
+        &mut self,
+        id: Id,
+        target: &Target,
+        action: Action,
+        only_open: bool,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Result<Commanded, Failure>> {
         let invalid = |error| Failure::Scrapped { reason: Reason::Refused, error };
         let mut answer = Commanded::default();
         let (key, slots) = match target {
             Target::Key(key) => {
                 let slot = self.builds.find(key, Id::of(key));
-                answer.ending = self.closed.get(Id::of(key)).and_then(Ending::from_note).filter(|_| slot.is_none());
+                answer.ending = self
+                    .closed
+                    .get(Id::of(key))
+                    .and_then(Ending::from_note)
+                    .filter(|_| slot.is_none());
                 (key.as_str(), slot.into_iter().collect())
             }
             Target::Each(selector) => match self.select(selector) {
@@ -114,9 +128,22 @@ impl Conveyor {
         let message = Message { id, time: turn.now, key, ..Message::default() };
         match &action {
             Action::Create { timing, .. } => {
-                let (batch, attachment) = (&[message].into_iter().collect(), &Attachment::default());
+                let (batch, attachment) =
+                    (&[message].into_iter().collect(), &Attachment::default());
                 let (happening, opens, timing) = (Happening::Create, Opens::Always, *timing);
-                self.feed(&Feed { batch, range: 0..1, happening, opens, timing, builder, attachment, placed: None }, turn)?;
+                self.feed(
+                    &Feed {
+                        batch,
+                        range: 0..1,
+                        happening,
+                        opens,
+                        timing,
+                        builder,
+                        attachment,
+                        placed: None,
+                    },
+                    turn,
+                )?;
             }
             Action::Restore(memento) => match memento.history(&self.settings) {
                 Ok(history) => self.restore(key, memento, &history, turn)?,
@@ -124,16 +151,25 @@ impl Conveyor {
             },
             Action::AddProperties(properties) => {
                 let properties: PropertiesBuf = properties.iter().collect();
-                let keys: Vec<_> = slots.iter().map(|&slot| self.builds[slot].key.clone()).collect();
+                let keys: Vec<_> =
+                    slots.iter().map(|&slot| self.builds[slot].key.clone()).collect();
                 let message = Message { properties: properties.view(), ..message };
                 self.feed_each(&keys, message, Happening::Properties, Timing::default(), turn)?;
             }
-            action => slots.chunks(STEP).try_for_each(|slots| self.act(action, slots, &mut answer, turn))?,
+            action => slots
+                .chunks(STEP)
+                .try_for_each(|slots| self.act(action, slots, &mut answer, turn))?,
         }
         Ok(Ok(answer))
     }
 
-    fn act(&mut self, action: &Action, slots: &[Slot], answer: &mut Commanded, turn: &mut Turn<'_>) -> Stored<()> {
+    fn act(
+        &mut self,
+        action: &Action,
+        slots: &[Slot],
+        answer: &mut Commanded,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         match action {
             Action::Timeout => {
                 let due: Vec<_> = slots.iter().map(|&slot| (slot, Limit::Command)).collect();
@@ -141,7 +177,11 @@ impl Conveyor {
             }
             Action::Peek => {
                 for (&slot, product) in slots.iter().zip(self.products(slots, true, false, turn)?) {
-                    answer.peeks.push(self.peek(slot, product.map_err(|(_, error)| error), turn)?);
+                    answer.peeks.push(self.peek(
+                        slot,
+                        product.map_err(|(_, error)| error),
+                        turn,
+                    )?);
                 }
                 return Ok(());
             }
@@ -151,9 +191,21 @@ impl Conveyor {
             match action {
                 Action::Cancel => {
                     let error = "a command cancelled the build".to_owned();
-                    self.scrap_build(slot, Reason::Cancelled, error, Some(Ending::Cancelled), turn)?;
+                    self.scrap_build(
+                        slot,
+                        Reason::Cancelled,
+                        error,
+                        Some(Ending::Cancelled),
+                        turn,
+                    )?;
                 }
-                Action::Fail(error) => self.scrap_build(slot, Reason::Failed, error.clone(), Some(Ending::Failed), turn)?,
+                Action::Fail(error) => self.scrap_build(
+                    slot,
+                    Reason::Failed,
+                    error.clone(),
+                    Some(Ending::Failed),
+                    turn,
+                )?,
                 Action::Complete(value) => self.emit(slot, value, None, turn),
                 Action::Reschedule(timing) => self.reschedule(slot, timing, turn.now),
                 Action::Ids => answer.keys.push(self.builds[slot].key.to_string()),
@@ -203,16 +255,22 @@ impl Conveyor {
                 self.builds.in_order(|build| glob.is_match(build.key.as_str()))
             }
             Selector::Closure(Some(test)) => {
-                let choose = AssertUnwindSafe(|| self.builds.in_order(|build| (test.0)(&build.key)));
+                let choose =
+                    AssertUnwindSafe(|| self.builds.in_order(|build| (test.0)(&build.key)));
                 catch_unwind(choose).map_err(|_| "the closure that chooses the builds panicked")?
             }
-            Selector::Closure(None) => return Err("the closure that chose the builds did not outlive its process".into()),
+            Selector::Closure(None) => {
+                return Err("the closure that chose the builds did not outlive its process".into());
+            }
             Selector::Plugin(name) => {
                 let mut filter = self.toolbox.key_filter(name)?;
                 let mut chosen = Vec::new();
                 for builds in self.builds.in_order(|_| true).chunks(STEP) {
-                    let keys: Vec<_> = builds.iter().map(|(_, slot)| self.builds[*slot].key.as_str()).collect();
-                    chosen.extend(builds.iter().zip(filter.matches(&keys)?).filter(|it| it.1).map(|it| *it.0));
+                    let keys: Vec<_> =
+                        builds.iter().map(|(_, slot)| self.builds[*slot].key.as_str()).collect();
+                    chosen.extend(
+                        builds.iter().zip(filter.matches(&keys)?).filter(|it| it.1).map(|it| *it.0),
+                    );
                 }
                 chosen
             }

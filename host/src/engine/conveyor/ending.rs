@@ -77,7 +77,9 @@ pub enum Failure {
     Scrapped { reason: Reason, error: String },
     #[error("{}", explain_closed(*ending, *held))]
     Closed { ending: Ending, held: bool },
-    #[error("the conveyor has its `max_open` of {max_open} builds open; raise that, or check that `key` names the right field")]
+    #[error(
+        "the conveyor has its `max_open` of {max_open} builds open; raise that, or check that `key` names the right field"
+    )]
     Full { max_open: usize },
     #[error("the host is stopping, and opens no new build")]
     Stopping,
@@ -105,30 +107,56 @@ pub struct Product {
 
 impl Conveyor {
     /// Ends builds with their products, or as scrap where the builder cannot make one.
-    pub(super) fn finish(&mut self, slots: &[Slot], timed_out: Option<Limit>, turn: &mut Turn<'_>) -> Stored<()> {
-        for (&slot, product) in slots.iter().zip(self.products(slots, false, timed_out.is_some(), turn)?) {
+    pub(super) fn finish(
+        &mut self,
+        slots: &[Slot],
+        timed_out: Option<Limit>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
+        for (&slot, product) in
+            slots.iter().zip(self.products(slots, false, timed_out.is_some(), turn)?)
+        {
             match product {
                 Ok(value) => {
                     self.builds[slot].warm = 0;
                     self.emit(slot, &value, timed_out, turn);
                 }
-                Err((reason, error)) => self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?,
+                Err((reason, error)) => {
+                    self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?
+                }
             }
         }
         Ok(())
     }
 
-    pub(super) fn emit(&mut self, slot: Slot, value: &[u8], timed_out: Option<Limit>, turn: &mut Turn<'_>) {
+    pub(super) fn emit(
+        &mut self,
+        slot: Slot,
+        value: &[u8],
+        timed_out: Option<Limit>,
+        turn: &mut Turn<'_>,
+    ) {
         let ending = if timed_out.is_some() { Ending::TimedOut } else { Ending::Completed };
         let build = self.close(slot, Some(ending), turn);
-        let marked = timed_out.map(|limit| build.properties().to_buf().with([(TIMED_OUT_PROPERTY, limit.as_str())]));
+        let marked = timed_out
+            .map(|limit| build.properties().to_buf().with([(TIMED_OUT_PROPERTY, limit.as_str())]));
         let properties = marked.as_ref().map_or(build.properties(), |marked| marked.view());
-        let product = Message { id: build.id, time: turn.now, key: &build.key, value, properties, ..Message::default() };
+        let product = Message {
+            id: build.id,
+            time: turn.now,
+            key: &build.key,
+            value,
+            properties,
+            ..Message::default()
+        };
         self.report.passed += u64::from(build.parts);
         self.report.emitted += 1;
         for &waiter in build.extra.iter().flat_map(|extra| &extra.waiters) {
-            let (key, value, properties) = (build.key.to_string(), value.to_vec(), build.properties().to_map());
-            self.report.resolved.push((waiter, Ok(Product { id: build.id, key, value, properties, timed_out })));
+            let (key, value, properties) =
+                (build.key.to_string(), value.to_vec(), build.properties().to_map());
+            self.report
+                .resolved
+                .push((waiter, Ok(Product { id: build.id, key, value, properties, timed_out })));
         }
         let consumers = build.consumers();
         let open = |(chain, batch): &&mut (_, Batch)| {
@@ -136,19 +164,33 @@ impl Conveyor {
         };
         match self.report.products.last_mut().filter(open) {
             Some((_, batch)) => batch.push(product),
-            None => self.report.products.push((consumers.cloned(), [product].into_iter().collect())),
+            None => {
+                self.report.products.push((consumers.cloned(), [product].into_iter().collect()))
+            }
         }
     }
 
     /// Ends a build as scrap that holds all its parts. Without an `ending`, its key is not closed.
-    pub(super) fn scrap_build(&mut self, slot: Slot, reason: Reason, error: String, ending: Option<Ending>, turn: &mut Turn<'_>) -> Stored<()> {
+    pub(super) fn scrap_build(
+        &mut self,
+        slot: Slot,
+        reason: Reason,
+        error: String,
+        ending: Option<Ending>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         let build = &self.builds[slot];
         let mut messages = Batch::new();
         if let Some(builder) = build.builder_name() {
             // A replay must go to the same builder.
             let errand = Errand::Create { builder: Some(builder.to_owned()) };
             let envelope = &Envelope { errand, ..Envelope::default() }.encode();
-            messages.push(Message { id: build.id, key: &build.key, envelope, ..Message::default() });
+            messages.push(Message {
+                id: build.id,
+                key: &build.key,
+                envelope,
+                ..Message::default()
+            });
         }
         self.journal.reader().visit(build, turn.rows, |happening, event| {
             if happening == Happening::Part {
@@ -157,21 +199,39 @@ impl Conveyor {
         })?;
         let build = self.close(slot, ending, turn);
         for &waiter in build.extra.iter().flat_map(|extra| &extra.waiters) {
-            self.report.resolved.push((waiter, Err(Failure::Scrapped { reason, error: error.clone() })));
+            self.report
+                .resolved
+                .push((waiter, Err(Failure::Scrapped { reason, error: error.clone() })));
         }
         let holds_key = build.parts > 0 && ending.is_some();
         if holds_key {
             self.hold_key(Id::of(&build.key));
         }
         self.report.scrapped += u64::from(build.parts);
-        let (id, key, missing) = (build.id, build.key.to_string(), self.readiness.missing(&build.tally));
+        let (id, key, missing) =
+            (build.id, build.key.to_string(), self.readiness.missing(&build.tally));
         let onward = Vec::new();
-        self.report.scrap.push(Scrap { id, time: turn.now, key, reason, error, missing, holds_key, onward, messages });
+        self.report.scrap.push(Scrap {
+            id,
+            time: turn.now,
+            key,
+            reason,
+            error,
+            missing,
+            holds_key,
+            onward,
+            messages,
+        });
         Ok(())
     }
 
     #[inline]
-    pub(super) fn close(&mut self, slot: Slot, ending: Option<Ending>, turn: &mut Turn<'_>) -> Build {
+    pub(super) fn close(
+        &mut self,
+        slot: Slot,
+        ending: Option<Ending>,
+        turn: &mut Turn<'_>,
+    ) -> Build {
         let builder = self.builder_of(slot);
         let (build, key_id) = self.builds.remove(slot);
         self.builders[builder].note_ended(slot, build.warm);

@@ -29,7 +29,11 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Envelope {
     /// Empty for an ordinary part.
     pub fn encode(&self) -> String {
-        if is_default(self) { String::new() } else { serde_json::to_string(self).expect("it is plain data") }
+        if is_default(self) {
+            String::new()
+        } else {
+            serde_json::to_string(self).expect("it is plain data")
+        }
     }
 
     pub fn decode(text: &str) -> Result<Self, serde_json::Error> {
@@ -56,12 +60,17 @@ pub enum Errand {
     SetStatic,
     DeleteStatic,
     /// Open the build of its key, even if the key is closed.
-    Create { builder: Option<String> },
+    Create {
+        builder: Option<String>,
+    },
     /// Open the build of its key, unless the key is closed. It is how a future asks for a product.
     Await,
     /// Change the consumers of the build of its key, or of each chosen build. `None` is the
     /// config's `to`.
-    Consumers { chain: Option<Chain>, each: Option<Selector> },
+    Consumers {
+        chain: Option<Chain>,
+        each: Option<Selector>,
+    },
     /// Let its key open again, ahead of scrap that is being replayed.
     Reopen,
 }

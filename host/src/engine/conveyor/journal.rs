@@ -97,10 +97,22 @@ impl Place {
 #[derive(Serialize, Deserialize)]
 enum Record<'a> {
     /// The next message of the chunk's batch is event number `ordinal` of this build.
-    Event { slot: Slot, ordinal: u32, happening: Happening, label: &'a str, bytes: u32, time: Millis },
+    Event {
+        slot: Slot,
+        ordinal: u32,
+        happening: Happening,
+        label: &'a str,
+        bytes: u32,
+        time: Millis,
+    },
     /// Replaces any earlier header of the build.
-    Header { slot: Slot, header: Header<'a> },
-    Close { slot: Slot },
+    Header {
+        slot: Slot,
+        header: Header<'a>,
+    },
+    Close {
+        slot: Slot,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -179,7 +191,11 @@ fn count(build: &mut Build, happening: Happening, bytes: u32, time: Millis) {
 }
 
 impl Journal {
-    pub fn recover(node: NodeId, readiness: &Readiness, rows: &mut dyn Rows) -> Stored<(Self, Builds)> {
+    pub fn recover(
+        node: NodeId,
+        readiness: &Readiness,
+        rows: &mut dyn Rows,
+    ) -> Stored<(Self, Builds)> {
         let mut slots: Vec<Option<Build>> = Vec::new();
         let mut chunks = VecDeque::new();
         let mut first = None;
@@ -188,8 +204,10 @@ impl Journal {
                 return Err(Malformed.into());
             }
             let row = Batch::decode(bytes)?;
-            let Message { value: index, line: batch_bytes, .. } = row.iter().next().ok_or(Malformed)?;
-            let mut chunk = Chunk { batch_bytes, index_bytes: index.len() as u64, ..Chunk::default() };
+            let Message { value: index, line: batch_bytes, .. } =
+                row.iter().next().ok_or(Malformed)?;
+            let mut chunk =
+                Chunk { batch_bytes, index_bytes: index.len() as u64, ..Chunk::default() };
             for record in records(index) {
                 restore(record?, (number, &mut chunk), &mut slots, readiness);
             }
@@ -203,14 +221,27 @@ impl Journal {
                 return Err(Malformed.into());
             }
             chunks[(build.header.ok_or(Malformed)? - first) as usize].live_headers += 1;
-            build.history.iter().for_each(|it| chunks[(it.chunk() - first) as usize].live_events += 1);
+            build
+                .history
+                .iter()
+                .for_each(|it| chunks[(it.chunk() - first) as usize].live_events += 1);
             live_bytes += weight(build);
         }
         let stored_bytes = chunks.iter().map(Chunk::stored_bytes).sum();
         chunks.push_back(Chunk::default());
         let (batch, index, stale) = Default::default();
-        let journal =
-            Self { node, first, chunks, batch, index, changed: false, stored_bytes, live_bytes, credit: 0, stale };
+        let journal = Self {
+            node,
+            first,
+            chunks,
+            batch,
+            index,
+            changed: false,
+            stored_bytes,
+            live_bytes,
+            credit: 0,
+            stale,
+        };
         Ok((journal, Builds::from_slots(slots)))
     }
 
@@ -230,9 +261,22 @@ impl Journal {
 
     /// Adds an event to a build's history.
     #[inline]
-    pub fn record(&mut self, slot: Slot, build: &mut Build, happening: Happening, event: Message<'_>, rows: &mut dyn Rows) {
+    pub fn record(
+        &mut self,
+        slot: Slot,
+        build: &mut Build,
+        happening: Happening,
+        event: Message<'_>,
+        rows: &mut dyn Rows,
+    ) {
         let before = weight(build);
-        let place = self.append(slot, build.history.len(), Message { key: "", envelope: happening.tag(), ..event }, happening, rows);
+        let place = self.append(
+            slot,
+            build.history.len(),
+            Message { key: "", envelope: happening.tag(), ..event },
+            happening,
+            rows,
+        );
         build.history.push(place);
         count(build, happening, event.value.len() as u32, event.time);
         self.live_bytes += weight(build) - before;
@@ -240,9 +284,23 @@ impl Journal {
     }
 
     #[inline]
-    fn append(&mut self, slot: Slot, ordinal: usize, event: Message<'_>, happening: Happening, rows: &mut dyn Rows) -> Place {
+    fn append(
+        &mut self,
+        slot: Slot,
+        ordinal: usize,
+        event: Message<'_>,
+        happening: Happening,
+        rows: &mut dyn Rows,
+    ) -> Place {
         let (ordinal, bytes) = (ordinal as u32, event.value.len() as u32);
-        self.write(&Record::Event { slot, ordinal, happening, label: event.label, bytes, time: event.time });
+        self.write(&Record::Event {
+            slot,
+            ordinal,
+            happening,
+            label: event.label,
+            bytes,
+            time: event.time,
+        });
         let number = self.open_number();
         let place = Place::new(number, self.batch.len());
         Arc::make_mut(&mut self.batch).push(event);
@@ -290,7 +348,11 @@ impl Journal {
     }
 
     pub fn reader(&self) -> Reader {
-        Reader { node: self.node, open: (self.open_number(), self.batch.clone()), recent: Vec::new() }
+        Reader {
+            node: self.node,
+            open: (self.open_number(), self.batch.clone()),
+            recent: Vec::new(),
+        }
     }
 
     fn stage(&mut self, rows: &mut dyn Rows) {
@@ -314,8 +376,12 @@ impl Journal {
         self.stored_bytes += self.chunks.back().map_or(0, Chunk::stored_bytes);
         self.chunks.push_back(Chunk::default());
         let full = self.batch.bytes() >= MAX_CHUNK_BYTES && self.batch.len() > 16;
-        let (count, bytes) = if full { (self.batch.len(), self.batch.value_bytes()) } else { (0, 0) };
-        self.batch = Arc::new(Batch::with_capacity(count + count / 16, (bytes + bytes / 16).min(MAX_CHUNK_BYTES)));
+        let (count, bytes) =
+            if full { (self.batch.len(), self.batch.value_bytes()) } else { (0, 0) };
+        self.batch = Arc::new(Batch::with_capacity(
+            count + count / 16,
+            (bytes + bytes / 16).min(MAX_CHUNK_BYTES),
+        ));
         self.index.clear();
     }
 
@@ -352,11 +418,25 @@ impl Journal {
 
     fn write_header(&mut self, slot: Slot, build: &mut Build, rows: &mut dyn Rows) {
         let extra = build.extra.as_ref().map(|it| {
-            (it.properties.clone(), it.consumers.as_ref().and_then(lasting), it.builder.as_deref(), it.snapshot)
+            (
+                it.properties.clone(),
+                it.consumers.as_ref().and_then(lasting),
+                it.builder.as_deref(),
+                it.snapshot,
+            )
         });
         let Build { id, serial, created, limit, .. } = *build;
         let deadline = Some(build.deadline).filter(|&deadline| deadline != Millis::MAX);
-        let header = Header { key: &build.key, id, serial, created, deadline, limit, words: build.tally.words, extra };
+        let header = Header {
+            key: &build.key,
+            id,
+            serial,
+            created,
+            deadline,
+            limit,
+            words: build.tally.words,
+            extra,
+        };
         self.write(&Record::Header { slot, header });
         let number = self.open_number();
         self.chunk(number).live_headers += 1;
@@ -377,7 +457,8 @@ impl Journal {
                 Record::Event { slot, ordinal, happening, .. } => {
                     let (place, ordinal) = (Place::new(number, events), ordinal as usize);
                     events += 1;
-                    let entry = builds.get_mut(slot).and_then(|build| build.history.get_mut(ordinal));
+                    let entry =
+                        builds.get_mut(slot).and_then(|build| build.history.get_mut(ordinal));
                     if let Some(entry) = entry.filter(|entry| **entry == place) {
                         let (batch, index) = reader.locate(place, rows)?;
                         *entry = self.append(slot, ordinal, batch.get(index), happening, rows);
@@ -385,7 +466,8 @@ impl Journal {
                     }
                 }
                 Record::Header { slot, .. } => {
-                    if let Some(build) = builds.get_mut(slot).filter(|it| it.header == Some(number)) {
+                    if let Some(build) = builds.get_mut(slot).filter(|it| it.header == Some(number))
+                    {
                         self.touch(slot, build, false);
                     }
                 }
@@ -401,8 +483,14 @@ impl Journal {
 }
 
 /// Applies one record in recovery. A build's records may come in any order until it is closed.
-fn restore(record: Record<'_>, (number, chunk): (u64, &mut Chunk), slots: &mut Vec<Option<Build>>, readiness: &Readiness) {
-    let (Record::Event { slot, .. } | Record::Header { slot, .. } | Record::Close { slot }) = record;
+fn restore(
+    record: Record<'_>,
+    (number, chunk): (u64, &mut Chunk),
+    slots: &mut Vec<Option<Build>>,
+    readiness: &Readiness,
+) {
+    let (Record::Event { slot, .. } | Record::Header { slot, .. } | Record::Close { slot }) =
+        record;
     if slots.len() <= slot as usize {
         slots.resize_with(slot as usize + 1, || None);
     }
@@ -437,7 +525,8 @@ fn restore(record: Record<'_>, (number, chunk): (u64, &mut Chunk), slots: &mut V
             build.header = Some(number);
             if let Some((properties, consumers, builder, snapshot)) = header.extra {
                 let extra = build.extra();
-                (extra.properties, extra.consumers, extra.snapshot) = (properties, consumers, snapshot);
+                (extra.properties, extra.consumers, extra.snapshot) =
+                    (properties, consumers, snapshot);
                 extra.builder = builder.map(str::to_owned);
             }
         }
@@ -477,7 +566,12 @@ impl Reader {
     }
 
     /// Visits a build's events in order.
-    pub fn visit(&mut self, build: &Build, rows: &dyn Rows, mut visit: impl FnMut(Happening, Message<'_>)) -> Stored<()> {
+    pub fn visit(
+        &mut self,
+        build: &Build,
+        rows: &dyn Rows,
+        mut visit: impl FnMut(Happening, Message<'_>),
+    ) -> Stored<()> {
         for &place in &build.history {
             let (batch, index) = self.locate(place, rows)?;
             let event = batch.get(index);

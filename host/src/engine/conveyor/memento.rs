@@ -59,22 +59,39 @@ impl Memento {
     /// Its events, if it can be restored under these settings.
     pub(super) fn history(&self, settings: &ConveyorSettings) -> Result<Batch, String> {
         if self.version != VERSION {
-            return Err(format!("the memento has version {}, and this release reads version {VERSION}", self.version));
+            return Err(format!(
+                "the memento has version {}, and this release reads version {VERSION}",
+                self.version
+            ));
         }
         if self.events.first().is_none_or(|event| event.kind == Happening::Timeout) {
-            return Err("the memento has no first event; give it exactly as `memento` printed it".into());
+            return Err(
+                "the memento has no first event; give it exactly as `memento` printed it".into()
+            );
         }
         let parts = self.events.iter().filter(|event| event.kind == Happening::Part).count();
         let mut history = Batch::new();
         for (number, event) in (1..).zip(&self.events) {
             let value = BASE64_STANDARD.decode(&event.value_base64);
-            let value = value.map_err(|error| format!("the value of the memento's event {number} is not Base64: {error}"))?;
-            if parts > settings.max_parts || history.value_bytes() + value.len() > settings.max_bytes {
+            let value = value.map_err(|error| {
+                format!("the value of the memento's event {number} is not Base64: {error}")
+            })?;
+            if parts > settings.max_parts
+                || history.value_bytes() + value.len() > settings.max_bytes
+            {
                 return Err("the memento is past the conveyor's `max_parts` or `max_bytes`".into());
             }
             let properties: PropertiesBuf = event.properties.iter().collect();
-            let (id, time, label, properties) = (event.id, event.time, &event.label, properties.view());
-            history.push(Message { id, time, label, value: &value, properties, ..Message::default() });
+            let (id, time, label, properties) =
+                (event.id, event.time, &event.label, properties.view());
+            history.push(Message {
+                id,
+                time,
+                label,
+                value: &value,
+                properties,
+                ..Message::default()
+            });
         }
         Ok(history)
     }
@@ -87,7 +104,14 @@ impl Conveyor {
         self.journal.reader().visit(build, turn.rows, |kind, event| {
             let (label, properties) = (event.label.to_owned(), event.properties.to_map());
             let value_base64 = BASE64_STANDARD.encode(event.value);
-            events.push(MementoEvent { kind, id: event.id, time: event.time, label, value_base64, properties });
+            events.push(MementoEvent {
+                kind,
+                id: event.id,
+                time: event.time,
+                label,
+                value_base64,
+                properties,
+            });
         })?;
         Ok(Memento {
             version: VERSION,
@@ -104,20 +128,29 @@ impl Conveyor {
     }
 
     /// Puts a memento's build under `key`. A build that is there keeps only its futures and consumers.
-    pub(super) fn restore(&mut self, key: &str, memento: &Memento, history: &Batch, turn: &mut Turn<'_>) -> Stored<()> {
+    pub(super) fn restore(
+        &mut self,
+        key: &str,
+        memento: &Memento,
+        history: &Batch,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         let id = if key == memento.key { memento.id } else { memento.id.child(Id::of(key), 0) };
         let mut build = Build::new(key, id, memento.created);
         build.extra().consumers.clone_from(&turn.consumers);
         if let Some(slot) = self.builds.find(key, Id::of(key)) {
             let replaced = self.replace(slot, history, turn)?.extra.unwrap_or_default();
-            (build.extra().waiters, build.extra().consumers) = (replaced.waiters, replaced.consumers);
+            (build.extra().waiters, build.extra().consumers) =
+                (replaced.waiters, replaced.consumers);
         }
         (build.deadline, build.limit) = (memento.deadline.unwrap_or(NEVER), memento.limit);
         build.updated = history.get(0).time;
         build.tally.words = memento.readiness;
         build.extra().properties = memento.properties.iter().collect();
         build.extra().builder.clone_from(&memento.builder);
-        for (event, _) in history.iter().zip(&memento.events).filter(|(_, event)| event.kind.counts()) {
+        for (event, _) in
+            history.iter().zip(&memento.events).filter(|(_, event)| event.kind.counts())
+        {
             build.tally.add(self.readiness.label(event.label));
             if self.predicate.is_some() {
                 build.count_label(event.label);
@@ -145,7 +178,11 @@ impl Conveyor {
         let build = self.close(slot, None, turn);
         self.report.extra_parts -= i64::from(build.parts) - dropped.len() as i64;
         if !dropped.is_empty() {
-            let scrap = Scrap::of(dropped.get(0), Reason::Cancelled, "the build was restored from a memento that lacks these parts");
+            let scrap = Scrap::of(
+                dropped.get(0),
+                Reason::Cancelled,
+                "the build was restored from a memento that lacks these parts",
+            );
             self.report.scrapped += dropped.len() as u64;
             self.report.scrap.push(Scrap { messages: dropped, ..scrap });
         }

@@ -153,7 +153,8 @@ impl Conveyor {
         let readiness = Readiness::new(&settings.ready);
         let predicate = readiness.predicate().map(|name| toolbox.predicate(name));
         let predicate = predicate.transpose().map_err(StartError::Plugin)?;
-        let builder = Cached::start(settings.builder.as_deref(), &mut *toolbox).map_err(StartError::Plugin)?;
+        let builder = Cached::start(settings.builder.as_deref(), &mut *toolbox)
+            .map_err(StartError::Plugin)?;
         let mut statics = Arc::default();
         rows.scan(node, Table::StaticParts, &mut |_, bytes| {
             statics = Arc::new(Batch::decode(bytes)?);
@@ -184,10 +185,15 @@ impl Conveyor {
         };
         held_keys.iter().for_each(|&key| conveyor.hold_key(key));
         conveyor.rebuild_timers();
-        let names: std::collections::BTreeSet<_> =
-            conveyor.builds.iter().filter_map(|(_, it)| it.builder_name().map(str::to_owned)).collect();
+        let names: std::collections::BTreeSet<_> = conveyor
+            .builds
+            .iter()
+            .filter_map(|(_, it)| it.builder_name().map(str::to_owned))
+            .collect();
         for name in names {
-            let error = |error| StartError::Plugin(format!("open builds use the builder `{name}`: {error}"));
+            let error = |error| {
+                StartError::Plugin(format!("open builds use the builder `{name}`: {error}"))
+            };
             conveyor.start_builder(&name).map_err(error)?;
         }
         Ok(conveyor)
@@ -195,7 +201,12 @@ impl Conveyor {
 
     /// Ends builds that are due by `horizon`, and with `at_end`, those that the end of input makes
     /// ready. It does a bounded amount, and the census says whether more is due.
-    pub fn handle_tick(&mut self, horizon: Millis, at_end: bool, turn: &mut Turn<'_>) -> Stored<()> {
+    pub fn handle_tick(
+        &mut self,
+        horizon: Millis,
+        at_end: bool,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         if at_end && self.flushing.is_empty() && self.readiness.uses_end_of_input() {
             self.flushing = self.builds.in_order(|_| true).into();
         }
@@ -206,7 +217,8 @@ impl Conveyor {
     pub fn abandon(&mut self, turn: &mut Turn<'_>) -> Stored<()> {
         self.flushing.clear();
         for (_, slot) in self.builds.in_order(|_| true) {
-            let error = "the host stopped before the build was ready, and has no store to keep it in";
+            let error =
+                "the host stopped before the build was ready, and has no store to keep it in";
             self.scrap_build(slot, Reason::Stopped, error.to_owned(), None, turn)?;
         }
         Ok(())
@@ -243,7 +255,8 @@ impl Conveyor {
         }
         let next_deadline = self.next_deadline();
         let flushing = !self.flushing.is_empty();
-        self.report.census = Census { open: self.builds.len(), parts: self.parts_held, next_deadline, flushing };
+        self.report.census =
+            Census { open: self.builds.len(), parts: self.parts_held, next_deadline, flushing };
         Ok(std::mem::take(&mut self.report))
     }
 }

@@ -45,13 +45,16 @@ pub fn name_parts(batch: &Batch, settings: &ConveyorSettings) -> Option<Batch> {
         let key = settings.key.as_ref().filter(|_| message.key.is_empty());
         [key, settings.label.as_ref().filter(|_| message.label.is_empty())]
     };
-    if (settings.key.is_none() && settings.label.is_none()) || batch.iter().all(|it| wanted(&it) == [None, None]) {
+    if (settings.key.is_none() && settings.label.is_none())
+        || batch.iter().all(|it| wanted(&it) == [None, None])
+    {
         return None;
     }
     let mut named = Batch::with_capacity(batch.len(), batch.value_bytes());
     for message in batch.iter() {
         let [key, label] = field::extract(message.value, wanted(&message)).unwrap_or_default();
-        let (key, label) = (key.as_deref().unwrap_or(message.key), label.as_deref().unwrap_or(message.label));
+        let (key, label) =
+            (key.as_deref().unwrap_or(message.key), label.as_deref().unwrap_or(message.label));
         named.push(Message { key, label, ..message });
     }
     Some(named)
@@ -88,8 +91,10 @@ impl Conveyor {
                 next => (next.map_or(batch.len(), |(range, _)| range.start), &none),
             };
             let text = batch.get(start).envelope;
-            let differs = |other: &str| other.len() != text.len() || (!text.is_empty() && other != text);
-            let end = (start..limit).find(|&index| differs(batch.get(index).envelope)).unwrap_or(limit);
+            let differs =
+                |other: &str| other.len() != text.len() || (!text.is_empty() && other != text);
+            let end =
+                (start..limit).find(|&index| differs(batch.get(index).envelope)).unwrap_or(limit);
             let decoded = Envelope::decode(text).map_err(|_| crate::message::Malformed)?;
             let envelope = attachment.envelope.as_deref().unwrap_or(&decoded);
             let feed = Feed {
@@ -119,10 +124,15 @@ impl Conveyor {
             let one = Feed { range: index..index + 1, ..create.clone() };
             let done = match errand {
                 Errand::Part | Errand::Await => return self.feed(&create, turn),
-                Errand::Create { builder } => match builder.as_deref().map(|it| self.start_builder(it)) {
-                    Some(Err(error)) => Err(error),
-                    _ => Ok(self.feed(&Feed { opens: Opens::Always, builder: builder.as_deref(), ..one }, turn)?),
-                },
+                Errand::Create { builder } => {
+                    match builder.as_deref().map(|it| self.start_builder(it)) {
+                        Some(Err(error)) => Err(error),
+                        _ => Ok(self.feed(
+                            &Feed { opens: Opens::Always, builder: builder.as_deref(), ..one },
+                            turn,
+                        )?),
+                    }
+                }
                 Errand::Each(selector) => {
                     self.expire_all_due(feed.horizon(index), turn)?;
                     self.each_part(selector, message, &feed, turn)?
@@ -133,7 +143,9 @@ impl Conveyor {
                 }
                 Errand::Consumers { chain, each } => {
                     let live = feed.attachment.envelope.is_some();
-                    let chain = chain.as_ref().and_then(|chain| if live { Some(chain.clone()) } else { lasting(chain) });
+                    let chain = chain
+                        .as_ref()
+                        .and_then(|chain| if live { Some(chain.clone()) } else { lasting(chain) });
                     self.set_consumers(chain, each.as_ref(), &one, turn)?
                 }
                 Errand::Reopen => {
@@ -164,7 +176,13 @@ impl Conveyor {
         self.report.scrap.push(scrap);
     }
 
-    fn each_part(&mut self, selector: &Selector, part: Message<'_>, feed: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<Result<(), String>> {
+    fn each_part(
+        &mut self,
+        selector: &Selector,
+        part: Message<'_>,
+        feed: &Feed<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Result<(), String>> {
         let slots = match self.select(selector) {
             Ok(slots) => slots,
             Err(error) => return Ok(Err(error)),
@@ -182,7 +200,13 @@ impl Conveyor {
         turn.rows.put_batch(Table::StaticParts.row(self.node, 0), self.statics.clone());
     }
 
-    fn set_consumers(&mut self, chain: Option<Chain>, each: Option<&Selector>, one: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<Result<(), String>> {
+    fn set_consumers(
+        &mut self,
+        chain: Option<Chain>,
+        each: Option<&Selector>,
+        one: &Feed<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Result<(), String>> {
         let slots = match each.map(|selector| self.select(selector)) {
             Some(Ok(slots)) => slots,
             Some(Err(error)) => return Ok(Err(error)),

@@ -13,14 +13,20 @@ type Asked = (Slot, Option<Vec<u8>>);
 
 impl Conveyor {
     /// Returns those of these builds that are now ready.
-    pub(super) fn ask_predicate(&mut self, slots: Vec<Slot>, turn: &mut Turn<'_>) -> Stored<Vec<Slot>> {
+    pub(super) fn ask_predicate(
+        &mut self,
+        slots: Vec<Slot>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Vec<Slot>> {
         let with_product = self.predicate_wants_product;
         let mut asked: Vec<Asked> = Vec::with_capacity(slots.len());
         if with_product {
             for (&slot, product) in slots.iter().zip(self.products(&slots, true, false, turn)?) {
                 match product {
                     Ok(product) => asked.push((slot, Some(product))),
-                    Err((reason, error)) => self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?,
+                    Err((reason, error)) => {
+                        self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?
+                    }
                 }
             }
         } else {
@@ -45,7 +51,9 @@ impl Conveyor {
                     }
                     ready.extend(self.readiness.is_met(&build.tally, false).then_some(slot));
                 }
-                Err((reason, error)) => self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?,
+                Err((reason, error)) => {
+                    self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?
+                }
             }
         }
         Ok(ready)
@@ -65,7 +73,9 @@ impl Conveyor {
     }
 
     fn check(&mut self, asked: &[Asked]) -> Result<Vec<Verdict>, Crash> {
-        let Some(predicate) = self.predicate.as_mut().filter(|_| !asked.is_empty()) else { return Ok(Vec::new()) };
+        let Some(predicate) = self.predicate.as_mut().filter(|_| !asked.is_empty()) else {
+            return Ok(Vec::new());
+        };
         let states = asked.iter().map(|(slot, product)| {
             let build = &self.builds[*slot];
             let labels = build.extra.iter().flat_map(|extra| &extra.labels);

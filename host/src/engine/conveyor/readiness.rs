@@ -85,7 +85,9 @@ impl Rule {
             _ if self.holds(tally, false) => {}
             Self::Seen(label) => labels.push(*label),
             Self::Exactly(label, count) if tally.count(*label) < *count => labels.push(*label),
-            Self::All(rules) | Self::Any(rules) => rules.iter().for_each(|it| it.missing(tally, labels)),
+            Self::All(rules) | Self::Any(rules) => {
+                rules.iter().for_each(|it| it.missing(tally, labels))
+            }
             _ => {}
         }
     }
@@ -103,17 +105,23 @@ pub(super) struct Readiness {
 impl Readiness {
     pub fn new(ready: &Ready) -> Self {
         let (labels, count_field, predicate) = Default::default();
-        let mut readiness = Self { rule: Rule::Builder, labels, count_field, predicate, end_of_input: false };
+        let mut readiness =
+            Self { rule: Rule::Builder, labels, count_field, predicate, end_of_input: false };
         readiness.rule = readiness.compile(ready);
         readiness
     }
 
     fn compile(&mut self, ready: &Ready) -> Rule {
         match ready {
-            Ready::Labels(labels) => Rule::All(labels.iter().map(|it| Rule::Seen(self.watch(it))).collect()),
-            Ready::Counts(counts) => {
-                Rule::All(counts.iter().map(|(label, count)| Rule::Exactly(self.watch(label), *count)).collect())
+            Ready::Labels(labels) => {
+                Rule::All(labels.iter().map(|it| Rule::Seen(self.watch(it))).collect())
             }
+            Ready::Counts(counts) => Rule::All(
+                counts
+                    .iter()
+                    .map(|(label, count)| Rule::Exactly(self.watch(label), *count))
+                    .collect(),
+            ),
             Ready::Count(count) => Rule::Count(*count),
             Ready::CountFrom(field) => {
                 self.count_field = Some(field.clone());

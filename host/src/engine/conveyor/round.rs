@@ -59,7 +59,11 @@ impl Feed<'_> {
     fn message(&self, index: usize) -> Message<'_> {
         let message = self.batch.get(index);
         let unlabelled = message.label.is_empty() && self.happening == Happening::Part;
-        Message { label: if unlabelled { DEFAULT_LABEL } else { message.label }, envelope: "", ..message }
+        Message {
+            label: if unlabelled { DEFAULT_LABEL } else { message.label },
+            envelope: "",
+            ..message
+        }
     }
 }
 
@@ -125,7 +129,15 @@ impl Conveyor {
         let mut again = VecDeque::new();
         let mut retried = None;
         let statics = self.statics.clone();
-        let mut round = Round { feed, statics, entries: Vec::new(), messages: 0, bytes: 0, builder: 0, old: Vec::new() };
+        let mut round = Round {
+            feed,
+            statics,
+            entries: Vec::new(),
+            messages: 0,
+            bytes: 0,
+            builder: 0,
+            old: Vec::new(),
+        };
         while !(fresh.is_empty() && again.is_empty()) {
             self.round = self.round.checked_add(1).unwrap_or(1);
             let most = if self.alone > 0 { 1 } else { turn.pace.max(1) };
@@ -137,7 +149,10 @@ impl Conveyor {
                 _ = again.pop_front().or_else(|| fresh.next());
             }
             if !round.entries.is_empty() {
-                self.play(&round, &mut retried, turn)?.into_iter().rev().for_each(|it| again.push_front(it));
+                self.play(&round, &mut retried, turn)?
+                    .into_iter()
+                    .rev()
+                    .for_each(|it| again.push_front(it));
             }
             round.entries.clear();
             round.old.clear();
@@ -148,12 +163,35 @@ impl Conveyor {
     }
 
     /// Gives a copy of `message` to the build of each key.
-    pub(super) fn feed_each(&mut self, keys: &[CompactString], message: Message<'_>, happening: Happening, timing: Timing, turn: &mut Turn<'_>) -> Stored<()> {
+    pub(super) fn feed_each(
+        &mut self,
+        keys: &[CompactString],
+        message: Message<'_>,
+        happening: Happening,
+        timing: Timing,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         for keys in keys.chunks((MAX_ROUND_BYTES / (message.value.len() + 256)).max(1)) {
-            let copies = keys.iter().map(|key| Message { id: message.id.child(Id::of(key), 0), key, ..message });
+            let copies = keys.iter().map(|key| Message {
+                id: message.id.child(Id::of(key), 0),
+                key,
+                ..message
+            });
             let (batch, attachment) = (&copies.collect(), &Attachment::default());
             let (range, opens) = (0..keys.len(), Opens::Never);
-            self.feed(&Feed { batch, range, happening, opens, timing, builder: None, attachment, placed: None }, turn)?;
+            self.feed(
+                &Feed {
+                    batch,
+                    range,
+                    happening,
+                    opens,
+                    timing,
+                    builder: None,
+                    attachment,
+                    placed: None,
+                },
+                turn,
+            )?;
         }
         Ok(())
     }
@@ -187,7 +225,8 @@ impl Conveyor {
         // Events of this round are not in the build's counters yet, so near a limit they go singly.
         let ahead = if in_round { (round.messages, round.bytes) } else { (0, 0) };
         let too_many = is_part && build.parts as usize + ahead.0 >= self.settings.max_parts;
-        let too_big = build.bytes as usize + ahead.1 + message.value.len() > self.settings.max_bytes;
+        let too_big =
+            build.bytes as usize + ahead.1 + message.value.len() > self.settings.max_bytes;
         if waits || (begun && builder != round.builder) || (in_round && (too_many || too_big)) {
             return Ok(Plan::Cut);
         }
@@ -199,7 +238,11 @@ impl Conveyor {
         }
         if too_many || too_big {
             let ConveyorSettings { max_parts, max_bytes, .. } = self.settings;
-            let limit = if too_many { format!("`max_parts`, {max_parts}") } else { format!("`max_bytes`, {max_bytes}") };
+            let limit = if too_many {
+                format!("`max_parts`, {max_parts}")
+            } else {
+                format!("`max_bytes`, {max_bytes}")
+            };
             let error = format!("the build would pass {limit}; raise that, and replay the scrap");
             self.fail_on(slot, index, feed, (Reason::Limit, error), turn)?;
             return Ok(Plan::Taken);
@@ -212,14 +255,22 @@ impl Conveyor {
             round.old.push(slot);
         }
         build.round = self.round;
-        let mut entry = Entry { slot, index: index as u32, static_part: None, first, counted: None, expected_before: 0 };
+        let mut entry = Entry {
+            slot,
+            index: index as u32,
+            static_part: None,
+            first,
+            counted: None,
+            expected_before: 0,
+        };
         let mut add = |mut entry: Entry, part: Option<Message<'_>>| {
             entry.expected_before = build.tally.words.expected;
             if let Some(part) = part {
                 let label = self.readiness.label(part.label);
                 entry.counted = Some(label.map(|label| label as u32));
                 build.tally.add(label);
-                build.tally.words.expected = self.readiness.expected_by(part.value).unwrap_or(entry.expected_before);
+                build.tally.words.expected =
+                    self.readiness.expected_by(part.value).unwrap_or(entry.expected_before);
             }
             round.entries.push(entry);
         };
@@ -239,13 +290,25 @@ impl Conveyor {
     }
 
     /// Opens the build of a message's key, or turns the message away.
-    fn open(&mut self, index: usize, message: Message<'_>, key_id: Id, feed: &Feed<'_>, turn: &mut Turn<'_>) -> Option<Slot> {
+    fn open(
+        &mut self,
+        index: usize,
+        message: Message<'_>,
+        key_id: Id,
+        feed: &Feed<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Option<Slot> {
         let is_part = feed.happening == Happening::Part;
         let placed = feed.placed.map(|_| index);
         let held = self.is_held(key_id);
         let reopens = is_part && self.settings.late == Late::Reopen && feed.opens != Opens::Never;
-        let ending = if reopens && !held { None } else { self.closed.get(key_id).and_then(Ending::from_note) };
-        let closed = (held || ending.is_some() || feed.opens == Opens::Never) && feed.opens != Opens::Always;
+        let ending = if reopens && !held {
+            None
+        } else {
+            self.closed.get(key_id).and_then(Ending::from_note)
+        };
+        let closed =
+            (held || ending.is_some() || feed.opens == Opens::Never) && feed.opens != Opens::Always;
         let refusal = if message.key.is_empty() {
             let error = self.settings.explain_no_key(message.value);
             Failure::Scrapped { reason: Reason::NoKey, error }
@@ -268,13 +331,22 @@ impl Conveyor {
             self.report.rejected.extend(placed.map(|index| (index, refusal)));
         } else {
             let holds_key = reason == Reason::Limit || held;
-            self.reject(placed, Scrap { holds_key, ..Scrap::of(message, reason, refusal.to_string()) });
+            self.reject(
+                placed,
+                Scrap { holds_key, ..Scrap::of(message, reason, refusal.to_string()) },
+            );
         }
         None
     }
 
     #[inline]
-    fn insert(&mut self, message: Message<'_>, key_id: Id, feed: &Feed<'_>, turn: &Turn<'_>) -> Slot {
+    fn insert(
+        &mut self,
+        message: Message<'_>,
+        key_id: Id,
+        feed: &Feed<'_>,
+        turn: &Turn<'_>,
+    ) -> Slot {
         let created = feed.timing.created.unwrap_or(message.time);
         let mut build = Build::new(message.key, message.id.child(self.maker, 0), created);
         build.updated = message.time;
@@ -290,7 +362,14 @@ impl Conveyor {
     }
 
     /// Scraps a build together with the message that it failed on.
-    fn fail_on(&mut self, slot: Slot, index: usize, feed: &Feed<'_>, (reason, error): (Reason, String), turn: &mut Turn<'_>) -> Stored<()> {
+    fn fail_on(
+        &mut self,
+        slot: Slot,
+        index: usize,
+        feed: &Feed<'_>,
+        (reason, error): (Reason, String),
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         let message = feed.message(index);
         let error = match message.place() {
             Some(place) => format!("{place}: {error}"),
@@ -304,13 +383,24 @@ impl Conveyor {
     }
 
     #[inline]
-    pub(super) fn record(&mut self, slot: Slot, happening: Happening, message: Message<'_>, turn: &mut Turn<'_>) {
+    pub(super) fn record(
+        &mut self,
+        slot: Slot,
+        happening: Happening,
+        message: Message<'_>,
+        turn: &mut Turn<'_>,
+    ) {
         self.parts_held += u64::from(happening == Happening::Part);
         self.journal.record(slot, &mut self.builds[slot], happening, message, turn.rows);
     }
 
     /// Plays a planned round, and returns the messages that must go round again.
-    fn play(&mut self, round: &Round<'_>, retried: &mut Option<usize>, turn: &mut Turn<'_>) -> Stored<Vec<usize>> {
+    fn play(
+        &mut self,
+        round: &Round<'_>,
+        retried: &mut Option<usize>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Vec<usize>> {
         for entry in round.entries.iter().rev() {
             let build = &mut self.builds[entry.slot];
             build.closing = false;
@@ -319,10 +409,13 @@ impl Conveyor {
                 build.tally.words.expected = entry.expected_before;
             }
         }
-        let all = || round.entries.iter().filter(|it| it.static_part.is_none()).map(|it| it.index as usize);
+        let all = || {
+            round.entries.iter().filter(|it| it.static_part.is_none()).map(|it| it.index as usize)
+        };
         let was_alone = self.alone > 0;
         self.alone = self.alone.saturating_sub(1);
-        let lost = self.warm(round.builder, &round.old, if was_alone { 1 } else { turn.pace }, turn);
+        let lost =
+            self.warm(round.builder, &round.old, if was_alone { 1 } else { turn.pace }, turn);
         let answers = match lost {
             Ok(lost) if lost.is_empty() => self.apply(round.builder, round),
             Ok(lost) => {
@@ -351,7 +444,12 @@ impl Conveyor {
         }
     }
 
-    fn take_answers(&mut self, round: &Round<'_>, answers: Vec<Answer>, turn: &mut Turn<'_>) -> Stored<Vec<usize>> {
+    fn take_answers(
+        &mut self,
+        round: &Round<'_>,
+        answers: Vec<Answer>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Vec<usize>> {
         let feed = round.feed;
         let generation = self.builders[round.builder].generation;
         let (mut again, mut ready, mut grown) = (Vec::new(), Vec::new(), Vec::new());
@@ -373,7 +471,10 @@ impl Conveyor {
                 (Answer::Refused(error), Happening::Part) => {
                     self.record(slot, Happening::Refused, message, turn);
                     self.arm(slot);
-                    self.reject(feed.placed.map(|_| index), Scrap::of(message, Reason::Refused, error));
+                    self.reject(
+                        feed.placed.map(|_| index),
+                        Scrap::of(message, Reason::Refused, error),
+                    );
                     continue;
                 }
                 (Answer::Refused(_), _) => (build.tally.words.builder, None),
@@ -402,7 +503,8 @@ impl Conveyor {
                 grown.push(slot);
             }
             if happening == Happening::Part {
-                build.closing = self.predicate.is_none() && self.readiness.is_met(&build.tally, false);
+                build.closing =
+                    self.predicate.is_none() && self.readiness.is_met(&build.tally, false);
                 if build.closing || self.predicate.is_some() {
                     ready.push(slot);
                 }
@@ -418,21 +520,34 @@ impl Conveyor {
 
     /// Brings a build's counters and deadline up to date with an accepted event.
     #[inline]
-    fn accept(&mut self, entry: &Entry, (happening, message): (Happening, Message<'_>), timing: Timing, (word, deadline): (bool, Option<Millis>)) {
+    fn accept(
+        &mut self,
+        entry: &Entry,
+        (happening, message): (Happening, Message<'_>),
+        timing: Timing,
+        (word, deadline): (bool, Option<Millis>),
+    ) {
         let build = &mut self.builds[entry.slot];
         let before = (build.tally.words, build.deadline, build.limit);
         if let Some(label) = entry.counted {
             build.tally.add(label.map(|label| label as usize));
-            build.tally.words.expected = self.readiness.expected_by(message.value).unwrap_or(before.0.expected);
+            build.tally.words.expected =
+                self.readiness.expected_by(message.value).unwrap_or(before.0.expected);
             if self.predicate.is_some() {
                 build.count_label(message.label);
             }
         }
         build.tally.words.builder = word;
-        let own = deadline.filter(|&own| build.limit != Limit::Command && (build.parts == 0 || own > message.time));
+        let own = deadline.filter(|&own| {
+            build.limit != Limit::Command && (build.parts == 0 || own > message.time)
+        });
         if let Some(own) = own {
             (build.deadline, build.limit) = (own, Limit::Builder);
-        } else if self.settings.postpone && happening == Happening::Part && !entry.first && build.limit != Limit::Builder {
+        } else if self.settings.postpone
+            && happening == Happening::Part
+            && !entry.first
+            && build.limit != Limit::Builder
+        {
             let by_conveyor = self.settings.ttl.map(|ttl| message.time.saturating_add(millis(ttl)));
             if let Some(later) = timing.deadline(message.time).or(by_conveyor) {
                 (build.deadline, build.limit) = (later, Limit::Ttl);
@@ -446,9 +561,12 @@ impl Conveyor {
     /// Merges a message's properties into its build's, and returns whether they fit.
     fn add_properties(&mut self, slot: Slot, message: Message<'_>) -> bool {
         let build = &mut self.builds[slot];
-        let theirs = || message.properties.iter().filter(|(name, _)| !name.starts_with("millrace."));
+        let theirs =
+            || message.properties.iter().filter(|(name, _)| !name.starts_with("millrace."));
         let merged = build.extra().properties.with(theirs());
-        if merged.view().iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_PROPERTY_BYTES {
+        if merged.view().iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            > MAX_PROPERTY_BYTES
+        {
             return false;
         }
         if merged != build.extra().properties {

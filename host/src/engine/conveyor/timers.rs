@@ -53,7 +53,8 @@ impl Conveyor {
         while let Some(&Reverse((armed, serial, slot))) = self.timers.peek()
             && armed <= time
         {
-            let current = self.builds.get_mut(slot).filter(|it| it.serial == serial && it.armed == armed);
+            let current =
+                self.builds.get_mut(slot).filter(|it| it.serial == serial && it.armed == armed);
             match current {
                 Some(build) if build.due(&self.settings).0 <= armed => return true,
                 Some(build) => {
@@ -92,20 +93,34 @@ impl Conveyor {
         self.time_out(&due, turn.now.max(horizon), turn)
     }
 
-    pub(super) fn time_out(&mut self, due: &[(Slot, Limit)], now: Millis, turn: &mut Turn<'_>) -> Stored<()> {
+    pub(super) fn time_out(
+        &mut self,
+        due: &[(Slot, Limit)],
+        now: Millis,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         let slots: Vec<_> = due.iter().map(|(slot, _)| *slot).collect();
         let mut emitted = Vec::new();
         for (&(slot, limit), decision) in due.iter().zip(self.decide_timeouts(&slots, now, turn)?) {
             match decision {
                 Ok(Decision::Extend(until)) if until > now => {
-                    self.record(slot, Happening::Timeout, Message { time: now, ..Message::default() }, turn);
+                    self.record(
+                        slot,
+                        Happening::Timeout,
+                        Message { time: now, ..Message::default() },
+                        turn,
+                    );
                     let build = &mut self.builds[slot];
                     (build.deadline, build.limit) = (until, Limit::Builder);
                     self.journal.touch(slot, build, false);
                     self.arm(slot);
                 }
-                Ok(Decision::Fail(error)) => self.scrap_build(slot, Reason::Failed, error, Some(Ending::Failed), turn)?,
-                Err((reason, error)) => self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?,
+                Ok(Decision::Fail(error)) => {
+                    self.scrap_build(slot, Reason::Failed, error, Some(Ending::Failed), turn)?
+                }
+                Err((reason, error)) => {
+                    self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?
+                }
                 Ok(Decision::Finish) => emitted.push((slot, limit)),
                 Ok(_) if self.settings.on_timeout == OnTimeout::Emit => emitted.push((slot, limit)),
                 Ok(_) => {
@@ -115,18 +130,27 @@ impl Conveyor {
             }
         }
         for run in emitted.chunk_by(|a, b| a.1 == b.1) {
-            self.finish(&run.iter().map(|(slot, _)| *slot).collect::<Vec<_>>(), Some(run[0].1), turn)?;
+            self.finish(
+                &run.iter().map(|(slot, _)| *slot).collect::<Vec<_>>(),
+                Some(run[0].1),
+                turn,
+            )?;
         }
         Ok(())
     }
 
     fn explain_expiry(&self, slot: Slot, limit: Limit) -> String {
         let build = &self.builds[slot];
-        let span = |from: Millis, to: Millis| jiff::SignedDuration::from_millis(to.saturating_sub(from));
+        let span =
+            |from: Millis, to: Millis| jiff::SignedDuration::from_millis(to.saturating_sub(from));
         let cause = match limit {
             Limit::Ttl => format!("its ttl of {:#} ran out", span(build.created, build.deadline)),
-            Limit::Idle => format!("it was idle for {:#}", span(0, self.settings.idle.map_or(0, millis))),
-            Limit::Builder => format!("the builder's own deadline, {}, was reached", rfc3339(build.deadline)),
+            Limit::Idle => {
+                format!("it was idle for {:#}", span(0, self.settings.idle.map_or(0, millis)))
+            }
+            Limit::Builder => {
+                format!("the builder's own deadline, {}, was reached", rfc3339(build.deadline))
+            }
             Limit::Command => "the time that a command gave it ran out".to_owned(),
         };
         match self.readiness.missing(&build.tally).join("`, `") {
@@ -143,7 +167,8 @@ impl Conveyor {
             && let Some((serial, slot)) = self.flushing.pop_front()
         {
             // A build that only a future has opened has nothing to make a product of.
-            let is_ready = |build: &Build| build.parts > 0 && self.readiness.is_met(&build.tally, true);
+            let is_ready =
+                |build: &Build| build.parts > 0 && self.readiness.is_met(&build.tally, true);
             if self.builds.has(serial, slot) && is_ready(&self.builds[slot]) {
                 bytes += self.builds[slot].bytes as usize;
                 ready.push(slot);

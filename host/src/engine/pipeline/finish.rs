@@ -47,7 +47,16 @@ impl Keeper {
             staged.clear(rows);
         }
         let needed = active || !kept.is_empty() || !staged.is_empty();
-        Ok(needed.then_some(Self { active, kept, staged, warm: 0, finishing: false, busy: false, crashes: 0, alone: 0 }))
+        Ok(needed.then_some(Self {
+            active,
+            kept,
+            staged,
+            warm: 0,
+            finishing: false,
+            busy: false,
+            crashes: 0,
+            alone: 0,
+        }))
     }
 
     pub fn held(&self) -> u64 {
@@ -64,7 +73,12 @@ impl Keeper {
 
     /// Whether new input must wait.
     pub fn is_occupied(&self) -> bool {
-        self.active && (self.busy || self.finishing || !self.staged.is_empty() || self.crashes >= MAX_CRASHES || self.is_cold())
+        self.active
+            && (self.busy
+                || self.finishing
+                || !self.staged.is_empty()
+                || self.crashes >= MAX_CRASHES
+                || self.is_cold())
     }
 
     pub fn wants_one(&mut self) -> bool {
@@ -81,7 +95,13 @@ impl Keeper {
         Ok(())
     }
 
-    pub fn poll_task(&mut self, has_input: bool, at_end: bool, pace: usize, desk: &mut Desk<'_>) -> Stored<Option<Task>> {
+    pub fn poll_task(
+        &mut self,
+        has_input: bool,
+        at_end: bool,
+        pace: usize,
+        desk: &mut Desk<'_>,
+    ) -> Stored<Option<Task>> {
         if !self.active || self.busy || self.kept.is_empty() || self.crashes >= MAX_CRASHES {
             return Ok(None);
         }
@@ -132,7 +152,8 @@ impl Keeper {
                 self.warm = 0;
                 self.crashes += 1;
                 if self.crashes == MAX_CRASHES {
-                    let error = format!("cannot finish, so none of its result was sent on: {crash}");
+                    let error =
+                        format!("cannot finish, so none of its result was sent on: {crash}");
                     desk.effects.push(Effect::Broken(error));
                 }
             }
@@ -176,7 +197,11 @@ impl Keeper {
             let error = "the host stopped before the stage had finished";
             let first = Scrap::of(messages.get(0), Reason::Stopped, error);
             desk.books.scrapped += seqs.len() as u64;
-            desk.effects.push(Effect::Scrap(Scrap { key: String::new(), messages: Batch::clone(&messages), ..first }));
+            desk.effects.push(Effect::Scrap(Scrap {
+                key: String::new(),
+                messages: Batch::clone(&messages),
+                ..first
+            }));
             self.kept.finish(&seqs, desk.rows);
         }
         self.staged.clear(desk.rows);

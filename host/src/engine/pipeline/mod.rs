@@ -48,16 +48,34 @@ pub struct Nature {
 #[derive(Debug)]
 pub enum Effect {
     /// Send these by a named output.
-    Emit { output: String, parcel: Parcel },
+    Emit {
+        output: String,
+        parcel: Parcel,
+    },
     /// Send these on along their chain.
-    Continue { chain: Chain, parcel: Parcel },
+    Continue {
+        chain: Chain,
+        parcel: Parcel,
+    },
     Scrap(Scrap),
     /// These messages of a queue have one unfinished descendant less.
-    Release { queue: NodeId, tickets: Vec<Ticket> },
+    Release {
+        queue: NodeId,
+        tickets: Vec<Ticket>,
+    },
     /// A key of a queue must wait, or may go on.
-    Hold { queue: NodeId, lane: u64, held: bool },
+    Hold {
+        queue: NodeId,
+        lane: u64,
+        held: bool,
+    },
     /// The message `seq` has halted its key, or with no error, no longer does.
-    Halt { queue: NodeId, seq: Seq, ticket: Ticket, error: Option<String> },
+    Halt {
+        queue: NodeId,
+        seq: Seq,
+        ticket: Ticket,
+        error: Option<String>,
+    },
     Checkpoint(Vec<u8>),
     PipeClosed,
     /// The station cannot go on, and the run fails.
@@ -114,7 +132,12 @@ pub struct Station {
 
 impl Station {
     /// The effects put the queues that feed it back as they were.
-    pub fn load(id: NodeId, settings: WorkSettings, nature: Nature, desk: &mut Desk<'_>) -> Stored<Self> {
+    pub fn load(
+        id: NodeId,
+        settings: WorkSettings,
+        nature: Nature,
+        desk: &mut Desk<'_>,
+    ) -> Stored<Self> {
         let mut station = Self {
             gate: settings.rate.map(Gate::new),
             settings,
@@ -132,7 +155,8 @@ impl Station {
             pace: Pace::default(),
             keeper: Keeper::load(id, nature.keeps, desk.rows)?,
         };
-        let troubles: Vec<_> = station.inbox.troubles().map(|(seq, it)| (seq, it.clone())).collect();
+        let troubles: Vec<_> =
+            station.inbox.troubles().map(|(seq, it)| (seq, it.clone())).collect();
         for (seq, trouble) in troubles {
             let lane = station.lane_at(seq, desk.rows)?;
             station.lanes.take_out(seq, lane);
@@ -179,8 +203,11 @@ impl Station {
     /// How many more messages senders may give it.
     pub fn room(&self) -> usize {
         let mut waiting = self.waiting();
-        let waiting_size = u128::from(self.inbox.size()) * u128::from(waiting) / u128::from(self.inbox.len().max(1));
-        if self.inbox.len() >= MAX_HELD.max(2 * self.settings.buffer as u64) || waiting_size >= MAX_WAITING_SIZE.into() {
+        let waiting_size = u128::from(self.inbox.size()) * u128::from(waiting)
+            / u128::from(self.inbox.len().max(1));
+        if self.inbox.len() >= MAX_HELD.max(2 * self.settings.buffer as u64)
+            || waiting_size >= MAX_WAITING_SIZE.into()
+        {
             return 0;
         }
         if self.settings.buffer == 0 {
@@ -195,7 +222,9 @@ impl Station {
 
     /// Its room, once that is worth a fetch.
     pub fn refill(&self) -> usize {
-        Some(self.room()).filter(|room| *room >= self.settings.buffer / 2 || *room >= 2048).unwrap_or(0)
+        Some(self.room())
+            .filter(|room| *room >= self.settings.buffer / 2 || *room >= 2048)
+            .unwrap_or(0)
     }
 
     /// How many messages its free workers would take now.
@@ -218,7 +247,8 @@ impl Station {
         let settings = &self.settings;
         let serial = self.outage.is_some() || keeps || (sink && settings.order == Order::Input);
         // A spare job keeps a worker busy while its last outcome is being settled.
-        let spare = !outward && !self.is_exclusive() && settings.buffer > 0 && self.pace.size() > 16;
+        let spare =
+            !outward && !self.is_exclusive() && settings.buffer > 0 && self.pace.size() > 16;
         let most = if serial { 1 } else { settings.workers + usize::from(spare) };
         self.busy_workers() < most && self.jobs.len() < 4 * most
     }
@@ -248,7 +278,12 @@ impl Station {
     }
 
     /// The next task, of at most `max` messages. `at_end` says that the end of input has reached it.
-    pub fn poll_task(&mut self, max: usize, at_end: bool, desk: &mut Desk<'_>) -> Stored<Option<Task>> {
+    pub fn poll_task(
+        &mut self,
+        max: usize,
+        at_end: bool,
+        desk: &mut Desk<'_>,
+    ) -> Stored<Option<Task>> {
         let has_input = !self.inbox.is_empty();
         if let Some(keeper) = &mut self.keeper
             && self.jobs.is_empty()
@@ -256,7 +291,9 @@ impl Station {
         {
             return Ok(Some(task));
         }
-        let Some((id, lease)) = self.lease(max.min(self.batch_size()), desk)? else { return Ok(None) };
+        let Some((id, lease)) = self.lease(max.min(self.batch_size()), desk)? else {
+            return Ok(None);
+        };
         let (route, tickets) = (lease.route.clone(), lease.tickets.clone());
         let seqs = lease.seqs.clone();
         Ok(Some(Task::Handle { id, pieces: self.inbox.read(&seqs, desk.rows)?, route, tickets }))
@@ -308,7 +345,8 @@ impl Station {
             gate.spend(lease.seqs.len(), now);
         }
         let keyed = want.order == Order::Key || lease.route.origin.is_some();
-        let in_order = !self.nature.sink && (want.order == Order::Input || (keyed && !want.exclusive));
+        let in_order =
+            !self.nature.sink && (want.order == Order::Input || (keyed && !want.exclusive));
         let id = self.next_job;
         self.next_job += 1;
         let job = self.jobs.entry(id).or_insert(Job { lease, in_order, finished: None });
@@ -317,7 +355,9 @@ impl Station {
 
     fn lease_retries(&mut self, want: &Want, now: Millis) -> Lease {
         let mut lease = Lease::new();
-        let due = self.retries().take_while(|&(due, seq)| due <= now && lease.try_add(seq, &self.inbox, want));
+        let due = self
+            .retries()
+            .take_while(|&(due, seq)| due <= now && lease.try_add(seq, &self.inbox, want));
         due.collect::<Vec<_>>().iter().for_each(|entry| _ = self.due.remove(entry));
         lease
     }
@@ -326,7 +366,10 @@ impl Station {
         let (id, batch, handled, took) = match outcome {
             Outcome::Handled { id, batch, handled, took } => (id, batch, handled, took),
             Outcome::Kept(progress) => {
-                return self.keeper.as_mut().map_or(Ok(()), |it| it.handle_progress(progress, desk));
+                return self
+                    .keeper
+                    .as_mut()
+                    .map_or(Ok(()), |it| it.handle_progress(progress, desk));
             }
         };
         self.pace.observe(batch.len(), took);
@@ -355,9 +398,11 @@ impl Station {
 
     /// Every message that it holds for a queue.
     pub fn tickets(&self) -> impl Iterator<Item = (Seq, NodeId, Ticket)> {
-        let held = self.inbox.segments(0).filter_map(|(first, it)| Some((first, it, it.route.origin?)));
+        let held =
+            self.inbox.segments(0).filter_map(|(first, it)| Some((first, it, it.route.origin?)));
         held.flat_map(|(first, segment, origin)| {
-            let pending = segment.tickets.iter().enumerate().filter(|(at, _)| !segment.is_done(*at));
+            let pending =
+                segment.tickets.iter().enumerate().filter(|(at, _)| !segment.is_done(*at));
             pending.map(move |(at, ticket)| (first + at as u64, origin.queue, *ticket))
         })
     }
@@ -366,14 +411,24 @@ impl Station {
     pub fn tickets_in_use(&self, queue: NodeId) -> impl Iterator<Item = &Ticket> {
         let jobs = self.jobs.values().map(|job| (&job.lease.route, &job.lease.tickets));
         let behind = self.behind.values().flatten().map(|it| (&it.route, &it.tickets));
-        let of_queue = jobs.chain(behind).filter(move |(route, _)| route.origin.is_some_and(|it| it.queue == queue));
+        let of_queue = jobs
+            .chain(behind)
+            .filter(move |(route, _)| route.origin.is_some_and(|it| it.queue == queue));
         of_queue.flat_map(|(_, tickets)| tickets)
     }
 
     /// Drops what came of these messages of `queue`, which has taken them back.
-    pub fn withdraw(&mut self, queue: NodeId, recalled: &BTreeSet<Seq>, desk: &mut Desk<'_>) -> Stored<()> {
-        let found = self.tickets().filter(|(_, from, ticket)| *from == queue && recalled.contains(&ticket.seq));
-        let found: Vec<_> = found.map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
+    pub fn withdraw(
+        &mut self,
+        queue: NodeId,
+        recalled: &BTreeSet<Seq>,
+        desk: &mut Desk<'_>,
+    ) -> Stored<()> {
+        let found = self
+            .tickets()
+            .filter(|(_, from, ticket)| *from == queue && recalled.contains(&ticket.seq));
+        let found: Vec<_> =
+            found.map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
         found.iter().for_each(|&(seq, lane)| self.lanes.take_out(seq, lane));
         desk.books.received -= found.len() as u64;
         self.retire(&found.iter().map(|(seq, _)| *seq).collect::<Vec<_>>(), None, Vec::new(), desk)

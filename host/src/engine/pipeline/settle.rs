@@ -34,7 +34,11 @@ impl Finished {
             tickets: lease.tickets.clone(),
             batch,
             outputs: handled.outputs,
-            faults: handled.faults.into_iter().map(|(index, fault)| (index as usize, fault)).collect(),
+            faults: handled
+                .faults
+                .into_iter()
+                .map(|(index, fault)| (index as usize, fault))
+                .collect(),
             checkpoint: handled.checkpoint,
             at,
         }
@@ -46,7 +50,8 @@ impl Finished {
             let (mut batch, mut parents) = (Batch::new(), Vec::new());
             for (new, &old) in indexes.iter().enumerate() {
                 let first = output.parents.partition_point(|&parent| (parent as usize) < old);
-                let count = output.parents[first..].iter().take_while(|&&it| it as usize == old).count();
+                let count =
+                    output.parents[first..].iter().take_while(|&&it| it as usize == old).count();
                 batch.extend((first..first + count).map(|index| output.batch.get(index)));
                 parents.resize(batch.len(), new as u32);
             }
@@ -82,7 +87,10 @@ impl Station {
         let mut behind = BTreeMap::<LaneId, Vec<usize>>::new();
         for (index, &seq) in finished.seqs.iter().enumerate() {
             let message = finished.batch.get(index);
-            let lane = lane_for(&finished.route, finished.tickets.get(index), self.settings.order, || message.key);
+            let lane =
+                lane_for(&finished.route, finished.tickets.get(index), self.settings.order, || {
+                    message.key
+                });
             let is_behind = self.lanes.is_blocked(lane) && !self.failed.contains_key(&seq);
             match (finished.faults.get(&index), is_behind, self.nature.sink) {
                 (None, false, _) | (None, true, true) => passing.push(index),
@@ -106,25 +114,40 @@ impl Station {
     /// Sends on all that came of messages that are done.
     fn pass(&mut self, finished: Finished, desk: &mut Desk<'_>) -> Stored<()> {
         let Finished { seqs, route, floor, tickets, batch, outputs, .. } = finished;
-        for Output { name, batch, parents } in outputs.into_iter().filter(|it| !it.batch.is_empty()) {
+        for Output { name, batch, parents } in outputs.into_iter().filter(|it| !it.batch.is_empty())
+        {
             let inherited = || parents.iter().map(|&parent| tickets[parent as usize]).collect();
             let origin = route.origin.map(|origin| (origin, inherited()));
             desk.books.emitted += batch.len() as u64;
-            desk.effects.push(Effect::Emit { output: name, parcel: Parcel { batch: batch.into(), floor, origin } });
+            desk.effects.push(Effect::Emit {
+                output: name,
+                parcel: Parcel { batch: batch.into(), floor, origin },
+            });
         }
         match self.keeper.as_mut().filter(|_| self.nature.keeps) {
-            Some(keeper) => keeper.keep(Parcel { batch: batch.clone(), floor, origin: None }, desk.rows)?,
+            Some(keeper) => {
+                keeper.keep(Parcel { batch: batch.clone(), floor, origin: None }, desk.rows)?
+            }
             None => desk.books.passed += seqs.len() as u64,
         }
         if !route.then.is_empty() && !batch.is_empty() {
             let origin = route.origin.map(|origin| (origin, tickets.clone()));
-            desk.effects.push(Effect::Continue { chain: route.then, parcel: Parcel { batch, floor, origin } });
+            desk.effects.push(Effect::Continue {
+                chain: route.then,
+                parcel: Parcel { batch, floor, origin },
+            });
         }
         self.retire(&seqs, route.origin, tickets, desk)
     }
 
     /// Removes messages from the inbox, and lets go on whatever waited for them.
-    pub(super) fn retire(&mut self, seqs: &[Seq], origin: Option<Origin>, tickets: Vec<Ticket>, desk: &mut Desk<'_>) -> Stored<()> {
+    pub(super) fn retire(
+        &mut self,
+        seqs: &[Seq],
+        origin: Option<Origin>,
+        tickets: Vec<Ticket>,
+        desk: &mut Desk<'_>,
+    ) -> Stored<()> {
         let mut freed = Vec::new();
         if !self.failed.is_empty() {
             freed.extend(seqs.iter().filter_map(|&seq| self.let_go(seq, desk)));
@@ -143,7 +166,15 @@ impl Station {
     }
 
     /// Deals with a fault that came at time `at`, and returns whether the message is given up.
-    fn fail(&mut self, seq: Seq, lane: LaneId, message: Message<'_>, fault: &Fault, at: Millis, desk: &mut Desk<'_>) -> bool {
+    fn fail(
+        &mut self,
+        seq: Seq,
+        lane: LaneId,
+        message: Message<'_>,
+        fault: &Fault,
+        at: Millis,
+        desk: &mut Desk<'_>,
+    ) -> bool {
         let attempts = self.inbox.trouble(seq).map_or(0, |trouble| trouble.attempts);
         let blameless = match fault.kind {
             FaultKind::Deferred => true,
@@ -152,7 +183,8 @@ impl Station {
                 true
             }
             FaultKind::Unavailable => {
-                let earlier = if self.nature.bulk { None } else { self.suspects.insert(seq, self.successes) };
+                let earlier =
+                    if self.nature.bulk { None } else { self.suspects.insert(seq, self.successes) };
                 let others_got_through = earlier.is_some_and(|earlier| earlier < self.successes);
                 if !others_got_through && at == desk.now {
                     self.pause(fault, at);
@@ -169,7 +201,8 @@ impl Station {
             if nothing_overtakes && !tried && !self.failed.contains_key(&seq) {
                 self.lanes.put_back(seq, lane);
             } else {
-                let due = at.saturating_add(fault.delay.map_or(0, crate::message::millis)).min(NEVER - 1);
+                let due =
+                    at.saturating_add(fault.delay.map_or(0, crate::message::millis)).min(NEVER - 1);
                 self.set_trouble(seq, lane, Trouble { attempts, due, error }, desk);
             }
             return false;
@@ -177,23 +210,35 @@ impl Station {
         let attempts = attempts.saturating_add(1);
         let seed = u128::from(message.id) as u64 ^ u64::from(attempts);
         let halts = self.inbox.ticket(seq).is_some_and(|(origin, _)| origin.halts);
-        if let Some(due) = self.settings.retry.next_try(attempts, fault, seed, at).or(halts.then_some(NEVER)) {
+        if let Some(due) =
+            self.settings.retry.next_try(attempts, fault, seed, at).or(halts.then_some(NEVER))
+        {
             self.set_trouble(seq, lane, Trouble { attempts, due, error }, desk);
             return false;
         }
         if self.settings.on_failure == OnFailure::Ignore {
             desk.books.ignored += 1;
         } else {
-            let reason = if fault.kind == FaultKind::Crashed { Reason::Trapped } else { Reason::Failed };
-            let error = if attempts > 1 { format!("{error} (after {attempts} attempts)") } else { error };
+            let reason =
+                if fault.kind == FaultKind::Crashed { Reason::Trapped } else { Reason::Failed };
+            let error =
+                if attempts > 1 { format!("{error} (after {attempts} attempts)") } else { error };
             self.scrap(seq, message, reason, error, desk);
         }
         true
     }
 
-    fn scrap(&self, seq: Seq, message: Message<'_>, reason: Reason, error: String, desk: &mut Desk<'_>) {
+    fn scrap(
+        &self,
+        seq: Seq,
+        message: Message<'_>,
+        reason: Reason,
+        error: String,
+        desk: &mut Desk<'_>,
+    ) {
         let then = &self.inbox.segment_of(seq).1.route.then;
-        let onward = then.iter().filter(|it| it.callback.is_none()).map(|it| it.node.clone()).collect();
+        let onward =
+            then.iter().filter(|it| it.callback.is_none()).map(|it| it.node.clone()).collect();
         desk.books.scrapped += 1;
         desk.effects.push(Effect::Scrap(Scrap { onward, ..Scrap::of(message, reason, error) }));
     }
@@ -204,19 +249,34 @@ impl Station {
     }
 
     /// Holds a failed message, and its lane, until it is due or resolved.
-    pub(super) fn hold_failed(&mut self, seq: Seq, lane: LaneId, trouble: &Trouble, desk: &mut Desk<'_>) {
+    pub(super) fn hold_failed(
+        &mut self,
+        seq: Seq,
+        lane: LaneId,
+        trouble: &Trouble,
+        desk: &mut Desk<'_>,
+    ) {
         let ticket = self.inbox.ticket(seq);
         if self.failed.insert(seq, lane).is_none() {
             // A result that waited would be lost to a `finish` hook's replay, so there none waits.
             if !self.nature.keeps {
                 self.lanes.block(lane);
             }
-            let hold = |(origin, ticket): (Origin, Ticket)| Effect::Hold { queue: origin.queue, lane: ticket.lane, held: true };
+            let hold = |(origin, ticket): (Origin, Ticket)| Effect::Hold {
+                queue: origin.queue,
+                lane: ticket.lane,
+                held: true,
+            };
             desk.effects.extend(ticket.map(hold));
         }
         match ticket.filter(|_| trouble.due == NEVER) {
             Some((Origin { queue, .. }, ticket)) => {
-                desk.effects.push(Effect::Halt { queue, seq, ticket, error: Some(trouble.error.clone()) });
+                desk.effects.push(Effect::Halt {
+                    queue,
+                    seq,
+                    ticket,
+                    error: Some(trouble.error.clone()),
+                });
             }
             None => _ = self.due.insert((trouble.due, seq)),
         }
@@ -246,7 +306,12 @@ impl Station {
             self.scrap(seq, batch.get(0), Reason::Failed, error, desk);
             return self.retire(&[seq], Some(origin), vec![ticket], desk);
         }
-        self.set_trouble(seq, self.failed[&seq], Trouble { attempts: 0, due: desk.now, error }, desk);
+        self.set_trouble(
+            seq,
+            self.failed[&seq],
+            Trouble { attempts: 0, due: desk.now, error },
+            desk,
+        );
         desk.effects.push(Effect::Halt { queue: origin.queue, seq, ticket, error: None });
         Ok(())
     }

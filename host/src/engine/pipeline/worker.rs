@@ -15,16 +15,29 @@ const FINISH_PAGE: usize = 1024;
 
 #[derive(Debug)]
 pub enum Task {
-    Handle { id: u64, pieces: Pieces, route: Route, tickets: Vec<Ticket> },
+    Handle {
+        id: u64,
+        pieces: Pieces,
+        route: Route,
+        tickets: Vec<Ticket>,
+    },
     /// Give a new instance the input that a `finish` hook's stage has kept.
-    Replay { pieces: Pieces, up_to: Seq },
+    Replay {
+        pieces: Pieces,
+        up_to: Seq,
+    },
     Finish,
 }
 
 #[derive(Debug)]
 pub enum Outcome {
     /// It is a crash only for a stage with a `finish` hook, whose state went with the instance.
-    Handled { id: u64, batch: Arc<Batch>, handled: Result<Handled, Crash>, took: Duration },
+    Handled {
+        id: u64,
+        batch: Arc<Batch>,
+        handled: Result<Handled, Crash>,
+        took: Duration,
+    },
     Kept(Progress),
 }
 
@@ -39,11 +52,18 @@ pub struct WorkerSetup {
 }
 
 /// Does a task. `elapsed` says how long it has taken so far.
-pub fn perform(task: Task, handler: &mut dyn Handler, setup: &WorkerSetup, elapsed: impl Fn() -> Duration) -> Outcome {
+pub fn perform(
+    task: Task,
+    handler: &mut dyn Handler,
+    setup: &WorkerSetup,
+    elapsed: impl Fn() -> Duration,
+) -> Outcome {
     match task {
         Task::Handle { id, pieces, route, tickets } => {
             let batch = pieces.join();
-            let lane = |index: usize| lane_for(&route, tickets.get(index), setup.order, || batch.get(index).key);
+            let lane = |index: usize| {
+                lane_for(&route, tickets.get(index), setup.order, || batch.get(index).key)
+            };
             let mut handled = if setup.nature.keeps {
                 in_slices(&batch, handler, setup)
             } else {
@@ -54,13 +74,19 @@ pub fn perform(task: Task, handler: &mut dyn Handler, setup: &WorkerSetup, elaps
             }
             Outcome::Handled { id, batch, handled, took: elapsed() }
         }
-        Task::Replay { pieces, up_to } => Outcome::Kept(match in_slices(&pieces.join(), handler, setup) {
-            Ok(handled) => match handled.faults.first() {
-                None => Progress::Replayed { up_to },
-                Some((_, fault)) => start_over(handler, setup, format!("input that it took before now fails: {fault}")),
-            },
-            Err(crash) => Progress::Crashed(crash),
-        }),
+        Task::Replay { pieces, up_to } => {
+            Outcome::Kept(match in_slices(&pieces.join(), handler, setup) {
+                Ok(handled) => match handled.faults.first() {
+                    None => Progress::Replayed { up_to },
+                    Some((_, fault)) => start_over(
+                        handler,
+                        setup,
+                        format!("input that it took before now fails: {fault}"),
+                    ),
+                },
+                Err(crash) => Progress::Crashed(crash),
+            })
+        }
         Task::Finish => {
             let mut handled = Handled::new(setup.node);
             let finished = handler.finish(FINISH_PAGE, &mut handled);
@@ -85,26 +111,37 @@ fn call(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup) -> Result
     handler.handle(batch, &mut handled).map(|()| handled)
 }
 
-fn in_slices(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup) -> Result<Handled, Crash> {
+fn in_slices(
+    batch: &Batch,
+    handler: &mut dyn Handler,
+    setup: &WorkerSetup,
+) -> Result<Handled, Crash> {
     let size = handler.max_batch().max(1);
     if batch.len() <= size {
         return call(batch, handler, setup);
     }
     let mut all = Handled::new(setup.node);
     for start in (0..batch.len()).step_by(size) {
-        all.absorb(call(&batch.slice(start..batch.len().min(start + size)), handler, setup)?, start);
+        all.absorb(
+            call(&batch.slice(start..batch.len().min(start + size)), handler, setup)?,
+            start,
+        );
     }
     Ok(all)
 }
 
-fn pinning_crashes(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup, lane: &dyn Fn(usize) -> LaneId) -> Handled {
+fn pinning_crashes(
+    batch: &Batch,
+    handler: &mut dyn Handler,
+    setup: &WorkerSetup,
+    lane: &dyn Fn(usize) -> LaneId,
+) -> Handled {
     let Nature { sink, outward, bulk, .. } = setup.nature;
     // A delivery must not overtake a failed one of its lane, so ordered ones go one at a time.
     let ordered_deliveries = sink && !bulk && lane(0) != LaneId::FREE;
-    if handler.max_batch() > 1 && !ordered_deliveries && (batch.len() > 1 || bulk) {
-        if let Ok(handled) = in_slices(batch, handler, setup) {
-            return handled;
-        }
+    let batched = handler.max_batch() > 1 && !ordered_deliveries && (batch.len() > 1 || bulk);
+    if batched && let Ok(handled) = in_slices(batch, handler, setup) {
+        return handled;
     }
     let mut all = Handled::new(setup.node);
     let mut stopped_lanes = Vec::new();
@@ -141,7 +178,9 @@ fn fail_stray_outputs(handled: &mut Handled, setup: &WorkerSetup) {
     let Some(known) = &setup.outputs else { return handled.outputs.clear() };
     for output in handled.outputs.extract_if(.., |output| !known.contains(&output.name)) {
         let name = output.name;
-        let error = format!("it emitted on the output `{name}`, which leads nowhere; add `{name}` to its `to` table");
+        let error = format!(
+            "it emitted on the output `{name}`, which leads nowhere; add `{name}` to its `to` table"
+        );
         handled.faults.extend(output.parents.iter().map(|&parent| (parent, Fault::failed(&error))));
     }
 }

@@ -3,7 +3,9 @@ use serde::{Deserialize, Serialize};
 use super::{Accepted, MAX_NAME_BYTES, Offer};
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::{Callback, Chain, Step, chain_of, lasting};
-use crate::engine::conveyor::{Action, Commanded, Envelope, Errand, Failure, Product, Selector, Target, Timing};
+use crate::engine::conveyor::{
+    Action, Commanded, Envelope, Errand, Failure, Product, Selector, Target, Timing,
+};
 use crate::engine::roles::Role;
 use crate::engine::rows::NodeId;
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, PropertiesBuf, Reason, rfc3339};
@@ -14,7 +16,10 @@ use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 fn check_timing(timing: &Timing, now: Millis) -> Result<(), Error> {
     match timing.deadline(now).filter(|&deadline| deadline <= now) {
-        Some(past) => Err(Error::invalid(format!("it has already expired, at {}; give a later time or a longer ttl", rfc3339(past)))),
+        Some(past) => Err(Error::invalid(format!(
+            "it has already expired, at {}; give a later time or a longer ttl",
+            rfc3339(past)
+        ))),
         None => Ok(()),
     }
 }
@@ -28,13 +33,19 @@ fn check_selector(selector: Option<&Selector>) -> Result<(), Error> {
 
 impl Core {
     /// Refuses a plugin that the conveyor could not start in that role.
-    fn check_plugins(&self, builder: Option<&str>, selector: Option<&Selector>) -> Result<(), Error> {
+    fn check_plugins(
+        &self,
+        builder: Option<&str>,
+        selector: Option<&Selector>,
+    ) -> Result<(), Error> {
         let filter = selector.and_then(|selector| match selector {
             Selector::Plugin(name) => Some((&**name, Role::KeyFilter)),
             _ => None,
         });
         let mut wanted = builder.map(|name| (name, Role::Builder)).into_iter().chain(filter);
-        wanted.try_for_each(|(name, role)| self.staff.check_role(name, role)).map_err(Error::invalid)
+        wanted
+            .try_for_each(|(name, role)| self.staff.check_role(name, role))
+            .map_err(Error::invalid)
     }
 }
 
@@ -58,23 +69,34 @@ impl Place {
         self.offer.check()?;
         check_timing(timing, core.now)?;
         check_selector(errand.selector())?;
-        let builder = if let Errand::Create { builder } = errand { builder.as_deref() } else { None };
+        let builder =
+            if let Errand::Create { builder } = errand { builder.as_deref() } else { None };
         core.check_plugins(builder, errand.selector())?;
         let batch = &self.offer.batch;
-        let Some(index) = batch.first_keyless().filter(|_| errand.needs_key()) else { return Ok(id) };
+        let Some(index) = batch.first_keyless().filter(|_| errand.needs_key()) else {
+            return Ok(id);
+        };
         let settings = &core.nodes[id].belt.as_ref().expect("it is a conveyor").settings;
         let cause = match errand {
             Errand::Part => settings.explain_no_key(batch.get(index).value),
             _ => "it needs the key of a build; give it an id".to_owned(),
         };
-        Err(Error::invalid(if batch.len() > 1 { format!("part {}: {cause}", index + 1) } else { cause }))
+        Err(Error::invalid(if batch.len() > 1 {
+            format!("part {}: {cause}", index + 1)
+        } else {
+            cause
+        }))
     }
 }
 
 impl Request for Place {
     type Reply = Accepted;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Accepted>,
+    ) -> Result<Answer<Accepted>, Error> {
         let id = match self.check(core) {
             Ok(id) => id,
             Err(error) => {
@@ -102,17 +124,27 @@ pub struct Command {
 impl Command {
     fn check(&self, core: &Core) -> Result<(), Error> {
         match &self.target {
-            Target::Key(key) if key.is_empty() => return Err(Error::invalid("the command needs the key of a build; give it an id")),
-            Target::Key(key) if key.len() > MAX_NAME_BYTES => return Err(Error::invalid("the key is too long")),
-            Target::Each(_) if self.action.needs_key() => return Err(Error::invalid("this command is for one build; give it an id")),
-            Target::Each(selector) => check_selector(Some(selector)).and(core.check_plugins(None, Some(selector)))?,
+            Target::Key(key) if key.is_empty() => {
+                return Err(Error::invalid("the command needs the key of a build; give it an id"));
+            }
+            Target::Key(key) if key.len() > MAX_NAME_BYTES => {
+                return Err(Error::invalid("the key is too long"));
+            }
+            Target::Each(_) if self.action.needs_key() => {
+                return Err(Error::invalid("this command is for one build; give it an id"));
+            }
+            Target::Each(selector) => {
+                check_selector(Some(selector)).and(core.check_plugins(None, Some(selector)))?
+            }
             Target::Key(_) => {}
         }
         match &self.action {
-            Action::Create { timing, .. } | Action::Reschedule(timing) => check_timing(timing, core.now),
-            Action::Complete(value) if value.len() > MAX_MESSAGE_BYTES => {
-                Err(Error::invalid(format!("the product is past the limit of {} MiB", MAX_MESSAGE_BYTES >> 20)))
+            Action::Create { timing, .. } | Action::Reschedule(timing) => {
+                check_timing(timing, core.now)
             }
+            Action::Complete(value) if value.len() > MAX_MESSAGE_BYTES => Err(Error::invalid(
+                format!("the product is past the limit of {} MiB", MAX_MESSAGE_BYTES >> 20),
+            )),
             _ => Ok(()),
         }
     }
@@ -121,25 +153,38 @@ impl Command {
 impl Request for Command {
     type Reply = Commanded;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<Commanded>) -> Result<Answer<Commanded>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Commanded>,
+    ) -> Result<Answer<Commanded>, Error> {
         let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
         self.check(core)?;
         let (Self { id, target, action, .. }, reply) = (self, reply.take());
-        let only_reads = matches!(action, Action::Check | Action::Peek | Action::Ids | Action::Memento);
+        let only_reads =
+            matches!(action, Action::Check | Action::Peek | Action::Ids | Action::Memento);
         let only_open = core.phase != Phase::Running;
         core.command_conveyor(node, move |core, lane| {
             core.count_command(node, lane, true);
             core.give_turn(
                 node,
                 lane,
-                move |conveyor, turn, _| conveyor.handle_command(id, &target, action, only_open, turn),
+                move |conveyor, turn, _| {
+                    conveyor.handle_command(id, &target, action, only_open, turn)
+                },
                 move |core, answer, report| {
                     core.count_command(node, lane, false);
                     let answer = answer.map_err(|failure| match failure {
-                        Failure::Scrapped { reason: Reason::Refused, error } => Error::Invalid { error },
+                        Failure::Scrapped { reason: Reason::Refused, error } => {
+                            Error::Invalid { error }
+                        }
                         failure => failure.into(),
                     });
-                    if only_reads { reply.send(answer) } else { core.reply_when_durable(reply, answer) }
+                    if only_reads {
+                        reply.send(answer)
+                    } else {
+                        core.reply_when_durable(reply, answer)
+                    }
                     core.take_report(node, report, NEVER)
                 },
             );
@@ -159,9 +204,11 @@ impl Request for Suspend {
     type Reply = bool;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<bool>) -> Result<Answer<bool>, Error> {
-        let (id, reply) = (core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?, reply.take());
+        let (id, reply) =
+            (core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?, reply.take());
         core.command_conveyor(id, move |core, _| {
-            let was = std::mem::replace(&mut core.nodes[id].record.changed.suspended, self.suspended);
+            let was =
+                std::mem::replace(&mut core.nodes[id].record.changed.suspended, self.suspended);
             core.reply_when_durable(reply, Ok(was != self.suspended));
         });
         Ok(Answer::Later)
@@ -183,22 +230,43 @@ pub struct ConsumerEdit {
 }
 
 impl Core {
-    fn edit_chain(&self, id: NodeId, current: Option<&Chain>, edit: &ConsumerEdit) -> Result<Chain, Error> {
+    fn edit_chain(
+        &self,
+        id: NodeId,
+        current: Option<&Chain>,
+        edit: &ConsumerEdit,
+    ) -> Result<Chain, Error> {
         let step = |consumer: &Consumer| match consumer {
-            Consumer::Closure(callback) => {
-                Ok(Step { node: hidden_name(self.nodes[id].name(), CLOSURES), callback: Some(callback.clone()) })
+            Consumer::Closure(callback) => Ok(Step {
+                node: hidden_name(self.nodes[id].name(), CLOSURES),
+                callback: Some(callback.clone()),
+            }),
+            Consumer::Node(name) => {
+                match self.nodes.get(name).filter(|it| it.spec.is_some() || it.line.is_some()) {
+                    Some(node) if node.inbox().is_some() && node.feed.is_none() => {
+                        Ok(Step::node(name))
+                    }
+                    Some(node) => Err(Error::invalid(format!(
+                        "`{name}` is a {}, which takes no messages",
+                        node.record.kind
+                    ))),
+                    None => Err(Error::not_found(format!(
+                        "there is no node `{name}`; a consumer is a stage, sink, queue or conveyor"
+                    ))),
+                }
             }
-            Consumer::Node(name) => match self.nodes.get(name).filter(|it| it.spec.is_some() || it.line.is_some()) {
-                Some(node) if node.inbox().is_some() && node.feed.is_none() => Ok(Step::node(name)),
-                Some(node) => Err(Error::invalid(format!("`{name}` is a {}, which takes no messages", node.record.kind))),
-                None => Err(Error::not_found(format!("there is no node `{name}`; a consumer is a stage, sink, queue or conveyor"))),
-            },
         };
-        let added: Vec<_> = edit.first.iter().flatten().chain(&edit.then).map(step).collect::<Result<_, _>>()?;
+        let added: Vec<_> =
+            edit.first.iter().flatten().chain(&edit.then).map(step).collect::<Result<_, _>>()?;
         if let Some(name) = self.closes_cycle(id, &added) {
-            return Err(Error::invalid(format!("`{name}` leads back to this conveyor, and a cycle must pass through a queue")));
+            return Err(Error::invalid(format!(
+                "`{name}` leads back to this conveyor, and a cycle must pass through a queue"
+            )));
         }
-        let kept = current.filter(|_| edit.first.is_none()).into_iter().flat_map(|chain| chain.iter().cloned());
+        let kept = current
+            .filter(|_| edit.first.is_none())
+            .into_iter()
+            .flat_map(|chain| chain.iter().cloned());
         Ok(kept.chain(added).collect())
     }
 }
@@ -228,16 +296,26 @@ pub struct SetResultConsumers {
 impl Request for SetResultConsumers {
     type Reply = Accepted;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Accepted>,
+    ) -> Result<Answer<Accepted>, Error> {
         let Self { conveyor, target, edit, priority, timing, applied, .. } = self;
         let id = core.nodes.configured(&conveyor, NodeKind::Conveyor)?;
-        let chain = edit.map(|edit| core.edit_chain(id, core.nodes[id].consumers(), &edit)).transpose()?;
+        let chain =
+            edit.map(|edit| core.edit_chain(id, core.nodes[id].consumers(), &edit)).transpose()?;
         // Builds keep the chain that they have, whatever is set later.
-        let in_use = chain.iter().flat_map(|chain| chain.iter()).map(|step| step.node.clone()).collect::<Vec<_>>();
+        let in_use = chain
+            .iter()
+            .flat_map(|chain| chain.iter())
+            .map(|step| step.node.clone())
+            .collect::<Vec<_>>();
         let answer = match target {
             None => {
                 let node = &mut core.nodes[id];
-                node.record.changed.consumers = stored_form(chain.as_ref(), node.configured_consumers());
+                node.record.changed.consumers =
+                    stored_form(chain.as_ref(), node.configured_consumers());
                 node.belt().consumers = chain;
                 core.reply_when_durable(applied, Ok(()));
                 Answer::Durable(Accepted { accepted: 1, duplicates: 0, id: self.id })
@@ -247,11 +325,19 @@ impl Request for SetResultConsumers {
                     Target::Key(key) => (key, None),
                     Target::Each(selector) => (String::new(), Some(selector)),
                 };
-                let envelope = Envelope { errand: Errand::Consumers { chain, each }, priority, timing };
+                let envelope =
+                    Envelope { errand: Errand::Consumers { chain, each }, priority, timing };
                 let (text, properties) = (envelope.encode(), self.properties.view());
-                let message = Message { id: self.id, key: &key, envelope: &text, properties, ..Message::default() };
+                let message = Message {
+                    id: self.id,
+                    key: &key,
+                    envelope: &text,
+                    properties,
+                    ..Message::default()
+                };
                 let offer = Offer { batch: [message].into_iter().collect(), identified: false };
-                Place { conveyor, offer, envelope, applied, product: Reply::default() }.apply(core, reply)?
+                Place { conveyor, offer, envelope, applied, product: Reply::default() }
+                    .apply(core, reply)?
             }
         };
         let known = &mut core.nodes[id].record.changed.build_consumers;
@@ -275,7 +361,10 @@ impl Request for SetScrapConsumers {
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
-        let chain = self.edit.map(|edit| core.edit_chain(id, Some(&core.nodes[id].scrap_route), &edit)).transpose()?;
+        let chain = self
+            .edit
+            .map(|edit| core.edit_chain(id, Some(&core.nodes[id].scrap_route), &edit))
+            .transpose()?;
         let node = &mut core.nodes[id];
         let configured = node.spec.as_ref().map(|spec| spec.scrap.clone()).unwrap_or_default();
         node.record.changed.scrap_consumers = stored_form(chain.as_ref(), configured.clone());
@@ -300,13 +389,20 @@ pub struct ConsumerLists {
 impl Request for ListConsumers {
     type Reply = ConsumerLists;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<ConsumerLists>) -> Result<Answer<ConsumerLists>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<ConsumerLists>,
+    ) -> Result<Answer<ConsumerLists>, Error> {
         let node = &core.nodes[core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?];
         let name = |step: &Step| match &step.callback {
             Some(closure) => format!("{closure:?}"),
             None => core.nodes.get(&step.node).map_or_else(|| step.node.clone(), Node::shown_name),
         };
         let results = node.consumers().iter().flat_map(|chain| chain.iter()).map(name).collect();
-        Ok(Answer::Now(ConsumerLists { results, scraps: node.scrap_route.iter().map(name).collect() }))
+        Ok(Answer::Now(ConsumerLists {
+            results,
+            scraps: node.scrap_route.iter().map(name).collect(),
+        }))
     }
 }

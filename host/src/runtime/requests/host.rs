@@ -49,7 +49,9 @@ impl Request for Submit {
         self.offer.check()?;
         let Offer { mut batch, identified } = self.offer;
         let mut accepted = Accepted::of(&batch);
-        let is_resend = || identified && batch.iter().all(|message| core.nodes[id].seen.get(message.id).is_some());
+        let is_resend = || {
+            identified && batch.iter().all(|message| core.nodes[id].seen.get(message.id).is_some())
+        };
         if core.room_downstream(id) == 0 && !is_resend() {
             let error = format!("the nodes after `{}` are full; send it again later", self.source);
             return Err(Error::Full { error, refused: (0..batch.len()).collect() });

@@ -61,23 +61,37 @@ fn set<T: Copy>(value: Option<T>, configured: T, live: &mut T, stored: &mut Opti
 impl Request for TuneLooper {
     type Reply = LooperStatus;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<LooperStatus>) -> Result<Answer<LooperStatus>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<LooperStatus>,
+    ) -> Result<Answer<LooperStatus>, Error> {
         let id = core.nodes.configured(&self.looper, NodeKind::Looper)?;
         let only_reads = self.change == LooperChange::default();
         let LooperChange { workers, limit, idle, buffer, running, cursor } = self.change;
-        for (name, value, least, most) in [("workers", workers, 1, MAX_WORKERS), ("limit", limit, 1, MAX_LIMIT), ("buffer", buffer, 0, MAX_BUFFER)] {
+        for (name, value, least, most) in [
+            ("workers", workers, 1, MAX_WORKERS),
+            ("limit", limit, 1, MAX_LIMIT),
+            ("buffer", buffer, 0, MAX_BUFFER),
+        ] {
             if let Some(value) = value.filter(|value| !(least..=most).contains(value)) {
-                return Err(Error::invalid(format!("`{name}` cannot be {value}; it is from {least} to {most}")));
+                return Err(Error::invalid(format!(
+                    "`{name}` cannot be {value}; it is from {least} to {most}"
+                )));
             }
         }
         if idle.is_some_and(|idle| idle.is_zero()) {
-            return Err(Error::invalid("`idle` cannot be zero, or an idle looper would spin; give 1ms or more"));
+            return Err(Error::invalid(
+                "`idle` cannot be zero, or an idle looper would spin; give 1ms or more",
+            ));
         }
         if let Some(cursor) = cursor {
             core.set_cursor(id, cursor.map(String::into_bytes));
         }
         let node = &mut core.nodes[id];
-        let (Some(Kind::Looper(spec)), Some(feed), Some(post)) = (node.spec.as_ref().map(|it| &it.kind), &mut node.feed, &mut node.post) else {
+        let (Some(Kind::Looper(spec)), Some(feed), Some(post)) =
+            (node.spec.as_ref().map(|it| &it.kind), &mut node.feed, &mut node.post)
+        else {
             unreachable!("a looper in the config has both its halves");
         };
         let (changed, work) = (&mut node.record.changed, &mut post.station.settings);

@@ -8,13 +8,16 @@ mod queue;
 mod retry;
 mod scrap;
 
-pub use conveyor::{Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, Place, SetResultConsumers, SetScrapConsumers, Suspend};
+pub use conveyor::{
+    Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, Place, SetResultConsumers,
+    SetScrapConsumers, Suspend,
+};
 pub use host::{GetStatus, Stop, Submit};
 pub use looper::{LooperChange, LooperStatus, TuneLooper};
 pub use offer::{Accepted, MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
 pub use queue::{
-    Claim, DeleteQueue, ExtendLease, GetQueue, HaltedKey, Handout, Heads, ListQueues, MarkError, Peek, Put, QueueStatus,
-    ResolveError, Settle, Take, Watch,
+    Claim, DeleteQueue, ExtendLease, GetQueue, HaltedKey, Handout, Heads, ListQueues, MarkError,
+    Peek, Put, QueueStatus, ResolveError, Settle, Take, Watch,
 };
 pub use retry::{ControlRetry, RetryStatus, RetryVerb};
 pub use scrap::{DropScrap, ListScrap, ReplayScrap, ScrapFilter, ScrapPage, ScrapPlace};

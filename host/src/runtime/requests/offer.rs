@@ -23,14 +23,23 @@ impl Offer {
             return Ok(());
         }
         if self.batch.bytes() > MAX_OFFER_BYTES {
-            return Err(Error::invalid(format!("a request carries at most {} MiB; send the messages in several", MAX_OFFER_BYTES >> 20)));
+            return Err(Error::invalid(format!(
+                "a request carries at most {} MiB; send the messages in several",
+                MAX_OFFER_BYTES >> 20
+            )));
         }
         let (longest_name, largest_value) = self.batch.largest();
         if largest_value > MAX_MESSAGE_BYTES {
-            return Err(Error::invalid(format!("a value of {largest_value} bytes is past the limit of {} MiB", MAX_MESSAGE_BYTES >> 20)));
+            return Err(Error::invalid(format!(
+                "a value of {largest_value} bytes is past the limit of {} MiB",
+                MAX_MESSAGE_BYTES >> 20
+            )));
         }
         if longest_name > MAX_NAME_BYTES {
-            return Err(Error::invalid(format!("a key or label of {longest_name} bytes is past the limit of {} KiB", MAX_NAME_BYTES >> 10)));
+            return Err(Error::invalid(format!(
+                "a key or label of {longest_name} bytes is past the limit of {} KiB",
+                MAX_NAME_BYTES >> 10
+            )));
         }
         Ok(())
     }
@@ -49,7 +58,11 @@ pub struct Accepted {
 
 impl Accepted {
     pub(in crate::runtime) fn of(batch: &Batch) -> Self {
-        Self { accepted: batch.len(), duplicates: 0, id: batch.iter().next().map(|first| first.id).unwrap_or_default() }
+        Self {
+            accepted: batch.len(),
+            duplicates: 0,
+            id: batch.iter().next().map(|first| first.id).unwrap_or_default(),
+        }
     }
 
     /// With only `new` of the messages new.

@@ -22,10 +22,14 @@ impl Core {
     /// The queue of this name, if it exists. One that does not is taken to be empty.
     fn find_queue(&self, name: &str) -> Result<Option<NodeId>, Error> {
         if name.is_empty() || name.len() > MAX_QUEUE_NAME_BYTES || name.contains(char::is_control) {
-            return Err(Error::invalid(format!("a queue's name is 1 to {MAX_QUEUE_NAME_BYTES} bytes of text, without control characters")));
+            return Err(Error::invalid(format!(
+                "a queue's name is 1 to {MAX_QUEUE_NAME_BYTES} bytes of text, without control characters"
+            )));
         }
         match self.nodes.get(name) {
-            Some(node) if node.line.is_none() => Err(Error::invalid(format!("`{name}` is a {}, not a queue", node.record.kind))),
+            Some(node) if node.line.is_none() => {
+                Err(Error::invalid(format!("`{name}` is a {}, not a queue", node.record.kind)))
+            }
             found => Ok(found.map(|node| node.id)),
         }
     }
@@ -69,8 +73,16 @@ impl Core {
         let name = self.nodes[id].name().to_owned();
         let queue = &mut self.nodes.unmarked(id).expect("the queue exists").line().queue;
         let mut halted = Vec::new();
-        for halt in queue.halts.values().filter(|halt| halt.ticket.lane != KEYLESS).take(MAX_HALTS_SHOWN) {
-            let key = queue.messages.read(&[halt.ticket.seq], &mut self.draft)?.join().get(0).key.to_owned();
+        for halt in
+            queue.halts.values().filter(|halt| halt.ticket.lane != KEYLESS).take(MAX_HALTS_SHOWN)
+        {
+            let key = queue
+                .messages
+                .read(&[halt.ticket.seq], &mut self.draft)?
+                .join()
+                .get(0)
+                .key
+                .to_owned();
             halted.push(HaltedKey { key, error: halt.error.clone() });
         }
         Ok(QueueStatus {
@@ -97,11 +109,24 @@ pub struct Put {
 impl Request for Put {
     type Reply = Accepted;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Accepted>,
+    ) -> Result<Answer<Accepted>, Error> {
         self.offer.check()?;
         let id = core.find_or_add_queue(&self.queue)?;
-        let producer = Producer { offer: self.offer, until: core.until(self.wait), reply: reply.take(), done: (0, 0) };
-        let is_first = core.callers.waiting.get(&self.queue).is_none_or(|waiting| waiting.producers.is_empty());
+        let producer = Producer {
+            offer: self.offer,
+            until: core.until(self.wait),
+            reply: reply.take(),
+            done: (0, 0),
+        };
+        let is_first = core
+            .callers
+            .waiting
+            .get(&self.queue)
+            .is_none_or(|waiting| waiting.producers.is_empty());
         if let Some(producer) = core.serve_producer(id, producer, is_first)? {
             core.callers.waiting.entry(self.queue).or_default().producers.push_back(producer);
             core.stir(id);
@@ -133,9 +158,15 @@ pub struct Handout {
 impl Request for Take {
     type Reply = Vec<Handout>;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Result<Answer<Self::Reply>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
         if self.max == 0 || self.lease.is_some_and(|lease| lease.is_zero()) {
-            return Err(Error::invalid("the number of messages, and the length of a lease, must be above zero"));
+            return Err(Error::invalid(
+                "the number of messages, and the length of a lease, must be above zero",
+            ));
         }
         let (name, queues) = (self.queue.clone(), core.choose_queues(self.queue.as_deref())?);
         let taker = Taker { until: core.until(self.wait), take: self, reply: reply.take() };
@@ -173,7 +204,9 @@ impl Request for Settle {
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let (id, size) = core.find_lease(&self.queue, self.lease)?;
         if let Some(index) = self.acknowledge.iter().flatten().find(|&&index| index >= size) {
-            return Err(Error::invalid(format!("the lease has {size} messages, counted from 0, so there is no message {index}")));
+            return Err(Error::invalid(format!(
+                "the lease has {size} messages, counted from 0, so there is no message {index}"
+            )));
         }
         let node = &mut core.nodes[id];
         let queue = &mut node.line().queue;
@@ -202,7 +235,8 @@ impl Request for ExtendLease {
     type Reply = ();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let ((id, _), until) = (core.find_lease(&self.queue, self.lease)?, core.until(Some(self.time)));
+        let ((id, _), until) =
+            (core.find_lease(&self.queue, self.lease)?, core.until(Some(self.time)));
         core.nodes[id].line().queue.extend(self.lease, until);
         core.stir(id);
         Ok(Answer::Now(()))
@@ -245,7 +279,10 @@ impl Request for Peek {
 
     fn apply(self, core: &mut Core, _: &mut Reply<Heads>) -> Result<Answer<Heads>, Error> {
         let queues = core.choose_queues(self.queue.as_deref())?;
-        queues.iter().filter(|_| self.queue.is_some()).try_for_each(|&id| core.refuse_if_halted(id))?;
+        queues
+            .iter()
+            .filter(|_| self.queue.is_some())
+            .try_for_each(|&id| core.refuse_if_halted(id))?;
         Ok(Answer::Durable(core.heads(queues)?))
     }
 }
@@ -259,7 +296,11 @@ pub struct Watch {
 impl Request for Watch {
     type Reply = (Heads, broadcast::Receiver<Heads>);
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Result<Answer<Self::Reply>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
         let heads = core.heads(core.choose_queues(self.queue.as_deref())?)?;
         let (sender, receiver) = broadcast::channel(WATCH_CAPACITY);
         core.callers.watchers.push((self.queue, sender));
@@ -299,10 +340,22 @@ pub struct GetQueue {
 impl Request for GetQueue {
     type Reply = QueueStatus;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<QueueStatus>) -> Result<Answer<QueueStatus>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<QueueStatus>,
+    ) -> Result<Answer<QueueStatus>, Error> {
         Ok(Answer::Now(match core.find_queue(&self.queue)? {
             Some(id) => core.queue_status(id)?,
-            None => QueueStatus { name: self.queue, size: 0, bytes: 0, in_flight: 0, ok: true, error: None, halted: Vec::new() },
+            None => QueueStatus {
+                name: self.queue,
+                size: 0,
+                bytes: 0,
+                in_flight: 0,
+                ok: true,
+                error: None,
+                halted: Vec::new(),
+            },
         }))
     }
 }
@@ -313,8 +366,16 @@ pub struct ListQueues;
 impl Request for ListQueues {
     type Reply = Vec<QueueStatus>;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Result<Answer<Self::Reply>, Error> {
-        core.choose_queues(None)?.into_iter().map(|id| core.queue_status(id)).collect::<Result<_, _>>().map(Answer::Now)
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        core.choose_queues(None)?
+            .into_iter()
+            .map(|id| core.queue_status(id))
+            .collect::<Result<_, _>>()
+            .map(Answer::Now)
     }
 }
 
@@ -330,7 +391,14 @@ impl Request for MarkError {
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.find_or_add_queue(&self.queue)?;
-        core.set_mark(id, Some(if self.reason.is_empty() { "no reason was given".to_owned() } else { self.reason }));
+        core.set_mark(
+            id,
+            Some(if self.reason.is_empty() {
+                "no reason was given".to_owned()
+            } else {
+                self.reason
+            }),
+        );
         Ok(Answer::Durable(()))
     }
 }
@@ -351,7 +419,8 @@ impl Request for ResolveError {
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let Some(id) = core.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
         let (queue, lane) = (&core.nodes[id].line().queue, self.key.as_deref().map(lane_of));
-        let chosen = queue.halts.iter().filter(|(_, halt)| lane.is_none_or(|lane| lane == halt.ticket.lane));
+        let chosen =
+            queue.halts.iter().filter(|(_, halt)| lane.is_none_or(|lane| lane == halt.ticket.lane));
         let halts: Vec<_> = chosen.map(|(place, _)| *place).collect();
         let unmarks = lane.is_none() && queue.mark.is_some();
         if unmarks {
@@ -377,19 +446,27 @@ impl Request for DeleteQueue {
 
     fn apply(self, core: &mut Core, _: &mut Reply<u64>) -> Result<Answer<u64>, Error> {
         let name = &self.queue;
-        let id = core.find_queue(name)?.ok_or_else(|| Error::not_found(format!("there is no queue `{name}`")))?;
+        let id = core
+            .find_queue(name)?
+            .ok_or_else(|| Error::not_found(format!("there is no queue `{name}`")))?;
         let node = &mut core.nodes[id];
         let size = node.line().queue.messages.len();
         if node.spec.is_some() {
-            return Err(Error::conflict(format!("the queue `{name}` is in the config; drain it, or remove it there first")));
+            return Err(Error::conflict(format!(
+                "the queue `{name}` is in the config; drain it, or remove it there first"
+            )));
         } else if !node.scrap.is_empty() {
             return Err(Error::conflict(format!("`{name}` has scrap; replay or drop that first")));
         } else if size > 0 && !self.force {
-            return Err(Error::conflict(format!("the queue `{name}` holds {size} messages; drain it first, or use `force` to lose them")));
+            return Err(Error::conflict(format!(
+                "the queue `{name}` holds {size} messages; drain it first, or use `force` to lose them"
+            )));
         }
         core.recall(id, usize::MAX, true)?;
         if core.nodes[id].line().queue.delivering().next().is_some() {
-            return Err(Error::conflict(format!("a message of `{name}` is being delivered; try again")));
+            return Err(Error::conflict(format!(
+                "a message of `{name}` is being delivered; try again"
+            )));
         }
         core.set_mark(id, None);
         let node = &mut core.nodes[id];

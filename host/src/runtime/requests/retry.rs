@@ -35,7 +35,10 @@ impl RetryStatus {
             RetryState::GaveUp => "gave up",
         };
         let cause = self.error.map(|error| format!(": {error}")).unwrap_or_default();
-        Err(Error::failed(format!("the retry `{}` {what} after {} attempts{cause}", self.name, self.attempts)))
+        Err(Error::failed(format!(
+            "the retry `{}` {what} after {} attempts{cause}",
+            self.name, self.attempts
+        )))
     }
 }
 
@@ -67,7 +70,9 @@ impl Core {
             attempts: retry.attempts(),
             value: retry.last().and_then(Result::ok).map(str::to_owned),
             error: retry.last().and_then(Result::err).map(str::to_owned),
-            next_attempt: Some(retry.next_wake()).filter(|&due| due != NEVER).map(|due| rfc3339(due.max(self.now))),
+            next_attempt: Some(retry.next_wake())
+                .filter(|&due| due != NEVER)
+                .map(|due| rfc3339(due.max(self.now))),
             changed: None,
         }
     }
@@ -76,7 +81,11 @@ impl Core {
 impl Request for ControlRetry {
     type Reply = RetryStatus;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<RetryStatus>) -> Result<Answer<RetryStatus>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<RetryStatus>,
+    ) -> Result<Answer<RetryStatus>, Error> {
         let id = core.nodes.configured(&self.retry, NodeKind::Retry)?;
         let trier = core.nodes[id].trier();
         let mut changed = None;

@@ -30,8 +30,12 @@ pub struct ScrapFilter {
 impl ScrapFilter {
     fn nodes(&self, core: &Core) -> Result<Vec<NodeId>, Error> {
         match &self.node {
-            Some(name) if core.nodes.get(name).is_none() => Err(Error::not_found(format!("there is no node `{name}`"))),
-            name => Ok(core.nodes.ids(|node| !node.scrap.is_empty() && name.as_ref().is_none_or(|name| name == node.owner()))),
+            Some(name) if core.nodes.get(name).is_none() => {
+                Err(Error::not_found(format!("there is no node `{name}`")))
+            }
+            name => Ok(core.nodes.ids(|node| {
+                !node.scrap.is_empty() && name.as_ref().is_none_or(|name| name == node.owner())
+            })),
         }
     }
 
@@ -66,16 +70,20 @@ impl Request for ListScrap {
         let (mut page, mut scanned, mut bytes) = (ScrapPage::default(), 0, 0);
         for id in self.filter.nodes(core)?.into_iter().filter(|&id| id >= self.from.0) {
             let owner = core.nodes[id].owner().to_owned();
-            core.visit_scrap(id, if id == self.from.0 { self.from.1 } else { 0 }, |seq, packed| {
-                if scanned >= PAGE_SCAN || bytes >= PAGE_BYTES {
-                    page.next = Some((id, seq));
-                } else if self.filter.chooses(&packed) {
-                    bytes += packed.value.len() + 256;
-                    page.scrap.push((owner.clone(), Scrap::unpack(packed)?));
-                }
-                scanned += 1;
-                Ok(page.next.is_none())
-            })?;
+            core.visit_scrap(
+                id,
+                if id == self.from.0 { self.from.1 } else { 0 },
+                |seq, packed| {
+                    if scanned >= PAGE_SCAN || bytes >= PAGE_BYTES {
+                        page.next = Some((id, seq));
+                    } else if self.filter.chooses(&packed) {
+                        bytes += packed.value.len() + 256;
+                        page.scrap.push((owner.clone(), Scrap::unpack(packed)?));
+                    }
+                    scanned += 1;
+                    Ok(page.next.is_none())
+                },
+            )?;
             if page.next.is_some() {
                 break;
             }
@@ -85,7 +93,11 @@ impl Request for ListScrap {
 }
 
 impl Core {
-    fn choose_scrap(&mut self, id: NodeId, chooses: impl Fn(&Message<'_>) -> bool) -> Stored<Vec<(Seq, Scrap)>> {
+    fn choose_scrap(
+        &mut self,
+        id: NodeId,
+        chooses: impl Fn(&Message<'_>) -> bool,
+    ) -> Stored<Vec<(Seq, Scrap)>> {
         let mut chosen = Vec::new();
         self.visit_scrap(id, 0, |seq, packed| {
             if chooses(&packed) {
@@ -146,37 +158,82 @@ fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Er
         let is_report = scrap.is_of_report();
         let current = if is_report { Some(&owner.scrap_route) } else { owner.consumers() };
         // The nodes before the closure have had the message.
-        let closure = current.and_then(|chain| Some(&chain[chain.iter().position(|step| step.callback.is_some())?..]));
+        let closure = current.and_then(|chain| {
+            Some(&chain[chain.iter().position(|step| step.callback.is_some())?..])
+        });
         let onward = (!scrap.onward.is_empty()).then(|| chain_of(&scrap.onward));
-        closure.filter(|_| is_closures).map(Chain::from).or(onward).or(current.filter(|chain| !chain.is_empty()).cloned())
+        closure
+            .filter(|_| is_closures)
+            .map(Chain::from)
+            .or(onward)
+            .or(current.filter(|chain| !chain.is_empty()).cloned())
     } else if node.belt.is_some() {
         return Ok(None);
     } else if node.inbox().is_some() {
-        Some([node.name()].into_iter().chain(scrap.onward.iter().map(String::as_str)).map(Step::node).collect())
+        Some(
+            [node.name()]
+                .into_iter()
+                .chain(scrap.onward.iter().map(String::as_str))
+                .map(Step::node)
+                .collect(),
+        )
     } else {
         node.route(DEFAULT_OUTPUT).cloned()
     };
-    let fix = if owner.spec.is_some() { "give it a `to` or a consumer" } else { "run the host with a config that has it" };
-    chain.map(Some).ok_or_else(|| Error::conflict(format!("`{}` has nowhere to send the scrap {}; {fix}", owner.name(), scrap.id)))
+    let fix = if owner.spec.is_some() {
+        "give it a `to` or a consumer"
+    } else {
+        "run the host with a config that has it"
+    };
+    chain.map(Some).ok_or_else(|| {
+        Error::conflict(format!(
+            "`{}` has nowhere to send the scrap {}; {fix}",
+            owner.name(),
+            scrap.id
+        ))
+    })
 }
 
 impl ReplayScrap {
     /// A node's chosen scrap, each piece with its way back.
-    fn choose(&self, core: &mut Core, id: NodeId) -> Result<Vec<(Seq, Scrap, Option<Chain>)>, Error> {
+    fn choose(
+        &self,
+        core: &mut Core,
+        id: NodeId,
+    ) -> Result<Vec<(Seq, Scrap, Option<Chain>)>, Error> {
         let mut chosen = core.choose_scrap(id, |packed| self.filter.chooses(packed))?;
         if core.nodes[id].belt.is_some() {
-            let has_parts = |scrap: &&Scrap| scrap.reason != Reason::Unclaimed && !scrap.key.is_empty();
-            let keys: BTreeSet<_> = chosen.iter().map(|(_, scrap)| scrap).filter(has_parts).map(|it| it.key.clone()).collect();
-            let of_same_key = |packed: &Message<'_>| keys.contains(packed.key) && packed.label != Reason::Unclaimed.as_str();
-            chosen.extend(core.choose_scrap(id, |packed| of_same_key(packed) && !self.filter.chooses(packed))?);
+            let has_parts =
+                |scrap: &&Scrap| scrap.reason != Reason::Unclaimed && !scrap.key.is_empty();
+            let keys: BTreeSet<_> = chosen
+                .iter()
+                .map(|(_, scrap)| scrap)
+                .filter(has_parts)
+                .map(|it| it.key.clone())
+                .collect();
+            let of_same_key = |packed: &Message<'_>| {
+                keys.contains(packed.key) && packed.label != Reason::Unclaimed.as_str()
+            };
+            chosen.extend(
+                core.choose_scrap(id, |packed| {
+                    of_same_key(packed) && !self.filter.chooses(packed)
+                })?,
+            );
             chosen.sort_by_key(|(seq, _)| *seq);
         }
         let prepare = |(seq, mut scrap): (Seq, Scrap)| {
             let value = self.value.as_deref().filter(|_| Some(scrap.id) == self.filter.id);
             if value.is_some() && scrap.messages.len() != 1 {
-                return Err(Error::invalid(format!("the scrap has {} messages, and a corrected value is for one", scrap.messages.len())));
+                return Err(Error::invalid(format!(
+                    "the scrap has {} messages, and a corrected value is for one",
+                    scrap.messages.len()
+                )));
             }
-            let fresh = scrap.messages.iter().map(|it| Message { time: core.now, value: value.unwrap_or(it.value), ..it });
+            let fresh = scrap.messages.iter().map(|it| Message {
+                time: core.now,
+                value: value.unwrap_or(it.value),
+                ..it
+            });
             scrap.messages = fresh.collect();
             let way = way_back(core, &core.nodes[id], &scrap)?;
             Ok((seq, scrap, way))
@@ -189,8 +246,14 @@ impl Request for ReplayScrap {
     type Reply = usize;
 
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
-        if self.value.as_ref().is_some_and(|value| self.filter.id.is_none() || value.len() > MAX_MESSAGE_BYTES) {
-            return Err(Error::invalid("a corrected value is for one piece of scrap, named by its id, and is at most 64 MiB"));
+        if self
+            .value
+            .as_ref()
+            .is_some_and(|value| self.filter.id.is_none() || value.len() > MAX_MESSAGE_BYTES)
+        {
+            return Err(Error::invalid(
+                "a corrected value is for one piece of scrap, named by its id, and is at most 64 MiB",
+            ));
         }
         let nodes = self.filter.nodes(core)?.into_iter().map(|id| Ok((id, self.choose(core, id)?)));
         let mut replayed = 0;
@@ -198,7 +261,9 @@ impl Request for ReplayScrap {
             replayed += chosen.len();
             core.remove_scrap(id, chosen.iter().map(|(seq, ..)| *seq));
             let mut holds = BTreeMap::<String, u32>::new();
-            for (_, scrap, _) in chosen.iter().filter(|(_, scrap, way)| way.is_none() && !scrap.key.is_empty()) {
+            for (_, scrap, _) in
+                chosen.iter().filter(|(_, scrap, way)| way.is_none() && !scrap.key.is_empty())
+            {
                 *holds.entry(scrap.key.clone()).or_default() += u32::from(scrap.holds_key);
             }
             for (_, scrap, way) in chosen {
@@ -211,12 +276,27 @@ impl Request for ReplayScrap {
 
 impl Core {
     /// With `releases`, the key is first opened again, and that many pieces no longer hold it.
-    fn replay(&mut self, id: NodeId, releases: Option<u32>, scrap: Scrap, way: Option<Chain>) -> Stored<()> {
+    fn replay(
+        &mut self,
+        id: NodeId,
+        releases: Option<u32>,
+        scrap: Scrap,
+        way: Option<Chain>,
+    ) -> Stored<()> {
         if let Some(releases) = releases {
             let envelope = &Envelope { errand: Errand::Reopen, ..Envelope::default() }.encode();
-            let reopen = Message { id: scrap.id, time: self.now, key: &scrap.key, envelope, ..Message::default() };
+            let reopen = Message {
+                id: scrap.id,
+                time: self.now,
+                key: &scrap.key,
+                envelope,
+                ..Message::default()
+            };
             let seqs = self.load_belt(id, Parcel::new([reopen].into_iter().collect::<Batch>()))?;
-            self.nodes[id].belt().placements.attach(seqs, Attachment { releases, ..Attachment::default() });
+            self.nodes[id]
+                .belt()
+                .placements
+                .attach(seqs, Attachment { releases, ..Attachment::default() });
         }
         let node = &mut self.nodes[id];
         match node.inbox() {

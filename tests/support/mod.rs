@@ -1,0 +1,32 @@
+//! What the tests share.
+
+mod folder;
+mod simulation;
+
+use std::path::{Path, PathBuf};
+
+pub use folder::Folder;
+use millrace::Status;
+pub use simulation::Simulation;
+
+/// The root of the checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A sample plugin or a test guest.
+pub fn plugin(name: &str) -> PathBuf {
+    let mut paths = ["plugins", "test-plugins"]
+        .map(|it| root().join(format!("target/{it}/{name}.wasm")))
+        .into_iter();
+    paths
+        .find(|path| path.exists())
+        .unwrap_or_else(|| panic!("there is no {name}.wasm; run `make plugins`"))
+}
+
+/// Each node has passed on, scrapped, counted or still holds all that it received.
+pub fn assert_balanced(status: &Status) {
+    for node in &status.nodes {
+        assert_eq!(node.books.owed(), node.held, "the books of {node:?}");
+    }
+}
