@@ -30,6 +30,8 @@
 //! The items at the top of this crate, and [`message`], are its public API. The other modules are
 //! the host's insides, and change from release to release.
 
+#[doc(hidden)]
+pub mod cli;
 mod client;
 #[doc(hidden)]
 pub mod config;

@@ -1,11 +1,15 @@
 //! What the tests share.
 
+mod binary;
 mod folder;
+mod http;
 mod simulation;
 
 use std::path::{Path, PathBuf};
 
+pub use binary::{Ran, Running, eventually};
 pub use folder::Folder;
+pub use http::{Http, Reply, Request, Streamed};
 use millrace::Status;
 pub use simulation::Simulation;
 

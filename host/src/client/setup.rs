@@ -66,6 +66,13 @@ impl Setup {
         }
     }
 
+    /// Keeps the host's state in `folder`, whatever the config says.
+    #[must_use]
+    pub fn data(mut self, folder: impl AsRef<Path>) -> Self {
+        Arc::make_mut(&mut self.graph).data = Some(folder.as_ref().to_owned());
+        self
+    }
+
     /// Has the host take files as they are, and end when its sources are exhausted and nothing
     /// more can move.
     #[must_use]

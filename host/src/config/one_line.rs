@@ -63,7 +63,12 @@ pub struct OneLine {
     /// The input's encoding, such as windows-1252 [default: UTF-8, or as a byte order mark says]
     #[arg(long, value_name = "NAME", requires = "plugins", value_parser = parse_encoding)]
     pub encoding: Option<&'static encoding_rs::Encoding>,
-    /// Keep state in this folder, so that a stopped run can go on [default: store nothing]
+    /// Read a CSV cell such as 2,55 as the number 2.55; with =false, keep it as written
+    #[arg(long, value_name = "BOOL", requires = "plugins", num_args = 0..=1, require_equals = true,
+          default_missing_value = "true")]
+    pub decimal_comma: Option<bool>,
+    /// Keep state in this folder, so that a stopped run can go on [default: the config's; with
+    /// --plugin, nothing is stored]
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
 }
@@ -181,21 +186,28 @@ impl Wiring<'_> {
     }
 
     fn input(&mut self) -> Input {
-        let OneLine { ref inputs, format, delimiter, encoding, .. } = *self.options;
-        let reading = Reading { format, delimiter, encoding, decimal_comma: None };
+        let OneLine { ref inputs, format, delimiter, encoding, decimal_comma, .. } = *self.options;
+        let reading = Reading { format, delimiter, encoding, decimal_comma };
         if let Some((place, plugin)) = self.only(Role::TaskSource) {
             if place > 0 || !inputs.is_empty() || reading != Reading::default() {
                 self.report(
                     format!("`{plugin}` is a task source, so it makes the input itself"),
-                    "put it first, without `--input`, `--format`, `--delimiter` or `--encoding`",
+                    "put it first, without `--input` or the options for reading it",
                 );
             }
             return Input::Plugin(plugin);
         }
         let stdin = inputs.iter().all(|input| input == "-");
         let effective = format.or(stdin.then_some(Format::Lines));
-        if delimiter.is_some() && effective.is_some_and(|format| format != Format::Csv) {
-            self.report("`--delimiter` is only for CSV", "give `--format csv`, or remove it");
+        for (option, is_given) in
+            [("--delimiter", delimiter.is_some()), ("--decimal-comma", decimal_comma.is_some())]
+        {
+            if is_given && effective.is_some_and(|format| format != Format::Csv) {
+                self.report(
+                    format!("`{option}` is only for CSV"),
+                    "give `--format csv`, or remove it",
+                );
+            }
         }
         if stdin {
             return Input::Stdin(reading);

@@ -69,12 +69,18 @@ impl fmt::Display for Inspection {
         writeln!(f, "sha256   {}", self.sha256)?;
         writeln!(f, "wit      millrace:plugin@{}", self.wit_version)?;
         writeln!(f, "roles    {}", list(&self.roles))?;
-        write!(f, "hooks    {}", list(&self.hooks))?;
+        writeln!(f, "hooks    {}", list(&self.hooks))?;
+        let required = self.imports.iter().filter(|import| import.required);
+        write!(
+            f,
+            "needs    {}",
+            required.filter_map(|it| it.grant).next().unwrap_or("no grant to load")
+        )?;
         for (index, Import { name, grant, required }) in self.imports.iter().enumerate() {
             write!(f, "\n{:9}{name}", if index == 0 { "imports" } else { "" })?;
             match grant {
                 Some(grant) if *required => write!(f, " (needs {grant})")?,
-                Some(grant) => write!(f, " (empty without {grant})")?,
+                Some(grant) => write!(f, " (optional: it sees nothing without {grant})")?,
                 None if name.starts_with("wasi:sockets/") => write!(f, " (never granted)")?,
                 None => {}
             }

@@ -15,7 +15,7 @@ const FORMATS: [(&str, Format); 4] = [
     ("whole", Format::Whole),
 ];
 pub(in crate::config) const GLOB_FIX: &str = "write a path or a glob, with each `[` and `{` closed";
-const READING_KEYS: [&str; 3] = ["format", "delimiter", "encoding"];
+const READING_KEYS: [&str; 4] = ["format", "delimiter", "encoding", "decimal_comma"];
 const SINK_ROLES: [Role; 3] = [Role::Stage, Role::ResultConsumer, Role::ScrapConsumer];
 
 impl<'a> Reader<'a> {
@@ -88,19 +88,22 @@ pub(super) fn naming(table: &mut Table) -> Naming {
 }
 
 /// `assumed` is the format that holds if none is given, unless a file's extension decides.
-fn reading([format, delimiter, encoding]: [Option<Value>; 3], assumed: Option<Format>) -> Reading {
+fn reading(
+    [format, delimiter, encoding, decimal_comma]: [Option<Value>; 4],
+    assumed: Option<Format>,
+) -> Reading {
     let reading = Reading {
         format: format.and_then(|value| value.choice(&FORMATS)),
         delimiter: delimiter.and_then(|value| value.parsed(parse_delimiter)),
         encoding: encoding.and_then(|value| value.parsed(parse_encoding)),
-        decimal_comma: None,
+        decimal_comma: decimal_comma.and_then(Value::flag),
     };
     let effective = if format.is_some() { reading.format } else { assumed };
-    if let Some(delimiter) = delimiter
-        && effective.is_some_and(|format| format != Format::Csv)
-    {
-        delimiter
-            .report_key("`delimiter` is only for CSV", r#"set `format = "csv"`, or remove it"#);
+    if effective.is_some_and(|format| format != Format::Csv) {
+        for setting in [delimiter, decimal_comma].into_iter().flatten() {
+            let cause = format!("`{}` is only for CSV", setting.key);
+            setting.report_key(cause, r#"set `format = "csv"`, or remove it"#);
+        }
     }
     reading
 }

@@ -109,6 +109,7 @@ impl Table {
 fn ambiguous_comma(cell: &str, column: &str) -> String {
     format!(
         "`{cell:.40}` in the column `{column:.80}` may be a number with a decimal comma: set \
-         `decimal_comma = true` on the source to read it as one, or `false` to keep it as written"
+         `decimal_comma = true` on the source to read it as one, or `false` to keep it as written \
+         (without a config, `--decimal-comma` or `--decimal-comma=false`)"
     )
 }

@@ -1,0 +1,67 @@
+//! The `host` command. It only translates to the Rust API and to HTTP.
+
+mod check;
+mod exit;
+mod output;
+mod plugin;
+mod run;
+mod scrap_report;
+mod table;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::exit::{Exit, Failure, Outcome};
+
+const DEFAULT_CONFIG: &str = "host.toml";
+
+const AFTER_HELP: &str = "\
+Example:
+  host run --plugin invoice.wasm --key InvoiceNo --input 'retail/*.csv'
+
+Exit codes:
+  0 done, 1 failed, 2 bad usage or config, 3 something was scrapped,
+  4 nothing there, 5 the queue is marked in error";
+
+/// Millrace: durable assembly, queues and pipelines around sandboxed WASM plugins
+#[derive(Parser)]
+#[command(name = "host", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Check(check::Check),
+    /// Work with plugins
+    #[command(subcommand, after_help = "Example:\n  host plugin inspect invoice.wasm")]
+    Plugin(plugin::Verb),
+}
+
+impl Command {
+    async fn run(self) -> Outcome {
+        match self {
+            Self::Run(run) => run.run().await,
+            Self::Check(check) => check.run().await,
+            Self::Plugin(verb) => verb.run(),
+        }
+    }
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    terminal::start_logging();
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::new(Exit::Failed, format!("cannot start threads: {error}")))
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(command.run());
+            runtime.shutdown_background();
+            outcome
+        });
+    ExitCode::from(outcome.unwrap_or_else(Failure::report) as u8)
+}

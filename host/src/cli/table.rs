@@ -1,0 +1,61 @@
+//! Tables for people.
+
+use super::terminal::printable;
+use crate::NodeStatus;
+
+/// Lines up the rows, of which the first has the headings. Columns of numbers go to the right.
+pub fn render(rows: &[Vec<String>]) -> String {
+    let column = |index: usize| rows.iter().map(move |row| printable(&row[index]));
+    let mut lines = vec![String::new(); rows.len()];
+    for index in 0..rows[0].len() {
+        let width = column(index).map(|cell| cell.chars().count()).max().unwrap_or(0);
+        let is_numbers = column(index).skip(1).all(|cell| cell.parse::<u64>().is_ok());
+        for (line, cell) in lines.iter_mut().zip(column(index)) {
+            *line += &match is_numbers && index > 0 {
+                true => format!("{cell:>width$}  "),
+                false => format!("{cell:width$}  "),
+            };
+        }
+    }
+    lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n")
+}
+
+/// A heading, whether it shows when all its counts are zero, and the count.
+type Count = (&'static str, bool, fn(&NodeStatus) -> u64);
+
+const COUNTS: [Count; 9] = [
+    ("carried", false, |node| node.carried),
+    ("received", true, |node| node.books.received),
+    ("passed", true, |node| node.books.passed),
+    ("scrapped", true, |node| node.books.scrapped),
+    ("duplicates", false, |node| node.books.duplicates),
+    ("ignored", false, |node| node.books.ignored),
+    ("held", true, |node| node.held),
+    ("emitted", false, |node| node.books.emitted),
+    ("open builds", false, |node| node.open_builds.unwrap_or(0) as u64),
+];
+
+/// Each node's books, and then its problem if it has one. In a row, `carried` and `received` add
+/// up to the counts from `passed` to `held`.
+pub fn nodes(nodes: &[NodeStatus], with_state: bool) -> String {
+    let is_shown = |(_, always, count): &&Count| *always || nodes.iter().any(|it| count(it) > 0);
+    let counts: Vec<_> = COUNTS.iter().filter(is_shown).collect();
+    let words = if with_state { 3 } else { 2 };
+    let headings = ["node", "kind", "state"].into_iter().take(words);
+    let mut rows = vec![headings.chain(counts.iter().map(|it| it.0)).map(str::to_owned).collect()];
+    for node in nodes {
+        let state = format!("{:?}", node.state).to_lowercase();
+        let names = [node.name.clone(), node.kind.to_string(), state].into_iter().take(words);
+        rows.push(names.chain(counts.iter().map(|it| it.2(node).to_string())).collect());
+    }
+    let problems = nodes.iter().filter_map(|node| {
+        let problem = format!("{} `{}`: {}", node.kind, node.name, node.problem.as_ref()?);
+        Some(format!("\n{}", printable(&problem)))
+    });
+    render(&rows) + &problems.collect::<String>()
+}
+
+/// `count` and `noun`, which takes an s unless there is one.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,87 @@
+//! Standard error, which logs, reports and the progress bar share.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use crate::Client;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+const PROGRESS_STYLE: &str = "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left";
+
+static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Writes above the progress bar. Its own errors have nowhere to go, so it drops them.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let write = || drop(io::stderr().write_all(bytes));
+        let bar = BAR.lock().clone();
+        bar.map_or_else(write, |bar| bar.suspend(write));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn say(text: impl Display) {
+    _ = Stderr.write_all(format!("{text}\n").as_bytes());
+}
+
+/// Logs at `info`, or as `HOST_LOG` says.
+pub fn start_logging() {
+    let filter = EnvFilter::builder()
+        .with_default_directive(LevelFilter::INFO.into())
+        .with_env_var("HOST_LOG")
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(|| Stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        .init();
+}
+
+/// On a terminal, shows a bar while the host has files left to read. It returns when the host has
+/// stopped. A host that `writes_stdout` to the terminal gets none, as its lines would tear it.
+pub async fn show_progress(host: &Client, writes_stdout: bool) {
+    if !io::stderr().is_terminal() || (writes_stdout && io::stdout().is_terminal()) {
+        return;
+    }
+    let style = ProgressStyle::with_template(PROGRESS_STYLE).expect("the template is valid");
+    while let Ok(status) = host.status().await {
+        let sources = status.nodes.iter().filter_map(|node| node.progress);
+        let (read, all) = sources.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        if read < all {
+            let new = || ProgressBar::new(all).with_style(style.clone()).with_position(read);
+            let bar = BAR.lock().get_or_insert_with(new).clone();
+            bar.set_length(all);
+            bar.set_position(read);
+        } else {
+            hide_progress();
+        }
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+    }
+    hide_progress();
+}
+
+fn hide_progress() {
+    BAR.lock().take().inspect(|bar| bar.finish_and_clear());
+}
+
+/// Users' text, with its control characters spelt out so that it cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for char in text.chars() {
+        if char.is_control() { shown.extend(char.escape_default()) } else { shown.push(char) }
+    }
+    shown
+}
