@@ -13,9 +13,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Makes a client whose clones share one pool of connections. It follows no redirect, since one
 /// could lead to a host that the config does not name. The caller limits the time of each request.
 pub fn new() -> Result<reqwest::Client, String> {
-    // This fails only if a provider is installed already, and that one then serves.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is quick to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    install_crypto();
     reqwest::Client::builder()
         .user_agent(concat!("millrace/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
@@ -27,7 +25,17 @@ pub fn new() -> Result<reqwest::Client, String> {
 
 /// An error with its causes, and without its URL, which may hold a secret.
 pub fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+    with_causes(&error.without_url())
+}
+
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Chooses the cryptography for all of the host's TLS.
+pub fn install_crypto() {
+    // This fails only if a provider is installed already, and that one then serves.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is quick to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -6,6 +6,7 @@ mod format;
 mod http_sink;
 mod jq;
 mod naming;
+mod sql;
 mod stdio;
 #[cfg(test)]
 mod tests;
@@ -14,4 +15,5 @@ pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
 pub use http_sink::{HttpSink, HttpSinkSpec};
 pub use jq::{Jq, JqError, JqSpec};
 pub use naming::name_batch;
+pub use sql::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec};
 pub use stdio::{StdinSource, StdoutSink};

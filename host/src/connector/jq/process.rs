@@ -65,7 +65,7 @@ impl Process {
             .arg0("millrace-jq")
             .env(MARKER, "1")
             // The allocator would take a gigabyte at once, all of which counts against the limit.
-            .env("MIMALLOC_ARENA_RESERVE", "0")
+            .env("MIMALLOC_ARENA_RESERVE", "32MiB")
             // Ctrl-C is for the host, which finishes the batch in hand.
             .process_group(0)
             .stdin(Stdio::piped())

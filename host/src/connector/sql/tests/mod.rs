@@ -1,0 +1,197 @@
+//! Each case runs against both databases, unless it is about one.
+
+mod server;
+mod sink;
+mod source;
+
+use std::collections::BTreeMap;
+
+use tempfile::TempDir;
+use tokio::runtime::EnterGuard;
+
+use super::*;
+use crate::engine::roles::{FaultKind, Fetched, Handled, Handler, Poll, Progress, Source};
+use crate::http_client::test_server::RUNTIME;
+use crate::message::{Batch, Id, Message, Millis};
+use server::Server;
+
+/// Makes a test of each function for each database.
+macro_rules! on_both {
+    ($($case:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[test]
+            fn $case() {
+                super::$case(&super::Db::sqlite());
+            })*
+        }
+        mod postgres {
+            $(#[test]
+            #[ignore = "installs PostgreSQL"]
+            fn $case() {
+                super::$case(&super::Db::postgres());
+            })*
+        }
+    };
+}
+use on_both;
+
+struct Db {
+    database: Database,
+    server: Option<Server>,
+    _folder: TempDir,
+    _runtime: EnterGuard<'static>,
+}
+
+impl Db {
+    fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::parse("sqlite:shop.db", folder.path()).unwrap();
+        Self { database, server: None, _folder: folder, _runtime: RUNTIME.enter() }
+    }
+
+    fn postgres() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let server = Server::start(folder.path());
+        let database = Database::parse(&server.url(), folder.path()).unwrap();
+        Self { database, server: Some(server), _folder: folder, _runtime: RUNTIME.enter() }
+    }
+
+    fn run(&self, sql: &str) {
+        match (&self.database, &self.server) {
+            (Database::Sqlite(path), _) => {
+                rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap()
+            }
+            (_, server) => server.as_ref().unwrap().session()(sql),
+        }
+    }
+
+    fn spec(&self, table: &str, cursor: &[&str]) -> SqlSourceSpec {
+        let cursor = cursor.iter().map(|name| name.to_string()).collect();
+        SqlSourceSpec::new(self.database.clone(), table.into(), cursor)
+    }
+
+    fn sink(&self, table: &str, upsert: &[&str]) -> SqlSink {
+        let upsert = upsert.iter().map(|name| name.to_string()).collect();
+        SqlSink::new(&SqlSinkSpec { database: self.database.clone(), table: table.into(), upsert })
+    }
+
+    /// Every row, in the order of the primary key.
+    fn rows(&self, table: &str) -> Vec<String> {
+        Looper::new(self.spec(table, &[])).drain(0)
+    }
+}
+
+/// A source, with the positions that a host would have stored.
+struct Looper {
+    spec: SqlSourceSpec,
+    source: SqlSource,
+    positions: BTreeMap<String, Vec<u8>>,
+    limit: usize,
+}
+
+impl Looper {
+    fn new(spec: SqlSourceSpec) -> Self {
+        Self { source: SqlSource::new(&spec, "node"), spec, positions: BTreeMap::new(), limit: 2 }
+    }
+
+    fn restart(&mut self) {
+        self.source = SqlSource::new(&self.spec, "node");
+        self.source.open(self.positions.clone().into_iter().collect()).unwrap();
+    }
+
+    fn poll(&mut self, now: Millis) -> Result<Fetched, Fault> {
+        let fetched = self.source.poll(Poll { now, limit: self.limit })?;
+        assert!(fetched.batch.len() <= self.limit);
+        for (name, position) in fetched.positions.clone() {
+            match position {
+                Some(position) => self.positions.insert(name, position),
+                None => self.positions.remove(&name),
+            };
+        }
+        Ok(fetched)
+    }
+
+    /// The values that it takes before it has caught up.
+    fn drain(&mut self, now: Millis) -> Vec<String> {
+        let mut values = Vec::new();
+        loop {
+            let Fetched { batch, progress, .. } = self.poll(now).unwrap();
+            values.extend(batch.iter().map(|task| str::from_utf8(task.value).unwrap().to_owned()));
+            if progress != Progress::More {
+                return values;
+            }
+        }
+    }
+
+    fn drain_ids(&mut self, now: Millis) -> Vec<i64> {
+        let id =
+            |row: &String| serde_json::from_str::<serde_json::Value>(row).unwrap()["id"].as_i64();
+        self.drain(now).iter().map(|row| id(row).unwrap()).collect()
+    }
+}
+
+fn write(sink: &mut SqlSink, values: &[&str]) -> Vec<(u32, Fault)> {
+    let batch: Batch =
+        values.iter().map(|v| Message { value: v.as_bytes(), ..Message::default() }).collect();
+    let mut out = Handled::new(Id::default());
+    sink.handle(&batch, &mut out).unwrap();
+    out.faults
+}
+
+#[track_caller]
+fn assert_fault(fault: &Fault, kind: FaultKind, part: &str) {
+    assert!(fault.kind == kind && fault.error.to_lowercase().contains(part), "{fault:?}");
+}
+
+#[test]
+fn a_bad_url_is_refused_without_being_quoted() {
+    for url in [
+        "mysql://u:hunter2@h/d",
+        "postgres://u:p@h/d?hunter2=1",
+        "postgres://u:p@h:hunter2",
+        "sqlite:",
+    ] {
+        assert!(!Database::parse(url, Path::new("")).unwrap_err().contains("hunter2"));
+    }
+    let good = Database::parse("postgresql://u:hunter2@h/d?sslmode=verify-full", Path::new(""));
+    assert!(!format!("{:?}", good.unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn a_missing_sqlite_file_is_named_and_not_created() {
+    let db = Db::sqlite();
+    assert_fault(&write(&mut db.sink("t", &[]), &["{}"])[0].1, FaultKind::Unavailable, "shop.db");
+    assert_eq!(std::fs::read_dir(&db._folder).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn a_refused_connection_says_why_without_the_password() {
+    let db = Db::postgres();
+    let server = db.server.as_ref().unwrap();
+    let refusal = |url: String, why| {
+        let fault = Database::Postgres(Secret(url)).connect().err().unwrap();
+        assert_fault(&fault, FaultKind::Unavailable, why);
+        assert!(!fault.error.contains(server::PASSWORD), "{fault}");
+    };
+    refusal(server.url().replace('@', "-wrong@"), "password authentication failed");
+    refusal(server.url() + "?sslmode=require", "does not support tls");
+    server.offer_untrusted_tls();
+    refusal(server.url(), "ssl_cert_file");
+    assert!(Database::Postgres(Secret(server.url() + "?sslmode=disable")).connect().is_ok());
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn both_ends_carry_on_after_the_server_restarts() {
+    let db = Db::postgres();
+    db.run("CREATE TABLE t (id integer PRIMARY KEY)");
+    let (mut sink, mut looper) = (db.sink("t", &[]), Looper::new(db.spec("t", &["id"])));
+    assert_eq!(write(&mut sink, &[r#"{"id":1}"#]), []);
+    assert_eq!(looper.drain_ids(0), [1]);
+    db.server.as_ref().unwrap().restart();
+    assert_eq!(write(&mut sink, &[r#"{"id":2}"#])[0].1.kind, FaultKind::Unavailable);
+    assert_eq!(looper.poll(0).unwrap_err().kind, FaultKind::Unavailable);
+    assert_eq!(write(&mut sink, &[r#"{"id":2}"#]), []);
+    assert_eq!(looper.drain_ids(0), [2]);
+}

@@ -1,0 +1,123 @@
+//! A PostgreSQL server from conda-forge, on loopback, for one test.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::RUNTIME;
+
+pub const PASSWORD: &str = "hunter2";
+
+/// The server refuses to run as root, so root runs it as `nobody`.
+fn other_user() -> Option<u32> {
+    rustix::process::geteuid().is_root().then_some(65534)
+}
+
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut install =
+        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/conda-install"));
+    if other_user().is_some() {
+        // No other user can enter root's own cache.
+        let cache = std::env::temp_dir().join("millrace-root-cache");
+        fs::create_dir_all(&cache).unwrap();
+        assert_eq!(fs::symlink_metadata(&cache).unwrap().uid(), 0, "{cache:?} is not root's");
+        install.env("XDG_CACHE_HOME", cache);
+    }
+    run(install.args(["postgresql-17", "postgresql=17"])).unwrap().trim().into()
+});
+
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    match output.status.success() {
+        true => Ok(String::from_utf8(output.stdout).unwrap()),
+        false => Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr))),
+    }
+}
+
+pub struct Server {
+    folder: PathBuf,
+    port: u16,
+}
+
+impl Server {
+    pub fn start(folder: &Path) -> Self {
+        let mut server = Self { folder: folder.into(), port: 0 };
+        chown(folder, other_user(), other_user()).unwrap();
+        server.put("password", PASSWORD);
+        let options =
+            ["--username=test", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"];
+        run(server.command("initdb").args(options).args(["--no-locale", "--no-sync"])).unwrap();
+        // Another test may take the port before the server does.
+        let started = (0..5).any(|_| {
+            server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            let settings = "-h 127.0.0.1 -k '' -F -c timezone=Asia/Tokyo -c extra_float_digits=-5";
+            server.control(&["start", "-o", &format!("-p {} {settings}", server.port)]).is_ok()
+        });
+        assert!(started, "{}", fs::read_to_string(folder.join("log")).unwrap());
+        server
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://test:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// Runs statements on a connection of its own.
+    pub fn session(&self) -> impl Fn(&str) + use<> {
+        let url = self.url();
+        let (client, io) =
+            RUNTIME.block_on(tokio_postgres::connect(&url, tokio_postgres::NoTls)).unwrap();
+        RUNTIME.spawn(io);
+        move |sql| RUNTIME.block_on(client.batch_execute(sql)).unwrap()
+    }
+
+    pub fn restart(&self) {
+        self.control(&["restart"]).unwrap();
+    }
+
+    pub fn offer_untrusted_tls(&self) {
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let pem = |kind, der: &[u8]| {
+            format!(
+                "-----BEGIN {kind}-----\n{}\n-----END {kind}-----\n",
+                BASE64_STANDARD.encode(der)
+            )
+        };
+        self.put("data/server.crt", &pem("CERTIFICATE", identity.cert.der()));
+        self.put("data/server.key", &pem("PRIVATE KEY", &identity.signing_key.serialize_der()));
+        self.session()("ALTER SYSTEM SET ssl = on");
+        self.restart();
+    }
+
+    fn put(&self, name: &str, text: &str) {
+        let path = self.folder.join(name);
+        fs::write(&path, text).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        chown(path, other_user(), other_user()).unwrap();
+    }
+
+    fn control(&self, arguments: &[&str]) -> Result<String, String> {
+        run(self.command("pg_ctl").args(["--wait", "--log=log"]).args(arguments))
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(PROGRAMS.join(program));
+        command.current_dir(&self.folder).env("PGDATA", self.folder.join("data"));
+        if let Some(user) = other_user() {
+            command.uid(user).gid(user);
+        }
+        command
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.control(&["stop", "--mode=immediate"]).ok();
+    }
+}

@@ -1,0 +1,199 @@
+use std::time::Duration;
+
+use super::*;
+
+on_both!(
+    pages_through_ties_and_takes_a_changed_row_again,
+    a_task_keeps_its_id_and_a_new_version_gets_another,
+    a_row_that_commits_behind_the_cursor_is_taken_once,
+    downtime_does_not_close_the_look_back,
+    a_long_backlog_keeps_only_its_window,
+    random_late_commits_and_restarts_give_each_row_once,
+    the_cursor_can_be_read_and_reset,
+    a_cursor_that_cannot_tell_rows_apart_stops_before_losing_one,
+    a_mistaken_name_is_reported_until_it_is_mended,
+    large_rows_come_in_small_batches,
+);
+
+const MINUTE: Millis = 60_000;
+
+fn orders(db: &Db, rows: &str) -> Looper {
+    db.run("CREATE TABLE orders (id integer PRIMARY KEY, version integer, customer text)");
+    add(db, rows);
+    Looper::new(SqlSourceSpec { key: Some("Customer".into()), ..db.spec("orders", &["version"]) })
+}
+
+fn add(db: &Db, rows: &str) {
+    db.run(&format!("INSERT INTO orders (id, version) VALUES {rows}"));
+}
+
+fn numbered(ids: impl Iterator<Item = i64>) -> String {
+    table::list(ids, |id| format!("({id}, {id})"))
+}
+
+fn pages_through_ties_and_takes_a_changed_row_again(db: &Db) {
+    let mut looper = orders(db, "(1, 5), (2, 5), (3, 5), (4, 5), (5, 1), (6, NULL)");
+    assert_eq!(looper.drain_ids(0), [5, 1, 2, 3, 4]);
+    assert!(looper.drain(0).is_empty());
+    db.run("UPDATE orders SET version = 6 WHERE id IN (2, 6)");
+    looper.restart();
+    assert_eq!(looper.drain_ids(0), [2, 6]);
+}
+
+fn a_task_keeps_its_id_and_a_new_version_gets_another(db: &Db) {
+    let mut looper = orders(db, "(1, 1)");
+    db.run("UPDATE orders SET customer = 'O''Neil \"Ltd\"'");
+    let first = looper.poll(0).unwrap().batch;
+    assert_eq!(first.get(0).key, "O'Neil \"Ltd\"");
+    assert_eq!(Looper::new(looper.spec.clone()).poll(9).unwrap().batch.get(0).id, first.get(0).id);
+    db.run("UPDATE orders SET version = 2");
+    assert_ne!(looper.poll(0).unwrap().batch.get(0).id, first.get(0).id);
+}
+
+fn a_row_that_commits_behind_the_cursor_is_taken_once(db: &Db) {
+    let mut looper = orders(db, "(99, 99), (101, 101)");
+    let insert = "INSERT INTO orders VALUES (100, 100, '')";
+    let slow = db.server.as_ref().map(Server::session);
+    slow.iter().for_each(|session| session(&format!("BEGIN; {insert}")));
+    assert_eq!(looper.drain_ids(0), [99, 101]);
+    slow.map_or_else(|| db.run(insert), |session| session("COMMIT"));
+    assert_eq!(looper.drain_ids(1000), [100]);
+    looper.restart();
+    for now in [2000, MINUTE, 2 * MINUTE, 3 * MINUTE] {
+        assert!(looper.drain(now).is_empty());
+    }
+    assert_eq!(Vec::from_iter(looper.positions.keys()), ["cursor"]);
+}
+
+fn downtime_does_not_close_the_look_back(db: &Db) {
+    let mut looper = orders(db, "(2, 2)");
+    looper.drain(0);
+    add(db, "(1, 1), (3, 3)");
+    looper.restart();
+    assert_eq!(looper.drain_ids(1000 * MINUTE), [1, 3]);
+}
+
+fn a_long_backlog_keeps_only_its_window(db: &Db) {
+    let mut looper = orders(db, &numbered((1..=20_000).filter(|&id| id != 5000)));
+    looper.limit = 1000;
+    let mut taken = 0;
+    for step in 0.. {
+        if step == 6 {
+            add(db, "(5000, 5000)");
+        }
+        let fetched = looper.poll(step * MINUTE / 4).unwrap();
+        taken += fetched.batch.len();
+        assert!(looper.positions.len() <= 10);
+        if fetched.progress != Progress::More {
+            break;
+        }
+    }
+    assert_eq!(taken, 20_000);
+}
+
+fn random_late_commits_and_restarts_give_each_row_once(db: &Db) {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut looper = orders(db, "(0, 0)");
+    looper.spec.look_back = Duration::from_secs(10);
+    looper.restart();
+    let commits: Vec<_> = (1..=200).map(|id| (id, id / 4 + random.i64(0..10))).collect();
+    let mut taken = Vec::new();
+    for second in 0..70 {
+        let due =
+            numbered(commits.iter().filter(|commit| commit.1 == second).map(|commit| commit.0));
+        if !due.is_empty() {
+            add(db, &due);
+        }
+        for _ in 0..random.u8(0..6) {
+            let batch = looper.poll(second * 1000).unwrap().batch;
+            taken.extend(batch.iter().map(|task| str::from_utf8(task.value).unwrap().to_owned()));
+        }
+        if random.u8(0..5) == 0 {
+            looper.restart();
+        }
+    }
+    taken.extend(looper.drain(2 * MINUTE));
+    let mut all = db.rows("orders");
+    taken.sort();
+    all.sort();
+    assert_eq!((all.len(), taken), (201, all));
+}
+
+fn the_cursor_can_be_read_and_reset(db: &Db) {
+    let mut looper = orders(db, "(1, 10), (2, 20), (3, 20), (4, 30)");
+    looper.drain(0);
+    assert_eq!(looper.positions["cursor"], br#"{"version":30,"id":4}"#);
+    let mut reset = |cursor: &str| {
+        looper.positions.insert("cursor".into(), cursor.into());
+        looper.restart();
+        looper.source.poll(Poll { now: 0, limit: 1 }).map(|_| {
+            looper.restart();
+            looper.drain_ids(0)
+        })
+    };
+    assert_eq!(reset(r#"{"id": 2, "version": 20}"#).unwrap(), [3, 4]);
+    assert_eq!(reset(r#"{"version":20}"#).unwrap(), [4]);
+    assert_eq!(reset("{}").unwrap(), [1, 2, 3, 4]);
+    for bad in [r#"{"id":2}"#, r#"{"version":null}"#, r#"{"version":1,"other":1}"#] {
+        assert_fault(&reset(bad).unwrap_err(), FaultKind::Unavailable, "`version`, `id`; reset it");
+    }
+    let refusal = looper.source.open(vec![("cursor".into(), b"7".to_vec())]).unwrap_err();
+    assert_fault(&refusal, FaultKind::Failed, "json object");
+}
+
+fn a_cursor_that_cannot_tell_rows_apart_stops_before_losing_one(db: &Db) {
+    db.run("CREATE TABLE t (id integer); INSERT INTO t VALUES (1), (2), (2)");
+    let mut looper = Looper::new(db.spec("t", &["id"]));
+    assert_fault(&looper.poll(0).unwrap_err(), FaultKind::Unavailable, r#"the cursor {"id":2}"#);
+    assert!(looper.positions.is_empty());
+}
+
+fn a_mistaken_name_is_reported_until_it_is_mended(db: &Db) {
+    db.run("CREATE TABLE other (id integer)");
+    let mut looper = Looper::new(db.spec("t", &["changed"]));
+    assert_fault(&looper.poll(0).unwrap_err(), FaultKind::Unavailable, "no table `t`");
+    db.run("CREATE TABLE t (id integer, at integer); INSERT INTO t VALUES (1, 1)");
+    assert_fault(
+        &looper.poll(0).unwrap_err(),
+        FaultKind::Unavailable,
+        "`changed`; it has `id`, `at`",
+    );
+    db.run("ALTER TABLE t RENAME COLUMN at TO changed");
+    assert_eq!(looper.drain_ids(0), [1]);
+}
+
+fn large_rows_come_in_small_batches(db: &Db) {
+    let mut looper = orders(db, &numbered(1..=9));
+    db.run(&format!("UPDATE orders SET customer = '{}'", "x".repeat(200_000)));
+    looper.limit = 100;
+    assert_eq!(looper.poll(0).unwrap().batch.len(), 2);
+    assert_eq!(looper.drain_ids(0), [3, 4, 5, 6, 7, 8, 9]);
+}
+
+#[test]
+fn a_sqlite_row_that_is_not_text_is_scrap_and_the_rest_go_on() {
+    let db = Db::sqlite();
+    let mut looper = orders(&db, "(1, 1), (2, 2)");
+    db.run("UPDATE orders SET customer = CAST(x'ff' AS TEXT) WHERE id = 1");
+    let fetched = looper.poll(0).unwrap();
+    let expected = r#"cannot read the row {"version":1,"id":1} of `orders`: the text in `customer` is not UTF-8"#;
+    assert_eq!((fetched.batch.len(), fetched.scrap[0].error.as_str()), (1, expected));
+    assert!(looper.drain(0).is_empty());
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn a_postgres_cursor_keeps_microseconds_and_any_type_of_key() {
+    let db = Db::postgres();
+    db.run(
+        "CREATE SCHEMA shop;
+         CREATE TABLE shop.t (id integer, at timestamptz, code char(3), u uuid DEFAULT gen_random_uuid(),
+             t real DEFAULT 0.1, PRIMARY KEY (code, t, u));
+         INSERT INTO shop.t SELECT n, '2026-01-01 00:00Z'::timestamptz + n / 3 * interval '1 us', 'a' || n
+             FROM generate_series(1, 7) AS n",
+    );
+    let mut looper = Looper::new(db.spec("shop.t", &["at"]));
+    assert_eq!(looper.drain_ids(0), [1, 2, 3, 4, 5, 6, 7]);
+    let start = br#"{"at":"2026-01-01T00:00:00.000002+00:00","code":"a7 ","t":0.1,"u":""#;
+    assert!(looper.positions["cursor"].starts_with(start));
+}
