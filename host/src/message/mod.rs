@@ -47,6 +47,11 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
+    /// Whether it only asks something of a conveyor, and is no part.
+    pub fn is_errand(&self) -> bool {
+        self.value.is_empty() && self.label.is_empty() && self.envelope.contains("errand")
+    }
+
     /// Where it came from, as `file:line`.
     pub fn place(&self) -> Option<String> {
         match (self.file, self.line) {

@@ -83,6 +83,7 @@ pub struct Scrap {
     pub holds_key: bool,
     /// The nodes that a replay sends it through, if not just the node that scrapped it.
     pub onward: Vec<String>,
+    /// A build's parts are followed by an errand, if its replay needs one.
     pub messages: Batch,
 }
 
@@ -102,6 +103,11 @@ impl Scrap {
             onward: Vec::new(),
             messages: [message].into_iter().collect(),
         }
+    }
+
+    /// Its messages, less the errands.
+    pub fn contents(&self) -> impl Iterator<Item = Message<'_>> {
+        self.messages.iter().filter(|message| !message.is_errand())
     }
 
     /// Whether what could not go on was itself a report of scrap.
@@ -152,7 +158,7 @@ impl Scrap {
             error: self.error.clone(),
             time: rfc3339(self.time),
             missing: self.missing.clone(),
-            messages: self.messages.iter().map(MessageView::from).collect(),
+            messages: self.contents().map(MessageView::from).collect(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Drives conveyors. Each runs on a thread of its own, and is given turns from its inbox here.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use hashbrown::HashSet;
@@ -12,13 +12,15 @@ use super::work::{Crew, Lane, Staffing, Stopwatch, Trade};
 use super::{Core, Error};
 use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
-use crate::engine::chain::{Chain, chain_of};
-use crate::engine::conveyor::{Census, Conveyor, Envelope, Parts, Report, StartError, Turn};
+use crate::engine::chain::{Chain, Step, chain_of};
+use crate::engine::conveyor::{
+    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Turn,
+};
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::engine::settings::{ConveyorSettings, PartOrder, Ready};
-use crate::message::{Batch, Id, Malformed, Millis, Reason, Scrap};
+use crate::message::{Batch, Id, Malformed, Message, Millis, Reason, Scrap};
 use crate::store::Draft;
 
 /// The purpose of the hidden node that runs a conveyor's closures.
@@ -46,6 +48,8 @@ pub(super) struct Belt {
     pub staffing: Staffing,
     /// Keys that scrap no longer holds closed, which the next turn is told of.
     pub released: Vec<Id>,
+    /// The nodes that its products have filled. It waits for them, until its consumers are changed.
+    pub filled: BTreeSet<String>,
     /// In arrival order, the first message that no turn has been given.
     cursor: Seq,
     /// In priority order, the messages that no turn has been given.
@@ -84,6 +88,7 @@ impl Belt {
             placements: Placements::default(),
             staffing: Staffing::Vacant,
             released: Vec::new(),
+            filled: BTreeSet::new(),
             cursor: 0,
             ranked: BTreeMap::new(),
             leased: 0,
@@ -144,7 +149,7 @@ impl Belt {
 
     /// Whether every message before `seq` has been given to a turn.
     fn has_reached(&self, seq: Seq) -> bool {
-        self.unleased() == 0 || (self.settings.order == PartOrder::Fifo && self.cursor >= seq)
+        self.unleased() == 0 || self.cursor >= seq
     }
 
     fn lease(&mut self) -> Vec<Seq> {
@@ -177,6 +182,12 @@ impl Belt {
             if runs.is_empty() {
                 highest.remove();
             }
+        }
+        if self.settings.order == PartOrder::Priority {
+            // No other turn is out, so every other message still waits.
+            let given: HashSet<_> = seqs.iter().collect();
+            let waiting = self.inbox.pending(self.cursor).find(|seq| !given.contains(seq));
+            self.cursor = waiting.unwrap_or(self.inbox.end());
         }
         self.leased += seqs.len() as u64;
         seqs
@@ -230,6 +241,9 @@ impl Core {
             _ => return Ok(()),
         }
         self.admit_placements(id)?;
+        let mut filled = std::mem::take(&mut self.nodes[id].belt().filled);
+        filled.retain(|name| self.room_at(id, name) == 0);
+        self.nodes[id].belt().filled = filled;
         loop {
             let node = &self.nodes[id];
             let moves = self.phase.lets_work(!self.is_durable())
@@ -250,14 +264,9 @@ impl Core {
     }
 
     fn has_room_for_products(&self, node: &Node) -> bool {
-        let of_builds =
-            node.record.changed.build_consumers.iter().all(|name| self.room_at(node.id, name) > 0);
-        let of_conveyor = node
-            .belt
-            .iter()
-            .flat_map(|belt| &belt.consumers)
-            .all(|chain| self.room_along(node.id, chain) > 0);
-        of_builds && of_conveyor && self.room_downstream(node.id) > 0
+        !self.is_congested()
+            && node.belt.iter().all(|belt| belt.filled.is_empty())
+            && node.consumers().is_none_or(|chain| self.room_along(node.id, chain) > 0)
     }
 
     fn run_command(&mut self, id: NodeId, parts_move: bool) -> bool {
@@ -410,7 +419,10 @@ impl Core {
         for (chain, batch) in products {
             match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
                 Some(chain) => {
-                    self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?
+                    self.deliver_products(&chain, batch, floor)?;
+                    let full = chain.iter().filter(|step| self.room_at(id, &step.node) == 0);
+                    let full: Vec<_> = full.map(|step| step.node.clone()).collect();
+                    self.nodes[id].belt().filled.extend(full);
                 }
                 None => {
                     let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
@@ -422,6 +434,21 @@ impl Core {
             }
         }
         self.store_scrap(id, scrap)
+    }
+
+    /// Sends products along a chain, on which a conveyor that has a `key` goes by that.
+    pub(super) fn deliver_products(
+        &mut self,
+        chain: &[Step],
+        mut batch: Batch,
+        floor: Millis,
+    ) -> Stored<()> {
+        let mut belts = chain.iter().filter_map(|step| self.nodes.get(&step.node)?.belt.as_ref());
+        if belts.any(|belt| belt.settings.key.is_some()) {
+            batch =
+                batch.iter().map(|product| Message { envelope: FORWARDED, ..product }).collect();
+        }
+        self.deliver(chain, Parcel { batch: batch.into(), floor, origin: None })
     }
 
     fn hire_conveyor(&mut self, id: NodeId) -> Stored<()> {

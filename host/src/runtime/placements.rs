@@ -39,6 +39,8 @@ pub(super) struct Placements {
     /// By the number of their first message.
     open: BTreeMap<Seq, Placement>,
     futures: HashMap<Seq, Reply<Product>>,
+    /// How many wait to hear whether their messages fit.
+    attended: usize,
     /// The requests that wait for room.
     pub blocked: VecDeque<(Place, Reply<Accepted>)>,
 }
@@ -100,13 +102,24 @@ impl Core {
         let (max_count, max_size) = if self.is_durable() { MAX_STORED } else { MAX_IN_MEMORY };
         loop {
             let is_congested = self.is_congested();
+            let waits = is_congested || self.next_may_repeat_a_refusal(id);
             let belt = self.nodes[id].belt();
-            if is_congested || belt.inbox.len() >= max_count || belt.inbox.size() >= max_size {
+            if waits || belt.inbox.len() >= max_count || belt.inbox.size() >= max_size {
                 return Ok(());
             }
             let Some((place, reply)) = belt.placements.blocked.pop_front() else { return Ok(()) };
             self.admit(id, place, reply)?;
         }
+    }
+
+    /// A resend is no duplicate if the first is refused, so it waits until that is known.
+    fn next_may_repeat_a_refusal(&self, id: NodeId) -> bool {
+        let node = &self.nodes[id];
+        let placements = &node.belt.as_ref().expect("it is a conveyor").placements;
+        let is_resend = |(Place { offer, .. }, _): &(Place, _)| {
+            offer.identified && offer.batch.iter().any(|it| node.seen.get(it.id).is_some())
+        };
+        placements.attended > 0 && placements.blocked.front().is_some_and(is_resend)
     }
 
     fn admit(&mut self, id: NodeId, place: Place, reply: Reply<Accepted>) -> Stored<()> {
@@ -116,6 +129,7 @@ impl Core {
         let node = &mut self.nodes[id];
         let mut accepted = Accepted::of(&batch);
         let mut indexes = None;
+        node.seen.trim(self.now, &mut self.draft);
         if identified && let Some((fresh, kept)) = node.without_duplicates(&batch, self.now) {
             accepted = accepted.keeping(fresh.len());
             // The sender of a duplicate still wants the product.
@@ -133,7 +147,8 @@ impl Core {
         let may_fill =
             belt.census.open + belt.inbox.len() as usize + batch.len() > belt.settings.max_open;
         // Only the conveyor knows which keys are open, so near a limit the caller waits for its word.
-        let attended = envelope.errand.needs_key() && (only_open || (may_fill && !is_suspended));
+        let may_refuse = envelope.errand.needs_key() && (only_open || (may_fill && !is_suspended));
+        let attended = may_refuse && (reply.is_awaited() || product.is_awaited());
         let has_closure = envelope.has_closure() && accepted.accepted > 0;
         let attachment = Attachment {
             envelope: has_closure.then(|| Arc::new(envelope)),
@@ -153,7 +168,8 @@ impl Core {
         if attachment.awaits_product {
             placements.futures.insert(seqs.start, product);
         }
-        if attended || has_closure || attachment.awaits_product || applied.is_awaited() {
+        placements.attended += usize::from(attended);
+        if may_refuse || has_closure || attachment.awaits_product || applied.is_awaited() {
             let (end, left) = (seqs.end, seqs.end - seqs.start);
             let placement = Placement {
                 end,
@@ -201,6 +217,8 @@ impl Core {
             placement.left -= run.len() as u64;
             if placement.left == 0 {
                 let placement = open.remove(&first).expect("it was just found");
+                self.nodes[id].belt().placements.attended -=
+                    usize::from(placement.attachment.attended);
                 self.answer_placement(placement);
             }
         }

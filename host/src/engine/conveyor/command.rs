@@ -151,10 +151,8 @@ impl Conveyor {
             },
             Action::AddProperties(properties) => {
                 let properties: PropertiesBuf = properties.iter().collect();
-                let keys: Vec<_> =
-                    slots.iter().map(|&slot| self.builds[slot].key.clone()).collect();
                 let message = Message { properties: properties.view(), ..message };
-                self.feed_each(&keys, message, Happening::Properties, Timing::default(), turn)?;
+                self.give_properties(&slots, message, turn)?;
             }
             action => slots
                 .chunks(STEP)

@@ -9,6 +9,7 @@ use super::build::{Build, Slot};
 use super::envelope::{Envelope, Errand};
 use super::journal::Happening;
 use super::{Conveyor, Turn};
+use crate::engine::chain::lasting;
 use crate::engine::rows::{Stored, Table};
 use crate::message::{Batch, Id, Message, Reason, Scrap, TIMED_OUT_PROPERTY};
 
@@ -180,23 +181,23 @@ impl Conveyor {
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
         let build = &self.builds[slot];
-        let mut messages = Batch::new();
-        if let Some(builder) = build.builder_name() {
-            // A replay must go to the same builder.
-            let errand = Errand::Create { builder: Some(builder.to_owned()) };
-            let envelope = &Envelope { errand, ..Envelope::default() }.encode();
-            messages.push(Message {
-                id: build.id,
-                key: &build.key,
-                envelope,
-                ..Message::default()
-            });
-        }
-        self.journal.reader().visit(build, turn.rows, |happening, event| {
-            if happening == Happening::Part {
-                messages.push(event);
+        let (mut messages, mut was_given_properties) = (Batch::new(), false);
+        self.journal.reader().visit(build, turn.rows, |happening, event| match happening {
+            Happening::Part => messages.push(event),
+            Happening::Create | Happening::Properties => {
+                was_given_properties |= !event.properties.is_empty()
             }
+            _ => {}
         })?;
+        let builder = build.builder_name().map(str::to_owned);
+        let own = build.consumers().filter(|&chain| Some(chain) != turn.consumers.as_ref());
+        let chain = own.and_then(lasting);
+        if build.parts > 0 && (builder.is_some() || chain.is_some() || was_given_properties) {
+            let errand = Errand::Rebuild { builder, chain };
+            let envelope = &Envelope { errand, ..Envelope::default() }.encode();
+            let (id, key, properties) = (build.id, build.key.as_str(), build.properties());
+            messages.push(Message { id, key, properties, envelope, ..Message::default() });
+        }
         let build = self.close(slot, ending, turn);
         for &waiter in build.extra.iter().flat_map(|extra| &extra.waiters) {
             self.report

@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::engine::chain::Chain;
 use crate::message::Millis;
 
+/// The envelope of a product on its way to a conveyor, whose `key` then comes before the product's.
+/// It decodes as an ordinary part's.
+pub const FORWARDED: &str = "{}";
+
 /// It travels as JSON in [`Message::envelope`](crate::message::Message::envelope), so that it
 /// waits, and is stored, in order with the parts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +77,11 @@ pub enum Errand {
     },
     /// Let its key open again, ahead of scrap that is being replayed.
     Reopen,
+    /// Open the build of its key with what a scrapped build had of its own, ahead of its parts.
+    Rebuild {
+        builder: Option<String>,
+        chain: Option<Chain>,
+    },
 }
 
 impl Errand {

@@ -437,7 +437,9 @@ impl Journal {
             words: build.tally.words,
             extra,
         };
+        let before = self.index.len();
         self.write(&Record::Header { slot, header });
+        self.credit += (self.index.len() - before) as u64;
         let number = self.open_number();
         self.chunk(number).live_headers += 1;
         build.header = Some(number);

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::envelope::{Envelope, Errand, Selector};
+use super::build::Slot;
+use super::envelope::{Envelope, Errand, FORWARDED, Selector, Timing};
 use super::journal::Happening;
 use super::round::{Feed, Opens};
 use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
@@ -42,7 +43,12 @@ pub struct Parts {
 /// Fills in keys and labels from the conveyor's fields. `None` means that nothing was missing.
 pub fn name_parts(batch: &Batch, settings: &ConveyorSettings) -> Option<Batch> {
     let wanted = |message: &Message<'_>| {
-        let key = settings.key.as_ref().filter(|_| message.key.is_empty());
+        let needs_key = if message.envelope.is_empty() {
+            message.key.is_empty()
+        } else {
+            message.envelope == FORWARDED
+        };
+        let key = settings.key.as_ref().filter(|_| needs_key);
         [key, settings.label.as_ref().filter(|_| message.label.is_empty())]
     };
     if (settings.key.is_none() && settings.label.is_none())
@@ -81,6 +87,7 @@ impl Conveyor {
             *time = least.min(*time);
             *time
         });
+        self.closed.trim(batch.times().min().unwrap_or(Millis::MIN), turn.rows);
         let none = Attachment::default();
         let mut attachments = parts.attachments.iter().peekable();
         let mut start = 0;
@@ -123,15 +130,13 @@ impl Conveyor {
             let message = feed.batch.get(index);
             let one = Feed { range: index..index + 1, ..create.clone() };
             let done = match errand {
-                Errand::Part | Errand::Await => return self.feed(&create, turn),
-                Errand::Create { builder } => {
-                    match builder.as_deref().map(|it| self.start_builder(it)) {
-                        Some(Err(error)) => Err(error),
-                        _ => Ok(self.feed(
-                            &Feed { opens: Opens::Always, builder: builder.as_deref(), ..one },
-                            turn,
-                        )?),
-                    }
+                Errand::Part | Errand::Await => {
+                    self.attend(&one, turn)?;
+                    Ok(())
+                }
+                Errand::Create { builder } => self.create(builder.as_deref(), &one, turn)?,
+                Errand::Rebuild { builder, chain } => {
+                    self.rebuild(builder.as_deref(), chain.as_ref(), &one, turn)?
                 }
                 Errand::Each(selector) => {
                     self.expire_all_due(feed.horizon(index), turn)?;
@@ -163,6 +168,37 @@ impl Conveyor {
             }
         }
         Ok(())
+    }
+
+    fn create(
+        &mut self,
+        builder: Option<&str>,
+        one: &Feed<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Result<(), String>> {
+        if let Some(Err(error)) = builder.map(|name| self.start_builder(name)) {
+            return Ok(Err(error));
+        }
+        self.feed(&Feed { opens: Opens::Always, builder, ..one.clone() }, turn).map(Ok)
+    }
+
+    fn rebuild(
+        &mut self,
+        builder: Option<&str>,
+        chain: Option<&Chain>,
+        one: &Feed<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<Result<(), String>> {
+        let key = one.batch.get(one.range.start).key;
+        if self.is_held(Id::of(key)) && self.builds.find(key, Id::of(key)).is_none() {
+            return Ok(Err(
+                "more of the key became scrap while the replay waited; replay it again".into(),
+            ));
+        }
+        match self.create(builder, one, turn)? {
+            Ok(()) if chain.is_some() => self.set_consumers(chain.cloned(), None, one, turn),
+            created => Ok(created),
+        }
     }
 
     /// Scraps one part, and tells whoever placed it.
@@ -210,17 +246,42 @@ impl Conveyor {
         let slots = match each.map(|selector| self.select(selector)) {
             Some(Ok(slots)) => slots,
             Some(Err(error)) => return Ok(Err(error)),
-            None => {
-                self.feed(one, turn)?;
-                let key = one.batch.get(one.range.start).key;
-                self.builds.find(key, Id::of(key)).into_iter().collect()
-            }
+            None => self.attend(one, turn)?.into_iter().collect(),
         };
-        for slot in slots {
+        for &slot in &slots {
             let build = &mut self.builds[slot];
             build.extra().consumers.clone_from(&chain);
             self.journal.touch(slot, build, false);
         }
+        if each.is_some() {
+            self.give_properties(&slots, one.batch.get(one.range.start), turn)?;
+        }
         Ok(Ok(()))
+    }
+
+    /// Brings one message to the build of its key, which it opens or else adds its properties to.
+    fn attend(&mut self, one: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<Option<Slot>> {
+        let message = one.batch.get(one.range.start);
+        let find = |conveyor: &Self| conveyor.builds.find(message.key, Id::of(message.key));
+        self.expire_all_due(one.horizon(one.range.start), turn)?;
+        let open = find(self);
+        self.feed(one, turn)?;
+        self.give_properties(open.as_slice(), message, turn)?;
+        Ok(find(self))
+    }
+
+    /// Adds a message's properties, if it has any, to those of these builds that are open.
+    pub(super) fn give_properties(
+        &mut self,
+        slots: &[Slot],
+        message: Message<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
+        if message.properties.is_empty() {
+            return Ok(());
+        }
+        let keys: Vec<_> =
+            slots.iter().filter_map(|&slot| Some(self.builds.get(slot)?.key.clone())).collect();
+        self.feed_each(&keys, message, Happening::Properties, Timing::default(), turn)
     }
 }

@@ -9,7 +9,8 @@ use crate::engine::roles::{BuildState, Crash, Verdict};
 use crate::engine::rows::Stored;
 use crate::message::Reason;
 
-type Asked = (Slot, Option<Vec<u8>>);
+/// A build, and its product so far. The lack of one matters only if the predicate wants it.
+type Asked = (Slot, Option<Result<Vec<u8>, Loss>>);
 
 impl Conveyor {
     /// Returns those of these builds that are now ready.
@@ -19,29 +20,21 @@ impl Conveyor {
         turn: &mut Turn<'_>,
     ) -> Stored<Vec<Slot>> {
         let with_product = self.predicate_wants_product;
-        let mut asked: Vec<Asked> = Vec::with_capacity(slots.len());
-        if with_product {
-            for (&slot, product) in slots.iter().zip(self.products(&slots, true, false, turn)?) {
-                match product {
-                    Ok(product) => asked.push((slot, Some(product))),
-                    Err((reason, error)) => {
-                        self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?
-                    }
-                }
-            }
-        } else {
-            asked.extend(slots.iter().map(|&slot| (slot, None)));
-        }
+        let products =
+            if with_product { self.products(&slots, true, false, turn)? } else { Vec::new() };
+        let mut products = products.into_iter();
+        let asked: Vec<Asked> = slots.iter().map(|&slot| (slot, products.next())).collect();
         let verdicts = self.verdicts(&asked);
         if !with_product && verdicts.contains(&Ok(Verdict::NeedProduct)) {
             self.predicate_wants_product = true;
             return self.ask_predicate(slots, turn);
         }
         let mut ready = Vec::new();
-        for ((slot, _), verdict) in asked.into_iter().zip(verdicts) {
-            let word = match verdict {
-                Ok(Verdict::Failed(error)) => Err((Reason::Failed, error)),
-                verdict => verdict.map(|verdict| verdict == Verdict::Ready),
+        for ((slot, product), verdict) in asked.into_iter().zip(verdicts) {
+            let word = match (verdict, product) {
+                (Ok(Verdict::Failed(error)), _) => Err((Reason::Failed, error)),
+                (Ok(Verdict::NeedProduct), Some(Err(loss))) => Err(loss),
+                (verdict, _) => verdict.map(|verdict| verdict == Verdict::Ready),
             };
             match word {
                 Ok(word) => {
@@ -86,7 +79,7 @@ impl Conveyor {
                 created: build.created,
                 updated: build.updated,
                 deadline: Some(build.due(&self.settings).0).filter(|&due| due != NEVER),
-                product: product.as_deref(),
+                product: product.as_ref().and_then(|product| product.as_deref().ok()),
             }
         });
         predicate.check(&states.collect::<Vec<_>>())

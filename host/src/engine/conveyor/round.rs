@@ -25,7 +25,7 @@ use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, millis};
 
 const MAX_ROUND_BYTES: usize = 1 << 20;
 /// The most text in a build's properties, which are rewritten whenever one changes.
-const MAX_PROPERTY_BYTES: usize = 1 << 20;
+pub const MAX_PROPERTY_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Opens {
@@ -86,6 +86,8 @@ struct Round<'a> {
     messages: usize,
     bytes: usize,
     builder: usize,
+    /// The time of its earliest message. Any deadline that it sets is later.
+    since: Millis,
     /// The builds in it that had events before it.
     old: Vec<Slot>,
 }
@@ -136,6 +138,7 @@ impl Conveyor {
             messages: 0,
             bytes: 0,
             builder: 0,
+            since: NEVER,
             old: Vec::new(),
         };
         while !(fresh.is_empty() && again.is_empty()) {
@@ -156,7 +159,7 @@ impl Conveyor {
             }
             round.entries.clear();
             round.old.clear();
-            (round.messages, round.bytes) = (0, 0);
+            (round.messages, round.bytes, round.since) = (0, 0, NEVER);
         }
         self.alone = 0;
         Ok(())
@@ -220,7 +223,9 @@ impl Conveyor {
         let builder = self.builder_of(slot);
         let build = &mut self.builds[slot];
         let in_round = begun && build.round == self.round;
-        let waits = in_round && (build.closing || self.cautious || self.predicate.is_some());
+        let may_be_due = feed.horizon(index) > round.since;
+        let waits =
+            in_round && (build.closing || may_be_due || self.cautious || self.predicate.is_some());
         let is_part = feed.happening == Happening::Part;
         // Events of this round are not in the build's counters yet, so near a limit they go singly.
         let ahead = if in_round { (round.messages, round.bytes) } else { (0, 0) };
@@ -284,6 +289,7 @@ impl Conveyor {
         add(entry, is_part.then_some(message));
         build.closing = is_part && self.readiness.is_met(&build.tally, false);
         round.builder = builder;
+        round.since = round.since.min(message.time);
         round.messages += 1;
         round.bytes += message.value.len();
         Ok(Plan::Taken)

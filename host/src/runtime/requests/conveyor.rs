@@ -4,7 +4,8 @@ use super::{Accepted, MAX_NAME_BYTES, Offer};
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::{Callback, Chain, Step, chain_of, lasting};
 use crate::engine::conveyor::{
-    Action, Commanded, Envelope, Errand, Failure, Product, Selector, Target, Timing,
+    Action, Commanded, Envelope, Errand, Failure, MAX_PROPERTY_BYTES, Product, Selector, Target,
+    Timing,
 };
 use crate::engine::roles::Role;
 use crate::engine::rows::NodeId;
@@ -145,6 +146,17 @@ impl Command {
             Action::Complete(value) if value.len() > MAX_MESSAGE_BYTES => Err(Error::invalid(
                 format!("the product is past the limit of {} MiB", MAX_MESSAGE_BYTES >> 20),
             )),
+            Action::AddProperties(properties)
+                if properties
+                    .iter()
+                    .map(|(name, value)| name.len() + value.len())
+                    .sum::<usize>()
+                    > MAX_PROPERTY_BYTES =>
+            {
+                Err(Error::invalid(format!(
+                    "a build's properties are at most {MAX_PROPERTY_BYTES} bytes"
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -340,6 +352,7 @@ impl Request for SetResultConsumers {
                     .apply(core, reply)?
             }
         };
+        core.nodes[id].belt().filled.clear();
         let known = &mut core.nodes[id].record.changed.build_consumers;
         if in_use.into_iter().filter(|name| known.insert(name.clone())).count() > 0 {
             core.map_upstream();

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::backlog::{NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
 use crate::engine::conveyor::{Attachment, Envelope, Errand};
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -15,6 +15,8 @@ use crate::runtime::{Answer, Core, Error, Reply, Request};
 /// What one page looks through and holds at most, so that a listing does not hold up the host.
 const PAGE_SCAN: usize = 100_000;
 const PAGE_BYTES: usize = 4 << 20;
+/// How many keys one batch opens again.
+const REOPENED_AT_ONCE: usize = 1024;
 
 /// Chooses scrap. It has every field that is given, so an empty filter chooses all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -223,15 +225,15 @@ impl ReplayScrap {
         }
         let prepare = |(seq, mut scrap): (Seq, Scrap)| {
             let value = self.value.as_deref().filter(|_| Some(scrap.id) == self.filter.id);
-            if value.is_some() && scrap.messages.len() != 1 {
+            if value.is_some() && scrap.contents().count() != 1 {
                 return Err(Error::invalid(format!(
                     "the scrap has {} messages, and a corrected value is for one",
-                    scrap.messages.len()
+                    scrap.contents().count()
                 )));
             }
             let fresh = scrap.messages.iter().map(|it| Message {
                 time: core.now,
-                value: value.unwrap_or(it.value),
+                value: value.filter(|_| !it.is_errand()).unwrap_or(it.value),
                 ..it
             });
             scrap.messages = fresh.collect();
@@ -260,14 +262,9 @@ impl Request for ReplayScrap {
         for (id, chosen) in nodes.collect::<Result<Vec<_>, Error>>()? {
             replayed += chosen.len();
             core.remove_scrap(id, chosen.iter().map(|(seq, ..)| *seq));
-            let mut holds = BTreeMap::<String, u32>::new();
-            for (_, scrap, _) in
-                chosen.iter().filter(|(_, scrap, way)| way.is_none() && !scrap.key.is_empty())
-            {
-                *holds.entry(scrap.key.clone()).or_default() += u32::from(scrap.holds_key);
-            }
+            core.reopen_keys(id, &chosen)?;
             for (_, scrap, way) in chosen {
-                core.replay(id, holds.remove(&scrap.key).filter(|_| way.is_none()), scrap, way)?;
+                core.replay(id, &scrap, way)?;
             }
         }
         Ok(Answer::Durable(replayed))
@@ -275,35 +272,42 @@ impl Request for ReplayScrap {
 }
 
 impl Core {
-    /// With `releases`, the key is first opened again, and that many pieces no longer hold it.
-    fn replay(
-        &mut self,
-        id: NodeId,
-        releases: Option<u32>,
-        scrap: Scrap,
-        way: Option<Chain>,
-    ) -> Stored<()> {
-        if let Some(releases) = releases {
-            let envelope = &Envelope { errand: Errand::Reopen, ..Envelope::default() }.encode();
-            let reopen = Message {
-                id: scrap.id,
-                time: self.now,
-                key: &scrap.key,
-                envelope,
-                ..Message::default()
-            };
-            let seqs = self.load_belt(id, Parcel::new([reopen].into_iter().collect::<Batch>()))?;
-            self.nodes[id]
-                .belt()
-                .placements
-                .attach(seqs, Attachment { releases, ..Attachment::default() });
+    /// Opens the keys whose parts go back into a conveyor, and runs the errands of their builds.
+    fn reopen_keys(&mut self, id: NodeId, chosen: &[(Seq, Scrap, Option<Chain>)]) -> Stored<()> {
+        let parts = || chosen.iter().filter(|(.., way)| way.is_none()).map(|(_, scrap, _)| scrap);
+        let mut holds = BTreeMap::<&str, u32>::new();
+        for scrap in parts().filter(|scrap| !scrap.key.is_empty()) {
+            *holds.entry(&scrap.key).or_default() += u32::from(scrap.holds_key);
         }
+        let envelope = &Envelope { errand: Errand::Reopen, ..Envelope::default() }.encode();
+        let reopen = Message { time: self.now, envelope, ..Message::default() };
+        let holds: Vec<_> = holds.into_iter().collect();
+        for run in holds.chunk_by(|a, b| a.1 == b.1).flat_map(|run| run.chunks(REOPENED_AT_ONCE)) {
+            let batch: Batch = run.iter().map(|(key, _)| Message { key, ..reopen }).collect();
+            let seqs = self.load_belt(id, Parcel::new(batch))?;
+            let attachment = Attachment { releases: run[0].1, ..Attachment::default() };
+            self.nodes[id].belt().placements.attach(seqs, attachment);
+        }
+        for scrap in parts().filter(|scrap| scrap.contents().count() < scrap.messages.len()) {
+            let errands: Batch = scrap.messages.iter().filter(Message::is_errand).collect();
+            self.load_belt(id, Parcel::new(errands))?;
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, id: NodeId, scrap: &Scrap, way: Option<Chain>) -> Stored<()> {
+        let messages: Batch = scrap.contents().collect();
         let node = &mut self.nodes[id];
         match node.inbox() {
-            Some(_) => node.ledger.inflow += scrap.messages.len() as u64,
-            None => node.count_passing(scrap.messages.len()),
+            Some(_) => node.ledger.inflow += messages.len() as u64,
+            None => node.count_passing(messages.len()),
         }
-        let chain = way.unwrap_or_else(|| [Step::node(node.name())].into());
-        self.deliver(&chain, Parcel::new(scrap.messages))
+        match way {
+            Some(chain) if node.belt.is_some() => self.deliver_products(&chain, messages, NEVER),
+            way => {
+                let chain = way.unwrap_or_else(|| [Step::node(node.name())].into());
+                self.deliver(&chain, Parcel::new(messages))
+            }
+        }
     }
 }
