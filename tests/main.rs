@@ -1,4 +1,5 @@
 //! Tests of the whole host, with real plugins, a real store and the real binary.
 
+mod conveyor;
 mod first_job;
 pub mod support;

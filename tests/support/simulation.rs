@@ -1,6 +1,7 @@
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
-use millrace::runtime::Stepper;
+use millrace::runtime::{Options, Plan, Stepper};
 use millrace::store::Store;
 use millrace::{Client, Setup};
 
@@ -30,7 +31,16 @@ impl Simulation {
             .data
             .as_ref()
             .map_or_else(Store::in_memory, |data| Store::open(data).unwrap());
-        let (plan, options) = setup.plan().unwrap();
+        Self::on(store, setup.plan().unwrap(), folder, seed)
+    }
+
+    /// On a store and with staff that the test has made.
+    pub fn on(
+        store: Arc<Store>,
+        (plan, options): (Plan, Options),
+        folder: Folder,
+        seed: u64,
+    ) -> Self {
         let stepper = Stepper::start(plan, store, options, START, seed).unwrap();
         Self { host: Client::of(stepper.handle()), stepper, folder }
     }

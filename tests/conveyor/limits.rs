@@ -1,0 +1,88 @@
+//! `max_open`, `max_parts` and `max_bytes`.
+
+use millrace::Error;
+use millrace::message::Reason;
+
+use super::rig::*;
+
+#[test]
+fn at_max_open_a_new_key_is_refused_to_its_caller_and_open_builds_go_on() {
+    let mut rig = Rig::new(&[THREE, "max_open = 2"]);
+    let oldest = rig.conveyor.future().id(1).get();
+    rig.put(2, &["a"]);
+    let resendable = rig.part(3, "a").idempotency_key("third");
+    let errors = [
+        rig.error(resendable.place()),
+        rig.error(rig.conveyor.future().id(3).get()),
+        rig.error(rig.conveyor.build().id(3).create()),
+        rig.error(rig.command(3).create()),
+    ];
+    for error in errors {
+        assert!(
+            matches!(&error, Error::Full { error, .. } if error.contains("`max_open` of 2")),
+            "{error}"
+        );
+    }
+    rig.put(1, &["a", "b", "c"]);
+    assert_eq!(rig.ok(oldest).value, b"a,b,c");
+    assert_eq!(rig.ok(resendable.place()).accepted, 1);
+    assert_eq!(rig.open(), ["2", "3"]);
+    assert_eq!(rig.scrap(), NOTHING);
+}
+
+#[test]
+fn a_request_of_many_parts_says_which_were_refused() {
+    let mut rig = Rig::new(&[THREE, "max_open = 1"]);
+    let parts = [("1", "a"), ("2", "a"), ("1", "b"), ("1", "c"), ("3", "a"), ("4", "a")];
+    let error = rig.error(rig.conveyor.part().place_all(parts));
+    assert!(matches!(&error, Error::Full { refused, .. } if *refused == [1, 5]), "{error:?}");
+    assert_eq!(rig.products(), ["1=a,b,c"]);
+    assert_eq!(rig.open(), ["3"]);
+}
+
+#[test]
+fn a_resend_is_not_called_a_duplicate_of_a_part_that_is_then_refused() {
+    let mut rig = Rig::new(&[THREE, "max_open = 1"]);
+    rig.put(1, &["a"]);
+    let part = rig.part(2, "a").idempotency_key("twice");
+    for receipt in [part.place(), part.place()] {
+        assert!(matches!(rig.error(receipt), Error::Full { .. }));
+    }
+}
+
+#[test]
+fn a_part_that_does_not_fit_is_scrap_if_nobody_waits_to_be_told() {
+    let mut rig = Rig::new(&[THREE, "max_open = 1"]);
+    rig.put(1, &["a"]);
+    drop(rig.part(2, "a").place());
+    assert_eq!(rig.scrap(), ["2 limit a"]);
+}
+
+#[test]
+fn a_flood_of_keys_from_a_node_is_scrap_and_blocks_no_open_build() {
+    const KEYS: u64 = 50_000;
+    let rows: String = (0..KEYS).chain(0..=500).map(|key| format!("{key},x\n")).collect();
+    let settings = "key = 'id'\nready = { count = 2 }\nmax_open = 500\n[sources.in]\nfile = 'in.csv'\nto = 'c'";
+    let mut rig = Rig::with_files(&[settings], &[("in.csv", &format!("id,n\n{rows}"))]);
+    while rig.node("c").books.received < KEYS {
+        let node = rig.node("c");
+        assert!(node.open_builds <= Some(500) && node.held < 40_000, "{node:?}");
+        rig.skip(millis(1));
+    }
+    assert_eq!(rig.products().len(), 500);
+    assert_eq!((rig.open().len(), rig.node("c").scrap), (0, KEYS - 499));
+    rig.ok(rig.host.scrap().key("500").reason(Reason::Limit).replay());
+    assert_eq!(rig.products().len(), 1);
+}
+
+#[test]
+fn a_build_that_would_pass_a_limit_is_scrap_with_all_its_parts() {
+    for (limit, name) in [("max_parts = 3", "`max_parts`"), ("max_bytes = 6", "`max_bytes`")] {
+        let mut rig = Rig::new(&["ready = 'never'\nlate = 'reopen'", limit]);
+        rig.put("fits", &["aa", "bb", "cc"]);
+        rig.put("big", &["aa", "bb", "cc", "dd", "ee"]);
+        assert_eq!(rig.open(), ["fits"]);
+        assert_eq!(rig.scrap(), ["big limit aa,bb,cc,dd", "big late ee"]);
+        assert!(rig.scraps()[0].error.contains(name));
+    }
+}
