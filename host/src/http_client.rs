@@ -13,14 +13,17 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Makes a client whose clones share one pool of connections. It follows no redirect, since one
 /// could lead to a host that the config does not name. The caller limits the time of each request.
 pub fn new() -> Result<reqwest::Client, String> {
+    builder().build().map_err(|error| format!("cannot set up HTTP: {}", describe(error)))
+}
+
+/// The settings of [`new`], for a caller that adds its own.
+pub fn builder() -> reqwest::ClientBuilder {
     install_crypto();
     reqwest::Client::builder()
         .user_agent(concat!("millrace/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(IDLE_TIMEOUT)
-        .build()
-        .map_err(|error| format!("cannot set up HTTP: {}", describe(error)))
 }
 
 /// An error with its causes, and without its URL, which may hold a secret.

@@ -27,9 +27,10 @@
 //! A method that returns a future has sent its request before it returns, unless it is an
 //! `async fn`. So requests take effect in the order of the calls, and many can be in flight at once.
 //!
-//! The items at the top of this crate, and [`message`], are its public API. The other modules are
+//! The items at the top of this crate, [`api`] and [`message`] are its public API. The other modules are
 //! the host's insides, and change from release to release.
 
+pub mod api;
 #[doc(hidden)]
 pub mod cli;
 mod client;

@@ -25,7 +25,7 @@ impl ConfigArgument {
 
 /// Show every mistake in a config, and compile and start its plugins, without running it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  host check host.toml")]
+#[command(after_help = example!("check host.toml"))]
 pub struct Check {
     #[command(flatten)]
     config: ConfigArgument,

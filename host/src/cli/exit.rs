@@ -18,7 +18,7 @@ pub enum Exit {
 /// Why a command ends early.
 #[derive(Debug)]
 pub struct Failure {
-    exit: Exit,
+    pub exit: Exit,
     message: Option<String>,
 }
 
@@ -30,6 +30,15 @@ impl Failure {
 
     pub fn new(exit: Exit, cause: impl Display) -> Self {
         Self { exit, message: Some(format!("error: {cause}")) }
+    }
+
+    pub fn cannot(what: &str, error: &std::io::Error) -> Self {
+        Self::new(Exit::Failed, format!("cannot {what}: {error}"))
+    }
+
+    /// Adds what the reader must know of the state that it leaves.
+    pub fn note(self, note: impl Display) -> Self {
+        Self { message: self.message.map(|message| format!("{message}\nnote: {note}")), ..self }
     }
 
     pub fn report(self) -> Exit {

@@ -1,11 +1,25 @@
 //! The `host` command. It only translates to the Rust API and to HTTP.
 
+/// The end of a command's help: command lines, each without its leading `host`.
+macro_rules! example {
+    ($($line:literal),+) => { concat!("Example:", $("\n  host ", $line),+) };
+}
+
+mod call;
 mod check;
+mod control;
+mod conveyor;
 mod exit;
+mod input;
+mod link;
 mod output;
 mod plugin;
+mod queue;
 mod run;
+mod scrap;
 mod scrap_report;
+mod send;
+mod signals;
 mod table;
 mod terminal;
 
@@ -37,8 +51,15 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Check(check::Check),
+    Status(control::Status),
+    Stop(control::Stop),
+    Conveyor(Box<conveyor::Conveyor>),
+    Queue(queue::Queue),
+    Looper(control::Looper),
+    Retry(control::Retry),
+    Scrap(scrap::Scrap),
     /// Work with plugins
-    #[command(subcommand, after_help = "Example:\n  host plugin inspect invoice.wasm")]
+    #[command(subcommand, after_help = example!("plugin inspect invoice.wasm"))]
     Plugin(plugin::Verb),
 }
 
@@ -47,6 +68,13 @@ impl Command {
         match self {
             Self::Run(run) => run.run().await,
             Self::Check(check) => check.run().await,
+            Self::Status(status) => status.run().await,
+            Self::Stop(stop) => stop.run().await,
+            Self::Conveyor(conveyor) => conveyor.run().await,
+            Self::Queue(queue) => queue.run().await,
+            Self::Looper(looper) => looper.run().await,
+            Self::Retry(retry) => retry.run().await,
+            Self::Scrap(scrap) => scrap.run().await,
             Self::Plugin(verb) => verb.run(),
         }
     }
@@ -57,7 +85,7 @@ pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     terminal::start_logging();
     let outcome = tokio::runtime::Runtime::new()
-        .map_err(|error| Failure::new(Exit::Failed, format!("cannot start threads: {error}")))
+        .map_err(|error| Failure::cannot("start threads", &error))
         .and_then(|runtime| {
             let outcome = runtime.block_on(command.run());
             runtime.shutdown_background();

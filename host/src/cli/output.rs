@@ -4,19 +4,21 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
+use serde_json::{Map, Value};
 
-use super::{Exit, Failure, Outcome};
+use super::call::parse;
+use super::{Exit, Failure, Outcome, table};
 
-pub fn failure(error: &io::Error) -> Failure {
+pub fn failure(error: io::Error) -> Failure {
     match error.kind() {
         ErrorKind::BrokenPipe => Failure::PIPE_CLOSED,
-        _ => Failure::new(Exit::Failed, format!("cannot write to standard output: {error}")),
+        _ => Failure::cannot("write to standard output", &error),
     }
 }
 
 pub fn bytes(bytes: &[u8]) -> Outcome<()> {
     let mut stdout = io::stdout().lock();
-    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| failure(&error))
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(failure)
 }
 
 pub fn line(text: impl Display) -> Outcome<()> {
@@ -25,4 +27,29 @@ pub fn line(text: impl Display) -> Outcome<()> {
 
 pub fn json(value: &impl Serialize) -> Outcome<()> {
     line(serde_json::to_string(value).expect("it is plain data"))
+}
+
+/// A value as it is, and a line break.
+pub fn value(value: &[u8]) -> Outcome<()> {
+    bytes(&[value, b"\n"].concat())
+}
+
+/// The reply of a command that otherwise says nothing.
+pub fn if_json(body: &[u8], json: bool) -> Outcome {
+    if json {
+        value(if body.is_empty() { b"{}" } else { body })?;
+    }
+    Ok(Exit::Done)
+}
+
+/// A JSON object as it is, or for people, a field a line.
+pub fn record(body: &[u8], json: bool) -> Outcome<()> {
+    if json {
+        return value(body);
+    }
+    let row = |(name, value): (String, Value)| match value {
+        Value::String(text) => vec![name, text],
+        other => vec![name, other.to_string()],
+    };
+    line(table::render(&Vec::from_iter(parse::<Map<_, _>>(body)?.into_iter().map(row))))
 }

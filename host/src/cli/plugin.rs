@@ -6,7 +6,7 @@ use crate::plugin::Plugins;
 #[derive(clap::Subcommand)]
 pub enum Verb {
     /// Show a plugin's roles and imports, without running it
-    #[command(after_help = "Example:\n  host plugin inspect invoice.wasm")]
+    #[command(after_help = example!("plugin inspect invoice.wasm"))]
     Inspect {
         #[arg(value_name = "WASM")]
         path: PathBuf,

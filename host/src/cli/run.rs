@@ -1,17 +1,16 @@
 //! `host run`.
 
-use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
-
 use super::check::ConfigArgument;
+use super::link::{Holder, find_or_start};
 use super::scrap_report::ScrapReport;
+use super::signals::Signals;
 use super::table::{self, counted};
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::config::{Destination, Kind, OneLine, parse_duration};
-use crate::{End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary};
+use crate::{End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary, api};
 
 /// Tools such as `timeout` signal a process and then its group, which is one request and not two.
 const ECHO: Duration = Duration::from_millis(50);
@@ -39,37 +38,6 @@ pub struct Run {
     grace: Duration,
     #[command(flatten)]
     line: OneLine,
-}
-
-/// SIGINT and SIGTERM. Once this is made, they no longer end the process.
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn new() -> Outcome<Self> {
-        let listen = |kind| signal(kind).map_err(|error| cannot("listen for signals", &error));
-        Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-
-    async fn ignore_for(&mut self, time: Duration) {
-        let ignore = async {
-            loop {
-                self.next().await;
-            }
-        };
-        _ = tokio::time::timeout(time, ignore).await;
-    }
-}
-
-fn cannot(what: &str, error: &io::Error) -> Failure {
-    Failure::new(Exit::Failed, format!("cannot {what}: {error}"))
 }
 
 impl Run {
@@ -102,9 +70,16 @@ impl Run {
         let setup = self.setup()?;
         let list = setup.graph().data.is_some().then(|| self.list_command());
         let (setup, report) = ScrapReport::attach(setup, list.clone())
-            .map_err(|error| cannot("start a thread", &error))?;
+            .map_err(|error| Failure::cannot("start a thread", &error))?;
         let mut signals = Signals::new()?;
-        let host = setup.start().await?;
+        let host = tokio::select! {
+            host = start(&setup) => host?,
+            () = signals.next() => return Ok(Exit::Done),
+        };
+        let server = match api::serve(&host).await {
+            Ok(server) => server,
+            Err(error) => return host.stop().await.and(Err(error)).map_err(Failure::from),
+        };
         if !self.once && !self.is_one_line() {
             tracing::info!("the host is running");
         }
@@ -119,11 +94,24 @@ impl Run {
             (summary, ()) = ended => summary,
             impatience = obey(&mut signals, &host, self.grace) => return Err(impatience),
         };
+        server.closed().await;
         drop(report);
         if summary.end != End::PipeClosed && !summary.nodes.is_empty() {
             terminal::say(describe(&summary, began.elapsed(), list.as_deref()));
         }
         exit_of(&summary)
+    }
+}
+
+async fn start(setup: &Setup) -> Outcome<Host> {
+    let Some(folder) = &setup.graph().data else { return Ok(setup.start().await?) };
+    match find_or_start(folder, setup).await? {
+        Holder::This(host) => Ok(host),
+        Holder::Other(_) => {
+            let fix = "stop it with `host stop`, or use another data folder";
+            let cause = format!("{} is in use by another host; {fix}", folder.display());
+            Err(Failure::new(Exit::Failed, cause))
+        }
     }
 }
 

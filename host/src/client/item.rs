@@ -49,7 +49,7 @@ impl<K: AsRef<str>, L: AsRef<str>, V: AsRef<[u8]>> Item for (K, L, V) {
 
 /// What the messages of one request have in common.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Template {
+pub(crate) struct Template {
     pub key: Arc<str>,
     pub label: Arc<str>,
     pub properties: Arc<PropertiesBuf>,
@@ -63,7 +63,14 @@ fn or<'a>(own: &'a str, fallback: &'a str) -> &'a str {
 
 impl Template {
     pub fn add_property(&mut self, name: &str, value: &str) {
-        self.properties = Arc::new(self.properties.with([(name, value)]));
+        self.add_properties([(name, value)]);
+    }
+
+    pub fn add_properties<'a>(&mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        let pairs = Vec::from_iter(pairs);
+        if !pairs.is_empty() {
+            self.properties = Arc::new(self.properties.with(pairs));
+        }
     }
 
     /// The work of reading `fields`, the key's and the label's, is done here, on the caller's thread.

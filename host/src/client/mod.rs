@@ -16,6 +16,7 @@ mod retry;
 mod scrap;
 mod setup;
 
+pub(crate) use conveyor::Draft;
 pub use conveyor::{
     BuilderLoader, CommandLoader, Conveyor, FutureLoader, Keys, MultiKeyCommandLoader, PartLoader,
     Receipt, ResultConsumerLoader, ScrapConsumerLoader, StaticPartLoader, Time,

@@ -15,7 +15,7 @@ use crate::runtime::{Error, Handle, Pending};
 
 /// One message of a queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct QueueMessage(Arc<Batch>);
+pub struct QueueMessage(pub(crate) Arc<Batch>);
 
 impl QueueMessage {
     pub fn value(&self) -> &[u8] {
@@ -97,6 +97,11 @@ impl Queue {
     #[must_use]
     pub fn property(&self, name: &str, value: &str) -> Self {
         self.with(|it| it.template.add_property(name, value))
+    }
+
+    #[must_use]
+    pub fn properties<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        self.with(|it| it.template.add_properties(pairs))
     }
 
     /// Makes a resend harmless: what was put under this key before is only counted.
@@ -245,7 +250,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub(super) fn new(
+    pub(crate) fn new(
         handle: &Handle,
         Handout { queue, messages, lease }: Handout,
     ) -> Option<Self> {
@@ -258,6 +263,10 @@ impl Lease {
 
     pub fn messages(&self) -> &Batch {
         &self.messages
+    }
+
+    pub(crate) fn handout(&self) -> Handout {
+        Handout { queue: self.queue.clone(), messages: self.messages.clone(), lease: None }
     }
 
     fn settle(&self, acknowledge: Option<Vec<usize>>, release: bool) -> Pending<usize> {
@@ -284,13 +293,6 @@ impl Lease {
     /// Has the lease last for `time` from now.
     pub fn extend(&self, time: Duration) -> Pending<()> {
         self.handle.send(ExtendLease { queue: self.queue.clone(), lease: self.id, time })
-    }
-
-    /// Lets the lease run on without this value, and returns its number.
-    #[doc(hidden)]
-    pub fn detach(mut self) -> u64 {
-        self.is_over = true;
-        self.id
     }
 }
 

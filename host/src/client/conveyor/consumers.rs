@@ -98,13 +98,19 @@ impl ResultConsumerLoader {
     /// With neither an id nor `foreach`, it sets the chain of the builds that open from now on.
     /// With an id whose key is new, it opens that build, with this loader's TTL.
     pub fn set(&self) -> Receipt {
-        let Draft { conveyor, template, each, priority, timing } = &self.draft;
-        let target = (each.is_some() || !template.key.is_empty()).then(|| self.draft.target());
+        self.draft.set_consumers(self.edit.clone())
+    }
+}
+
+impl Draft {
+    pub(crate) fn set_consumers(&self, edit: Option<ConsumerEdit>) -> Receipt {
+        let Draft { conveyor, template, each, priority, timing } = self;
+        let target = (each.is_some() || !template.key.is_empty()).then(|| self.target());
         Receipt::of(|applied| {
             conveyor.handle.send(SetResultConsumers {
                 conveyor: conveyor.name.to_string(),
                 target,
-                edit: self.edit.clone(),
+                edit,
                 id: Id::fresh(),
                 priority: *priority,
                 timing: *timing,

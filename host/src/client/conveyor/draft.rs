@@ -56,7 +56,7 @@ impl Keys {
 }
 
 #[derive(Clone)]
-pub(super) struct Draft {
+pub(crate) struct Draft {
     pub conveyor: Conveyor,
     pub template: Template,
     /// With this, the template has no key.

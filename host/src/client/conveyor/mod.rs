@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use self::build::{BuilderLoader, FutureLoader};
 pub use self::command::{CommandLoader, MultiKeyCommandLoader};
 pub use self::consumers::{ResultConsumerLoader, ScrapConsumerLoader};
-use self::draft::Draft;
+pub(crate) use self::draft::Draft;
 pub use self::draft::{Keys, Time};
 pub use self::part::{PartLoader, StaticPartLoader};
 pub use self::receipt::Receipt;

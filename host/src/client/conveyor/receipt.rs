@@ -18,6 +18,11 @@ impl Receipt {
         Self { stored: send(reply), applied }
     }
 
+    /// Gives up the right to ask whether it was applied, which spares the conveyor keeping track.
+    pub(crate) fn stored(self) -> Pending<Accepted> {
+        self.stored
+    }
+
     /// Resolves only once the conveyor has applied it, and fails if any of it became scrap.
     pub async fn applied(self) -> Result<Accepted, Error> {
         let accepted = self.stored.await?;

@@ -1,0 +1,278 @@
+//! A conveyor's commands, which overtake the parts that wait.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::header;
+use axum::http::request::Parts;
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa_axum::routes;
+
+use super::extract::Query;
+use super::form::{Form, NDJSON, Shape, push_json_line};
+use super::params::{Builder, Family, Key, Properties, Times};
+use super::payload::Value;
+use super::refusal::{Refusal, Replied, invalid};
+use super::routes::Routes;
+use crate::engine::conveyor::{Action, Commanded, Selector, Target};
+use crate::message::{Id, Message, MessageView, rfc3339};
+use crate::runtime::requests::{Command, MAX_NAME_BYTES};
+use crate::{Client, Conveyor, Ending, Error, Limit, Memento, Peek};
+
+/// A build's parts are at most 1 GiB, which a memento has in Base64.
+pub const MAX_MEMENTO_BYTES: usize = 2 << 30;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create))
+        .routes(routes!(cancel))
+        .routes(routes!(timeout))
+        .routes(routes!(reschedule))
+        .routes(routes!(check))
+        .routes(routes!(complete))
+        .routes(routes!(fail))
+        .routes(routes!(property))
+        .routes(routes!(peek))
+        .routes(routes!(ids))
+        .routes(routes!(memento))
+        .routes(routes!(restore))
+        .routes(routes!(suspend))
+        .routes(routes!(resume))
+}
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Matched {
+    /// How many builds it found, or made.
+    pub matched: usize,
+    /// For a key that has no open build, how its last one ended, if that is remembered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ending: Option<Ending>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+struct Changed {
+    changed: bool,
+}
+
+/// An open build as it stands.
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct PeekView {
+    /// The id that its product will have.
+    #[schema(value_type = String)]
+    id: Id,
+    pub key: String,
+    /// The product so far, as a message's value is shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<serde_json::Value>)]
+    value: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value_base64: Option<String>,
+    /// Why the builder cannot make a product yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// How many parts it has taken under each label.
+    counts: BTreeMap<String, u32>,
+    missing: Vec<String>,
+    properties: BTreeMap<String, String>,
+    created: String,
+    deadline: Option<String>,
+    /// What set the deadline.
+    limit: Option<Limit>,
+}
+
+impl PeekView {
+    fn of(peek: Peek, form: Form) -> Self {
+        let Peek { id, key, product, counts, missing, properties, created, deadline } = peek;
+        let view = product.as_ref().map(|value| form.view(Message { value, ..Message::default() }));
+        let (value, value_base64) = view
+            .map_or((None, None), |MessageView { value, value_base64, .. }| (value, value_base64));
+        Self {
+            id,
+            key,
+            value,
+            value_base64,
+            error: product.err(),
+            counts,
+            missing,
+            properties,
+            created: rfc3339(created),
+            deadline: deadline.map(|(time, _)| rfc3339(time)),
+            limit: deadline.map(|(_, limit)| limit),
+        }
+    }
+}
+
+/// A conveyor, and the builds that the query names.
+struct Aim {
+    host: Client,
+    conveyor: String,
+    target: Option<Target>,
+}
+
+impl FromRequestParts<Client> for Aim {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, host: &Client) -> Replied<Self> {
+        let conveyor = Conveyor::from_request_parts(parts, host).await?.name().to_owned();
+        let target = Query::<Key>::of(parts)?.or(Query::of(parts)?)?;
+        Ok(Self { host: host.clone(), conveyor, target })
+    }
+}
+
+impl Aim {
+    async fn send(&self, action: Action) -> Replied<Commanded> {
+        let Some(target) = self.target.clone() else {
+            return invalid(match action.needs_key() {
+                true => "say which build, by its `id`",
+                false => "say which builds, by `id`, `all`, `match` or `filter`",
+            });
+        };
+        let command = Command { conveyor: self.conveyor.clone(), id: Id::fresh(), target, action };
+        Ok(self.host.handle().send(command).await?)
+    }
+
+    /// Like `send`, but an id that has no open build is an error.
+    async fn find(&self, action: Action) -> Replied<Commanded> {
+        let answer = self.send(action).await?;
+        let Some(Target::Key(key)) = self.target.as_ref().filter(|_| answer.matched == 0) else {
+            return Ok(answer);
+        };
+        let past = match answer.ending {
+            None => "",
+            Some(Ending::Completed) => "; its last was completed",
+            Some(Ending::TimedOut) => "; its last timed out",
+            Some(Ending::Expired) => "; its last expired",
+            Some(Ending::Cancelled) => "; its last was cancelled",
+            Some(Ending::Failed) => "; its last failed",
+        };
+        let conveyor = &self.conveyor;
+        Err(Error::not_found(format!("`{conveyor}` has no open build `{key}`{past}")).into())
+    }
+
+    async fn act(&self, action: Action) -> Replied<Json<Matched>> {
+        Ok(Json(Matched { matched: self.find(action).await?.matched, ending: None }))
+    }
+}
+
+/// Open a build, even of a closed key; one that is open is left as it is
+#[utoipa::path(post, path = "/v1/conveyors/{name}/create", params(Key, Builder, Times), responses((status = 200, body = Matched)))]
+async fn create(
+    aim: Aim,
+    Query(Builder { builder }): Query<Builder>,
+    Query(times): Query<Times>,
+) -> Replied<Json<Matched>> {
+    aim.act(Action::Create { builder, timing: times.timing()? }).await
+}
+
+/// Make scrap of builds
+#[utoipa::path(post, path = "/v1/conveyors/{name}/cancel", params(Key, Family), responses((status = 200, body = Matched)))]
+async fn cancel(aim: Aim) -> Replied<Json<Matched>> {
+    aim.act(Action::Cancel).await
+}
+
+/// Have the time of builds run out now
+#[utoipa::path(post, path = "/v1/conveyors/{name}/timeout", params(Key, Family), responses((status = 200, body = Matched)))]
+async fn timeout(aim: Aim) -> Replied<Json<Matched>> {
+    aim.act(Action::Timeout).await
+}
+
+/// Give builds a new deadline or creation time; with neither, they have no deadline any more
+#[utoipa::path(post, path = "/v1/conveyors/{name}/reschedule", params(Key, Family, Times), responses((status = 200, body = Matched)))]
+async fn reschedule(aim: Aim, Query(times): Query<Times>) -> Replied<Json<Matched>> {
+    aim.act(Action::Reschedule(times.timing()?)).await
+}
+
+/// Whether a build is open: `matched` is 1 or 0
+#[utoipa::path(get, path = "/v1/conveyors/{name}/check", params(Key), responses((status = 200, body = Matched)))]
+async fn check(aim: Aim) -> Replied<Json<Matched>> {
+    let Commanded { matched, ending, .. } = aim.send(Action::Check).await?;
+    Ok(Json(Matched { matched, ending }))
+}
+
+/// End a build with the body as its product, ready or not
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/complete", params(Key),
+    request_body(content = String, content_type = "application/octet-stream"),
+    responses((status = 200, body = Matched))
+)]
+async fn complete(aim: Aim, Value(product): Value) -> Replied<Json<Matched>> {
+    aim.act(Action::Complete(product.into())).await
+}
+
+/// Make scrap of builds, with the body as their error
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/fail", params(Key, Family), request_body = String,
+    responses((status = 200, body = Matched))
+)]
+async fn fail(aim: Aim, Value(error): Value<MAX_NAME_BYTES>) -> Replied<Json<Matched>> {
+    let error = if error.is_empty() {
+        "a command failed it".into()
+    } else {
+        String::from_utf8_lossy(&error)
+    };
+    aim.act(Action::Fail(error.into_owned())).await
+}
+
+/// Add properties to builds, and so to their products
+#[utoipa::path(post, path = "/v1/conveyors/{name}/property", params(Key, Family, Properties), responses((status = 200, body = Matched)))]
+async fn property(aim: Aim, Query(properties): Query<Properties>) -> Replied<Json<Matched>> {
+    let pairs = properties.pairs()?;
+    if pairs.is_empty() {
+        return invalid("give a `property`, as NAME=VALUE");
+    }
+    let owned = pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+    aim.act(Action::AddProperties(owned.collect())).await
+}
+
+/// Builds as they stand, oldest first, with their products so far
+#[utoipa::path(get, path = "/v1/conveyors/{name}/peek", params(Key, Family, Shape), responses((status = 200, body = Vec<PeekView>)))]
+async fn peek(aim: Aim, Query(shape): Query<Shape>) -> Replied<Json<Vec<PeekView>>> {
+    let (form, peeks) = (shape.as_json()?, aim.find(Action::Peek).await?.peeks);
+    Ok(Json(peeks.into_iter().map(|peek| PeekView::of(peek, form)).collect()))
+}
+
+/// The keys of open builds, oldest first; by default, of all
+#[utoipa::path(get, path = "/v1/conveyors/{name}/ids", params(Key, Family), responses((status = 200, body = Vec<String>)))]
+async fn ids(mut aim: Aim) -> Replied<Json<Vec<String>>> {
+    aim.target.get_or_insert(Target::Each(Selector::All));
+    Ok(Json(aim.find(Action::Ids).await?.keys))
+}
+
+/// A copy of each build, a line each, that restores on any host
+#[utoipa::path(
+    get, path = "/v1/conveyors/{name}/memento", params(Key, Family),
+    responses((status = 200, body = Memento, content_type = "application/x-ndjson"))
+)]
+async fn memento(aim: Aim) -> Replied {
+    let mut lines = Vec::new();
+    aim.find(Action::Memento).await?.mementos.iter().for_each(|it| push_json_line(it, &mut lines));
+    Ok(([(header::CONTENT_TYPE, NDJSON)], lines).into_response())
+}
+
+/// Put a copy back, under `id` or else its own key, in place of any open build
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/restore", params(Key), request_body = Memento,
+    responses((status = 200, body = Matched))
+)]
+async fn restore(mut aim: Aim, Value(json): Value<MAX_MEMENTO_BYTES>) -> Replied<Json<Matched>> {
+    let memento: Box<Memento> = serde_json::from_slice(&json).or_else(|error| {
+        invalid(format!("this is not one memento, as `memento` gives it: {error}"))
+    })?;
+    aim.target.get_or_insert_with(|| Target::Key(memento.key.clone()));
+    aim.act(Action::Restore(memento)).await
+}
+
+/// Store parts without applying them, and let nothing expire; commands still run
+#[utoipa::path(post, path = "/v1/conveyors/{name}/suspend", responses((status = 200, body = Changed)))]
+async fn suspend(conveyor: Conveyor) -> Replied<Json<Changed>> {
+    Ok(Json(Changed { changed: conveyor.suspend().await? }))
+}
+
+/// Go on after a suspension
+#[utoipa::path(post, path = "/v1/conveyors/{name}/resume", responses((status = 200, body = Changed)))]
+async fn resume(conveyor: Conveyor) -> Replied<Json<Changed>> {
+    Ok(Json(Changed { changed: conveyor.resume().await? }))
+}

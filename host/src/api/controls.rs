@@ -1,0 +1,149 @@
+//! The host as a whole, its loopers and its retries.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use utoipa_axum::routes;
+
+use super::extract::{Name, Query};
+use super::form::nothing;
+use super::params::{Cursor, Grace, Tuning, Wait};
+use super::refusal::{Replied, invalid};
+use super::routes::Routes;
+use crate::runtime::requests::{ControlRetry, RetryVerb};
+use crate::{Client, Error, LooperChange, LooperStatus, RetryState, RetryStatus, Status};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(health))
+        .routes(routes!(status))
+        .routes(routes!(stop))
+        .routes(routes!(looper))
+        .routes(routes!(set_looper))
+        .routes(routes!(stop_looper))
+        .routes(routes!(start_looper))
+        .routes(routes!(set_cursor))
+        .routes(routes!(retry))
+        .routes(routes!(wait_for_retry))
+        .routes(routes!(last_attempt))
+        .routes(routes!(cancel_retry))
+        .routes(routes!(start_retry))
+}
+
+/// Whether the host takes requests
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = String)))]
+async fn health(State(host): State<Client>) -> Replied<&'static str> {
+    if host.handle().has_ended() { Err(Error::Stopped.into()) } else { Ok("ok\n") }
+}
+
+/// What each node holds, and whether it is moving
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
+async fn status(State(host): State<Client>) -> Replied<Json<Status>> {
+    Ok(Json(host.status().await?))
+}
+
+/// Stop the host
+#[utoipa::path(post, path = "/v1/stop", params(Grace), responses((status = 204, description = "It has stopped, and closed its store")))]
+async fn stop(State(host): State<Client>, Query(Grace { grace }): Query<Grace>) -> Replied {
+    host.begin_stop(grace.map(|span| span.0).unwrap_or_default());
+    host.ended().await?;
+    Ok(nothing())
+}
+
+type OfLooper = Replied<Json<LooperStatus>>;
+
+/// A looper's settings, cursor and counts
+#[utoipa::path(get, path = "/v1/loopers/{name}", responses((status = 200, body = LooperStatus)))]
+async fn looper(State(host): State<Client>, Name(name): Name) -> OfLooper {
+    Ok(Json(host.looper(&name).status().await?))
+}
+
+/// Change a looper's settings, also under load
+#[utoipa::path(post, path = "/v1/loopers/{name}/set", params(Tuning), responses((status = 200, body = LooperStatus)))]
+async fn set_looper(
+    State(host): State<Client>,
+    Name(name): Name,
+    Query(tuning): Query<Tuning>,
+) -> OfLooper {
+    if tuning == Tuning::default() {
+        return invalid("give a setting: `workers`, `limit`, `idle` or `buffer`");
+    }
+    let Tuning { workers, limit, idle, buffer } = tuning;
+    let idle = idle.map(|span| span.0);
+    let change = LooperChange { workers, limit, idle, buffer, ..LooperChange::default() };
+    Ok(Json(host.looper(&name).set(change).await?))
+}
+
+/// Have a looper fetch and start no more tasks
+#[utoipa::path(post, path = "/v1/loopers/{name}/stop", responses((status = 200, body = LooperStatus)))]
+async fn stop_looper(State(host): State<Client>, Name(name): Name) -> OfLooper {
+    Ok(Json(host.looper(&name).stop().await?))
+}
+
+/// Have a stopped looper go on
+#[utoipa::path(post, path = "/v1/loopers/{name}/start", responses((status = 200, body = LooperStatus)))]
+async fn start_looper(State(host): State<Client>, Name(name): Name) -> OfLooper {
+    Ok(Json(host.looper(&name).start().await?))
+}
+
+/// Have a looper fetch from another place, and take again the tasks that it has seen
+#[utoipa::path(post, path = "/v1/loopers/{name}/cursor", params(Cursor), responses((status = 200, body = LooperStatus)))]
+async fn set_cursor(
+    State(host): State<Client>,
+    Name(name): Name,
+    Query(Cursor { to, reset }): Query<Cursor>,
+) -> OfLooper {
+    if reset == to.is_some() {
+        return invalid("give either the cursor to go `to`, or `reset`");
+    }
+    Ok(Json(host.looper(&name).reset_cursor(to.as_deref()).await?))
+}
+
+type OfRetry = Replied<Json<RetryStatus>>;
+
+async fn control(host: &Client, retry: &str, verb: RetryVerb) -> OfRetry {
+    Ok(Json(host.handle().send(ControlRetry { retry: retry.to_owned(), verb }).await?))
+}
+
+/// A retry's state
+#[utoipa::path(get, path = "/v1/retries/{name}", responses((status = 200, body = RetryStatus)))]
+async fn retry(State(host): State<Client>, Name(name): Name) -> OfRetry {
+    control(&host, &name, RetryVerb::Status).await
+}
+
+/// Wait until a retry succeeds, for ever without `wait`; it fails if the retry is cancelled or gives up
+#[utoipa::path(
+    get, path = "/v1/retries/{name}/wait", params(Wait),
+    responses((status = 200, body = RetryStatus), (status = 202, description = "It is still trying", body = RetryStatus))
+)]
+async fn wait_for_retry(
+    State(host): State<Client>,
+    Name(name): Name,
+    Query(wait): Query<Wait>,
+) -> Replied<(StatusCode, Json<RetryStatus>)> {
+    if let Some(ended) = wait.on(control(&host, &name, RetryVerb::Wait)).await {
+        return Ok((StatusCode::OK, ended?));
+    }
+    match control(&host, &name, RetryVerb::Status).await? {
+        status if status.state == RetryState::Trying => Ok((StatusCode::ACCEPTED, status)),
+        Json(status) => Ok((StatusCode::OK, Json(status.succeeded()?))),
+    }
+}
+
+/// A retry's state as of its latest attempt; before any has ended, it waits for the first
+#[utoipa::path(get, path = "/v1/retries/{name}/last", responses((status = 200, body = RetryStatus)))]
+async fn last_attempt(State(host): State<Client>, Name(name): Name) -> OfRetry {
+    control(&host, &name, RetryVerb::Last).await
+}
+
+/// Have a retry make no more attempts
+#[utoipa::path(post, path = "/v1/retries/{name}/cancel", responses((status = 200, body = RetryStatus)))]
+async fn cancel_retry(State(host): State<Client>, Name(name): Name) -> OfRetry {
+    control(&host, &name, RetryVerb::Cancel).await
+}
+
+/// Start afresh a retry that was cancelled or gave up
+#[utoipa::path(post, path = "/v1/retries/{name}/start", responses((status = 200, body = RetryStatus)))]
+async fn start_retry(State(host): State<Client>, Name(name): Name) -> OfRetry {
+    control(&host, &name, RetryVerb::Start).await
+}

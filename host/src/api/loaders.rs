@@ -1,0 +1,232 @@
+//! A conveyor's loaders, whose errands keep their order with the parts.
+
+use axum::Json;
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use utoipa_axum::routes;
+
+use super::extract::Query;
+use super::form::{Form, Shape, nothing};
+use super::params::{
+    Applied, Builder, ChainEdit, Family, Key, Labelled, Priority, Properties, Times, Wait,
+};
+use super::payload::{Idempotency, Payload, Value};
+use super::refusal::{Refusal, Replied, invalid};
+use super::routes::Routes;
+use crate::client::Draft;
+use crate::engine::conveyor::{Errand, Target};
+use crate::message::{Id, Message, PropertiesBuf, TIMED_OUT_PROPERTY};
+use crate::runtime::requests::{Consumer, ConsumerEdit, SetScrapConsumers};
+use crate::runtime::{Reply, channel};
+use crate::{Accepted, Client, ConsumerLists, Conveyor, Item, Product};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(place_parts))
+        .routes(routes!(set_static_part, delete_static_part))
+        .routes(routes!(open_build))
+        .routes(routes!(wait_for_product))
+        .routes(routes!(consumers))
+        .routes(routes!(set_result_consumers))
+        .routes(routes!(set_scrap_consumers))
+}
+
+/// A loader with all that the query says.
+struct Loader(Draft);
+
+impl FromRequestParts<Client> for Loader {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, host: &Client) -> Replied<Self> {
+        let mut draft = Draft::new(&Conveyor::from_request_parts(parts, host).await?);
+        match Query::<Key>::of(parts)?.or(Query::of(parts)?)? {
+            Some(Target::Key(key)) => draft.aim(&key, None),
+            Some(Target::Each(selector)) => draft.aim("", Some(selector)),
+            None => {}
+        }
+        draft.template.label = Query::<Labelled>::of(parts)?.label.unwrap_or_default().into();
+        draft.template.add_properties(Query::<Properties>::of(parts)?.pairs()?);
+        draft.timing = Query::<Times>::of(parts)?.timing()?;
+        draft.priority = Query::<Priority>::of(parts)?.priority.unwrap_or(0);
+        Ok(Self(draft))
+    }
+}
+
+impl Loader {
+    fn identify(&mut self, Idempotency { key, offset }: &Idempotency) {
+        self.0.template.identity = key.as_ref().map(|key| (Id::of(key), *offset));
+    }
+
+    /// Places one message, and waits for the product of its build.
+    async fn place_and_wait(
+        &self,
+        errand: Errand,
+        item: impl Item,
+        wait: Wait,
+        shape: Shape,
+    ) -> Replied {
+        let (reply, product) = channel();
+        let accepted = self.0.place(errand, [item], reply).await?;
+        Ok(match wait.on(product).await {
+            Some(product) => show(&product?, shape),
+            None => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
+        })
+    }
+
+    async fn place(&self, errand: Errand, value: &[u8]) -> Replied {
+        Ok(Json(self.0.place(errand, [value], Reply::default()).await?).into_response())
+    }
+}
+
+fn show(Product { id, key, value, properties, timed_out }: &Product, shape: Shape) -> Response {
+    let limit = timed_out.map(|limit| limit.as_str());
+    let properties = properties.iter().map(|(name, value)| (&**name, &**value));
+    let properties: PropertiesBuf =
+        properties.chain(limit.map(|it| (TIMED_OUT_PROPERTY, it))).collect();
+    let message =
+        Message { id: *id, key, value, properties: properties.view(), ..Message::default() };
+    let mut response = shape.form.unwrap_or(Form::Raw).one("", message);
+    if let Some(limit) = limit {
+        response.headers_mut().insert("millrace-timed-out", HeaderValue::from_static(limit));
+    }
+    response
+}
+
+/// Place the body, or each of its lines, as a part; with `wait`, answer with the product
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/parts",
+    params(Key, Family, Labelled, Times, Priority, Properties, Applied, Wait, Shape, Idempotency),
+    request_body(content((String = "application/octet-stream"), (String = "application/x-ndjson"))),
+    responses(
+        (status = 200, description = "It is on disk; with `wait`, the body is the product", body = Accepted),
+        (status = 202, description = "It is on disk, and no product came within `wait`", body = Accepted),
+    )
+)]
+async fn place_parts(
+    mut loader: Loader,
+    Query(Applied { applied }): Query<Applied>,
+    Query(wait): Query<Wait>,
+    Query(shape): Query<Shape>,
+    payload: Payload,
+) -> Replied {
+    loader.identify(&payload.idempotency);
+    if wait.time().is_some() {
+        let (&[part], None) = (&Vec::from_iter(payload.items().take(2))[..], &loader.0.each) else {
+            return invalid("`wait` is for one part of one build, as others have no one product");
+        };
+        return loader.place_and_wait(Errand::Part, part, wait, shape).await;
+    }
+    let errand = loader.0.each.clone().map_or(Errand::Part, Errand::Each);
+    let receipt = loader.0.place(errand, payload.items(), Reply::default());
+    drop(payload);
+    Ok(Json(if applied { receipt.applied().await } else { receipt.stored().await }?)
+        .into_response())
+}
+
+/// Set the part that every new build gets under this label, before its first
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/static-parts", params(Labelled, Priority, Properties),
+    request_body(content = String, content_type = "application/octet-stream"),
+    responses((status = 200, body = Accepted))
+)]
+async fn set_static_part(loader: Loader, Value(value): Value) -> Replied {
+    loader.place(Errand::SetStatic, &value).await
+}
+
+/// Delete the static part of this label
+#[utoipa::path(
+    delete, path = "/v1/conveyors/{name}/static-parts", params(Labelled, Priority),
+    responses((status = 200, body = Accepted))
+)]
+async fn delete_static_part(loader: Loader) -> Replied {
+    loader.place(Errand::DeleteStatic, &[]).await
+}
+
+/// Open a build in its turn among the parts; with `wait`, answer with its product
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/builds",
+    params(Key, Builder, Times, Priority, Properties, Wait, Shape, Idempotency),
+    responses(
+        (status = 200, description = "It is on disk; with `wait`, the body is the product", body = Accepted),
+        (status = 202, description = "It is on disk, and no product came within `wait`", body = Accepted),
+    )
+)]
+async fn open_build(
+    mut loader: Loader,
+    Query(Builder { builder }): Query<Builder>,
+    Query(wait): Query<Wait>,
+    Query(shape): Query<Shape>,
+    headers: HeaderMap,
+) -> Replied {
+    loader.identify(&Idempotency::of(&headers)?);
+    match wait.time() {
+        Some(_) => loader.place_and_wait(Errand::Create { builder }, "", wait, shape).await,
+        None => loader.place(Errand::Create { builder }, &[]).await,
+    }
+}
+
+/// Wait for the product of a build, opening it if its key is new; without `wait`, for ever
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/wait", params(Key, Times, Priority, Properties, Wait, Shape),
+    responses(
+        (status = 200, description = "The product", body = String, content_type = "application/octet-stream"),
+        (status = 202, description = "No product came within `wait`", body = Accepted),
+    )
+)]
+async fn wait_for_product(
+    loader: Loader,
+    Query(wait): Query<Wait>,
+    Query(shape): Query<Shape>,
+) -> Replied {
+    loader.place_and_wait(Errand::Await, "", wait, shape).await
+}
+
+/// Where the products of new builds go, and who is told of scrap
+#[utoipa::path(get, path = "/v1/conveyors/{name}/consumers", responses((status = 200, body = ConsumerLists)))]
+async fn consumers(conveyor: Conveyor) -> Replied<Json<ConsumerLists>> {
+    Ok(Json(conveyor.consumers().await?))
+}
+
+fn edit(ChainEdit { first, then, reset }: ChainEdit) -> Replied<Option<ConsumerEdit>> {
+    if reset != (first.is_empty() && then.is_empty()) {
+        return invalid("give either the nodes of the chain (`first`, `then`) or `reset`");
+    }
+    let nodes = |names: Vec<String>| Vec::from_iter(names.into_iter().map(Consumer::Node));
+    let first = Some(nodes(first)).filter(|first| !first.is_empty());
+    Ok((!reset).then(|| ConsumerEdit { first, then: nodes(then) }))
+}
+
+/// Set where products go: those of new builds, of one build, or of a family of open builds
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/results",
+    params(ChainEdit, Key, Family, Times, Priority, Properties),
+    responses((status = 204, description = "It is on disk"))
+)]
+async fn set_result_consumers(
+    Loader(draft): Loader,
+    Query(key): Query<Key>,
+    Query(chain): Query<ChainEdit>,
+) -> Replied {
+    if key.id.is_some_and(|id| id.is_empty()) {
+        return invalid("the `id` is empty; leave it out to set the chain of all new builds");
+    }
+    draft.set_consumers(edit(chain)?).await?;
+    Ok(nothing())
+}
+
+/// Set who is told of the conveyor's scrap
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/scraps", params(ChainEdit),
+    responses((status = 204, description = "It is on disk"))
+)]
+async fn set_scrap_consumers(
+    State(host): State<Client>,
+    conveyor: Conveyor,
+    Query(chain): Query<ChainEdit>,
+) -> Replied {
+    let conveyor = conveyor.name().to_owned();
+    host.handle().send(SetScrapConsumers { conveyor, edit: edit(chain)? }).await?;
+    Ok(nothing())
+}

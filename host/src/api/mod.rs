@@ -1,0 +1,31 @@
+//! The HTTP API, which docs/http.md describes. It only translates to the host's requests.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let host = millrace::Setup::parse("queues.orders = {}", folder.path())?.start().await?;
+//! let server = millrace::api::serve(&host).await?;
+//! // `host queue put orders …` now reaches this process.
+//! host.stop().await?;
+//! server.closed().await;
+//! # Ok(()) }
+//! ```
+
+pub(crate) mod commands;
+mod controls;
+mod extract;
+pub(crate) mod form;
+mod loaders;
+pub(crate) mod params;
+pub(crate) mod payload;
+mod queues;
+mod refusal;
+mod routes;
+mod scrap;
+mod server;
+pub(crate) mod socket;
+mod streams;
+mod token;
+
+pub(crate) use routes::router;
+pub use server::{Server, serve};

@@ -1,0 +1,314 @@
+//! Groups of options. Each is both query parameters and flags of the command line.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::config::parse_duration;
+use crate::engine::conveyor::{Selector, Target, Timing};
+use crate::message::{Id, Millis, Reason, millis};
+
+/// A duration as people write it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Span(pub Duration);
+
+/// A time in RFC 3339, or in milliseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Moment(Millis);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_duration(text).map(Self)
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Span> for String {
+    fn from(span: Span) -> Self {
+        format!("{}ms", millis(span.0))
+    }
+}
+
+impl FromStr for Moment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = text.parse().map_or_else(|_| text.parse(), jiff::Timestamp::from_millisecond);
+        time.map(|time| Self(time.as_millisecond()))
+            .map_err(|_| "write a time such as 2030-01-31T12:00:00Z, or milliseconds since 1970")
+    }
+}
+
+impl TryFrom<String> for Moment {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+macro_rules! groups {
+    ($(pub struct $name:ident { $($fields:tt)* })*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args, utoipa::IntoParams)]
+        #[serde(default)]
+        #[into_params(parameter_in = Query)]
+        pub struct $name { $($fields)* }
+    )*};
+}
+
+groups! {
+    pub struct Key {
+        /// The key of the build
+        #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
+        pub id: Option<String>,
+    }
+
+    pub struct Family {
+        /// Every open build
+        #[arg(long)]
+        pub all: bool,
+        /// The open builds whose keys match this glob, such as eu-*
+        #[arg(long = "match", value_name = "GLOB")]
+        #[serde(rename = "match")]
+        pub glob: Option<String>,
+        /// The open builds that this key-filter plugin of the config accepts
+        #[arg(long, value_name = "PLUGIN")]
+        pub filter: Option<String>,
+    }
+
+    pub struct Times {
+        /// The build's deadline, this long after its creation time or else after now, such as 15m
+        #[arg(long, value_name = "DURATION")]
+        #[param(value_type = Option<String>)]
+        pub ttl: Option<Span>,
+        /// The build's deadline, in RFC 3339 or in milliseconds since 1970
+        #[arg(long, value_name = "TIME")]
+        #[param(value_type = Option<String>)]
+        pub expires: Option<Moment>,
+        /// When the build counts as created, in RFC 3339 or in milliseconds since 1970
+        #[arg(long, value_name = "TIME")]
+        #[param(value_type = Option<String>)]
+        pub created: Option<Moment>,
+    }
+
+    pub struct Labelled {
+        /// The label
+        #[arg(long)]
+        pub label: Option<String>,
+    }
+
+    pub struct Keyed {
+        /// The messages' key; each key's order holds among parallel consumers
+        #[arg(long, allow_negative_numbers = true)]
+        pub key: Option<String>,
+    }
+
+    pub struct Priority {
+        /// Higher goes first, on a conveyor with order = "priority"; the default is 0
+        #[arg(long, value_name = "N", allow_negative_numbers = true)]
+        pub priority: Option<i64>,
+    }
+
+    pub struct Properties {
+        /// A property, as NAME=VALUE; repeat it for several
+        #[arg(long, value_name = "NAME=VALUE")]
+        pub property: Vec<String>,
+    }
+
+    pub struct Builder {
+        /// A builder plugin of the config, in place of the conveyor's
+        #[arg(long, value_name = "PLUGIN")]
+        pub builder: Option<String>,
+    }
+
+    pub struct Wait {
+        /// The longest to wait, such as 30s
+        #[arg(long, value_name = "DURATION")]
+        #[param(value_type = Option<String>)]
+        pub wait: Option<Span>,
+    }
+
+    pub struct Applied {
+        /// Answer only once the conveyor has applied the parts, and fail if any became scrap
+        #[arg(long)]
+        pub applied: bool,
+    }
+
+    pub struct ChainEdit {
+        /// The nodes that take the place of the chain in force, in order
+        #[arg(value_name = "NODE")]
+        pub first: Vec<String>,
+        /// A node to add at the end of the chain; repeat it for several
+        #[arg(long, value_name = "NODE")]
+        pub then: Vec<String>,
+        /// Go back to the chain that the config gives
+        #[arg(long)]
+        pub reset: bool,
+    }
+
+    pub struct Most {
+        /// The most messages
+        #[arg(long, value_name = "N")]
+        pub max: Option<usize>,
+    }
+
+    pub struct LeaseTime {
+        /// How long the lease lasts; the default is 30s
+        #[arg(long, value_name = "DURATION")]
+        #[param(value_type = Option<String>)]
+        pub time: Option<Span>,
+    }
+
+    pub struct LeaseId {
+        /// The number that receive gave
+        #[arg(value_name = "LEASE", required = true)]
+        #[param(required = true)]
+        pub lease: Option<u64>,
+    }
+
+    pub struct Places {
+        /// The message at this place in the lease, from 0; repeat it for several
+        #[arg(long, value_name = "N")]
+        pub index: Vec<usize>,
+        /// This many messages, from the start of the lease
+        #[arg(long, value_name = "N", conflicts_with = "index")]
+        pub first: Option<u16>,
+    }
+
+    pub struct Resolution {
+        /// Only the delivery that has halted this key
+        #[arg(long, allow_negative_numbers = true)]
+        pub key: Option<String>,
+        /// Scrap the messages that failed, rather than try them again
+        #[arg(long)]
+        pub skip: bool,
+    }
+
+    pub struct Force {
+        /// Delete it even if it holds messages, which are lost
+        #[arg(long)]
+        pub force: bool,
+    }
+
+    pub struct Tuning {
+        /// How many tasks run at once
+        #[arg(long, value_name = "N")]
+        pub workers: Option<usize>,
+        /// The most tasks in a fetch
+        #[arg(long, value_name = "N")]
+        pub limit: Option<usize>,
+        /// The sleep after an empty page or an error
+        #[arg(long, value_name = "DURATION")]
+        #[param(value_type = Option<String>)]
+        pub idle: Option<Span>,
+        /// The most tasks that wait for a worker
+        #[arg(long, value_name = "N")]
+        pub buffer: Option<usize>,
+    }
+
+    pub struct Cursor {
+        /// Where to fetch from next
+        #[arg(value_name = "CURSOR", allow_negative_numbers = true)]
+        pub to: Option<String>,
+        /// Fetch from the start
+        #[arg(long)]
+        pub reset: bool,
+    }
+
+    pub struct ScrapChoice {
+        /// The piece of scrap with this id
+        #[arg(value_name = "ID")]
+        #[param(value_type = Option<String>)]
+        pub id: Option<Id>,
+        /// The scrap of this node
+        #[arg(long)]
+        pub node: Option<String>,
+        /// The scrap of this key
+        #[arg(long, allow_negative_numbers = true)]
+        pub key: Option<String>,
+        /// The scrap with this reason
+        #[arg(long)]
+        #[param(inline)]
+        pub reason: Option<Reason>,
+        /// All scrap, if nothing else narrows it down
+        #[arg(long)]
+        pub all: bool,
+    }
+
+    pub struct Grace {
+        /// Let open builds finish for at most this long
+        #[arg(long, value_name = "DURATION")]
+        #[param(value_type = Option<String>)]
+        pub grace: Option<Span>,
+    }
+}
+
+impl Key {
+    /// The build or builds that are named, if any are.
+    pub fn or(self, Family { all, glob, filter }: Family) -> Result<Option<Target>, Error> {
+        let families =
+            [all.then_some(Selector::All), glob.map(Selector::Glob), filter.map(Selector::Plugin)];
+        let mut given =
+            families.into_iter().flatten().map(Target::Each).chain(self.id.map(Target::Key));
+        match (given.next(), given.next()) {
+            (target, None) => Ok(target),
+            _ => Err(Error::invalid("give only one of `id`, `all`, `match` and `filter`")),
+        }
+    }
+}
+
+impl Times {
+    pub fn timing(&self) -> Result<Timing, Error> {
+        if self.ttl.is_some() && self.expires.is_some() {
+            return Err(Error::invalid("`ttl` and `expires` both set the deadline; give one"));
+        }
+        Ok(Timing {
+            created: self.created.map(|time| time.0),
+            ttl: self.ttl.map(|span| millis(span.0)),
+            expires: self.expires.map(|time| time.0),
+        })
+    }
+}
+
+impl Properties {
+    pub fn pairs(&self) -> Result<Vec<(&str, &str)>, Error> {
+        let wrong = |text| Error::invalid(format!("write the property `{text:.80}` as NAME=VALUE"));
+        let pairs = self.property.iter().map(|text| {
+            text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or_else(|| wrong(text))
+        });
+        pairs.collect()
+    }
+}
+
+impl Wait {
+    pub fn time(&self) -> Option<Duration> {
+        self.wait.map(|span| span.0)
+    }
+
+    /// The value of `future`, unless the time is up first.
+    pub async fn on<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        match self.time() {
+            Some(time) => tokio::time::timeout(time, future).await.ok(),
+            None => Some(future.await),
+        }
+    }
+}
+
+impl LeaseTime {
+    pub fn time(&self) -> Duration {
+        self.time.map_or(Duration::from_secs(30), |span| span.0)
+    }
+}

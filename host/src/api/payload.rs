@@ -1,0 +1,150 @@
+//! Reads a request's body.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
+use axum::http::{HeaderMap, StatusCode, header};
+use bytes::Bytes;
+use http_body_util::BodyExt;
+
+use super::form::{BATCH, NDJSON};
+use super::refusal::{Refusal, Replied, invalid};
+use crate::Client;
+use crate::message::{Batch, MAX_MESSAGE_BYTES};
+
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+/// The number of a request's first message, among all that share its idempotency key.
+pub const IDEMPOTENCY_OFFSET: &str = "idempotency-offset";
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+const MAX_BULK_BYTES: usize = 128 << 20;
+/// The most memory that is set aside on the word of a `Content-Length`.
+const TRUSTED_LENGTH: u64 = 8 << 20;
+/// The longest pause in a body.
+const MAX_STALL: Duration = Duration::from_secs(30);
+
+/// The lines of `text`, without their LF or CRLF. The last needs none.
+pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let Some(end) = memchr::memchr(b'\n', text) else {
+            return Some(std::mem::take(&mut text)).filter(|last| !last.is_empty());
+        };
+        let line = &text[..end];
+        text = &text[end + 1..];
+        Some(line.strip_suffix(b"\r").unwrap_or(line))
+    })
+}
+
+async fn read(headers: &HeaderMap, mut body: Body, limit: usize) -> Replied<Bytes> {
+    if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        let cause = "the body has a `Content-Encoding`; send it uncompressed";
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
+    }
+    let mut bytes = Vec::with_capacity(body.size_hint().lower().min(TRUSTED_LENGTH) as usize);
+    loop {
+        if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
+            let cause =
+                format!("the body is past the limit of {}", bytesize::ByteSize(limit as u64));
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
+        if body.is_end_stream() {
+            return Ok(bytes.into());
+        }
+        let frame = tokio::time::timeout(MAX_STALL, body.frame()).await.map_err(|_| {
+            Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body stalled for {MAX_STALL:?}"))
+        })?;
+        let Some(frame) = frame else { return Ok(bytes.into()) };
+        let frame = frame.or_else(|error| invalid(format!("the body broke off: {error}")))?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+}
+
+/// A body that is one value, of at most `LIMIT` bytes.
+pub struct Value<const LIMIT: usize = MAX_MESSAGE_BYTES>(pub Bytes);
+
+impl<const LIMIT: usize> FromRequest<Client> for Value<LIMIT> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &Client) -> Replied<Self> {
+        let (parts, body) = request.into_parts();
+        read(&parts.headers, body, LIMIT).await.map(Self)
+    }
+}
+
+/// The headers that make a resend harmless.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Header)]
+pub struct Idempotency {
+    /// What was stored under this key before is only counted
+    #[param(rename = "Idempotency-Key", value_type = Option<String>)]
+    pub key: Option<Vec<u8>>,
+    /// For several requests that share a key, the number of this one's first message
+    #[param(rename = "Idempotency-Offset", required = false)]
+    pub offset: u64,
+}
+
+impl Idempotency {
+    pub fn of(headers: &HeaderMap) -> Replied<Self> {
+        let key = headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().to_vec());
+        let number = |value: &header::HeaderValue| value.to_str().ok()?.parse::<i64>().ok();
+        let offset = headers.get(IDEMPOTENCY_OFFSET).map_or(Some(0), number);
+        match offset.and_then(|offset| offset.try_into().ok()) {
+            _ if key.as_ref().is_some_and(Vec::is_empty) => {
+                invalid("the `Idempotency-Key` is empty")
+            }
+            Some(offset) => Ok(Self { key, offset }),
+            None => invalid("the `Idempotency-Offset` is not a count of messages"),
+        }
+    }
+}
+
+enum Content {
+    One(Bytes),
+    Lines(Bytes),
+    Batch(Batch),
+}
+
+/// A body of messages: one, or many if its media type says so.
+pub struct Payload {
+    content: Content,
+    pub idempotency: Idempotency,
+}
+
+impl Payload {
+    /// Each message's key, label and value.
+    pub fn items(&self) -> Box<dyn Iterator<Item = (&str, &str, &[u8])> + '_> {
+        let bare = |value| ("", "", value);
+        match &self.content {
+            Content::One(value) => Box::new(std::iter::once(bare(&**value))),
+            Content::Lines(text) => {
+                let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+                Box::new(lines(text).filter(|line| !line.trim_ascii().is_empty()).map(bare))
+            }
+            Content::Batch(batch) => Box::new(batch.iter().map(|it| (it.key, it.label, it.value))),
+        }
+    }
+}
+
+impl FromRequest<Client> for Payload {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &Client) -> Replied<Self> {
+        let (parts, body) = request.into_parts();
+        let (headers, idempotency) = (&parts.headers, Idempotency::of(&parts.headers)?);
+        let media = headers.get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok());
+        let media = media.and_then(|media| media.split(';').next()).unwrap_or_default().trim();
+        let is_any = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(media));
+        let content = if is_any(&[NDJSON, "application/ndjson", "application/jsonl"]) {
+            Content::Lines(read(headers, body, MAX_BULK_BYTES).await?)
+        } else if is_any(&[BATCH]) {
+            let batch = Batch::decode(&read(headers, body, MAX_BULK_BYTES).await?);
+            Content::Batch(
+                batch.or_else(|error| invalid(format!("the body is no batch: {error}")))?,
+            )
+        } else {
+            Content::One(read(headers, body, MAX_MESSAGE_BYTES).await?)
+        };
+        Ok(Self { content, idempotency })
+    }
+}

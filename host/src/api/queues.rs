@@ -1,0 +1,318 @@
+//! The operations on queues that have one reply.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use utoipa_axum::routes;
+
+use super::extract::{Query, QueueName};
+use super::form::{Form, Leased, Shape, nothing};
+use super::params::{
+    Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution, Wait,
+};
+use super::payload::{Idempotency, Payload, Value};
+use super::refusal::{Replied, invalid};
+use super::routes::Routes;
+use crate::message::MessageView;
+use crate::runtime::requests::{
+    ExtendLease, Handout, MAX_NAME_BYTES, Peek, ResolveError, Settle, Take,
+};
+use crate::{Accepted, Client, Error, QueueStatus};
+
+/// How long a taker waits for its turn while another consumer has the head.
+const TURN: Duration = Duration::from_secs(2);
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list))
+        .routes(routes!(status, delete))
+        .routes(routes!(put))
+        .routes(routes!(take))
+        .routes(routes!(peek))
+        .routes(routes!(receive))
+        .routes(routes!(acknowledge))
+        .routes(routes!(release))
+        .routes(routes!(extend))
+        .routes(routes!(mark_error))
+        .routes(routes!(resolve_error))
+        .routes(routes!(peek_all))
+        .routes(routes!(take_all))
+        .routes(routes!(receive_all))
+}
+
+/// How many things a request changed.
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Count {
+    pub count: u64,
+}
+
+pub fn count(count: usize) -> Json<Count> {
+    Json(Count { count: count as u64 })
+}
+
+/// Hands out messages as `take` says. A queue whose head another consumer has is not taken for
+/// empty until that one has had time to finish.
+pub async fn in_turn(host: &Client, take: Take) -> Result<Vec<Handout>, Error> {
+    let handouts = host.handle().send(take.clone()).await?;
+    let left = TURN.saturating_sub(take.wait.unwrap_or(TURN));
+    let Some(name) = take.queue.as_ref().filter(|_| handouts.is_empty() && !left.is_zero()) else {
+        return Ok(handouts);
+    };
+    match host.queue(name).size().await? {
+        0 => Ok(handouts),
+        _ => host.handle().send(Take { wait: Some(left), ..take }).await,
+    }
+}
+
+/// List the queues
+#[utoipa::path(get, path = "/v1/queues", responses((status = 200, body = Vec<QueueStatus>)))]
+async fn list(State(host): State<Client>) -> Replied<Json<Vec<QueueStatus>>> {
+    Ok(Json(host.queues().list().await?))
+}
+
+/// A queue's size, and whether it is in error
+#[utoipa::path(get, path = "/v1/queues/{name}", responses((status = 200, body = QueueStatus)))]
+async fn status(
+    State(host): State<Client>,
+    QueueName(name): QueueName,
+) -> Replied<Json<QueueStatus>> {
+    Ok(Json(host.queue(&name).status().await?))
+}
+
+/// Delete a queue that is not in the config, and count the messages that went with it
+#[utoipa::path(delete, path = "/v1/queues/{name}", params(Force), responses((status = 200, body = Count)))]
+async fn delete(
+    State(host): State<Client>,
+    QueueName(name): QueueName,
+    Query(Force { force }): Query<Force>,
+) -> Replied<Json<Count>> {
+    Ok(Json(Count { count: host.queue(&name).delete(force).await? }))
+}
+
+/// Put the body, or each of its lines; with `wait`, a full queue has that long to make room
+#[utoipa::path(
+    post, path = "/v1/queues/{name}/messages",
+    params(Keyed, Labelled, Properties, Wait, Idempotency),
+    request_body(content((String = "application/octet-stream"), (String = "application/x-ndjson"))),
+    responses((status = 200, description = "It is on disk", body = Accepted))
+)]
+async fn put(
+    State(host): State<Client>,
+    QueueName(name): QueueName,
+    (Query(Keyed { key }), Query(Labelled { label })): (Query<Keyed>, Query<Labelled>),
+    (Query(properties), Query(wait)): (Query<Properties>, Query<Wait>),
+    payload: Payload,
+) -> Replied<Json<Accepted>> {
+    let mut queue = host.queue(&name).wait(wait.time().unwrap_or_default());
+    queue = key.iter().fold(queue, |queue, key| queue.key(key));
+    queue = label.iter().fold(queue, |queue, label| queue.label(label));
+    queue = queue.properties(properties.pairs()?);
+    if let Some(key) = &payload.idempotency.key {
+        queue = queue.idempotency_key_from(key, payload.idempotency.offset);
+    }
+    let stored = queue.put_all(payload.items());
+    drop(payload);
+    Ok(Json(stored.await?))
+}
+
+fn head(form: Option<Form>, heads: &[Handout]) -> Response {
+    let reply = |it: &Handout| form.unwrap_or(Form::Raw).one(&it.queue, it.messages.get(0));
+    heads.first().map_or_else(nothing, reply)
+}
+
+async fn take_heads(
+    host: &Client,
+    queue: Option<String>,
+    wait: &Wait,
+) -> Result<Vec<Handout>, Error> {
+    let take = Take { queue, max: 1, wait: Some(wait.time().unwrap_or_default()), lease: None };
+    if wait.time().is_some() { host.handle().send(take).await } else { in_turn(host, take).await }
+}
+
+async fn peek_heads(host: &Client, queue: Option<String>) -> Result<Vec<Handout>, Error> {
+    let heads = host.handle().send(Peek { queue }).await?.into_iter();
+    Ok(heads
+        .filter_map(|(queue, head)| Some(Handout { queue, messages: head?, lease: None }))
+        .collect())
+}
+
+/// Remove and return the head, which is lost if the reply is; `receive` is the safe form
+#[utoipa::path(
+    post, path = "/v1/queues/{name}/take", params(Wait, Shape),
+    responses(
+        (status = 200, content((String = "application/octet-stream"), (MessageView = "application/json"))),
+        (status = 204, description = "It is empty"),
+    )
+)]
+async fn take(
+    State(host): State<Client>,
+    QueueName(name): QueueName,
+    Query(wait): Query<Wait>,
+    Query(Shape { form }): Query<Shape>,
+) -> Replied {
+    Ok(head(form, &take_heads(&host, Some(name), &wait).await?))
+}
+
+/// The head, which stays where it is
+#[utoipa::path(
+    get, path = "/v1/queues/{name}/peek", params(Shape),
+    responses(
+        (status = 200, content((String = "application/octet-stream"), (MessageView = "application/json"))),
+        (status = 204, description = "It is empty"),
+    )
+)]
+async fn peek(
+    State(host): State<Client>,
+    QueueName(name): QueueName,
+    Query(Shape { form }): Query<Shape>,
+) -> Replied {
+    Ok(head(form, &peek_heads(&host, Some(name)).await?))
+}
+
+/// Take the head of each queue that has neither a `to` nor a taker of its own
+#[utoipa::path(
+    post, path = "/v1/all-queues/take", params(Wait, Shape),
+    responses(
+        (status = 200, body = std::collections::BTreeMap<String, MessageView>),
+        (status = 204, description = "None has a message to give"),
+    )
+)]
+async fn take_all(
+    State(host): State<Client>,
+    Query(wait): Query<Wait>,
+    Query(Shape { form }): Query<Shape>,
+) -> Replied {
+    Ok(form.unwrap_or(Form::Json).heads(&take_heads(&host, None, &wait).await?))
+}
+
+/// The head of each queue that has one and is not in error
+#[utoipa::path(
+    get, path = "/v1/all-queues/peek", params(Shape),
+    responses(
+        (status = 200, body = std::collections::BTreeMap<String, MessageView>),
+        (status = 204, description = "None has a head to show"),
+    )
+)]
+async fn peek_all(State(host): State<Client>, Query(Shape { form }): Query<Shape>) -> Replied {
+    Ok(form.unwrap_or(Form::Json).heads(&peek_heads(&host, None).await?))
+}
+
+#[derive(Default, Deserialize, utoipa::IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+struct Turn {
+    /// If another consumer has the head, wait up to two seconds for it to finish
+    turn: bool,
+}
+
+type Terms = (Query<Most>, Query<LeaseTime>, Query<Wait>, Query<Turn>, Query<Shape>);
+
+async fn lease_out(host: &Client, queue: Option<String>, terms: Terms) -> Replied {
+    let (Query(Most { max }), Query(lease), Query(wait), Query(Turn { turn }), Query(shape)) =
+        terms;
+    let (form, is_all) = (shape.form.unwrap_or(Form::Json), queue.is_none());
+    if form == Form::Raw {
+        return invalid("a lease has no raw form, as that has no place for its number");
+    }
+    let (wait, lease) = (Some(wait.time().unwrap_or_default()), Some(lease.time()));
+    let take = Take { queue, max: max.unwrap_or(1), wait, lease };
+    let handouts = if turn { in_turn(host, take).await } else { host.handle().send(take).await }?;
+    Ok(match &handouts[..] {
+        all if all.is_empty() || form == Form::Batch => form.heads(all),
+        [only] if !is_all => Json(form.leased(only)).into_response(),
+        all => Json(Vec::from_iter(all.iter().map(|it| form.leased(it)))).into_response(),
+    })
+}
+
+/// Lease the next messages, which return to their places unless they are acknowledged in time
+#[utoipa::path(
+    post, path = "/v1/queues/{name}/receive", params(Most, LeaseTime, Wait, Turn, Shape),
+    responses((status = 200, body = Leased), (status = 204, description = "It has none to give"))
+)]
+async fn receive(State(host): State<Client>, QueueName(name): QueueName, terms: Terms) -> Replied {
+    lease_out(&host, Some(name), terms).await
+}
+
+/// Lease the next messages of each queue that has neither a `to` nor a taker of its own
+#[utoipa::path(
+    post, path = "/v1/all-queues/receive", params(Most, LeaseTime, Wait, Turn, Shape),
+    responses((status = 200, body = Vec<Leased>), (status = 204, description = "None has any to give"))
+)]
+async fn receive_all(State(host): State<Client>, terms: Terms) -> Replied {
+    lease_out(&host, None, terms).await
+}
+
+fn number(LeaseId { lease }: LeaseId) -> Replied<u64> {
+    lease.map_or_else(|| invalid("give the `lease` that receive gave"), Ok)
+}
+
+fn indexes(Places { index, first }: Places) -> Replied<Option<Vec<usize>>> {
+    match (first, index.is_empty()) {
+        (None, is_all) => Ok((!is_all).then_some(index)),
+        (Some(first), true) => Ok(Some((0..first.into()).collect())),
+        (Some(_), false) => invalid("give `index` or `first`, not both"),
+    }
+}
+
+/// Remove a lease's messages for good: all of them, or those named
+#[utoipa::path(post, path = "/v1/queues/{name}/acknowledge", params(LeaseId, Places), responses((status = 200, body = Count)))]
+async fn acknowledge(
+    State(host): State<Client>,
+    QueueName(queue): QueueName,
+    Query(lease): Query<LeaseId>,
+    Query(places): Query<Places>,
+) -> Replied<Json<Count>> {
+    let settle =
+        Settle { queue, lease: number(lease)?, acknowledge: indexes(places)?, release: false };
+    Ok(count(host.handle().send(settle).await?))
+}
+
+/// End a lease: remove the messages named, if any, and return the others to their places
+#[utoipa::path(post, path = "/v1/queues/{name}/release", params(LeaseId, Places), responses((status = 200, body = Count)))]
+async fn release(
+    State(host): State<Client>,
+    QueueName(queue): QueueName,
+    Query(lease): Query<LeaseId>,
+    Query(places): Query<Places>,
+) -> Replied<Json<Count>> {
+    let acknowledge = Some(indexes(places)?.unwrap_or_default());
+    let settle = Settle { queue, lease: number(lease)?, acknowledge, release: true };
+    Ok(count(host.handle().send(settle).await?))
+}
+
+/// Have a lease last for `time` from now
+#[utoipa::path(post, path = "/v1/queues/{name}/extend", params(LeaseId, LeaseTime), responses((status = 204, description = "It is extended")))]
+async fn extend(
+    State(host): State<Client>,
+    QueueName(queue): QueueName,
+    Query(lease): Query<LeaseId>,
+    Query(time): Query<LeaseTime>,
+) -> Replied {
+    host.handle().send(ExtendLease { queue, lease: number(lease)?, time: time.time() }).await?;
+    Ok(nothing())
+}
+
+/// Stop a queue handing out messages, for the reason in the body
+#[utoipa::path(post, path = "/v1/queues/{name}/mark-error", request_body = String, responses((status = 200, body = QueueStatus)))]
+async fn mark_error(
+    State(host): State<Client>,
+    QueueName(name): QueueName,
+    Value(reason): Value<MAX_NAME_BYTES>,
+) -> Replied<Json<QueueStatus>> {
+    let queue = host.queue(&name);
+    queue.mark_error(&String::from_utf8_lossy(&reason)).await?;
+    Ok(Json(queue.status().await?))
+}
+
+/// Clear the mark, and let halted deliveries go on
+#[utoipa::path(post, path = "/v1/queues/{name}/resolve-error", params(Resolution), responses((status = 200, body = Count)))]
+async fn resolve_error(
+    State(host): State<Client>,
+    QueueName(queue): QueueName,
+    Query(Resolution { key, skip }): Query<Resolution>,
+) -> Replied<Json<Count>> {
+    Ok(count(host.handle().send(ResolveError { queue, key, skip }).await?))
+}

@@ -1,0 +1,149 @@
+//! Serves the routes on the socket and on TCP.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::response::IntoResponse;
+use axum::serve::Listener;
+use futures_util::future::{self, Either};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::token::Guard;
+use super::{router, socket};
+use crate::{Client, Error};
+
+/// How long a connection may take over the head of its next request.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 128 << 10;
+/// How long the last replies have, once the host has stopped.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// The paths that need no token.
+const PUBLIC: [&str; 1] = ["/healthz"];
+
+/// The API of one host. It serves until that host stops, whether or not this is kept.
+pub struct Server {
+    address: Option<SocketAddr>,
+    tasks: Vec<JoinHandle<()>>,
+}
+
+impl Server {
+    /// Where it listens on TCP, which tells the port if the config says 0.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// Waits until the host has stopped and the last replies have gone out.
+    pub async fn closed(self) {
+        future::join_all(self.tasks).await;
+    }
+}
+
+/// Serves a host's API on the current tokio runtime: on `host.sock` in its data folder, if it has
+/// one, and on TCP if its config has `listen`.
+pub async fn serve(host: &Client) -> Result<Server, Error> {
+    let (graph, router) = (host.handle().graph(), router(host));
+    let mut server = Server { address: None, tasks: Vec::new() };
+    let site = Site { host: host.clone(), router, guard: None };
+    if let Some(address) = graph.listen {
+        let unbound = |error| {
+            Error::failed(format!(
+                "cannot listen on {address}: {error}; set `listen` to another address"
+            ))
+        };
+        let listener = TcpListener::bind(address).await.map_err(unbound)?;
+        let address = *server.address.insert(listener.local_addr().map_err(unbound)?);
+        let site = Site { guard: Some(Arc::new(Guard::new(host)?)), ..site.clone() };
+        server.tasks.push(tokio::spawn(site.accept(listener, tune, ())));
+        tracing::info!("the API listens on http://{address}");
+    }
+    if let Some(folder) = &graph.data {
+        match socket::bind(folder) {
+            Ok((listener, entry)) => {
+                server.tasks.push(tokio::spawn(site.accept(listener, socket::is_owner, entry)));
+            }
+            // Some file systems have no sockets, and the host's own work needs none.
+            Err(error) => tracing::warn!(
+                "commands can reach this host only by `--url`: cannot make a socket in {}: {error}",
+                folder.display()
+            ),
+        }
+    }
+    Ok(server)
+}
+
+/// Keep-alive probes end the stream of a listener whose machine has gone.
+fn tune(stream: &TcpStream) -> bool {
+    stream.set_nodelay(true).is_ok()
+        && rustix::net::sockopt::set_socket_keepalive(stream, true).is_ok()
+}
+
+#[derive(Clone)]
+struct Site {
+    host: Client,
+    router: Router,
+    guard: Option<Arc<Guard>>,
+}
+
+impl Site {
+    /// Serves the connections that `admit` lets in. `entry` is dropped just before the listener.
+    async fn accept<L: Listener>(
+        self,
+        mut listener: L,
+        admit: fn(&L::Io) -> bool,
+        entry: impl Send,
+    ) {
+        // Callers must leave the host enough descriptors for its own files.
+        let most =
+            getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 3);
+        let (mut connections, mut ended) = (JoinSet::new(), pin!(self.host.handle().ended()));
+        loop {
+            tokio::select! {
+                (stream, _) = listener.accept(), if connections.len() < most => {
+                    if admit(&stream) {
+                        connections.spawn(self.clone().converse(stream));
+                    }
+                }
+                Some(_) = connections.join_next() => {}
+                _ = &mut ended => break,
+            }
+        }
+        drop((entry, listener));
+        let last_replies = async { while connections.join_next().await.is_some() {} };
+        _ = tokio::time::timeout(FAREWELL, last_replies).await;
+    }
+
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let Self { host, router, guard } = self;
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |request| {
+            let guard = guard.as_ref().filter(|_| !PUBLIC.contains(&request.uri().path()));
+            match guard.map_or(Ok(()), |guard| guard.check(request.headers())) {
+                Ok(()) => Either::Left(router.call(request)),
+                Err(refusal) => Either::Right(future::ok(refusal.into_response())),
+            }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_header_size(MAX_HEAD_BYTES)
+            // Streams rely on a chunk being kept, and not copied, until it is written.
+            .writev(true)
+            .serve_connection(TokioIo::new(stream), service);
+        let mut connection = pin!(connection);
+        tokio::select! {
+            _ = connection.as_mut() => return,
+            _ = host.handle().ended() => connection.as_mut().graceful_shutdown(),
+        }
+        _ = connection.await;
+    }
+}

@@ -1,0 +1,468 @@
+//! `host conveyor`.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::{Method, StatusCode};
+use serde_json::value::RawValue;
+
+use super::call::{Call, Fault, parse};
+use super::input::{Input, all_of_stdin};
+use super::link::{Link, Offline, Place};
+use super::send::{Resend, Sender};
+use super::terminal::{printable, say};
+use super::{Exit, Failure, Outcome, output};
+use crate::ConsumerLists;
+use crate::api::commands::{MAX_MEMENTO_BYTES, Matched, PeekView};
+use crate::api::form::Form;
+use crate::api::params::{
+    Applied, Builder, ChainEdit, Family, Key, Labelled, Priority, Properties, Times, Wait,
+};
+
+/// Send parts and commands to a conveyor of a running host
+#[derive(clap::Args)]
+#[command(after_help = example!("conveyor part orders --id 7 --label payment 19.90", "conveyor peek orders --id 7"))]
+pub struct Conveyor {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+struct Named {
+    /// The conveyor
+    name: String,
+}
+
+/// A conveyor, and one of its builds or a family of them.
+#[derive(clap::Args)]
+struct Builds {
+    #[command(flatten)]
+    conveyor: Named,
+    #[command(flatten)]
+    key: Key,
+    #[command(flatten)]
+    family: Family,
+}
+
+/// What a loader sends along with its errand.
+#[derive(clap::Args)]
+struct Terms {
+    #[command(flatten)]
+    times: Times,
+    #[command(flatten)]
+    priority: Priority,
+    #[command(flatten)]
+    properties: Properties,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Place a part, or each line of standard input; with --wait, print the product of its build
+    #[command(after_help = example!("conveyor part orders --id 7 --label payment 19.90", "conveyor part orders < parts.jsonl"))]
+    Part {
+        #[command(flatten)]
+        builds: Builds,
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        label: Labelled,
+        #[command(flatten)]
+        terms: Terms,
+        #[command(flatten)]
+        applied: Applied,
+        #[command(flatten)]
+        wait: Wait,
+        #[command(flatten)]
+        resend: Resend,
+    },
+    /// Set or delete the part that every new build gets under a label, before its first
+    #[command(after_help = example!("conveyor static-part orders --label rate 1.17", "conveyor static-part orders --label rate --delete"))]
+    StaticPart {
+        #[command(flatten)]
+        conveyor: Named,
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        label: Labelled,
+        #[command(flatten)]
+        priority: Priority,
+        #[command(flatten)]
+        properties: Properties,
+        /// Delete it
+        #[arg(long, conflicts_with_all = ["value", "whole", "property"])]
+        delete: bool,
+    },
+    /// Open a build, even of a closed key; with --wait, print its product
+    #[command(after_help = example!("conveyor create orders --id 7 --ttl 15m"))]
+    Create {
+        #[command(flatten)]
+        conveyor: Named,
+        #[command(flatten)]
+        key: Key,
+        #[command(flatten)]
+        builder: Builder,
+        #[command(flatten)]
+        terms: Terms,
+        #[command(flatten)]
+        wait: Wait,
+        #[command(flatten)]
+        resend: Resend,
+        /// Wait its turn among the parts, as --priority, --property, --wait and --idempotency-key also do
+        #[arg(long)]
+        in_turn: bool,
+    },
+    /// Wait for a build's product and print it, opening the build if its key is new
+    #[command(after_help = example!("conveyor wait orders --id 7 --wait 30s"))]
+    Wait {
+        #[command(flatten)]
+        conveyor: Named,
+        #[command(flatten)]
+        key: Key,
+        #[command(flatten)]
+        terms: Terms,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Make scrap of builds
+    #[command(after_help = example!("conveyor cancel orders --match 'test-*'"))]
+    Cancel {
+        #[command(flatten)]
+        builds: Builds,
+    },
+    /// Have the time of builds run out now
+    #[command(after_help = example!("conveyor timeout orders --id 7"))]
+    Timeout {
+        #[command(flatten)]
+        builds: Builds,
+    },
+    /// Give builds a new deadline or creation time; with neither, they have no deadline any more
+    #[command(after_help = example!("conveyor reschedule orders --all --ttl 1h"))]
+    Reschedule {
+        #[command(flatten)]
+        builds: Builds,
+        #[command(flatten)]
+        times: Times,
+    },
+    /// Print whether a build is open, and exit 4 if it is not
+    #[command(after_help = example!("conveyor check orders --id 7"))]
+    Check {
+        #[command(flatten)]
+        conveyor: Named,
+        #[command(flatten)]
+        key: Key,
+    },
+    /// End a build with this product, ready or not
+    #[command(after_help = example!("conveyor complete orders --id 7 '{\"total\":0}'"))]
+    Complete {
+        #[command(flatten)]
+        conveyor: Named,
+        #[command(flatten)]
+        key: Key,
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Make scrap of builds, with this error
+    #[command(after_help = example!("conveyor fail orders --id 7 'the customer withdrew'"))]
+    Fail {
+        #[command(flatten)]
+        builds: Builds,
+        /// Why
+        error: Option<String>,
+    },
+    /// Add properties to builds, and so to their products
+    #[command(after_help = example!("conveyor property orders --id 7 region=eu"))]
+    Property {
+        #[command(flatten)]
+        builds: Builds,
+        /// The properties
+        #[arg(value_name = "NAME=VALUE", required = true)]
+        property: Vec<String>,
+    },
+    /// Print the product so far of each build; --json adds its counts, properties and times
+    #[command(after_help = example!("conveyor peek orders --id 7 --json"))]
+    Peek {
+        #[command(flatten)]
+        builds: Builds,
+    },
+    /// Print the keys of the open builds, oldest first
+    #[command(after_help = example!("conveyor ids orders --match 'eu-*'"))]
+    Ids {
+        #[command(flatten)]
+        builds: Builds,
+    },
+    /// Print a copy of each build, which restores on any host
+    #[command(after_help = example!("conveyor memento orders --all > builds.jsonl"))]
+    Memento {
+        #[command(flatten)]
+        builds: Builds,
+    },
+    /// Put back the copies that memento printed, in place of any open builds of their keys
+    #[command(after_help = example!("conveyor restore orders < builds.jsonl"))]
+    Restore {
+        #[command(flatten)]
+        conveyor: Named,
+        #[command(flatten)]
+        key: Key,
+        /// What memento printed [default: standard input]
+        memento: Option<String>,
+    },
+    /// Store parts without applying them, and let nothing expire
+    #[command(after_help = example!("conveyor suspend orders"))]
+    Suspend {
+        #[command(flatten)]
+        conveyor: Named,
+    },
+    /// Go on after a suspension
+    #[command(after_help = example!("conveyor resume orders"))]
+    Resume {
+        #[command(flatten)]
+        conveyor: Named,
+    },
+    /// Print or set where products go: those of new builds, of one build, or of a family
+    #[command(after_help = example!("conveyor results orders audit outbox", "conveyor results orders --id 7 --then review"))]
+    Results {
+        #[command(flatten)]
+        builds: Builds,
+        #[command(flatten)]
+        chain: ChainEdit,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Print or set who is told of scrap
+    #[command(after_help = example!("conveyor scraps orders --then alerts"))]
+    Scraps {
+        #[command(flatten)]
+        conveyor: Named,
+        #[command(flatten)]
+        chain: ChainEdit,
+    },
+}
+
+impl Named {
+    fn call(&self, method: Method, verb: &str) -> Call {
+        Call::node(method, "conveyors", &self.name, verb)
+    }
+
+    fn post(&self, verb: &str) -> Call {
+        self.call(Method::POST, verb)
+    }
+}
+
+impl Builds {
+    fn call(&self, method: Method, verb: &str) -> Call {
+        self.conveyor.call(method, verb).with(&self.key).with(&self.family)
+    }
+
+    fn post(&self, verb: &str) -> Call {
+        self.call(Method::POST, verb)
+    }
+}
+
+impl Terms {
+    fn add_to(&self, call: Call) -> Call {
+        call.with(&self.times).with(&self.priority).with(&self.properties)
+    }
+}
+
+impl Conveyor {
+    pub async fn run(self) -> Outcome {
+        let json = self.place.json;
+        self.place
+            .link(Offline::Fail, async |link| Session { link, json }.run(self.verb).await)
+            .await
+    }
+}
+
+struct Session<'a> {
+    link: &'a mut Link,
+    json: bool,
+}
+
+impl Session<'_> {
+    async fn run(mut self, verb: Verb) -> Outcome {
+        match verb {
+            Verb::Part { builds, input, label, terms, applied, wait, resend } => {
+                let call =
+                    resend.mark(terms.add_to(builds.post("parts")).with(&label).with(&applied));
+                if wait.time().is_some() {
+                    return self.product(call.with(&wait).body(input.one()?)).await;
+                }
+                Sender::new(self.link, call, Duration::ZERO)
+                    .send_all(input.messages(false)?, self.json)
+                    .await
+            }
+            Verb::StaticPart { conveyor, input, label, priority, properties, delete } => {
+                let call = match delete {
+                    true => conveyor.call(Method::DELETE, "static-parts"),
+                    false => conveyor.post("static-parts").with(&properties).body(input.one()?),
+                };
+                self.plain(call.with(&label).with(&priority)).await
+            }
+            Verb::Create { conveyor, key, builder, terms, wait, resend, in_turn } => {
+                let has_terms =
+                    terms.priority.priority.is_some() || !terms.properties.property.is_empty();
+                let in_turn = in_turn
+                    || has_terms
+                    || wait.time().is_some()
+                    || resend.idempotency_key.is_some();
+                let call = conveyor.post(if in_turn { "builds" } else { "create" });
+                let call = resend.mark(terms.add_to(call).with(&key).with(&builder).with(&wait));
+                if wait.time().is_some() {
+                    self.product(call).await
+                } else {
+                    self.plain(call).await
+                }
+            }
+            Verb::Wait { conveyor, key, terms, wait } => {
+                self.product(terms.add_to(conveyor.post("wait")).with(&key).with(&wait)).await
+            }
+            Verb::Cancel { builds } => self.command(&builds, "cancel", |call| call).await,
+            Verb::Timeout { builds } => self.command(&builds, "timeout", |call| call).await,
+            Verb::Reschedule { builds, times } => {
+                self.command(&builds, "reschedule", |call| call.with(&times)).await
+            }
+            Verb::Fail { builds, error } => {
+                self.command(&builds, "fail", |call| call.body(error.unwrap_or_default())).await
+            }
+            Verb::Property { builds, property } => {
+                self.command(&builds, "property", |call| call.with(&Properties { property })).await
+            }
+            Verb::Check { conveyor, key } => {
+                let found: Matched =
+                    self.link.fetch(&conveyor.call(Method::GET, "check").with(&key)).await?;
+                if self.json { output::json(&found) } else { output::line(found.matched > 0) }?;
+                Ok(if found.matched > 0 { Exit::Done } else { Exit::NothingThere })
+            }
+            Verb::Complete { conveyor, key, input } => {
+                self.plain(conveyor.post("complete").with(&key).body(input.one()?)).await
+            }
+            Verb::Peek { builds } => self.peek(builds.call(Method::GET, "peek")).await,
+            Verb::Ids { builds } => {
+                let keys: Vec<String> = self.link.fetch(&builds.call(Method::GET, "ids")).await?;
+                self.names(&keys)
+            }
+            Verb::Memento { builds } => {
+                output::bytes(&self.link.finish(&builds.call(Method::GET, "memento")).await?)
+                    .map(|()| Exit::Done)
+            }
+            Verb::Restore { conveyor, key, memento } => {
+                self.restore(&conveyor, &key, memento).await
+            }
+            Verb::Suspend { conveyor } => self.plain(conveyor.post("suspend")).await,
+            Verb::Resume { conveyor } => self.plain(conveyor.post("resume")).await,
+            Verb::Results { builds, chain, terms } => {
+                let is_aimed = builds.key != Key::default() || builds.family != Family::default();
+                if chain == ChainEdit::default() && !is_aimed {
+                    return self.consumers(&builds.conveyor, |lists| lists.results).await;
+                }
+                self.plain(terms.add_to(builds.post("results")).with(&chain)).await
+            }
+            Verb::Scraps { conveyor, chain } if chain == ChainEdit::default() => {
+                self.consumers(&conveyor, |lists| lists.scraps).await
+            }
+            Verb::Scraps { conveyor, chain } => {
+                self.plain(conveyor.post("scraps").with(&chain)).await
+            }
+        }
+    }
+
+    async fn plain(&mut self, call: Call) -> Outcome {
+        output::if_json(&self.link.finish(&call).await?, self.json)
+    }
+
+    /// For a family, it prints how many builds that was.
+    async fn command(
+        &mut self,
+        builds: &Builds,
+        verb: &str,
+        fill: impl FnOnce(Call) -> Call,
+    ) -> Outcome {
+        let call = fill(builds.post(verb));
+        if self.json || builds.key.id.is_some() {
+            return self.plain(call).await;
+        }
+        output::line(self.link.fetch::<Matched>(&call).await?.matched).map(|()| Exit::Done)
+    }
+
+    async fn product(&mut self, call: Call) -> Outcome {
+        let reply = self
+            .link
+            .send(&call.param("form", if self.json { Form::Json } else { Form::Raw }))
+            .await?;
+        if reply.status == StatusCode::ACCEPTED {
+            return Err(Failure::new(
+                Exit::NothingThere,
+                "no product came in time; what was sent is stored",
+            ));
+        }
+        output::value(&reply.bytes().await?).map(|()| Exit::Done)
+    }
+
+    async fn peek(&mut self, call: Call) -> Outcome {
+        if self.json {
+            let builds: Vec<Box<RawValue>> = self.link.fetch(&call).await?;
+            return builds.iter().try_for_each(output::line).map(|()| Exit::Done);
+        }
+        let builds: Vec<PeekView> = self.link.fetch(&call.param("form", Form::Base64)).await?;
+        for PeekView { key, value_base64, error, .. } in builds {
+            match value_base64 {
+                Some(value) => {
+                    output::value(&BASE64_STANDARD.decode(value).map_err(Fault::failed)?)?
+                }
+                None => say(printable(&format!(
+                    "note: `{key}` has no product yet: {}",
+                    error.unwrap_or_default()
+                ))),
+            }
+        }
+        Ok(Exit::Done)
+    }
+
+    async fn consumers(
+        &mut self,
+        conveyor: &Named,
+        chain: fn(ConsumerLists) -> Vec<String>,
+    ) -> Outcome {
+        let lists = parse(&self.link.finish(&conveyor.call(Method::GET, "consumers")).await?)?;
+        self.names(&chain(lists))
+    }
+
+    fn names(&self, names: &[String]) -> Outcome {
+        let lines = || String::from_iter(names.iter().map(|name| printable(name) + "\n"));
+        if self.json { output::json(&names) } else { output::bytes(lines().as_bytes()) }?;
+        Ok(Exit::Done)
+    }
+
+    async fn restore(&mut self, conveyor: &Named, key: &Key, given: Option<String>) -> Outcome {
+        let text = given.map_or_else(|| all_of_stdin(MAX_MEMENTO_BYTES), |text| Ok(text.into()))?;
+        let mementos: Vec<&RawValue> = Result::from_iter(
+            serde_json::Deserializer::from_slice(&text).into_iter(),
+        )
+        .map_err(|error| {
+            Failure::new(Exit::Usage, format!("this is not what `memento` printed: {error}"))
+        })?;
+        match (mementos.len(), &key.id) {
+            (0, _) => {
+                return Err(Failure::new(Exit::NothingThere, "standard input has no memento"));
+            }
+            (2.., Some(_)) => {
+                return Err(Failure::new(
+                    Exit::Usage,
+                    "`--id` is for one memento, and there are several",
+                ));
+            }
+            _ => {}
+        }
+        for (done, memento) in mementos.iter().enumerate() {
+            let call = conveyor.post("restore").with(key).body(memento.get().to_owned());
+            self.link.send(&call).await.map_err(|fault| match done {
+                0 => fault.into(),
+                _ => Failure::from(fault).note(format!("the first {done} mementos are restored")),
+            })?;
+        }
+        output::if_json(format!(r#"{{"matched":{}}}"#, mementos.len()).as_bytes(), self.json)
+    }
+}
