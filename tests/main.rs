@@ -2,4 +2,5 @@
 
 mod conveyor;
 mod first_job;
+mod serving;
 pub mod support;

@@ -3,17 +3,19 @@
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
 
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::{Exit, Failure, Outcome};
 use crate::api::payload::{BYTE_ORDER_MARK, lines};
 use crate::message::{Batch, MAX_MESSAGE_BYTES, Message};
 
 const READ_BYTES: usize = 256 << 10;
-/// How many reads may wait while a request is under way. Together they make the next.
-const READS_AHEAD: usize = 64;
 const REQUEST_BYTES: usize = 4 << 20;
+/// How much is read while a request is under way. It makes the next.
+const AHEAD_BYTES: usize = 2 * REQUEST_BYTES;
 /// Short lines take more room as messages than as text.
 const REQUEST_MESSAGES: usize = 1 << 17;
 
@@ -60,20 +62,27 @@ impl Input {
 
     /// One message, or a message a line.
     pub fn messages(self, keeps_blank: bool) -> Outcome<Messages> {
-        let (sender, reads) = mpsc::channel(READS_AHEAD);
+        let (sender, reads) = mpsc::unbounded_channel();
         let mut messages = Messages { reads, keeps_blank, text: Vec::new(), lines: 0, one: None };
         if self.is_given() {
             let value = self.one()?;
             messages.one =
                 Some(Batch::from_iter([Message { value: &value, ..Message::default() }]));
         } else {
-            std::thread::Builder::new().spawn(move || pump(&sender)).map_err(unreadable)?;
+            let runtime = Handle::current();
+            std::thread::Builder::new()
+                .spawn(move || pump(&sender, &runtime))
+                .map_err(unreadable)?;
         }
         Ok(messages)
     }
 }
 
-fn pump(sender: &mpsc::Sender<io::Result<Vec<u8>>>) {
+/// What one read gave, and its share of [`AHEAD_BYTES`].
+type Chunk = (io::Result<Vec<u8>>, OwnedSemaphorePermit);
+
+fn pump(sender: &mpsc::UnboundedSender<Chunk>, runtime: &Handle) {
+    let room = Arc::new(Semaphore::new(AHEAD_BYTES));
     let mut buffer = vec![0; READ_BYTES];
     loop {
         let read = match io::stdin().read(&mut buffer) {
@@ -82,14 +91,16 @@ fn pump(sender: &mpsc::Sender<io::Result<Vec<u8>>>) {
             read => read.map(|len| buffer[..len].to_vec()),
         };
         let has_failed = read.is_err();
-        if sender.blocking_send(read).is_err() || has_failed {
+        let size = read.as_ref().map_or(0, |bytes| bytes.len() + size_of::<Chunk>());
+        let share = runtime.block_on(room.clone().acquire_many_owned(size as u32));
+        if !share.is_ok_and(|share| sender.send((read, share)).is_ok()) || has_failed {
             return;
         }
     }
 }
 
 pub struct Messages {
-    reads: mpsc::Receiver<io::Result<Vec<u8>>>,
+    reads: mpsc::UnboundedReceiver<Chunk>,
     keeps_blank: bool,
     /// What has been read, and is in no batch yet.
     text: Vec<u8>,
@@ -111,7 +122,7 @@ impl Messages {
             if !has_line && self.text.len() > MAX_MESSAGE_BYTES {
                 return Err(too_long(&format!("line {}", self.lines + 1), MAX_MESSAGE_BYTES));
             }
-            let Some(read) = self.reads.recv().await else {
+            let Some((read, _)) = self.reads.recv().await else {
                 return Ok((!self.text.is_empty()).then(|| self.split_off(self.text.len())));
             };
             let read = read.map_err(unreadable)?;

@@ -10,7 +10,7 @@ use super::signals::Signals;
 use super::table::{self, counted};
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::config::{Destination, Kind, OneLine, parse_duration};
-use crate::{End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary, api};
+use crate::{Books, End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary, api};
 
 /// Tools such as `timeout` signal a process and then its group, which is one request and not two.
 const ECHO: Duration = Duration::from_millis(50);
@@ -141,8 +141,14 @@ fn describe(summary: &Summary, took: Duration, list: Option<&str>) -> String {
         End::Failed(_) => "failed",
         End::Stopped | End::PipeClosed => "stopped",
     };
-    let mut text = table::nodes(&summary.nodes, false);
-    text += &format!("\n{verb} after {:.2} s", took.as_secs_f64());
+    // A store can have thousands of queues that this run never touched.
+    let is_news = |node: &&NodeStatus| {
+        node.kind != NodeKind::Queue || node.books != Books::default() || node.problem.is_some()
+    };
+    let shown = Vec::from_iter(summary.nodes.iter().filter(is_news).cloned());
+    let mut text =
+        if shown.is_empty() { String::new() } else { table::nodes(&shown, false) + "\n" };
+    text += &format!("{verb} after {:.2} s", took.as_secs_f64());
     let open = total(summary, |node| node.open_builds.unwrap_or(0) as u64);
     if open > 0 && summary.stored {
         text += &format!("; the store keeps {}", counted(open, "open build"));

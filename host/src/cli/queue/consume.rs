@@ -53,7 +53,7 @@ struct Plan {
 
 impl<'a> Consumer<'a> {
     pub fn new(link: &'a mut Link, style: Style) -> Outcome<Self> {
-        let (outlet, signals, owed) = (Outlet::new(), Signals::new()?, HashMap::new());
+        let (outlet, signals, owed) = (Outlet::new(), Signals::with_deadline()?, HashMap::new());
         Ok(Self { link, outlet, style, signals, is_signalled: false, step: 1024, owed })
     }
 
