@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 
 use super::item::{Item, Template};
 use super::{PeekListener, TakeListener};
@@ -329,15 +329,17 @@ impl Queues {
     }
 
     /// Drains each queue in turn, as the stream is read. Every queue comes at least once: one that
-    /// is empty or in error, with an empty batch.
+    /// gives nothing, with an empty batch.
     pub fn drain(&self) -> impl Stream<Item = Result<(String, Arc<Batch>), Error>> + use<> {
         let handle = self.handle.clone();
         let drain = move |QueueStatus { name, size, ok, .. }| {
-            let batches = match size > 0 && ok {
-                true => Queue::new(&handle, &name).drain().left_stream(),
-                false => stream::iter([Ok(Arc::default())]).right_stream(),
-            };
-            batches.map_ok(move |batch| (name.clone(), batch))
+            let batches =
+                stream::iter((size > 0 && ok).then(|| Queue::new(&handle, &name).drain()));
+            let padded = batches.flatten().chain(stream::iter([Ok(Arc::default())])).enumerate();
+            padded.filter_map(move |(index, batch)| {
+                let is_padding = index > 0 && batch.as_ref().is_ok_and(|batch| batch.is_empty());
+                std::future::ready((!is_padding).then(|| batch.map(|batch| (name.clone(), batch))))
+            })
         };
         self.list().map_ok(move |queues| stream::iter(queues).flat_map(drain)).try_flatten_stream()
     }

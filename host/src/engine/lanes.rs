@@ -240,6 +240,9 @@ impl Lanes {
     }
 
     pub fn freeze(&mut self, queue: NodeId, frozen: bool) {
+        if frozen == self.is_frozen(queue) {
+            return;
+        }
         let affected: Vec<_> = self.lanes.keys().copied().filter(|lane| lane.0 == queue).collect();
         affected.iter().for_each(|&lane| self.count(lane, false));
         _ = if frozen { self.frozen.insert(queue) } else { self.frozen.remove(&queue) };

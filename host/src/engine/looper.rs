@@ -96,15 +96,21 @@ impl Puller {
         })
     }
 
-    /// `new` is how many of its messages were not seen before.
-    pub fn handle_fetched(&mut self, fetched: &Fetched, new: usize, now: Millis) {
+    /// Of the `found` messages, `new` were not seen before. A looper's `fetched` has only the
+    /// positions that have changed.
+    pub fn handle_fetched(&mut self, fetched: &Fetched, found: usize, new: usize, now: Millis) {
         self.out.pop_front();
         self.error = None;
         self.bytes = fetched.bytes.or(self.bytes);
         if let Some(time) = fetched.read_up_to {
             self.read_up_to = self.read_up_to.max(time);
         }
-        let moved = new > 0 || !fetched.positions.is_empty();
+        let moved = match found {
+            // A source that is looking back may have found nothing yet.
+            0 => fetched.progress == Progress::More,
+            // The same page again counts as an empty one.
+            _ => new > 0 || !fetched.positions.is_empty(),
+        };
         let progress = match (self.looper, fetched.progress) {
             (None, progress) => progress,
             (Some(_), _) if moved => Progress::More,

@@ -57,6 +57,11 @@ impl Gate {
         self.next_nanos.clamp(now - 2 * MILLI, now + self.gap_nanos + MILLI)
     }
 
+    /// The most messages that can go at one time.
+    pub fn burst(&self) -> usize {
+        (2 * MILLI / self.gap_nanos + 1) as usize
+    }
+
     /// How many messages may go now.
     pub fn allowance(&self, now: Millis) -> usize {
         let ahead = i128::from(now) * MILLI - self.start(now);

@@ -196,9 +196,10 @@ impl Queue {
         self.loans.values().map(|loan| loan.until).min().unwrap_or(NEVER)
     }
 
-    pub fn handle_timeout(&mut self, now: Millis, rows: &mut dyn Rows) -> Stored<()> {
+    /// Ends the leases that have lapsed, and returns how many messages that gave back.
+    pub fn handle_timeout(&mut self, now: Millis, rows: &mut dyn Rows) -> Stored<usize> {
         let lapsed = self.loans.iter().filter(|(_, loan)| loan.until <= now).map(|(id, _)| *id);
-        lapsed.collect::<Vec<_>>().into_iter().try_for_each(|id| self.release(id, rows).map(drop))
+        lapsed.collect::<Vec<_>>().into_iter().map(|id| self.release(id, rows)).sum()
     }
 
     /// Hands the next messages to `to`. They stay here until all that comes of them is finished:
@@ -246,15 +247,25 @@ impl Queue {
         seqs.len()
     }
 
-    /// The messages that are out for delivery, in order.
-    pub fn delivering(&self) -> impl Iterator<Item = Seq> {
-        self.offspring.keys().copied()
+    /// Whether any message is out for delivery.
+    pub fn is_delivering(&self) -> bool {
+        !self.offspring.is_empty()
     }
 
     /// Takes back messages whose offspring were all withdrawn, so that a caller can have them.
     pub fn recall(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
         seqs.iter().for_each(|seq| _ = self.offspring.remove(seq));
         self.put_back(seqs, rows)
+    }
+
+    /// Removes and returns its first messages, leased or not, as the host stops without a store.
+    /// None may be out for delivery.
+    pub fn abandon(&mut self, rows: &mut dyn Rows) -> Stored<Option<Arc<Batch>>> {
+        (self.loans, self.lanes) = Default::default();
+        let seqs = self.messages.front(0, usize::MAX, MAX_HANDOUT_SIZE);
+        let batch = self.messages.read(&seqs, rows)?.join();
+        self.messages.finish(&seqs, rows);
+        Ok(Some(batch).filter(|batch| !batch.is_empty()))
     }
 
     /// Holds back a key while one of its messages waits for another try, or lets it go on.

@@ -119,6 +119,11 @@ impl Retry {
             return;
         }
         self.attempts = id.number;
+        // No message is to blame for a crash here: it is most likely a service that hangs.
+        let outcome = outcome.map_err(|fault| match fault.kind {
+            FaultKind::Crashed => Fault { kind: FaultKind::Retry, ..fault },
+            _ => fault,
+        });
         self.state = match &outcome {
             Ok(_) => RetryState::Succeeded,
             Err(_) if cancel => RetryState::Cancelled,

@@ -26,6 +26,8 @@ pub(super) struct Feed {
     positions: Positions,
     /// Counts the changes of cursor, so that a page fetched from an old one is dropped.
     generation: u32,
+    /// Its source has refused the cursor, so it fetches nothing until it gets another.
+    has_bad_cursor: bool,
     failing_since: Option<Millis>,
 }
 
@@ -56,22 +58,28 @@ impl Feed {
             staffing,
             positions,
             generation: 0,
+            has_bad_cursor: false,
             failing_since: None,
         }));
         Ok(())
     }
 
     pub fn cursor(&self) -> Option<&[u8]> {
-        self.positions.iter().find(|(name, _)| name == CURSOR).map(|(_, cursor)| &cursor[..])
+        self.position(CURSOR)
+    }
+
+    fn position(&self, name: &str) -> Option<&[u8]> {
+        self.positions.iter().find(|(other, _)| other == name).map(|(_, position)| &position[..])
     }
 }
 
 impl Core {
     pub(super) fn pump_feed(&mut self, id: NodeId) {
         let crew = Crew(id, Trade::Feed);
-        match self.nodes[id].feed().staffing {
+        let feed = self.nodes[id].feed();
+        match feed.staffing {
             Staffing::Vacant => return self.hire_source(crew),
-            Staffing::Ready if self.phase.takes_input() => {}
+            Staffing::Ready if self.phase.takes_input() && !feed.has_bad_cursor => {}
             _ => return,
         }
         let room = match &self.nodes[id].post {
@@ -105,16 +113,27 @@ impl Core {
         let (staff, generation) = (self.staff.clone(), feed.generation);
         let make = move || {
             let mut source = staff.source(&spec, &context).map_err(Error::invalid)?;
-            source.open(positions).map_err(Error::invalid)?;
-            Ok((source, ()))
+            let opened = source.open(positions);
+            Ok((source, opened))
         };
-        self.hire(crew, make, move |core, ()| {
-            core.nodes[crew.0].feed().staffing = Staffing::Ready;
-            if core.nodes[crew.0].feed().generation != generation {
-                core.reopen_source(crew.0);
-            }
+        self.hire(crew, make, move |core, opened| {
+            core.handle_opened(crew.0, generation, opened);
             Ok(())
         });
+    }
+
+    fn handle_opened(&mut self, id: NodeId, generation: u32, opened: Result<(), Fault>) {
+        let feed = self.nodes[id].feed();
+        if generation != feed.generation {
+            return self.reopen_source(id);
+        }
+        (feed.staffing, feed.has_bad_cursor) = (Staffing::Ready, opened.is_err());
+        feed.puller.error = opened.err().map(|fault| fault.error);
+        // A looper's cursor can be mended only while the host runs.
+        let can_wait = feed.puller.looper.is_some() && self.options.mode != Mode::Once;
+        if let Some(error) = feed.puller.error.clone().filter(|_| !can_wait) {
+            self.fail_node(id, Error::invalid, &error);
+        }
     }
 
     fn handle_poll(
@@ -137,14 +156,16 @@ impl Core {
         let is_looper = node.post.is_some();
         let mut batch = std::mem::take(&mut fetched.batch);
         batch.set_time(self.now);
+        let found = batch.len();
         if is_looper && let Some((fresh, _)) = node.without_duplicates(&batch, self.now) {
             batch = fresh;
         }
         let feed = node.feed();
+        fetched.positions.retain(|(name, new)| !is_looper || feed.position(name) != new.as_deref());
         // What was read may have been waiting since the source last caught up.
         let floor = feed.puller.horizon();
         feed.failing_since = None;
-        feed.puller.handle_fetched(&fetched, batch.len(), self.now);
+        feed.puller.handle_fetched(&fetched, found, batch.len(), self.now);
         let chain = if is_looper {
             node.ledger.inflow += batch.len() as u64;
             [Step::node(node.name())].into()
@@ -208,18 +229,12 @@ impl Core {
     }
 
     fn reopen_source(&mut self, id: NodeId) {
-        let positions = self.nodes[id].feed().positions.clone();
+        let feed = self.nodes[id].feed();
+        feed.staffing = Staffing::Hiring;
+        let (positions, generation) = (feed.positions.clone(), feed.generation);
         let open = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.open(positions);
         self.assign(Crew(id, Trade::Feed), Lane::InTurn, open, move |core, opened| {
-            if let Err(fault) = opened {
-                // Its worker still has the old cursor, so it must not fetch until it gets a good one.
-                let node = &mut core.nodes[id];
-                node.record.changed.suspended = true;
-                let feed = node.feed();
-                feed.generation += 1;
-                (feed.puller.running, feed.puller.error) =
-                    (false, Some(format!("cannot use the cursor: {fault}")));
-            }
+            core.handle_opened(id, generation, opened);
             Ok(())
         });
     }

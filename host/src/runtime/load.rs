@@ -139,7 +139,7 @@ impl Core {
             nodes: Nodes::default(),
             active: Vec::new(),
             stations: Vec::new(),
-            callers: Callers::new(now),
+            callers: Callers::new(),
             orders: Vec::new(),
             jobs_out: 0,
             outlook: Outlook::default(),
@@ -174,6 +174,7 @@ impl Core {
             core.load_engines(id, part)?;
         }
         core.map_upstream();
+        core.recall_stranded()?;
         Ok(core)
     }
 

@@ -14,6 +14,7 @@ mod load;
 mod node;
 mod placements;
 mod queues;
+mod recall;
 mod request;
 pub mod requests;
 mod retries;

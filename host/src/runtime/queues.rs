@@ -101,10 +101,10 @@ pub(super) struct Callers {
 }
 
 impl Callers {
-    pub fn new(now: Millis) -> Self {
+    pub fn new() -> Self {
         let (waiting, takers, watchers, stirred, alarms) = Default::default();
         // A lease of an earlier run must not name one of this run, and JSON keeps 53 bits.
-        Self { waiting, takers, watchers, stirred, alarms, next_lease: now.unsigned_abs() << 11 }
+        Self { waiting, takers, watchers, stirred, alarms, next_lease: fastrand::u64(..1 << 52) }
     }
 }
 
@@ -119,6 +119,14 @@ impl Core {
         let name = self.nodes[id].name();
         if !self.callers.stirred.contains(name) {
             self.callers.stirred.insert(name.to_owned());
+        }
+    }
+
+    /// Stops or resumes the messages that a queue has sent on, as it is in error or not.
+    pub(super) fn spread_error(&mut self, id: NodeId) {
+        let in_error = self.nodes[id].line().queue.error().is_some();
+        for &station in &self.stations {
+            self.nodes[station].post().station.freeze(id, in_error);
         }
     }
 
@@ -195,7 +203,10 @@ impl Core {
             .unwrap_or_else(|| (name.to_owned(), Waiting::default()));
         let mut wake = NEVER;
         if let Some(id) = id {
-            self.nodes[id].line().queue.handle_timeout(self.now, &mut self.draft)?;
+            if self.nodes[id].line().queue.handle_timeout(self.now, &mut self.draft)? > 0 {
+                // Its `to` has had its turn in this pass.
+                self.outlook.go_again();
+            }
             let mut is_first = true;
             for producer in std::mem::take(&mut waiting.producers) {
                 waiting.producers.extend(self.serve_producer(id, producer, is_first)?);
@@ -239,6 +250,7 @@ impl Core {
         let is_overdue = producer.until <= self.now;
         let Producer { offer: Offer { batch, identified }, done: (taken, new), .. } = &mut producer;
         let node = &mut self.nodes[id];
+        node.seen.trim(self.now, &mut self.draft);
         let (all, accepted) = (batch.len(), Accepted::of(batch));
         let queue = &node.line().queue;
         let (room, limit) = (if is_first { queue.room() } else { 0 }, queue.settings.max_messages);
@@ -359,8 +371,9 @@ impl Core {
 
     /// The next messages of a queue, and whether handing them out needs no commit.
     fn hand_out(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {
+        self.show_head(id, false)?;
         if self.nodes[id].line().queue.error().is_none() {
-            self.recall(id, take.max, false)?;
+            self.recall_front(id, take)?;
         }
         let node = &mut self.nodes[id];
         while node.line().queue.has_more() {
@@ -386,41 +399,6 @@ impl Core {
             return Ok(Some((handout, is_durable)));
         }
         Ok(None)
-    }
-
-    /// Takes back the first messages that are out for delivery and that no worker has in hand, so
-    /// that a caller gets the true head. A halted key stays out, unless `halted_too`.
-    pub(super) fn recall(&mut self, id: NodeId, max: usize, halted_too: bool) -> Stored<()> {
-        let Some(line) =
-            self.nodes[id].line.as_ref().filter(|line| line.queue.delivering().next().is_some())
-        else {
-            return Ok(());
-        };
-        let stations =
-            || self.stations.iter().filter_map(|&id| Some(&self.nodes[id].post.as_ref()?.station));
-        let halted: BTreeSet<_> = line
-            .queue
-            .halts
-            .values()
-            .filter(|_| !halted_too)
-            .map(|halt| halt.ticket.lane)
-            .collect();
-        let tickets =
-            stations().flat_map(|station| station.tickets()).filter(|(_, queue, _)| *queue == id);
-        let of_halted = tickets
-            .filter(|(.., ticket)| halted.contains(&ticket.lane))
-            .map(|(.., ticket)| ticket.seq);
-        let staying: BTreeSet<_> = stations()
-            .flat_map(|it| it.tickets_in_use(id))
-            .map(|it| it.seq)
-            .chain(of_halted)
-            .collect();
-        let recalled: BTreeSet<_> =
-            line.queue.delivering().filter(|seq| !staying.contains(seq)).take(max).collect();
-        for station in self.stations.clone() {
-            self.at_station(station, |station, desk| station.withdraw(id, &recalled, desk))?;
-        }
-        self.nodes[id].line().queue.recall(&Vec::from_iter(recalled), &mut self.draft)
     }
 
     /// A copy of a queue's head. There is none while it is in error.

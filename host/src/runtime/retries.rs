@@ -62,8 +62,14 @@ impl Core {
     fn is_wanted(&self, name: &str) -> bool {
         let needs_it = |node: &&Node| self.needs_of(node).any(|(needed, _)| needed == name);
         let mut needing = self.active.iter().map(|&id| &self.nodes[id]).filter(needs_it).peekable();
-        let has_work =
-            |node: &Node| node.feed.is_some() || node.inbox().is_none_or(|inbox| !inbox.is_empty());
+        // Under `any`, its work waits upstream until it is ready.
+        let holds =
+            |&id: &NodeId| self.nodes[id].post.as_ref().is_some_and(|it| it.waits_for_reader());
+        let has_work = |node: &Node| {
+            node.feed.is_some()
+                || node.inbox().is_none_or(|inbox| !inbox.is_empty())
+                || node.upstream.iter().any(holds)
+        };
         needing.peek().is_none() || needing.any(has_work)
     }
 

@@ -2,12 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::node::in_force;
+use super::node::{Node, in_force};
 use super::work::{Crew, Lane, Order, Staffing, Stopwatch, Trade};
 use super::{Core, Error, Mode};
 use crate::config::Kind;
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::{Callback, Chain, chain_of};
+use crate::engine::lanes::KEYLESS;
 use crate::engine::pipeline::{Desk, Effect, Nature, Station, Task, WorkerSetup, perform};
 use crate::engine::queue::Halt;
 use crate::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler};
@@ -37,6 +38,13 @@ pub(super) struct Post {
     tasks_out: usize,
     /// No task goes out until this many commits are done, the last with the sink's checkpoint.
     opens_at: u64,
+}
+
+impl Post {
+    /// Whether it holds messages for the first of several readers that is free.
+    pub fn waits_for_reader(&self) -> bool {
+        matches!(self.duty, Duty::Any { .. }) && !self.station.inbox.is_empty()
+    }
 }
 
 struct Hand {
@@ -103,7 +111,9 @@ impl Core {
         for (_, queue, ticket) in station.tickets() {
             self.nodes[queue].line().queue.recover_offspring(ticket);
         }
-        for queue in self.nodes.iter().filter(|node| node.record.changed.mark.is_some()) {
+        let in_error =
+            |node: &&Node| node.line.as_ref().is_some_and(|it| it.queue.error().is_some());
+        for queue in self.nodes.iter().filter(in_error) {
             station.freeze(queue.id, true);
         }
         let staffing = if matches!(duty, Duty::Work | Duty::Closures) {
@@ -173,6 +183,9 @@ impl Core {
                         Some(error) => halts.insert((id, seq), Halt { ticket, error }),
                         None => halts.remove(&(id, seq)),
                     };
+                    if ticket.lane == KEYLESS {
+                        self.spread_error(queue);
+                    }
                     self.stir(queue);
                 }
                 Effect::Checkpoint(checkpoint) => {
@@ -206,6 +219,7 @@ impl Core {
             self.outlook.awaits_commit = true;
             return Ok(());
         }
+        let was_full = post.station.refill() == 0;
         let has_room = match &post.duty {
             Duty::Relay => {
                 let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
@@ -225,6 +239,10 @@ impl Core {
         if has_room {
             self.look_ahead(id);
         }
+        if was_full && self.nodes[id].post().station.refill() > 0 {
+            // Its senders may have had their turn in this pass.
+            self.outlook.go_again();
+        }
         Ok(())
     }
 
@@ -232,6 +250,7 @@ impl Core {
     fn appetite_of(&self, from: NodeId, name: &str) -> usize {
         match self.nodes.get(name).and_then(|node| node.post.as_ref()) {
             Some(post) if post.staffing != Staffing::Ready || post.station.waiting() > 0 => 0,
+            Some(post) if post.station.outage().is_some() => 0,
             Some(post) => post.station.appetite().min(self.room_at(from, name)),
             None => self.room_at(from, name),
         }
@@ -253,6 +272,9 @@ impl Core {
             self.outlook.go_again();
             return Ok(true);
         }
+        // A looper's worker takes at most a page, which bounds what the looper holds.
+        let fetching = self.nodes[id].feed.as_ref().and_then(|feed| feed.puller.looper);
+        let room = fetching.map_or(room, |looper| room.min(looper.limit));
         let ending = self.nodes[id].heeds_end().then(|| self.end_of_input(id)).flatten();
         while let Some(task) =
             self.at_station(id, |station, desk| station.poll_task(room, ending.is_some(), desk))?
@@ -321,9 +343,8 @@ impl Core {
         if wake <= self.now || self.phase.takes_input() {
             self.outlook.expect_work_at(wake);
         }
-        let Some(outage) = station.outage().filter(|_| self.options.mode == Mode::Once) else {
-            return;
-        };
+        let is_impatient = self.options.mode == Mode::Once && self.phase.takes_input();
+        let Some(outage) = station.outage().filter(|_| is_impatient) else { return };
         let gives_up = station
             .settings
             .retry

@@ -185,6 +185,10 @@ impl Core {
         }
         self.stopping.builds_finished = Some(self.builds_finished());
         let abandons = !self.is_durable() && self.stopping.end != Some(End::PipeClosed);
+        // What a `finish` hook has made must be downstream before the nodes there give up.
+        for id in self.stations.clone() {
+            while abandons && self.at_station(id, Station::release_finished)? {}
+        }
         for id in self.active.clone() {
             let node = &mut self.nodes[id];
             if let Some(post) = node.post.as_ref() {
@@ -199,6 +203,17 @@ impl Core {
             {
                 self.abandon_conveyor(id)?;
             }
+        }
+        let queues = self.nodes.ids(|node| abandons && node.line.is_some());
+        queues.into_iter().try_for_each(|id| self.abandon_queue(id))
+    }
+
+    fn abandon_queue(&mut self, id: NodeId) -> Result<(), Error> {
+        while let Some(messages) = self.nodes[id].line().queue.abandon(&mut self.draft)? {
+            self.nodes[id].ledger.books.scrapped += messages.len() as u64;
+            let error = "the host stopped before this was taken, and has no store to keep it in";
+            let stopped = |message| Scrap::of(message, Reason::Stopped, error);
+            self.store_scrap(id, messages.iter().map(stopped).collect())?;
         }
         Ok(())
     }
@@ -224,7 +239,7 @@ impl Core {
 
     /// Tells everyone who still waits that the host has stopped, as dropping the core would.
     pub(super) fn dismiss_callers(&mut self) {
-        self.callers = Callers::new(self.now);
+        self.callers = Callers::new();
         for &id in &self.active {
             let node = &mut self.nodes[id];
             node.belt.iter_mut().for_each(|belt| belt.dismiss_callers());

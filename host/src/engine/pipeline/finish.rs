@@ -190,7 +190,6 @@ impl Keeper {
     }
 
     pub fn abandon(&mut self, desk: &mut Desk<'_>) -> Stored<()> {
-        while self.release(desk)? {}
         while !self.kept.is_empty() {
             let seqs = self.kept.front(0, usize::MAX, PAGE_SIZE);
             let messages = self.kept.read(&seqs, desk.rows)?.join();

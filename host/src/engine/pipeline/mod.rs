@@ -30,6 +30,7 @@ use crate::message::{Millis, Scrap};
 const MAX_WAITING_SIZE: u64 = 32 << 20;
 /// The most messages that a station holds, those that wait for another try included.
 const MAX_HELD: u64 = 1_000_000;
+const MAX_HELD_SIZE: u64 = 1 << 30;
 
 /// What a station's handlers are like.
 #[derive(Clone, Copy, Debug, Default)]
@@ -104,6 +105,8 @@ struct Job {
     lease: Lease,
     /// Whether its results wait for those of earlier jobs.
     in_order: bool,
+    /// Whether it keeps its keys from other jobs.
+    exclusive: bool,
     finished: Option<Finished>,
 }
 
@@ -121,6 +124,8 @@ pub struct Station {
     failed: HashMap<Seq, LaneId>,
     /// Results that wait behind a failed message of their lane.
     behind: HashMap<LaneId, Vec<Finished>>,
+    /// How many messages those are the results of.
+    behind_count: usize,
     outage: Option<Outage>,
     successes: u64,
     /// For each message that found the destination unavailable, `successes` at that time.
@@ -149,6 +154,7 @@ impl Station {
             due: BTreeSet::new(),
             failed: HashMap::new(),
             behind: HashMap::new(),
+            behind_count: 0,
             outage: None,
             successes: 0,
             suspects: HashMap::new(),
@@ -181,7 +187,7 @@ impl Station {
     }
 
     pub fn outage(&self) -> Option<&Outage> {
-        self.outage.as_ref().filter(|_| !self.inbox.is_empty())
+        self.outage.as_ref()
     }
 
     fn at_workers(&self) -> impl Iterator<Item = &Job> {
@@ -196,7 +202,8 @@ impl Station {
     /// out, so that it cannot keep other keys out.
     pub fn waiting(&self) -> u64 {
         let working: usize = self.at_workers().map(|job| job.lease.seqs.len()).sum();
-        let set_aside = if self.lanes.is_blocked(LaneId::SINGLE) { 0 } else { self.failed.len() };
+        let stuck = self.failed.len() + self.behind_count;
+        let set_aside = if self.lanes.is_blocked(LaneId::SINGLE) { 0 } else { stuck };
         self.inbox.len().saturating_sub((working + set_aside) as u64 + self.lanes.stuck())
     }
 
@@ -206,6 +213,7 @@ impl Station {
         let waiting_size = u128::from(self.inbox.size()) * u128::from(waiting)
             / u128::from(self.inbox.len().max(1));
         if self.inbox.len() >= MAX_HELD.max(2 * self.settings.buffer as u64)
+            || self.inbox.size() >= MAX_HELD_SIZE
             || waiting_size >= MAX_WAITING_SIZE.into()
         {
             return 0;
@@ -234,7 +242,8 @@ impl Station {
     }
 
     fn batch_size(&self) -> usize {
-        if self.nature.bulk { 1 << 16 } else { self.pace.size() }
+        let size = if self.nature.bulk { 1 << 16 } else { self.pace.size() };
+        self.gate.map_or(size, |gate| size.min(gate.burst()))
     }
 
     /// Whether it has messages that only a commit stands in the way of.
@@ -250,7 +259,9 @@ impl Station {
         let spare =
             !outward && !self.is_exclusive() && settings.buffer > 0 && self.pace.size() > 16;
         let most = if serial { 1 } else { settings.workers + usize::from(spare) };
-        self.busy_workers() < most && self.jobs.len() < 4 * most
+        // After a change from one worker to more, nothing says which keys the earlier jobs have.
+        let could_overtake = self.is_exclusive() && self.jobs.values().any(|job| !job.exclusive);
+        self.busy_workers() < most && self.jobs.len() < 4 * most && !could_overtake
     }
 
     fn is_exclusive(&self) -> bool {
@@ -349,8 +360,8 @@ impl Station {
             !self.nature.sink && (want.order == Order::Input || (keyed && !want.exclusive));
         let id = self.next_job;
         self.next_job += 1;
-        let job = self.jobs.entry(id).or_insert(Job { lease, in_order, finished: None });
-        Ok(Some((id, &job.lease)))
+        let job = Job { lease, in_order, exclusive: want.exclusive, finished: None };
+        Ok(Some((id, &self.jobs.entry(id).or_insert(job).lease)))
     }
 
     fn lease_retries(&mut self, want: &Want, now: Millis) -> Lease {

@@ -75,8 +75,11 @@ impl Finished {
 impl Station {
     pub(super) fn settle(&mut self, mut finished: Finished, desk: &mut Desk<'_>) -> Stored<()> {
         desk.effects.extend(finished.checkpoint.take().map(Effect::Checkpoint));
-        if finished.faults.len() < finished.seqs.len() && finished.at == desk.now {
-            self.successes += 1;
+        let got_through = finished.faults.len() < finished.seqs.len();
+        // A destination that turns a message down is there.
+        let is_refusal = |fault: &Fault| matches!(fault.kind, FaultKind::Retry | FaultKind::Failed);
+        if finished.at == desk.now && (got_through || finished.faults.values().any(is_refusal)) {
+            self.successes += u64::from(got_through);
             self.outage = None;
         }
         if finished.faults.is_empty() && (self.failed.is_empty() || self.nature.sink) {
@@ -104,6 +107,7 @@ impl Station {
             }
         }
         for (lane, indexes) in behind {
+            self.behind_count += indexes.len();
             self.behind.entry(lane).or_default().push(finished.select(&indexes));
         }
         self.pass(finished.select(&passing), desk)?;
@@ -154,11 +158,15 @@ impl Station {
         }
         self.lanes.forget(seqs);
         self.inbox.finish(seqs, desk.rows);
+        if self.inbox.is_empty() {
+            self.outage = None;
+        }
         if let Some(origin) = origin.filter(|_| !tickets.is_empty()) {
             desk.effects.push(Effect::Release { queue: origin.queue, tickets });
         }
         for lane in freed {
             for finished in self.behind.remove(&lane).unwrap_or_default() {
+                self.behind_count -= finished.seqs.len();
                 self.settle(finished, desk)?;
             }
         }
@@ -319,7 +327,7 @@ impl Station {
     /// Scraps all that it holds, because a host without a store is stopping. No task may be out.
     pub fn abandon(&mut self, desk: &mut Desk<'_>) -> Stored<()> {
         let cause = self.outage.as_ref().map(|outage| outage.error.clone());
-        self.behind.clear();
+        (self.behind, self.behind_count) = Default::default();
         for seq in self.inbox.pending(0).collect::<Vec<_>>() {
             let batch = self.inbox.read(&[seq], desk.rows)?.join();
             let error = match self.inbox.trouble(seq).map(|it| &it.error).or(cause.as_ref()) {

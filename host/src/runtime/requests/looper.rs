@@ -80,9 +80,9 @@ impl Request for TuneLooper {
                 )));
             }
         }
-        if idle.is_some_and(|idle| idle.is_zero()) {
+        if idle.is_some_and(|idle| idle < Duration::from_millis(1)) {
             return Err(Error::invalid(
-                "`idle` cannot be zero, or an idle looper would spin; give 1ms or more",
+                "`idle` is so short that an idle looper would spin; give 1ms or more",
             ));
         }
         if let Some(cursor) = cursor {

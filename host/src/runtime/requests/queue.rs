@@ -60,12 +60,10 @@ impl Core {
     }
 
     fn set_mark(&mut self, id: NodeId, mark: Option<String>) {
-        for &station in &self.stations {
-            self.nodes[station].post().station.freeze(id, mark.is_some());
-        }
         let node = &mut self.nodes[id];
         node.line().queue.mark.clone_from(&mark);
         node.record.changed.mark = mark;
+        self.spread_error(id);
         self.stir(id);
     }
 
@@ -462,8 +460,8 @@ impl Request for DeleteQueue {
                 "the queue `{name}` holds {size} messages; drain it first, or use `force` to lose them"
             )));
         }
-        core.recall(id, usize::MAX, true)?;
-        if core.nodes[id].line().queue.delivering().next().is_some() {
+        core.recall_all(id)?;
+        if core.nodes[id].line().queue.is_delivering() {
             return Err(Error::conflict(format!(
                 "a message of `{name}` is being delivered; try again"
             )));
