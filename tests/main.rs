@@ -1,6 +1,11 @@
 //! Tests of the whole host, with real plugins, a real store and the real binary.
 
 mod conveyor;
+mod examples;
 mod first_job;
+mod looper;
+mod pipeline;
+mod queue;
+mod retry;
 mod serving;
 pub mod support;

@@ -1,9 +1,11 @@
 //! What the tests share.
 
 mod binary;
+pub mod endpoint;
 mod folder;
 mod http;
 mod simulation;
+pub mod traffic;
 
 use std::path::{Path, PathBuf};
 

@@ -1,0 +1,73 @@
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+
+use super::BARE;
+use crate::support::traffic::*;
+use crate::support::{Folder, Simulation};
+
+#[test]
+fn ten_thousand_queues_each_keep_their_own() {
+    let mut host = Simulation::new(BARE);
+    let names = numbers(1..=10_000);
+    let mut puts: Vec<_> = names.iter().map(|name| host.host.queue(name).put(name)).collect();
+    host.settle();
+    assert!(puts.iter_mut().all(|put| matches!(put.try_take(), Some(Ok(_)))));
+    crash(&mut host);
+    let heads = ask(&mut host, |it| it.queues().take());
+    assert_eq!(heads.len(), names.len());
+    assert!(heads.iter().all(|(name, head)| head.value() == name.as_bytes()));
+    assert!(ask(&mut host, |it| it.queues().list()).iter().all(|queue| queue.size == 0));
+}
+
+#[test]
+fn the_file_stops_growing_under_steady_put_and_take() {
+    let mut host = Simulation::new(BARE);
+    let page = vec![vec![b'x'; 1000]; 100];
+    (0..10).for_each(|_| put(&mut host, "q", &page));
+    let mut largest_in = |rounds| {
+        let round = |_| {
+            put(&mut host, "q", &page);
+            assert_eq!(ask(&mut host, |it| it.queue("q").take_many(100)).unwrap().len(), 100);
+            host.folder.path("data/store.redb").metadata().unwrap().len()
+        };
+        (0..rounds).map(round).max().unwrap()
+    };
+    let (warm, later) = (largest_in(50), largest_in(300));
+    assert!(later <= warm, "it grew from {warm} to {later} bytes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn parallel_consumers_get_each_producers_messages_once_and_in_order() {
+    let folder = Folder::with_config(BARE);
+    let host = folder.setup().start().await.unwrap();
+    let received = Arc::new(Mutex::new(vec![Vec::new(); 16]));
+    let producers = (0..16).map(|producer| {
+        let queue = host.queue("made").key(&producer.to_string());
+        tokio::spawn(async move {
+            for number in numbers(1..=50) {
+                queue.put(number).await.unwrap();
+            }
+        })
+    });
+    let consumers = (0..4).map(|_| {
+        let (queue, received) = (host.queue("made").wait(20 * MILLI), received.clone());
+        tokio::spawn(async move {
+            while received.lock().iter().any(|each| each.len() < 50) {
+                let Some(lease) = queue.receive(5, HOUR).await.unwrap() else { continue };
+                for message in lease.messages().iter() {
+                    received.lock()[message.key.parse::<usize>().unwrap()]
+                        .push(text(message.value));
+                }
+                lease.acknowledge().await.unwrap();
+            }
+        })
+    });
+    tokio::time::timeout(120 * SECOND, try_join_all(producers.chain(consumers)))
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(*received.lock(), vec![numbers(1..=50); 16]);
+    assert_eq!(host.queue("made").size().await, Ok(0));
+}
