@@ -94,13 +94,13 @@ fn churn(last: usize, task: &str, seed: u64) {
             assert!(status.held <= BOUND, "{status:?}");
             passed = status.books.passed;
         }
-        if random.u8(..5) == 0 {
+        if crashes < passed * 25 / last as u64 {
             host.crash(Duration::ZERO).unwrap();
             crashes += 1;
         }
     }
     host.wait(looper.start()).unwrap();
-    assert!(drain(&mut host, "out") == numbers(1..=last) && crashes > 0, "seed {seed}");
+    assert!(drain(&mut host, "out") == numbers(1..=last) && crashes > 10, "seed {seed}");
     host.assert_balanced();
 }
 

@@ -45,6 +45,22 @@ fn no_delivery_overtakes_a_leased_message_of_its_key() {
 }
 
 #[test]
+fn a_drain_gets_a_failing_message_and_all_that_waits_behind_it() {
+    let mut host = Simulation::new(
+        r#"
+        plugins.unruly.path = "@unruly"
+        queues = { q.to = "step", out = {} }
+        stages.step = { plugin = "unruly", to = "out" }
+    "#,
+    );
+    put(&mut host, "q", numbers(1..=100));
+    put(&mut host, "q", ["retry", "a", "b"]);
+    assert_eq!(drain(&mut host, "q"), ["retry", "a", "b"]);
+    assert_eq!(drain(&mut host, "out"), numbers(1..=100));
+    host.assert_balanced();
+}
+
+#[test]
 fn a_mark_also_stops_the_messages_that_are_on_their_way() {
     let mut host = Simulation::new(SLOW);
     put(&mut host, "q", FIVE);

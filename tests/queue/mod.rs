@@ -1,5 +1,6 @@
 //! The FIFO queue.
 
+mod chaos;
 mod delivery;
 mod halts;
 mod leases;

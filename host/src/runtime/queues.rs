@@ -372,9 +372,10 @@ impl Core {
     /// The next messages of a queue, and whether handing them out needs no commit.
     fn hand_out(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {
         self.show_head(id, false)?;
-        if self.nodes[id].line().queue.error().is_none() {
-            self.recall_front(id, take)?;
-        }
+        self.with_front_recalled(id, take.max, |core| core.hand_out_held(id, take))
+    }
+
+    fn hand_out_held(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {
         let node = &mut self.nodes[id];
         while node.line().queue.has_more() {
             let (queue, rows) = (&mut node.line().queue, &mut self.draft);

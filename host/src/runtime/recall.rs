@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::requests::Take;
 use super::stations::{Duty, Post};
 use super::{Core, Mode};
 use crate::engine::backlog::Seq;
-use crate::engine::lanes::KEYLESS;
 use crate::engine::rows::{NodeId, Stored};
 
 impl Core {
@@ -14,41 +12,58 @@ impl Core {
         self.stations.iter().filter_map(|&id| self.nodes[id].post.as_deref())
     }
 
-    /// The messages of a queue that can be taken back, each with its lane.
+    /// The messages of a queue that can be taken back, each with its lane. One that a worker has in
+    /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
     fn recallable(&self, id: NodeId) -> BTreeMap<Seq, u64> {
-        let tickets = self.posts().flat_map(|post| post.station.tickets());
-        let mut found: BTreeMap<_, _> = tickets
-            .filter(|(_, queue, _)| *queue == id)
-            .map(|(.., ticket)| (ticket.seq, ticket.lane))
-            .collect();
+        let mut last_in_use = BTreeMap::new();
         for ticket in self.posts().flat_map(|post| post.station.tickets_in_use(id)) {
-            found.remove(&ticket.seq);
+            let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
+            *last = ticket.seq.max(*last);
         }
-        found
+        let tickets = self.posts().flat_map(|post| post.station.tickets());
+        tickets
+            .filter(|(_, queue, it)| *queue == id && last_in_use.get(&it.lane) < Some(&it.seq))
+            .map(|(.., ticket)| (ticket.seq, ticket.lane))
+            .collect()
     }
 
     fn recall(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
+        if seqs.is_empty() {
+            return Ok(());
+        }
         for station in self.stations.clone() {
             self.at_station(station, |station, desk| station.withdraw(id, seqs, desk))?;
         }
         self.nodes[id].line().queue.recall(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
     }
 
-    /// Takes back what `take` asks for, so that its caller gets the true head. A halted key stays out.
-    pub(super) fn recall_front(&mut self, id: NodeId, take: &Take) -> Stored<()> {
+    /// Takes back the first `max` messages while `hand_out` runs, so that its caller gets the true
+    /// head. A halted key stays out.
+    pub(super) fn with_front_recalled<T>(
+        &mut self,
+        id: NodeId,
+        max: usize,
+        hand_out: impl FnOnce(&mut Self) -> Stored<T>,
+    ) -> Stored<T> {
         let queue = &self.nodes[id].line().queue;
-        if !queue.is_delivering() {
-            return Ok(());
+        if !queue.is_delivering() || queue.error().is_some() {
+            return hand_out(self);
         }
         let halted: BTreeSet<_> = queue.halts.values().map(|halt| halt.ticket.lane).collect();
         let mut free = self.recallable(id).into_iter().filter(|(_, lane)| !halted.contains(lane));
-        let (mut seqs, lanes): (BTreeSet<_>, BTreeSet<_>) = free.by_ref().take(take.max).unzip();
-        if take.lease.is_some() {
-            // The later messages of a leased key must wait for the lease.
-            let of_leased_key = |(_, lane): &(Seq, u64)| *lane != KEYLESS && lanes.contains(lane);
-            seqs.extend(free.filter(of_leased_key).map(|(seq, _)| seq));
-        }
-        self.recall(id, &seqs)
+        let front: BTreeMap<_, _> = free.by_ref().take(max).collect();
+        self.recall(id, &front.keys().copied().collect())?;
+        let handed = hand_out(self)?;
+        // What was only leased, or not handed out after all, must not be overtaken.
+        let messages = &self.nodes[id].line().queue.messages;
+        let staying =
+            front.into_iter().filter(|&(seq, _)| messages.pending(seq).next() == Some(seq));
+        let lanes: BTreeSet<_> = staying.map(|(_, lane)| lane).collect();
+        self.recall(
+            id,
+            &free.filter(|(_, lane)| lanes.contains(lane)).map(|(seq, _)| seq).collect(),
+        )?;
+        Ok(handed)
     }
 
     pub(super) fn recall_all(&mut self, id: NodeId) -> Stored<()> {

@@ -418,14 +418,12 @@ impl Station {
         })
     }
 
-    /// The messages of `queue` whose offspring a worker has touched, and so cannot be withdrawn.
+    /// The messages of `queue` whose offspring are in a job, and so cannot be withdrawn.
     pub fn tickets_in_use(&self, queue: NodeId) -> impl Iterator<Item = &Ticket> {
-        let jobs = self.jobs.values().map(|job| (&job.lease.route, &job.lease.tickets));
-        let behind = self.behind.values().flatten().map(|it| (&it.route, &it.tickets));
-        let of_queue = jobs
-            .chain(behind)
-            .filter(move |(route, _)| route.origin.is_some_and(|it| it.queue == queue));
-        of_queue.flat_map(|(_, tickets)| tickets)
+        let leases = self.jobs.values().map(|job| &job.lease);
+        leases
+            .filter(move |lease| lease.route.origin.is_some_and(|it| it.queue == queue))
+            .flat_map(|lease| &lease.tickets)
     }
 
     /// Drops what came of these messages of `queue`, which has taken them back.
@@ -440,7 +438,10 @@ impl Station {
             .filter(|(_, from, ticket)| *from == queue && recalled.contains(&ticket.seq));
         let found: Vec<_> =
             found.map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
-        found.iter().for_each(|&(seq, lane)| self.lanes.take_out(seq, lane));
+        for &(seq, lane) in &found {
+            self.drop_result(seq, lane);
+            self.lanes.take_out(seq, lane);
+        }
         desk.books.received -= found.len() as u64;
         self.retire(&found.iter().map(|(seq, _)| *seq).collect::<Vec<_>>(), None, Vec::new(), desk)
     }

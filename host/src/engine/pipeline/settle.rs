@@ -15,9 +15,9 @@ use crate::message::{Batch, Message, Millis, Reason, Scrap};
 #[derive(Debug)]
 pub(super) struct Finished {
     seqs: Vec<Seq>,
-    pub route: Route,
+    route: Route,
     floor: Millis,
-    pub tickets: Vec<Ticket>,
+    tickets: Vec<Ticket>,
     batch: Arc<Batch>,
     outputs: Vec<Output>,
     faults: BTreeMap<usize, Fault>,
@@ -171,6 +171,18 @@ impl Station {
             }
         }
         Ok(())
+    }
+
+    /// Drops the result of `seq` if that waits in `lane`, and has the others there made again.
+    pub(super) fn drop_result(&mut self, seq: Seq, lane: LaneId) {
+        let last = self.behind.get(&lane).and_then(|results| results.last()?.seqs.last());
+        if last < Some(&seq) {
+            return;
+        }
+        for seq in self.behind.remove(&lane).into_iter().flatten().flat_map(|it| it.seqs) {
+            self.behind_count -= 1;
+            self.lanes.put_back(seq, lane);
+        }
     }
 
     /// Deals with a fault that came at time `at`, and returns whether the message is given up.
