@@ -1,3 +1,5 @@
+use millrace::engine::looper::Puller;
+use millrace::engine::roles::{Fetched, Progress};
 use millrace::{End, LooperChange, LooperStatus, NodeState};
 
 use super::counting_to;
@@ -143,5 +145,15 @@ fn a_task_that_fails_is_scrapped_or_only_counted() {
         assert_eq!(drain(&mut host, "out"), ["1", "2", "4", "5"]);
         assert_eq!((scrap(&mut host).len(), status(&mut host).books.ignored), (scrapped, ignored));
         host.assert_balanced();
+    }
+}
+
+#[test]
+fn a_source_that_is_still_looking_has_not_come_to_its_end() {
+    let mut puller = Puller::new(Some(Default::default()), false, true);
+    for (progress, has_ended) in [(Progress::More, false), (Progress::CaughtUp(SECOND), true)] {
+        puller.poll_fetch(10, 0).unwrap();
+        puller.handle_fetched(&Fetched { progress, ..Fetched::default() }, 0, 0, 0);
+        assert_eq!(puller.is_exhausted(), has_ended);
     }
 }

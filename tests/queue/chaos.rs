@@ -93,7 +93,7 @@ fn run(seed: u64) {
 
 #[test]
 fn each_message_leaves_once_and_each_key_is_delivered_in_order() {
-    for seed in 0..std::env::var("SEEDS").map_or(8, |it| it.parse().unwrap()) {
+    for seed in 0..8 {
         println!("seed {seed}");
         run(seed);
     }
