@@ -1,3 +1,4 @@
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,6 +83,11 @@ impl Client {
     /// All scrap, to be narrowed down.
     pub fn scrap(&self) -> Scraps {
         Scraps { handle: self.handle.clone(), filter: ScrapFilter::default() }
+    }
+
+    /// Where an HTTP source listens, which tells the port if the config says 0.
+    pub fn address_of(&self, source: &str) -> Option<SocketAddr> {
+        self.handle.address_of(source)
     }
 
     pub fn status(&self) -> Pending<Status> {

@@ -1,11 +1,11 @@
 //! The rules that concern more than one node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use super::read::{Reader, default_ready, glob};
 use super::topology::{cycles, reach};
-use super::{Destination, Graph, Input, Kind, Logic, Node, SinkSpec, SourceSpec, StageSpec};
+use super::{Destination, Graph, Input, Kind, Logic, Node, Route, SinkSpec, SourceSpec, StageSpec};
 use crate::engine::roles::Role;
 use crate::engine::settings::Ready;
 
@@ -14,6 +14,8 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
     checker.one_reader_of_stdin();
     checker.sink_files();
     checker.sink_roles();
+    checker.http_sources();
+    checker.no_end_behind_http();
     checker.cycles_pass_through_queues();
     checker.needs_form_no_circle();
     // With a route left out, a node may only seem to have no source.
@@ -64,7 +66,7 @@ impl<'a> Checker<'a> {
             let path = match &sink.destination {
                 Destination::File(path) => tidy(path),
                 Destination::FileEach { base, template } => tidy(&base.join(template)),
-                Destination::Stdout | Destination::Plugin(_) => continue,
+                _ => continue,
             };
             if let Some(other) = writers.insert(path, name) {
                 let cause = format!("`{other}` and `{name}` write the same file");
@@ -108,6 +110,43 @@ impl<'a> Checker<'a> {
         }
     }
 
+    fn http_sources(&self) {
+        let mut places = BTreeMap::new();
+        for (node, spec) in self.graph.http_sources() {
+            let name = &node.name;
+            if let Some(other) = places.insert((spec.address, &spec.path), name) {
+                let cause = format!("`{other}` and `{name}` have the same address and path");
+                self.report(name, "http", cause, "give each source a path of its own");
+            }
+            let port = spec.address.port();
+            if port != 0 && self.graph.listen.is_some_and(|listen| listen.port() == port) {
+                let cause = format!("`{name}` has the port of the API");
+                self.report(
+                    name,
+                    "http",
+                    cause,
+                    "use another, so that senders cannot reach the API",
+                );
+            }
+            if self.graph.data.is_none() {
+                let cause =
+                    format!("with `data = false`, `{name}` could lose what it acknowledges");
+                self.report(name, "http", cause, "remove `data = false`");
+            }
+            let feeds_a_conveyor = match node.receivers().collect::<Vec<_>>()[..] {
+                [only] => {
+                    matches!(self.nodes.get(only).map(|it| &it.kind), Some(Kind::Conveyor(_)))
+                        && node.to.values().all(|route| matches!(route, Route::Each(_)))
+                }
+                _ => false,
+            };
+            if spec.wait.is_some() && !feeds_a_conveyor && !self.reader.lost_route {
+                let cause = format!("`{name}` has no one product to wait for");
+                self.report(name, "wait", cause, "set `to` to a single conveyor, or remove `wait`");
+            }
+        }
+    }
+
     fn cycles(&self, next: impl Fn(&'a Node) -> Vec<&'a str>) -> Vec<Vec<&'a str>> {
         let names = self.graph.nodes.iter().map(|node| node.name.as_str());
         cycles(names, |name| self.nodes.get(name).map(|node| next(node)).unwrap_or_default())
@@ -134,32 +173,61 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// The nodes that `origins` lead to, and those themselves.
+    fn fed_by(&self, origins: impl Iterator<Item = &'a Node>) -> BTreeSet<&'a str> {
+        reach(origins.map(|node| node.name.as_str()).collect(), |name| {
+            self.nodes.get(name).map(|node| node.targets().collect()).unwrap_or_default()
+        })
+    }
+
+    /// The setting that has a node wait for the end of input. A default does not count.
+    fn end_setting(&self, node: &Node) -> Option<&'static str> {
+        match &node.kind {
+            Kind::Conveyor(conveyor) => (conveyor.ready != default_ready(false)
+                && awaits_end(&conveyor.ready))
+            .then_some("ready"),
+            Kind::Stage(StageSpec { logic: Logic::Plugin(plugin), .. }) => {
+                self.reader.plugins.exports(plugin, Role::Finish).then_some("plugin")
+            }
+            _ => None,
+        }
+    }
+
     /// Whatever waits for the end of input has a node upstream that can raise it.
     fn input_can_end(&self) {
         let origins = self.graph.nodes.iter();
-        let origins = origins.filter(|node| matches!(node.kind, Kind::Source(_) | Kind::Looper(_)));
-        let fed = reach(origins.map(|node| node.name.as_str()).collect(), |name| {
-            self.nodes.get(name).map(|node| node.targets().collect()).unwrap_or_default()
-        });
+        let fed =
+            self.fed_by(origins.filter(|it| matches!(it.kind, Kind::Source(_) | Kind::Looper(_))));
         for node in self.graph.nodes.iter().filter(|node| !fed.contains(node.name.as_str())) {
-            let (key, fix) = match &node.kind {
-                Kind::Conveyor(conveyor)
-                    if conveyor.ready != default_ready(false) && awaits_end(&conveyor.ready) =>
-                {
-                    ("ready", "send a source to it, or use another rule, `ttl` or `idle`")
-                }
-                Kind::Stage(StageSpec { logic: Logic::Plugin(plugin), .. })
-                    if self.reader.plugins.exports(plugin, Role::Finish) =>
-                {
-                    ("plugin", "send a source to it, so that its `finish` hook can run")
-                }
-                _ => continue,
+            let Some(key) = self.end_setting(node) else { continue };
+            let fix = match key {
+                "ready" => "send a source to it, or use another rule, `ttl` or `idle`",
+                _ => "send a source to it, so that its `finish` hook can run",
             };
             let cause = format!(
                 "`{}` waits for the end of input, but no source or looper is upstream of it",
                 node.name
             );
             self.report(&node.name, key, cause, fix);
+        }
+    }
+
+    fn no_end_behind_http(&self) {
+        let mut reported = BTreeSet::new();
+        for (source, _) in self.graph.http_sources() {
+            for name in self.fed_by([source].into_iter()) {
+                let key = self.nodes.get(name).and_then(|node| self.end_setting(node));
+                let Some(key) = key.filter(|_| reported.insert(name)) else { continue };
+                let fix = match key {
+                    "ready" => "use another rule, or `idle` with `on_timeout = \"emit\"`",
+                    _ => "its `finish` hook would never run; gather with a conveyor",
+                };
+                let cause = format!(
+                    "`{name}` waits for the end of input, but the HTTP source `{}` has no end",
+                    source.name
+                );
+                self.report(name, key, cause, fix);
+            }
         }
     }
 }

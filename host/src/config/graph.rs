@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::connector::{HttpSinkSpec, HttpSourceSpec, JqSpec, SqlSinkSpec, SqlSourceSpec};
 use crate::engine::settings::{
     ConveyorSettings, LooperSettings, Policy, QueueSettings, WorkSettings,
 };
@@ -144,6 +145,7 @@ pub enum Input {
         reading: Reading,
     },
     Stdin(Reading),
+    Http(HttpSourceSpec),
     Plugin(String),
 }
 
@@ -179,6 +181,7 @@ pub struct StageSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Logic {
     Plugin(String),
+    Jq(JqSpec),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -194,6 +197,7 @@ pub struct LooperSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tasks {
     Plugin(String),
+    Sql(SqlSourceSpec),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -213,6 +217,9 @@ pub enum Destination {
     },
     /// It has one worker.
     Stdout,
+    Http(HttpSinkSpec),
+    /// It has one worker.
+    Sql(SqlSinkSpec),
     Plugin(String),
 }
 

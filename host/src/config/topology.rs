@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Graph, Kind, Node, Route};
+use super::{Graph, Input, Kind, Node, Route, SourceSpec};
+use crate::connector::HttpSourceSpec;
 
 impl Graph {
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -22,6 +23,10 @@ impl Graph {
         reach(feeders_of(name), feeders_of)
     }
 
+    pub fn http_sources(&self) -> impl Iterator<Item = (&Node, &HttpSourceSpec)> {
+        self.nodes.iter().filter_map(|node| Some((node, node.http_source()?)))
+    }
+
     pub(super) fn by_name(&self) -> BTreeMap<&str, &Node> {
         self.nodes.iter().map(|node| (node.name.as_str(), node)).collect()
     }
@@ -36,6 +41,13 @@ impl Node {
     /// The nodes in its `to`.
     pub fn receivers(&self) -> impl Iterator<Item = &str> {
         self.to.values().flat_map(Route::targets).map(String::as_str)
+    }
+
+    pub fn http_source(&self) -> Option<&HttpSourceSpec> {
+        match &self.kind {
+            Kind::Source(SourceSpec { input: Input::Http(spec), .. }) => Some(spec),
+            _ => None,
+        }
     }
 
     /// The retries that must succeed before it starts.

@@ -51,6 +51,19 @@ impl<'a> Value<'a> {
         self.document.report(self.key_span(), ConfigError::new(cause, fix));
     }
 
+    /// Points at byte `offset` of a string, if the file has that string without escapes.
+    pub fn report_at(self, offset: Option<usize>, cause: String, fix: String) {
+        let (span, len) = (self.raw.span(), self.written().len());
+        // Triple quotes may be followed by a line break that is no part of the string.
+        let closing = match span.len().saturating_sub(len) {
+            2 => Some(1),
+            6 | 7 => Some(3),
+            _ => None,
+        };
+        let at = offset.zip(closing).map(|(offset, closing)| span.end - closing - len + offset);
+        self.document.report(at.map_or(span, |at| at..at + 1), ConfigError::new(cause, fix));
+    }
+
     /// Reports a mistake, for a getter to return.
     pub fn refuse<T>(self, cause: impl Into<String>, fix: impl Into<String>) -> Option<T> {
         self.report(cause, fix);
@@ -110,7 +123,11 @@ impl<'a> Value<'a> {
     }
 
     pub fn hide_secret_keys(self) {
-        if SECRET_KEYS.contains(&self.key) {
+        // A URL may have a password, or a token in its path or query.
+        if SECRET_KEYS.contains(&self.key)
+            || self.written().contains("://")
+            || (self.key == "hmac" && !self.raw().is_table())
+        {
             self.hide();
         } else {
             self.children().into_iter().for_each(Self::hide_secret_keys);
@@ -253,16 +270,27 @@ impl<'a> Table<'a> {
 
     /// The value of the one key of `keys` that must be there.
     pub fn one_of(&mut self, keys: &[&'static str], fix: &str) -> Option<Value<'a>> {
+        let given = self.at_most_one(keys);
+        self.missing.extend(given.is_none().then(|| (keys.to_vec(), fix.to_owned())));
+        given
+    }
+
+    /// Allows `keys` only if they apply, and otherwise says what they are for.
+    pub fn only_for(&mut self, purpose: &str, applies: bool, keys: &[&'static str]) {
+        for setting in keys.iter().filter_map(|key| self.get(key)).filter(|_| !applies) {
+            setting.report_key(format!("`{}` is only for {purpose}", setting.key), "remove it");
+        }
+    }
+
+    pub fn at_most_one(&mut self, keys: &[&'static str]) -> Option<Value<'a>> {
         let mut given: Vec<Value> = keys.iter().filter_map(|key| self.get(key)).collect();
         // `stdin = false` says no more than leaving it out.
         given.retain(|value| keys.len() == 1 || value.raw().as_bool() != Some(false));
-        match given[..] {
-            [] => self.missing.push((keys.to_vec(), fix.to_owned())),
-            [_] => {}
-            [first, second, ..] => second.report_key(
+        if let [first, second, ..] = given[..] {
+            second.report_key(
                 format!("`{}` has both `{}` and `{}`", self.value.key, first.key, second.key),
                 "keep one of them",
-            ),
+            );
         }
         given.first().copied()
     }

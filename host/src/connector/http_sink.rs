@@ -60,6 +60,10 @@ impl HttpSinkSpec {
         self.parse().map(drop)
     }
 
+    pub fn check_header(name: &str, value: &str) -> Result<(), String> {
+        parse_header(name, value).map(drop)
+    }
+
     fn parse(&self) -> Result<(Url, HeaderMap), String> {
         let url = Url::parse(&self.url.0)
             .map_err(|error| error.to_string())
@@ -70,21 +74,25 @@ impl HttpSinkSpec {
             .map_err(|why| format!("the URL is not valid: {why}"))?;
         let mut headers = HeaderMap::new();
         for (name, Secret(value)) in &self.headers {
-            // A name that is not one may be a whole header, value and all.
-            let name = HeaderName::try_from(name)
-                .map_err(|_| "a header's name may hold no space or colon; give its value apart")?;
-            if [IDEMPOTENCY_KEY, header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name)
-            {
-                return Err(format!("the header `{name}` is set for each message; remove it"));
-            }
-            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
-                format!("the header `{name}` holds a line break or control character; remove that")
-            })?;
-            value.set_sensitive(true);
+            let (name, value) = parse_header(name, value)?;
             headers.try_append(name, value).map_err(|_| "there are too many headers")?;
         }
         Ok((url, headers))
     }
+}
+
+fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    // A name that is not one may be a whole header, value and all.
+    let name = HeaderName::try_from(name)
+        .map_err(|_| "a header's name may hold no space or colon; give its value apart")?;
+    if [IDEMPOTENCY_KEY, header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
+        return Err(format!("the header `{name}` is set for each message; remove it"));
+    }
+    let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
+        format!("the header `{name}` holds a line break or control character; remove that")
+    })?;
+    value.set_sensitive(true);
+    Ok((name, value))
 }
 
 pub struct HttpSink {
@@ -174,7 +182,7 @@ fn secrets(url: &Url, headers: &[(String, Secret)]) -> Vec<Vec<u8>> {
     forms.chain([basic.into()]).filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect()
 }
 
-fn content_type(value: &[u8]) -> &'static str {
+pub fn content_type(value: &[u8]) -> &'static str {
     match str::from_utf8(value) {
         Ok(text) if serde_json::from_str::<IgnoredAny>(text).is_ok() => "application/json",
         Ok(_) => "text/plain; charset=utf-8",

@@ -4,6 +4,7 @@ mod excerpt;
 mod file;
 mod format;
 mod http_sink;
+mod http_source;
 mod jq;
 mod naming;
 mod sql;
@@ -12,7 +13,8 @@ mod stdio;
 mod tests;
 
 pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
-pub use http_sink::{HttpSink, HttpSinkSpec};
+pub use http_sink::{HttpSink, HttpSinkSpec, content_type};
+pub use http_source::{Dedupe, Guard, HttpSourceSpec, Refusal};
 pub use jq::{Jq, JqError, JqSpec};
 pub use naming::name_batch;
 pub use sql::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec};

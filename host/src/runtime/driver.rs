@@ -1,6 +1,7 @@
 //! Runs the core on threads and the real clock.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
@@ -10,11 +11,12 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+use super::ports::Ports;
 use super::request::event_of;
 use super::stop::Phase;
 use super::threads::{Outbox, Threads, no_thread};
 use super::work::Event;
-use super::{Core, End, Error, Options, Pending, Plan, Reply, Request, Summary, channel};
+use super::{Core, End, Error, Mode, Options, Pending, Plan, Reply, Request, Summary, channel};
 use crate::config::Graph;
 use crate::message::Millis;
 use crate::store::Store;
@@ -42,6 +44,7 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     mail: Sender<Mail>,
     graph: RwLock<Arc<Graph>>,
+    addresses: RwLock<BTreeMap<String, SocketAddr>>,
     ended: watch::Receiver<Option<Arc<Summary>>>,
 }
 
@@ -50,7 +53,16 @@ pub(super) type TellEnd = watch::Sender<Option<Arc<Summary>>>;
 impl Handle {
     pub(super) fn new(graph: Arc<Graph>) -> (Self, Receiver<Mail>, TellEnd) {
         let ((mail, received), (tell_end, ended)) = (unbounded(), watch::channel(None));
-        (Self(Arc::new(Shared { mail, graph: RwLock::new(graph), ended })), received, tell_end)
+        (
+            Self(Arc::new(Shared {
+                mail,
+                graph: RwLock::new(graph),
+                addresses: RwLock::default(),
+                ended,
+            })),
+            received,
+            tell_end,
+        )
     }
 
     /// Sends a request at once. Those that one thread sends are applied in that order.
@@ -70,6 +82,10 @@ impl Handle {
 
     pub fn graph(&self) -> Arc<Graph> {
         self.0.graph.read().clone()
+    }
+
+    pub fn address_of(&self, source: &str) -> Option<SocketAddr> {
+        self.0.addresses.read().get(source).copied()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -94,8 +110,15 @@ pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pendin
     let (handle, mail, tell_end) = Handle::new(plan.graph.clone());
     let shared = handle.0;
     let (mut started, pending) = channel();
-    let mut driver =
-        Driver { shared: shared.clone(), mail, held: VecDeque::new(), store, options, serial: 0 };
+    let mut driver = Driver {
+        shared: shared.clone(),
+        mail,
+        held: VecDeque::new(),
+        store,
+        options,
+        serial: 0,
+        ports: Ports::default(),
+    };
     let run = move || {
         let ran = catch_unwind(AssertUnwindSafe(|| driver.run(plan, &mut started)));
         let summary = ran.unwrap_or_else(|_| {
@@ -130,6 +153,8 @@ struct Driver {
     store: Arc<Store>,
     options: Options,
     serial: u64,
+    /// It is dropped after the mail, whose senders it can then tell that the host has stopped.
+    ports: Ports,
 }
 
 /// How one core's run went.
@@ -161,7 +186,11 @@ impl Driver {
     fn run_core(&mut self, plan: &Plan, started: &mut Reply<()>) -> Run {
         self.serial += 1;
         let outbox = Outbox { mail: self.shared.mail.clone(), serial: self.serial };
-        let loaded = Core::load(plan, self.store.clone(), self.options.clone(), now());
+        // A run that ends with its input could not wait for senders.
+        let bound =
+            if self.options.mode == Mode::Serve { self.ports.bind(&plan.graph) } else { Ok(()) };
+        let loaded =
+            bound.and_then(|()| Core::load(plan, self.store.clone(), self.options.clone(), now()));
         let (mut core, mut threads) =
             match loaded.and_then(|core| Ok((core, Threads::new(outbox)?))) {
                 Ok(both) => both,
@@ -183,6 +212,8 @@ impl Driver {
             if !began && core.phase != Phase::Starting {
                 began = true;
                 *self.shared.graph.write() = plan.graph.clone();
+                let addresses = self.ports.serve(&plan.graph, &Handle(self.shared.clone()));
+                *self.shared.addresses.write() = addresses;
                 started.take().send(Ok(()));
             }
             let sleep = if has_news {

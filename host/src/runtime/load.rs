@@ -199,9 +199,10 @@ impl Core {
             NodeKind::Queue => Line::attach(node, self.options.mode == Mode::Offline, &self.draft)?,
             NodeKind::Conveyor => Belt::attach(node, &mut self.draft)?,
             NodeKind::Retry => Trier::attach(node),
-            NodeKind::Source | NodeKind::Looper => {
-                Feed::attach(node, self.options.mode, &self.draft)?
-            }
+            NodeKind::Source | NodeKind::Looper => match node.http_source() {
+                Some(spec) => node.seen.memory = spec.remember,
+                None => Feed::attach(node, self.options.mode, &self.draft)?,
+            },
             NodeKind::Stage | NodeKind::Sink => {}
         }
         if node.record.kind.has_station() {

@@ -13,6 +13,7 @@ mod feeds;
 mod load;
 mod node;
 mod placements;
+mod ports;
 mod queues;
 mod recall;
 mod request;

@@ -16,6 +16,7 @@ use super::queues::Line;
 use super::retries::Trier;
 use super::stations::Post;
 use crate::config::{self, Kind};
+use crate::connector::HttpSourceSpec;
 use crate::engine::backlog::Backlog;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
@@ -177,6 +178,10 @@ impl Node {
 
     pub fn route(&self, output: &str) -> Option<&Chain> {
         self.routes.iter().find(|(name, _)| name == output).map(|(_, chain)| chain)
+    }
+
+    pub fn http_source(&self) -> Option<&HttpSourceSpec> {
+        self.spec.as_ref()?.http_source()
     }
 
     pub fn feed(&mut self) -> &mut Feed {

@@ -185,6 +185,28 @@ impl Core {
         Ok(())
     }
 
+    /// Gives a conveyor what a source has stored, of which only `fresh` is new if there were
+    /// duplicates. `product` gets the product of the first message's build.
+    pub(super) fn load_awaited(
+        &mut self,
+        id: NodeId,
+        batch: Batch,
+        fresh: Option<Batch>,
+        product: Reply<Product>,
+    ) -> Stored<()> {
+        let batch = match fresh {
+            Some(fresh) if !fresh.is_empty() => fresh,
+            Some(_) if batch.get(0).key.is_empty() => return Ok(()),
+            Some(_) => awaiting(&batch),
+            None => batch,
+        };
+        let seqs = self.load_belt(id, Parcel::new(batch))?;
+        let placements = &mut self.nodes[id].belt().placements;
+        placements.futures.insert(seqs.start, product);
+        placements.attach(seqs, Attachment { awaits_product: true, ..Attachment::default() });
+        Ok(())
+    }
+
     /// Tells the callers who wait how their messages fared in a turn.
     pub(super) fn settle_placements(
         &mut self,

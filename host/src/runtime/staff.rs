@@ -1,12 +1,13 @@
 //! Makes the workers of each node: plugins and connectors.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Error, Mode, NodeKind, threads};
-use crate::config::{Destination, Graph, Input, Kind, Logic, Naming, Node, Tasks};
+use crate::config::{Destination, Graph, Input, Kind, Logic, LooperSpec, Naming, Node, Tasks};
 use crate::connector::{
-    FileEachSink, FileSink, FileSource, OwnFiles, StdinSource, StdoutSink, name_batch,
+    FileEachSink, FileSink, FileSource, HttpSink, Jq, OwnFiles, SqlSink, SqlSource, SqlSourceSpec,
+    StdinSource, StdoutSink, name_batch,
 };
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Nature;
@@ -15,6 +16,7 @@ use crate::engine::roles::{
     Source,
 };
 use crate::engine::settings::Ready;
+use crate::http_client;
 use crate::plugin::{Context, Plugin, Plugins};
 
 /// The worker of a named retry.
@@ -41,6 +43,8 @@ pub struct Workshop {
     plugins: Shelf,
     own_files: Vec<std::path::PathBuf>,
     watches: bool,
+    /// Made for the first HTTP sink, as that reads the system's certificates.
+    http: OnceLock<Result<reqwest::Client, String>>,
 }
 
 #[derive(Clone)]
@@ -77,6 +81,7 @@ impl Workshop {
             plugins,
             own_files: written.chain(graph.data.clone()).collect(),
             watches: mode != Mode::Once,
+            http: OnceLock::new(),
         })
     }
 
@@ -102,7 +107,9 @@ impl Workshop {
                 self.source(node, context).map(drop)
             }
             Kind::Looper(looper) => {
-                self.source(node, context)?;
+                if matches!(looper.tasks, Tasks::Plugin(_)) {
+                    self.source(node, context)?;
+                }
                 looper.task_function.iter().try_for_each(|_| self.handler(node, context).map(drop))
             }
             Kind::Stage(_) | Kind::Sink(_) => self.handler(node, context).map(drop),
@@ -133,11 +140,25 @@ impl Workshop {
     }
 }
 
+fn sql_source(
+    node: &str,
+    spec: &SqlSourceSpec,
+    looper: &LooperSpec,
+) -> Result<Box<dyn Source>, String> {
+    // A key with dots is inside a JSON column, and so is found in the row's value.
+    let column = looper.naming.key.as_ref().map(ToString::to_string).filter(|it| !it.contains('.'));
+    let spec = SqlSourceSpec { key: column, idle: looper.settings.idle, ..spec.clone() };
+    let mut source = SqlSource::new(&spec, node);
+    source.check_names()?;
+    Ok(Box::new(Named(Box::new(source), looper.naming.clone())))
+}
+
 /// The plugin that does a stage's or a looper's work.
 fn stage_plugin(node: &Node) -> Option<&str> {
     match &node.kind {
         Kind::Stage(stage) => match &stage.logic {
             Logic::Plugin(name) => Some(name),
+            Logic::Jq(_) => None,
         },
         Kind::Looper(looper) => looper.task_function.as_deref(),
         _ => None,
@@ -147,7 +168,10 @@ fn stage_plugin(node: &Node) -> Option<&str> {
 impl Staff for Workshop {
     fn nature(&self, node: &Node) -> Nature {
         if let Kind::Sink(sink) = &node.kind {
-            let bulk = matches!(sink.destination, Destination::File(_) | Destination::Stdout);
+            let bulk = matches!(
+                sink.destination,
+                Destination::File(_) | Destination::Stdout | Destination::Sql(_)
+            );
             return Nature { sink: true, outward: true, bulk, keeps: false };
         }
         let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else {
@@ -178,16 +202,23 @@ impl Staff for Workshop {
                 Input::Stdin(reading) => {
                     Ok(Box::new(StdinSource::new(&node.name, reading, &source.naming)))
                 }
+                Input::Http(_) => Err("it is not read from, but sent to".into()),
                 Input::Plugin(name) => self.plugin_source(name, &source.naming, context),
             },
             Kind::Looper(looper) => match &looper.tasks {
                 Tasks::Plugin(name) => self.plugin_source(name, &looper.naming, context),
+                Tasks::Sql(spec) => sql_source(&node.name, spec, looper),
             },
             _ => Err("it is not a source".into()),
         }
     }
 
     fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String> {
+        if let Kind::Stage(stage) = &node.kind
+            && let Logic::Jq(spec) = &stage.logic
+        {
+            return Ok(Box::new(Jq::start(spec).map_err(|error| error.to_string())?));
+        }
         let Kind::Sink(sink) = &node.kind else {
             return self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?.stage(context);
         };
@@ -195,6 +226,10 @@ impl Staff for Workshop {
             Destination::File(path) => Box::new(FileSink::new(path)),
             Destination::FileEach { base, template } => Box::new(FileEachSink::new(base, template)),
             Destination::Stdout => Box::new(StdoutSink::new()),
+            Destination::Http(spec) => {
+                Box::new(HttpSink::new(spec, self.http.get_or_init(http_client::new).clone()?)?)
+            }
+            Destination::Sql(spec) => Box::new(SqlSink::new(spec)),
             Destination::Plugin(name) => self.plugins.get(name)?.sink(context)?,
         })
     }

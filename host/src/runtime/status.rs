@@ -109,6 +109,8 @@ impl Core {
             station.and_then(|it| it.outage()).map(|it| it.error.clone()).or(fetch_error)
         {
             (NodeState::Paused, Some(error))
+        } else if node.http_source().is_some() && self.options.mode == Mode::Once {
+            (NodeState::Ended, Some("it does not listen under `--once`".into()))
         } else if puller.is_some_and(|puller| puller.is_exhausted())
             && node.inbox().is_none_or(|it| it.is_empty())
         {

@@ -112,12 +112,15 @@ impl Core {
     /// If the end of input has just reached `id`, the inflow that it ends.
     ///
     /// It has when every source upstream has raised it and nothing is left in between, which is
-    /// when a marker that travelled in order would arrive.
+    /// when a marker that travelled in order would arrive. An HTTP source never raises it.
     pub(super) fn end_of_input(&self, id: NodeId) -> Option<u64> {
         let node = &self.nodes[id];
         let mut feeds =
             self.upstream(id).chain([node]).filter_map(|node| node.feed.as_ref()).peekable();
         if feeds.peek().is_none() || !feeds.all(|feed| feed.puller.at_end()) {
+            return None;
+        }
+        if self.upstream(id).any(|other| other.http_source().is_some()) {
             return None;
         }
         let is_drained = |other: &Node| {

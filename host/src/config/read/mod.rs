@@ -5,8 +5,11 @@
 
 mod conveyor;
 mod ends;
+mod http;
+mod jq;
 mod plugins;
 mod routes;
+mod sql;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -128,7 +128,7 @@ fn spec(table: &mut Table, base: &Path) -> Option<PluginSpec> {
     Some(PluginSpec { name, path: path?, config: Secret(config?.to_string()), limits, allow })
 }
 
-fn limits(table: &mut Table) -> Limits {
+pub(super) fn limits(table: &mut Table) -> Limits {
     let default = Limits::default();
     Limits {
         memory: table.read("memory", |value| value.size(MEMORY_BYTES)).unwrap_or(default.memory),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::conveyor::remember;
 use super::ends::naming;
-use super::{MAX_COUNT, Reader};
+use super::{MAX_COUNT, Reader, jq, sql};
 use crate::config::units::parse_rate;
 use crate::config::value::{Table, Value};
 use crate::config::{Logic, LooperSpec, RetrySpec, StageSpec, Tasks};
@@ -23,17 +23,44 @@ const ORDERS: [(&str, Order); 3] =
 
 impl<'a> Reader<'a> {
     pub(super) fn stage(&mut self, table: &mut Table<'a>) -> StageSpec {
-        let plugin = self.plugin(table, Role::Stage);
+        let [has_plugin, has_jq, has_route] =
+            ["plugin", "jq", "route"].map(|key| table.get(key).is_some());
+        table.only_for("a stage with no `plugin`", !has_plugin, &jq::KEYS);
+        if !has_plugin && (has_jq || has_route) {
+            let logic = Logic::Jq(jq::stage(table));
+            return StageSpec { logic, work: self.work(table, WorkSettings::default(), None) };
+        }
+        let fix = "name a plugin that exports `stage`, or give a jq expression";
+        let plugin = if has_plugin {
+            table.get("plugin")
+        } else {
+            table.one_of(&["plugin", "jq", "route"], fix)
+        };
+        let plugin = plugin.and_then(|value| self.plugins.named(value, &[Role::Stage]));
+        let plugin = plugin.unwrap_or_default();
         let work = self.work(table, WorkSettings::default(), self.holds_state(&plugin));
         StageSpec { logic: Logic::Plugin(plugin), work }
     }
 
     pub(super) fn looper(&mut self, table: &mut Table<'a>) -> LooperSpec {
-        let plugin = self.plugin(table, Role::TaskSource);
-        let task_function = match table.get("task") {
-            Some(task) => Some(self.plugins.named(task, &[Role::Stage]).unwrap_or_default()),
+        let chosen = table.one_of(
+            &["plugin", "sql"],
+            r#"name a plugin that exports `task-source`, or a database: `sql = "sqlite:shop.db"`"#,
+        );
+        let is_sql = chosen.map(|value| value.key == "sql");
+        table.only_for("an `sql` looper", is_sql != Some(false), &sql::SOURCE_KEYS);
+        let tasks = chosen.and_then(|value| match value.key {
+            "sql" => sql::source(value, table, self.base).map(Tasks::Sql),
+            _ => self.plugins.named(value, &[Role::TaskSource]).map(Tasks::Plugin),
+        });
+        let tasks = tasks.unwrap_or(Tasks::Plugin(String::new()));
+        let task_function = match (table.get("task"), &tasks) {
+            (Some(task), _) => Some(self.plugins.named(task, &[Role::Stage]).unwrap_or_default()),
             // One that did not load may have a stage, so its `to` is not held against it.
-            None => (!self.plugins.lacks(&plugin, &[Role::Stage])).then(|| plugin.clone()),
+            (None, Tasks::Plugin(plugin)) => {
+                (!self.plugins.lacks(plugin, &[Role::Stage])).then(|| plugin.clone())
+            }
+            (None, Tasks::Sql(_)) => None,
         };
         let default = LooperSettings::default();
         let settings = LooperSettings {
@@ -48,7 +75,7 @@ impl<'a> Reader<'a> {
         };
         let alone = task_function.as_ref().and_then(|plugin| self.holds_state(plugin));
         let (naming, work) = (naming(table), self.work(table, default, alone));
-        LooperSpec { tasks: Tasks::Plugin(plugin), task_function, naming, settings, work }
+        LooperSpec { tasks, task_function, naming, settings, work }
     }
 
     pub(super) fn queue(&mut self, table: &mut Table<'a>) -> QueueSettings {

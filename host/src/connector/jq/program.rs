@@ -19,6 +19,9 @@ type Filter = jaq_core::Filter<JustLut<Val>>;
 const WITHHELD: [&str; 7] =
     ["env", "halt", "halt_error", "debug", "debug_empty", "stderr", "stderr_empty"];
 
+/// What an expression knows of its message, beyond the value.
+const VARIABLES: [&str; 2] = ["$key", "$label"];
+
 /// The most that a batch's outputs can take of the host's memory.
 const MAX_OUTPUT_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
 
@@ -109,14 +112,15 @@ impl Program {
             properties.chain([message.key, message.label, message.file, message.envelope]);
         let overhead = ENTRY_BYTES + inherited.map(str::len).sum::<usize>();
         let mut emit = |output: Val, value: Option<&str>| {
-            let name = self.route.as_ref().map(|route| choose(route, output)).transpose()?;
+            let name =
+                self.route.as_ref().map(|route| choose(route, output, message)).transpose()?;
             let name = name.as_deref().unwrap_or(DEFAULT_OUTPUT);
             reply.admit(name, overhead + value.map_or(message.value.len(), str::len))?;
             reply.push(&Record::Output { parent, name, value });
             Ok(())
         };
         let Some(jq) = &self.jq else { return emit(input, None) };
-        evaluate("jq", jq, input).try_for_each(|output| {
+        evaluate("jq", jq, input, message).try_for_each(|output| {
             let output = output?;
             write_json(&output, text)?;
             emit(output, Some(text))
@@ -128,16 +132,19 @@ fn evaluate<'a>(
     setting: &'a str,
     filter: &'a Filter,
     input: Val,
-) -> impl Iterator<Item = Result<Val, Stop>> + 'a {
-    let context = Ctx::<JustLut<Val>>::new(&filter.lut, Vars::new([]));
+    message: Message<'_>,
+) -> impl Iterator<Item = Result<Val, Stop>> + use<'a> {
+    let variables = [message.key, message.label].map(|text| Val::from(text.to_owned()));
+    let context = Ctx::<JustLut<Val>>::new(&filter.lut, Vars::new(variables));
     filter.id.run((context, input)).map(move |output| {
         jaq_core::unwrap_valr(output)
             .map_err(|error| Stop::Failed(format!("`{setting}` failed: {error}")))
     })
 }
 
-fn choose(route: &Filter, value: Val) -> Result<String, Stop> {
-    let yielded = evaluate("route", route, value).take(2).collect::<Result<Vec<_>, _>>()?;
+fn choose(route: &Filter, value: Val, message: Message<'_>) -> Result<String, Stop> {
+    let yielded =
+        evaluate("route", route, value, message).take(2).collect::<Result<Vec<_>, _>>()?;
     let found = match &yielded[..] {
         [Val::TStr(name)] if (1..=MAX_NAME_BYTES).contains(&name.len()) => {
             return Ok(String::from_utf8_lossy(name).into_owned());
@@ -185,6 +192,7 @@ fn compile(setting: &str, code: &str) -> Result<Filter, JqError> {
         .map_err(|errors| located(syntax_problem(&errors[0].1)))?;
     Compiler::default()
         .with_funs(funs.filter(|(name, ..)| !WITHHELD.contains(name)))
+        .with_global_vars(VARIABLES)
         .compile(modules)
         .map_err(|errors| located(name_problem(&errors[0].1[0])))
 }

@@ -45,13 +45,16 @@ impl Database {
 
     fn connect(&self) -> Result<Box<dyn Connection>, Fault> {
         Ok(match self {
+            Self::Sqlite(path) if matches!(path.try_exists(), Ok(false)) => {
+                return Err(Fault::failed(format!("there is no database at {}", path.display())));
+            }
             Self::Sqlite(path) => Box::new(sqlite::Sqlite::open(path)?),
             Self::Postgres(url) => Box::new(postgres::Postgres::connect(&url.0)?),
         })
     }
 }
 
-/// What differs between databases. A fault of kind `Failed` blames a value, and leaves the
+/// What differs between databases. A fault of kind `Failed` blames a name or a value, and leaves the
 /// connection fit for use. After any other the caller makes a new one.
 trait Connection: Send {
     fn describe(&mut self, table: &str) -> Result<Table, Fault>;
@@ -68,6 +71,11 @@ trait Connection: Send {
 
     /// Makes all the inserts in one transaction, or none.
     fn insert(&mut self, inserts: &[Insert<'_>]) -> Result<(), Fault>;
+}
+
+/// Keeps only a fault that blames the config. One that may pass is no reason not to start.
+fn mistake<T>(tried: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    tried.map(Some).or_else(|fault| if fault.is_final() { Err(fault) } else { Ok(None) })
 }
 
 struct Row {

@@ -113,7 +113,7 @@ impl Connection for Postgres {
         })
         .map_err(Fault::unavailable)?;
         if columns.is_empty() {
-            return Err(Fault::unavailable(format_args!(
+            return Err(Fault::failed(format_args!(
                 "PostgreSQL has no table `{name}`; letter case counts, and a schema goes first, as in `shop.orders`"
             )));
         }

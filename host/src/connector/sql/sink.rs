@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::value::RawValue;
 
 use super::table::{Column, Insert, Table};
-use super::{Connection, Database};
-use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
+use super::{Connection, Database, mistake};
+use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler, Transactional};
 use crate::message::Batch;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,18 +41,23 @@ impl SqlSink {
         Self { spec: spec.clone(), connection: None }
     }
 
+    /// The table and its `upsert` columns are found anew each time, so that a change needs no restart.
+    fn prepare(&mut self) -> Result<(Box<dyn Connection>, Table, Vec<Column>), Fault> {
+        let mut connection =
+            self.connection.take().map_or_else(|| self.spec.database.connect(), Ok)?;
+        let table = connection.describe(&self.spec.table)?;
+        let upsert = self.spec.upsert.iter().map(|name| table.column(name).cloned());
+        let upsert = upsert.collect::<Result<_, _>>().map_err(Fault::failed)?;
+        Ok((connection, table, upsert))
+    }
+
     /// `outcomes` gets an entry for each message that is settled, even if a fault then stops the rest.
     fn write(
         &mut self,
         batch: &Batch,
         outcomes: &mut [Option<Result<(), Fault>>],
     ) -> Result<(), Fault> {
-        let mut connection =
-            self.connection.take().map_or_else(|| self.spec.database.connect(), Ok)?;
-        // Asked anew for each batch, so that a change to the table needs no restart.
-        let table = connection.describe(&self.spec.table)?;
-        let upsert = self.spec.upsert.iter().map(|name| table.column(name).cloned());
-        let upsert = upsert.collect::<Result<Vec<_>, _>>().map_err(Fault::unavailable)?;
+        let (mut connection, table, upsert) = self.prepare().map_err(Fault::unavailable)?;
         let mut rows = Vec::with_capacity(batch.len());
         for (index, message) in batch.iter().enumerate() {
             match parse(index, message.value, &table, &upsert) {
@@ -78,6 +83,15 @@ impl SqlSink {
 }
 
 impl Handler for SqlSink {
+    fn open(&mut self, _: Option<&[u8]>, _: bool) -> Result<Option<Vec<u8>>, Fault> {
+        self.connection = mistake(self.prepare())?.map(|(connection, ..)| connection);
+        Ok(None)
+    }
+
+    fn as_transactional(&mut self) -> Option<&mut dyn Transactional> {
+        Some(self)
+    }
+
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
         let mut outcomes = vec![None; batch.len()];
         let rest = self.write(batch, &mut outcomes);
@@ -87,6 +101,17 @@ impl Handler for SqlSink {
             }
         }
         Ok(())
+    }
+}
+
+impl Transactional for SqlSink {
+    fn deliver_all(&mut self, batch: &Batch) -> Result<(), Fault> {
+        let (mut connection, table, upsert) = self.prepare().map_err(Fault::unavailable)?;
+        let rows = batch.iter().enumerate().map(|(at, it)| parse(at, it.value, &table, &upsert));
+        let rows = rows.collect::<Result<Vec<_>, _>>().map_err(Fault::failed);
+        let written = rows.and_then(|rows| connection.insert(&inserts(&rows, &table, &upsert)));
+        self.connection = written.as_ref().err().is_none_or(Fault::is_final).then_some(connection);
+        written
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::look_back::LookBack;
 use super::table::{Column, Select, Table, list};
-use super::{Connection, Database, Row, json_object, text_of};
+use super::{Connection, Database, Row, json_object, mistake, text_of};
 use crate::engine::roles::{Fault, FaultKind, Fetched, Poll, Progress, Source};
 use crate::engine::settings::LooperSettings;
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, Reason, Scrap, millis};
@@ -81,6 +81,12 @@ impl SqlSource {
             sweep: None,
             next_sweep: Millis::MIN,
         }
+    }
+
+    /// Refuses a table or column that the database lacks, if the database answers.
+    pub fn check_names(&mut self) -> Result<(), String> {
+        self.reader = mistake(Reader::connect(&self.spec)).map_err(|fault| fault.error)?;
+        Ok(())
     }
 
     /// Nothing that is stored changes until the last query has worked.

@@ -41,7 +41,7 @@ impl Connection for Sqlite {
         });
         let columns: Vec<_> = columns.and_then(Iterator::collect).map_err(fault)?;
         if columns.is_empty() {
-            return Err(Fault::unavailable(format_args!("SQLite has no table `{name}`")));
+            return Err(Fault::failed(format_args!("SQLite has no table `{name}`")));
         }
         Ok(Table { name: name.to_owned(), quoted: quote(name), columns })
     }

@@ -1,5 +1,6 @@
 //! What a worker does with a task: it calls its handler, and pins a crash on one message.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use super::Nature;
 use super::finish::Progress;
 use crate::engine::backlog::{Pieces, Route, Seq, Ticket};
 use crate::engine::lanes::{LaneId, lane_for};
-use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
+use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler, Transactional};
 use crate::engine::settings::Order;
 use crate::message::{Batch, Id};
 
@@ -139,6 +140,11 @@ fn pinning_crashes(
     let Nature { sink, outward, bulk, .. } = setup.nature;
     // A delivery must not overtake a failed one of its lane, so ordered ones go one at a time.
     let ordered_deliveries = sink && !bulk && lane(0) != LaneId::FREE;
+    if lane(0) != LaneId::FREE
+        && let Some(sink) = handler.as_transactional()
+    {
+        return in_transactions(batch, sink, setup, lane);
+    }
     let batched = handler.max_batch() > 1 && !ordered_deliveries && (batch.len() > 1 || bulk);
     if batched && let Ok(handled) = in_slices(batch, handler, setup) {
         return handled;
@@ -168,6 +174,38 @@ fn pinning_crashes(
             }
             Some(_) if outward && lane(index) != LaneId::FREE => stopped_lanes.push(lane(index)),
             _ => {}
+        }
+    }
+    all
+}
+
+/// Delivers in as few transactions as keep each lane's order. Halving finds a message that fails.
+fn in_transactions(
+    batch: &Batch,
+    sink: &mut dyn Transactional,
+    setup: &WorkerSetup,
+    lane: &dyn Fn(usize) -> LaneId,
+) -> Handled {
+    let mut all = Handled::new(setup.node);
+    let deferred = Fault::new(FaultKind::Deferred, "an earlier message has failed");
+    let (mut stopped_lanes, mut is_down) = (HashSet::new(), false);
+    let mut pending = vec![Vec::from_iter(0..batch.len())];
+    while let Some(mut indexes) = pending.pop() {
+        let waits = |index: &mut usize| is_down || stopped_lanes.contains(&lane(*index));
+        indexes.extract_if(.., waits).for_each(|index| all.fail(index, deferred.clone()));
+        let Some(&first) = indexes.first() else { continue };
+        match sink.deliver_all(&indexes.iter().map(|&index| batch.get(index)).collect()) {
+            Ok(()) => {}
+            Err(fault) if fault.is_final() && indexes.len() > 1 => {
+                let second = indexes.split_off(indexes.len() / 2);
+                pending.extend([second, indexes]);
+            }
+            Err(fault) => {
+                is_down = !fault.is_final();
+                stopped_lanes.insert(lane(first));
+                all.fail(first, fault);
+                pending.push(indexes.split_off(1));
+            }
         }
     }
     all

@@ -27,11 +27,21 @@ pub trait Handler: Send {
     /// made its effect durable before it returns.
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash>;
 
+    fn as_transactional(&mut self) -> Option<&mut dyn Transactional> {
+        None
+    }
+
     /// Emits the next page of what it holds at the end of input, and returns whether more follow.
     /// After the last page it holds nothing.
     fn finish(&mut self, _limit: usize, _out: &mut Handled) -> Result<bool, Crash> {
         Ok(false)
     }
+}
+
+/// A sink that can refuse single messages, and yet take ordered ones in batches.
+pub trait Transactional {
+    /// Delivers all of `batch`, or none. The fault is final if some message is to blame.
+    fn deliver_all(&mut self, batch: &Batch) -> Result<(), Fault>;
 }
 
 /// What left by one of a node's named outputs.

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::{Accepted, Offer};
 use crate::engine::backlog::Parcel;
+use crate::engine::conveyor::Product;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::millis;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Status};
@@ -35,10 +36,12 @@ impl Request for Stop {
 }
 
 /// Lets messages in at a source, as if it had read them. It is refused when there is no room.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Submit {
     pub source: String,
     pub offer: Offer,
+    /// Gets the product of the first message's build, if the source feeds just a conveyor.
+    pub product: Reply<Product>,
 }
 
 impl Request for Submit {
@@ -47,6 +50,9 @@ impl Request for Submit {
     fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
         let id = core.nodes.configured(&self.source, NodeKind::Source)?;
         self.offer.check()?;
+        if let Some((retry, _)) = core.unmet_need(&core.nodes[id]) {
+            return Err(Error::conflict(format!("`{}` needs the retry `{retry}`", self.source)));
+        }
         let Offer { mut batch, identified } = self.offer;
         let mut accepted = Accepted::of(&batch);
         let is_resend = || {
@@ -58,13 +64,20 @@ impl Request for Submit {
         }
         batch.set_time(core.now);
         let node = &mut core.nodes[id];
-        if identified && let Some((fresh, _)) = node.without_duplicates(&batch, core.now) {
-            accepted = accepted.keeping(fresh.len());
-            batch = fresh;
-        }
-        node.count_passing(batch.len());
+        node.seen.trim(core.now, &mut core.draft);
+        let fresh = identified.then(|| node.without_duplicates(&batch, core.now)).flatten();
+        let fresh = fresh.map(|(fresh, _)| fresh);
+        accepted = accepted.keeping(fresh.as_ref().unwrap_or(&batch).len());
+        node.count_passing(accepted.accepted);
         let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
-        core.deliver(&chain, Parcel::new(batch))?;
+        let conveyor = match &chain[..] {
+            [only] => core.nodes.get(&only.node).filter(|node| node.belt.is_some()),
+            _ => None,
+        };
+        match conveyor.map(|node| node.id).filter(|_| self.product.is_awaited()) {
+            Some(conveyor) => core.load_awaited(conveyor, batch, fresh, self.product)?,
+            None => core.deliver(&chain, Parcel::new(fresh.unwrap_or(batch)))?,
+        }
         Ok(Answer::Durable(accepted))
     }
 }
