@@ -1,5 +1,7 @@
 //! Drives sources, and the fetching half of loopers.
 
+use std::collections::BTreeMap;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::node::{Node, in_force};
@@ -17,13 +19,11 @@ use crate::message::Millis;
 /// The name of the position that is a looper's cursor.
 const CURSOR: &str = "cursor";
 
-type Positions = Vec<(String, Vec<u8>)>;
-
 pub(super) struct Feed {
     pub puller: Puller,
     pub staffing: Staffing,
     /// A source's are handed to its worker. A looper's stay here too, so that they can be shown.
-    positions: Positions,
+    positions: BTreeMap<String, Vec<u8>>,
     /// Counts the changes of cursor, so that a page fetched from an old one is dropped.
     generation: u32,
     /// Its source has refused the cursor, so it fetches nothing until it gets another.
@@ -48,9 +48,9 @@ impl Feed {
         };
         let mut puller = Puller::new(looper, holds_deadlines, mode == Mode::Once);
         puller.running = !changed.suspended;
-        let mut positions = Vec::new();
+        let mut positions = BTreeMap::new();
         rows.scan(node.id, Table::Position, &mut |_, bytes| {
-            decode(bytes).map(|position| positions.push(position))
+            decode(bytes).map(|(name, position)| _ = positions.insert(name, position))
         })?;
         let staffing = Staffing::Vacant;
         node.feed = Some(Box::new(Self {
@@ -69,7 +69,7 @@ impl Feed {
     }
 
     fn position(&self, name: &str) -> Option<&[u8]> {
-        self.positions.iter().find(|(other, _)| other == name).map(|(_, position)| &position[..])
+        self.positions.get(name).map(Vec::as_slice)
     }
 }
 
@@ -113,7 +113,7 @@ impl Core {
         let (staff, generation) = (self.staff.clone(), feed.generation);
         let make = move || {
             let mut source = staff.source(&spec, &context).map_err(Error::invalid)?;
-            let opened = source.open(positions);
+            let opened = source.open(Vec::from_iter(positions));
             Ok((source, opened))
         };
         self.hire(crew, make, move |core, opened| {
@@ -189,7 +189,7 @@ impl Core {
         }
         let feed = self.nodes[id].feed();
         if feed.puller.looper.is_some() {
-            feed.positions.retain(|(other, _)| *other != name);
+            feed.positions.remove(&name);
             feed.positions.extend(position.map(|position| (name, position)));
         }
     }
@@ -214,8 +214,7 @@ impl Core {
 
     /// Has a looper fetch from `cursor`, or from the start, and take again the tasks it has seen.
     pub(super) fn set_cursor(&mut self, id: NodeId, cursor: Option<Vec<u8>>) {
-        let names: Vec<_> =
-            self.nodes[id].feed().positions.iter().map(|(name, _)| name.clone()).collect();
+        let names: Vec<_> = self.nodes[id].feed().positions.keys().cloned().collect();
         names.into_iter().for_each(|name| self.store_position(id, name, None));
         self.store_position(id, CURSOR.to_owned(), cursor);
         let node = &mut self.nodes[id];
@@ -231,7 +230,7 @@ impl Core {
     fn reopen_source(&mut self, id: NodeId) {
         let feed = self.nodes[id].feed();
         feed.staffing = Staffing::Hiring;
-        let (positions, generation) = (feed.positions.clone(), feed.generation);
+        let (positions, generation) = (Vec::from_iter(feed.positions.clone()), feed.generation);
         let open = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.open(positions);
         self.assign(Crew(id, Trade::Feed), Lane::InTurn, open, move |core, opened| {
             core.handle_opened(id, generation, opened);
