@@ -5,6 +5,8 @@ use super::row::Row;
 use super::{NOT_UTF8, Page, Rules, decimal, missing_key};
 use crate::message::{MAX_MESSAGE_BYTES, Message, json};
 
+const TOTAL_WORDS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
+
 pub struct Table {
     pub row: Row,
     layout: Layout,
@@ -88,6 +90,8 @@ impl Table {
         self.value.push(b'}');
         if self.value.len() > MAX_MESSAGE_BYTES {
             page.scrap_oversized(message);
+        } else if is_total(key, cells().take(names.len())) {
+            page.scrap(message, "it looks like a row of totals, and not a record: remove it");
         } else {
             page.fetched.batch.push(Message { key, label, value: &self.value, ..message });
         }
@@ -104,6 +108,17 @@ impl Table {
         let cells = if width == 1 { "cell" } else { "cells" };
         format!("the row has {width} {cells} and the header has {columns}: {fix}")
     }
+}
+
+/// A spreadsheet's totals have that word for a key, and otherwise only sums and gaps.
+#[inline]
+fn is_total<'a>(key: &str, cells: impl Iterator<Item = &'a str>) -> bool {
+    let word = key.strip_suffix(':').unwrap_or(key);
+    if !TOTAL_WORDS.iter().any(|total| total.eq_ignore_ascii_case(word)) {
+        return false;
+    }
+    let others: Vec<_> = cells.map(str::trim).filter(|cell| *cell != key).collect();
+    others.contains(&"") && !others.iter().any(|cell| cell.contains(char::is_alphabetic))
 }
 
 fn ambiguous_comma(cell: &str, column: &str) -> String {
