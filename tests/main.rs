@@ -1,5 +1,6 @@
 //! Tests of the whole host, with real plugins, a real store and the real binary.
 
+mod connectors;
 mod conveyor;
 mod examples;
 mod first_job;

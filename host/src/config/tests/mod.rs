@@ -127,6 +127,11 @@ fn bad_wiring_is_refused_with_place_cause_and_fix() {
 }
 
 #[test]
+fn bad_connectors_are_refused_with_place_cause_and_fix() {
+    run_cases("connectors.txt", refusal);
+}
+
+#[test]
 fn errors_show_no_secret() {
     run_cases("secrets.txt", refusal);
 }
