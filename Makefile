@@ -48,8 +48,10 @@ lint-scripts:
 	shellcheck=$$(command -v shellcheck || echo "$$(scripts/conda-install shellcheck shellcheck)/shellcheck") \
 		&& "$$shellcheck" $(SCRIPTS)
 
-bench: build
-	cargo bench --bench peers
+# ONLY="GROUP ..." limits it to those groups. The peers are conda-forge's.
+bench: plugins
+	peers=$$(scripts/conda-install peers-1 redis-server=8 jq=1.8 imagemagick=7) \
+		&& PATH="$$peers:$$PATH" cargo bench --bench peers -- $(ONLY)
 
 clean:
 	cargo clean

@@ -6,7 +6,7 @@ use super::settings::Rate;
 use crate::message::Millis;
 
 /// Long enough that a batch's fixed costs vanish, and short enough that commands stay prompt.
-const BATCH_TIME: Duration = Duration::from_millis(4);
+pub const BATCH_TIME: Duration = Duration::from_millis(4);
 const MAX_BATCH: usize = 8192;
 
 /// Learns how many messages take about [`BATCH_TIME`], so that a slow plugin gets small batches.

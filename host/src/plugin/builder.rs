@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::bindings::{self, builder as wit, builder_timeout};
+use super::flat::{self, Flat};
 use super::guest::Guest;
 use super::log::{Subject, one_line};
 use super::pinned::Moment;
@@ -19,7 +20,7 @@ type BuilderGuest = Guest<bindings::Builder>;
 pub struct PluginBuilder {
     instance: Repeatable,
     request: Arc<Request>,
-    events: Vec<wit::Event>,
+    events: Vec<Flat<wit::Event>>,
     /// Each build's latest event, by its number.
     moments: Vec<Moment>,
     snapshot_version: Option<Id>,
@@ -107,7 +108,7 @@ impl Builder for PluginBuilder {
                     EventKind::StaticPart => wit::EventKind::StaticPart,
                     EventKind::Properties => wit::EventKind::Properties,
                 };
-                packed.push(wit::Event { build: event.build, first: event.first, kind });
+                packed.push(Flat(wit::Event { build: event.build, first: event.first, kind }));
                 event.message
             });
             let count = Request::fill(request, messages);
@@ -115,7 +116,8 @@ impl Builder for PluginBuilder {
                 guest.call(
                     Subject::Messages(request),
                     async |builder, store| {
-                        builder.role.call_apply(store, packed, request.batch()).await
+                        flat::call(builder.role.func_apply(), store, (&packed[..], request.batch()))
+                            .await
                     },
                     |reply| read_answers(reply, count, &mut answers),
                 )

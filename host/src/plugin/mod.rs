@@ -8,6 +8,7 @@ mod bindings;
 mod builder;
 mod compile;
 mod crash;
+mod flat;
 mod guest;
 mod http;
 mod inspect;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::bindings::types::{self, Property, Span};
+use super::flat::{Flat, FlatBatch};
 use crate::message::{Message, Properties};
 
 /// A call takes no more messages once it holds this much, so that the size of a batch is never
@@ -17,7 +18,7 @@ pub const MAX_PAGE: usize = 1 << 16;
 #[derive(Clone, Default)]
 pub struct Request {
     data: Vec<u8>,
-    messages: Vec<types::Message>,
+    messages: Vec<Flat<types::Message>>,
     properties: Vec<Property>,
 }
 
@@ -52,7 +53,7 @@ impl Request {
                 value: this.push(message.value),
                 properties,
             };
-            this.messages.push(packed);
+            this.messages.push(Flat(packed));
             if this.data.len() + size_of_val(&*this.messages) >= FULL_BYTES {
                 break;
             }
@@ -83,11 +84,11 @@ impl Request {
     }
 
     pub fn key(&self, index: usize) -> &str {
-        let Span { start, len } = self.messages[index].key;
+        let Span { start, len } = self.messages[index].0.key;
         str::from_utf8(&self.data[start as usize..][..len as usize]).expect("a key is text")
     }
 
-    pub fn batch(&self) -> types::Batch<'_> {
-        types::Batch { data: &self.data, messages: &self.messages, properties: &self.properties }
+    pub fn batch(&self) -> FlatBatch<'_> {
+        FlatBatch { data: &self.data, messages: &self.messages, properties: &self.properties }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::bindings;
+use super::flat;
 use super::guest::Guest;
 use super::log::Subject;
 use super::reply::locate;
@@ -67,7 +68,9 @@ impl ErrorCallback for PluginErrorCallback {
         Request::fill(&mut request, std::iter::once(message));
         self.guest.call(
             Subject::Messages(&request),
-            async |consumer, store| consumer.role.call_consume(store, request.batch()).await,
+            async |consumer, store| {
+                flat::call(consumer.role.func_consume(), store, (request.batch(),)).await
+            },
             |consumed| {
                 if let Some(failure) = consumed.failures.into_iter().next() {
                     locate(failure.index, &(0..1))?;

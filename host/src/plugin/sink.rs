@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::bindings::{ResultConsumer, ScrapConsumer, Stage};
+use super::flat;
 use super::guest::{Guest, lacks};
 use super::reply::record_failures;
 use super::request::Request;
@@ -54,7 +55,9 @@ impl PluginSink {
                 request,
                 run,
                 out,
-                async |consumer, store, scrap| consumer.role.call_consume(store, scrap).await,
+                async |consumer, store, scrap| {
+                    flat::call(consumer.role.func_consume(), store, (scrap,)).await
+                },
                 |consumed, sent, out| record_failures(consumed.failures, sent, out),
             ),
             (Main::Results(guest), _) => feed(
@@ -62,7 +65,9 @@ impl PluginSink {
                 request,
                 run,
                 out,
-                async |consumer, store, products| consumer.role.call_consume(store, products).await,
+                async |consumer, store, products| {
+                    flat::call(consumer.role.func_consume(), store, (products,)).await
+                },
                 record_failures,
             ),
             (Main::Stage(guest), _) => feed(
@@ -70,7 +75,9 @@ impl PluginSink {
                 request,
                 run,
                 out,
-                async |stage, store, messages| stage.role.call_process(store, messages).await,
+                async |stage, store, messages| {
+                    flat::call(stage.role.func_process(), store, (messages,)).await
+                },
                 |processed, sent, out| record_failures(processed.failures, sent, out),
             ),
             (Main::Missing(fault), _) => {

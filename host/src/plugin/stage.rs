@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use wasmtime::Store;
 
-use super::bindings::types::{self, Outputs};
+use super::bindings::types::Outputs;
 use super::bindings::{self, Exports};
+use super::flat::{self, FlatBatch};
 use super::guest::Guest;
 use super::log::{Subject, one_line};
 use super::reply::{Breach, Reply, locate, record_failures};
@@ -23,7 +24,7 @@ pub fn feed<E: Exports, R>(
     request: &mut Arc<Request>,
     (batch, mut range): (&Batch, Range<usize>),
     out: &mut Handled,
-    call: impl AsyncFn(&E, &mut Store<Sandbox>, types::Batch<'_>) -> wasmtime::Result<R>,
+    call: impl AsyncFn(&E, &mut Store<Sandbox>, FlatBatch<'_>) -> wasmtime::Result<R>,
     read: impl Fn(R, &Range<usize>, &mut Handled) -> Result<(), Breach>,
 ) -> Result<(), Crash> {
     if let Err(crash) = guest.ensure_started() {
@@ -70,7 +71,9 @@ impl Handler for PluginStage {
             &mut self.request,
             (batch, 0..batch.len()),
             out,
-            async |stage, store, messages| stage.role.call_process(store, messages).await,
+            async |stage, store, messages| {
+                flat::call(stage.role.func_process(), store, (messages,)).await
+            },
             |processed, sent, out| {
                 emit_children(&processed.outputs, batch, sent, out)?;
                 record_failures(processed.failures, sent, out)

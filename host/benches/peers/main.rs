@@ -1,0 +1,34 @@
+//! Times Millrace beside its peers, in one run, on default settings, with every output checked.
+//!
+//! `make bench` puts the peers on the PATH. Arguments choose groups by name.
+
+mod assembly;
+mod host;
+mod http;
+mod pipelines;
+mod queues;
+mod redis;
+mod report;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let groups: [(&str, fn()); 5] = [
+        ("assembly", assembly::rates),
+        ("commands", assembly::command_latency),
+        ("restart", assembly::restart),
+        ("queues", queues::rates),
+        ("pipelines", pipelines::rates),
+    ];
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if let Some(unknown) = chosen.iter().find(|word| !groups.iter().any(|(name, _)| name == word)) {
+        panic!("there is no group `{unknown}`; the groups are {:?}", groups.map(|(name, _)| name));
+    }
+    for (name, run) in groups {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            report::heading(name);
+            run();
+        }
+    }
+}
