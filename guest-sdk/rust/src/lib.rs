@@ -47,6 +47,7 @@ mod logging;
 mod message;
 mod output;
 mod roles;
+mod scan;
 mod settings;
 mod slab;
 #[cfg(not(target_arch = "wasm32"))]

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Deserialize;
 
 use crate::bindings::types::{self, Batch, Failure, Span};
-use crate::{ErrorKind, Result, ResultExt, logging};
+use crate::{ErrorKind, Result, ResultExt, logging, scan};
 
 /// A message's id, which stays the same through retries and restarts. As text it is 32 hexadecimal
 /// digits, fit for an idempotency key.
@@ -45,6 +45,45 @@ impl<'a> Message<'a> {
         serde_json::from_str(self.text()?).context("the value is not the JSON expected")
     }
 
+    /// The JSON text of these fields of an object, as it is written: a string has its quotes. It
+    /// checks the whole value, and is faster than [`json`](Self::json).
+    #[inline]
+    pub fn fields<const N: usize>(&self, names: [&str; N]) -> Result<[&'a str; N]> {
+        let (text, bytes) = (self.text()?, self.bytes());
+        let mut found = [""; N];
+        let member = |name: scan::Name, at| {
+            let end = scan::value(bytes, at, 1)?;
+            let (plain, decoded) = (
+                &bytes[name.start + 1..name.end - 1],
+                name.escaped.then(|| unescape(&text[name.start..name.end])),
+            );
+            let name = decoded.as_ref().map_or(plain, String::as_bytes);
+            if let Some(index) = names
+                .iter()
+                .position(|it| it.len() == name.len() && it.bytes().eq(name.iter().copied()))
+            {
+                found[index] = &text[at..end];
+            }
+            Ok(end)
+        };
+        let object = |at| match scan::byte(bytes, at) {
+            b'{' => scan::object(bytes, at, 0, member),
+            _ => Err(scan::Flaw::Unexpected(at)),
+        };
+        scan::document(bytes, object).map_err(|flaw| match flaw {
+            scan::Flaw::Unexpected(at) => {
+                format!("the value is not a JSON object, from byte {}", at + 1)
+            }
+            scan::Flaw::TooDeep => {
+                format!("the value nests deeper than {} levels", scan::MAX_DEPTH)
+            }
+        })?;
+        match found.iter().position(|field| field.is_empty()) {
+            Some(index) => Err(format!("missing field `{}`", names[index]).into()),
+            None => Ok(found),
+        }
+    }
+
     /// The key, or an empty string.
     #[inline]
     pub fn key(&self) -> &'a str {
@@ -79,6 +118,11 @@ impl<'a> Message<'a> {
             .iter()
             .map(|it| (it.name.text(data), it.value.text(data)))
     }
+}
+
+#[cold]
+fn unescape(string: &str) -> String {
+    serde_json::from_str(string).unwrap_or_default()
 }
 
 impl fmt::Debug for Message<'_> {

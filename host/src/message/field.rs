@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::json::{self, Flaw, MAX_DEPTH, Name};
+use super::scan::{self, Flaw, MAX_DEPTH, Name};
 
 /// A field's name, with dots between the names of nested objects: `customer.id`. It also finds a
 /// field that has a dot in its own name.
@@ -56,9 +56,9 @@ pub fn extract<'a, const N: usize>(
     let text = as_text(value)?;
     let paths = std::array::from_fn(|index| paths[index].map(|path| path.0.as_bytes()));
     let mut found = [""; N];
-    json::document(value, |at| match json::byte(value, at) {
+    scan::document(value, |at| match scan::byte(value, at) {
         b'{' => search(text, at, 0, paths, &mut found),
-        _ => json::value(value, at, 0),
+        _ => scan::value(value, at, 0),
     })
     .map_err(|flaw| FieldError::of(flaw, text))?;
     let mut fields = [const { None }; N];
@@ -84,9 +84,9 @@ pub fn members(value: &[u8]) -> Result<Vec<(Cow<'_, str>, &str)>, FieldError> {
         return Err(FieldError("not a JSON object".to_owned()));
     }
     let mut found = Vec::new();
-    json::document(value, |at| {
-        json::object(value, at, 0, |name, start| {
-            let end = json::value(value, start, 1)?;
+    scan::document(value, |at| {
+        scan::object(value, at, 0, |name, start| {
+            let end = scan::value(value, start, 1)?;
             found.push((&text[name.start..name.end], &text[start..end]));
             Ok(end)
         })
@@ -122,7 +122,7 @@ fn search<'a, const N: usize>(
     found: &mut [&'a str; N],
 ) -> Result<usize, Flaw> {
     let bytes = text.as_bytes();
-    json::object(bytes, at, depth, |Name { start, end, escaped }, at| {
+    scan::object(bytes, at, depth, |Name { start, end, escaped }, at| {
         let decoded;
         let mut name = &bytes[start + 1..end - 1];
         if escaped {
@@ -142,10 +142,10 @@ fn search<'a, const N: usize>(
                 is_field[index] = path.len() == name.len();
             }
         }
-        let end = if json::byte(bytes, at) == b'{' {
+        let end = if scan::byte(bytes, at) == b'{' {
             search(text, at, depth + 1, inner, found)?
         } else {
-            json::value(bytes, at, depth + 1)?
+            scan::value(bytes, at, depth + 1)?
         };
         for (found, is_field) in found.iter_mut().zip(is_field) {
             if is_field {

@@ -5,6 +5,7 @@ pub mod field;
 mod id;
 pub mod json;
 mod properties;
+mod scan;
 mod scrap;
 mod view;
 

@@ -1,12 +1,11 @@
 //! Decimal arithmetic that gives up where `rust_decimal` alone would round.
 
 use millrace_guest::Result;
-use millrace_guest::serde_json::value::RawValue;
 use rust_decimal::Decimal;
 
 /// Reads a JSON number, or a string that holds one.
-pub fn parse(json: &RawValue) -> Result<Decimal> {
-    let text = json.get().trim_matches('"').trim_ascii();
+pub fn parse(json: &str) -> Result<Decimal> {
+    let text = json.trim_matches('"').trim_ascii();
     let number = Decimal::from_str_exact(text).ok().or_else(|| {
         let (digits, exponent) = text.split_once(['e', 'E'])?;
         multiply(
@@ -14,9 +13,8 @@ pub fn parse(json: &RawValue) -> Result<Decimal> {
             Decimal::from_scientific(&format!("1e{exponent}")).ok()?,
         )
     });
-    Ok(number.ok_or_else(|| {
-        format!("{:.40} is not a number like 2.55, of at most 28 digits", json.get())
-    })?)
+    Ok(number
+        .ok_or_else(|| format!("{:.40} is not a number like 2.55, of at most 28 digits", json))?)
 }
 
 pub fn multiply(a: Decimal, b: Decimal) -> Option<Decimal> {

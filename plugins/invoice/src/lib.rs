@@ -6,20 +6,9 @@
 
 mod exact;
 
-use millrace_guest::serde_json::value::RawValue;
 use millrace_guest::{Builder, Context, Json, Message, NoConfig, Result, ResultExt, Value};
 use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize};
-
-/// The numbers are kept as they were written, because a float would round them.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", expecting = "an object with Quantity and UnitPrice")]
-struct Line<'a> {
-    #[serde(borrow)]
-    quantity: &'a RawValue,
-    #[serde(borrow)]
-    unit_price: &'a RawValue,
-}
+use serde::Serialize;
 
 #[derive(Serialize)]
 struct Product<'a> {
@@ -38,9 +27,10 @@ impl Builder for Invoice {
     type Config = NoConfig;
 
     fn accept(&mut self, part: &Message, _: &Context) -> Result {
-        let line: Line = part.json()?;
-        let quantity = exact::parse(line.quantity).context("Quantity")?;
-        let price = exact::parse(line.unit_price).context("UnitPrice")?;
+        // The numbers are read as they were written, because a float would round them.
+        let [quantity, price] = part.fields(["Quantity", "UnitPrice"])?;
+        let quantity = exact::parse(quantity).context("Quantity")?;
+        let price = exact::parse(price).context("UnitPrice")?;
         self.total = exact::multiply(quantity, price)
             .and_then(|amount| exact::add(self.total, amount))
             .ok_or_else(|| {
@@ -83,6 +73,19 @@ mod tests {
         build.accept(r#"{"Quantity":6,"UnitPrice":2.55,"Description":"Mug"}"#).unwrap();
         build.accept(r#"{"Quantity":"-1","UnitPrice":" 0.3"}"#).unwrap();
         assert_eq!(build.product().unwrap(), r#"{"invoice":"10\"01","lines":2,"total":"15.00"}"#);
+    }
+
+    #[test]
+    fn reads_only_the_top_level_fields_of_a_whole_object() {
+        let mut build = Build::<Invoice>::new("1");
+        build
+            .accept(r#" {"Tax":{"Quantity":9}, "Quantit\u0079" : 2, "UnitPrice":"1.5"} "#)
+            .unwrap();
+        assert_eq!(build.product().unwrap(), r#"{"invoice":"1","lines":1,"total":"3.00"}"#);
+        for bad in ["[1]", r#"{"Quantity":1,"UnitPrice":1"#, r#"{"Quantity":1,"UnitPrice":1}x"#] {
+            let error = Build::<Invoice>::new("1").accept(bad).unwrap_err();
+            assert!(error.to_string().contains("not a JSON object"), "{error}");
+        }
     }
 
     #[test]

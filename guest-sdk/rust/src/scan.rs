@@ -1,0 +1,1 @@
+../../../host/src/message/scan.rs
