@@ -8,15 +8,15 @@ use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 
-use super::form::{BATCH, NDJSON};
+use super::form::BATCH;
 use super::refusal::{Refusal, Replied, invalid};
 use crate::Client;
+use crate::connector::body::{NDJSON_TYPES, check_encoding, has_type, records};
 use crate::message::{Batch, MAX_MESSAGE_BYTES};
 
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// The number of a request's first message, among all that share its idempotency key.
 pub const IDEMPOTENCY_OFFSET: &str = "idempotency-offset";
-pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 const MAX_BULK_BYTES: usize = 128 << 20;
 /// The most memory that is set aside on the word of a `Content-Length`.
@@ -24,23 +24,9 @@ const TRUSTED_LENGTH: u64 = 8 << 20;
 /// The longest pause in a body.
 const MAX_STALL: Duration = Duration::from_secs(30);
 
-/// The lines of `text`, without their LF or CRLF. The last needs none.
-pub fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let Some(end) = memchr::memchr(b'\n', text) else {
-            return Some(std::mem::take(&mut text)).filter(|last| !last.is_empty());
-        };
-        let line = &text[..end];
-        text = &text[end + 1..];
-        Some(line.strip_suffix(b"\r").unwrap_or(line))
-    })
-}
-
 async fn read(headers: &HeaderMap, mut body: Body, limit: usize) -> Replied<Bytes> {
-    if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
-        let cause = "the body has a `Content-Encoding`; send it uncompressed";
-        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
-    }
+    check_encoding(headers)
+        .map_err(|cause| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))?;
     let mut bytes = Vec::with_capacity(body.size_hint().lower().min(TRUSTED_LENGTH) as usize);
     loop {
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
@@ -117,10 +103,7 @@ impl Payload {
         let bare = |value| ("", "", value);
         match &self.content {
             Content::One(value) => Box::new(std::iter::once(bare(&**value))),
-            Content::Lines(text) => {
-                let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
-                Box::new(lines(text).filter(|line| !line.trim_ascii().is_empty()).map(bare))
-            }
+            Content::Lines(text) => Box::new(records(text).map(|(_, line)| line).map(bare)),
             Content::Batch(batch) => Box::new(batch.iter().map(|it| (it.key, it.label, it.value))),
         }
     }
@@ -132,12 +115,9 @@ impl FromRequest<Client> for Payload {
     async fn from_request(request: Request, _: &Client) -> Replied<Self> {
         let (parts, body) = request.into_parts();
         let (headers, idempotency) = (&parts.headers, Idempotency::of(&parts.headers)?);
-        let media = headers.get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok());
-        let media = media.and_then(|media| media.split(';').next()).unwrap_or_default().trim();
-        let is_any = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(media));
-        let content = if is_any(&[NDJSON, "application/ndjson", "application/jsonl"]) {
+        let content = if has_type(headers, &NDJSON_TYPES) {
             Content::Lines(read(headers, body, MAX_BULK_BYTES).await?)
-        } else if is_any(&[BATCH]) {
+        } else if has_type(headers, &[BATCH]) {
             let batch = Batch::decode(&read(headers, body, MAX_BULK_BYTES).await?);
             Content::Batch(
                 batch.or_else(|error| invalid(format!("the body is no batch: {error}")))?,

@@ -5,9 +5,10 @@ mod guard;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, StatusCode};
 
 pub use self::guard::Guard;
+use super::body::{BYTE_ORDER_MARK, NDJSON_TYPES, has_type, records};
 use super::name_batch;
 use crate::config::Naming;
 use crate::engine::settings::Memory;
@@ -15,8 +16,6 @@ use crate::message::field::{self, FieldPath};
 use crate::message::{Batch, Id, Message};
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
-const NDJSON_TYPES: [&str; 3] = ["application/x-ndjson", "application/ndjson", "application/jsonl"];
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A message takes some memory however short it is, so the body's limit alone is not enough.
 const MAX_LINES: usize = 100_000;
@@ -85,9 +84,12 @@ impl HttpSourceSpec {
         let node = Id::of(node);
         let request_id = self.request_id(headers)?;
         let origin = request_id.unwrap_or_else(Id::fresh);
-        let is_lines = is_ndjson(headers);
+        let is_lines = has_type(headers, &NDJSON_TYPES);
+        let whole = Some(body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body));
+        let whole = whole.filter(|value| !is_lines && !value.trim_ascii().is_empty());
+        let lines = records(if is_lines { body } else { &[] });
         let mut batch = Batch::with_capacity(1, body.len());
-        for (line, value) in values(body, is_lines) {
+        for (line, value) in lines.chain(whole.map(|value| (1, value))) {
             if batch.len() == MAX_LINES {
                 let cause =
                     format!("a request has at most {MAX_LINES} lines; send them in several");
@@ -133,18 +135,4 @@ fn id_in(value: &[u8], path: &FieldPath) -> Result<Id, String> {
         }
         Err(error) => Err(format!("cannot read `{path}`, which duplicates are known by: {error}")),
     }
-}
-
-fn is_ndjson(headers: &HeaderMap) -> bool {
-    let media = headers.get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok());
-    let media = media.and_then(|media| media.split(';').next()).unwrap_or_default().trim();
-    NDJSON_TYPES.iter().any(|name| name.eq_ignore_ascii_case(media))
-}
-
-/// Each value that is not blank, with the number of its line.
-fn values(body: &[u8], is_lines: bool) -> impl Iterator<Item = (usize, &[u8])> {
-    let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
-    let pieces = body.splitn(if is_lines { usize::MAX } else { 1 }, |byte| *byte == b'\n');
-    let values = pieces.map(move |it| it.strip_suffix(b"\r").filter(|_| is_lines).unwrap_or(it));
-    (1..).zip(values).filter(|(_, value)| !value.trim_ascii().is_empty())
 }

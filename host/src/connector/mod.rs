@@ -1,5 +1,6 @@
 //! Where messages come from and go to, the formats that they come in, and the built-in jq stage.
 
+pub(crate) mod body;
 mod excerpt;
 mod file;
 mod format;

@@ -25,6 +25,9 @@ pub struct SqlSink {
     connection: Option<Box<dyn Connection>>,
 }
 
+/// A connection, the table, and its `upsert` columns.
+type Prepared = (Box<dyn Connection>, Table, Vec<Column>);
+
 /// A message, read as a row.
 struct Parsed<'a> {
     index: usize,
@@ -41,8 +44,8 @@ impl SqlSink {
         Self { spec: spec.clone(), connection: None }
     }
 
-    /// The table and its `upsert` columns are found anew each time, so that a change needs no restart.
-    fn prepare(&mut self) -> Result<(Box<dyn Connection>, Table, Vec<Column>), Fault> {
+    /// It asks anew each time, so that a change to the table needs no restart.
+    fn prepare(&mut self) -> Result<Prepared, Fault> {
         let mut connection =
             self.connection.take().map_or_else(|| self.spec.database.connect(), Ok)?;
         let table = connection.describe(&self.spec.table)?;

@@ -15,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::config::{Kind, Naming, Node};
+use crate::connector::body::check_encoding;
 use crate::connector::{HttpSourceSpec, Refusal, content_type};
 use crate::engine::conveyor::Product;
 use crate::runtime::requests::{Offer, Submit};
@@ -114,10 +115,8 @@ impl Site {
         mut body: Incoming,
         limit: usize,
     ) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
-        if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
-            let cause = "the body has a `Content-Encoding`; send it uncompressed";
-            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
-        }
+        check_encoding(headers)
+            .map_err(|cause| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))?;
         let reserve = |bytes: usize| {
             self.buffer.clone().try_acquire_many_owned(bytes as u32).map_err(|_| {
                 let cause = "too many large requests are under way; send it again later";
