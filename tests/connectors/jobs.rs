@@ -57,7 +57,7 @@ fn watched_order_lines_are_used_once_across_kills() {
     let host = folder.serve();
     for file in 0..2 {
         let row = |row: usize| {
-            let sign = if row % INVOICES % 10 == 0 { "C" } else { "" };
+            let sign = if (row % INVOICES).is_multiple_of(10) { "C" } else { "" };
             format!("{sign}{},item {file}.{row},1,2.50\n", row % INVOICES)
         };
         let rows: String = (0..INVOICES * 50).map(row).collect();
