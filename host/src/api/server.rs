@@ -8,6 +8,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::response::IntoResponse;
 use axum::serve::Listener;
+use futures_util::FutureExt;
 use futures_util::future::{self, Either};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -16,6 +17,7 @@ use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::token::Guard;
@@ -27,6 +29,10 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 128 << 10;
 /// How long the last replies have, once the host has stopped.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// How long callers are still let in then, and how long each has for its first request. They are
+/// told that the host has stopped, where a broken connection would leave them in doubt.
+const LAST_CALL: Duration = Duration::from_millis(10);
+const LAST_REQUEST: Duration = Duration::from_secs(1);
 /// The paths that need no token.
 const PUBLIC: [&str; 1] = ["/healthz"];
 
@@ -95,7 +101,7 @@ struct Site {
 }
 
 impl Site {
-    /// Serves the connections that `admit` lets in. `entry` is dropped just before the listener.
+    /// Serves the connections that `admit` lets in. `entry` is dropped as soon as the host ends.
     async fn accept<L: Listener>(
         self,
         mut listener: L,
@@ -105,7 +111,12 @@ impl Site {
         // Callers must leave the host enough descriptors for its own files.
         let most =
             getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 3);
-        let (mut connections, mut ended) = (JoinSet::new(), pin!(self.host.handle().ended()));
+        let mut closed = pin!(async {
+            self.host.handle().ended().await;
+            drop(entry);
+            tokio::time::sleep(LAST_CALL).await;
+        });
+        let mut connections = JoinSet::new();
         loop {
             tokio::select! {
                 (stream, _) = listener.accept(), if connections.len() < most => {
@@ -114,10 +125,15 @@ impl Site {
                     }
                 }
                 Some(_) = connections.join_next() => {}
-                _ = &mut ended => break,
+                () = &mut closed => break,
             }
         }
-        drop((entry, listener));
+        while let Some((stream, _)) = listener.accept().now_or_never() {
+            if admit(&stream) {
+                connections.spawn(self.clone().converse(stream));
+            }
+        }
+        drop(listener);
         let last_replies = async { while connections.join_next().await.is_some() {} };
         _ = tokio::time::timeout(FAREWELL, last_replies).await;
     }
@@ -125,7 +141,9 @@ impl Site {
     async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let Self { host, router, guard } = self;
         let router = TowerToHyperService::new(router);
-        let service = service_fn(move |request| {
+        let asked = Notify::new();
+        let service = service_fn(|request| {
+            asked.notify_one();
             let guard = guard.as_ref().filter(|_| !PUBLIC.contains(&request.uri().path()));
             match guard.map_or(Ok(()), |guard| guard.check(request.headers())) {
                 Ok(()) => Either::Left(router.call(request)),
@@ -140,9 +158,13 @@ impl Site {
             .writev(true)
             .serve_connection(TokioIo::new(stream), service);
         let mut connection = pin!(connection);
+        let is_over = async {
+            host.handle().ended().await;
+            _ = tokio::time::timeout(LAST_REQUEST, asked.notified()).await;
+        };
         tokio::select! {
             _ = connection.as_mut() => return,
-            _ = host.handle().ended() => connection.as_mut().graceful_shutdown(),
+            () = is_over => connection.as_mut().graceful_shutdown(),
         }
         _ = connection.await;
     }

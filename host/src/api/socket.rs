@@ -37,9 +37,12 @@ pub async fn connect(folder: &Path) -> io::Result<Option<UnixStream>> {
         let (path, _kept) = short_path(folder)?;
         UnixStream::connect(path).await
     };
-    use io::ErrorKind::{ConnectionRefused, NotFound};
+    // A host that dies as it is called resets the connection.
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound};
     match connect.await {
-        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => Ok(None),
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset) => {
+            Ok(None)
+        }
         connected => connected.map(Some),
     }
 }

@@ -299,13 +299,18 @@ impl Core {
         Ok(None)
     }
 
+    /// A host that is closing hands out nothing more, as it might not hear what became of it.
+    fn is_served(&self, taker: &Taker) -> bool {
+        taker.reply.is_awaited() && !self.phase.is_closing()
+    }
+
     /// Returns the taker if it must wait on.
     pub(super) fn serve_taker(
         &mut self,
         id: Option<NodeId>,
         taker: Taker,
     ) -> Stored<Option<Taker>> {
-        if !taker.reply.is_awaited() {
+        if !self.is_served(&taker) {
             return Ok(None);
         }
         let handouts = id
@@ -329,7 +334,7 @@ impl Core {
         taker: Taker,
         queues: Vec<NodeId>,
     ) -> Stored<Option<Taker>> {
-        if !taker.reply.is_awaited() {
+        if !self.is_served(&taker) {
             return Ok(None);
         }
         let mut handouts = Vec::new();

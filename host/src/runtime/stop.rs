@@ -11,6 +11,8 @@ use crate::message::{Millis, Reason, Scrap};
 
 /// How long a stop waits for work that no store would keep.
 const DRAIN_MILLIS: Millis = 5000;
+/// How long it waits for leases, whose messages a consumer may be just about to acknowledge.
+const SETTLE_MILLIS: Millis = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -72,6 +74,8 @@ pub(super) struct Stopping {
     end: Option<End>,
     /// When the present phase is over.
     until: Millis,
+    /// When leases are no longer waited for.
+    settled_by: Option<Millis>,
     builds_finished: Option<bool>,
 }
 
@@ -171,10 +175,22 @@ impl Core {
                 }
                 self.outlook.wake_at(self.stopping.until);
             }
-            Phase::Closing if self.is_still() => self.close()?,
+            Phase::Closing if self.is_still() => match self.awaits_leases_until() {
+                Some(time) => self.outlook.wake_at(time),
+                None => self.close()?,
+            },
             _ => {}
         }
         Ok(())
+    }
+
+    /// Without a host, the only leases are those of the command that is closing the store.
+    fn awaits_leases_until(&mut self) -> Option<Millis> {
+        let until = *self.stopping.settled_by.get_or_insert(self.now + SETTLE_MILLIS);
+        let lenders =
+            self.nodes.ids(|node| node.line.as_ref().is_some_and(|it| it.queue.has_loans()));
+        (self.options.mode != Mode::Offline && self.now < until && !lenders.is_empty())
+            .then_some(until)
     }
 
     fn close(&mut self) -> Result<(), Error> {
