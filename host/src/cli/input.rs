@@ -54,6 +54,10 @@ impl Input {
             return Ok(value.into_vec());
         }
         let mut bytes = all_of_stdin(MAX_MESSAGE_BYTES)?;
+        if bytes.is_empty() && !self.whole {
+            let fix = "give it as the last argument, which is '' for an empty one";
+            return Err(Failure::new(Exit::Usage, format!("standard input has no value; {fix}")));
+        }
         if !self.whole && bytes.pop_if(|last| *last == b'\n').is_some() {
             bytes.pop_if(|last| *last == b'\r');
         }

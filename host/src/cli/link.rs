@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::time::sleep;
 
 use super::call::{Call, Called, Fault, Reply};
-use super::{DEFAULT_CONFIG, Exit, Failure, Outcome};
+use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::api::{router, socket};
 use crate::store::{FILE_NAME, Store};
 use crate::{Error, Host, Setup, config, http_client};
@@ -88,6 +88,7 @@ pub struct Link {
     target: Target,
     offline: Offline,
     own: Option<Own>,
+    has_missed_store: bool,
 }
 
 impl Place {
@@ -126,7 +127,7 @@ impl Place {
         offline: Offline,
         command: impl AsyncFnOnce(&mut Link) -> Outcome,
     ) -> Outcome {
-        let mut link = Link { target: self.target()?, offline, own: None };
+        let mut link = Link { target: self.target()?, offline, own: None, has_missed_store: false };
         let outcome = command(&mut link).await;
         link.let_go().await;
         outcome
@@ -192,6 +193,9 @@ impl Link {
                 ))
             })?),
             Offline::Open if matches!(folder.join(FILE_NAME).try_exists(), Ok(false)) => {
+                if !std::mem::replace(&mut self.has_missed_store, true) {
+                    terminal::say(format!("note: there is no store in {} yet", folder.display()));
+                }
                 Holder::This(setup.start_on(Store::in_memory()).await?)
             }
             Offline::Open | Offline::Create => find_or_start(folder, &setup).await?,

@@ -145,7 +145,13 @@ fn describe(summary: &Summary, took: Duration, list: Option<&str>) -> String {
     let is_news = |node: &&NodeStatus| {
         node.kind != NodeKind::Queue || node.books != Books::default() || node.problem.is_some()
     };
-    let shown = Vec::from_iter(summary.nodes.iter().filter(is_news).cloned());
+    let mut shown = Vec::from_iter(summary.nodes.iter().filter(is_news).cloned());
+    if let End::Failed(error) = &summary.end {
+        // The error is printed last, and need not be there twice.
+        for node in &mut shown {
+            node.problem.take_if(|problem| error.to_string().contains(&**problem));
+        }
+    }
     let mut text =
         if shown.is_empty() { String::new() } else { table::nodes(&shown, false) + "\n" };
     text += &format!("{verb} after {:.2} s", took.as_secs_f64());

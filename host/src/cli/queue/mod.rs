@@ -133,16 +133,21 @@ enum Verb {
     /// Stop it handing out messages; puts go on
     #[command(after_help = example!("queue mark-error orders 'the ERP is down'"))]
     MarkError {
-        #[command(flatten)]
-        queue: Named,
+        /// The queue
+        #[arg(required_unless_present = "all")]
+        name: Option<String>,
         /// Why
+        #[arg(conflicts_with = "all")]
         reason: Option<String>,
+        /// Every queue; the one argument is then the reason
+        #[arg(long)]
+        all: bool,
     },
     /// Clear the mark, and let halted deliveries go on
     #[command(after_help = example!("queue resolve-error orders", "queue resolve-error orders --key 7 --skip"))]
     ResolveError {
         #[command(flatten)]
-        queue: Named,
+        which: Which,
         #[command(flatten)]
         resolution: Resolution,
     },
@@ -270,11 +275,15 @@ impl Verb {
                 )
                 .await;
             }
-            Self::MarkError { queue, reason } => {
-                queue.post("mark-error").body(reason.unwrap_or_default())
+            Self::MarkError { name, reason, all } => {
+                let (name, reason) = if all { (None, name) } else { (name, reason) };
+                let reason = reason.unwrap_or_default();
+                let mark = |queue: Named| queue.post("mark-error").body(reason.clone());
+                return for_each(link, name, mark, json).await;
             }
-            Self::ResolveError { queue, resolution } => {
-                queue.post("resolve-error").with(&resolution)
+            Self::ResolveError { which, resolution } => {
+                let resolve = |queue: Named| queue.post("resolve-error").with(&resolution);
+                return for_each(link, which.name, resolve, json).await;
             }
             Self::Delete { queue, force } => {
                 Call::queue(Method::DELETE, Some(&queue.name), "").with(&force)
@@ -295,6 +304,26 @@ async fn statuses(link: &mut Link, name: Option<&str>) -> Called<Vec<QueueStatus
         Some(_) => Ok(vec![link.fetch(&Call::queue(Method::GET, name, "")).await?]),
         None => link.fetch(&Call::new(Method::GET, "queues")).await,
     }
+}
+
+/// Makes a request of one queue, or with no name, of each.
+async fn for_each(
+    link: &mut Link,
+    name: Option<String>,
+    call: impl Fn(Named) -> Call,
+    json: bool,
+) -> Outcome {
+    let names = match name {
+        Some(name) => vec![name],
+        None => statuses(link, None).await?.into_iter().map(|queue| queue.name).collect(),
+    };
+    let mut replies = Vec::new();
+    for name in names {
+        link.take_turns().await;
+        replies.push(link.send(&call(Named { name })).await?.bytes().await?);
+    }
+    link.let_go().await;
+    replies.iter().try_fold(Exit::Done, |_, reply| output::if_json(reply, json))
 }
 
 async fn list(link: &mut Link, json: bool) -> Outcome {
