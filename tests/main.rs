@@ -1,5 +1,6 @@
 //! Tests of the whole host, with real plugins, a real store and the real binary.
 
+mod binary;
 mod connectors;
 mod conveyor;
 mod examples;

@@ -1,0 +1,269 @@
+//! Plays each file of `scenarios/` through the command line and through HTTP.
+//!
+//! A file is a config, a line `---`, and a step on each line:
+//!
+//! | Step | Means |
+//! |---|---|
+//! | `COMMAND` | It succeeds |
+//! | `COMMAND => JSON…` | It gives just these values, or an array of them |
+//! | `COMMAND ~> JSON…` | It does so sooner or later |
+//! | `COMMAND => STATUS/CODE TEXT` | It ends with that HTTP status or exit code, and says `TEXT` |
+//! | `kill -9` | The host is killed, and started again |
+//!
+//! An expected object names only the fields that matter. `"$name"` stands for any value, which later
+//! commands use as `$name`. In the config, `OWN_ADDRESS` is the host's and `DEAD_ADDRESS` is nobody's.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use super::{ReservedPort, json_values};
+use crate::support::{Folder, Running, root};
+
+/// For each command: its method, its route, and the parameter that its last arguments become.
+/// Without one, they are the body.
+pub const ROUTES: &str = "\
+    conveyor part           POST    /v1/conveyors/{name}/parts
+    conveyor static-part    POST    /v1/conveyors/{name}/static-parts
+    conveyor --delete       DELETE  /v1/conveyors/{name}/static-parts
+    conveyor create         POST    /v1/conveyors/{name}/create
+    conveyor --in-turn      POST    /v1/conveyors/{name}/builds
+    conveyor wait           POST    /v1/conveyors/{name}/wait
+    conveyor cancel         POST    /v1/conveyors/{name}/cancel
+    conveyor timeout        POST    /v1/conveyors/{name}/timeout
+    conveyor reschedule     POST    /v1/conveyors/{name}/reschedule
+    conveyor check          GET     /v1/conveyors/{name}/check
+    conveyor complete       POST    /v1/conveyors/{name}/complete
+    conveyor fail           POST    /v1/conveyors/{name}/fail
+    conveyor property       POST    /v1/conveyors/{name}/property     property
+    conveyor peek           GET     /v1/conveyors/{name}/peek
+    conveyor ids            GET     /v1/conveyors/{name}/ids
+    conveyor memento        GET     /v1/conveyors/{name}/memento
+    conveyor restore        POST    /v1/conveyors/{name}/restore
+    conveyor suspend        POST    /v1/conveyors/{name}/suspend
+    conveyor resume         POST    /v1/conveyors/{name}/resume
+    conveyor results        POST    /v1/conveyors/{name}/results      first
+    conveyor scraps         POST    /v1/conveyors/{name}/scraps       first
+    queue    put            POST    /v1/queues/{name}/messages
+    queue    take           POST    /v1/queues/{name}/take
+    queue    peek           GET     /v1/queues/{name}/peek
+    queue    drain          POST    /v1/queues/{name}/drain
+    queue    listen         POST    /v1/queues/{name}/listen
+    queue    status         GET     /v1/queues/{name}
+    queue    delete         DELETE  /v1/queues/{name}
+    queue    list           GET     /v1/queues
+    queue    mark-error     POST    /v1/queues/{name}/mark-error
+    queue    resolve-error  POST    /v1/queues/{name}/resolve-error
+    queue    receive        POST    /v1/queues/{name}/receive
+    queue    acknowledge    POST    /v1/queues/{name}/acknowledge     lease
+    queue    release        POST    /v1/queues/{name}/release         lease
+    queue    extend         POST    /v1/queues/{name}/extend          lease
+    looper   status         GET     /v1/loopers/{name}
+    looper   set            POST    /v1/loopers/{name}/set
+    looper   stop           POST    /v1/loopers/{name}/stop
+    looper   start          POST    /v1/loopers/{name}/start
+    looper   cursor         POST    /v1/loopers/{name}/cursor         to
+    retry    status         GET     /v1/retries/{name}
+    retry    wait           GET     /v1/retries/{name}/wait
+    retry    last           GET     /v1/retries/{name}/last
+    retry    cancel         POST    /v1/retries/{name}/cancel
+    retry    start          POST    /v1/retries/{name}/start
+    scrap    list           GET     /v1/scrap
+    scrap    show           GET     /v1/scrap/{id}
+    scrap    replay         POST    /v1/scrap/replay                  id
+    scrap    drop           POST    /v1/scrap/drop                    id";
+
+const SWITCHES: [&str; 5] = ["all", "applied", "reset", "skip", "force"];
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Commands,
+    CommandsByUrl,
+    CommandsWithoutHost,
+    Http,
+}
+
+#[derive(Debug)]
+struct Answer {
+    /// The exit code, or the HTTP status.
+    code: i32,
+    output: String,
+    error: String,
+}
+
+struct Player {
+    way: Way,
+    host: Option<Running>,
+    folder: Folder,
+    variables: HashMap<String, String>,
+}
+
+pub fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+impl Player {
+    fn restart(&mut self) {
+        self.host.take().map(Running::kill);
+        self.host = (self.way != Way::CommandsWithoutHost).then(|| self.folder.serve());
+    }
+
+    /// Splits at spaces outside single quotes, and fills in variables.
+    fn arguments(&self, command: &str) -> Vec<String> {
+        let words = command.split('\'').enumerate().flat_map(|(index, piece)| match index % 2 {
+            0 => super::words(piece),
+            _ => vec![piece],
+        });
+        words.map(|word| self.variables.get(word).map_or(word, |value| value).to_owned()).collect()
+    }
+
+    fn by_command(&self, args: &[&str]) -> Answer {
+        let place = match self.way {
+            Way::CommandsByUrl => {
+                let address = self.host.as_ref().unwrap().address();
+                format!("--url http://{address} --token {}", self.folder.lines("data/token")[0])
+            }
+            Way::CommandsWithoutHost => "--data data".to_owned(),
+            _ => String::new(),
+        };
+        let ran = self.folder.run(&[args, &["--json"], &super::words(&place)].concat());
+        Answer { code: ran.code.unwrap(), output: ran.stdout, error: ran.stderr }
+    }
+
+    fn by_http(&self, args: &[&str]) -> Answer {
+        let routes = || ROUTES.lines().map(super::words).filter(|route| route[0] == args[0]);
+        let route = routes().find(|route| route[1].starts_with("--") && args.contains(&route[1]));
+        let route = route.or_else(|| routes().find(|route| route[1] == args[1])).unwrap();
+        let mut rest = args[2..].iter().copied().filter(|&arg| arg != route[1]);
+        let path = match route[3].split_once('{') {
+            Some((start, end)) => {
+                start.to_owned() + &encoded(rest.next().unwrap()) + end.split_once('}').unwrap().1
+            }
+            None => route[3].to_owned(),
+        };
+        let has_form = ["part", "--in-turn", "take", "peek"].contains(&route[1])
+            || route[..2] == ["conveyor", "wait"];
+        let mut query = Vec::from_iter(has_form.then(|| "form=json".to_owned()));
+        let (mut body, mut idempotency_key) = ("", None);
+        while let Some(arg) = rest.next() {
+            match (arg.strip_prefix("--"), route.get(4)) {
+                (Some("value"), _) => body = rest.next().unwrap(),
+                (Some("idempotency-key"), _) => idempotency_key = rest.next(),
+                (Some(name), _) if SWITCHES.contains(&name) => query.push(format!("{name}=true")),
+                (Some(name), _) => query.push(format!("{name}={}", encoded(rest.next().unwrap()))),
+                (None, Some(name)) => query.push(format!("{name}={}", encoded(arg))),
+                (None, None) => body = arg,
+            }
+        }
+        let http = self.host.as_ref().unwrap().tcp();
+        let request = http.request(route[2], &format!("{path}?{}", query.join("&"))).body(body);
+        let reply = idempotency_key
+            .iter()
+            .fold(request, |it, key| it.header("Idempotency-Key", key))
+            .send();
+        Answer { code: reply.status.into(), output: reply.text(), error: reply.text() }
+    }
+
+    fn matches(&mut self, expected: &Value, found: &Value) -> bool {
+        match (expected, found) {
+            (Value::String(name), _) if name.starts_with('$') => {
+                let text = found.as_str().map_or_else(|| found.to_string(), str::to_owned);
+                self.variables.insert(name.clone(), text);
+                !found.is_null()
+            }
+            (Value::Object(fields), Value::Object(_)) => {
+                fields.iter().all(|(name, expected)| self.matches(expected, &found[name]))
+            }
+            (Value::Array(expected), Value::Array(found)) => {
+                expected.len() == found.len()
+                    && expected.iter().zip(found).all(|(one, other)| self.matches(one, other))
+            }
+            _ => expected == found,
+        }
+    }
+
+    fn accepts(&mut self, expected: &str, answer: &Answer) -> bool {
+        let (first, text) = expected.split_once(' ').unwrap_or((expected, ""));
+        if let Some((status, exit)) = first.split_once('/').filter(|(it, _)| it.len() == 3) {
+            let code = if self.way == Way::Http { status } else { exit };
+            return answer.code.to_string() == code
+                && (answer.error.contains(text) || answer.output.contains(text));
+        }
+        let as_array = |text| match &json_values(text)[..] {
+            [Value::Array(values)] => Value::from(&values[..]),
+            values => Value::from(values),
+        };
+        [0, 200, 204].contains(&answer.code)
+            && (expected.is_empty() || self.matches(&as_array(expected), &as_array(&answer.output)))
+    }
+
+    fn step(&mut self, step: &str) -> Result<(), Answer> {
+        if step == "kill -9" {
+            self.restart();
+            return Ok(());
+        }
+        let (polled, began) = (step.split_once(" ~> "), Instant::now());
+        let (command, expected) = polled.or(step.split_once(" => ")).unwrap_or((step, ""));
+        let args = self.arguments(command);
+        let args = Vec::from_iter(args.iter().map(String::as_str));
+        loop {
+            let answer =
+                if self.way == Way::Http { self.by_http(&args) } else { self.by_command(&args) };
+            if self.accepts(expected, &answer) {
+                return Ok(());
+            } else if polled.is_none() || began.elapsed() > PATIENCE {
+                return Err(answer);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+fn play(name: &str, way: Way) {
+    let path = format!("tests/binary/scenarios/{name}.txt");
+    let text = std::fs::read_to_string(root().join(&path)).unwrap();
+    let (own, dead) = (ReservedPort::new(), ReservedPort::new());
+    let config = format!("listen = 'OWN_ADDRESS'\n{}", text.split_once("---\n").unwrap().0);
+    let config =
+        config.replace("OWN_ADDRESS", &own.address()).replace("DEAD_ADDRESS", &dead.address());
+    let folder = Folder::with_config(&config);
+    let mut player = Player { way, host: None, folder, variables: HashMap::new() };
+    player.restart();
+    let steps = (1..).zip(text.lines()).skip_while(|(_, line)| *line != "---").skip(1);
+    let failures: Vec<_> = steps
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .filter_map(|(number, step)| {
+            Some(format!("{path}:{number}: {step}\n  {:?}", player.step(step).err()?))
+        })
+        .collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+macro_rules! scenarios {
+    ($($name:ident $(, $test:ident: $way:ident)*;)*) => {$(
+        mod $name {
+            scenarios!(@tests $name, by_commands: Commands, by_http: Http $(, $test: $way)*);
+        }
+    )*};
+    (@tests $name:ident $(, $test:ident: $way:ident)*) => {$(
+        #[test]
+        fn $test() {
+            super::play(stringify!($name), super::Way::$way);
+        }
+    )*};
+}
+
+scenarios! {
+    loaders;
+    commands;
+    consumers;
+    scrap;
+    bad_requests;
+    queue, by_url: CommandsByUrl, without_a_host: CommandsWithoutHost;
+    delivery;
+    looper;
+    retry;
+}
