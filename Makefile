@@ -1,10 +1,11 @@
 # Each target sets up what it needs. GUEST_TOOLCHAIN=wasip2 or conda overrides how the WASM target
-# is found; see scripts/guest-cargo. PLUGINS="NAME ..." limits `make plugins` to those guests.
+# is found; see scripts/with-wasm-rust. PLUGINS="NAME ..." limits `make plugins` to those guests.
 
 # Guests have a target folder of their own, so that their builds never wait for the host's.
 GUESTS := --workspace --exclude millrace --all-features --target-dir target/guests
-SCRIPTS := .ci/run $(wildcard scripts/*)
+SCRIPTS := .ci/run $(wildcard scripts/* guest-sdk/*/*.sh)
 
+.PHONY: plugins-all lint-languages
 .PHONY: run build plugins test test-guests test-host test-all lint lint-guests lint-scripts bench clean
 
 # Totals the sample invoices.
@@ -19,6 +20,26 @@ build: plugins
 plugins:
 	scripts/build-plugins $(PLUGINS)
 
+# Also those in Python, JavaScript and C, each by the script that `host plugin build` runs.
+OTHER_GUESTS := $(foreach language,py js c,target/plugins/invoice-$(language).wasm \
+	target/test-plugins/conform-$(language).wasm)
+BUILD_py := python3 guest-sdk/python/build.py
+BUILD_js := node guest-sdk/js/build.js
+BUILD_c := sh guest-sdk/c/build.sh
+SDK_py := $(wildcard guest-sdk/python/*.py guest-sdk/python/*/*.py)
+SDK_js := $(wildcard guest-sdk/js/*.js guest-sdk/js/src/*)
+SDK_c := $(wildcard guest-sdk/c/*.sh guest-sdk/c/*/*.[ch])
+language = $(lastword $(subst -, ,$*))
+
+plugins-all: plugins $(OTHER_GUESTS)
+
+.SECONDEXPANSION:
+$(OTHER_GUESTS): %.wasm: $$(wildcard plugins/$$(*F)/plugin.* tests/guests/$$(*F)/plugin.*) \
+		$$(SDK_$$(language)) wit/plugin.wit $(wildcard guest-sdk/tools/*)
+	mkdir -p $(@D)
+	scripts/with-tools $(BUILD_$(language)) $(<D) $@.part
+	mv $@.part $@
+
 # Every test that needs only Rust.
 test: test-guests test-host
 
@@ -29,11 +50,11 @@ test-host: plugins
 	cargo test
 
 # Also the tests marked #[ignore], which need more, and that the SDK builds from its package alone.
-test-all: test
+test-all: test plugins-all
 	cargo test --tests -- --ignored
 	cargo package --package millrace-guest --all-features --allow-dirty --target-dir target/guests
 
-lint: lint-guests lint-scripts
+lint: lint-languages lint-guests lint-scripts
 	cargo fmt --all --check
 	cargo clippy --all-targets -- -D warnings
 
@@ -43,6 +64,9 @@ lint-guests:
 	scripts/guest-cargo clippy $(GUESTS) --profile guest -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --package millrace-guest --all-features --no-deps \
 		--target-dir target/guests --profile guest-test
+
+lint-languages:
+	scripts/with-tools scripts/lint-languages
 
 lint-scripts:
 	shellcheck=$$(command -v shellcheck || echo "$$(scripts/conda-install shellcheck shellcheck)/shellcheck") \

@@ -10,4 +10,5 @@ mod pipeline;
 mod queue;
 mod retry;
 mod serving;
+mod languages;
 pub mod support;

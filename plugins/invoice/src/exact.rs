@@ -13,7 +13,9 @@ pub fn parse(json: &str) -> Result<Decimal> {
             Decimal::from_scientific(&format!("1e{exponent}")).ok()?,
         )
     });
+    // `rust_decimal` skips underscores, which no number in data has.
     Ok(number
+        .filter(|_| !text.contains('_'))
         .ok_or_else(|| format!("{:.40} is not a number like 2.55, of at most 28 digits", json))?)
 }
 

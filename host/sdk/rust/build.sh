@@ -1,0 +1,1 @@
+../../../guest-sdk/rust/build.sh

@@ -1,0 +1,3 @@
+import { readyPredicate } from "millrace-guest";
+
+export const isFull = readyPredicate((build) => build.count("part") >= 3);

@@ -1,0 +1,6 @@
+from millrace_guest import Message, stage
+
+
+@stage
+def shout(message: Message) -> str:
+    return message.text().upper()
