@@ -37,6 +37,7 @@ in_every_language!(
     consumers_take_results_and_scrap,
     a_source_pages_by_cursor,
     an_attempt_is_retried_and_its_callback_cancels,
+    a_busy_builder_keeps_its_batches,
     an_instance_outlasts_more_input_than_its_memory_limit,
 );
 
@@ -292,12 +293,28 @@ fn an_attempt_is_retried_and_its_callback_cancels(name: &str) {
     assert_eq!([1, 2].map(|number| callback.on_error(number, "refused").unwrap()), [false, true]);
 }
 
-/// Nothing here replaces a lost instance, so a leak of arguments or replies fails it.
+/// An interpreter that read the wall clock, as to time its collector, would get one event a call.
+fn a_busy_builder_keeps_its_batches(name: &str) {
+    let mut builder = guest(name).builder(&here()).unwrap();
+    let events: Vec<_> = (0..500).map(|build| (build, EventKind::Part, "a")).collect();
+    for _ in 0..40 {
+        assert_eq!(apply(&mut *builder, &events), [ACCEPTED; 500]);
+    }
+}
+
 fn an_instance_outlasts_more_input_than_its_memory_limit(name: &str) {
     let mut stage = guest(name).stage(&here()).unwrap();
-    let value = vec![b'x'; 64 << 10];
+    let (mut batch, value) = (Batch::new(), vec![b'x'; 64 << 10]);
+    batch.extend([Message { value: &value, ..Message::default() }; 16]);
+    let mut lost = 0;
     for _ in 0..300 {
-        let out = handle(&mut *stage, &[&value; 16]);
-        assert_eq!(out.outputs[0].batch.value_bytes(), 1 << 20);
+        let mut out = Handled::new(Id::of("here"));
+        match stage.handle(&batch, &mut out) {
+            Ok(()) => assert_eq!(out.outputs[0].batch.value_bytes(), 1 << 20),
+            Err(Crash { worn: true, .. }) => lost += 1,
+            Err(crash) => panic!("{crash}"),
+        }
     }
+    // componentize-py never frees the bytes that an export returns.
+    assert!(lost <= u32::from(name == "conform-py"), "{lost} instances were lost");
 }
