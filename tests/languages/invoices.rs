@@ -6,7 +6,7 @@ use millrace::engine::roles::Role;
 use serde_json::json;
 
 use super::load;
-use crate::support::{Folder, eventually};
+use crate::support::Folder;
 
 const SAMPLES: [&str; 3] = ["invoice-py", "invoice-js", "invoice-c"];
 
@@ -86,13 +86,10 @@ fn each_language_rebuilds_its_invoices_after_a_kill() {
     let (before, after) = lines.split_at(lines.len() / 2);
     for name in SAMPLES {
         let folder = folder_for(name);
-        let mut host = folder.serve();
-        host.write(before.concat());
-        eventually("the first half to be stored", || {
-            let status = host.socket().get("/v1/status").json();
-            let node = status["nodes"].as_array()?.iter().find(|it| it["name"] == "invoices")?;
-            (node["books"]["received"] == before.len()).then_some(())
-        });
+        let host = folder.serve();
+        let post = host.socket().request("POST", "/v1/conveyors/invoices/parts");
+        let post = post.header("Content-Type", "application/x-ndjson").body(before.concat());
+        assert_eq!(post.send().status / 100, 2);
         host.kill();
         folder.run_with(&["run", "--once"], after.concat());
         assert_same(name, &sorted(&folder), &expected);
