@@ -24,8 +24,8 @@ const RUST: Files = files! { "rust":
     "src/http.rs", "src/lib.rs", "src/logging.rs", "src/message.rs", "src/output.rs",
     "src/roles/attempt.rs", "src/roles/builder.rs", "src/roles/builds.rs",
     "src/roles/consumer.rs", "src/roles/key_filter.rs", "src/roles/mod.rs",
-    "src/roles/predicate.rs", "src/roles/source.rs", "src/roles/stage.rs", "src/settings.rs",
-    "src/slab.rs", "src/testing.rs", "src/value.rs",
+    "src/roles/predicate.rs", "src/roles/source.rs", "src/roles/stage.rs", "src/scan.rs",
+    "src/settings.rs", "src/slab.rs", "src/testing.rs", "src/value.rs",
 };
 
 /// The SDK inherits its version and dependencies from the workspace above it.
