@@ -59,4 +59,6 @@ pub use runtime::requests::{
     Accepted, ConsumerLists, HaltedKey, LooperChange, LooperStatus, QueueStatus, RetryStatus,
     ScrapFilter,
 };
-pub use runtime::{End, Error, NodeKind, NodeState, NodeStatus, Pending, Status, Summary};
+pub use runtime::{
+    End, Error, NodeKind, NodeState, NodeStatus, Pending, Reloaded, Status, Summary,
+};

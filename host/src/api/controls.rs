@@ -11,13 +11,14 @@ use super::params::{Cursor, Grace, Tuning, Wait};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use crate::runtime::requests::{ControlRetry, RetryVerb};
-use crate::{Client, Error, LooperChange, LooperStatus, RetryState, RetryStatus, Status};
+use crate::{Client, Error, LooperChange, LooperStatus, Reloaded, RetryState, RetryStatus, Status};
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(health))
         .routes(routes!(status))
         .routes(routes!(stop))
+        .routes(routes!(reload))
         .routes(routes!(looper))
         .routes(routes!(set_looper))
         .routes(routes!(stop_looper))
@@ -48,6 +49,12 @@ async fn stop(State(host): State<Client>, Query(Grace { grace }): Query<Grace>) 
     host.begin_stop(grace.map(|span| span.0).unwrap_or_default());
     host.ended().await?;
     Ok(nothing())
+}
+
+/// Read the config and its plugins again; after an error, the host runs on as it was
+#[utoipa::path(post, path = "/v1/reload", responses((status = 200, body = Reloaded)))]
+async fn reload(State(host): State<Client>) -> Replied<Json<Reloaded>> {
+    Ok(Json(host.reload().await?))
 }
 
 type OfLooper = Replied<Json<LooperStatus>>;

@@ -10,11 +10,13 @@ mod check;
 mod control;
 mod conveyor;
 mod exit;
+mod init;
 mod input;
 mod link;
 mod output;
 mod plugin;
 mod queue;
+mod reload;
 mod run;
 mod scrap;
 mod scrap_report;
@@ -22,6 +24,8 @@ mod send;
 mod signals;
 mod table;
 mod terminal;
+mod test;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -50,7 +54,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Init(init::Init),
     Check(check::Check),
+    Test(test::Test),
+    Reload(reload::Reload),
     Status(control::Status),
     Stop(control::Stop),
     Conveyor(Box<conveyor::Conveyor>),
@@ -67,7 +74,10 @@ impl Command {
     async fn run(self) -> Outcome {
         match self {
             Self::Run(run) => run.run().await,
+            Self::Init(init) => init.run(),
             Self::Check(check) => check.run().await,
+            Self::Test(test) => test.run(),
+            Self::Reload(reload) => reload.run().await,
             Self::Status(status) => status.run().await,
             Self::Stop(stop) => stop.run().await,
             Self::Conveyor(conveyor) => conveyor.run().await,

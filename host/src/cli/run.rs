@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use super::check::ConfigArgument;
 use super::link::{Holder, find_or_start};
+use super::reload::Triggers;
 use super::scrap_report::ScrapReport;
 use super::signals::Signals;
 use super::table::{self, counted};
+use super::watch::Watch;
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::config::{Destination, Kind, OneLine, parse_duration};
+use crate::runtime::check_change;
 use crate::{Books, End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary, api};
 
 /// Tools such as `timeout` signal a process and then its group, which is one request and not two.
@@ -33,6 +36,9 @@ pub struct Run {
     /// Take files as they are, and exit when the sources are exhausted and nothing more can move
     #[arg(long)]
     once: bool,
+    /// Reload when the config or one of its plugins changes; SIGHUP and `host reload` always do
+    #[arg(long, conflicts_with_all = ["once", "plugins"])]
+    watch: bool,
     /// After SIGINT or SIGTERM, let open builds finish for this long; a second signal cuts it short
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     grace: Duration,
@@ -67,7 +73,14 @@ impl Run {
 
     pub async fn run(self) -> Outcome {
         let began = Instant::now();
+        let serves = !self.once && !self.is_one_line();
+        let watch = self.watch.then(|| Watch::new(&self.config.path()));
+        let triggers = if serves { Triggers::new(watch)? } else { Triggers::default() };
         let setup = self.setup()?;
+        if self.watch {
+            let refuse = |why| Failure::new(Exit::Usage, format!("`--watch` cannot reload: {why}"));
+            check_change(setup.graph(), setup.graph()).map_err(refuse)?;
+        }
         let list = setup.graph().data.is_some().then(|| self.list_command());
         let (setup, report) = ScrapReport::attach(setup, list.clone())
             .map_err(|error| Failure::cannot("start a thread", &error))?;
@@ -80,7 +93,7 @@ impl Run {
             Ok(server) => server,
             Err(error) => return host.stop().await.and(Err(error)).map_err(Failure::from),
         };
-        if !self.once && !self.is_one_line() {
+        if serves {
             tracing::info!("the host is running");
         }
 
@@ -93,6 +106,7 @@ impl Run {
         let summary = tokio::select! {
             (summary, ()) = ended => summary,
             impatience = obey(&mut signals, &host, self.grace) => return Err(impatience),
+            never = triggers.obey(&host) => match never {},
         };
         server.closed().await;
         drop(report);

@@ -96,7 +96,7 @@ pub fn describe(scrap: &ScrapView) -> impl Iterator<Item = String> {
     [head].into_iter().chain(messages).map(|line| printable(&line))
 }
 
-fn in_brief(scrap: &ScrapView) -> Vec<String> {
+pub fn in_brief(scrap: &ScrapView) -> Vec<String> {
     let cut = |line: String| match line.char_indices().nth(BRIEF_CHARS) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,

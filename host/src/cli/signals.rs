@@ -6,13 +6,15 @@ use super::{Exit, Failure, Outcome};
 
 const TIDY_UP: Duration = Duration::from_secs(10);
 
+pub fn listen(kind: SignalKind) -> Outcome<Signal> {
+    signal(kind).map_err(|error| Failure::cannot("listen for signals", &error))
+}
+
 /// SIGINT and SIGTERM. Once this is made, they no longer end the process.
 pub struct Signals([Signal; 2]);
 
 impl Signals {
     pub fn new() -> Outcome<Self> {
-        let listen =
-            |kind| signal(kind).map_err(|error| Failure::cannot("listen for signals", &error));
         Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
     }
 

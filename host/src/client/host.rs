@@ -3,7 +3,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Conveyor, Looper, Queue, Queues, Retry, Scraps, registry};
+use parking_lot::Mutex;
+
+use super::{Conveyor, Looper, Queue, Queues, Retry, Scraps, Setup, registry};
 use crate::runtime::requests::{GetStatus, ScrapFilter, Stop};
 use crate::runtime::{End, Error, Handle, Pending, Status, Summary};
 
@@ -16,13 +18,14 @@ pub struct Host(Client);
 #[derive(Clone)]
 pub struct Client {
     pub(super) handle: Handle,
+    /// What the host is running, and a reload reads again.
+    pub(super) setup: Option<Arc<Mutex<Setup>>>,
 }
 
 impl Host {
-    pub(super) fn new(handle: Handle) -> Self {
-        let client = Client { handle };
-        registry::add(&client);
-        Self(client)
+    pub(super) fn new(handle: Handle, setup: Setup) -> Self {
+        registry::add(&Client::of(&handle));
+        Self(Client { handle, setup: Some(Arc::new(Mutex::new(setup))) })
     }
 
     pub fn client(&self) -> Client {
@@ -107,7 +110,7 @@ impl Client {
 
     #[doc(hidden)]
     pub fn of(handle: &Handle) -> Self {
-        Self { handle: handle.clone() }
+        Self { handle: handle.clone(), setup: None }
     }
 
     #[doc(hidden)]

@@ -42,7 +42,7 @@ impl PeekListener {
                     self.heads.extend(QueueMessage::by_queue(changed));
                     self.has_news = true;
                 }
-                // What was missed is gone, and a reload ends every watch, so it starts afresh.
+                // What was missed is gone, so it starts afresh, or finds that the host has stopped.
                 Err(RecvError::Lagged(_) | RecvError::Closed) => {
                     self.changes = broadcast::channel(1).1;
                     *self = Self::new(&self.handle, self.queue.clone()).await?;
@@ -75,17 +75,10 @@ impl TakeListener {
         max: usize,
         lease: Option<Duration>,
     ) -> Result<Vec<Handout>, Error> {
-        loop {
-            let take =
-                || self.handle.send(Take { queue: self.queue.clone(), max, wait: None, lease });
-            let answer = self.pending.get_or_insert_with(take).await;
-            self.pending = None;
-            // A reload ends every wait. If the host takes a request after that, it runs on.
-            if !matches!(answer, Err(Error::Stopped)) {
-                return answer;
-            }
-            self.claim(true).await?;
-        }
+        let take = || self.handle.send(Take { queue: self.queue.clone(), max, wait: None, lease });
+        let answer = self.pending.get_or_insert_with(take).await;
+        self.pending = None;
+        answer
     }
 
     /// Removes and returns the next head of each queue that has one.

@@ -12,6 +12,7 @@ mod listen;
 mod looper;
 mod queue;
 mod registry;
+mod reload;
 mod retry;
 mod scrap;
 mod setup;

@@ -1,8 +1,8 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Host;
-use crate::config::{self, ConfigErrors, Graph, Inspect, OneLine, PluginSpec};
+use crate::config::{self, ConfigErrors, Graph, Inspect, OneLine};
 use crate::message::Scrap;
 use crate::plugin::Plugins;
 use crate::runtime::{self, Error, Mode, Options, Pending, Plan, Workshop, channel};
@@ -13,13 +13,19 @@ use crate::store::{OpenError, Store};
 /// Making one blocks while plugins that are not in the cache compile.
 #[derive(Clone)]
 pub struct Setup {
-    graph: Arc<Graph>,
+    pub(super) graph: Arc<Graph>,
     plugins: Plugins,
     options: Options,
+    /// How the graph was read, so that a reload can do it again.
+    recipe: Arc<Recipe>,
+    /// The data folder, if it overrides the config's.
+    data: Option<PathBuf>,
 }
 
+type Recipe = dyn Fn(Inspect) -> Result<Graph, ConfigErrors> + Send + Sync;
+
 /// Does blocking work on a thread of its own, which suits any async runtime.
-fn in_background<T: Send + 'static>(
+pub(super) fn in_background<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Pending<T> {
     let (reply, pending) = channel();
@@ -31,45 +37,62 @@ fn in_background<T: Send + 'static>(
 
 impl Setup {
     fn read(
-        read: impl FnOnce(Inspect) -> Result<Graph, ConfigErrors>,
+        recipe: impl Fn(Inspect) -> Result<Graph, ConfigErrors> + Send + Sync + 'static,
     ) -> Result<Self, ConfigErrors> {
-        let plugins = Plugins::new();
-        let roles = |spec: &PluginSpec| {
-            Ok(plugins.load(spec).map_err(|error| error.to_string())?.roles().to_vec())
-        };
-        let graph = read(&roles)?;
-        Ok(Self { graph: Arc::new(graph), plugins, options: Options::default() })
+        Self::unread(recipe).reread()
+    }
+
+    fn unread(
+        recipe: impl Fn(Inspect) -> Result<Graph, ConfigErrors> + Send + Sync + 'static,
+    ) -> Self {
+        let (graph, plugins, options, data) = Default::default();
+        Self { graph, plugins, options, recipe: Arc::new(recipe), data }
+    }
+
+    pub(super) fn reread(&self) -> Result<Self, ConfigErrors> {
+        let mut graph = (self.recipe)(&|spec| self.plugins.roles(spec))?;
+        graph.data = self.data.clone().or(graph.data);
+        Ok(Self { graph: Arc::new(graph), ..self.clone() })
+    }
+
+    pub(super) fn run_like(self, running: &Self) -> Self {
+        Self { options: running.options.clone(), ..self }
+    }
+
+    /// Frees the code of the plugins that only earlier or refused configs named.
+    pub(super) fn forget_other_plugins(&self) {
+        self.plugins.retain(|path| self.graph.plugins.values().any(|spec| spec.path == path));
     }
 
     /// Reads the config file at `path`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigErrors> {
-        Self::read(|inspect| config::load(path.as_ref(), inspect))
+        let path = path.as_ref().to_owned();
+        Self::read(move |inspect| config::load(&path, inspect))
     }
 
     /// Reads a config whose paths, the data folder's included, are relative to `base`.
     pub fn parse(text: &str, base: impl AsRef<Path>) -> Result<Self, ConfigErrors> {
-        Self::read(|inspect| config::parse(text, "config", base.as_ref(), inspect))
+        let (text, base) = (text.to_owned(), base.as_ref().to_owned());
+        Self::read(move |inspect| config::parse(&text, "config", &base, inspect))
     }
 
     #[doc(hidden)]
     pub fn wire(line: &OneLine) -> Result<Self, ConfigErrors> {
-        Self::read(|inspect| config::wire(line, inspect)).map(Self::once)
+        let line = line.clone();
+        Self::read(move |inspect| config::wire(&line, inspect)).map(Self::once)
     }
 
     /// A host of a data folder alone. It serves the queues and the scrap, and moves nothing.
     pub fn store(folder: impl AsRef<Path>) -> Self {
-        let graph = Arc::new(Graph { data: Some(folder.as_ref().to_owned()), ..Graph::default() });
-        Self {
-            graph,
-            plugins: Plugins::new(),
-            options: Options { mode: Mode::Offline, on_scrap: None },
-        }
+        let options = Options { mode: Mode::Offline, on_scrap: None };
+        Self { options, ..Self::unread(|_| Ok(Graph::default())) }.data(folder)
     }
 
     /// Keeps the host's state in `folder`, whatever the config says.
     #[must_use]
     pub fn data(mut self, folder: impl AsRef<Path>) -> Self {
-        Arc::make_mut(&mut self.graph).data = Some(folder.as_ref().to_owned());
+        self.data = Some(folder.as_ref().to_owned());
+        Arc::make_mut(&mut self.graph).data.clone_from(&self.data);
         self
     }
 
@@ -94,7 +117,7 @@ impl Setup {
         &self.graph
     }
 
-    fn workshop(&self) -> Result<Workshop, Error> {
+    pub(super) fn workshop(&self) -> Result<Workshop, Error> {
         Workshop::new(&self.graph, &self.plugins, self.options.mode).map_err(Error::invalid)
     }
 
@@ -131,7 +154,7 @@ impl Setup {
         let setup = self.clone();
         let (plan, options) = in_background(move || setup.plan()).await?;
         let (handle, started) = runtime::start(plan, store, options);
-        let host = Host::new(handle);
+        let host = Host::new(handle, self.clone());
         started.await.map(|()| host)
     }
 }

@@ -67,6 +67,9 @@ pub struct Allow {
 }
 
 impl Allow {
+    /// In place of the hosts in `http`: the plugin loads, and every request is denied.
+    pub const NO_HOST: &str = "";
+
     /// Whether a call can have effects outside the host, so that a repeat would repeat them.
     pub fn grants_io(&self) -> bool {
         !(self.http.is_empty() && self.read.is_empty() && self.write.is_empty())

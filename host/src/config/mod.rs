@@ -10,12 +10,14 @@ mod graph;
 mod one_line;
 mod read;
 mod resolve;
+pub mod script;
 #[cfg(test)]
 mod tests;
 mod topology;
 mod units;
 mod value;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -57,6 +59,16 @@ pub fn locate(path: &Path) -> Result<Location, ConfigErrors> {
     document::read(&text, &path.to_string_lossy(), PROCESS_ENVIRONMENT, |root| {
         read::location(root, &base)
     })
+}
+
+/// The plugins' files that the config names, as far as it can be read. None is compiled.
+pub fn plugin_paths(path: &Path) -> Vec<PathBuf> {
+    let paths = RefCell::new(Vec::new());
+    _ = load(path, &|spec| {
+        paths.borrow_mut().push(spec.path.clone());
+        Err(String::new())
+    });
+    paths.into_inner()
 }
 
 /// The file's text, and its folder as an absolute path.

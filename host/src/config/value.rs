@@ -136,12 +136,17 @@ impl<'a> Value<'a> {
 
     /// Reads a table of settings. The keys that `read` asks for are the only ones allowed.
     pub fn table<T>(self, read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
+        self.table_below(&super::read::TOP_LEVEL_KEYS, read)
+    }
+
+    /// The same, in a file where the keys `top` belong above the first table.
+    pub fn table_below<T>(self, top: &[&str], read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
         if !self.raw().is_table() {
             return self.mistyped("a table of settings");
         }
         let mut table = Table { value: self, known: Vec::new(), missing: Vec::new() };
         let result = read(&mut table);
-        table.finish();
+        table.finish(top);
         Some(result)
     }
 
@@ -295,7 +300,7 @@ impl<'a> Table<'a> {
         given.first().copied()
     }
 
-    fn finish(mut self) {
+    fn finish(mut self, top: &[&str]) {
         for unknown in self.value.children().iter().filter(|v| !self.known.contains(&v.key)) {
             let meant = closest(unknown.key, &self.known);
             if meant.is_none_or(|meant| SECRET_KEYS.contains(&meant)) {
@@ -303,7 +308,7 @@ impl<'a> Table<'a> {
             }
             // A misspelt key is one mistake, not also a missing one.
             self.missing.retain(|(keys, _)| meant.is_none_or(|meant| !keys.contains(&meant)));
-            let fix = if super::read::TOP_LEVEL_KEYS.contains(&unknown.key) {
+            let fix = if top.contains(&unknown.key) {
                 "move it to the top of the file, above the first table".to_owned()
             } else {
                 suggest(unknown.key, &self.known)

@@ -143,6 +143,11 @@ impl Puller {
         self.out.pop_front();
     }
 
+    /// Raises the end of input, as if the source had.
+    pub fn raise_end(&mut self) {
+        self.at_end = true;
+    }
+
     /// Fetches at once, as after a start or a new cursor.
     pub fn wake(&mut self) {
         self.rest.1 = Duration::ZERO;

@@ -145,6 +145,16 @@ impl Queue {
         Ok(Some((batch, durable)))
     }
 
+    /// Keeps the leases of the queue that last saved its messages, each longer by `pause`.
+    pub fn inherit_loans(&mut self, old: Self, pause: Millis) {
+        self.loans = old.loans;
+        for loan in self.loans.values_mut() {
+            loan.until = loan.until.saturating_add(pause);
+            let unsettled = loan.lease.seqs.iter().zip(&loan.settled).filter(|it| !it.1);
+            self.lanes.resume(&loan.lease, unsettled.map(|(seq, _)| *seq));
+        }
+    }
+
     /// How many messages a lease was given, if it is still running.
     pub fn loan_size(&self, id: LeaseId) -> Option<usize> {
         self.loans.get(&id).map(|loan| loan.settled.len())
@@ -160,6 +170,7 @@ impl Queue {
         let Some(loan) = self.loans.get_mut(&id) else { return Ok(0) };
         let fresh = indexes.filter(|&index| !std::mem::replace(&mut loan.settled[index], true));
         let seqs: Vec<_> = fresh.map(|index| loan.lease.seqs[index]).collect();
+        self.lanes.forget(&seqs);
         self.messages.finish(&seqs, rows);
         if loan.settled.iter().all(|settled| *settled) {
             self.release(id, rows)?;

@@ -64,7 +64,7 @@ pub struct AttemptId {
 }
 
 /// A named retry. Call `poll_attempt`, make the attempt, and hand its outcome to `handle_outcome`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Retry {
     policy: Policy,
     state: RetryState,

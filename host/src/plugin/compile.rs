@@ -129,7 +129,7 @@ pub struct Compiler {
     linker: Linker<Sandbox>,
     shared: Arc<Shared>,
     /// Only the latest code of each file, so that reloads do not pile up.
-    compiled: Mutex<HashMap<PathBuf, Arc<Code>>>,
+    pub compiled: Mutex<HashMap<PathBuf, Arc<Code>>>,
     cache: Option<Cache>,
 }
 

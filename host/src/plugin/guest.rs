@@ -15,6 +15,10 @@ use super::sandbox::Sandbox;
 use super::{Context, Plugin, crash, ticker};
 use crate::engine::roles::{Crash, Role};
 
+/// A standard stream does not say which message a line is about. So a guest that prints to one gets
+/// a message a call, until this many calls have printed nothing.
+const CALLS_ALONE: u32 = 256;
+
 pub struct Guest<E> {
     plugin: Plugin,
     context: Context,
@@ -23,6 +27,7 @@ pub struct Guest<E> {
     live: Option<Live<E>>,
     /// The most messages a call that `start` asked for.
     wished_batch: Option<usize>,
+    calls_alone: u32,
 }
 
 struct Live<E> {
@@ -41,6 +46,7 @@ impl<E: Exports> Guest<E> {
             pinned: matches!(E::ROLE, Role::Builder | Role::ReadyPredicate).then(Pinned::default),
             live: None,
             wished_batch: None,
+            calls_alone: 0,
         }
     }
 
@@ -60,7 +66,7 @@ impl<E: Exports> Guest<E> {
 
     pub fn max_batch(&self) -> usize {
         let has_effects = self.pinned.is_none() && self.plugin.spec.allow.grants_io();
-        self.wished_batch.unwrap_or(if has_effects { 1 } else { usize::MAX })
+        self.wished_batch.unwrap_or(if has_effects || self.calls_alone > 0 { 1 } else { usize::MAX })
     }
 
     /// Drops the instance, and all that it holds.
@@ -88,6 +94,9 @@ impl<E: Exports> Guest<E> {
         let used = std::mem::replace(used, true);
         let result = run(&self.plugin, store, subject, used, async |s| call(exports, s).await)
             .and_then(|reply| read(reply).map_err(|breach| breach.by(&self.plugin.spec.name)));
+        let has_printed = store.data().log.lock().has_printed();
+        self.calls_alone =
+            if has_printed { CALLS_ALONE } else { self.calls_alone.saturating_sub(1) };
         if result.is_err() {
             self.stop();
         }

@@ -15,7 +15,7 @@ use wasmtime_wasi_http::{Error, RequestOptions, Result, WasiBody, WasiHttpHooks}
 
 use super::bindings::log::Level;
 use super::log::Log;
-use crate::config::PluginSpec;
+use crate::config::{Allow, PluginSpec};
 use crate::http_client;
 
 type Pending<T> = Box<dyn Future<Output = Result<T>> + Send>;
@@ -39,6 +39,9 @@ impl Outbound {
         let url = request.url();
         let reason = match &self.client {
             None => "builders and predicates are granted no I/O".to_owned(),
+            Some(_) if self.spec.allow.http == [Allow::NO_HOST] => {
+                "a test sends nothing".to_owned()
+            }
             Some(_) if request.method() == Method::CONNECT => "it asks for a tunnel".to_owned(),
             Some(client) if is_listed(url, &self.spec.allow.http) => {
                 return Ok((client.clone(), request));

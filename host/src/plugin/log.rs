@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
@@ -19,10 +20,15 @@ pub const MAX_TEXT_BYTES: usize = 8 << 10;
 
 const STDERR_TAIL_BYTES: usize = 1 << 10;
 
+/// How many of a call's keys are shown with a line that could be about any of them.
+const SHOWN_KEYS: usize = 5;
+
 /// What a call is about.
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     Messages(&'a Arc<Request>),
+    /// Builds, by their keys.
+    Builds(&'a [CompactString]),
     /// This many things whose keys are not at hand.
     Items(usize),
 }
@@ -44,7 +50,10 @@ pub struct Log {
     plugin: String,
     node: String,
     request: Option<Arc<Request>>,
+    build_keys: Vec<CompactString>,
     items: usize,
+    /// Whether this call has written to a standard stream.
+    has_printed: bool,
     /// The lines of this call: first those about no item, then those about each.
     counts: Vec<usize>,
     dropped: u64,
@@ -60,12 +69,22 @@ impl Log {
     }
 
     pub fn begin_call(&mut self, subject: Subject<'_>) {
+        self.build_keys.clear();
+        self.has_printed = false;
         (self.items, self.request) = match subject {
+            Subject::Builds(keys) => {
+                self.build_keys.extend_from_slice(keys);
+                (keys.len(), None)
+            }
             Subject::Messages(request) => (request.len(), Some(request.clone())),
             Subject::Items(count) => (count, None),
         };
         self.counts.clear();
         self.stderr_tail.clear();
+    }
+
+    pub fn has_printed(&self) -> bool {
+        self.has_printed
     }
 
     pub fn last_words(&mut self) -> LastWords {
@@ -112,20 +131,35 @@ impl Log {
         }
     }
 
+    fn key(&self, index: usize) -> Option<&str> {
+        let of_message = self.request.as_ref().map(|request| request.key(index));
+        of_message.or(self.build_keys.get(index).map(|key| &**key)).filter(|key| !key.is_empty())
+    }
+
+    /// The keys of a call about several things, or its first few and its last.
+    fn keys(&self) -> Option<String> {
+        let last = self.items.checked_sub(1)?;
+        let skipped = (last > SHOWN_KEYS).then_some("…");
+        let first = (0..last.min(SHOWN_KEYS)).filter_map(|index| self.key(index));
+        let keys = Vec::from_iter(first.chain(skipped).chain([self.key(last)?]));
+        Some(keys.join(", "))
+    }
+
     fn show(&self, level: Level, about: Option<usize>, text: &str) {
         let about = about.or((self.items == 1).then_some(0));
-        let key = self.request.as_ref().zip(about).map(|(request, index)| request.key(index));
-        let key = key.filter(|key| !key.is_empty());
+        let key = about.and_then(|index| self.key(index));
+        let keys = about.is_none().then(|| self.keys()).flatten();
         let (plugin, node) = (self.plugin.as_str(), self.node.as_str());
         match level {
-            Level::Debug => tracing::debug!(plugin, node, key, "{text}"),
-            Level::Info => tracing::info!(plugin, node, key, "{text}"),
-            Level::Warn => tracing::warn!(plugin, node, key, "{text}"),
-            Level::Error | Level::Fatal => tracing::error!(plugin, node, key, "{text}"),
+            Level::Debug => tracing::debug!(plugin, node, key, keys, "{text}"),
+            Level::Info => tracing::info!(plugin, node, key, keys, "{text}"),
+            Level::Warn => tracing::warn!(plugin, node, key, keys, "{text}"),
+            Level::Error | Level::Fatal => tracing::error!(plugin, node, key, keys, "{text}"),
         }
     }
 
     fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        self.has_printed = true;
         if let Stream::Err = stream {
             self.stderr_tail.extend_from_slice(bytes);
             self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(STDERR_TAIL_BYTES));

@@ -73,6 +73,18 @@ impl Plugins {
         load().map_err(|problem| LoadError::new(&spec.path, problem))
     }
 
+    /// Loads a plugin, as a config's reader asks.
+    pub fn roles(&self, spec: &PluginSpec) -> Result<Vec<Role>, String> {
+        Ok(self.load(spec).map_err(|error| error.to_string())?.roles().to_vec())
+    }
+
+    /// Keeps in memory only the code of the files that `is_wanted`, and of plugins in use.
+    pub fn retain(&self, is_wanted: impl Fn(&Path) -> bool) {
+        if let Some(Ok(compiler)) = self.compiler.get() {
+            compiler.compiled.lock().retain(|path, _| is_wanted(path));
+        }
+    }
+
     /// Describes a plugin without running any of it.
     pub fn inspect(&self, path: &Path) -> Result<Inspection, LoadError> {
         let inspect = || {

@@ -73,8 +73,9 @@ fn ask(
         product: build.product,
     });
     let states: Vec<_> = states.collect();
+    let keys = Vec::from_iter(builds.iter().map(|build| build.key.into()));
     guest.call(
-        Subject::Items(builds.len()),
+        Subject::Builds(&keys),
         async |predicate, store| predicate.role.call_check(store, &states).await,
         |answers| one_each(answers, builds.len()),
     )

@@ -14,7 +14,7 @@ use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
 use crate::engine::conveyor::{
-    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Turn,
+    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Tie, Turn,
 };
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -50,6 +50,8 @@ pub(super) struct Belt {
     pub released: Vec<Id>,
     /// The nodes that its products have filled. It waits for them, until its consumers are changed.
     pub filled: BTreeSet<String>,
+    /// What callers have attached to its builds, on the way to the next core.
+    pub ties: Vec<Tie>,
     /// In arrival order, the first message that no turn has been given.
     cursor: Seq,
     /// In priority order, the messages that no turn has been given.
@@ -89,6 +91,7 @@ impl Belt {
             staffing: Staffing::Vacant,
             released: Vec::new(),
             filled: BTreeSet::new(),
+            ties: Vec::new(),
             cursor: 0,
             ranked: BTreeMap::new(),
             leased: 0,
@@ -141,6 +144,10 @@ impl Belt {
 
     pub fn dismiss_callers(&mut self) {
         (self.placements, self.commands) = Default::default();
+    }
+
+    pub fn inherit_callers(&mut self, old: Self) {
+        (self.placements, self.commands) = (old.placements, old.commands);
     }
 
     fn unleased(&self) -> u64 {

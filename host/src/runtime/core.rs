@@ -150,7 +150,9 @@ impl Core {
                 self.pump_retry(id);
             }
         }
-        self.tend_queues()?;
+        if self.stopping.paused_since.is_none() {
+            self.tend_queues()?;
+        }
         self.consider_commit();
         self.consider_stop()
     }

@@ -16,7 +16,7 @@ use super::request::event_of;
 use super::stop::Phase;
 use super::threads::{Outbox, Threads, no_thread};
 use super::work::Event;
-use super::{Core, End, Error, Mode, Options, Pending, Plan, Reply, Request, Summary, channel};
+use super::{Core, End, Error, Mode, Options, Pending, Plan, Reloaded, Reply, Request, Summary, channel};
 use crate::config::Graph;
 use crate::message::Millis;
 use crate::store::Store;
@@ -34,7 +34,7 @@ pub(super) enum Mail {
     Request(Event),
     /// From a worker of the core with this number.
     Outcome(u64, Event),
-    Reload(Plan, Reply<()>),
+    Reload(Plan, Reply<Reloaded>),
 }
 
 /// Reaches a running host. It is cheap to clone, and does not keep the host running.
@@ -72,9 +72,9 @@ impl Handle {
         pending
     }
 
-    /// Stops cleanly, and starts `plan` on the same store. If that fails, the old plan runs on.
-    /// Requests that come meanwhile wait, and those that were waiting get [`Error::Stopped`].
-    pub fn reload(&self, plan: Plan) -> Pending<()> {
+    /// Starts `plan`, which `check_change` has passed, on the same store. If that fails, the old plan
+    /// runs on. Requests that come meanwhile wait, and those that were waiting wait on.
+    pub(crate) fn reload(&self, plan: Plan) -> Pending<Reloaded> {
         let (reply, pending) = channel();
         _ = self.0.mail.send(Mail::Reload(plan, reply));
         pending
@@ -117,6 +117,7 @@ pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pendin
         store,
         options,
         serial: 0,
+        retired: None,
         ports: Ports::default(),
     };
     let run = move || {
@@ -153,6 +154,8 @@ struct Driver {
     store: Arc<Store>,
     options: Options,
     serial: u64,
+    /// The core that has made way for a reload, until another has taken over its callers.
+    retired: Option<Core>,
     /// It is dropped after the mail, whose senders it can then tell that the host has stopped.
     ports: Ports,
 }
@@ -162,28 +165,33 @@ struct Run {
     summary: Summary,
     began: bool,
     /// It stopped to make way for this plan.
-    reload: Option<(Plan, Reply<()>)>,
+    reload: Option<(Plan, Reply<Reloaded>)>,
+}
+
+/// Who is told once a core has started.
+enum Audience<'a> {
+    Starter(&'a mut Reply<()>),
+    Reloader(&'a mut Reply<Reloaded>),
 }
 
 impl Driver {
     fn run(&mut self, mut plan: Plan, started: &mut Reply<()>) -> Summary {
-        let mut run = self.run_core(&plan, started);
+        let mut run = self.run_core(&plan, Audience::Starter(started));
         while let Some((next, mut reply)) =
             run.reload.take().filter(|_| run.summary.end == End::Stopped)
         {
-            run = self.run_core(&next, &mut reply);
+            run = self.run_core(&next, Audience::Reloader(&mut reply));
             if run.began {
                 plan = next;
             } else {
                 reply.send(Err(error_of(&run.summary)));
-                run = self.run_core(&plan, &mut Reply::default());
+                run = self.run_core(&plan, Audience::Starter(&mut Reply::default()));
             }
         }
         run.summary
     }
 
-    /// Answers `started` once every node has started.
-    fn run_core(&mut self, plan: &Plan, started: &mut Reply<()>) -> Run {
+    fn run_core(&mut self, plan: &Plan, mut audience: Audience<'_>) -> Run {
         self.serial += 1;
         let outbox = Outbox { mail: self.shared.mail.clone(), serial: self.serial };
         // A run that ends with its input could not wait for senders.
@@ -196,6 +204,10 @@ impl Driver {
                 Ok(both) => both,
                 Err(error) => return Run { summary: failure(error), began: false, reload: None },
             };
+        let before = self.shared.graph.read().clone();
+        if let Some(old) = &self.retired {
+            core.inherit_retries(&plan.graph, old, &before);
+        }
         let (mut began, mut reload) = (false, None);
         loop {
             let mut has_news = false;
@@ -207,14 +219,25 @@ impl Driver {
             }
             if let Some(summary) = core.summary() {
                 threads.finish();
+                if began && reload.is_some() {
+                    self.retired = Some(core);
+                }
                 return Run { summary, began, reload };
             }
             if !began && core.phase != Phase::Starting {
                 began = true;
+                if let Some(old) = self.retired.take() {
+                    core.inherit(old);
+                }
                 *self.shared.graph.write() = plan.graph.clone();
                 let addresses = self.ports.serve(&plan.graph, &Handle(self.shared.clone()));
                 *self.shared.addresses.write() = addresses;
-                started.take().send(Ok(()));
+                match &mut audience {
+                    Audience::Starter(reply) => reply.take().send(Ok(())),
+                    Audience::Reloader(reply) => {
+                        reply.take().send(Ok(core.reloaded(&before, &plan.graph)))
+                    }
+                }
             }
             let sleep = if has_news {
                 0
@@ -237,15 +260,10 @@ impl Driver {
                     Mail::Reload(_, reply) if core.phase != Phase::Running => {
                         reply.send(Err(Error::Stopped))
                     }
-                    Mail::Reload(_, reply) if !core.is_durable() => {
-                        reply.send(Err(Error::conflict(
-                            "a host without a store cannot reload, as it would lose what it holds",
-                        )));
-                    }
-                    Mail::Reload(next, reply) => {
-                        core.stop(Millis::MIN);
-                        reload = Some((next, reply));
-                    }
+                    Mail::Reload(next, reply) => match core.make_way(&next.graph, now()) {
+                        Ok(()) => reload = Some((next, reply)),
+                        Err(error) => reply.send(Err(error)),
+                    },
                 }
             }
         }

@@ -151,7 +151,7 @@ impl Core {
         Ok(())
     }
 
-    fn store_fetched(&mut self, id: NodeId, mut fetched: Fetched) -> Stored<()> {
+    pub(super) fn store_fetched(&mut self, id: NodeId, mut fetched: Fetched) -> Stored<()> {
         let node = &mut self.nodes[id];
         let is_looper = node.post.is_some();
         let mut batch = std::mem::take(&mut fetched.batch);

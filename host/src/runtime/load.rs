@@ -93,19 +93,25 @@ impl Node {
         })
     }
 
-    fn change_kind(&mut self, kind: NodeKind) -> Result<(), Error> {
+    /// Refuses a kind that could not keep what the node holds.
+    pub(super) fn check_kind(&self, kind: NodeKind) -> Result<(), Error> {
         let (name, before, held) = (self.name(), self.record.kind, self.ledger.books.owed());
-        if before == kind {
-            return Ok(());
-        }
-        if held > 0 && !(before.has_station() && kind.has_station()) {
+        if before != kind && held > 0 && !(before.has_station() && kind.has_station()) {
             return Err(Error::invalid(format!(
                 "`{name}` is a {kind} in the config, but the store has a {before} of that name that holds {held} messages; \
                  give the {kind} another name, or empty the {before} first"
             )));
         }
-        self.record =
-            Record { name: name.to_owned(), kind, queue: None, changed: Changed::default() };
+        Ok(())
+    }
+
+    fn change_kind(&mut self, kind: NodeKind) -> Result<(), Error> {
+        if self.record.kind == kind {
+            return Ok(());
+        }
+        self.check_kind(kind)?;
+        let name = self.name().to_owned();
+        self.record = Record { name, kind, queue: None, changed: Changed::default() };
         self.ledger.checkpoint = None;
         Ok(())
     }

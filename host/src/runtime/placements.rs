@@ -58,6 +58,20 @@ impl Placements {
         );
     }
 
+    /// Answers all who wait on a conveyor that no longer runs, and has stored what it took in.
+    pub fn turn_away(self, error: &Error) {
+        self.futures.into_values().for_each(|future| future.send(Err(error.clone())));
+        for Placement { acknowledgement, applied, .. } in self.open.into_values() {
+            acknowledgement.into_iter().for_each(|(reply, accepted)| reply.send(Ok(accepted)));
+            applied.send(Err(error.clone()));
+        }
+        for (place, reply) in self.blocked {
+            place.applied.send(Err(error.clone()));
+            place.product.send(Err(error.clone()));
+            reply.send(Err(error.clone()));
+        }
+    }
+
     pub fn take_future(&mut self, seq: Seq) -> Reply<Product> {
         self.futures.remove(&seq).unwrap_or_default()
     }

@@ -26,7 +26,7 @@ const MAX_FORWARD: usize = 8192;
 pub(super) struct Line {
     pub queue: Queue,
     /// The head that peek listeners were last shown.
-    shown: Option<Seq>,
+    pub shown: Option<Seq>,
 }
 
 impl Line {

@@ -81,6 +81,11 @@ impl<T> Pending<T> {
         self.try_take()?.ok()
     }
 
+    /// Blocks until the answer comes. It must not be called from async code.
+    pub(crate) fn wait(self) -> Result<T, Error> {
+        self.0.blocking_recv().unwrap_or(Err(Error::Stopped))
+    }
+
     /// The answer, if it has come. It is given once.
     pub fn try_take(&mut self) -> Option<Result<T, Error>> {
         match self.0.try_recv() {

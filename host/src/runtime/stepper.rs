@@ -181,17 +181,24 @@ impl Stepper {
     /// # Panics
     /// If the host never comes to rest.
     pub fn settle(&mut self) {
-        assert!((0..MAX_STEPS).any(|_| !self.step()), "the host does not come to rest");
+        self.advance(Duration::ZERO);
     }
 
     /// Moves the clock on, stopping at each time when something is due.
     pub fn advance(&mut self, duration: Duration) {
+        assert!(self.advance_within(duration, MAX_STEPS), "the host does not come to rest");
+    }
+
+    /// The same. It returns false if at some time the host has not come to rest after `steps`.
+    pub fn advance_within(&mut self, duration: Duration, steps: usize) -> bool {
         let until = self.now.saturating_add(millis(duration));
-        self.settle();
-        while self.now < until && self.core.phase != Phase::Stopped {
+        while (0..steps).any(|_| !self.step()) {
+            if self.now >= until || self.core.phase == Phase::Stopped {
+                return true;
+            }
             self.now = self.core.next_wake().clamp(self.now + 1, until);
-            self.settle();
         }
+        false
     }
 
     /// Moves the clock on, and lets nothing happen meanwhile.

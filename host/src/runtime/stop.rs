@@ -77,6 +77,8 @@ pub(super) struct Stopping {
     /// When leases are no longer waited for.
     settled_by: Option<Millis>,
     builds_finished: Option<bool>,
+    /// When it began to make way for a reload. From then on its callers wait for the next core.
+    pub paused_since: Option<Millis>,
 }
 
 impl Core {
@@ -91,6 +93,11 @@ impl Core {
             Phase::Finishing => self.stopping.until = self.stopping.until.min(until),
             _ => {}
         }
+    }
+
+    pub(super) fn stop_for_reload(&mut self) {
+        self.stopping.paused_since = Some(self.now);
+        self.end_with(End::Stopped, Phase::Closing);
     }
 
     pub(super) fn stop_quietly(&mut self) {
@@ -214,10 +221,12 @@ impl Core {
                 if abandons {
                     self.at_station(id, Station::abandon)?;
                 }
-            } else if abandons
-                && node.belt.as_ref().is_some_and(|belt| belt.staffing == Staffing::Ready)
-            {
-                self.abandon_conveyor(id)?;
+            } else if node.belt.as_ref().is_some_and(|belt| belt.staffing == Staffing::Ready) {
+                if abandons {
+                    self.abandon_conveyor(id)?;
+                } else if self.stopping.paused_since.is_some() {
+                    self.collect_ties(id);
+                }
             }
         }
         let queues = self.nodes.ids(|node| abandons && node.line.is_some());

@@ -15,7 +15,7 @@ use super::driver::Mail;
 use super::work::{Crew, Event, Job, Lane, Order, Recruit, Trade};
 
 /// Room for parsers that recurse.
-const STACK_BYTES: usize = 8 << 20;
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 /// Where a core's threads send what has come of their work.
 #[derive(Clone)]

@@ -20,6 +20,7 @@ use toml::de::DeValue;
 pub(super) use conveyor::default_ready;
 pub(super) use ends::{GLOB_FIX, glob};
 use plugins::Plugins;
+pub(super) use plugins::json;
 
 use super::value::{Table, Value};
 use super::{Graph, Inspect, Kind, Location, Node, Secret, check, resolve};

@@ -164,7 +164,7 @@ fn host(value: Value) -> Option<String> {
     Some(text)
 }
 
-fn json(value: Value) -> Option<Json> {
+pub(in crate::config) fn json(value: Value) -> Option<Json> {
     // All are read before any failure counts, so that each is reported.
     let children: Vec<_> = value.children().into_iter().map(|v| Some((v.key, json(v)?))).collect();
     let children = children.into_iter().collect::<Option<Vec<_>>>()?.into_iter();

@@ -19,6 +19,7 @@ mod parts;
 mod predicate;
 mod readiness;
 mod round;
+mod ties;
 mod timers;
 
 use std::cmp::Reverse;
@@ -37,6 +38,7 @@ pub use self::memento::Memento;
 pub use self::parts::{Attachment, Parts, name_parts};
 use self::readiness::Readiness;
 pub use self::round::MAX_PROPERTY_BYTES;
+pub use self::ties::Tie;
 use super::backlog::{NEVER, Seq};
 use super::chain::Chain;
 use super::roles::{Builder, KeyFilter, Predicate};

@@ -34,7 +34,7 @@ fn a_flood_about_one_message_costs_no_other_its_lines() {
 #[test]
 fn a_line_cannot_forge_another_or_name_a_message_that_is_not_there() {
     let lines = call(|log| log.lock().line(Level::Info, Some(u32::MAX), "a\nERROR \x1b[2J"));
-    assert_eq!(lines, [r#"INFO a\nERROR \u{1b}[2J plugin="p" node="n""#]);
+    assert_eq!(lines, [r#"INFO a\nERROR \u{1b}[2J plugin="p" node="n" keys="k0, k1""#]);
 }
 
 #[test]
@@ -55,5 +55,5 @@ fn an_endless_line_is_cut() {
         let mut out = Pipe::new(log, Stream::Out);
         (0..100).for_each(|_| out.write("é".repeat(2000).into()).unwrap());
     });
-    assert_eq!(lines, [format!(r#"INFO {}… plugin="p" node="n""#, "é".repeat(MAX_TEXT_BYTES / 2))]);
+    assert_eq!(lines, [format!(r#"INFO {}… plugin="p" node="n" keys="k0, k1""#, "é".repeat(MAX_TEXT_BYTES / 2))]);
 }

@@ -2,6 +2,7 @@
 
 mod conveyor;
 mod host;
+pub(crate) mod inject;
 mod looper;
 mod offer;
 mod queue;

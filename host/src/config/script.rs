@@ -1,0 +1,288 @@
+//! A config's test file, which docs/testing.md describes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde_json::Value as Json;
+
+use super::document::{self, Environment};
+use super::error::{ConfigError, suggest};
+use super::value::{Table, Value};
+use super::{ConfigErrors, Graph, Input, Inspect, Kind, Node, PROCESS_ENVIRONMENT, open, read};
+use crate::message::Reason;
+
+const VERBS: [&str; 6] = ["feed", "end", "advance", "restart", "expect", "scrap"];
+
+/// A config, and its tests.
+pub struct Script {
+    pub graph: Graph,
+    /// The value that each named retry gives.
+    pub retries: BTreeMap<String, String>,
+    pub tests: Vec<Test>,
+}
+
+pub struct Test {
+    pub name: String,
+    /// Each with its line in the file.
+    pub steps: Vec<(usize, Step)>,
+}
+
+pub enum Step {
+    Feed(Feed),
+    /// These sources and loopers raise the end of input.
+    End(Vec<String>),
+    Advance(Duration),
+    /// The host dies, and starts again after this long.
+    Restart(Duration),
+    Expect(Expect),
+    Scrap(Vec<ScrapPattern>),
+}
+
+pub struct Feed {
+    pub node: String,
+    pub values: Vec<Vec<u8>>,
+    pub file: Option<PathBuf>,
+    pub key: Option<String>,
+    pub label: Option<String>,
+}
+
+/// What is `None` is not compared.
+pub struct Expect {
+    pub node: String,
+    pub values: Option<Vec<Vec<u8>>>,
+    pub keys: Option<Vec<String>>,
+    pub in_any_order: bool,
+}
+
+/// What is `None` is not compared.
+pub struct ScrapPattern {
+    pub node: Option<String>,
+    pub reason: Option<Reason>,
+    pub key: Option<String>,
+    pub missing: Option<Vec<String>>,
+    /// A piece of the error's text.
+    pub error: Option<String>,
+}
+
+/// Reads the config at `config`, and its tests at `path`, whose `[env]` the config sees first.
+pub fn load(config: &Path, path: &Path, inspect: Inspect) -> Result<Script, ConfigErrors> {
+    let (config_text, config_base) = open(config)?;
+    let name = path.to_string_lossy();
+    if matches!(path.try_exists(), Ok(false)) {
+        let fix = "write the config's tests there; `host init` in an empty folder makes an example";
+        let error = ConfigError::new("there is no test file", fix);
+        return Err(ConfigError { file: Some(name.into_owned()), ..error }.into());
+    }
+    let (text, base) = open(path)?;
+    let variables = document::read(&text, &name, PROCESS_ENVIRONMENT, |root| {
+        root.child("env").map(|table| texts_by_name(table, |_| true)).unwrap_or_default()
+    })?;
+    let environment: Environment =
+        &|name| variables.get(name).cloned().map_or_else(|| PROCESS_ENVIRONMENT(name), Ok);
+    let graph = document::read(&config_text, &config.to_string_lossy(), environment, |root| {
+        read::graph(root, &config_base, inspect)
+    })?;
+    let breaks = text.trim_start_matches('\u{feff}').match_indices('\n').map(|(at, _)| at);
+    let reader = Reader { graph: &graph, base: &base, breaks: breaks.collect() };
+    let read = document::read(&text, &name, environment, |root| table(root, |it| reader.root(it)))?;
+    let (retries, tests) = read.unwrap_or_default();
+    Ok(Script { graph, retries, tests })
+}
+
+fn table<'a, T>(value: Value<'a>, read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
+    value.table_below(&[], read)
+}
+
+/// The entries of a table whose keys are the user's own.
+fn entries(value: Value) -> Vec<Value> {
+    if value.raw().is_table() {
+        value.children()
+    } else {
+        value.mistyped("a table").unwrap_or_default()
+    }
+}
+
+fn texts_by_name(table: Value, admit: impl Fn(Value) -> bool) -> BTreeMap<String, String> {
+    let entries = entries(table).into_iter().filter(|&entry| admit(entry));
+    entries.filter_map(|entry| Some((entry.key.to_owned(), entry.text_or_empty()?))).collect()
+}
+
+/// Text is a message as it stands, and anything else is one as JSON.
+fn message(value: Value) -> Option<Vec<u8>> {
+    read::json(value).map(|json| match json {
+        Json::String(text) => text.into_bytes(),
+        json => json.to_string().into_bytes(),
+    })
+}
+
+/// A key or a label, which may be written as a whole number.
+fn word(value: Value) -> Option<String> {
+    value.raw().as_integer().map(ToString::to_string).or_else(|| value.text_or_empty())
+}
+
+fn list<'a, T>(value: Value<'a>, read: impl FnMut(Value<'a>) -> Option<T>) -> Vec<T> {
+    value.items().into_iter().filter_map(read).collect()
+}
+
+fn can_end(node: &Node) -> bool {
+    match &node.kind {
+        Kind::Source(source) => !matches!(source.input, Input::Http(_)),
+        kind => matches!(kind, Kind::Looper(_)),
+    }
+}
+
+fn is_retry(node: &Node) -> bool {
+    matches!(node.kind, Kind::Retry(_))
+}
+
+struct Reader<'a> {
+    graph: &'a Graph,
+    base: &'a Path,
+    /// Where the file's line breaks are.
+    breaks: Vec<usize>,
+}
+
+impl Reader<'_> {
+    fn root(&self, root: &mut Table) -> (BTreeMap<String, String>, Vec<Test>) {
+        root.get("env");
+        let is_known = |entry: Value| {
+            let found = self.find(entry.key, "retry", is_retry);
+            found.map_err(|(cause, fix)| entry.report_key(cause, fix)).is_ok()
+        };
+        let retries = root.get("retries").map(|it| texts_by_name(it, is_known)).unwrap_or_default();
+        let tests = root.get("tests").map(entries).unwrap_or_default();
+        if tests.is_empty() {
+            root.value
+                .report("the file has no tests", "add one as `[tests.NAME]`, with its `steps`");
+        }
+        (retries, tests.into_iter().filter_map(|test| self.test(test)).collect())
+    }
+
+    fn test(&self, test: Value) -> Option<Test> {
+        let fix = r#"list them, as in `steps = [{ feed = "NODE", values = ["text"] }]`"#;
+        let steps = table(test, |it| it.require("steps", fix))??.some_items();
+        let checks = |step: &Value| step.child("expect").or(step.child("scrap")).is_some();
+        let read = steps.iter().map(|&step| table(step, |it| self.step(it)).flatten());
+        let read = Vec::from_iter(read).into_iter().collect::<Option<Vec<_>>>()?;
+        if !steps.is_empty() && !steps.iter().any(checks) {
+            test.report_key("this test expects nothing", "add a step with `expect` or `scrap`");
+        }
+        Some(Test { name: test.key.to_owned(), steps: read })
+    }
+
+    fn step(&self, step: &mut Table) -> Option<(usize, Step)> {
+        let verb = step.one_of(&VERBS, "begin each step with one of them");
+        let line =
+            self.breaks.partition_point(|&at| verb.is_some_and(|it| at < it.key_span().start));
+        let read = match verb.map(|verb| (verb.key, verb)) {
+            Some(("feed", node)) => self.feed(node, step).map(Step::Feed),
+            Some(("end", nodes)) => self.end(nodes).map(Step::End),
+            Some(("advance", time)) => time.duration().map(Step::Advance),
+            Some(("restart", downtime)) => self.restart(downtime).map(Step::Restart),
+            Some(("expect", node)) => self.expect(node, step).map(Step::Expect),
+            Some((_, pieces)) => Some(Step::Scrap(list(pieces, |piece| self.scrap(piece)))),
+            None => {
+                // These would be right, but for a misspelt verb.
+                _ = ["values", "file", "key", "label", "keys", "order"].map(|key| step.get(key));
+                None
+            }
+        };
+        Some((line + 1, read?))
+    }
+
+    /// An error is its cause and its fix.
+    fn find(
+        &self,
+        name: &str,
+        noun: &str,
+        fits: fn(&Node) -> bool,
+    ) -> Result<(), (String, String)> {
+        let nodes = self.graph.nodes.iter().filter(|node| fits(node));
+        let names = Vec::from_iter(nodes.map(|node| node.name.as_str()));
+        if names.contains(&name) {
+            return Ok(());
+        }
+        let fix =
+            if names.is_empty() { "add one to the config".into() } else { suggest(name, &names) };
+        Err((format!("the config has no {noun} of this name"), fix))
+    }
+
+    fn node(&self, value: Value, noun: &str, fits: fn(&Node) -> bool) -> Option<String> {
+        let name = value.text()?;
+        self.find(&name, noun, fits)
+            .map_or_else(|(cause, fix)| value.refuse(cause, fix), |()| Some(name))
+    }
+
+    fn feed(&self, node: Value, step: &mut Table) -> Option<Feed> {
+        let content = step.one_of(&["values", "file"], "list the messages, or name a file of them");
+        let file = content.filter(|it| it.key == "file").and_then(|value| {
+            let path = value.path(self.base)?;
+            if path.is_file() {
+                return Some(path);
+            }
+            value.refuse("there is no such file", "write its path from the test file's folder")
+        });
+        let values = content.filter(|it| it.key == "values").map(|it| list(it, message));
+        let (key, label) = (step.read("key", word), step.read("label", word));
+        let node = self.node(node, "node that takes messages", |node| !is_retry(node))?;
+        Some(Feed { node, values: values.unwrap_or_default(), file, key, label })
+    }
+
+    fn end(&self, nodes: Value) -> Option<Vec<String>> {
+        if nodes.raw().as_bool() != Some(true) {
+            let names = nodes.some_items().into_iter();
+            return names.map(|name| self.node(name, "source that can end", can_end)).collect();
+        }
+        let all = self.graph.nodes.iter().filter(|node| can_end(node));
+        Some(Vec::from_iter(all.map(|node| node.name.clone())))
+            .filter(|all| !all.is_empty())
+            .or_else(|| nodes.refuse("the config has no source that can end", "remove this step"))
+    }
+
+    fn restart(&self, downtime: Value) -> Option<Duration> {
+        if self.graph.data.is_none() {
+            let cause = "with `data = false`, nothing would survive a restart";
+            return downtime.refuse(cause, "remove this step, or give the config a data folder");
+        }
+        downtime
+            .raw()
+            .as_bool()
+            .filter(|&at_once| at_once)
+            .map(|_| Duration::ZERO)
+            .or_else(|| downtime.duration())
+    }
+
+    fn expect(&self, node: Value, step: &mut Table) -> Option<Expect> {
+        let (values, keys) = (step.get("values"), step.get("keys"));
+        if values.or(keys).is_none() {
+            step.one_of(&["values", "keys"], "list what should arrive, or write `values = []`");
+        }
+        let values = values.map(|values| list(values, message));
+        let keys = keys.map(|written| {
+            let keys = list(written, word);
+            if values.as_ref().is_some_and(|values| values.len() != keys.len()) {
+                written.report("`keys` and `values` differ in length", "give a key for each value");
+            }
+            keys
+        });
+        let order = step.read("order", |it| it.choice(&[("exact", false), ("any", true)]));
+        let node = self.node(node, "sink, or queue without `to`,", |node| match node.kind {
+            Kind::Queue(_) => node.to.is_empty(),
+            _ => matches!(node.kind, Kind::Sink(_)),
+        })?;
+        Some(Expect { node, values, keys, in_any_order: order.unwrap_or(false) })
+    }
+
+    fn scrap(&self, piece: Value) -> Option<ScrapPattern> {
+        let reasons = Vec::from_iter(Reason::value_variants().iter().map(|it| (it.as_str(), *it)));
+        table(piece, |piece| ScrapPattern {
+            node: piece.read("node", |name| self.node(name, "node", |_| true)),
+            reason: piece.read("reason", |reason| reason.choice(&reasons)),
+            key: piece.read("key", word),
+            missing: piece.get("missing").map(|labels| list(labels, word)),
+            error: piece.read("error", Value::text),
+        })
+    }
+}

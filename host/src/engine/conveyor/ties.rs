@@ -1,0 +1,32 @@
+//! What callers attach to open builds, and no store can hold: their futures and their closures.
+
+use super::Conveyor;
+use super::build::Slot;
+use crate::engine::backlog::Seq;
+use crate::engine::chain::Chain;
+
+#[derive(Debug)]
+pub struct Tie {
+    slot: Slot,
+    waiters: Vec<Seq>,
+    consumers: Option<Chain>,
+}
+
+impl Conveyor {
+    pub fn ties(&self) -> Vec<Tie> {
+        let ties = self.builds.iter().filter_map(|(slot, build)| {
+            let extra = build.extra.as_ref()?;
+            let (waiters, consumers) = (extra.waiters.clone(), extra.consumers.clone());
+            (!waiters.is_empty() || consumers.is_some()).then_some(Tie { slot, waiters, consumers })
+        });
+        ties.collect()
+    }
+
+    /// Takes the ties of the conveyor whose last commit it was loaded from.
+    pub fn retie(&mut self, ties: Vec<Tie>) {
+        for Tie { slot, waiters, consumers } in ties {
+            let extra = self.builds[slot].extra();
+            (extra.waiters, extra.consumers) = (waiters, consumers);
+        }
+    }
+}

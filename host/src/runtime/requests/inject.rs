@@ -1,0 +1,44 @@
+//! How `host test` plays the part of the sources that it has stubbed.
+
+use crate::engine::backlog::Parcel;
+use crate::engine::chain::Step;
+use crate::engine::roles::Fetched;
+use crate::runtime::{Answer, Core, Error, Reply, Request};
+
+/// Has a source or looper take a page as if it had read it, or gives the page to any other node.
+pub struct Inject {
+    pub node: String,
+    pub page: Fetched,
+}
+
+impl Request for Inject {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let Self { node: name, mut page } = self;
+        let id = core.nodes.id(&name).ok_or_else(|| Error::not_found("there is no such node"))?;
+        if core.nodes[id].feed.is_some() {
+            core.store_fetched(id, page)?;
+        } else {
+            page.batch.set_time(core.now);
+            core.nodes[id].ledger.inflow += page.batch.len() as u64;
+            core.deliver(&[Step::node(name)], Parcel::new(page.batch))?;
+            core.scrap_received(id, page.scrap)?;
+        }
+        Ok(Answer::Durable(()))
+    }
+}
+
+/// Has these sources and loopers raise the end of input.
+pub struct EndInput(pub Vec<String>);
+
+impl Request for EndInput {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        for id in core.nodes.ids(|node| self.0.iter().any(|name| name == node.name())) {
+            core.nodes[id].feed().puller.raise_end();
+        }
+        Ok(Answer::Now(()))
+    }
+}
