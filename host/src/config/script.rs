@@ -148,7 +148,7 @@ impl Reader<'_> {
     fn root(&self, root: &mut Table) -> (BTreeMap<String, String>, Vec<Test>) {
         root.get("env");
         let is_known = |entry: Value| {
-            let found = self.find(entry.key, "retry", is_retry);
+            let found = self.find(entry.key, "a retry", is_retry);
             found.map_err(|(cause, fix)| entry.report_key(cause, fix)).is_ok()
         };
         let retries = root.get("retries").map(|it| texts_by_name(it, is_known)).unwrap_or_default();
@@ -164,7 +164,8 @@ impl Reader<'_> {
         let fix = r#"list them, as in `steps = [{ feed = "NODE", values = ["text"] }]`"#;
         let steps = table(test, |it| it.require("steps", fix))??.some_items();
         let checks = |step: &Value| step.child("expect").or(step.child("scrap")).is_some();
-        let read = steps.iter().map(|&step| table(step, |it| self.step(it)).flatten());
+        let read =
+            steps.iter().map(|&step| table(step.called("step"), |it| self.step(it)).flatten());
         let read = Vec::from_iter(read).into_iter().collect::<Option<Vec<_>>>()?;
         if !steps.is_empty() && !steps.iter().any(checks) {
             test.report_key("this test expects nothing", "add a step with `expect` or `scrap`");
@@ -206,7 +207,7 @@ impl Reader<'_> {
         }
         let fix =
             if names.is_empty() { "add one to the config".into() } else { suggest(name, &names) };
-        Err((format!("the config has no {noun} of this name"), fix))
+        Err((format!("this is not the name of {noun}"), fix))
     }
 
     fn node(&self, value: Value, noun: &str, fits: fn(&Node) -> bool) -> Option<String> {
@@ -226,14 +227,14 @@ impl Reader<'_> {
         });
         let values = content.filter(|it| it.key == "values").map(|it| list(it, message));
         let (key, label) = (step.read("key", word), step.read("label", word));
-        let node = self.node(node, "node that takes messages", |node| !is_retry(node))?;
+        let node = self.node(node, "a node that takes messages", |node| !is_retry(node))?;
         Some(Feed { node, values: values.unwrap_or_default(), file, key, label })
     }
 
     fn end(&self, nodes: Value) -> Option<Vec<String>> {
         if nodes.raw().as_bool() != Some(true) {
             let names = nodes.some_items().into_iter();
-            return names.map(|name| self.node(name, "source that can end", can_end)).collect();
+            return names.map(|name| self.node(name, "a source that can end", can_end)).collect();
         }
         let all = self.graph.nodes.iter().filter(|node| can_end(node));
         Some(Vec::from_iter(all.map(|node| node.name.clone())))
@@ -268,17 +269,18 @@ impl Reader<'_> {
             keys
         });
         let order = step.read("order", |it| it.choice(&[("exact", false), ("any", true)]));
-        let node = self.node(node, "sink, or queue without `to`,", |node| match node.kind {
-            Kind::Queue(_) => node.to.is_empty(),
-            _ => matches!(node.kind, Kind::Sink(_)),
-        })?;
+        let node =
+            self.node(node, "a sink, or of a queue without `to`", |node| match node.kind {
+                Kind::Queue(_) => node.to.is_empty(),
+                _ => matches!(node.kind, Kind::Sink(_)),
+            })?;
         Some(Expect { node, values, keys, in_any_order: order.unwrap_or(false) })
     }
 
     fn scrap(&self, piece: Value) -> Option<ScrapPattern> {
         let reasons = Vec::from_iter(Reason::value_variants().iter().map(|it| (it.as_str(), *it)));
         table(piece, |piece| ScrapPattern {
-            node: piece.read("node", |name| self.node(name, "node", |_| true)),
+            node: piece.read("node", |name| self.node(name, "a node", |_| true)),
             reason: piece.read("reason", |reason| reason.choice(&reasons)),
             key: piece.read("key", word),
             missing: piece.get("missing").map(|labels| list(labels, word)),

@@ -27,7 +27,7 @@ impl Graph {
         self.nodes.iter().filter_map(|node| Some((node, node.http_source()?)))
     }
 
-    pub(super) fn by_name(&self) -> BTreeMap<&str, &Node> {
+    pub fn by_name(&self) -> BTreeMap<&str, &Node> {
         self.nodes.iter().map(|node| (node.name.as_str(), node)).collect()
     }
 }

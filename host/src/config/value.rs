@@ -30,6 +30,12 @@ impl<'a> Value<'a> {
         Self { document, key: "", key_span: (0, 0), raw }
     }
 
+    /// A list's item, whose own mistakes are placed at it and call it `noun`.
+    pub fn called(self, noun: &'a str) -> Self {
+        let start = self.raw.span().start;
+        Self { key: noun, key_span: (start, start + 1), ..self }
+    }
+
     pub fn raw(self) -> &'a DeValue<'a> {
         self.raw.get_ref()
     }

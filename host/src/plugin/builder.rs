@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
+
 use super::bindings::{self, builder as wit, builder_timeout};
 use super::flat::{self, Flat};
 use super::guest::Guest;
@@ -23,6 +25,8 @@ pub struct PluginBuilder {
     events: Vec<Flat<wit::Event>>,
     /// Each build's latest event, by its number.
     moments: Vec<Moment>,
+    /// Each build's key, by its number, for the log.
+    keys: Vec<CompactString>,
     snapshot_version: Option<Id>,
 }
 
@@ -67,8 +71,13 @@ impl PluginBuilder {
             request: Arc::default(),
             events: Vec::new(),
             moments: Vec::new(),
+            keys: Vec::new(),
             snapshot_version: plugin.has(Role::BuilderSnapshot).then_some(version),
         })
+    }
+
+    fn keys_of(&mut self, builds: &[u32]) -> Vec<CompactString> {
+        builds.iter().map(|&build| slot(&mut self.keys, build).clone()).collect()
     }
 
     #[inline]
@@ -78,11 +87,11 @@ impl PluginBuilder {
 }
 
 #[inline]
-fn slot(moments: &mut Vec<Moment>, build: u32) -> &mut Moment {
-    if moments.len() <= build as usize {
-        moments.resize(build as usize + 1, Moment::default());
+fn slot<T: Clone + Default>(by_build: &mut Vec<T>, build: u32) -> &mut T {
+    if by_build.len() <= build as usize {
+        by_build.resize(build as usize + 1, T::default());
     }
-    &mut moments[build as usize]
+    &mut by_build[build as usize]
 }
 
 /// The key is in the seed because one static part, with one id, goes to every build.
@@ -94,7 +103,7 @@ fn moment_of(event: &Event<'_>) -> Moment {
 
 impl Builder for PluginBuilder {
     fn apply(&mut self, events: &dyn Events) -> Result<Vec<Answer>, Crash> {
-        let Self { instance, request, events: packed, moments, .. } = self;
+        let Self { instance, request, events: packed, moments, keys, .. } = self;
         let mut answers = Vec::with_capacity(events.count());
         while answers.len() < events.count() {
             let first = answers.len();
@@ -102,6 +111,9 @@ impl Builder for PluginBuilder {
             let messages = (first..events.count()).take(instance.max_batch()).map(|index| {
                 let event = events.event(index);
                 *slot(moments, event.build) = moment_of(&event);
+                if event.first {
+                    *slot(keys, event.build) = event.message.key.into();
+                }
                 let kind = match event.kind {
                     EventKind::Create => wit::EventKind::Create,
                     EventKind::Part => wit::EventKind::Part,
@@ -134,10 +146,10 @@ impl Builder for PluginBuilder {
     fn build(&mut self, mut builds: &[u32], keep: bool) -> Result<Products, Crash> {
         let mut products = Products::default();
         while let Some(some) = take(&mut builds, self.instance.max_batch()) {
-            let moment = *self.moment(some[0]);
+            let (moment, keys) = (*self.moment(some[0]), self.keys_of(some));
             self.instance.call(moment, some.len(), |guest| {
                 guest.call(
-                    Subject::Items(some.len()),
+                    Subject::Builds(&keys),
                     async |builder, store| builder.role.call_build(store, some, keep).await,
                     |reply| read_products(reply, some.len(), &mut products),
                 )
@@ -168,10 +180,10 @@ impl Builder for PluginBuilder {
         builds.iter().for_each(|&build| self.moment(build).time = now);
         let mut decisions = Vec::with_capacity(builds.len());
         while let Some(some) = take(&mut builds, self.instance.max_batch()) {
-            let moment = *self.moment(some[0]);
+            let (moment, keys) = (*self.moment(some[0]), self.keys_of(some));
             let reply = self.instance.call(moment, some.len(), |guest| {
                 guest.call(
-                    Subject::Items(some.len()),
+                    Subject::Builds(&keys),
                     async |builder, store| {
                         let hook = builder.builder_timeout.as_ref().expect("it has the hook");
                         hook.call_on_timeout(store, some, now).await
@@ -220,6 +232,7 @@ impl Builder for PluginBuilder {
             return Ok(false);
         };
         *self.moment(build) = moment;
+        *slot(&mut self.keys, build) = key.into();
         let load = async |builder: &bindings::Builder, store: &mut _| {
             let hook = builder.builder_snapshot.as_ref().expect("it has the hook");
             hook.call_load(store, build, key, state).await

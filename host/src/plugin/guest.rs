@@ -66,7 +66,11 @@ impl<E: Exports> Guest<E> {
 
     pub fn max_batch(&self) -> usize {
         let has_effects = self.pinned.is_none() && self.plugin.spec.allow.grants_io();
-        self.wished_batch.unwrap_or(if has_effects || self.calls_alone > 0 { 1 } else { usize::MAX })
+        self.wished_batch.unwrap_or(if has_effects || self.calls_alone > 0 {
+            1
+        } else {
+            usize::MAX
+        })
     }
 
     /// Drops the instance, and all that it holds.

@@ -16,7 +16,9 @@ use super::request::event_of;
 use super::stop::Phase;
 use super::threads::{Outbox, Threads, no_thread};
 use super::work::Event;
-use super::{Core, End, Error, Mode, Options, Pending, Plan, Reloaded, Reply, Request, Summary, channel};
+use super::{
+    Core, End, Error, Mode, Options, Pending, Plan, Reloaded, Reply, Request, Summary, channel,
+};
 use crate::config::Graph;
 use crate::message::Millis;
 use crate::store::Store;

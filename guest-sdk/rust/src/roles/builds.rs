@@ -103,8 +103,8 @@ impl<B: Builder> Builds<B> {
 
     fn build(&mut self, numbers: &[u32], keep: bool) -> Products {
         let (mut data, mut products) = (Vec::new(), Vec::with_capacity(numbers.len()));
-        for &number in numbers {
-            products.push(match self.write_product(number, &mut data) {
+        for (index, &number) in (0..).zip(numbers) {
+            products.push(match logging::about(index, || self.write_product(number, &mut data)) {
                 Ok(value) => Product { built: true, value },
                 Err(error) => {
                     Product { built: false, value: Span::append(&mut data, &error.into_text()) }
@@ -137,15 +137,15 @@ impl<B: Builder, I: Instance<State = Builds<B>>> wire::Guest for I {
 impl<B: Timeout, I: Instance<State = Builds<B>>> timeout::Guest for I {
     fn on_timeout(numbers: Vec<u32>, now: i64) -> Vec<timeout::Decision> {
         with::<I, _>(|builds| {
-            let decide = |number| match builds
-                .change(number, |build, context| build.on_timeout(now, context))
-            {
+            let decide = |(index, number)| match logging::about(index, || {
+                builds.change(number, |build, context| build.on_timeout(now, context))
+            }) {
                 Ok(Decision::Expire) => timeout::Decision::Expire,
                 Ok(Decision::Finish) => timeout::Decision::Finish,
                 Ok(Decision::Extend(until)) => timeout::Decision::Extend(until),
                 Err(error) => timeout::Decision::Fail(error.into_text()),
             };
-            numbers.into_iter().map(decide).collect()
+            (0..).zip(numbers).map(decide).collect()
         })
     }
 }

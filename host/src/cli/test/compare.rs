@@ -33,7 +33,10 @@ pub fn results(expect: &Expect, arrived: &Batch) -> Result<(), String> {
     if wanted == found {
         return Ok(());
     }
-    let (got, node) = (counted(found.len() as u64, "message"), &expect.node);
+    let got = match found.len() {
+        got if got == count => "something other than expected".to_owned(),
+        got => format!("{}, and not {count}", counted(got as u64, "message")),
+    };
     let (wanted, found) = (wanted.concat(), found.concat());
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&wanted, &found);
     let diff = diff.unified_diff().header("expected", "arrived").to_string();
@@ -41,7 +44,7 @@ pub fn results(expect: &Expect, arrived: &Batch) -> Result<(), String> {
     if let Some(last) = lines.get_mut(MAX_DIFF_LINES) {
         *last = "…";
     }
-    Err(format!("`{node}` got {got}, and not the {count} expected\n{}\n", lines.join("\n")))
+    Err(format!("`{}` got {got}\n{}\n", expect.node, lines.join("\n")))
 }
 
 /// A message as lines that are equal only for messages that count as equal.

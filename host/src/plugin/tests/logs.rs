@@ -55,5 +55,8 @@ fn an_endless_line_is_cut() {
         let mut out = Pipe::new(log, Stream::Out);
         (0..100).for_each(|_| out.write("é".repeat(2000).into()).unwrap());
     });
-    assert_eq!(lines, [format!(r#"INFO {}… plugin="p" node="n" keys="k0, k1""#, "é".repeat(MAX_TEXT_BYTES / 2))]);
+    assert_eq!(
+        lines,
+        [format!(r#"INFO {}… plugin="p" node="n" keys="k0, k1""#, "é".repeat(MAX_TEXT_BYTES / 2))]
+    );
 }
