@@ -77,7 +77,7 @@ async fn a_reload_mends_a_wrong_url_and_leaves_builds_as_they_were() {
 
     assert_has(setup(&right, "queues.q.to = 'nowhere'").err().unwrap(), "no node is named");
     let taken = format!("sources.s = {{ http = '{}', to = 'pairs' }}", right.address);
-    let reload = |setup: Setup| host.handle().reload(setup.plan().unwrap().0);
+    let reload = |setup: Setup| host.reload_with(setup);
     assert_has(reload(setup(&right, &taken).unwrap()).await.unwrap_err(), "cannot listen");
     assert_eq!(sink().await.unwrap().held, 100);
     assert!(right.deliveries().is_empty());

@@ -234,7 +234,7 @@ async fn an_embedded_host_refuses_no_sender_while_it_reloads() {
     let address = host.address_of("in").unwrap();
     let reload = |config: &str| {
         folder.configure(config);
-        host.handle().reload(folder.setup().plan().unwrap().0)
+        host.reload()
     };
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     let http = Http::tcp(address);
