@@ -1,7 +1,7 @@
 //! Tests of the whole host, with real plugins, a real store and the real binary.
 
-mod binary;
 mod authoring;
+mod binary;
 mod connectors;
 mod conveyor;
 mod examples;

@@ -192,7 +192,11 @@ impl Core {
     }
 
     /// Without a host, the only leases are those of the command that is closing the store.
+    /// A reload hands them over.
     fn awaits_leases_until(&mut self) -> Option<Millis> {
+        if self.stopping.paused_since.is_some() {
+            return None;
+        }
         let until = *self.stopping.settled_by.get_or_insert(self.now + SETTLE_MILLIS);
         let lenders =
             self.nodes.ids(|node| node.line.as_ref().is_some_and(|it| it.queue.has_loans()));
