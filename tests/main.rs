@@ -5,6 +5,7 @@ mod binary;
 mod connectors;
 mod conveyor;
 mod examples;
+mod faults;
 mod first_job;
 mod languages;
 mod looper;

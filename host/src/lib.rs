@@ -60,5 +60,5 @@ pub use runtime::requests::{
     ScrapFilter,
 };
 pub use runtime::{
-    End, Error, NodeKind, NodeState, NodeStatus, Pending, Reloaded, Status, Summary,
+    DiskStatus, End, Error, NodeKind, NodeState, NodeStatus, Pending, Reloaded, Status, Summary,
 };

@@ -16,10 +16,14 @@ const CONFIG: &str = r#"
 "#;
 
 /// The routes that no scenario's command translates to.
-const OTHER_ROUTES: [&str; 12] = [
+const OTHER_ROUTES: [&str; 16] = [
     "GET /healthz",
     "GET /v1/status",
     "POST /v1/stop",
+    "GET /v1/store/check",
+    "GET /v1/store/export",
+    "GET /v1/store/rows",
+    "POST /v1/store/compact",
     "GET /v1/conveyors/{name}/consumers",
     "GET /v1/queues/{name}/watch",
     "POST /v1/queues/{name}/claim",
@@ -123,7 +127,7 @@ fn a_bad_request_is_refused_with_its_cause_and_changes_nothing() {
     let folder = Folder::with_config(CONFIG);
     let host = folder.serve();
     let (http, parts) = (host.tcp(), "/v1/conveyors/pairs/parts");
-    let before = http.get("/v1/status").json();
+    let before = http.get("/v1/status").json()["nodes"].take();
     let lines =
         |path: &str| http.request("POST", path).header("Content-Type", "application/x-ndjson");
     let post = |path: &str| http.request("POST", path).body("x");
@@ -146,7 +150,7 @@ fn a_bad_request_is_refused_with_its_cause_and_changes_nothing() {
     ] {
         assert_mentions(request.send().is(status).json()["error"].as_str().unwrap(), &[cause]);
     }
-    assert_eq!(http.get("/v1/status").json(), before);
+    assert_eq!(http.get("/v1/status").json()["nodes"], before);
 }
 
 #[test]

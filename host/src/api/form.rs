@@ -89,17 +89,11 @@ pub fn nothing() -> Response {
 }
 
 impl Form {
-    /// `value` alone means the text of a string, or else the JSON as it is written. Bytes that it
-    /// would not give back, such as a JSON string's, are in `value_base64` as well.
     pub fn view(self, message: Message<'_>) -> MessageView {
-        let (mut view, bytes) = (MessageView::from(message), message.value);
-        view.value = view.value.filter(|_| self != Self::Base64);
-        let is_exact = view.value.as_ref().is_some_and(|json| match json.get().starts_with('"') {
-            true => field::unquote(json.get()).is_ok_and(|text| text.as_bytes() == bytes),
-            false => json.get().as_bytes() == bytes && bytes != b"null",
-        });
-        if !is_exact {
-            view.value_base64.get_or_insert_with(|| BASE64_STANDARD.encode(bytes));
+        let mut view = MessageView::exact(message);
+        if self == Self::Base64 {
+            view.value = None;
+            view.value_base64.get_or_insert_with(|| BASE64_STANDARD.encode(message.value));
         }
         view
     }

@@ -24,6 +24,7 @@ mod routes;
 mod scrap;
 mod server;
 pub(crate) mod socket;
+mod store;
 mod streams;
 mod token;
 

@@ -165,6 +165,11 @@ impl Reply {
         Ok(self.buffer.freeze())
     }
 
+    /// The next bytes, however many have come.
+    pub async fn chunk(&mut self) -> Called<Option<Bytes>> {
+        Ok(self.read_more().await?.then(|| self.buffer.split().freeze()))
+    }
+
     pub async fn json<T: DeserializeOwned>(self) -> Called<T> {
         serde_json::from_slice(&self.bytes().await?).map_err(foreign)
     }

@@ -24,8 +24,10 @@ impl Status {
                 if self.place.json {
                     return output::if_json(&body, true);
                 }
-                output::line(table::nodes(&parse::<crate::Status>(&body)?.nodes, true))
-                    .map(|()| Exit::Done)
+                let crate::Status { nodes, disk, .. } = parse(&body)?;
+                output::line(table::nodes(&nodes, true))?;
+                let problem = disk.filter(|disk| disk.full).map(|disk| disk.problem());
+                problem.map_or(Ok(()), output::line).map(|()| Exit::Done)
             })
             .await
     }

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use super::call::{Call, Called, Fault, Reply};
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::api::{router, socket};
-use crate::store::{FILE_NAME, Store};
+use crate::store::{FILE_NAME, OpenError, Store, holder};
 use crate::{Error, Host, Setup, config, http_client};
 
 /// How long to wait for a store that something else has open.
@@ -135,9 +135,9 @@ impl Place {
 }
 
 /// What the holder of a data folder turned out to be.
-pub enum Holder {
+pub enum Holder<T = Host> {
     Other(UnixStream),
-    This(Host),
+    This(T),
 }
 
 async fn knock(folder: &Path) -> Result<Option<UnixStream>, Error> {
@@ -148,17 +148,25 @@ async fn knock(folder: &Path) -> Result<Option<UnixStream>, Error> {
 
 /// Finds the host of `folder`, or else starts `setup` on it, once any command there has finished.
 pub async fn find_or_start(folder: &Path, setup: &Setup) -> Result<Holder, Error> {
+    find_or(folder, || setup.start()).await
+}
+
+async fn find_or<T, Opened: Future<Output = Result<T, Error>>>(
+    folder: &Path,
+    open: impl Fn() -> Opened,
+) -> Result<Holder<T>, Error> {
     let (began, mut has_told) = (Instant::now(), false);
     loop {
         if let Some(stream) = knock(folder).await? {
             return Ok(Holder::Other(stream));
         }
-        match setup.start().await {
+        match open().await {
             Err(Error::Conflict { .. }) if began.elapsed() < PATIENCE => {}
             started => return started.map(Holder::This),
         }
         if began.elapsed() > 5 * TURN && !std::mem::replace(&mut has_told, true) {
-            tracing::info!("waiting for the process that has the store in {}", folder.display());
+            let holder = holder(folder).unwrap_or_else(|| "another process".into());
+            tracing::info!("waiting for {}, which is held by {holder}", folder.display());
         }
         sleep(Duration::from_millis(fastrand::u64(1..=RETRY_MILLIS))).await;
     }
@@ -179,6 +187,23 @@ impl Link {
     /// Whether this command has the store, and so keeps others out.
     pub fn has_store(&self) -> bool {
         self.own.is_some()
+    }
+
+    /// Has `open` open the store, unless there is a host to ask.
+    pub async fn without_host<T>(
+        &self,
+        open: impl Fn(&Path) -> Result<T, OpenError>,
+    ) -> Result<Option<T>, Error> {
+        let Target::Folder(folder) = &self.target else { return Ok(None) };
+        if let Ok(false) = folder.join(FILE_NAME).try_exists() {
+            return Err(Error::not_found(format!("there is no store in {}", folder.display())));
+        }
+        Ok(
+            match find_or(folder, || std::future::ready(open(folder).map_err(Error::from))).await? {
+                Holder::Other(_) => None,
+                Holder::This(opened) => Some(opened),
+            },
+        )
     }
 
     /// A connection to the folder's host. Failing that, this command has the store afterwards.

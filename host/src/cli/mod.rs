@@ -22,6 +22,7 @@ mod scrap;
 mod scrap_report;
 mod send;
 mod signals;
+mod store;
 mod table;
 mod terminal;
 mod test;
@@ -65,6 +66,7 @@ enum Command {
     Looper(control::Looper),
     Retry(control::Retry),
     Scrap(scrap::Scrap),
+    Store(store::Store),
     /// Work with plugins
     #[command(subcommand, after_help = example!("plugin inspect invoice.wasm"))]
     Plugin(plugin::Verb),
@@ -85,6 +87,7 @@ impl Command {
             Self::Looper(looper) => looper.run().await,
             Self::Retry(retry) => retry.run().await,
             Self::Scrap(scrap) => scrap.run().await,
+            Self::Store(store) => store.run().await,
             Self::Plugin(verb) => verb.run(),
         }
     }

@@ -13,6 +13,7 @@ use super::watch::Watch;
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::config::{Destination, Kind, OneLine, parse_duration};
 use crate::runtime::check_change;
+use crate::store::{OpenError, holder};
 use crate::{Books, End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary, api};
 
 /// Tools such as `timeout` signal a process and then its group, which is one request and not two.
@@ -122,9 +123,8 @@ async fn start(setup: &Setup) -> Outcome<Host> {
     match find_or_start(folder, setup).await? {
         Holder::This(host) => Ok(host),
         Holder::Other(_) => {
-            let fix = "stop it with `host stop`, or use another data folder";
-            let cause = format!("{} is in use by another host; {fix}", folder.display());
-            Err(Failure::new(Exit::Failed, cause))
+            let in_use = OpenError::InUse { folder: folder.clone(), holder: holder(folder) };
+            Err(Failure::new(Exit::Failed, in_use))
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::config::{self, ConfigErrors, Graph, Inspect, OneLine};
 use crate::message::Scrap;
 use crate::plugin::Plugins;
 use crate::runtime::{self, Error, Mode, Options, Pending, Plan, Workshop, channel};
-use crate::store::{OpenError, Store};
+use crate::store::Store;
 
 /// A valid config with its plugins compiled, from which hosts start.
 ///
@@ -140,12 +140,8 @@ impl Setup {
     /// It fails with [`Error::Conflict`] while another host has the data folder.
     pub async fn start(&self) -> Result<Host, Error> {
         let folder = self.graph.data.clone();
-        let open = move || match folder.as_deref().map(Store::open) {
-            Some(Err(error @ OpenError::InUse(_))) => Err(Error::conflict(error)),
-            Some(Err(error)) => Err(Error::Store { error: error.to_string() }),
-            Some(Ok(store)) => Ok(store),
-            None => Ok(Store::in_memory()),
-        };
+        let open =
+            move || Ok(folder.as_deref().map_or_else(|| Ok(Store::in_memory()), Store::open)?);
         self.start_on(in_background(open).await?).await
     }
 

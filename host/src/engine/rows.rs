@@ -43,19 +43,43 @@ pub struct RowKey {
 }
 
 impl Table {
+    pub const ALL: [Self; 17] = [
+        Self::Record,
+        Self::Books,
+        Self::Inbox,
+        Self::InboxBatch,
+        Self::Scrap,
+        Self::ScrapBatch,
+        Self::Kept,
+        Self::KeptBatch,
+        Self::Staged,
+        Self::StagedBatch,
+        Self::Journal,
+        Self::JournalBatch,
+        Self::Snapshot,
+        Self::StaticParts,
+        Self::ClosedKeys,
+        Self::SeenIds,
+        Self::Position,
+    ];
+
+    pub fn numbered(number: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|&table| table as u8 == number)
+    }
+
     pub fn row(self, node: NodeId, number: u64) -> RowKey {
         RowKey { node, table: self, number }
     }
 }
 
-/// The store cannot be read or written. The host stops, and nothing acknowledged is lost.
+/// The store cannot be read or written. The core stops, and nothing acknowledged is lost.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct StoreError(pub String);
 
 impl From<Malformed> for StoreError {
     fn from(error: Malformed) -> Self {
-        Self(format!("a stored row cannot be read: {error}; restore the data folder from a backup"))
+        Self(format!("a stored row cannot be read: {error}; run `host store check`"))
     }
 }
 

@@ -126,8 +126,9 @@ fn search<'a, const N: usize>(
         let decoded;
         let mut name = &bytes[start + 1..end - 1];
         if escaped {
-            decoded = unquote(&text[start..end]).map_err(|_| Flaw::Unexpected(start))?;
-            name = decoded.as_bytes();
+            // A name with half a surrogate pair is valid JSON, and no field that a path can name.
+            decoded = unquote(&text[start..end]);
+            name = decoded.as_ref().map_or(name, |decoded| decoded.as_bytes());
         }
         // Names are short and mostly differ at once, so a loop is faster than `memcmp`.
         let leads = |path: &&[u8]| {

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Id, Message, Millis};
+use super::{Id, Message, Millis, field};
 
 /// A value for display: JSON as it came, other text as a string, and other bytes in Base64.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -63,6 +63,22 @@ pub struct MessageView {
     /// The file and line that it came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
+}
+
+impl MessageView {
+    /// `value` alone means the text of a string, or else the JSON as it is written. Bytes that it
+    /// would not give back, such as a JSON string's, are in `value_base64` as well.
+    pub fn exact(message: Message<'_>) -> Self {
+        let (mut view, bytes) = (Self::from(message), message.value);
+        let is_exact = view.value.as_ref().is_some_and(|json| match json.get().starts_with('"') {
+            true => field::unquote(json.get()).is_ok_and(|text| text.as_bytes() == bytes),
+            false => json.get().as_bytes() == bytes && bytes != b"null",
+        });
+        if !is_exact {
+            view.value_base64.get_or_insert_with(|| BASE64_STANDARD.encode(bytes));
+        }
+        view
+    }
 }
 
 impl From<Message<'_>> for MessageView {

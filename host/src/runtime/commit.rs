@@ -122,6 +122,7 @@ impl Core {
             return;
         }
         self.commits.begun += 1;
+        self.room.unseen_bytes += changes.bytes() as u64;
         let store = self.draft.store().clone();
         self.orders.push(Order::Commit(Commit { store, changes, notices, ends, is_lone }));
     }

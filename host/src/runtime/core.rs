@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::commit::Commits;
 use super::node::Nodes;
 use super::queues::Callers;
+use super::room::Room;
 use super::stop::{Phase, Stopping};
 use super::work::{Event, Order};
 use super::{Error, Staff};
@@ -97,6 +98,9 @@ pub struct Core {
     pub(super) jobs_out: usize,
     pub(super) outlook: Outlook,
     pub(super) commits: Commits,
+    pub(super) room: Room,
+    /// It has no nodes, and only waits for a stop while the store is out.
+    pub(super) stands_in: bool,
     pub(super) phase: Phase,
     pub(super) stopping: Stopping,
 }
@@ -128,6 +132,7 @@ impl Core {
     }
 
     fn pass(&mut self) -> Result<(), Error> {
+        self.watch_disk()?;
         for at in 0..self.active.len() {
             let id = self.active[at];
             let node = &self.nodes[id];

@@ -1,5 +1,7 @@
 //! Runs the core on threads and the real clock.
 
+mod outage;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,8 +13,9 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+use self::outage::Aftermath;
 use super::ports::Ports;
-use super::request::event_of;
+use super::request::{event_of, failing_with};
 use super::stop::Phase;
 use super::threads::{Outbox, Threads, no_thread};
 use super::work::Event;
@@ -120,10 +123,11 @@ pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pendin
         options,
         serial: 0,
         retired: None,
+        aftermath: Aftermath::default(),
         ports: Ports::default(),
     };
     let run = move || {
-        let ran = catch_unwind(AssertUnwindSafe(|| driver.run(plan, &mut started)));
+        let ran = catch_unwind(AssertUnwindSafe(|| driver.run_through_outages(plan, &mut started)));
         let summary = ran.unwrap_or_else(|_| {
             failure(Error::failed("the host has hit a bug; what it acknowledged is stored"))
         });
@@ -158,6 +162,7 @@ struct Driver {
     serial: u64,
     /// The core that has made way for a reload, until another has taken over its callers.
     retired: Option<Core>,
+    aftermath: Aftermath,
     /// It is dropped after the mail, whose senders it can then tell that the host has stopped.
     ports: Ports,
 }
@@ -177,17 +182,17 @@ enum Audience<'a> {
 }
 
 impl Driver {
-    fn run(&mut self, mut plan: Plan, started: &mut Reply<()>) -> Summary {
-        let mut run = self.run_core(&plan, Audience::Starter(started));
+    fn run(&mut self, plan: &mut Plan, started: &mut Reply<()>) -> Summary {
+        let mut run = self.run_core(plan, Audience::Starter(started));
         while let Some((next, mut reply)) =
             run.reload.take().filter(|_| run.summary.end == End::Stopped)
         {
             run = self.run_core(&next, Audience::Reloader(&mut reply));
             if run.began {
-                plan = next;
+                *plan = next;
             } else {
                 reply.send(Err(error_of(&run.summary)));
-                run = self.run_core(&plan, Audience::Starter(&mut Reply::default()));
+                run = self.run_core(plan, Audience::Starter(&mut Reply::default()));
             }
         }
         run.summary
@@ -220,7 +225,13 @@ impl Driver {
                 }
             }
             if let Some(summary) = core.summary() {
-                threads.finish();
+                let was_ending = began && reload.is_none() && !core.stopping.is_cut_short;
+                self.aftermath = Aftermath { was_ending, workers: threads.finish() };
+                if let End::Failed(error @ Error::Store { .. }) = &summary.end {
+                    failing_with(error.clone(), || drop((core, reload)));
+                    return Run { summary, began, reload: None };
+                }
+
                 if began && reload.is_some() {
                     self.retired = Some(core);
                 }

@@ -4,6 +4,7 @@ use super::NodeKind;
 use crate::engine::conveyor::{Ending, Failure};
 use crate::engine::rows::StoreError;
 use crate::message::{Malformed, Reason};
+use crate::store::OpenError;
 
 /// Why a request was not done. Each message names the cause and, where there is one, the fix.
 #[derive(
@@ -27,6 +28,9 @@ pub enum Error {
     /// A limit turned away the messages at the indexes `refused`. Any others are stored.
     #[error("{error}")]
     Full { error: String, refused: Vec<usize> },
+    /// The store's disk has too little room for more input. Nothing has changed.
+    #[error("{error}")]
+    DiskFull { error: String },
     /// The part, or its whole build, is scrap.
     #[error("{error}")]
     Scrapped { error: String, reason: Reason },
@@ -79,6 +83,15 @@ impl Error {
 impl From<StoreError> for Error {
     fn from(StoreError(error): StoreError) -> Self {
         Self::Store { error }
+    }
+}
+
+impl From<OpenError> for Error {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::InUse { .. } => Self::conflict(error),
+            _ => Self::Store { error: error.to_string() },
+        }
     }
 }
 

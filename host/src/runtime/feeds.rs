@@ -83,6 +83,7 @@ impl Core {
             _ => return,
         }
         let room = match &self.nodes[id].post {
+            _ if !self.has_room_for(0) => 0,
             Some(post) if !self.is_congested() => post.station.refill(),
             _ => self.room_downstream(id),
         };

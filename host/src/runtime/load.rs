@@ -150,6 +150,8 @@ impl Core {
             jobs_out: 0,
             outlook: Outlook::default(),
             commits: Default::default(),
+            room: Default::default(),
+            stands_in: false,
             phase: Phase::Starting,
             stopping: Default::default(),
         };

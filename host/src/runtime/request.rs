@@ -1,5 +1,6 @@
 //! How a request reaches the core, and its answer the caller.
 
+use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -16,6 +17,9 @@ pub trait Request: Send + 'static {
     /// Whether a host that has begun to stop still takes it.
     const WHILE_STOPPING: bool = false;
 
+    /// Whether a host that waits for its store to open again takes it.
+    const WITHOUT_STORE: bool = false;
+
     /// To answer later, it takes `reply`. After an error other than the store's, nothing has changed.
     fn apply(
         self,
@@ -31,7 +35,8 @@ pub enum Answer<T> {
     Later,
 }
 
-/// Where an answer goes. If it is dropped unused, the caller gets [`Error::Stopped`].
+/// Where an answer goes. If it is dropped unused, the caller gets [`Error::Stopped`], or the
+/// error that has cost the host its store.
 #[derive(Debug)]
 pub struct Reply<T>(Option<oneshot::Sender<Result<T, Error>>>);
 
@@ -61,9 +66,31 @@ impl<T> Reply<T> {
         self.0.as_ref().is_some_and(|sender| !sender.is_closed())
     }
 
-    pub fn send(self, answer: Result<T, Error>) {
-        if let Some(sender) = self.0 {
+    pub fn send(mut self, answer: Result<T, Error>) {
+        if let Some(sender) = self.0.take() {
             _ = sender.send(answer);
+        }
+    }
+}
+
+thread_local! {
+    static DISMISSAL: RefCell<Option<Error>> = const { RefCell::new(None) };
+}
+
+/// Sends `error` through each reply that `work` drops, wherever in the core it was waiting.
+pub(super) fn failing_with<T>(error: Error, work: impl FnOnce() -> T) -> T {
+    DISMISSAL.set(Some(error));
+    let outcome = work();
+    DISMISSAL.set(None);
+    outcome
+}
+
+impl<T> Drop for Reply<T> {
+    fn drop(&mut self) {
+        if let Some(sender) = self.0.take()
+            && let Ok(Some(error)) = DISMISSAL.try_with(|error| error.borrow().clone())
+        {
+            _ = sender.send(Err(error));
         }
     }
 }
@@ -107,7 +134,9 @@ impl<T> Future for Pending<T> {
 pub(super) fn event_of<R: Request>(request: R) -> (Event, Pending<R::Reply>) {
     let (mut reply, pending) = channel();
     let event = move |core: &mut Core| {
-        if core.phase >= Phase::Draining && !R::WHILE_STOPPING {
+        if (core.phase >= Phase::Draining && !R::WHILE_STOPPING)
+            || (core.stands_in && !R::WITHOUT_STORE)
+        {
             return Ok(());
         }
         match request.apply(core, &mut reply) {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::node::{Node, NodeKind};
 use super::work::Staffing;
-use super::{Core, Mode};
+use super::{Core, DiskStatus, Mode};
 use crate::engine::books::Books;
 use crate::engine::retry::RetryState;
 use crate::message::rfc3339;
@@ -61,6 +61,8 @@ pub struct NodeStatus {
 pub struct Status {
     /// Whether a store keeps what the nodes hold.
     pub stored: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<DiskStatus>,
     pub nodes: Vec<NodeStatus>,
 }
 
@@ -115,6 +117,10 @@ impl Core {
             && node.inbox().is_none_or(|it| it.is_empty())
         {
             (NodeState::Ended, None)
+        } else if matches!(node.record.kind, NodeKind::Source | NodeKind::Looper)
+            && self.room.disk.is_some_and(|disk| disk.full)
+        {
+            (NodeState::Paused, Some("the store's disk is full".into()))
         } else {
             (
                 NodeState::Running,

@@ -79,6 +79,8 @@ pub(super) struct Stopping {
     builds_finished: Option<bool>,
     /// When it began to make way for a reload. From then on its callers wait for the next core.
     pub paused_since: Option<Millis>,
+    /// It was aborted with no thought of stopping.
+    pub is_cut_short: bool,
 }
 
 impl Core {
@@ -117,6 +119,7 @@ impl Core {
     /// Ends the run at once. Nothing more is committed, as memory may be ahead of the disk.
     pub(super) fn abort(&mut self, error: Error) {
         self.orders.clear();
+        self.stopping.is_cut_short = self.phase <= Phase::Running;
         self.end_with(End::Failed(error), Phase::Stopped);
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -149,9 +149,11 @@ impl Threads {
         Ok(())
     }
 
-    /// Sends every worker home, and waits for those that have the store open.
-    pub fn finish(self) {
+    /// Sends every worker home, and waits for those that have the store open. What it returns
+    /// lives until the others have left too.
+    pub fn finish(self) -> Weak<Runtime> {
         drop((self.crews, self.commits));
         self.store_users.into_iter().for_each(|thread| _ = thread.join());
+        Arc::downgrade(&self.reactor)
     }
 }

@@ -1,38 +1,72 @@
 //! Rows in redb: checksummed, and cut into pieces that fill its pages.
 
-use std::fs::{DirBuilder, File};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use parking_lot::RwLock;
+use redb::{
+    CompactionError, CompactionMode, Database, ReadableDatabase, ReadableTable, TableDefinition,
+};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::draft::{Change, Changes};
-use super::{FILE_NAME, OpenError};
+use super::medium::Medium;
+use super::opening::Opening;
+use super::pages::Link;
+use super::{Compacted, OpenError, Survey};
 use crate::engine::rows::{NodeId, RowKey, StoreError, Stored, Table, Visit};
 
 /// The version of everything that docs/architecture.md lists under "Stored format".
 pub const FORMAT: u32 = 1;
 
-const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
 /// Keyed by node, table, row number and piece.
-const ROWS: TableDefinition<u128, &[u8]> = TableDefinition::new("rows");
+pub(super) const ROWS: TableDefinition<u128, &[u8]> = TableDefinition::new("rows");
 
 /// redb rounds a value, with its key and header, up to a power of two of pages.
-const PIECE_BYTES: usize = (64 << 10) - 64;
+pub(super) const PIECE_BYTES: usize = (64 << 10) - 64;
 const PIECE_BITS: u32 = 24;
-/// Batches have a cache of their own, so redb needs room only for its tree and a write buffer.
-const REDB_CACHE_BYTES: usize = 16 << 20;
+/// Compacting reads the whole store, so it is done unasked only to free one part in this many.
+const WORTHWHILE_SHARE: u64 = 16;
 
-pub(super) struct Disk(Database);
+pub(super) struct Disk {
+    pub medium: Arc<Medium>,
+    /// `None` after a reopening has failed. Whatever must have the file to itself takes it to write.
+    open: RwLock<Option<Open>>,
+    /// About how much has been freed, and not used again, since the last compaction.
+    freed: AtomicU64,
+}
 
-fn first_piece(key: RowKey) -> u128 {
+struct Open {
+    database: Database,
+    file: Opening,
+}
+
+impl Open {
+    fn of(medium: &Arc<Medium>) -> Result<Self, OpenError> {
+        let file = Opening::of(medium);
+        let database = file.database()?;
+        file.release().map(|()| Self { database, file })
+    }
+}
+
+fn closed() -> StoreError {
+    StoreError("the store failed, and has not opened again".into())
+}
+
+pub(super) fn first_piece(key: RowKey) -> u128 {
     let table = u128::from(key.node) << 8 | key.table as u128;
     (table << 64 | u128::from(key.number)) << PIECE_BITS
 }
 
-fn pieces(first: RowKey, last: RowKey) -> RangeInclusive<u128> {
+/// The row that a piece belongs to.
+pub(super) fn row_of(piece: u128) -> Option<RowKey> {
+    let row = piece >> PIECE_BITS;
+    Some(Table::numbered((row >> 64) as u8)?.row((row >> 72) as NodeId, row as u64))
+}
+
+pub(super) fn pieces(first: RowKey, last: RowKey) -> RangeInclusive<u128> {
     first_piece(first)..=first_piece(last) | ((1 << PIECE_BITS) - 1)
 }
 
@@ -41,82 +75,72 @@ fn checksum(key: RowKey, bytes: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(bytes, seed).to_le_bytes()
 }
 
-fn checked(key: RowKey, row: &[u8]) -> Stored<&[u8]> {
+pub(super) fn checked(key: RowKey, row: &[u8]) -> Stored<&[u8]> {
     match row.split_last_chunk() {
         Some((bytes, sum)) if *sum == checksum(key, bytes) => Ok(bytes),
         _ => Err(StoreError(format!(
-            "the store is damaged: the checksum of {key:?} is wrong; restore the data folder from a backup"
+            "the store is damaged: the checksum of {key:?} is wrong; run `host store check`"
         ))),
     }
 }
 
-fn failed(error: impl Into<redb::Error>) -> StoreError {
+pub(super) fn failed(error: impl Into<redb::Error>) -> StoreError {
     StoreError(format!("the store failed: {}", error.into()))
 }
 
 impl Disk {
-    pub fn open(folder: &Path) -> Result<Self, OpenError> {
-        let path = folder.join(FILE_NAME);
-        let io_error = |error: std::io::Error| OpenError::Failed {
-            path: path.clone(),
-            error: error.to_string(),
-        };
-        let is_new = !path.exists();
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(io_error)?;
-        let disk = Self::start(Self::builder().create(&path), &path)?;
-        if is_new {
-            // A commit is durable only once the names that lead to the file are.
-            for folder in folder.canonicalize().map_err(io_error)?.ancestors().take(2) {
-                File::open(folder).and_then(|folder| folder.sync_all()).map_err(io_error)?;
-            }
+    pub fn start(medium: Medium) -> Result<Self, OpenError> {
+        let medium = Arc::new(medium);
+        // Earlier runs may have freed any amount.
+        let freed = if medium.is_new { 0 } else { u64::MAX / 2 };
+        Ok(Self { open: RwLock::new(Some(Open::of(&medium)?)), medium, freed: freed.into() })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.open.read().as_ref().is_none_or(|open| open.file.has_failed())
+    }
+
+    pub fn reopen(&self) -> Result<(), OpenError> {
+        let mut open = self.open.write();
+        *open = None;
+        self.medium.forget_cached_pages();
+        *open = Some(Open::of(&self.medium)?);
+        Ok(())
+    }
+
+    pub fn survey(&self) -> Stored<Survey> {
+        // With no commit under way, the header names the very commit that the reader pins.
+        let guard = self.open.write();
+        let Open { database, file } = guard.as_ref().ok_or_else(closed)?;
+        let pin = database.begin_read().map_err(failed)?;
+        let (file, tables) = (file.clone(), Link::of_header(file));
+        drop(guard);
+        Survey::of(file, tables, Box::new(pin))
+    }
+
+    /// `None` while a survey is open.
+    pub fn compact(&self) -> Stored<Option<Compacted>> {
+        let taken = || (self.medium.gauge)().map_or(0, |space| space.taken);
+        let mut guard = self.open.write();
+        let (database, bytes_before) = (&mut guard.as_mut().ok_or_else(closed)?.database, taken());
+        let outcome = database.compact(CompactionMode::Balanced);
+        if let Err(CompactionError::TransactionInProgress) = outcome {
+            return Ok(None);
         }
-        Ok(disk)
+        self.freed.store(0, Relaxed);
+        outcome.map_err(failed)?;
+        Ok(Some(Compacted { bytes_before, bytes_after: taken() }))
     }
 
-    pub fn on_backend(backend: impl redb::StorageBackend) -> Result<Self, OpenError> {
-        Self::start(Self::builder().create_with_backend(backend), Path::new(FILE_NAME))
-    }
-
-    fn builder() -> redb::Builder {
-        let mut builder = Database::builder();
-        builder.set_cache_size(REDB_CACHE_BYTES);
-        builder
-    }
-
-    fn start(opened: Result<Database, DatabaseError>, path: &Path) -> Result<Self, OpenError> {
-        let path = path.to_owned();
-        let disk = match opened {
-            Ok(database) => Self(database),
-            Err(DatabaseError::DatabaseAlreadyOpen) => return Err(OpenError::InUse(path)),
-            Err(error) => return Err(OpenError::Failed { path, error: error.to_string() }),
-        };
-        match disk.format() {
-            Ok(FORMAT) => Ok(disk),
-            Ok(found) => Err(OpenError::Format { path, found }),
-            Err(error) => Err(OpenError::Failed { path, error: error.to_string() }),
-        }
-    }
-
-    /// The store's format, which is written if the store is new. 0 is another program's file.
-    fn format(&self) -> Result<u32, redb::Error> {
-        let read = self.0.begin_read()?;
-        match read.open_table(META) {
-            Ok(meta) => return Ok(meta.get("format")?.map_or(0, |format| format.value())),
-            Err(redb::TableError::TableDoesNotExist(_)) if read.list_tables()?.count() > 0 => {
-                return Ok(0);
-            }
-            Err(redb::TableError::TableDoesNotExist(_)) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let write = self.0.begin_write()?;
-        write.open_table(META)?.insert("format", FORMAT)?;
-        write.open_table(ROWS)?;
-        write.commit()?;
-        Ok(FORMAT)
+    pub fn is_worth_compacting(&self) -> bool {
+        (self.medium.gauge)()
+            .is_some_and(|it| self.freed.load(Relaxed) > it.taken / WORTHWHILE_SHARE)
     }
 
     pub fn commit(&self, changes: &Changes) -> Stored<()> {
-        let write = self.0.begin_write().map_err(failed)?;
+        let open = self.open.read();
+        let write = open.as_ref().ok_or_else(closed)?.database.begin_write().map_err(failed)?;
+        let (mut added, mut removed) = (0, 0);
         let mut table = write.open_table(ROWS).map_err(failed)?;
         let mut row = Vec::new();
         for (&key, change) in &changes.rows {
@@ -131,15 +155,20 @@ impl Disk {
             }
             let mut piece = first_piece(key);
             for bytes in row.chunks(PIECE_BYTES) {
-                table.insert(piece, bytes).map_err(failed)?;
+                let replaced = table.insert(piece, bytes).map_err(failed)?;
+                removed += replaced.map_or(0, |old| old.value().len() as u64);
+                added += bytes.len() as u64;
                 piece += 1;
             }
-            while table.remove(piece).map_err(failed)?.is_some() {
+            while let Some(old) = table.remove(piece).map_err(failed)? {
+                removed += old.value().len() as u64;
                 piece += 1;
             }
         }
         drop(table);
-        write.commit().map_err(failed)
+        write.commit().map_err(failed)?;
+        self.freed.store((self.freed.load(Relaxed) + removed).saturating_sub(added), Relaxed);
+        Ok(())
     }
 
     pub fn get(&self, key: RowKey) -> Stored<Option<Vec<u8>>> {
@@ -156,7 +185,9 @@ impl Disk {
     }
 
     fn rows(&self, first: RowKey, last: RowKey, visit: Visit<'_>) -> Stored<()> {
-        let table = self.0.begin_read().map_err(failed)?.open_table(ROWS).map_err(failed)?;
+        let open = self.open.read();
+        let read = open.as_ref().ok_or_else(closed)?.database.begin_read().map_err(failed)?;
+        let table = read.open_table(ROWS).map_err(failed)?;
         let mut row = Vec::new();
         let mut key = first;
         for piece in table.range(pieces(first, last)).map_err(failed)? {

@@ -40,7 +40,7 @@ impl Changes {
         self.bytes
     }
 
-    fn set(&mut self, key: RowKey, change: Change) {
+    pub(super) fn set(&mut self, key: RowKey, change: Change) {
         self.bytes += change.bytes();
         self.bytes -= self.rows.insert(key, change).map_or(0, |replaced| replaced.bytes());
     }

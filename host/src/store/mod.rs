@@ -3,18 +3,30 @@
 //! Engines write to a [`Draft`]. The runtime takes its [`Changes`] and commits them in one
 //! transaction, on one thread. docs/architecture.md has the layout and the commit protocol.
 
+mod backup;
 mod cache;
+mod contents;
 mod disk;
 mod draft;
+mod medium;
+mod opening;
+mod pages;
+mod survey;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
+pub use self::backup::{Backup, Copied};
 use self::cache::Cache;
+pub use self::contents::Report;
 use self::disk::Disk;
 pub use self::draft::{Changes, Draft};
+use self::medium::Medium;
+pub use self::medium::{Space, holder};
+pub use self::survey::Survey;
 use crate::engine::rows::{RowKey, StoreError, Stored};
 use crate::message::Batch;
 
@@ -23,8 +35,18 @@ pub const FILE_NAME: &str = "store.redb";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("{} is in use by another host; stop that one, or use another data folder", .0.display())]
-    InUse(PathBuf),
+    #[error(
+        "{} is in use by another host{}; stop it with `host stop`, or use another data folder",
+        folder.display(), holder.as_ref().map(|it| format!(" ({it})")).unwrap_or_default()
+    )]
+    InUse { folder: PathBuf, holder: Option<String> },
+    #[error("{} exists already; name a folder that has no store", .0.display())]
+    Exists(PathBuf),
+    #[error(
+        "{} is damaged, and is left as it is: {error}; restore a backup, or save what is readable with `host store export`",
+        path.display()
+    )]
+    Damaged { path: PathBuf, error: String },
     #[error(
         "{} has format {found}, and this release reads only format {}; use the release that wrote it, or a later one",
         path.display(), disk::FORMAT
@@ -32,6 +54,13 @@ pub enum OpenError {
     Format { path: PathBuf, found: u32 },
     #[error("cannot open {}: {error}", path.display())]
     Failed { path: PathBuf, error: String },
+}
+
+/// What a store took on its disk.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Compacted {
+    pub bytes_before: u64,
+    pub bytes_after: u64,
 }
 
 pub struct Store {
@@ -43,12 +72,21 @@ pub struct Store {
 impl Store {
     /// Opens the store in `folder`, making both if they do not exist.
     pub fn open(folder: &Path) -> Result<Arc<Self>, OpenError> {
-        Ok(Self::with(Some(Disk::open(folder)?)))
+        let disk = Disk::start(Medium::hold(folder)?)?;
+        disk.medium.publish().map(|()| Self::with(Some(disk)))
     }
 
     /// Opens a store on any storage, which is how tests inject faults.
     pub fn on_backend(backend: impl redb::StorageBackend) -> Result<Arc<Self>, OpenError> {
-        Ok(Self::with(Some(Disk::on_backend(backend)?)))
+        Self::on_gauged_backend(backend, || None)
+    }
+
+    /// The same, on storage that can tell how full it is.
+    pub fn on_gauged_backend(
+        backend: impl redb::StorageBackend,
+        gauge: impl Fn() -> Option<Space> + Send + Sync + 'static,
+    ) -> Result<Arc<Self>, OpenError> {
+        Ok(Self::with(Some(Disk::start(Medium::of(backend, Box::new(gauge)))?)))
     }
 
     /// A store that keeps nothing past the process.
@@ -62,6 +100,37 @@ impl Store {
 
     pub fn is_durable(&self) -> bool {
         self.disk.is_some()
+    }
+
+    /// Whether an I/O error has left it useless until it is reopened.
+    pub fn has_failed(&self) -> bool {
+        self.disk.as_ref().is_some_and(Disk::has_failed)
+    }
+
+    /// Recovers as after a crash, and keeps hold of the folder meanwhile.
+    pub fn reopen(&self) -> Result<(), OpenError> {
+        self.disk.as_ref().map_or(Ok(()), Disk::reopen)
+    }
+
+    /// Asks the file system, which takes two system calls.
+    pub fn space(&self) -> Option<Space> {
+        (self.disk.as_ref()?.medium.gauge)()
+    }
+
+    /// The latest commit, which later ones leave as it is. The file grows while this is kept.
+    pub fn survey(&self) -> Stored<Survey> {
+        self.disk.as_ref().map(Disk::survey).expect("only a durable store is surveyed")
+    }
+
+    /// Moves pages down the file, and cuts off its end. `None` while a survey is open.
+    pub fn compact(&self) -> Stored<Option<Compacted>> {
+        self.disk.as_ref().map_or(Ok(None), Disk::compact)
+    }
+
+    /// Compacts if much has been freed, and says whether it did. Free pages do not count as room,
+    /// since redb may pass them over for parts of its sparse file that were never written.
+    pub fn give_back_space(&self) -> Stored<bool> {
+        Ok(self.disk.as_ref().is_some_and(Disk::is_worth_compacting) && self.compact()?.is_some())
     }
 
     /// Forgets every batch that was put and not committed. No draft may be in use.

@@ -6,6 +6,8 @@
 //! deleted only from the old end of the log. When most of the log is dead, the oldest chunk's live
 //! records are copied to the new end, so no build pins it.
 
+pub(super) mod outline;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 

@@ -34,6 +34,7 @@ pub use self::command::{Action, Commanded, Peek, Target};
 pub use self::ending::{Ending, Failure, Limit, Product};
 pub use self::envelope::{Envelope, Errand, FORWARDED, KeyTest, Selector, Timing};
 use self::journal::Journal;
+pub use self::journal::outline::Outline;
 pub use self::memento::Memento;
 pub use self::parts::{Attachment, Parts, name_parts};
 use self::readiness::Readiness;

@@ -64,7 +64,7 @@ pub struct Place {
 }
 
 impl Place {
-    fn check(&self, core: &Core) -> Result<NodeId, Error> {
+    fn check(&self, core: &mut Core) -> Result<NodeId, Error> {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
         let Envelope { errand, timing, .. } = &self.envelope;
         self.offer.check()?;
@@ -73,6 +73,9 @@ impl Place {
         let builder =
             if let Errand::Create { builder } = errand { builder.as_deref() } else { None };
         core.check_plugins(builder, errand.selector())?;
+        if !matches!(errand, Errand::Await | Errand::DeleteStatic) {
+            core.require_room(&self.conveyor, &self.offer)?;
+        }
         let batch = &self.offer.batch;
         let Some(index) = batch.first_keyless().filter(|_| errand.needs_key()) else {
             return Ok(id);
@@ -123,7 +126,10 @@ pub struct Command {
 }
 
 impl Command {
-    fn check(&self, core: &Core) -> Result<(), Error> {
+    fn check(&self, core: &mut Core) -> Result<(), Error> {
+        if matches!(self.action, Action::Create { .. } | Action::Restore(_)) {
+            core.require_room(&self.conveyor, &Offer::default())?;
+        }
         match &self.target {
             Target::Key(key) if key.is_empty() => {
                 return Err(Error::invalid("the command needs the key of a build; give it an id"));

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Accepted, Offer};
@@ -6,6 +7,7 @@ use crate::engine::conveyor::Product;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::millis;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Status};
+use crate::store::Store;
 
 #[derive(Clone, Copy, Debug)]
 pub struct GetStatus;
@@ -15,7 +17,28 @@ impl Request for GetStatus {
     const WHILE_STOPPING: bool = true;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Result<Answer<Status>, Error> {
-        Ok(Answer::Now(Status { stored: core.is_durable(), nodes: core.node_statuses(false) }))
+        Ok(Answer::Now(Status {
+            stored: core.is_durable(),
+            disk: core.room.disk,
+            nodes: core.node_statuses(false),
+        }))
+    }
+}
+
+/// The store, for work on it as a whole, which must not hold up the core.
+#[derive(Clone, Copy, Debug)]
+pub struct GetStore;
+
+impl Request for GetStore {
+    type Reply = Arc<Store>;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Arc<Store>>,
+    ) -> Result<Answer<Arc<Store>>, Error> {
+        let store = Some(core.draft.store().clone()).filter(|store| store.is_durable());
+        store.map(Answer::Now).ok_or_else(|| Error::not_found("this host has no store"))
     }
 }
 
@@ -28,6 +51,7 @@ pub struct Stop {
 impl Request for Stop {
     type Reply = ();
     const WHILE_STOPPING: bool = true;
+    const WITHOUT_STORE: bool = true;
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         core.stop(core.now.saturating_add(millis(self.grace)));
@@ -53,6 +77,7 @@ impl Request for Submit {
         if let Some((retry, _)) = core.unmet_need(&core.nodes[id]) {
             return Err(Error::conflict(format!("`{}` needs the retry `{retry}`", self.source)));
         }
+        core.require_room(&self.source, &self.offer)?;
         let Offer { mut batch, identified } = self.offer;
         let mut accepted = Accepted::of(&batch);
         let is_resend = || {

@@ -13,7 +13,7 @@ pub use conveyor::{
     Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, Place, SetResultConsumers,
     SetScrapConsumers, Suspend,
 };
-pub use host::{GetStatus, Stop, Submit};
+pub use host::{GetStatus, GetStore, Stop, Submit};
 pub use looper::{LooperChange, LooperStatus, TuneLooper};
 pub use offer::{Accepted, MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
 pub use queue::{

@@ -113,6 +113,7 @@ impl Request for Put {
         reply: &mut Reply<Accepted>,
     ) -> Result<Answer<Accepted>, Error> {
         self.offer.check()?;
+        core.require_room(&self.queue, &self.offer)?;
         let id = core.find_or_add_queue(&self.queue)?;
         let producer = Producer {
             offer: self.offer,

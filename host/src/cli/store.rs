@@ -1,0 +1,147 @@
+//! `host store`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use http::Method;
+
+use super::call::{Call, parse};
+use super::link::{Link, Offline, Place};
+use super::table::counted;
+use super::{Exit, Failure, Outcome, output, terminal};
+use crate::Error;
+use crate::store::{Backup, Compacted, Copied, Report, Survey};
+
+/// Check, copy, export and shrink the store, with or without a running host
+#[derive(clap::Args)]
+#[command(after_help = example!("store backup backups/monday"))]
+pub struct Store {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Read every page and message, and name any damage
+    #[command(after_help = example!("store check"))]
+    Check,
+    /// Copy the latest commit to a new data folder
+    #[command(after_help = example!("store backup backups/monday"))]
+    Backup {
+        /// A folder that has no store yet
+        dest: PathBuf,
+    },
+    /// Print every message, part and piece of scrap that can be read, as a line of JSON each
+    #[command(after_help = example!("store export > saved.jsonl"))]
+    Export,
+    /// Give free pages back to the file system; a running host waits meanwhile
+    #[command(after_help = example!("store compact"))]
+    Compact,
+}
+
+impl Store {
+    pub async fn run(self) -> Outcome {
+        let json = self.place.json;
+        let run = async |link: &mut Link| match &self.verb {
+            Verb::Check => check(link, json).await,
+            Verb::Backup { dest } => backup(link, dest, json).await,
+            Verb::Export => export(link, json).await,
+            Verb::Compact => compact(link, json).await,
+        };
+        self.place.link(Offline::Fail, run).await
+    }
+}
+
+fn contents(report: &Report) -> String {
+    let (messages, parts) = (counted(report.messages, "message"), counted(report.parts, "part"));
+    let text = format!("{messages}, {parts} and {} of scrap", counted(report.scrap, "piece"));
+    match report.uncertain {
+        0 => text,
+        uncertain => format!("{text}, of which {uncertain} may be finished already"),
+    }
+}
+
+/// Fails if the store is damaged, and then ends with `note`.
+fn verdict(report: &Report, note: String) -> Outcome {
+    if report.damage.is_empty() {
+        return Ok(Exit::Done);
+    }
+    let faults = report.damage.iter().map(|fault| format!("\n  {}", terminal::printable(fault)));
+    let cause = format!("the store is damaged:{}", String::from_iter(faults));
+    Err(Failure::new(Exit::Failed, cause).note(note))
+}
+
+async fn check(link: &mut Link, json: bool) -> Outcome {
+    let report: Report = match link.without_host(Survey::of_folder).await? {
+        Some(survey) => {
+            survey.check().map_err(|error| Failure::cannot("read the store", &error))?
+        }
+        None => link.fetch(&Call::new(Method::GET, "store/check")).await?,
+    };
+    if json {
+        output::json(&report)?;
+    } else if report.damage.is_empty() {
+        let (contents, size) = (contents(&report), ByteSize(report.used_bytes));
+        output::line(format!("the store is sound, and holds {contents}, in {size}"))?;
+    }
+    let fix = "`host store export` saves what is readable";
+    verdict(&report, format!("{fix}: {}", contents(&report)))
+}
+
+async fn export(link: &mut Link, json: bool) -> Outcome {
+    let mut out = BufWriter::new(io::stdout());
+    let report = match link.without_host(Survey::of_folder).await? {
+        Some(survey) => survey.export(&mut out).map_err(output::failure)?,
+        None => {
+            let mut reply = link.send(&Call::new(Method::GET, "store/export")).await?;
+            loop {
+                let line = reply.line().await?.ok_or(Error::failed("the export broke off"))?;
+                if line.starts_with(br#"{"type":"report""#) {
+                    break parse(&line)?;
+                }
+                out.write_all(&line).map_err(output::failure)?;
+            }
+        }
+    };
+    out.flush().map_err(output::failure)?;
+    if json {
+        output::json(&report)?;
+    }
+    verdict(&report, format!("the export has all that is readable: {}", contents(&report)))
+}
+
+async fn backup(link: &mut Link, dest: &Path, json: bool) -> Outcome {
+    let failed = |error| Failure::cannot(&format!("back up to {}", dest.display()), &error);
+    let survey = link.without_host(Survey::of_folder).await?;
+    let mut backup = Backup::create(dest).map_err(|error| Failure::new(Exit::Failed, error))?;
+    if let Some(survey) = survey {
+        survey.dump(&mut backup).map_err(failed)?;
+    } else {
+        let mut reply = link.send(&Call::new(Method::GET, "store/rows")).await?;
+        while let Some(chunk) = reply.chunk().await? {
+            backup.write_all(&chunk).map_err(failed)?;
+        }
+    }
+    let copied @ Copied { used_bytes, .. } = &backup.finish().map_err(failed)?;
+    match json {
+        true => output::json(copied)?,
+        false => output::line(format!("copied {} to {}", ByteSize(*used_bytes), dest.display()))?,
+    }
+    Ok(Exit::Done)
+}
+
+async fn compact(link: &mut Link, json: bool) -> Outcome {
+    let compacted: Compacted = match link.without_host(crate::store::Store::open).await? {
+        Some(store) => store.compact().map_err(Error::from)?.unwrap_or_default(),
+        None => link.fetch(&Call::new(Method::POST, "store/compact")).await?,
+    };
+    let (before, after) = (ByteSize(compacted.bytes_before), ByteSize(compacted.bytes_after));
+    match json {
+        true => output::json(&compacted)?,
+        false => output::line(format!("the store took {before}, and now takes {after}"))?,
+    }
+    Ok(Exit::Done)
+}
