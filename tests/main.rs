@@ -13,4 +13,5 @@ mod pipeline;
 mod queue;
 mod retry;
 mod serving;
+mod soak;
 pub mod support;

@@ -34,7 +34,9 @@ fn poll<T>(mut find: impl FnMut() -> Option<T>) -> Option<T> {
 impl Folder {
     /// The command, for a test that wires its pipes or environment itself.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_host"));
+        // A long run can be given a copy, which a rebuild leaves alone.
+        let built = PathBuf::from(env!("CARGO_BIN_EXE_host"));
+        let mut command = Command::new(super::setting("HOST_BINARY", built));
         command
             .args(args.iter().map(|arg| arg.strip_prefix('@').map_or(arg.into(), super::plugin)));
         command.current_dir(self.root()).env_remove("HOST_TOKEN").env_remove("HOST_LOG");

@@ -36,3 +36,8 @@ pub fn assert_balanced(status: &Status) {
         assert_eq!(node.books.owed(), node.held, "the books of {node:?}");
     }
 }
+
+/// A value that the environment can change, as `make soak` does to make tests long.
+pub fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str, default: T) -> T {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
