@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace::End;
+use millrace::engine::looper::Puller;
+use millrace::engine::roles::{Fetched, Progress};
 use millrace::message::Reason;
+use millrace::{End, Fault};
 use parking_lot::Mutex;
 
 use super::through;
@@ -113,4 +115,22 @@ fn a_stop_scraps_the_result_of_a_hook_that_had_no_room_to_go_on() {
     "#;
     let scrapped = scrapped_by_a_stop(config, &[]);
     assert_eq!(scrapped, ["1 1", "2 1", "3 1"].map(|it| (it.into(), Reason::Stopped)));
+}
+
+#[test]
+fn a_fault_of_a_poll_that_was_sent_ahead_does_not_undo_the_end_of_input() {
+    for fault in [Fault::retry("away"), Fault::failed("gone")] {
+        let mut source = Puller::new(None, false, false);
+        source.poll_fetch(10, 0).unwrap();
+        source.handle_fetched(&Fetched::default(), 1, 1, 0);
+        assert_eq!(std::iter::from_fn(|| source.poll_fetch(100_000, 0)).count(), 2);
+        source.handle_fetched(
+            &Fetched { progress: Progress::Ended, ..Fetched::default() },
+            0,
+            0,
+            0,
+        );
+        assert!(!source.handle_fault(&fault, 0));
+        assert_eq!((source.at_end(), source.error), (true, None));
+    }
 }

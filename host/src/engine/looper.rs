@@ -129,6 +129,10 @@ impl Puller {
     /// Returns whether the source has failed for good.
     pub fn handle_fault(&mut self, fault: &Fault, now: Millis) -> bool {
         self.out.pop_front();
+        // The poll was sent ahead of one that found the end, and must not take that back.
+        if self.ended {
+            return false;
+        }
         self.streaming = false;
         self.at_end = false;
         self.error = Some(fault.error.clone());
@@ -146,6 +150,13 @@ impl Puller {
     /// Raises the end of input, as if the source had.
     pub fn raise_end(&mut self) {
         self.at_end = true;
+    }
+
+    /// The clock has been set back to `now`, so what comes from now on has not been read.
+    pub fn set_back(&mut self, now: Millis) {
+        if self.read_up_to != NEVER {
+            self.read_up_to = self.read_up_to.min(now);
+        }
     }
 
     /// Fetches at once, as after a start or a new cursor.

@@ -6,6 +6,7 @@
 pub mod backlog;
 pub mod books;
 pub mod chain;
+pub mod clock;
 pub mod conveyor;
 pub mod lanes;
 pub mod looper;

@@ -72,6 +72,10 @@ impl Gate {
         self.next_nanos = self.start(now) + count as i128 * self.gap_nanos;
     }
 
+    pub fn set_back(&mut self, by: Millis) {
+        self.next_nanos = self.next_nanos.saturating_sub(i128::from(by) * MILLI);
+    }
+
     /// When the next message may go.
     pub fn opens(&self, now: Millis) -> Millis {
         ((self.start(now) + MILLI - 1) / MILLI) as Millis

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::backlog::{Backlog, NEVER, Origin, Parcel, Seq, Ticket};
+use super::clock::set_back;
 use super::lanes::{KEYLESS, LaneId, Lanes, Lease, Want, lane_of};
 use super::rows::{NodeId, Rows, Stored};
 use super::settings::{OnFailure, Order, QueueSettings};
@@ -200,6 +201,10 @@ impl Queue {
         if let Some(loan) = self.loans.get_mut(&id) {
             loan.until = until;
         }
+    }
+
+    pub fn set_back(&mut self, by: Millis) {
+        self.loans.values_mut().for_each(|loan| set_back(&mut loan.until, by));
     }
 
     /// When the next lease lapses.

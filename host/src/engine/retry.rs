@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::backlog::NEVER;
+use super::clock::set_back;
 use super::roles::{Fault, FaultKind};
 use super::settings::Policy;
 use crate::message::{Millis, millis};
@@ -97,6 +98,10 @@ impl Retry {
 
     pub fn next_wake(&self) -> Millis {
         if self.state == RetryState::Trying && !self.in_flight { self.due } else { NEVER }
+    }
+
+    pub fn set_back(&mut self, by: Millis) {
+        set_back(&mut self.due, by);
     }
 
     pub fn poll_attempt(&mut self, now: Millis) -> Option<AttemptId> {

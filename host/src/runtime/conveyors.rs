@@ -13,6 +13,7 @@ use super::{Core, Error};
 use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
+use crate::engine::clock::set_back;
 use crate::engine::conveyor::{
     Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Tie, Turn,
 };
@@ -68,6 +69,10 @@ pub(super) struct Belt {
 }
 
 impl Belt {
+    pub fn set_back(&mut self, by: Millis) {
+        self.commands.iter_mut().for_each(|(_, until, _)| set_back(until, by));
+    }
+
     pub fn attach(node: &mut Node, rows: &mut dyn Rows) -> Stored<()> {
         let settings = match node.spec.as_ref().map(|spec| &spec.kind) {
             Some(Kind::Conveyor(settings)) => settings.clone(),

@@ -107,7 +107,7 @@ pub struct Core {
 
 impl Core {
     pub(super) fn handle(&mut self, event: Event, now: Millis) {
-        self.now = now;
+        self.set_time(now);
         if self.phase != Phase::Stopped
             && let Err(error) = event(self)
         {
@@ -117,7 +117,7 @@ impl Core {
 
     /// Starts whatever can start.
     pub(super) fn advance(&mut self, now: Millis) -> Vec<Order> {
-        self.now = now;
+        self.set_time(now);
         self.outlook = Outlook::default();
         if self.phase != Phase::Stopped
             && let Err(error) = self.pass()

@@ -199,17 +199,15 @@ impl Core {
         let node = &mut self.nodes[id];
         let policy =
             node.post.as_ref().map_or_else(Policy::default, |post| post.station.settings.retry);
-        if node.feed().puller.error.as_ref() != Some(&fault.error)
-            && (node.post.is_some() || !fault.is_final())
-        {
-            tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
-        }
         let feed = node.feed();
+        let known = feed.puller.error.clone();
         let failing_for = self.now.saturating_sub(*feed.failing_since.get_or_insert(self.now));
         let out_of_patience = self.options.mode == Mode::Once
             && policy.patience().is_some_and(|it| failing_for >= it);
         if feed.puller.handle_fault(fault, self.now) || out_of_patience {
             self.fail_node(id, Error::failed, &fault.error);
+        } else if feed.puller.error != known {
+            tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
         }
     }
 

@@ -4,6 +4,7 @@
 //! out jobs and commits. [`start`] runs it on threads and the real clock, and [`Stepper`] on the
 //! caller's thread and a fake one. Every operation is a [`Request`] in [`requests`].
 
+mod clock;
 mod commit;
 mod conveyors;
 mod core;

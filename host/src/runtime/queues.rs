@@ -13,6 +13,7 @@ use crate::config::Kind;
 use crate::connector::name_batch;
 use crate::engine::backlog::{NEVER, Parcel, Seq};
 use crate::engine::chain::Chain;
+use crate::engine::clock::set_back;
 use crate::engine::queue::{LeaseId, Queue};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored};
@@ -105,6 +106,16 @@ impl Callers {
         let (waiting, takers, watchers, stirred, alarms) = Default::default();
         // A lease of an earlier run must not name one of this run, and JSON keeps 53 bits.
         Self { waiting, takers, watchers, stirred, alarms, next_lease: fastrand::u64(..1 << 52) }
+    }
+
+    pub fn set_back(&mut self, by: Millis) {
+        self.takers.iter_mut().for_each(|taker| set_back(&mut taker.until, by));
+        for (name, waiting) in &mut self.waiting {
+            waiting.takers.iter_mut().for_each(|taker| set_back(&mut taker.until, by));
+            waiting.producers.iter_mut().for_each(|producer| set_back(&mut producer.until, by));
+            // Tending the queue sets its alarm anew.
+            self.stirred.insert(name.clone());
+        }
     }
 }
 

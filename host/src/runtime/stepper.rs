@@ -201,6 +201,11 @@ impl Stepper {
         false
     }
 
+    /// Sets the clock, forwards or back, as an administrator might.
+    pub fn set_clock(&mut self, now: Millis) {
+        self.now = now;
+    }
+
     /// Moves the clock on, and lets nothing happen meanwhile.
     pub fn skip(&mut self, duration: Duration) {
         self.now = self.now.saturating_add(millis(duration));

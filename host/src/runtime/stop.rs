@@ -5,6 +5,7 @@ use super::status::{NodeState, NodeStatus};
 use super::work::{Lane, Staffing};
 use super::{Core, Error, Mode};
 use crate::engine::backlog::NEVER;
+use crate::engine::clock::set_back;
 use crate::engine::pipeline::Station;
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, Reason, Scrap};
@@ -81,6 +82,12 @@ pub(super) struct Stopping {
     pub paused_since: Option<Millis>,
     /// It was aborted with no thought of stopping.
     pub is_cut_short: bool,
+}
+
+impl Stopping {
+    pub fn set_back(&mut self, by: Millis) {
+        set_back(&mut self.until, by);
+    }
 }
 
 impl Core {

@@ -130,6 +130,7 @@ impl FileSource {
         self.follow_renames(&files);
         self.note_missing(&files, now);
         self.unread.retain(|name, _| files.contains_key(name));
+        self.discount_leap(now);
         let queue: VecDeque<Turn> =
             files.into_iter().filter_map(|(name, found)| self.turn(name, found, now)).collect();
         self.last_scan = Some(now);
@@ -160,6 +161,15 @@ impl FileSource {
             let position = position.map(|moved| Position { missing_since: None, ..moved });
             self.positions.extend(position.map(|position| (new.clone(), position)));
             self.changed.extend([old, new.clone()]);
+        }
+    }
+
+    /// After a leap of the clock or a sleep of the machine, no time may have passed for a writer.
+    fn discount_leap(&mut self, now: Millis) {
+        let Some(last) = self.last_scan.filter(|last| now - last > LAST_LINE_WAIT) else { return };
+        for unread in self.unread.values_mut().filter(|it| last - it.quiet_since < LAST_LINE_WAIT) {
+            // A little counts, so that files settle even if every listing takes this long.
+            unread.quiet_since += now - last - SETTLE / 2;
         }
     }
 

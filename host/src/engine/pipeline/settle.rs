@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::{Desk, Effect, Station};
 use crate::engine::backlog::{NEVER, Origin, Parcel, Route, Seq, Ticket, Trouble};
+use crate::engine::clock::set_back;
 use crate::engine::lanes::{LaneId, Lease, lane_for};
 use crate::engine::roles::{Fault, FaultKind, Handled, Output};
-use crate::engine::rows::Stored;
+use crate::engine::rows::{Rows, Stored};
 use crate::engine::settings::OnFailure;
 use crate::message::{Batch, Message, Millis, Reason, Scrap};
 
@@ -266,6 +267,21 @@ impl Station {
     fn set_trouble(&mut self, seq: Seq, lane: LaneId, trouble: Trouble, desk: &mut Desk<'_>) {
         self.hold_failed(seq, lane, &trouble, desk);
         self.inbox.set_trouble(seq, trouble, desk.rows);
+    }
+
+    /// Moves the next tries and the next probe along with a clock that has been set back.
+    pub fn set_back(&mut self, by: Millis, rows: &mut dyn Rows) {
+        self.gate.iter_mut().for_each(|gate| gate.set_back(by));
+        if let Some(outage) = &mut self.outage {
+            set_back(&mut outage.since, by);
+            set_back(&mut outage.until, by);
+        }
+        for (_, seq) in std::mem::take(&mut self.due) {
+            let mut trouble = self.inbox.trouble(seq).expect("it has failed").clone();
+            set_back(&mut trouble.due, by);
+            self.due.insert((trouble.due, seq));
+            self.inbox.set_trouble(seq, trouble, rows);
+        }
     }
 
     /// Holds a failed message, and its lane, until it is due or resolved.
