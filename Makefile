@@ -6,7 +6,7 @@ GUESTS := --workspace --exclude millrace --all-features --target-dir target/gues
 SCRIPTS := .ci/run $(wildcard scripts/* guest-sdk/*/*.sh)
 
 .PHONY: plugins-all lint-languages
-.PHONY: run build plugins test test-guests test-host test-all lint lint-guests lint-scripts bench clean
+.PHONY: run build plugins test test-guests test-host test-all soak lint lint-guests lint-scripts bench clean
 
 # Totals the sample invoices.
 run: build
@@ -53,6 +53,12 @@ test-host: plugins
 test-all: test plugins-all
 	cargo test --tests -- --ignored
 	cargo package --package millrace-guest --all-features --allow-dirty --target-dir target/guests
+
+# The long runs of docs/guarantees.md, which take about three quarters of an hour.
+soak: plugins
+	SEEDS=0..10000 REPLAYS=200 cargo test --test integration simulation:: -- --nocapture
+	KILLS=1000 cargo test --test integration soak::kills -- --ignored --nocapture
+	LOAD_SECONDS=1800 cargo test --test integration soak::load -- --ignored --nocapture
 
 lint: lint-languages lint-guests lint-scripts
 	cargo fmt --all --check

@@ -13,5 +13,6 @@ mod pipeline;
 mod queue;
 mod retry;
 mod serving;
+mod simulation;
 mod soak;
 pub mod support;
