@@ -116,3 +116,16 @@ fn a_replay_behind_a_waiting_part_of_its_key_yields_no_short_product() {
     rig.ok(rig.host.scrap().replay());
     assert_eq!(rig.products(), ["1=b,a,end"]);
 }
+
+#[test]
+fn the_replay_of_a_refused_first_part_makes_a_product_with_an_id_of_its_own() {
+    let mut rig = Rig::new(&["builder = 'unruly'\nready = 'always'"]);
+    rig.put(1, &["refuse"]);
+    let first = rig.ok(rig.part(1, "a").place_for_product());
+    let refused = rig.scraps()[0].id;
+    rig.ok(rig.host.scrap().id(refused).replay_as("b"));
+    rig.settle();
+    let products = rig.ok(rig.host.queue("out").take_many(9)).unwrap();
+    let ids = Vec::from_iter(products.iter().map(|product| product.id == first.id));
+    assert_eq!(ids, [true, false]);
+}

@@ -231,7 +231,11 @@ impl ReplayScrap {
                     scrap.contents().count()
                 )));
             }
+            // A refused part may have opened a build that went on without it. Under its old id, it
+            // would give a second product the id of the first.
+            let is_refused = scrap.reason == Reason::Refused;
             let fresh = scrap.messages.iter().map(|it| Message {
+                id: if is_refused { it.id.child(scrap.id, 0) } else { it.id },
                 time: core.now,
                 value: value.filter(|_| !it.is_errand()).unwrap_or(it.value),
                 ..it
