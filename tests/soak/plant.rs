@@ -73,6 +73,7 @@ impl Plant {
             workers = 2
             buffer = 100
             rate = "{rate}/s"
+            remember = {remember}
             as = "number"
             to = "pairs"
             [queues.replies]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::connector::{HttpSinkSpec, HttpSourceSpec, JqSpec, SqlSinkSpec, SqlSourceSpec};
 use crate::engine::settings::{
-    ConveyorSettings, LooperSettings, Policy, QueueSettings, WorkSettings,
+    ConveyorSettings, LooperSettings, Memory, Policy, QueueSettings, WorkSettings,
 };
 use crate::message::field::FieldPath;
 
@@ -194,6 +194,8 @@ pub struct LooperSpec {
     pub task_function: Option<String>,
     pub naming: Naming,
     pub settings: LooperSettings,
+    /// How long a task is known, so that it is not taken again.
+    pub remember: Memory,
     pub work: WorkSettings,
 }
 

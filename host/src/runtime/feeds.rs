@@ -36,6 +36,7 @@ impl Feed {
         let changed = &mut node.record.changed;
         let (looper, holds_deadlines) = match node.spec.as_ref().map(|spec| &spec.kind) {
             Some(Kind::Looper(looper)) => {
+                node.seen.memory = looper.remember;
                 let LooperSettings { limit, idle } = looper.settings;
                 let limit = in_force(&mut changed.limit, &limit).unwrap_or(limit);
                 let idle = in_force(&mut changed.idle, &idle).unwrap_or(idle);

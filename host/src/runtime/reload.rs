@@ -65,7 +65,7 @@ pub fn check_change(running: &Graph, next: &Graph) -> Result<(), Error> {
 impl Core {
     /// Stops as soon as the jobs that are out have come in, unless `next` cannot take over the store.
     pub(super) fn make_way(&mut self, next: &Graph, now: Millis) -> Result<(), Error> {
-        self.now = now;
+        self.set_time(now);
         for spec in &next.nodes {
             if let Some(node) = self.nodes.get(&spec.name) {
                 node.check_kind(NodeKind::of(&spec.kind))?;

@@ -49,6 +49,8 @@ impl<'a> Reader<'a> {
         );
         let is_sql = chosen.map(|value| value.key == "sql");
         table.only_for("an `sql` looper", is_sql != Some(false), &sql::SOURCE_KEYS);
+        // A look-back takes again what it has forgotten.
+        table.only_for("a looper with a `plugin`", is_sql != Some(true), &["remember"]);
         let tasks = chosen.and_then(|value| match value.key {
             "sql" => sql::source(value, table, self.base).map(Tasks::Sql),
             _ => self.plugins.named(value, &[Role::TaskSource]).map(Tasks::Plugin),
@@ -75,7 +77,8 @@ impl<'a> Reader<'a> {
         };
         let alone = task_function.as_ref().and_then(|plugin| self.holds_state(plugin));
         let (naming, work) = (naming(table), self.work(table, default, alone));
-        LooperSpec { tasks, task_function, naming, settings, work }
+        let remember = table.read("remember", remember).unwrap_or_default();
+        LooperSpec { tasks, task_function, naming, settings, remember, work }
     }
 
     pub(super) fn queue(&mut self, table: &mut Table<'a>) -> QueueSettings {
