@@ -107,6 +107,15 @@ impl Segment {
         self.done.get(index / 64).is_some_and(|word| word >> (index % 64) & 1 == 1)
     }
 
+    /// Whether what was read agrees with itself, so that nothing that relies on it can panic.
+    fn is_sound(&self) -> bool {
+        let done: u64 = self.done.iter().map(|word| u64::from(word.count_ones())).sum();
+        self.left > 0
+            && done + u64::from(self.left) == u64::from(self.len)
+            && self.size.max(self.value_bytes) <= u32::MAX.into()
+            && self.troubles.keys().all(|&index| index < self.len)
+    }
+
     /// None of its messages was waiting, in the host or outside it, before this time.
     fn horizon(&self) -> Millis {
         self.oldest.min(self.floor)
@@ -169,7 +178,7 @@ impl Backlog {
         let (mut end, mut len, mut value_bytes, mut size) = (0, 0, 0, 0);
         rows.scan(node, tables.0, &mut |first, bytes| {
             let segment: Segment = decode(bytes)?;
-            if first < end || segment.left == 0 || segment.left > segment.len {
+            if first < end || !segment.is_sound() {
                 return Err(Malformed.into());
             }
             end = first + u64::from(segment.len);
