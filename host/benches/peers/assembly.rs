@@ -97,7 +97,7 @@ fn over_http(bodies: &[String]) -> Duration {
     let job = job("", 3);
     let server = job.serve();
     let took = timed(|| {
-        block_on(post_all(&server, CLIENTS, "/v1/conveyors/invoices/parts", NDJSON, bodies));
+        block_on(post_all(server.address, CLIENTS, "/v1/conveyors/invoices/parts", NDJSON, bodies));
         while passed(&job.status(), "out") < BUILDS {
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -198,7 +198,7 @@ pub fn restart() {
     let bodies: Vec<_> = parts(BUILDS)[..2 * BUILDS].chunks(PER_REQUEST).map(lines).collect();
     let mut server = Some(job.serve());
     block_on(post_all(
-        server.as_ref().unwrap(),
+        server.as_ref().unwrap().address,
         CLIENTS,
         "/v1/conveyors/invoices/parts",
         NDJSON,

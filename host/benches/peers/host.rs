@@ -28,6 +28,12 @@ pub fn plugin(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("there is no {name}.wasm; run `make bench`"))
 }
 
+pub fn host(words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_host"));
+    command.args(words.split(' '));
+    command
+}
+
 pub fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
@@ -72,8 +78,8 @@ impl Job {
     }
 
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_host"));
-        command.args(words.split(' ')).current_dir(&self.folder);
+        let mut command = host(words);
+        command.current_dir(&self.folder);
         command
     }
 

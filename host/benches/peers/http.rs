@@ -1,9 +1,11 @@
 //! A client as lean as `redis-benchmark`, since it shares the processors with the host.
 
+use std::net::SocketAddr;
+
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::host::{Server, TOKEN};
+use crate::host::TOKEN;
 
 pub const NDJSON: &str = "Content-Type: application/x-ndjson\r\n";
 
@@ -16,8 +18,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn to(server: &Server) -> Self {
-        let stream = TcpStream::connect(server.address).await.unwrap();
+    pub async fn to(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         Self {
             stream: BufReader::new(stream),
@@ -58,7 +60,7 @@ impl Connection {
 
 /// Posts the bodies over this many connections, each of which waits for its answers.
 pub async fn post_all(
-    server: &Server,
+    address: SocketAddr,
     connections: usize,
     path: &str,
     headers: &str,
@@ -66,7 +68,7 @@ pub async fn post_all(
 ) {
     let bodies = std::cell::RefCell::new(bodies.iter());
     let client = async || {
-        let mut connection = Connection::to(server).await;
+        let mut connection = Connection::to(address).await;
         while let Some(body) = { bodies.borrow_mut().next() } {
             connection.post(path, headers, body.as_ref()).await;
         }

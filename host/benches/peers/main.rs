@@ -3,8 +3,10 @@
 //! `make bench` puts the peers on the PATH. Arguments choose groups by name.
 
 mod assembly;
+mod connectors;
 mod host;
 mod http;
+mod languages;
 mod pipelines;
 mod queues;
 mod redis;
@@ -14,12 +16,14 @@ mod report;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 7] = [
         ("assembly", assembly::rates),
         ("commands", assembly::command_latency),
         ("restart", assembly::restart),
         ("queues", queues::rates),
         ("pipelines", pipelines::rates),
+        ("languages", languages::rates),
+        ("connectors", connectors::rates),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = chosen.iter().find(|word| !groups.iter().any(|(name, _)| name == word)) {

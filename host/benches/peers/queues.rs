@@ -56,7 +56,7 @@ fn served(before: &[String], after: usize, work: impl FnOnce(&Job, &Server)) -> 
     let job = Job::new("queues.q = {}");
     let server = job.serve();
     block_on(post_all(
-        &server,
+        server.address,
         1,
         MESSAGES,
         NDJSON,
@@ -93,8 +93,11 @@ fn lmove(name: &'static str, count: usize, options: &str) -> Figure {
 fn bulk_put(values: &[String]) {
     let pipelined = rpush("Redis pipelined RPUSH", BULK, 1, "-c 4 -P 1000");
     let bodies: Vec<_> = values.chunks(PER_REQUEST).map(lines).collect();
-    let over_http =
-        || served(&[], BULK, |_, server| block_on(post_all(server, 4, MESSAGES, NDJSON, &bodies)));
+    let over_http = || {
+        served(&[], BULK, |_, server| {
+            block_on(post_all(server.address, 4, MESSAGES, NDJSON, &bodies))
+        })
+    };
     rate("Bulk put, HTTP", BULK, over_http).against(pipelined, 3.0);
     let (folder, name) = (scratch(), "values.jsonl");
     std::fs::write(folder.path().join(name), bodies.concat()).unwrap();
@@ -124,7 +127,7 @@ async fn consume(queue: &Queue, max: usize) -> usize {
 }
 
 async fn consume_over_http(server: &Server, max: usize) -> usize {
-    let (mut connection, mut bytes) = (Connection::to(server).await, 0);
+    let (mut connection, mut bytes) = (Connection::to(server.address).await, 0);
     loop {
         connection.post(&format!("/v1/queues/q/receive?max={max}&form=batch"), "", b"").await;
         let Some(end) = memchr::memchr(b'\n', &connection.body) else { return bytes };
@@ -201,7 +204,7 @@ fn single_puts(values: &[String]) {
     };
     let over_http = |count, producers| {
         served(&[], count, |_, server| {
-            block_on(post_all(server, producers, MESSAGES, "", &values[..count]))
+            block_on(post_all(server.address, producers, MESSAGES, "", &values[..count]))
         })
     };
     let redis = rpush("Redis, 64 clients", CONCURRENT, 1, "-c 64");
@@ -267,9 +270,9 @@ fn backlog(values: &[String]) {
         let job = Job::new("queues.q = {}");
         let server = job.serve();
         let bodies: Vec<_> = bodies.iter().cycle().take(held / PER_REQUEST).collect();
-        block_on(post_all(&server, 4, MESSAGES, NDJSON, &bodies));
+        block_on(post_all(server.address, 4, MESSAGES, NDJSON, &bodies));
         let took = median_of_runs(|| {
-            timed(|| block_on(post_all(&server, 1, "/v1/queues/q/take", "", &[""; SINGLE])))
+            timed(|| block_on(post_all(server.address, 1, "/v1/queues/q/take", "", &[""; SINGLE])))
         });
         assert_eq!(size(&job), held - 3 * SINGLE);
         (Figure { name, per_second: SINGLE as f64 / took.as_secs_f64() }, server.peak_memory())

@@ -47,11 +47,15 @@ pub fn row(name: &str, result: &str, against: &str, ratio: f64, target: Option<f
     );
 }
 
+/// With three significant digits, which are as many as repeat from run to run.
+pub fn whole(number: f64) -> indicatif::HumanCount {
+    let unit = 10f64.powf((number.log10().floor() - 2.0).max(0.0));
+    indicatif::HumanCount(((number / unit).round() * unit) as u64)
+}
+
 impl Figure {
     fn result(&self) -> String {
-        // Three significant digits are as many as repeat from run to run.
-        let unit = 10f64.powf((self.per_second.log10().floor() - 2.0).max(0.0));
-        format!("{}/s", indicatif::HumanCount(((self.per_second / unit).round() * unit) as u64))
+        format!("{}/s", whole(self.per_second))
     }
 
     pub fn show(self) -> Self {
