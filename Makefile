@@ -79,7 +79,7 @@ lint-scripts:
 		&& "$$shellcheck" $(SCRIPTS)
 
 # ONLY="GROUP ..." limits it to those groups. The peers are conda-forge's.
-bench: plugins
+bench: plugins-all
 	peers=$$(scripts/conda-install peers-1 redis-server=8 jq=1.8 imagemagick=7) \
 		&& PATH="$$peers:$$PATH" cargo bench --bench peers -- $(ONLY)
 

@@ -58,12 +58,11 @@ fn with_input(config: &str, name: &str, content: impl AsRef<[u8]>) -> Job {
 
 /// The cells of each line, with `quote` around those that are text.
 fn cells(parts: &[String], quote: &str) -> Vec<String> {
-    let cell = |(_, json): (_, &str)| json.replace('"', quote);
     let row = |part: &String| {
         millrace::message::field::members(part.as_bytes())
             .unwrap()
             .into_iter()
-            .map(cell)
+            .map(|(_, json)| json.replace('"', quote))
             .collect::<Vec<_>>()
             .join(",")
     };

@@ -283,6 +283,10 @@ fn node(name: &str, kind: Kind) -> Node {
 }
 
 fn sink(name: &str, destination: Destination) -> Node {
-    let work = WorkSettings { order: Order::None, ..WorkSettings::default() };
+    let mut work = WorkSettings { order: Order::None, ..WorkSettings::default() };
+    if destination == Destination::Stdout {
+        // A filter that cannot write fails at once, rather than wait for the disk.
+        work.retry.attempts = Some(1);
+    }
     node(name, Kind::Sink(SinkSpec { destination, work }))
 }
