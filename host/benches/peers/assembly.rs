@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::host::{Job, block_on, in_flight, passed, plugin, scratch};
+use crate::host::{Job, block_on, in_flight, passed, plugin, scratch, stdout_of};
 use crate::http::{NDJSON, post_all};
 use crate::redis::Redis;
 use crate::report::{median, median_of_runs, rate, row, timed};
@@ -213,6 +213,8 @@ pub fn restart() {
     while !is_applied() {
         std::thread::sleep(Duration::from_millis(100));
     }
+    // A change is answered only once all before it is on disk.
+    stdout_of(&mut job.command("conveyor resume invoices"));
     let ours = median_of_runs(|| {
         server = None;
         timed(|| server = Some(job.serve()))
