@@ -157,3 +157,14 @@ fn a_source_that_is_still_looking_has_not_come_to_its_end() {
         assert_eq!(puller.is_exhausted(), has_ended);
     }
 }
+
+#[test]
+fn a_task_is_known_for_as_long_as_the_config_says() {
+    let server = pages(&[Some("k1 1")]);
+    let config = server.fill(POLLING).replace("limit = 4", "limit = 4, remember = '10m'");
+    let mut host = Simulation::new(&config);
+    host.advance(9 * 60 * SECOND);
+    assert_eq!(drain(&mut host, "out"), ["k1 1"]);
+    host.advance(3 * 60 * SECOND);
+    assert_eq!(drain(&mut host, "out"), ["k1 1"]);
+}
