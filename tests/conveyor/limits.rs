@@ -41,6 +41,32 @@ fn a_request_of_many_parts_says_which_were_refused() {
 }
 
 #[test]
+fn a_part_does_not_overtake_a_refused_one_of_its_request() {
+    let mut rig = Rig::new(&[THREE, "max_open = 1"]);
+    let parts = [("1", "a"), ("2", "a"), ("1", "b"), ("1", "c"), ("2", "b")];
+    let error = rig.error(rig.conveyor.part().place_all(parts));
+    assert!(matches!(&error, Error::Full { refused, .. } if *refused == [1, 4]), "{error:?}");
+    assert_eq!(rig.open(), NOTHING);
+}
+
+#[test]
+fn a_crash_does_not_let_in_the_rest_of_a_refused_request() {
+    for (order, steps) in
+        ["fifo", "priority"].into_iter().flat_map(|it| (0..16).map(move |n| (it, n)))
+    {
+        let mut rig = Rig::new(&[THREE, &format!("max_open = 1\norder = '{order}'")]);
+        rig.put(1, &["a"]);
+        let parts = [&[("2", "a"); 100][..], &[("1", "b"), ("1", "c"), ("2", "b")]].concat();
+        let _receipt = rig.conveyor.part().place_all(parts);
+        (0..steps).for_each(|_| _ = rig.step());
+        rig.crash();
+        rig.settle();
+        // Either nothing of it was decided, and its first part is scrap, or all of it was.
+        assert!(!rig.open().contains(&"2".to_owned()), "{order}, after {steps} steps");
+    }
+}
+
+#[test]
 fn a_resend_is_not_called_a_duplicate_of_a_part_that_is_then_refused() {
     let mut rig = Rig::new(&[THREE, "max_open = 1"]);
     rig.put(1, &["a"]);

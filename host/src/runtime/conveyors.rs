@@ -177,11 +177,12 @@ impl Belt {
                 before_command.min(self.pace.size() as u64) as usize,
                 TURN_SIZE,
             );
+            seqs.extend(self.placements.inseparable_from(seqs.last()));
             self.cursor = seqs.last().map_or(self.cursor, |last| last + 1);
         }
         let mut size = 0;
-        while seqs.len() < self.pace.size()
-            && size < TURN_SIZE
+        while ((seqs.len() < self.pace.size() && size < TURN_SIZE)
+            || !self.placements.inseparable_from(seqs.last()).is_empty())
             && let Some(mut highest) = self.ranked.first_entry()
         {
             let runs = highest.get_mut();

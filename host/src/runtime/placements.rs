@@ -76,6 +76,16 @@ impl Placements {
         self.futures.remove(&seq).unwrap_or_default()
     }
 
+    /// The messages after `seq` that must share its turn. A request that may be refused is decided
+    /// in one, as a crash in between would leave its rest to get in without a caller.
+    pub fn inseparable_from(&self, seq: Option<&Seq>) -> Range<Seq> {
+        let rest = |&seq: &Seq| {
+            let placement = &self.open[&self.first_of(seq)?];
+            placement.attachment.attended.then_some(seq + 1..placement.end)
+        };
+        seq.filter(|_| self.attended > 0).and_then(rest).unwrap_or_default()
+    }
+
     fn first_of(&self, seq: Seq) -> Option<Seq> {
         self.open
             .range(..=seq)

@@ -26,7 +26,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use self::build::{Builds, Slot};
 use self::calls::Cached;
@@ -123,6 +123,9 @@ pub struct Conveyor {
     closed: Window,
     /// For each key that has lost parts, by hash, how many pieces of scrap keep it closed.
     held_keys: HashMap<u64, u32>,
+    /// The keys that the request in hand has had refused. Its later parts of them are refused too,
+    /// or they would overtake those that the caller has to send again.
+    refused_keys: HashSet<Id>,
     statics: Arc<Batch>,
     /// The builds that the end of input has yet to reach.
     flushing: VecDeque<(u64, Slot)>,
@@ -180,6 +183,7 @@ impl Conveyor {
             journal,
             timers: BinaryHeap::new(),
             held_keys: HashMap::new(),
+            refused_keys: HashSet::new(),
             statics,
             flushing: VecDeque::new(),
             round: 0,

@@ -115,6 +115,7 @@ impl Conveyor {
                 placed: Some((&parts.seqs, &horizons)),
             };
             self.run_errand(&envelope.errand, feed, turn)?;
+            self.refused_keys.clear();
             start = end;
         }
         Ok(())

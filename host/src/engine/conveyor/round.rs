@@ -322,7 +322,9 @@ impl Conveyor {
             Failure::Closed { ending: ending.unwrap_or(Ending::Failed), held }
         } else if feed.attachment.only_open {
             Failure::Stopping
-        } else if self.builds.len() >= self.settings.max_open {
+        } else if self.builds.len() >= self.settings.max_open || self.refused_keys.contains(&key_id)
+        {
+            self.refused_keys.extend(feed.attachment.attended.then_some(key_id));
             Failure::Full { max_open: self.settings.max_open }
         } else {
             return Some(self.insert(message, key_id, feed, turn));
