@@ -43,6 +43,8 @@ pub mod engine;
 mod http_client;
 pub mod message;
 #[doc(hidden)]
+pub mod nats_client;
+#[doc(hidden)]
 pub mod plugin;
 #[doc(hidden)]
 pub mod runtime;

@@ -4,6 +4,7 @@ mod binary;
 pub mod endpoint;
 mod folder;
 mod http;
+pub mod nats;
 mod simulation;
 pub mod traffic;
 
@@ -13,6 +14,7 @@ pub use binary::{Ran, Running, eventually};
 pub use folder::Folder;
 pub use http::{Http, Reply, Request, Streamed};
 use millrace::Status;
+pub use nats::Nats;
 pub use simulation::Simulation;
 
 /// The root of the checkout.

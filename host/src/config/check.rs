@@ -1,5 +1,7 @@
 //! The rules that concern more than one node.
 
+mod sharing;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
@@ -9,6 +11,8 @@ use super::{Destination, Graph, Input, Kind, Logic, Node, Route, SinkSpec, Sourc
 use crate::engine::roles::Role;
 use crate::engine::settings::Ready;
 
+const WITHOUT_END: &str = r#"use another rule, or `idle` with `on_timeout = "emit"`"#;
+
 pub(super) fn check(graph: &Graph, reader: &Reader) {
     let checker = Checker { graph, nodes: graph.by_name(), reader };
     checker.one_reader_of_stdin();
@@ -16,6 +20,7 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
     checker.sink_roles();
     checker.http_sources();
     checker.no_end_behind_http();
+    checker.shared_nodes();
     checker.cycles_pass_through_queues();
     checker.needs_form_no_circle();
     // With a route left out, a node may only seem to have no source.
@@ -198,7 +203,7 @@ impl<'a> Checker<'a> {
         let origins = self.graph.nodes.iter();
         let fed =
             self.fed_by(origins.filter(|it| matches!(it.kind, Kind::Source(_) | Kind::Looper(_))));
-        for node in self.graph.nodes.iter().filter(|node| !fed.contains(node.name.as_str())) {
+        for node in self.graph.nodes.iter().filter(|it| !it.shared && !fed.contains(&*it.name)) {
             let Some(key) = self.end_setting(node) else { continue };
             let fix = match key {
                 "ready" => "send a source to it, or use another rule, `ttl` or `idle`",
@@ -219,7 +224,7 @@ impl<'a> Checker<'a> {
                 let key = self.nodes.get(name).and_then(|node| self.end_setting(node));
                 let Some(key) = key.filter(|_| reported.insert(name)) else { continue };
                 let fix = match key {
-                    "ready" => "use another rule, or `idle` with `on_timeout = \"emit\"`",
+                    "ready" => WITHOUT_END,
                     _ => "its `finish` hook would never run; gather with a conveyor",
                 };
                 let cause = format!(

@@ -14,7 +14,7 @@ pub(super) type Span = Range<usize>;
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
 
 /// What these keys hold is never quoted, wherever they stand.
-pub(super) const SECRET_KEYS: [&str; 4] = ["token", "config", "secret", "headers"];
+pub(super) const SECRET_KEYS: [&str; 5] = ["token", "password", "config", "secret", "headers"];
 
 /// Past this, more errors help nobody, and finding a fix for each grows slow.
 const MAX_ERRORS: usize = 100;

@@ -11,6 +11,7 @@ use crate::engine::settings::{
     ConveyorSettings, LooperSettings, Memory, Policy, QueueSettings, WorkSettings,
 };
 use crate::message::field::FieldPath;
+use crate::nats_client::NatsSpec;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Graph {
@@ -20,6 +21,21 @@ pub struct Graph {
     pub token: Option<Secret>,
     pub plugins: BTreeMap<String, PluginSpec>,
     pub nodes: Vec<Node>,
+    pub cluster: Option<ClusterSpec>,
+}
+
+/// The hosts that share conveyors and queues.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterSpec {
+    pub nats: NatsSpec,
+    /// Letters, digits, `-` and `_`, so it can stand in a subject or in a stream's name.
+    pub name: String,
+    /// How long a silent host keeps its partitions.
+    pub lease: Duration,
+    /// By default three, or as many servers as there are.
+    pub replicas: Option<usize>,
+    /// For each shared node.
+    pub partitions: u32,
 }
 
 /// Text that must reach no log or reply.
@@ -91,6 +107,8 @@ pub struct Node {
     pub to: BTreeMap<String, Route>,
     /// The nodes that are told of its scrap, in turn.
     pub scrap: Vec<String>,
+    /// Whether this conveyor or queue is one for all the hosts of the cluster.
+    pub shared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -279,7 +279,7 @@ fn may_give_keys(input: &Input) -> bool {
 }
 
 fn node(name: &str, kind: Kind) -> Node {
-    Node { name: name.to_owned(), kind, to: BTreeMap::new(), scrap: Vec::new() }
+    Node { name: name.to_owned(), kind, to: BTreeMap::new(), scrap: Vec::new(), shared: false }
 }
 
 fn sink(name: &str, destination: Destination) -> Node {

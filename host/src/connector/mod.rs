@@ -13,6 +13,7 @@ mod stdio;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use excerpt::excerpt;
 pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
 pub use http_sink::{HttpSink, HttpSinkSpec, content_type};
 pub use http_source::{Dedupe, Guard, HttpSourceSpec, Refusal};

@@ -47,10 +47,15 @@ pub fn check_change(running: &Graph, next: &Graph) -> Result<(), Error> {
             node.name
         )));
     }
+    let moves = |node: &crate::config::Node| {
+        next.node(&node.name).is_some_and(|it| it.shared != node.shared)
+    };
     let fixed = [
         ("`data`", running.data != next.data),
         ("`listen`", running.listen != next.listen),
         ("`token`", running.token != next.token),
+        ("`[cluster]`", running.cluster != next.cluster),
+        ("`shared`", running.nodes.iter().any(moves)),
     ];
     let changed = Vec::from_iter(fixed.iter().filter(|it| it.1).map(|it| it.0));
     if changed.is_empty() {

@@ -19,7 +19,7 @@ use crate::runtime::{Attempter, Staff, Workshop};
 
 /// The graph as a test runs it. Its plugins can call no host, and write only below `scratch`.
 pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
-    let mut graph = Graph { data: None, ..graph.clone() };
+    let mut graph = Graph { data: None, cluster: None, ..graph.clone() };
     for Allow { http, read, write, .. } in graph.plugins.values_mut().map(|it| &mut it.allow) {
         if !http.is_empty() {
             *http = vec![Allow::NO_HOST.to_owned()];
@@ -31,6 +31,7 @@ pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
         }
     }
     for node in &mut graph.nodes {
+        node.shared = false;
         match &mut node.kind {
             // Whatever it really is, the core then pulls from a stub.
             Kind::Source(source) => source.input = Input::Stdin(Reading::default()),

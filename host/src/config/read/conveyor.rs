@@ -16,13 +16,13 @@ const ORDERS: [(&str, PartOrder); 2] =
     [("fifo", PartOrder::Fifo), ("priority", PartOrder::Priority)];
 const RULE_FORMS: &str = r#"a rule such as "end-of-input" or `{ labels = ["order", "payment"] }`"#;
 
-/// `timed` says whether `ttl` or `idle` ends builds.
-pub(in crate::config) fn default_ready(timed: bool) -> Ready {
-    if timed { Ready::Builder } else { Ready::Any(vec![Ready::Builder, Ready::EndOfInput]) }
+/// The end of input is `ignored` where `ttl` or `idle` ends builds, and on a shared conveyor.
+pub(in crate::config) fn default_ready(ignored: bool) -> Ready {
+    if ignored { Ready::Builder } else { Ready::Any(vec![Ready::Builder, Ready::EndOfInput]) }
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn conveyor(&mut self, table: &mut Table<'a>) -> ConveyorSettings {
+    pub(super) fn conveyor(&mut self, table: &mut Table<'a>, shared: bool) -> ConveyorSettings {
         let default = ConveyorSettings::default();
         let (key, label) = (table.read("key", Value::field), table.read("label", Value::field));
         let builder = table.read("builder", |value| self.plugins.named(value, &[Role::Builder]));
@@ -37,7 +37,7 @@ impl<'a> Reader<'a> {
             key,
             label,
             builder,
-            ready: ready.unwrap_or_else(|| default_ready(ttl.or(idle).is_some())),
+            ready: ready.unwrap_or_else(|| default_ready(shared || ttl.or(idle).is_some())),
             ttl,
             idle,
             postpone: table.read("postpone", Value::flag).unwrap_or(default.postpone),

@@ -7,6 +7,7 @@ mod conveyor;
 mod ends;
 mod http;
 mod jq;
+mod nats;
 mod plugins;
 mod routes;
 mod sql;
@@ -119,6 +120,7 @@ fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Grap
         token: token.and_then(read_token),
         plugins: std::mem::take(&mut reader.plugins.specs),
         nodes,
+        cluster: root.read("cluster", |value| value.table(|table| nats::cluster(table, base))),
     };
     reader.plugins.check_grants();
     check::check(&graph, &reader);
@@ -158,17 +160,22 @@ impl<'a> Reader<'a> {
     }
 
     fn node(&mut self, section: Section, table: &mut Table<'a>) -> Node {
+        let can_share = matches!(section, Section::Conveyors | Section::Queues);
+        if !can_share && table.value.child("shared").is_some() {
+            table.only_for("conveyors and queues", false, &["shared"]);
+        }
+        let shared = can_share && table.read("shared", Value::flag) == Some(true);
         let kind = match section {
             Section::Sources => Kind::Source(self.source(table)),
             Section::Stages => Kind::Stage(self.stage(table)),
-            Section::Conveyors => Kind::Conveyor(self.conveyor(table)),
+            Section::Conveyors => Kind::Conveyor(self.conveyor(table, shared)),
             Section::Queues => Kind::Queue(self.queue(table)),
             Section::Loopers => Kind::Looper(self.looper(table)),
             Section::Sinks => Kind::Sink(self.sink(table)),
             Section::Retries => Kind::Retry(self.retry(table)),
         };
         let (to, scrap) = (self.to(table, &kind), self.scrap(table, &kind));
-        Node { name: table.value.key.to_owned(), kind, to, scrap }
+        Node { name: table.value.key.to_owned(), kind, to, scrap, shared }
     }
 }
 

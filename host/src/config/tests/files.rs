@@ -109,7 +109,8 @@ fn the_manual_has_a_valid_example_and_every_key() {
 
     let manual = std::fs::read_to_string(MANUAL).unwrap();
     let tables = "plugins.x plugins.x.limits plugins.x.allow sources.x stages.x stages.x.retry \
-                  conveyors.x conveyors.x.ready queues.x queues.x.remember loopers.x sinks.x retries.x";
+                  conveyors.x conveyors.x.ready queues.x queues.x.remember loopers.x sinks.x retries.x \
+                  cluster cluster.tls";
     for table in tables.split_whitespace() {
         let errors = read_alone(&format!("[{table}]\nzzzzzz = 1")).unwrap_err().errors;
         // The fix for a key that resembles none lists them all.

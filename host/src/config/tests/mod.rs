@@ -132,6 +132,11 @@ fn bad_connectors_are_refused_with_place_cause_and_fix() {
 }
 
 #[test]
+fn bad_clusters_are_refused_with_place_cause_and_fix() {
+    run_cases("cluster.txt", refusal);
+}
+
+#[test]
 fn errors_show_no_secret() {
     run_cases("secrets.txt", refusal);
 }

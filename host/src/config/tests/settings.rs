@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::engine::settings::*;
 use crate::message::field::FieldPath;
+use crate::nats_client::Login;
 
 fn graph(text: &str) -> Graph {
     read_with_plugins(text).unwrap_or_else(|errors| panic!("{errors}"))
@@ -278,4 +279,20 @@ fn quantities_are_read_as_people_write_them() {
     for text in ["", "-1", "1,5MB", "big", "99999999999999EiB"] {
         assert!(parse_size(text).is_err(), "{text}");
     }
+}
+
+#[test]
+fn a_cluster_has_defaults_and_hides_its_login() {
+    let graph = graph(
+        "cluster = { nats = ['nats://ada:${SECRET}@a', 'b:4223, tls://c'], name = 'orders' }\n\
+         conveyors.c.shared = true\nqueues.q.shared = true\nqueues.local = {}",
+    );
+    let cluster = graph.cluster.as_ref().unwrap();
+    assert_eq!(cluster.nats.to_string(), "nats://a, nats://b:4223, tls://c");
+    let password = Secret(SECRET.into());
+    assert_eq!(cluster.nats.login, Login::Password { user: "ada".into(), password });
+    assert_eq!((cluster.lease.as_secs(), cluster.replicas, cluster.partitions), (10, None, 16));
+    assert_eq!(Vec::from_iter(graph.nodes.iter().map(|node| node.shared)), [true, true, false]);
+    assert!(matches!(&graph.nodes[0].kind, Kind::Conveyor(it) if it.ready == Ready::Builder));
+    assert!(!format!("{graph:?}").contains(SECRET));
 }
