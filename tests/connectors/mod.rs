@@ -1,4 +1,4 @@
-//! Webhooks, HTTP delivery, SQL, jq and files, through the whole host.
+//! Webhooks, HTTP delivery, SQL, NATS, jq and files, through the whole host.
 
 mod api;
 mod database;
@@ -6,6 +6,8 @@ mod delivery;
 mod files;
 mod jobs;
 mod jq;
+mod nats;
+mod nats_logins;
 mod sql;
 mod webhooks;
 

@@ -120,6 +120,18 @@ impl Nats {
         block_on(async { jetstream::new(self.client().await) })
     }
 
+    /// Adds a stream on every server, whose subjects are its name and all below that.
+    pub fn add_stream(&self, name: &str, config: stream::Config) -> stream::Stream {
+        let subjects = vec![name.to_owned(), format!("{name}.>")];
+        let config = stream::Config {
+            name: name.into(),
+            subjects,
+            num_replicas: self.ports.len(),
+            ..config
+        };
+        block_on(self.jetstream().create_stream(config)).unwrap()
+    }
+
     /// What a server has logged since it last started.
     pub fn log(&self, index: usize) -> String {
         fs::read_to_string(self.file(index, "log")).unwrap()

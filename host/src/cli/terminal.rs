@@ -41,7 +41,9 @@ pub fn start_logging() {
     let filter = EnvFilter::builder()
         .with_default_directive(LevelFilter::INFO.into())
         .with_env_var("HOST_LOG")
-        .from_env_lossy();
+        .from_env_lossy()
+        // It would log what servers say, unescaped. `nats_client` logs its events instead.
+        .add_directive("async_nats=off".parse().expect("the directive is valid"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(|| Stderr)

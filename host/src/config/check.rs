@@ -19,7 +19,7 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
     checker.sink_files();
     checker.sink_roles();
     checker.http_sources();
-    checker.no_end_behind_http();
+    checker.endless_sources();
     checker.shared_nodes();
     checker.cycles_pass_through_queues();
     checker.needs_form_no_circle();
@@ -133,11 +133,6 @@ impl<'a> Checker<'a> {
                     "use another, so that senders cannot reach the API",
                 );
             }
-            if self.graph.data.is_none() {
-                let cause =
-                    format!("with `data = false`, `{name}` could lose what it acknowledges");
-                self.report(name, "http", cause, "remove `data = false`");
-            }
             let feeds_a_conveyor = match node.receivers().collect::<Vec<_>>()[..] {
                 [only] => {
                     matches!(self.nodes.get(only).map(|it| &it.kind), Some(Kind::Conveyor(_)))
@@ -217,9 +212,17 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn no_end_behind_http(&self) {
+    /// HTTP and NATS sources acknowledge what they take, and never raise the end of input.
+    fn endless_sources(&self) {
         let mut reported = BTreeSet::new();
-        for (source, _) in self.graph.http_sources() {
+        for source in &self.graph.nodes {
+            let Some(protocol) = source.endless() else { continue };
+            if self.graph.data.is_none() {
+                let name = &source.name;
+                let cause =
+                    format!("with `data = false`, `{name}` could lose what it acknowledges");
+                self.report(name, &protocol.to_lowercase(), cause, "remove `data = false`");
+            }
             for name in self.fed_by([source].into_iter()) {
                 let key = self.nodes.get(name).and_then(|node| self.end_setting(node));
                 let Some(key) = key.filter(|_| reported.insert(name)) else { continue };
@@ -228,7 +231,7 @@ impl<'a> Checker<'a> {
                     _ => "its `finish` hook would never run; gather with a conveyor",
                 };
                 let cause = format!(
-                    "`{name}` waits for the end of input, but the HTTP source `{}` has no end",
+                    "`{name}` waits for the end of input, but the {protocol} source `{}` has no end",
                     source.name
                 );
                 self.report(name, key, cause, fix);

@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::connector::{HttpSinkSpec, HttpSourceSpec, JqSpec, SqlSinkSpec, SqlSourceSpec};
+use crate::connector::{
+    HttpSinkSpec, HttpSourceSpec, JqSpec, NatsSinkSpec, NatsSourceSpec, SqlSinkSpec, SqlSourceSpec,
+};
 use crate::engine::settings::{
     ConveyorSettings, LooperSettings, Memory, Policy, QueueSettings, WorkSettings,
 };
@@ -30,6 +32,8 @@ pub struct ClusterSpec {
     pub nats: NatsSpec,
     /// Letters, digits, `-` and `_`, so it can stand in a subject or in a stream's name.
     pub name: String,
+    /// This host's name in `status`. By default the machine's name and the process's id.
+    pub host: Option<String>,
     /// How long a silent host keeps its partitions.
     pub lease: Duration,
     /// By default three, or as many servers as there are.
@@ -167,6 +171,7 @@ pub enum Input {
     },
     Stdin(Reading),
     Http(HttpSourceSpec),
+    Nats(NatsSourceSpec),
     Plugin(String),
 }
 
@@ -241,6 +246,7 @@ pub enum Destination {
     /// It has one worker.
     Stdout,
     Http(HttpSinkSpec),
+    Nats(NatsSinkSpec),
     /// It has one worker.
     Sql(SqlSinkSpec),
     Plugin(String),

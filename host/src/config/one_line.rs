@@ -270,7 +270,7 @@ fn may_give_keys(input: &Input) -> bool {
     let has_rows =
         |glob: &String| [".csv", ".jsonl"].iter().any(|end| glob.to_lowercase().ends_with(end));
     match input {
-        Input::Http(_) | Input::Plugin(_) => true,
+        Input::Http(_) | Input::Nats(_) | Input::Plugin(_) => true,
         Input::Stdin(_) => false,
         Input::Files { globs, reading, .. } => {
             reading.format.map_or(!globs.iter().all(has_rows), |format| format == Format::Whole)

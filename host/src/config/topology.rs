@@ -50,6 +50,15 @@ impl Node {
         }
     }
 
+    /// What it listens to, if it is a source whose input has no end.
+    pub fn endless(&self) -> Option<&'static str> {
+        match &self.kind {
+            Kind::Source(SourceSpec { input: Input::Http(_), .. }) => Some("HTTP"),
+            Kind::Source(SourceSpec { input: Input::Nats(_), .. }) => Some("NATS"),
+            _ => None,
+        }
+    }
+
     /// The retries that must succeed before it starts.
     pub fn needs(&self) -> &[String] {
         match &self.kind {

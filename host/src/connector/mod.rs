@@ -8,6 +8,7 @@ mod http_sink;
 mod http_source;
 mod jq;
 mod naming;
+mod nats;
 mod sql;
 mod stdio;
 #[cfg(test)]
@@ -19,5 +20,6 @@ pub use http_sink::{HttpSink, HttpSinkSpec, content_type};
 pub use http_source::{Dedupe, Guard, HttpSourceSpec, Refusal};
 pub use jq::{Jq, JqError, JqSpec};
 pub use naming::name_batch;
+pub use nats::{MAX_SUBJECT_BYTES, NatsSink, NatsSinkSpec, NatsSource, NatsSourceSpec};
 pub use sql::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec};
 pub use stdio::{StdinSource, StdoutSink};

@@ -35,7 +35,7 @@ pub struct Puller {
 }
 
 impl Puller {
-    /// `holds_deadlines` is for a source that says how far it has read: files and standard input.
+    /// `holds_deadlines` is for a source that says how far it has read: files, standard input and NATS.
     pub fn new(looper: Option<LooperSettings>, holds_deadlines: bool, once: bool) -> Self {
         Self {
             looper,

@@ -1,6 +1,6 @@
 //! Drives sources, and the fetching half of loopers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,6 +29,8 @@ pub(super) struct Feed {
     /// Its source has refused the cursor, so it fetches nothing until it gets another.
     has_bad_cursor: bool,
     failing_since: Option<Millis>,
+    /// For each page that awaits its acknowledgement, the number of the commit that stores it.
+    unacknowledged: VecDeque<u64>,
 }
 
 impl Feed {
@@ -43,7 +45,10 @@ impl Feed {
                 (Some(LooperSettings { limit, idle }), false)
             }
             Some(Kind::Source(source)) => {
-                (None, matches!(source.input, Input::Files { .. } | Input::Stdin(_)))
+                if let Input::Nats(spec) = &source.input {
+                    node.seen.memory = spec.remember;
+                }
+                (None, !matches!(source.input, Input::Plugin(_)))
             }
             _ => return Ok(()),
         };
@@ -61,6 +66,7 @@ impl Feed {
             generation: 0,
             has_bad_cursor: false,
             failing_since: None,
+            unacknowledged: VecDeque::new(),
         }));
         Ok(())
     }
@@ -77,6 +83,11 @@ impl Feed {
 impl Core {
     pub(super) fn pump_feed(&mut self, id: NodeId) {
         let crew = Crew(id, Trade::Feed);
+        let done = self.commits.done;
+        while self.nodes[id].feed().unacknowledged.pop_front_if(|it| *it <= done).is_some() {
+            let acknowledge = |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.acknowledge();
+            self.assign(crew, Lane::Urgent, acknowledge, |_, ()| Ok(()));
+        }
         let feed = self.nodes[id].feed();
         match feed.staffing {
             Staffing::Vacant => return self.hire_source(crew),
@@ -159,7 +170,9 @@ impl Core {
         let mut batch = std::mem::take(&mut fetched.batch);
         batch.set_time(self.now);
         let found = batch.len();
-        if is_looper && let Some((fresh, _)) = node.without_duplicates(&batch, self.now) {
+        if (is_looper || fetched.awaits_ack)
+            && let Some((fresh, _)) = node.without_duplicates(&batch, self.now)
+        {
             batch = fresh;
         }
         let feed = node.feed();
@@ -167,6 +180,7 @@ impl Core {
         // What was read may have been waiting since the source last caught up.
         let floor = feed.puller.horizon();
         feed.failing_since = None;
+        feed.unacknowledged.extend(fetched.awaits_ack.then_some(self.commits.begun + 1));
         feed.puller.handle_fetched(&fetched, found, batch.len(), self.now);
         let chain = if is_looper {
             node.ledger.inflow += batch.len() as u64;

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use super::{Error, Mode, NodeKind, threads};
 use crate::config::{Destination, Graph, Input, Kind, Logic, LooperSpec, Naming, Node, Tasks};
 use crate::connector::{
-    FileEachSink, FileSink, FileSource, HttpSink, Jq, OwnFiles, SqlSink, SqlSource, SqlSourceSpec,
-    StdinSource, StdoutSink, name_batch,
+    FileEachSink, FileSink, FileSource, HttpSink, Jq, NatsSink, NatsSource, OwnFiles, SqlSink,
+    SqlSource, SqlSourceSpec, StdinSource, StdoutSink, name_batch,
 };
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Nature;
@@ -170,7 +170,10 @@ impl Staff for Workshop {
         if let Kind::Sink(sink) = &node.kind {
             let bulk = matches!(
                 sink.destination,
-                Destination::File(_) | Destination::Stdout | Destination::Sql(_)
+                Destination::File(_)
+                    | Destination::Stdout
+                    | Destination::Sql(_)
+                    | Destination::Nats(_)
             );
             return Nature { sink: true, outward: true, bulk, keeps: false };
         }
@@ -203,6 +206,9 @@ impl Staff for Workshop {
                     Ok(Box::new(StdinSource::new(&node.name, reading, &source.naming)))
                 }
                 Input::Http(_) => Err("it is not read from, but sent to".into()),
+                Input::Nats(spec) => {
+                    Ok(Box::new(NatsSource::new(&node.name, spec, &source.naming, self.watches)))
+                }
                 Input::Plugin(name) => self.plugin_source(name, &source.naming, context),
             },
             Kind::Looper(looper) => match &looper.tasks {
@@ -229,6 +235,7 @@ impl Staff for Workshop {
             Destination::Http(spec) => {
                 Box::new(HttpSink::new(spec, self.http.get_or_init(http_client::new).clone()?)?)
             }
+            Destination::Nats(spec) => Box::new(NatsSink::new(&node.name, spec)),
             Destination::Sql(spec) => Box::new(SqlSink::new(spec)),
             Destination::Plugin(name) => self.plugins.get(name)?.sink(context)?,
         })

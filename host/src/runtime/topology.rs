@@ -112,7 +112,7 @@ impl Core {
     /// If the end of input has just reached `id`, the inflow that it ends.
     ///
     /// It has when every source upstream has raised it and nothing is left in between, which is
-    /// when a marker that travelled in order would arrive. An HTTP source never raises it.
+    /// when a marker that travelled in order would arrive. HTTP and NATS sources never raise it.
     pub(super) fn end_of_input(&self, id: NodeId) -> Option<u64> {
         let node = &self.nodes[id];
         let mut feeds =
@@ -120,7 +120,10 @@ impl Core {
         if feeds.peek().is_none() || !feeds.all(|feed| feed.puller.at_end()) {
             return None;
         }
-        if self.upstream(id).any(|other| other.http_source().is_some()) {
+        if self
+            .upstream(id)
+            .any(|other| other.spec.as_ref().is_some_and(|it| it.endless().is_some()))
+        {
             return None;
         }
         let is_drained = |other: &Node| {

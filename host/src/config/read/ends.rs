@@ -1,7 +1,7 @@
 //! Sources and sinks.
 
 use super::routes::distinct;
-use super::{Reader, http, sql};
+use super::{Reader, http, nats, sql};
 use crate::config::units::{parse_delimiter, parse_encoding};
 use crate::config::value::{Table, Value};
 use crate::config::{Destination, Format, Input, Naming, Reading, SinkSpec, SourceSpec};
@@ -21,12 +21,15 @@ const SINK_ROLES: [Role; 3] = [Role::Stage, Role::ResultConsumer, Role::ScrapCon
 impl<'a> Reader<'a> {
     pub(super) fn source(&mut self, table: &mut Table<'a>) -> SourceSpec {
         let chosen = table.one_of(
-            &["file", "stdin", "http", "plugin"],
+            &["file", "stdin", "http", "nats", "plugin"],
             r#"say what it reads, as in `file = "in/*.csv"` or `stdin = true`"#,
         );
         let may_be = |keys: &[&str]| chosen.is_none_or(|value| keys.contains(&value.key));
         table.only_for("files and standard input", may_be(&["file", "stdin"]), &READING_KEYS);
         table.only_for("an `http` source", may_be(&["http"]), &http::SOURCE_KEYS);
+        let acknowledges = may_be(&["http", "nats"]);
+        table.only_for("an `http` or `nats` source", acknowledges, &["token", "remember"]);
+        table.only_for("a `nats` source", may_be(&["nats"]), &nats::SOURCE_KEYS);
         let settings = READING_KEYS.map(|key| table.get(key));
         let input = chosen.and_then(|value| match value.key {
             "file" => Some(Input::Files {
@@ -36,6 +39,7 @@ impl<'a> Reader<'a> {
             }),
             "stdin" => value.flag().map(|_| Input::Stdin(reading(settings, Some(Format::Lines)))),
             "http" => http::source(value, table).map(Input::Http),
+            "nats" => nats::source(value, table, self.base).map(Input::Nats),
             _ => self.plugins.named(value, &[Role::TaskSource]).map(Input::Plugin),
         });
         let input = input.unwrap_or(Input::Plugin(String::new()));
@@ -44,17 +48,19 @@ impl<'a> Reader<'a> {
 
     pub(super) fn sink(&mut self, table: &mut Table<'a>) -> SinkSpec {
         let chosen = table.one_of(
-            &["file", "stdout", "http", "sql", "plugin"],
+            &["file", "stdout", "http", "sql", "nats", "plugin"],
             r#"say where it writes, as in `file = "out.jsonl"` or `stdout = true`"#,
         );
         let may_be = |key| chosen.is_none_or(|value| value.key == key);
         table.only_for("an `http` sink", may_be("http"), &http::SINK_KEYS);
         table.only_for("an `sql` sink", may_be("sql"), &sql::SINK_KEYS);
+        table.only_for("a `nats` sink", may_be("nats"), &nats::SINK_KEYS);
         let destination = chosen.and_then(|value| match value.key {
             "file" => self.file(value),
             "stdout" => value.flag().map(|_| Destination::Stdout),
             "http" => http::sink(value, table).map(Destination::Http),
             "sql" => sql::sink(value, table, self.base).map(Destination::Sql),
+            "nats" => nats::sink(value, table, self.base).map(Destination::Nats),
             _ => self.plugins.named(value, &SINK_ROLES).map(Destination::Plugin),
         });
         let destination = destination.unwrap_or(Destination::Plugin(String::new()));
@@ -62,7 +68,7 @@ impl<'a> Reader<'a> {
             Destination::File(_) => Some("it writes one file"),
             Destination::Stdout => Some("it writes to standard output"),
             Destination::Sql(_) => Some("it writes whole batches, a transaction at a time"),
-            Destination::FileEach { .. } | Destination::Http(_) => None,
+            Destination::FileEach { .. } | Destination::Http(_) | Destination::Nats(_) => None,
             Destination::Plugin(plugin) => self.holds_state(plugin),
         };
         let default = WorkSettings { order: Order::None, ..WorkSettings::default() };

@@ -12,17 +12,8 @@ use crate::config::value::{Table, Value};
 use crate::connector::{Dedupe, Guard, HttpSinkSpec, HttpSourceSpec};
 use crate::message::MAX_MESSAGE_BYTES;
 
-pub(super) const SOURCE_KEYS: [&str; 9] = [
-    "token",
-    "hmac",
-    "unauthenticated",
-    "dedupe",
-    "remember",
-    "max_body",
-    "max_connections",
-    "timeout",
-    "wait",
-];
+pub(super) const SOURCE_KEYS: [&str; 7] =
+    ["hmac", "unauthenticated", "dedupe", "max_body", "max_connections", "timeout", "wait"];
 pub(super) const SINK_KEYS: [&str; 3] = ["method", "headers", "timeout"];
 const MAX_CONNECTIONS: u64 = 100_000;
 const METHODS: [(&str, Method); 4] = [

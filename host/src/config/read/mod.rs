@@ -193,14 +193,13 @@ fn named_tables<'a>(root: &mut Table<'a>, section: &'static str) -> Vec<Value<'a
         stray.report_key(cause, format!("write {form}"));
     }
     for table in tables.iter().filter(|table| !is_name(table.key)) {
-        table.report_key(
-            "this cannot be a name",
-            format!(
-                "use 1 to {MAX_NAME_BYTES} bytes, without `/`, control characters or a leading `.`"
-            ),
-        );
+        table.report_key("this cannot be a name", name_rule());
     }
     tables
+}
+
+fn name_rule() -> String {
+    format!("use 1 to {MAX_NAME_BYTES} bytes, without `/`, control characters or a leading `.`")
 }
 
 pub(super) fn is_name(name: &str) -> bool {

@@ -1,14 +1,24 @@
-//! How to reach NATS, and the cluster.
+//! NATS sources and sinks, the cluster, and how each reaches its servers.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::conveyor::remember;
 use crate::config::units::parse_interval;
 use crate::config::value::{Table, Value};
 use crate::config::{ClusterSpec, Secret};
+use crate::connector::{MAX_SUBJECT_BYTES, NatsSinkSpec, NatsSourceSpec};
 use crate::nats_client::{Login, NatsSpec, Tls, is_plain, parse_url};
 
+pub(super) const SOURCE_KEYS: [&str; 8] =
+    ["subject", "stream", "consumer", "ack_wait", "user", "password", "credentials", "tls"];
+pub(super) const SINK_KEYS: [&str; 6] =
+    ["subject", "user", "password", "token", "credentials", "tls"];
+/// Far above the time of a commit, and short, since a source waits this long after a crash.
+const ACK_WAIT: Duration = Duration::from_secs(5);
+/// JetStream's own limit, for streams and consumers.
+const MAX_NAME_BYTES: usize = 255;
 const MAX_CLUSTER_NAME_BYTES: usize = 64;
 const LEASE: Duration = Duration::from_secs(10);
 const LEASES: std::ops::RangeInclusive<Duration> =
@@ -18,12 +28,72 @@ const MAX_REPLICAS: u64 = 5;
 const PARTITIONS: u32 = 16;
 const MAX_PARTITIONS: u64 = 1024;
 
+pub(super) fn source(value: Value, table: &mut Table, base: &Path) -> Option<NatsSourceSpec> {
+    let subject = match table.get("stream") {
+        Some(_) => table.get("subject"),
+        None => table.require("subject", r#"add `subject = "orders.>"`, or name a `stream`"#),
+    };
+    let consumer = table.require(
+        "consumer",
+        r#"add `consumer = "NAME"`; JetStream keeps the position under it, and readers of one name split the messages"#,
+    );
+    Some(NatsSourceSpec {
+        nats: connection(Some(value), table, base),
+        stream: table.read("stream", |value| value.parsed(parse_name)),
+        subject: subject.and_then(|value| value.parsed(parse_filter)),
+        ack_wait: table.read("ack_wait", Value::duration).unwrap_or(ACK_WAIT),
+        remember: table.read("remember", remember).unwrap_or_default(),
+        consumer: consumer?.parsed(parse_name)?,
+    })
+}
+
+pub(super) fn sink(value: Value, table: &mut Table, base: &Path) -> Option<NatsSinkSpec> {
+    let nats = connection(Some(value), table, base);
+    let subject = table.require("subject", r#"add `subject = "invoices"`, or "invoices.{key}""#);
+    Some(NatsSinkSpec { nats, subject: subject?.parsed(parse_template)? })
+}
+
+fn is_token(text: &str) -> bool {
+    let is_special = |c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c);
+    !text.is_empty() && !text.contains(is_special)
+}
+
+fn parse_name(name: &str) -> Result<String, String> {
+    (is_token(name) && name.len() <= MAX_NAME_BYTES && !name.contains(['/', '\\']))
+        .then(|| name.to_owned())
+        .ok_or_else(|| {
+            format!("use at most {MAX_NAME_BYTES} bytes, with no space, slash, `.`, `*` or `>`")
+        })
+}
+
+fn parse_filter(subject: &str) -> Result<String, String> {
+    let mut tokens = subject.strip_suffix(".>").unwrap_or(subject).split('.');
+    (subject.len() <= MAX_SUBJECT_BYTES && tokens.all(|token| token == "*" || is_token(token)))
+        .then(|| subject.to_owned())
+        .ok_or_else(|| {
+            r#"write words with dots between, as in "orders.*.paid" or "orders.>""#.into()
+        })
+}
+
+fn parse_template(subject: &str) -> Result<String, String> {
+    let fixed = subject.replace("{key}", "_").replace("{label}", "_");
+    if fixed.contains(['{', '}']) {
+        return Err("only `{key}` and `{label}` can stand in braces".into());
+    }
+    (subject.len() <= MAX_SUBJECT_BYTES && fixed.split('.').all(is_token))
+        .then(|| subject.to_owned())
+        .ok_or_else(|| {
+            r#"write words with dots between and no wildcard, as in "invoices.{key}""#.into()
+        })
+}
+
 pub(super) fn cluster(table: &mut Table, base: &Path) -> ClusterSpec {
     let servers = table.require("nats", r#"add `nats = "nats://HOST:4222"`, or a list of URLs"#);
     let name = table.require("name", r#"add `name = "orders"`; hosts of one name work together"#);
     ClusterSpec {
         nats: connection(servers, table, base),
         name: name.and_then(|value| value.parsed(parse_cluster_name)).unwrap_or_default(),
+        host: table.read("host", |value| value.parsed(parse_host)),
         lease: table.read("lease", |value| value.parsed(parse_lease)).unwrap_or(LEASE),
         replicas: table.read("replicas", |value| value.number(1..=MAX_REPLICAS)),
         partitions: table
@@ -38,6 +108,10 @@ fn parse_cluster_name(name: &str) -> Result<String, String> {
         .ok_or_else(|| {
             format!("use at most {MAX_CLUSTER_NAME_BYTES} ASCII letters, digits, `-` and `_`")
         })
+}
+
+fn parse_host(name: &str) -> Result<String, String> {
+    super::is_name(name).then(|| name.to_owned()).ok_or_else(super::name_rule)
 }
 
 fn parse_lease(text: &str) -> Result<Duration, String> {

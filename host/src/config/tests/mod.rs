@@ -132,7 +132,8 @@ fn bad_connectors_are_refused_with_place_cause_and_fix() {
 }
 
 #[test]
-fn bad_clusters_are_refused_with_place_cause_and_fix() {
+fn bad_uses_of_nats_are_refused_with_place_cause_and_fix() {
+    run_cases("nats.txt", refusal);
     run_cases("cluster.txt", refusal);
 }
 

@@ -1,6 +1,6 @@
 //! What a worker does with a task: it calls its handler, and pins a crash on one message.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ use crate::engine::settings::Order;
 use crate::message::{Batch, Id};
 
 const FINISH_PAGE: usize = 1024;
+/// The most round trips in one task, so that a distant destination cannot hold up a stop.
+const MAX_WAVES: usize = 128;
 
 #[derive(Debug)]
 pub enum Task {
@@ -145,6 +147,9 @@ fn pinning_crashes(
     {
         return in_transactions(batch, sink, setup, lane);
     }
+    if lane(0) != LaneId::FREE && handler.is_pipelined() {
+        return in_waves(batch, handler, setup, lane);
+    }
     let batched = handler.max_batch() > 1 && !ordered_deliveries && (batch.len() > 1 || bulk);
     if batched && let Ok(handled) = in_slices(batch, handler, setup) {
         return handled;
@@ -206,6 +211,42 @@ fn in_transactions(
                 all.fail(first, fault);
                 pending.push(indexes.split_off(1));
             }
+        }
+    }
+    all
+}
+
+/// Delivers the first message of every lane together, then the second, and so on.
+fn in_waves(
+    batch: &Batch,
+    sink: &mut dyn Handler,
+    setup: &WorkerSetup,
+    lane: &dyn Fn(usize) -> LaneId,
+) -> Handled {
+    let (mut waves, mut lengths) = (vec![Vec::new(); MAX_WAVES + 1], HashMap::<_, usize>::new());
+    for index in 0..batch.len() {
+        let length = lengths.entry(lane(index)).or_default();
+        waves[MAX_WAVES.min(*length)].push(index);
+        *length += 1;
+    }
+    let mut all = Handled::new(setup.node);
+    let deferred = Fault::new(FaultKind::Deferred, "an earlier message has yet to be delivered");
+    let mut stopped_lanes = HashSet::new();
+    for (number, mut wave) in waves.into_iter().enumerate() {
+        let waits =
+            |index: &mut usize| number == MAX_WAVES || stopped_lanes.contains(&lane(*index));
+        wave.extract_if(.., waits).for_each(|index| all.fail(index, deferred.clone()));
+        if wave.is_empty() {
+            continue;
+        }
+        let faults = match call(&wave.iter().map(|&index| batch.get(index)).collect(), sink, setup)
+        {
+            Ok(handled) => handled.faults,
+            Err(crash) => (0..wave.len() as u32).map(|at| (at, crash.clone().into())).collect(),
+        };
+        for (at, fault) in faults {
+            stopped_lanes.insert(lane(wave[at as usize]));
+            all.fail(wave[at as usize], fault);
         }
     }
     all

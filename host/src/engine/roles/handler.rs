@@ -27,6 +27,12 @@ pub trait Handler: Send {
     /// made its effect durable before it returns.
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash>;
 
+    /// Whether it sends all of a call's messages before it learns of a failure. A call then gets
+    /// no two that must keep their order.
+    fn is_pipelined(&self) -> bool {
+        false
+    }
+
     fn as_transactional(&mut self) -> Option<&mut dyn Transactional> {
         None
     }

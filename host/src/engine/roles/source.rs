@@ -13,6 +13,9 @@ pub trait Source: Send {
     /// After a fault of kind `Failed` the source is not polled again, and the run fails. After any
     /// other it is polled again later. A fault must leave its position as it was.
     fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault>;
+
+    /// Is called once for each page that `awaits_ack`, in their order, when that page is on disk.
+    fn acknowledge(&mut self) {}
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +40,8 @@ pub struct Fetched {
     pub progress: Progress,
     /// The bytes read and the bytes in all, where they are known, for the progress bar.
     pub bytes: Option<(u64, u64)>,
+    /// The sender repeats these until they are acknowledged, so an id seen before is a duplicate.
+    pub awaits_ack: bool,
 }
 
 /// What follows a poll.
