@@ -10,8 +10,8 @@ use millrace::config::{self, Kind, Node, PluginSpec};
 use millrace::engine::conveyor::Toolbox;
 use millrace::engine::pipeline::Nature;
 use millrace::engine::roles::{
-    Answer, Attempt, Builder, Crash, DEFAULT_OUTPUT, Decision, Events, Fault, FaultKind, Fetched,
-    Handled, Handler, KeyFilter, Poll, Predicate, Products, Progress, Role, Source,
+    Answer, Attempt, Builder, Crash, DEFAULT_OUTPUT, Decision, Events, Fault, Fetched, Handled,
+    Handler, KeyFilter, Poll, Predicate, Products, Progress, Role, Source,
 };
 use millrace::message::{Batch, Id, Message, Millis};
 use millrace::plugin::Context;
@@ -77,7 +77,8 @@ impl Staff for Worker<()> {
     fn nature(&self, node: &Node) -> Nature {
         let sink = matches!(node.kind, Kind::Sink(_));
         let bulk = sink && self.scenario.seed.is_multiple_of(3);
-        Nature { sink, outward: sink || node.name == "check", bulk, keeps: false }
+        let grouped = sink && self.scenario.seed % 3 == 1;
+        Nature { sink, outward: sink || node.name == "check", bulk, grouped, keeps: false }
     }
 
     fn source(&self, node: &Node, _: &Context) -> Result<Box<dyn Source>, String> {
@@ -173,7 +174,7 @@ impl Handler for Worker<()> {
             match (self.fault(message), &*self.node) {
                 (Some(fault), "door" | "check") => {
                     out.fail(index, fault);
-                    out.fail_from(index + 1, batch, &Fault::new(FaultKind::Deferred, "not tried"));
+                    out.fail_from(index + 1, batch, &Fault::deferred());
                     break;
                 }
                 (Some(fault), _) => out.fail(index, fault),

@@ -175,7 +175,8 @@ impl Staff for Workshop {
                     | Destination::Sql(_)
                     | Destination::Nats(_)
             );
-            return Nature { sink: true, outward: true, bulk, keeps: false };
+            let grouped = matches!(sink.destination, Destination::FileEach { .. });
+            return Nature { sink: true, outward: true, bulk, grouped, keeps: false };
         }
         let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else {
             return Nature::default();

@@ -1,11 +1,14 @@
 //! The sink that writes a file for each message.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::thread;
 
+use tempfile::TempPath;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::{create_folder, folder_of, sync_folder};
@@ -14,6 +17,7 @@ use crate::message::{Batch, Id, Message};
 
 /// A key is cut to this many bytes, which leaves room for the rest of a name of 255.
 const MAX_KEY_BYTES: usize = 128;
+const SYNCS_AT_ONCE: usize = 8;
 
 /// Writes each value to the file that a template names, with `{key}` and `{id}` filled in.
 pub struct FileEachSink {
@@ -36,28 +40,63 @@ impl FileEachSink {
         let name = self.template.replace("{id}", &message.id.to_string());
         Ok(self.base.join(name.replace("{key}", &file_name(message.key))))
     }
+
+    /// The files of the messages from `first` on, with their folders made. It stops before a message
+    /// that fails, and before an id that comes again, as that would share a draft.
+    fn group<'a>(
+        &self,
+        (batch, first): (&'a Batch, usize),
+        folders: &mut BTreeSet<PathBuf>,
+    ) -> Result<Vec<(PathBuf, Message<'a>)>, Fault> {
+        let (mut group, mut ids) = (Vec::new(), HashSet::new());
+        let messages = (first..batch.len()).map(|index| batch.get(index));
+        for message in messages.take_while(|message| ids.insert(message.id)) {
+            let prepared = self.path(&message).and_then(|path| {
+                if !folders.contains(folder_of(&path)) {
+                    create_folder(folder_of(&path)).map_err(|error| fault(&path, &error))?;
+                    folders.insert(folder_of(&path).to_owned());
+                }
+                Ok(path)
+            });
+            match prepared {
+                Ok(path) => group.push((path, message)),
+                Err(fault) if group.is_empty() => return Err(fault),
+                Err(_) => break,
+            }
+        }
+        Ok(group)
+    }
+
+    /// Writes files in order until one fails, and counts those that are `done`.
+    fn write(
+        &self,
+        batch: &Batch,
+        done: &mut usize,
+        folders: &mut BTreeSet<PathBuf>,
+    ) -> Result<(), Fault> {
+        while *done < batch.len() {
+            let group = self.group((batch, *done), folders)?;
+            let drafts = draft_all(&group).map_err(|error| fault(&group[0].0, &error))?;
+            for ((path, message), draft) in group.iter().zip(drafts) {
+                let placed = draft.and_then(|draft| place(draft, path, message.value));
+                placed.map_err(|error| fault(path, &error))?;
+                *done += 1;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Handler for FileEachSink {
-    /// Each file takes a sync of its own.
-    fn max_batch(&self) -> usize {
-        64
-    }
-
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
-        let mut folders = BTreeSet::new();
-        let mut faults = Vec::new();
-        for (index, message) in (0..).zip(batch.iter()) {
-            let written = self.path(&message).and_then(|path| {
-                write(&path, &message).map_err(|error| fault(&path, &error))?;
-                folders.insert(folder_of(&path).to_owned());
-                Ok(())
-            });
-            faults.extend(written.err().map(|fault| (index, fault)));
-        }
-        match folders.iter().try_for_each(|at| sync_folder(at).map_err(|e| fault(at, &e))) {
-            Ok(()) => out.faults.extend(faults),
-            Err(fault) => out.fail_from(0, batch, &fault),
+        let (mut done, mut folders) = (0, BTreeSet::new());
+        let written = self.write(batch, &mut done, &mut folders);
+        let synced = folders.iter().try_for_each(|at| sync_folder(at).map_err(|e| fault(at, &e)));
+        if let Err(fault) = synced {
+            out.fail_from(0, batch, &fault);
+        } else if let Err(fault) = written {
+            out.fail(done, fault);
+            out.fail_from(done + 1, batch, &Fault::deferred());
         }
         Ok(())
     }
@@ -90,27 +129,39 @@ fn file_name(key: &str) -> String {
     name
 }
 
-/// Puts the value at `path` in one step. Other content that was there is kept beside it, under a
-/// name that derives from that content, so that doing the same again leaves the same files.
-fn write(path: &Path, message: &Message<'_>) -> io::Result<()> {
-    let folder = folder_of(path);
-    create_folder(folder)?;
+/// Drafts each file of a group. Syncs that wait side by side share the disk's flushes.
+fn draft_all(group: &[(PathBuf, Message<'_>)]) -> io::Result<Vec<io::Result<TempPath>>> {
+    thread::scope(|scope| {
+        let shares = group.chunks(group.len().div_ceil(SYNCS_AT_ONCE)).map(|share| {
+            let work = || Vec::from_iter(share.iter().map(|(path, it)| draft(path, it)));
+            thread::Builder::new().spawn_scoped(scope, work)
+        });
+        let threads = shares.collect::<io::Result<Vec<_>>>()?.into_iter();
+        Ok(threads.flat_map(|it| it.join().unwrap_or_else(|bug| resume_unwind(bug))).collect())
+    })
+}
+
+/// Makes the value durable under a hidden name beside `path`.
+fn draft(path: &Path, message: &Message<'_>) -> io::Result<TempPath> {
     // If a crash leaves this file behind, the next try at the message takes it over.
-    let temporary = folder.join(format!(".{}.tmp", message.id));
-    let written = File::create(&temporary).and_then(|mut file| {
-        file.write_all(message.value)?;
-        file.sync_data()?;
-        let (old, new) = (hash_of(path)?, xxh3_64(message.value));
-        if let Some(kept) = old.filter(|&old| old != new).map(|old| earlier_version(path, old)) {
-            fs::hard_link(path, &kept).or_else(|_| fs::rename(path, &kept))?;
-        }
-        fs::rename(&temporary, path)?;
-        if old.is_some() {
-            fs::remove_file(earlier_version(path, new)).ok();
-        }
-        Ok(())
-    });
-    written.inspect_err(|_| drop(fs::remove_file(&temporary)))
+    let draft = TempPath::try_from_path(folder_of(path).join(format!(".{}.tmp", message.id)))?;
+    let mut file = File::create(&draft)?;
+    file.write_all(message.value)?;
+    file.sync_data().map(|()| draft)
+}
+
+/// Puts the draft of `value` at `path` in one step. Other content that was there is kept beside it,
+/// under a name that derives from that content, so that doing the same again leaves the same files.
+fn place(draft: TempPath, path: &Path, value: &[u8]) -> io::Result<()> {
+    let (old, new) = (hash_of(path)?, xxh3_64(value));
+    if let Some(kept) = old.filter(|&old| old != new).map(|old| earlier_version(path, old)) {
+        fs::hard_link(path, &kept).or_else(|_| fs::rename(path, &kept))?;
+    }
+    draft.persist(path)?;
+    if old.is_some() {
+        fs::remove_file(earlier_version(path, new)).ok();
+    }
+    Ok(())
 }
 
 /// The hash of the file's content, if there is such a file.

@@ -196,3 +196,16 @@ fn a_second_message_for_a_key_takes_the_name_and_keeps_the_first() {
         assert_eq!(contents(folder.path()), ["1", "2"]);
     }
 }
+
+#[test]
+fn files_are_written_in_order_up_to_the_first_that_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("taken")).unwrap();
+    // The third has the id of the first.
+    let pairs = [("a", "1"), ("b", "2"), ("c", "1"), ("taken", "3"), ("d", "4")];
+    let out = handle(&mut FileEachSink::new(folder.path(), "{key}"), &keyed(&pairs));
+    let faults: Vec<_> = out.faults.iter().map(|(index, fault)| (*index, fault.kind)).collect();
+    assert_eq!(faults, [(3, FaultKind::Failed), (4, FaultKind::Deferred)]);
+    fs::remove_dir(folder.path().join("taken")).unwrap();
+    assert_eq!(contents(folder.path()), ["1", "1", "2"]);
+}

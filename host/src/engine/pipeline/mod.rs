@@ -21,7 +21,7 @@ use super::books::Books;
 use super::chain::Chain;
 use super::lanes::{LaneId, Lanes, Lease, Want, lane_for};
 use super::pace::{Gate, Pace};
-use super::roles::Fault;
+use super::roles::{Fault, FaultKind};
 use super::rows::{NodeId, Rows, Stored};
 use super::settings::{Order, WorkSettings};
 use crate::message::{Millis, Scrap};
@@ -31,6 +31,8 @@ const MAX_WAITING_SIZE: u64 = 32 << 20;
 /// The most messages that a station holds, those that wait for another try included.
 const MAX_HELD: u64 = 1_000_000;
 const MAX_HELD_SIZE: u64 = 1 << 30;
+/// How many messages share their syncs, even on a disk where one takes all of a batch's time.
+const LEAST_GROUP: usize = 128;
 
 /// What a station's handlers are like.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +43,8 @@ pub struct Nature {
     pub outward: bool,
     /// A call costs about the same whatever its size, as when it ends in a sync.
     pub bulk: bool,
+    /// It delivers a batch in order, with syncs in common, and defers all that follows a fault.
+    pub grouped: bool,
     /// It has a `finish` hook.
     pub keeps: bool,
 }
@@ -242,7 +246,11 @@ impl Station {
     }
 
     fn batch_size(&self) -> usize {
-        let size = if self.nature.bulk { 1 << 16 } else { self.pace.size() };
+        let size = match self.nature {
+            Nature { bulk: true, .. } => 1 << 16,
+            Nature { grouped: true, .. } => self.pace.size().max(LEAST_GROUP),
+            _ => self.pace.size(),
+        };
         self.gate.map_or(size, |gate| size.min(gate.burst()))
     }
 
@@ -383,7 +391,10 @@ impl Station {
                     .map_or(Ok(()), |it| it.handle_progress(progress, desk));
             }
         };
-        self.pace.observe(batch.len(), took);
+        // Counting what was not tried would make batches that mostly come back ever larger.
+        let faults = handled.iter().flat_map(|handled| &handled.faults);
+        let untried = faults.filter(|(_, fault)| fault.kind == FaultKind::Deferred).count();
+        self.pace.observe(batch.len() - untried, took);
         let job = self.jobs.get_mut(&id).expect("an outcome answers a task");
         let handled = handled.unwrap_or_else(|crash| {
             let keeper = self.keeper.as_mut().expect("other workers pin a crash themselves");

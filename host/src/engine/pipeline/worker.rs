@@ -139,9 +139,9 @@ fn pinning_crashes(
     setup: &WorkerSetup,
     lane: &dyn Fn(usize) -> LaneId,
 ) -> Handled {
-    let Nature { sink, outward, bulk, .. } = setup.nature;
+    let Nature { sink, outward, bulk, grouped, .. } = setup.nature;
     // A delivery must not overtake a failed one of its lane, so ordered ones go one at a time.
-    let ordered_deliveries = sink && !bulk && lane(0) != LaneId::FREE;
+    let ordered_deliveries = sink && !bulk && !grouped && lane(0) != LaneId::FREE;
     if lane(0) != LaneId::FREE
         && let Some(sink) = handler.as_transactional()
     {
@@ -156,7 +156,7 @@ fn pinning_crashes(
     }
     let mut all = Handled::new(setup.node);
     let mut stopped_lanes = Vec::new();
-    let deferred = Fault::new(FaultKind::Deferred, "an earlier message has failed");
+    let deferred = Fault::deferred();
     for index in 0..batch.len() {
         if !stopped_lanes.is_empty() && stopped_lanes.contains(&lane(index)) {
             all.fail(index, deferred.clone());
@@ -192,7 +192,7 @@ fn in_transactions(
     lane: &dyn Fn(usize) -> LaneId,
 ) -> Handled {
     let mut all = Handled::new(setup.node);
-    let deferred = Fault::new(FaultKind::Deferred, "an earlier message has failed");
+    let deferred = Fault::deferred();
     let (mut stopped_lanes, mut is_down) = (HashSet::new(), false);
     let mut pending = vec![Vec::from_iter(0..batch.len())];
     while let Some(mut indexes) = pending.pop() {

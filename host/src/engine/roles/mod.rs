@@ -129,6 +129,10 @@ impl Fault {
     pub fn failed(error: impl fmt::Display) -> Self {
         Self::new(FaultKind::Failed, error)
     }
+
+    pub fn deferred() -> Self {
+        Self::new(FaultKind::Deferred, "an earlier message has failed")
+    }
 }
 
 impl From<Crash> for Fault {
