@@ -1,6 +1,6 @@
 //! The FIFO queue: order, leases, error marks, and the messages that are out for delivery.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -42,6 +42,8 @@ pub struct Queue {
     /// Why someone marked it in error.
     pub mark: Option<String>,
     loans: HashMap<LeaseId, Loan>,
+    /// The loans by when they lapse.
+    lapses: BTreeSet<(Millis, LeaseId)>,
     /// For each message out for delivery, how many unfinished messages have come of it.
     offspring: BTreeMap<Seq, u32>,
     /// By the node that holds the failed message, and its number there.
@@ -55,7 +57,7 @@ impl Queue {
         mark: Option<String>,
         rows: &dyn Rows,
     ) -> Stored<Self> {
-        let (lanes, loans, offspring, halts) = Default::default();
+        let (lanes, loans, lapses, offspring, halts) = Default::default();
         Ok(Self {
             id,
             settings,
@@ -63,6 +65,7 @@ impl Queue {
             lanes,
             mark,
             loans,
+            lapses,
             offspring,
             halts,
         })
@@ -143,14 +146,15 @@ impl Queue {
         };
         let durable = lease.seqs.iter().all(|&seq| seq < self.messages.durable);
         self.loans.insert(id, Loan { settled: vec![false; lease.seqs.len()], lease, until });
+        self.lapses.insert((until, id));
         Ok(Some((batch, durable)))
     }
 
     /// Keeps the leases of the queue that last saved its messages, each longer by `pause`.
     pub fn inherit_loans(&mut self, old: Self, pause: Millis) {
         self.loans = old.loans;
-        for loan in self.loans.values_mut() {
-            loan.until = loan.until.saturating_add(pause);
+        self.move_lapses(|until| *until = until.saturating_add(pause));
+        for loan in self.loans.values() {
             let unsettled = loan.lease.seqs.iter().zip(&loan.settled).filter(|it| !it.1);
             self.lanes.resume(&loan.lease, unsettled.map(|(seq, _)| *seq));
         }
@@ -182,6 +186,7 @@ impl Queue {
     /// Ends a lease. What was not acknowledged returns to its place; this says how much that was.
     pub fn release(&mut self, id: LeaseId, rows: &mut dyn Rows) -> Stored<usize> {
         let Some(mut loan) = self.loans.remove(&id) else { return Ok(0) };
+        self.lapses.remove(&(loan.until, id));
         let unsettled = loan.lease.seqs.iter().zip(&loan.settled).filter(|(_, settled)| !**settled);
         let seqs: Vec<_> = unsettled.map(|(seq, _)| *seq).collect();
         self.put_back(&seqs, rows)?;
@@ -199,22 +204,28 @@ impl Queue {
 
     pub fn extend(&mut self, id: LeaseId, until: Millis) {
         if let Some(loan) = self.loans.get_mut(&id) {
-            loan.until = until;
+            self.lapses.remove(&(std::mem::replace(&mut loan.until, until), id));
+            self.lapses.insert((until, id));
         }
     }
 
     pub fn set_back(&mut self, by: Millis) {
-        self.loans.values_mut().for_each(|loan| set_back(&mut loan.until, by));
+        self.move_lapses(|until| set_back(until, by));
+    }
+
+    fn move_lapses(&mut self, change: impl Fn(&mut Millis)) {
+        self.loans.values_mut().for_each(|loan| change(&mut loan.until));
+        self.lapses = self.loans.iter().map(|(&id, loan)| (loan.until, id)).collect();
     }
 
     /// When the next lease lapses.
     pub fn next_wake(&self) -> Millis {
-        self.loans.values().map(|loan| loan.until).min().unwrap_or(NEVER)
+        self.lapses.first().map_or(NEVER, |(until, _)| *until)
     }
 
     /// Ends the leases that have lapsed, and returns how many messages that gave back.
     pub fn handle_timeout(&mut self, now: Millis, rows: &mut dyn Rows) -> Stored<usize> {
-        let lapsed = self.loans.iter().filter(|(_, loan)| loan.until <= now).map(|(id, _)| *id);
+        let lapsed = self.lapses.iter().take_while(|(until, _)| *until <= now).map(|(_, id)| *id);
         lapsed.collect::<Vec<_>>().into_iter().map(|id| self.release(id, rows)).sum()
     }
 
@@ -277,7 +288,7 @@ impl Queue {
     /// Removes and returns its first messages, leased or not, as the host stops without a store.
     /// None may be out for delivery.
     pub fn abandon(&mut self, rows: &mut dyn Rows) -> Stored<Option<Arc<Batch>>> {
-        (self.loans, self.lanes) = Default::default();
+        (self.loans, self.lapses, self.lanes) = Default::default();
         let seqs = self.messages.front(0, usize::MAX, MAX_HANDOUT_SIZE);
         let batch = self.messages.read(&seqs, rows)?.join();
         self.messages.finish(&seqs, rows);

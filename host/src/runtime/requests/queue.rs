@@ -7,7 +7,7 @@ use tokio::sync::broadcast;
 use super::{Accepted, Offer};
 use crate::engine::backlog::NEVER;
 use crate::engine::lanes::{KEYLESS, lane_of};
-use crate::engine::queue::LeaseId;
+use crate::engine::queue::{LeaseId, Queue};
 use crate::engine::rows::{NodeId, Rows, Table};
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::queues::{Producer, Taker};
@@ -40,8 +40,22 @@ impl Core {
 
     /// One queue if it exists, or with no name, all in the order of their names.
     fn choose_queues(&self, name: Option<&str>) -> Result<Vec<NodeId>, Error> {
+        self.choose_among(name, |_| true)
+    }
+
+    /// The same, but of all queues only those that hold something.
+    fn choose_filled(&self, name: Option<&str>) -> Result<Vec<NodeId>, Error> {
+        self.choose_among(name, |queue| !queue.messages.is_empty())
+    }
+
+    fn choose_among(
+        &self,
+        name: Option<&str>,
+        counts: fn(&Queue) -> bool,
+    ) -> Result<Vec<NodeId>, Error> {
         let Some(name) = name else {
-            let mut all = self.nodes.ids(|node| node.line.is_some());
+            let mut all =
+                self.nodes.ids(|node| node.line.as_ref().is_some_and(|it| counts(&it.queue)));
             all.sort_by_key(|&id| self.nodes[id].name());
             return Ok(all);
         };
@@ -167,7 +181,7 @@ impl Request for Take {
                 "the number of messages, and the length of a lease, must be above zero",
             ));
         }
-        let (name, queues) = (self.queue.clone(), core.choose_queues(self.queue.as_deref())?);
+        let (name, queues) = (self.queue.clone(), core.choose_filled(self.queue.as_deref())?);
         let taker = Taker { until: core.until(self.wait), take: self, reply: reply.take() };
         match name {
             Some(name) => {
@@ -277,7 +291,7 @@ impl Request for Peek {
     type Reply = Heads;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Heads>) -> Result<Answer<Heads>, Error> {
-        let queues = core.choose_queues(self.queue.as_deref())?;
+        let queues = core.choose_filled(self.queue.as_deref())?;
         queues
             .iter()
             .filter(|_| self.queue.is_some())
