@@ -89,6 +89,11 @@ impl Batch {
         }
     }
 
+    pub fn reserve(&mut self, messages: usize, value_bytes: usize) {
+        self.entries.reserve(messages);
+        self.values.reserve(value_bytes);
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.entries.len()

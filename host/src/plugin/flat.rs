@@ -1,4 +1,4 @@
-//! Writes lists of fixed-size records into a guest in one go.
+//! Writes lists of fixed-size records into a guest in one go, and reads them back.
 //!
 //! Wasmtime's derived code looks up the guest's memory and the field's offset anew for every field,
 //! which for a message costs more than all else that the host does with it. The offsets here are
@@ -7,13 +7,14 @@
 use std::mem::MaybeUninit;
 
 use wasmtime::component::__internal::{
-    CanonicalAbiInfo, InstanceType, InterfaceType, LowerContext,
+    CanonicalAbiInfo, InstanceType, InterfaceType, LiftContext, LowerContext,
 };
 use wasmtime::component::{ComponentNamedList, ComponentType, Lift, Lower, TypedFunc};
-use wasmtime::{Result, Store};
+use wasmtime::{Result, Store, bail};
 
 use super::bindings::builder::Event;
-use super::bindings::types::{Message, Property};
+use super::bindings::stage::{self, Processed};
+use super::bindings::types::{Failure, Message, Output, Outputs, Property, Span};
 use super::sandbox::Sandbox;
 
 /// To a guest it is a `T`.
@@ -46,7 +47,7 @@ impl Record for Event {
 }
 
 // SAFETY: its type and layout are those of `T`.
-unsafe impl<T: Record> ComponentType for Flat<T> {
+unsafe impl<T: ComponentType> ComponentType for Flat<T> {
     type Lower = T::Lower;
     const ABI: CanonicalAbiInfo = T::ABI;
     const MAY_REQUIRE_REALLOC: bool = T::MAY_REQUIRE_REALLOC;
@@ -87,6 +88,71 @@ unsafe impl<T: Record> Lower for Flat<T> {
         memory.chunks_exact_mut(T::SIZE32).zip(items).for_each(|(out, item)| item.0.write(out));
         Ok(())
     }
+}
+
+// SAFETY: it reads only the slice that it is given, and checks each discriminant.
+unsafe impl Lift for Flat<Output> {
+    fn linear_lift_from_flat(
+        cx: &mut LiftContext<'_>,
+        ty: InterfaceType,
+        src: &Self::Lower,
+    ) -> Result<Self> {
+        Output::linear_lift_from_flat(cx, ty, src).map(Self)
+    }
+
+    #[inline]
+    fn linear_lift_from_memory(
+        _: &mut LiftContext<'_>,
+        _: InterfaceType,
+        bytes: &[u8],
+    ) -> Result<Self> {
+        let words = bytes[..Output::SIZE32].as_chunks().0;
+        let word = |at: usize| u32::from_le_bytes(words[at]);
+        let span = |at: usize| Span { start: word(at), len: word(at + 1) };
+        let optional = |at: usize| match words[at][0] {
+            0 => Ok(None),
+            1 => Ok(Some(span(at + 1))),
+            _ => bail!("invalid option discriminant"),
+        };
+        Ok(Self(Output {
+            parent: word(0),
+            name: span(1),
+            key: optional(3)?,
+            label: optional(6)?,
+            value: span(9),
+            properties: span(11),
+        }))
+    }
+}
+
+/// The WIT's `outputs`.
+#[derive(ComponentType, Lift)]
+#[component(record)]
+struct FlatOutputs {
+    data: Vec<u8>,
+    outputs: Vec<Flat<Output>>,
+    properties: Vec<Property>,
+}
+
+/// The WIT's `processed`.
+#[derive(ComponentType, Lift)]
+#[component(record)]
+struct FlatProcessed {
+    outputs: FlatOutputs,
+    failures: Vec<Failure>,
+}
+
+/// Calls a stage's `process`.
+pub async fn process(
+    stage: &stage::Guest,
+    store: &mut Store<Sandbox>,
+    messages: FlatBatch<'_>,
+) -> Result<Processed> {
+    let process = stage.func_process().func().typed::<_, (FlatProcessed,)>(&*store)?;
+    let (FlatProcessed { outputs, failures },) = process.call_async(store, (messages,)).await?;
+    let FlatOutputs { data, outputs, properties } = outputs;
+    let outputs = outputs.into_iter().map(|Flat(output)| output).collect();
+    Ok(Processed { outputs: Outputs { data, outputs, properties }, failures })
 }
 
 /// The WIT's `batch`.

@@ -75,9 +75,7 @@ impl PluginSink {
                 request,
                 run,
                 out,
-                async |stage, store, messages| {
-                    flat::call(stage.role.func_process(), store, (messages,)).await
-                },
+                async |stage, store, messages| flat::process(&stage.role, store, messages).await,
                 |processed, sent, out| record_failures(processed.failures, sent, out),
             ),
             (Main::Missing(fault), _) => {

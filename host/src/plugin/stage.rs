@@ -14,7 +14,7 @@ use super::reply::{Breach, Reply, locate, record_failures};
 use super::request::{MAX_PAGE, Request};
 use super::sandbox::Sandbox;
 use super::{Context, Plugin};
-use crate::engine::roles::{Crash, Fault, Handled, Handler, Role};
+use crate::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler, Role};
 use crate::message::{Batch, Message};
 
 /// Sends the messages in `range` to a guest, in as many calls as it takes. `read` gets each reply
@@ -71,9 +71,7 @@ impl Handler for PluginStage {
             &mut self.request,
             (batch, 0..batch.len()),
             out,
-            async |stage, store, messages| {
-                flat::call(stage.role.func_process(), store, (messages,)).await
-            },
+            async |stage, store, messages| flat::process(&stage.role, store, messages).await,
             |processed, sent, out| {
                 emit_children(&processed.outputs, batch, sent, out)?;
                 record_failures(processed.failures, sent, out)
@@ -115,6 +113,10 @@ pub fn emit_children(
     out: &mut Handled,
 ) -> Result<(), Breach> {
     let mut reply = Reply::new(&outputs.data, &outputs.properties);
+    if !outputs.outputs.is_empty() && outputs.outputs.iter().all(|output| output.name.len == 0) {
+        let bytes: usize = outputs.outputs.iter().map(|output| output.value.len as usize).sum();
+        out.reserve(DEFAULT_OUTPUT, outputs.outputs.len(), bytes.min(outputs.data.len()));
+    }
     let mut latest = 0;
     for output in &outputs.outputs {
         let parent = locate(output.parent, sent)?;

@@ -93,6 +93,13 @@ impl Handled {
         output.parents.push(parent);
     }
 
+    /// Makes room for messages that are about to be emitted on the output `name`.
+    pub fn reserve(&mut self, name: &str, messages: usize, value_bytes: usize) {
+        let output = self.output(name);
+        output.batch.reserve(messages, value_bytes);
+        output.parents.reserve(messages);
+    }
+
     pub fn fail(&mut self, index: usize, fault: Fault) {
         self.faults.push((index as u32, fault));
     }
