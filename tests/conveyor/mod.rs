@@ -6,6 +6,7 @@ mod consumers;
 mod deadlines;
 mod limits;
 mod loaders;
+mod many;
 mod model;
 mod readiness;
 mod recipes;

@@ -95,6 +95,9 @@ pub trait Rows {
 
     fn put_batch(&mut self, key: RowKey, batch: Arc<Batch>);
 
+    /// Puts a batch that is seldom read, and so leaves memory once it is committed.
+    fn put_cold_batch(&mut self, key: RowKey, batch: Arc<Batch>);
+
     fn delete(&mut self, key: RowKey);
 
     /// The batch last put under `key`, committed or not, from memory or from the disk.

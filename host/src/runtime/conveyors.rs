@@ -15,7 +15,7 @@ use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
 use crate::engine::clock::set_back;
 use crate::engine::conveyor::{
-    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Tie, Turn,
+    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Sweep, Tie, Turn,
 };
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -37,6 +37,15 @@ const COMMAND_BACKLOG: u64 = 8192;
 const COMMAND_PATIENCE: Millis = 250;
 
 type Command = Box<dyn FnOnce(&mut Core, Lane) + Send>;
+
+struct Waiting {
+    /// It waits for the messages before this number, until that time.
+    after: Seq,
+    until: Millis,
+    /// It goes on with a command that is under way, and only as fast as the disk.
+    is_step: bool,
+    command: Command,
+}
 
 pub(super) struct Belt {
     pub settings: ConveyorSettings,
@@ -63,14 +72,15 @@ pub(super) struct Belt {
     /// The inflow whose end it is acting on.
     ending: Option<u64>,
     pace: Pace,
-    /// Each waits for the messages before a number, until a time.
-    commands: VecDeque<(Seq, Millis, Command)>,
+    commands: VecDeque<Waiting>,
     commands_in_turn: usize,
+    /// A command on many builds has a turn out. It may need more, and nothing comes between them.
+    sweeping: bool,
 }
 
 impl Belt {
     pub fn set_back(&mut self, by: Millis) {
-        self.commands.iter_mut().for_each(|(_, until, _)| set_back(until, by));
+        self.commands.iter_mut().for_each(|waiting| set_back(&mut waiting.until, by));
     }
 
     pub fn attach(node: &mut Node, rows: &mut dyn Rows) -> Stored<()> {
@@ -106,6 +116,7 @@ impl Belt {
             pace: Pace::default(),
             commands: VecDeque::new(),
             commands_in_turn: 0,
+            sweeping: false,
         };
         if belt.settings.order == PartOrder::Priority {
             let mut seqs = belt.inbox.front(0, usize::MAX, 1);
@@ -171,7 +182,7 @@ impl Belt {
             let before_command = self
                 .commands
                 .front()
-                .map_or(u64::MAX, |(after, ..)| after.saturating_sub(first).max(1));
+                .map_or(u64::MAX, |waiting| waiting.after.saturating_sub(first).max(1));
             seqs = self.inbox.front(
                 first,
                 before_command.min(self.pace.size() as u64) as usize,
@@ -244,7 +255,13 @@ impl Core {
     ) {
         let belt = self.nodes[id].belt();
         let patience = if belt.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_PATIENCE };
-        belt.commands.push_back((belt.inbox.end(), self.now + patience, Box::new(command)));
+        let (after, until) = (belt.inbox.end(), self.now + patience);
+        belt.commands.push_back(Waiting {
+            after,
+            until,
+            is_step: false,
+            command: Box::new(command),
+        });
     }
 
     pub(super) fn pump_conveyor(&mut self, id: NodeId) -> Stored<()> {
@@ -257,7 +274,7 @@ impl Core {
         let mut filled = std::mem::take(&mut self.nodes[id].belt().filled);
         filled.retain(|name| self.room_at(id, name) == 0);
         self.nodes[id].belt().filled = filled;
-        loop {
+        while !self.nodes[id].belt().sweeping {
             let node = &self.nodes[id];
             let moves = self.phase.lets_work(!self.is_durable())
                 && !node.record.changed.suspended
@@ -272,7 +289,7 @@ impl Core {
         }
         let belt = self.nodes[id].belt();
         self.outlook.flowing |= belt.turns_out > 0;
-        self.outlook.wake_at(belt.commands.front().map_or(NEVER, |(_, until, _)| *until));
+        self.outlook.wake_at(belt.commands.front().map_or(NEVER, |waiting| waiting.until));
         Ok(())
     }
 
@@ -283,18 +300,65 @@ impl Core {
     }
 
     fn run_command(&mut self, id: NodeId, parts_move: bool) -> bool {
+        let is_congested = self.is_congested();
         let belt = self.nodes[id].belt();
-        let Some(&(after, until, _)) = belt.commands.front() else { return false };
+        let Some(&Waiting { after, until, is_step, .. }) = belt.commands.front() else {
+            return false;
+        };
         let overtakes = parts_move && !belt.has_reached(after);
-        if overtakes && self.now < until {
+        if (overtakes && self.now < until) || (is_step && is_congested) {
             return false;
         }
         // Commands keep their own order.
         let lane =
             if overtakes && belt.commands_in_turn == 0 { Lane::Urgent } else { Lane::InTurn };
-        let (.., command) = belt.commands.pop_front().expect("it was just seen");
-        command(self, lane);
+        let waiting = belt.commands.pop_front().expect("it was just seen");
+        (waiting.command)(self, lane);
         true
+    }
+
+    /// Gives a command its turn, and as many more as it needs. `then` gets its answer after the last.
+    pub(super) fn give_command<R: Send + 'static>(
+        &mut self,
+        id: NodeId,
+        lane: Lane,
+        may_sweep: bool,
+        work: impl FnOnce(&mut Conveyor, &mut Turn<'_>) -> Stored<R> + Send + 'static,
+        then: Box<dyn FnOnce(&mut Core, R) + Send>,
+    ) {
+        let belt = self.nodes[id].belt();
+        let in_turn = usize::from(lane == Lane::InTurn);
+        belt.commands_in_turn += in_turn;
+        belt.sweeping = may_sweep;
+        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
+            work(conveyor, turn)
+        };
+        self.give_turn(id, lane, work, move |core, answer, mut report| {
+            let belt = core.nodes[id].belt();
+            belt.commands_in_turn -= in_turn;
+            belt.sweeping &= !may_sweep;
+            match report.sweep.take() {
+                Some(sweep) => {
+                    core.sweep_on(id, sweep, Box::new(move |core, ()| then(core, answer)))
+                }
+                None => then(core, answer),
+            }
+            core.take_report(id, report, NEVER)
+        });
+    }
+
+    fn sweep_on(&mut self, id: NodeId, sweep: Sweep, then: Box<dyn FnOnce(&mut Core, ()) + Send>) {
+        let command = Box::new(move |core: &mut Core, lane| {
+            core.give_command(
+                id,
+                lane,
+                true,
+                |conveyor, turn| conveyor.handle_sweep(sweep, turn),
+                then,
+            );
+        });
+        let step = Waiting { after: 0, until: NEVER, is_step: true, command };
+        self.nodes[id].belt().commands.push_front(step);
     }
 
     /// No part that has yet to be given to a turn was waiting before this time.
@@ -341,7 +405,9 @@ impl Core {
         let belt = self.nodes[id].belt();
         // A second turn keeps the thread busy, but would let parts pass a higher priority.
         let most = if belt.settings.order == PartOrder::Fifo { 2 } else { 1 };
-        if belt.turns_out >= most || belt.ending.is_some() || belt.unleased() == 0 {
+        // A part's turn would end every build that is due at once, where ticks end a few at a time.
+        let waits = belt.ticking || belt.ending.is_some();
+        if belt.turns_out >= most || waits || belt.unleased() == 0 {
             return Ok(false);
         }
         let floor = belt.inbox.horizon();
@@ -391,14 +457,6 @@ impl Core {
             core.draft.absorb(changes);
             Ok(then(core, returned, report)?)
         });
-    }
-
-    /// Counts a command that waits its turn, or with `false`, one that has had it.
-    pub(super) fn count_command(&mut self, id: NodeId, lane: Lane, is_out: bool) {
-        let count = &mut self.nodes[id].belt().commands_in_turn;
-        if lane == Lane::InTurn {
-            *count = if is_out { *count + 1 } else { *count - 1 };
-        }
     }
 
     /// Sends on what came of a turn. `floor` is the earliest that its parts were waiting.

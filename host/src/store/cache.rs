@@ -25,8 +25,15 @@ impl Recent {
     }
 }
 
+/// What becomes of a batch in memory once it is committed.
+#[derive(Clone, Copy)]
+pub(super) enum Afterwards {
+    Keep,
+    Forget,
+}
+
 pub(super) struct Cache {
-    pinned: HashMap<RowKey, Arc<Batch>>,
+    pinned: HashMap<RowKey, (Arc<Batch>, Afterwards)>,
     backlogs: Recent,
     journals: Recent,
 }
@@ -44,19 +51,22 @@ impl Cache {
     }
 
     pub fn get(&mut self, key: RowKey) -> Option<Arc<Batch>> {
-        self.pinned.get(&key).cloned().or_else(|| self.recent(key).batches.get(&key).cloned())
+        let pinned = self.pinned.get(&key).map(|(batch, _)| batch.clone());
+        pinned.or_else(|| self.recent(key).batches.get(&key).cloned())
     }
 
     /// Holds a batch until it is committed.
-    pub fn pin(&mut self, key: RowKey, batch: Arc<Batch>) {
+    pub fn pin(&mut self, key: RowKey, batch: Arc<Batch>, afterwards: Afterwards) {
         self.remove(key);
-        self.pinned.insert(key, batch);
+        self.pinned.insert(key, (batch, afterwards));
     }
 
     /// Lets go of a batch that was committed, unless a newer one has taken its place.
     pub fn unpin(&mut self, key: RowKey, batch: &Arc<Batch>) {
-        if self.pinned.get(&key).is_some_and(|pinned| Arc::ptr_eq(pinned, batch)) {
-            self.keep(key, batch.clone());
+        match self.pinned.get(&key).filter(|(pinned, _)| Arc::ptr_eq(pinned, batch)) {
+            Some((_, Afterwards::Keep)) => self.keep(key, batch.clone()),
+            Some((_, Afterwards::Forget)) => self.remove(key),
+            None => {}
         }
     }
 

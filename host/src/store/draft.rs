@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Store;
+use super::cache::Afterwards;
 use crate::engine::rows::{NodeId, RowKey, Rows, Stored, Table, Visit};
 use crate::message::Batch;
 
@@ -94,7 +95,12 @@ impl Rows for Draft {
     }
 
     fn put_batch(&mut self, key: RowKey, batch: Arc<Batch>) {
-        self.store.cache.lock().pin(key, batch.clone());
+        self.store.cache.lock().pin(key, batch.clone(), Afterwards::Keep);
+        self.record(key, Change::PutBatch(batch));
+    }
+
+    fn put_cold_batch(&mut self, key: RowKey, batch: Arc<Batch>) {
+        self.store.cache.lock().pin(key, batch.clone(), Afterwards::Forget);
         self.record(key, Change::PutBatch(batch));
     }
 

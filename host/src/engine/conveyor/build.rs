@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::ending::Limit;
 use super::journal::Place;
 use super::readiness::Tally;
+use super::slots::Slots;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::chain::Chain;
 use crate::message::{Id, Millis, Properties, PropertiesBuf};
@@ -114,7 +115,7 @@ impl Build {
 
 #[derive(Debug, Default)]
 pub(super) struct Builds {
-    slots: Vec<Option<Build>>,
+    slots: Slots<Build>,
     free: Vec<Slot>,
     /// Each build's slot, with half the hash of its key so that growing reads no build.
     by_key: HashTable<(u32, Slot)>,
@@ -130,17 +131,17 @@ fn spread(hash: u32) -> u64 {
 }
 
 impl Builds {
-    pub fn from_slots(slots: Vec<Option<Build>>) -> Self {
-        let mut builds =
-            Self { by_key: HashTable::with_capacity(slots.len()), slots, ..Self::default() };
-        for (slot, build) in builds.slots.iter().enumerate().rev() {
-            let Some(build) = build else {
-                builds.free.push(slot as Slot);
+    pub fn from_slots(slots: Slots<Build>) -> Self {
+        let by_key = HashTable::with_capacity(slots.end() as usize);
+        let mut builds = Self { by_key, slots, ..Self::default() };
+        for slot in (0..builds.slots.end()).rev() {
+            let Some(build) = builds.slots.get(slot) else {
+                builds.free.push(slot);
                 continue;
             };
             builds.next_serial = builds.next_serial.max(build.serial + 1);
             let hash = short_hash(Id::of(&build.key));
-            builds.by_key.insert_unique(spread(hash), (hash, slot as Slot), |it| spread(it.0));
+            builds.by_key.insert_unique(spread(hash), (hash, slot), |it| spread(it.0));
         }
         builds
     }
@@ -158,12 +159,14 @@ impl Builds {
             .map(|it| it.1)
     }
 
+    #[inline]
     pub fn get(&self, slot: Slot) -> Option<&Build> {
-        self.slots.get(slot as usize)?.as_ref()
+        self.slots.get(slot)
     }
 
+    #[inline]
     pub fn get_mut(&mut self, slot: Slot) -> Option<&mut Build> {
-        self.slots.get_mut(slot as usize)?.as_mut()
+        self.slots.get_mut(slot)
     }
 
     /// Whether the build that had this serial number and slot is still open.
@@ -175,11 +178,8 @@ impl Builds {
     pub fn insert(&mut self, mut build: Build, key_id: Id) -> Slot {
         build.serial = self.next_serial;
         self.next_serial += 1;
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            (self.slots.len() - 1) as Slot
-        });
-        self.slots[slot as usize] = Some(build);
+        let slot = self.free.pop().unwrap_or(self.slots.end());
+        *self.slots.entry(slot) = Some(build);
         let hash = short_hash(key_id);
         self.by_key.insert_unique(spread(hash), (hash, slot), |it| spread(it.0));
         slot
@@ -188,7 +188,7 @@ impl Builds {
     /// Returns the build, and the id of its key.
     #[inline]
     pub fn remove(&mut self, slot: Slot) -> (Build, Id) {
-        let build = self.slots[slot as usize].take().expect("the build is open");
+        let build = self.slots.entry(slot).take().expect("the build is open");
         let key_id = Id::of(&build.key);
         let entry = self.by_key.find_entry(spread(short_hash(key_id)), |it| it.1 == slot);
         entry.expect("every open build is indexed").remove();
@@ -197,14 +197,11 @@ impl Builds {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &Build)> {
-        self.slots.iter().enumerate().filter_map(|(slot, it)| Some((slot as Slot, it.as_ref()?)))
+        self.slots.iter()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (Slot, &mut Build)> {
-        self.slots
-            .iter_mut()
-            .enumerate()
-            .filter_map(|(slot, it)| Some((slot as Slot, it.as_mut()?)))
+        self.slots.iter_mut()
     }
 
     /// The serial number and slot of each chosen build, oldest first.

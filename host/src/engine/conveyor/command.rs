@@ -10,7 +10,7 @@ use super::journal::Happening;
 use super::memento::Memento;
 use super::parts::Attachment;
 use super::round::{Feed, Opens};
-use super::{Conveyor, Failure, Turn};
+use super::{Conveyor, Failure, Sweep, Turn};
 use crate::engine::backlog::NEVER;
 use crate::engine::rows::Stored;
 use crate::message::{Id, Message, Millis, PropertiesBuf, Reason};
@@ -154,6 +154,10 @@ impl Conveyor {
                 let message = Message { properties: properties.view(), ..message };
                 self.give_properties(&slots, message, turn)?;
             }
+            Action::Cancel | Action::Timeout | Action::Fail(_) => {
+                let builds = slots.iter().map(|&slot| (self.builds[slot].serial, slot)).collect();
+                self.handle_sweep(Sweep { action, builds }, turn)?;
+            }
             action => slots
                 .chunks(STEP)
                 .try_for_each(|slots| self.act(action, slots, &mut answer, turn))?,
@@ -161,7 +165,7 @@ impl Conveyor {
         Ok(Ok(answer))
     }
 
-    fn act(
+    pub(super) fn act(
         &mut self,
         action: &Action,
         slots: &[Slot],

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::build::{Build, Builds, Slot};
 use super::ending::Limit;
 use super::readiness::{Readiness, Words};
+use super::slots::Slots;
 use crate::engine::chain::{Chain, lasting};
 use crate::engine::roles::EventKind;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
@@ -151,6 +152,8 @@ impl Chunk {
 #[derive(Debug)]
 pub(super) struct Journal {
     node: NodeId,
+    /// Products are made from it, so its batches are worth keeping in memory.
+    is_read_back: bool,
     first: u64,
     /// The last is open, and its content is `batch` and `index`.
     chunks: VecDeque<Chunk>,
@@ -196,9 +199,10 @@ impl Journal {
     pub fn recover(
         node: NodeId,
         readiness: &Readiness,
+        is_read_back: bool,
         rows: &mut dyn Rows,
     ) -> Stored<(Self, Builds)> {
-        let mut slots: Vec<Option<Build>> = Vec::new();
+        let mut slots = Slots::default();
         let mut chunks = VecDeque::new();
         let mut first = None;
         rows.scan(node, Table::Journal, &mut |number, bytes| {
@@ -218,7 +222,7 @@ impl Journal {
         })?;
         let first = first.unwrap_or(0);
         let mut live_bytes = 0;
-        for build in slots.iter().flatten() {
+        for (_, build) in slots.iter() {
             if build.history.contains(&Place::UNKNOWN) {
                 return Err(Malformed.into());
             }
@@ -234,6 +238,7 @@ impl Journal {
         let (batch, index, stale) = Default::default();
         let journal = Self {
             node,
+            is_read_back,
             first,
             chunks,
             batch,
@@ -362,14 +367,18 @@ impl Journal {
         let (batch_bytes, index_bytes) = (self.batch.bytes() as u64, self.index.len() as u64);
         let chunk = self.chunk(number);
         (chunk.batch_bytes, chunk.index_bytes) = (batch_bytes, index_bytes);
-        if chunk.live_events > 0 {
-            rows.put_batch(Table::JournalBatch.row(node, number), self.batch.clone());
+        let row = Table::JournalBatch.row(node, number);
+        if chunk.live_events == 0 {
+            rows.delete(row);
+        } else if self.is_read_back {
+            rows.put_batch(row, self.batch.clone());
         } else {
-            rows.delete(Table::JournalBatch.row(node, number));
+            rows.put_cold_batch(row, self.batch.clone());
         }
         // As a batch of one, so that it can be read back before its commit.
         let index = Message { value: &self.index, line: batch_bytes, ..Message::default() };
-        rows.put_batch(Table::Journal.row(node, number), Arc::new([index].into_iter().collect()));
+        let index = Arc::new([index].into_iter().collect());
+        rows.put_cold_batch(Table::Journal.row(node, number), index);
         self.changed = false;
     }
 
@@ -490,15 +499,12 @@ impl Journal {
 fn restore(
     record: Record<'_>,
     (number, chunk): (u64, &mut Chunk),
-    slots: &mut Vec<Option<Build>>,
+    slots: &mut Slots<Build>,
     readiness: &Readiness,
 ) {
     let (Record::Event { slot, .. } | Record::Header { slot, .. } | Record::Close { slot }) =
         record;
-    if slots.len() <= slot as usize {
-        slots.resize_with(slot as usize + 1, || None);
-    }
-    let entry = &mut slots[slot as usize];
+    let entry = slots.entry(slot);
     let blank = || Build::new("", Id::default(), Millis::MIN);
     match record {
         Record::Close { .. } => *entry = None,

@@ -19,6 +19,8 @@ mod parts;
 mod predicate;
 mod readiness;
 mod round;
+mod slots;
+mod sweep;
 mod ties;
 mod timers;
 
@@ -39,6 +41,8 @@ pub use self::memento::Memento;
 pub use self::parts::{Attachment, Parts, name_parts};
 use self::readiness::Readiness;
 pub use self::round::MAX_PROPERTY_BYTES;
+use self::sweep::Chosen;
+pub use self::sweep::Sweep;
 pub use self::ties::Tie;
 use super::backlog::{NEVER, Seq};
 use super::chain::Chain;
@@ -75,6 +79,8 @@ pub struct Report {
     pub scrapped: u64,
     pub emitted: u64,
     pub census: Census,
+    /// What a command has left for [`Conveyor::handle_sweep`].
+    pub sweep: Option<Sweep>,
 }
 
 /// What a conveyor holds.
@@ -128,7 +134,7 @@ pub struct Conveyor {
     refused_keys: HashSet<Id>,
     statics: Arc<Batch>,
     /// The builds that the end of input has yet to reach.
-    flushing: VecDeque<(u64, Slot)>,
+    flushing: Chosen,
     round: u32,
     /// The builder has said "ready" with more parts of the build already in the call, so no call
     /// carries two parts of one build any more.
@@ -167,7 +173,8 @@ impl Conveyor {
             statics = Arc::new(Batch::decode(bytes)?);
             Ok(())
         })?;
-        let (journal, builds) = Journal::recover(node, &readiness, rows)?;
+        let collects = settings.builder.is_none();
+        let (journal, builds) = Journal::recover(node, &readiness, collects, rows)?;
         let mut conveyor = Self {
             node,
             maker: Id::of(name),

@@ -14,6 +14,9 @@ use crate::engine::rows::{Stored, Table};
 use crate::engine::settings::ConveyorSettings;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, field};
 
+/// The most that the copies of one part for many builds come to, as they are committed together.
+const MAX_COPIED_BYTES: usize = 1 << 30;
+
 /// What goes with messages only for as long as the process that placed them lives.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attachment {
@@ -224,6 +227,13 @@ impl Conveyor {
             Ok(slots) => slots,
             Err(error) => return Ok(Err(error)),
         };
+        if slots.len().saturating_mul(part.value.len()) > MAX_COPIED_BYTES {
+            return Ok(Err(format!(
+                "a copy for each of {} builds would pass {} MiB; choose fewer builds at a time",
+                slots.len(),
+                MAX_COPIED_BYTES >> 20
+            )));
+        }
         self.report.extra_parts += slots.len() as i64;
         let keys: Vec<_> = slots.iter().map(|&slot| self.builds[slot].key.clone()).collect();
         self.feed_each(&keys, part, Happening::Part, feed.timing, turn).map(Ok)

@@ -5,16 +5,13 @@ use std::cmp::Reverse;
 use super::build::{Build, Slot};
 use super::ending::{Ending, Limit};
 use super::journal::Happening;
+use super::sweep::{STEP_BUILDS, STEP_BYTES};
 use super::{Conveyor, Turn};
 use crate::engine::backlog::NEVER;
 use crate::engine::roles::Decision;
 use crate::engine::rows::Stored;
 use crate::engine::settings::{ConveyorSettings, OnTimeout};
 use crate::message::{Message, Millis, Reason, millis, rfc3339};
-
-/// The most builds, and bytes of their parts, that one step ends, so that commands stay prompt.
-const STEP_BUILDS: usize = 2048;
-const STEP_BYTES: usize = 4 << 20;
 
 impl Build {
     /// When its time is up, and by which limit.
@@ -157,23 +154,5 @@ impl Conveyor {
             missing if missing.is_empty() => format!("the build was not ready when {cause}"),
             missing => format!("the build still lacked `{missing}` when {cause}"),
         }
-    }
-
-    /// Ends some of the builds that the end of input makes ready, oldest first.
-    pub(super) fn flush(&mut self, turn: &mut Turn<'_>) -> Stored<()> {
-        let (mut ready, mut bytes) = (Vec::new(), 0);
-        while ready.len() < STEP_BUILDS
-            && bytes < STEP_BYTES
-            && let Some((serial, slot)) = self.flushing.pop_front()
-        {
-            // A build that only a future has opened has nothing to make a product of.
-            let is_ready =
-                |build: &Build| build.parts > 0 && self.readiness.is_met(&build.tally, true);
-            if self.builds.has(serial, slot) && is_ready(&self.builds[slot]) {
-                bytes += self.builds[slot].bytes as usize;
-                ready.push(slot);
-            }
-        }
-        self.finish(&ready, None, turn)
     }
 }

@@ -1,7 +1,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Accepted, MAX_NAME_BYTES, Offer};
-use crate::engine::backlog::NEVER;
 use crate::engine::chain::{Callback, Chain, Step, chain_of, lasting};
 use crate::engine::conveyor::{
     Action, Commanded, Envelope, Errand, Failure, MAX_PROPERTY_BYTES, Product, Selector, Target,
@@ -182,29 +181,21 @@ impl Request for Command {
         let only_reads =
             matches!(action, Action::Check | Action::Peek | Action::Ids | Action::Memento);
         let only_open = core.phase != Phase::Running;
+        let may_sweep = matches!(target, Target::Each(_)) && !only_reads;
+        let then = Box::new(move |core: &mut Core, answer: Result<Commanded, Failure>| {
+            let answer = answer.map_err(|failure| match failure {
+                Failure::Scrapped { reason: Reason::Refused, error } => Error::Invalid { error },
+                failure => failure.into(),
+            });
+            if only_reads { reply.send(answer) } else { core.reply_when_durable(reply, answer) }
+        });
         core.command_conveyor(node, move |core, lane| {
-            core.count_command(node, lane, true);
-            core.give_turn(
+            core.give_command(
                 node,
                 lane,
-                move |conveyor, turn, _| {
-                    conveyor.handle_command(id, &target, action, only_open, turn)
-                },
-                move |core, answer, report| {
-                    core.count_command(node, lane, false);
-                    let answer = answer.map_err(|failure| match failure {
-                        Failure::Scrapped { reason: Reason::Refused, error } => {
-                            Error::Invalid { error }
-                        }
-                        failure => failure.into(),
-                    });
-                    if only_reads {
-                        reply.send(answer)
-                    } else {
-                        core.reply_when_durable(reply, answer)
-                    }
-                    core.take_report(node, report, NEVER)
-                },
+                may_sweep,
+                move |conveyor, turn| conveyor.handle_command(id, &target, action, only_open, turn),
+                then,
             );
         });
         Ok(Answer::Later)

@@ -1,0 +1,60 @@
+//! Values under small numbers.
+
+const PAGE_LEN: usize = 256;
+
+/// An array that grows a page at a time. Doubling one of a million builds would copy them all,
+/// and hold both copies meanwhile.
+#[derive(Debug)]
+pub(super) struct Slots<T> {
+    pages: Vec<Box<[Option<T>; PAGE_LEN]>>,
+    end: u32,
+}
+
+impl<T> Default for Slots<T> {
+    fn default() -> Self {
+        Self { pages: Vec::new(), end: 0 }
+    }
+}
+
+impl<T> Slots<T> {
+    /// The first number that was never used.
+    pub fn end(&self) -> u32 {
+        self.end
+    }
+
+    #[inline]
+    pub fn get(&self, slot: u32) -> Option<&T> {
+        self.pages.get(slot as usize / PAGE_LEN)?[slot as usize % PAGE_LEN].as_ref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, slot: u32) -> Option<&mut T> {
+        self.pages.get_mut(slot as usize / PAGE_LEN)?[slot as usize % PAGE_LEN].as_mut()
+    }
+
+    #[inline]
+    pub fn entry(&mut self, slot: u32) -> &mut Option<T> {
+        let page = slot as usize / PAGE_LEN;
+        if slot >= self.end {
+            self.end = slot + 1;
+            self.pages.resize_with(page + 1, Self::empty_page);
+        }
+        &mut self.pages[page][slot as usize % PAGE_LEN]
+    }
+
+    #[inline(never)]
+    fn empty_page() -> Box<[Option<T>; PAGE_LEN]> {
+        let page: Box<[_]> = (0..PAGE_LEN).map(|_| None).collect();
+        page.try_into().ok().expect("it has a page's length")
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        let all = self.pages.iter().flat_map(|page| page.iter());
+        (0..).zip(all).filter_map(|(slot, it)| Some((slot, it.as_ref()?)))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &mut T)> {
+        let all = self.pages.iter_mut().flat_map(|page| page.iter_mut());
+        (0..).zip(all).filter_map(|(slot, it)| Some((slot, it.as_mut()?)))
+    }
+}
