@@ -7,10 +7,10 @@ use utoipa_axum::routes;
 
 use super::extract::{Name, Query};
 use super::form::nothing;
-use super::params::{Cursor, Grace, Tuning, Wait};
+use super::params::{Cursor, Grace, QueueChoice, Readiness, Tuning, Wait};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
-use crate::runtime::requests::{ControlRetry, RetryVerb};
+use crate::runtime::requests::{ControlRetry, GetStatus, RetryVerb};
 use crate::{Client, Error, LooperChange, LooperStatus, Reloaded, RetryState, RetryStatus, Status};
 
 pub fn routes() -> Routes {
@@ -31,16 +31,33 @@ pub fn routes() -> Routes {
         .routes(routes!(start_retry))
 }
 
-/// Whether the host takes requests
-#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = String)))]
-async fn health(State(host): State<Client>) -> Replied<&'static str> {
-    if host.handle().has_ended() { Err(Error::Stopped.into()) } else { Ok("ok\n") }
+/// Whether the host takes requests, or with `ready`, new messages
+#[utoipa::path(
+    get, path = "/healthz", params(Readiness), security(()),
+    responses((status = 200, body = String), (status = 503, body = String))
+)]
+async fn health(
+    State(host): State<Client>,
+    Query(Readiness { ready }): Query<Readiness>,
+) -> Replied<(StatusCode, &'static str)> {
+    // Anyone may ask, so the answer names no path and no size.
+    let cause = match if ready { host.ready().await } else { Ok(()) } {
+        _ if host.handle().has_ended() => return Err(Error::Stopped.into()),
+        Ok(()) => return Ok((StatusCode::OK, "ok\n")),
+        Err(Error::DiskFull { .. }) => "the disk is full\n",
+        Err(Error::Store { .. }) => "the store has failed\n",
+        Err(_) => "the host is stopping\n",
+    };
+    Ok((StatusCode::SERVICE_UNAVAILABLE, cause))
 }
 
 /// What each node holds, and whether it is moving
-#[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
-async fn status(State(host): State<Client>) -> Replied<Json<Status>> {
-    Ok(Json(host.status().await?))
+#[utoipa::path(get, path = "/v1/status", params(QueueChoice), responses((status = 200, body = Status)))]
+async fn status(
+    State(host): State<Client>,
+    Query(QueueChoice { max_queues, contains }): Query<QueueChoice>,
+) -> Replied<Json<Status>> {
+    Ok(Json(host.handle().send(GetStatus { max_queues, contains, this_run: false }).await?))
 }
 
 /// Stop the host

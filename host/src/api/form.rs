@@ -99,7 +99,7 @@ impl Form {
     }
 
     pub fn view_scrap(self, node: &str, scrap: &Scrap) -> ScrapView {
-        let messages = scrap.messages.iter().map(|message| self.view(message)).collect();
+        let messages = scrap.contents().map(|message| self.view(message)).collect();
         ScrapView { messages, ..scrap.without_messages().view(node) }
     }
 

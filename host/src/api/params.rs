@@ -9,6 +9,7 @@ use crate::Error;
 use crate::config::parse_duration;
 use crate::engine::conveyor::{Selector, Target, Timing};
 use crate::message::{Id, Millis, Reason, millis};
+use crate::runtime::now;
 
 /// A duration as people write it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +54,29 @@ impl FromStr for Moment {
 }
 
 impl TryFrom<String> for Moment {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+/// A [`Moment`], or a duration before now.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Past(pub Millis);
+
+impl FromStr for Past {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let ago = |_| parse_duration(text).map(|ago| now().saturating_sub(millis(ago)).max(0));
+        let time = text.parse().map(|Moment(time)| time).or_else(ago);
+        time.map(Self).map_err(|_| "write a time such as 2030-01-31T12:00:00Z, or an age such as 15m")
+    }
+}
+
+impl TryFrom<String> for Past {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -243,9 +267,81 @@ groups! {
         #[arg(long)]
         #[param(inline)]
         pub reason: Option<Reason>,
+        /// The scrap whose key matches this glob, such as eu-*
+        #[arg(long = "match", value_name = "GLOB")]
+        #[serde(rename = "match")]
+        pub glob: Option<String>,
+        /// The scrap with this text in its error
+        #[arg(long, value_name = "TEXT")]
+        pub error: Option<String>,
+        /// The scrap made since this time, or in the last 15m, say
+        #[arg(long, value_name = "TIME")]
+        #[param(value_type = Option<String>)]
+        pub since: Option<Past>,
+        /// The scrap made before this time, or more than 7d ago, say
+        #[arg(long, value_name = "TIME")]
+        #[param(value_type = Option<String>)]
+        pub before: Option<Past>,
         /// All scrap, if nothing else narrows it down
         #[arg(long)]
         pub all: bool,
+    }
+
+    pub struct PageSize {
+        /// The most to show, up to 1000; the default is 20
+        #[arg(long, value_name = "N")]
+        pub max: Option<usize>,
+    }
+
+    pub struct ScrapPaging {
+        /// The `next` of the page before
+        #[arg(long)]
+        pub from: Option<String>,
+        /// Each node's newest first
+        #[arg(long)]
+        pub newest: bool,
+    }
+
+    pub struct BuildChoice {
+        /// The builds with this text in their keys
+        #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+        pub contains: Option<String>,
+        /// The builds that wait for this label
+        #[arg(long, value_name = "LABEL")]
+        pub missing: Option<String>,
+        /// The `next` of the page before
+        #[arg(long, value_name = "N")]
+        pub from: Option<u64>,
+    }
+
+    pub struct QueueChoice {
+        /// The most queues that are not in the config: the halted first, and then the fullest
+        #[arg(long, value_name = "N")]
+        pub max_queues: Option<usize>,
+        /// Of those queues, the ones with this text in their names
+        #[arg(long, value_name = "TEXT")]
+        pub contains: Option<String>,
+    }
+
+    pub struct Failing {
+        /// Only those that have failed; for a queue, its halted deliveries
+        #[arg(long)]
+        pub failing: bool,
+    }
+
+    pub struct TapChoice {
+        /// What a stage, conveyor or looper makes, and not what it gets
+        #[arg(long)]
+        pub out: bool,
+        /// Only the messages of this key
+        #[arg(long, allow_negative_numbers = true)]
+        pub key: Option<String>,
+    }
+
+    pub struct Readiness {
+        /// Answer 503 also while it takes no new messages
+        #[arg(long)]
+        pub ready: bool,
     }
 
     pub struct Grace {
@@ -304,6 +400,12 @@ impl Wait {
             Some(time) => tokio::time::timeout(time, future).await.ok(),
             None => Some(future.await),
         }
+    }
+}
+
+impl PageSize {
+    pub fn max(&self) -> usize {
+        self.max.unwrap_or(20)
     }
 }
 

@@ -18,7 +18,7 @@ pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// The number of a request's first message, among all that share its idempotency key.
 pub const IDEMPOTENCY_OFFSET: &str = "idempotency-offset";
 
-const MAX_BULK_BYTES: usize = 128 << 20;
+pub const MAX_BULK_BYTES: usize = 128 << 20;
 /// The most memory that is set aside on the word of a `Content-Length`.
 const TRUSTED_LENGTH: u64 = 8 << 20;
 /// The longest pause in a body.

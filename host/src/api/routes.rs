@@ -14,7 +14,7 @@ use utoipa::{OpenApi as _, PartialSchema};
 use utoipa_axum::router::OpenApiRouter;
 
 use super::refusal::{Refusal, Replied, invalid};
-use super::{commands, controls, loaders, queues, scrap, store, streams};
+use super::{commands, controls, inspect, loaders, metrics, queues, scrap, store, streams};
 use crate::{Client, Error};
 
 pub type Routes = OpenApiRouter<Client>;
@@ -32,6 +32,8 @@ pub fn router(host: &Client) -> Router {
         .merge(streams::routes())
         .merge(scrap::routes())
         .merge(store::routes())
+        .merge(inspect::routes())
+        .merge(metrics::routes())
         .split_for_parts();
     complete(&mut document);
     let document = Arc::new(document);

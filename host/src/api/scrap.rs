@@ -4,37 +4,47 @@ use std::pin::Pin;
 
 use axum::Json;
 use axum::extract::State;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use futures_util::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
 use super::extract::{Name, Query};
 use super::form::{Shape, push_json_line};
-use super::params::ScrapChoice;
-use super::payload::Value;
+use super::params::{Most, PageSize, ScrapChoice, ScrapPaging};
+use super::payload::{MAX_BULK_BYTES, Value};
 use super::queues::{Count, count};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use super::streams::reply;
-use crate::message::{Id, ScrapView};
-use crate::{Client, Error, ScrapFilter, Scraps};
+use crate::connector::body::records;
+use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text};
+use crate::{Client, Corrections, Error, ScrapFilter, ScrapPage, ScrapTally, Scraps};
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list))
+        .routes(routes!(page))
+        .routes(routes!(summary))
         .routes(routes!(show))
+        .routes(routes!(replay_edited))
         .routes(routes!(replay))
         .routes(routes!(discard))
 }
 
 fn chosen(host: &Client, choice: &ScrapChoice) -> Scraps {
-    let ScrapChoice { id, node, key, reason, .. } = choice.clone();
-    host.scrap().matching(ScrapFilter { id, node, key, reason })
+    let ScrapChoice { id, node, key, glob, reason, error, since, before, .. } = choice.clone();
+    let (since, before) = (since.map(|it| it.0), before.map(|it| it.0));
+    host.scrap().matching(ScrapFilter { id, node, key, glob, reason, error, since, before })
 }
 
 /// The scrap to change. A forgotten filter must not mean all of it.
 fn chosen_on_purpose(host: &Client, choice: &ScrapChoice) -> Replied<Scraps> {
-    if *choice == ScrapChoice::default() {
-        return invalid("say which scrap, by its id, `node`, `key` or `reason`, or give `all`");
+    let error = choice.error.clone().filter(|text| !text.is_empty());
+    if (ScrapChoice { error, ..choice.clone() }) == ScrapChoice::default() {
+        return invalid("say which scrap, as by its id, `node`, `key` or `reason`, or give `all`");
     }
     Ok(chosen(host, choice))
 }
@@ -61,10 +71,14 @@ async fn list(
     Query(shape): Query<Shape>,
 ) -> Replied {
     let form = shape.as_json()?;
-    let lines = chosen(&host, &choice).stream().map_ok(move |(node, scrap)| {
-        let mut line = Vec::new();
-        push_json_line(&form.view_scrap(&node, &scrap), &mut line);
-        line.into()
+    // A chunk for each stored batch, as a write for each line would cost more than all the rest.
+    let lines = chosen(&host, &choice).runs().and_then(move |run| {
+        let mut lines = Vec::new();
+        let written = run.packed().try_for_each(|packed| {
+            push_json_line(&form.view_scrap(&run.node, &Scrap::unpack(packed)?), &mut lines);
+            Ok(())
+        });
+        std::future::ready(written.map(|()| lines.into()))
     });
     let mut lines = lines.boxed().peekable();
     if let Some(Err(error)) = Pin::new(&mut lines).peek().await {
@@ -73,17 +87,107 @@ async fn list(
     Ok(reply(form, lines))
 }
 
-/// One piece of scrap, with its messages
-#[utoipa::path(get, path = "/v1/scrap/{id}", params(Shape), responses((status = 200, body = ScrapView)))]
+/// A page of scrap without its messages, node by node
+#[utoipa::path(
+    get, path = "/v1/scrap/page", params(ScrapChoice, PageSize, ScrapPaging),
+    responses((status = 200, body = ScrapPage))
+)]
+async fn page(
+    State(host): State<Client>,
+    Query(choice): Query<ScrapChoice>,
+    Query(size): Query<PageSize>,
+    Query(ScrapPaging { from, newest }): Query<ScrapPaging>,
+) -> Replied<Json<ScrapPage>> {
+    Ok(Json(chosen(&host, &choice).page(size.max(), from.as_deref(), newest).await?))
+}
+
+/// How much scrap there is, by node and reason
+#[utoipa::path(get, path = "/v1/scrap/summary", params(ScrapChoice), responses((status = 200, body = Vec<ScrapTally>)))]
+async fn summary(
+    State(host): State<Client>,
+    Query(choice): Query<ScrapChoice>,
+) -> Replied<Json<Vec<ScrapTally>>> {
+    Ok(Json(chosen(&host, &choice).summary().await?))
+}
+
+/// One piece of scrap, with its messages, or with glimpses of the first `max`
+#[utoipa::path(get, path = "/v1/scrap/{id}", params(Shape, Most), responses((status = 200, body = ScrapView)))]
 async fn show(
     State(host): State<Client>,
     Name(id): Name,
     Query(shape): Query<Shape>,
+    Query(Most { max }): Query<Most>,
 ) -> Replied<Json<ScrapView>> {
     let (id, form) = (id.parse().map_err(Error::invalid)?, shape.as_json()?);
     let (node, scrap) =
         host.scrap().id(id).stream().boxed().try_next().await?.ok_or(missing(id))?;
-    Ok(Json(form.view_scrap(&node, &scrap)))
+    let Some(max) = max else { return Ok(Json(form.view_scrap(&node, &scrap))) };
+    let messages = scrap.contents().take(max).map(MessageView::glimpse).collect();
+    let more = Some(scrap.contents().skip(max).count());
+    Ok(Json(ScrapView { messages, more, ..scrap.without_messages().view(&node) }))
+}
+
+/// What counts of a line of a listing that has been edited.
+#[derive(Deserialize)]
+struct Edited<'a> {
+    id: Id,
+    #[serde(borrow)]
+    messages: Vec<EditedMessage<'a>>,
+    more: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct EditedMessage<'a> {
+    #[serde(borrow)]
+    value: Option<&'a RawValue>,
+    value_base64: Option<String>,
+}
+
+impl EditedMessage<'_> {
+    fn bytes(&self) -> Result<Vec<u8>, String> {
+        let exact = self.value_base64.as_ref().map(|text| BASE64_STANDARD.decode(text));
+        let exact = exact.transpose().map_err(|error| format!("`value_base64` is wrong: {error}"))?;
+        let parse = |json: &RawValue| serde_json::from_str::<serde_json::Value>(json.get()).ok();
+        let shows = |json, bytes| json_or_text(bytes).is_some_and(|it| parse(&it) == parse(json));
+        match (self.value, &exact) {
+            // A listing can have both, and then `value` counts only if it was changed.
+            (Some(json), Some(bytes)) if shows(json, bytes) => Ok(bytes.clone()),
+            (Some(json), _) => Ok(serde_json::from_str::<String>(json.get())
+                .map_or_else(|_| json.get().into(), String::into_bytes)),
+            (None, _) => exact.ok_or("a message has neither `value` nor `value_base64`".into()),
+        }
+    }
+}
+
+fn add_correction(line: &[u8], corrections: &mut Corrections) -> Result<(), String> {
+    let Edited { id, messages, more } = serde_json::from_slice(line)
+        .map_err(|error| format!("it is not a piece of scrap as a listing has it: {error}"))?;
+    if more.is_some() {
+        return Err("it has only glimpses of the messages; fetch it without `max`".into());
+    }
+    let values = messages.iter().map(EditedMessage::bytes).collect::<Result<_, _>>()?;
+    match corrections.insert(id, values) {
+        Some(_) => Err(format!("the scrap {id} is on an earlier line too")),
+        None => Ok(()),
+    }
+}
+
+/// Replay the scrap in the body, which is lines of a listing with their values edited
+#[utoipa::path(
+    post, path = "/v1/scrap/replay-edited",
+    request_body(content = ScrapView, content_type = "application/x-ndjson"),
+    responses((status = 200, body = Count))
+)]
+async fn replay_edited(
+    State(host): State<Client>,
+    Value(lines): Value<MAX_BULK_BYTES>,
+) -> Replied<Json<Count>> {
+    let mut corrections = Corrections::new();
+    for (number, line) in records(&lines) {
+        add_correction(line, &mut corrections)
+            .or_else(|cause| invalid(format!("line {number}: {cause}")))?;
+    }
+    Ok(count(host.scrap().replay_corrected(corrections).await?))
 }
 
 /// Send scrap through its node again; a body is the corrected value of the one piece `id`

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Conveyor, Looper, Queue, Queues, Retry, Scraps, Setup, registry};
-use crate::runtime::requests::{GetStatus, ScrapFilter, Stop};
+use super::{Conveyor, Looper, Node, Queue, Queues, Retry, Scraps, Setup, registry};
+use crate::runtime::requests::{CheckReady, GetStatus, ScrapFilter, Stop};
 use crate::runtime::{End, Error, Handle, Pending, Status, Summary};
 
 /// A running host. Dropping it begins a clean stop; [`Host::stop`] also waits for that.
@@ -83,6 +83,11 @@ impl Client {
         Retry { handle: self.handle.clone(), name: name.into() }
     }
 
+    /// A node of any kind, to look into.
+    pub fn node(&self, name: &str) -> Node {
+        Node { handle: self.handle.clone(), name: name.into() }
+    }
+
     /// All scrap, to be narrowed down.
     pub fn scrap(&self) -> Scraps {
         Scraps { handle: self.handle.clone(), filter: ScrapFilter::default() }
@@ -94,7 +99,18 @@ impl Client {
     }
 
     pub fn status(&self) -> Pending<Status> {
-        self.handle.send(GetStatus)
+        self.handle.send(GetStatus::default())
+    }
+
+    /// The status, with at most `max_queues` of the queues that are not in the config: the halted
+    /// first, and then the fullest.
+    pub fn overview(&self, max_queues: usize) -> Pending<Status> {
+        self.handle.send(GetStatus { max_queues: Some(max_queues), ..GetStatus::default() })
+    }
+
+    /// Fails while the host takes no new messages: it is stopping, or its store is out or full.
+    pub fn ready(&self) -> Pending<()> {
+        self.handle.send(CheckReady)
     }
 
     /// Begins what [`Host::stop_within`] does, and returns at once.

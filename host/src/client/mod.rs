@@ -10,6 +10,7 @@ mod host;
 mod item;
 mod listen;
 mod looper;
+mod node;
 mod queue;
 mod registry;
 mod reload;
@@ -19,15 +20,16 @@ mod setup;
 
 pub(crate) use conveyor::Draft;
 pub use conveyor::{
-    BuilderLoader, CommandLoader, Conveyor, FutureLoader, Keys, MultiKeyCommandLoader, PartLoader,
+    BuilderLoader, CommandLoader, Conveyor, FutureLoader, Holding, KeyState, Whereabouts, Why, Keys, MultiKeyCommandLoader, PartLoader,
     Receipt, ResultConsumerLoader, ScrapConsumerLoader, StaticPartLoader, Time,
 };
 pub use host::{Client, Host};
 pub use item::Item;
 pub use listen::{PeekListener, TakeListener};
 pub use looper::Looper;
+pub use node::{Node, Tap, Tapped};
 pub use queue::{Lease, Queue, QueueMessage, Queues};
 pub use registry::Lazy;
 pub use retry::Retry;
-pub use scrap::Scraps;
+pub use scrap::{ScrapPage, ScrapTally, Scraps};
 pub use setup::Setup;

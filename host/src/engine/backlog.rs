@@ -401,6 +401,11 @@ impl Backlog {
         })
     }
 
+    /// The last segment that starts at or before `seq`.
+    pub fn segment_up_to(&self, seq: Seq) -> Option<(Seq, &Segment)> {
+        self.segments.range(..=seq).next_back().map(|(first, segment)| (*first, segment))
+    }
+
     /// The batch of the segment that starts at `first`.
     pub fn batch(&mut self, first: Seq, rows: &mut dyn Rows) -> Stored<Arc<Batch>> {
         if self.growing.as_ref().is_some_and(|(growing, _)| *growing == first) {

@@ -12,7 +12,7 @@ mod view;
 pub use batch::{Batch, Malformed};
 pub use id::Id;
 pub use properties::{Properties, PropertiesBuf};
-pub use scrap::{Reason, Scrap, ScrapView};
+pub use scrap::{Reason, Scrap, ScrapBrief, ScrapView};
 pub use view::{MessageView, ValueView, json_or_text, rfc3339};
 
 /// Milliseconds since the Unix epoch.

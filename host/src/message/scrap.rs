@@ -149,6 +149,18 @@ impl Scrap {
         })
     }
 
+    /// The reason and the error of a packed piece, at no cost for its messages.
+    pub fn cause_of(packed: Message<'_>) -> Result<(Reason, &str), Malformed> {
+        Ok(postcard::take_from_bytes(packed.value)?.0)
+    }
+
+    pub fn brief(&self, node: &str) -> ScrapBrief {
+        let ScrapView { id, node, key, reason, error, time, missing, .. } =
+            self.without_messages().view(node);
+        let messages = self.contents().count();
+        ScrapBrief { id, node, key, reason, error, time, missing, messages }
+    }
+
     pub fn view(&self, node: &str) -> ScrapView {
         ScrapView {
             id: self.id,
@@ -159,6 +171,7 @@ impl Scrap {
             time: rfc3339(self.time),
             missing: self.missing.clone(),
             messages: self.contents().map(MessageView::from).collect(),
+            more: None,
         }
     }
 }
@@ -177,4 +190,22 @@ pub struct ScrapView {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
     pub messages: Vec<MessageView>,
+    /// How many further messages it has, if only the first were asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub more: Option<usize>,
+}
+
+/// Scrap with only a count of its messages.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ScrapBrief {
+    #[schema(value_type = String)]
+    pub id: Id,
+    pub node: String,
+    pub key: String,
+    pub reason: Reason,
+    pub error: String,
+    pub time: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
+    pub messages: usize,
 }

@@ -63,9 +63,33 @@ pub struct MessageView {
     /// The file and line that it came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
+    /// In a glimpse: when it entered the host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
+    /// In a glimpse: the size of its value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<usize>,
+    /// In a glimpse: the value is only the start of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
 }
 
+/// The most of a value that a glimpse has.
+const GLIMPSE_BYTES: usize = 16 << 10;
+
 impl MessageView {
+    /// A view of bounded size, for people to look at.
+    pub fn glimpse(message: Message<'_>) -> Self {
+        let (bytes, time) = (message.value.len(), Some(rfc3339(message.time)));
+        let start = &message.value[..bytes.min(GLIMPSE_BYTES)];
+        let cut = start.len() < bytes;
+        let value = match str::from_utf8(start) {
+            Err(error) if cut && error.error_len().is_none() => &start[..error.valid_up_to()],
+            _ => start,
+        };
+        Self { time, bytes: Some(bytes), cut, ..Self::from(Message { value, ..message }) }
+    }
+
     /// `value` alone means the text of a string, or else the JSON as it is written. Bytes that it
     /// would not give back, such as a JSON string's, are in `value_base64` as well.
     pub fn exact(message: Message<'_>) -> Self {
@@ -92,6 +116,9 @@ impl From<Message<'_>> for MessageView {
             value_base64,
             properties: message.properties.to_map(),
             place: message.place(),
+            time: None,
+            bytes: None,
+            cut: false,
         }
     }
 }

@@ -9,7 +9,7 @@ use hashbrown::HashSet;
 use super::node::{Node, in_force};
 use super::placements::Placements;
 use super::work::{Crew, Lane, Staffing, Stopwatch, Trade};
-use super::{Core, Error};
+use super::{Core, Error, Flow};
 use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
@@ -237,6 +237,7 @@ impl Node {
 impl Core {
     /// Adds messages to a conveyor's inbox, and returns their numbers.
     pub(super) fn load_belt(&mut self, id: NodeId, parcel: Parcel) -> Stored<Range<Seq>> {
+        self.show_taps(id, Flow::In, &parcel.batch);
         let node = &mut self.nodes[id];
         node.ledger.books.received += parcel.batch.len() as u64;
         let (belt, batch) = (node.belt(), parcel.batch.clone());
@@ -488,6 +489,7 @@ impl Core {
             self.reply_when_durable(future, outcome.map_err(Error::from));
         }
         for (chain, batch) in products {
+            self.show_taps(id, Flow::Out, &batch);
             match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
                 Some(chain) => {
                     self.deliver_products(&chain, batch, floor)?;
@@ -525,9 +527,9 @@ impl Core {
     fn hire_conveyor(&mut self, id: NodeId) -> Stored<()> {
         let Some((spec, context)) = self.context_if_ready(id) else { return Ok(()) };
         let mut held_keys = Vec::new();
-        self.visit_scrap(id, 0, |_, packed| {
+        self.visit_scrap(id, |_, packed| {
             held_keys.extend(Scrap::unpack(packed)?.holds_key.then(|| Id::of(packed.key)));
-            Ok(true)
+            Stored::Ok(())
         })?;
         let belt = self.nodes[id].belt();
         belt.staffing = Staffing::Hiring;

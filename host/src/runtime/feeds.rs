@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::node::{Node, in_force};
 use super::work::{Crew, Lane, Staffing, Stopwatch, Trade};
-use super::{Core, Error, Mode};
+use super::{Core, Error, Flow, Mode};
 use crate::config::{Input, Kind};
 use crate::engine::backlog::{NEVER, Parcel};
 use crate::engine::chain::Step;
@@ -193,7 +193,11 @@ impl Core {
             .positions
             .into_iter()
             .for_each(|(name, position)| self.store_position(id, name, position));
-        self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
+        let parcel = Parcel { batch: batch.into(), floor, origin: None };
+        if !is_looper {
+            self.show_taps(id, Flow::In, &parcel.batch);
+        }
+        self.deliver(&chain, parcel)?;
         self.scrap_received(id, fetched.scrap)
     }
 
@@ -214,6 +218,7 @@ impl Core {
         let node = &mut self.nodes[id];
         let policy =
             node.post.as_ref().map_or_else(Policy::default, |post| post.station.settings.retry);
+        node.errors += 1;
         let feed = node.feed();
         let known = feed.puller.error.clone();
         let failing_for = self.now.saturating_sub(*feed.failing_since.get_or_insert(self.now));

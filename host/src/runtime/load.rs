@@ -80,6 +80,7 @@ impl Node {
             record,
             books_at_start: ledger.books,
             ledger,
+            errors: 0,
             scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
             seen: Window::load(id, Table::SeenIds, Memory::default(), rows)?,
             routes: Vec::new(),

@@ -143,6 +143,8 @@ pub(super) struct Node {
     /// As they were last saved.
     pub saved: (Option<Record>, Ledger),
     pub books_at_start: Books,
+    /// The attempts and fetches that have failed in this run, less those that its station counts.
+    pub errors: u64,
     pub scrap: Backlog,
     /// The ids that senders gave.
     pub seen: Window,
@@ -174,6 +176,10 @@ impl Node {
 
     pub fn shown_name(&self) -> String {
         self.name().replace(HIDDEN, "/")
+    }
+
+    pub fn all_errors(&self) -> u64 {
+        self.errors + self.post.as_ref().map_or(0, |post| post.station.errors)
     }
 
     pub fn route(&self, output: &str) -> Option<&Chain> {

@@ -8,7 +8,8 @@ use tokio::sync::broadcast;
 use super::load::no_rows;
 use super::node::{Node, NodeKind, QueueRecord};
 use super::requests::{Accepted, Handout, Heads, Offer, Take};
-use super::{Core, Error, Reply};
+use super::taps::Tap;
+use super::{Core, Error, Flow, Reply};
 use crate::config::Kind;
 use crate::connector::name_batch;
 use crate::engine::backlog::{NEVER, Parcel, Seq};
@@ -95,6 +96,7 @@ pub(super) struct Callers {
     pub takers: VecDeque<Taker>,
     /// The peek listeners, each of one queue or of all.
     pub watchers: Vec<(Option<String>, broadcast::Sender<Heads>)>,
+    pub taps: Vec<Tap>,
     /// The queues where something has changed.
     pub stirred: BTreeSet<String>,
     alarms: BTreeSet<(Millis, String)>,
@@ -103,9 +105,9 @@ pub(super) struct Callers {
 
 impl Callers {
     pub fn new() -> Self {
-        let (waiting, takers, watchers, stirred, alarms) = Default::default();
+        let (waiting, takers, watchers, taps, stirred, alarms) = Default::default();
         // A lease of an earlier run must not name one of this run, and JSON keeps 53 bits.
-        Self { waiting, takers, watchers, stirred, alarms, next_lease: fastrand::u64(..1 << 52) }
+        Self { waiting, takers, watchers, taps, stirred, alarms, next_lease: fastrand::u64(..1 << 52) }
     }
 
     pub fn set_back(&mut self, by: Millis) {
@@ -151,7 +153,9 @@ impl Core {
                 name_batch(Arc::unwrap_or_clone(parcel.batch), key.as_ref(), label.as_deref())
                     .into();
         }
+        let batch = parcel.batch.clone();
         queue.messages.append(parcel, Chain::default(), None, &mut self.draft)?;
+        self.show_taps(id, Flow::In, &batch);
         self.stir(id);
         self.show_head(id, true)
     }

@@ -125,6 +125,7 @@ impl Core {
     fn inherit_node(&mut self, old: &mut Node, pause: Millis) {
         let node = &mut self.nodes[old.id];
         node.books_at_start = old.books_at_start;
+        node.errors += old.all_errors();
         if let Some((inbox, before)) = node.inbox_mut().zip(old.inbox()) {
             inbox.inherit(before);
         }

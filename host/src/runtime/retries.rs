@@ -100,6 +100,7 @@ impl Core {
         self.assign(crew, Lane::InTurn, work, move |core, (outcome, cancel)| {
             let node = &mut core.nodes[id];
             let previous = node.trier().retry.last().and_then(Result::err).map(str::to_owned);
+            node.errors += u64::from(outcome.is_err());
             match &outcome {
                 Ok(_) => {
                     tracing::info!(node = node.name(), "attempt {} has succeeded", attempt.number)

@@ -1,8 +1,8 @@
 //! Moves messages from node to node, and says how many more there is room for.
 
-use super::Core;
 use super::node::Node;
 use super::stations::Duty;
+use super::{Core, Flow};
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Step;
 use crate::engine::rows::{NodeId, Stored};
@@ -50,6 +50,7 @@ impl Core {
                 if let Some((origin, tickets)) = &parcel.origin {
                     self.nodes[origin.queue].line().queue.add_offspring(tickets);
                 }
+                self.show_taps(id, Flow::In, &parcel.batch);
                 let node = &mut self.nodes[id];
                 node.ledger.books.received += parcel.batch.len() as u64;
                 node.post().station.inbox.append(

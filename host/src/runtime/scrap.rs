@@ -1,9 +1,11 @@
 //! Stores scrap, and tells its consumers.
 
+use std::sync::Arc;
+
 use super::Core;
 use super::stop::Phase;
 use crate::engine::backlog::{Parcel, Seq};
-use crate::engine::rows::{NodeId, Stored};
+use crate::engine::rows::{NodeId, StoreError, Stored};
 use crate::message::{Batch, Id, Message, PropertiesBuf, SCRAP_PROPERTY, Scrap};
 
 /// About how much scrap goes into one batch.
@@ -86,24 +88,53 @@ impl Core {
         self.store_scrap(id, all)
     }
 
-    /// Shows `visit` a node's packed scrap from `from` on, for as long as it returns true.
-    pub(super) fn visit_scrap(
+    /// The next segment of a node's scrap from `from` on, or with `backwards`, from `from` down.
+    pub(super) fn scrap_segment(
         &mut self,
         id: NodeId,
-        mut from: Seq,
-        mut visit: impl FnMut(Seq, Message<'_>) -> Stored<bool>,
-    ) -> Stored<()> {
-        let scrap = &mut self.nodes[id].scrap;
-        loop {
-            let seqs = scrap.front(from, usize::MAX, 1);
-            let Some(last) = seqs.last() else { return Ok(()) };
-            from = last + 1;
-            for (&seq, packed) in seqs.iter().zip(scrap.read(&seqs, &mut self.draft)?.join().iter())
-            {
-                if !visit(seq, packed)? {
-                    return Ok(());
-                }
-            }
-        }
+        from: Seq,
+        backwards: bool,
+    ) -> Stored<Option<ScrapSegment>> {
+        let scrap = &mut self.nodes.unmarked(id).expect("the node exists").scrap;
+        let found = if backwards { scrap.segment_up_to(from) } else { scrap.segments(from).next() };
+        let Some((first, segment)) = found else { return Ok(None) };
+        let at = from.saturating_sub(first).min(segment.count() as u64) as usize;
+        let range = if backwards { 0..segment.count().min(at + 1) } else { at..segment.count() };
+        let mut kept = Vec::from_iter(range.filter(|&index| !segment.is_done(index)));
+        let next = if backwards {
+            kept.reverse();
+            first.checked_sub(1)
+        } else {
+            Some(first + segment.count() as u64)
+        };
+        Ok(Some(ScrapSegment { first, batch: scrap.batch(first, &mut self.draft)?, kept, next }))
     }
+
+    /// Shows `visit` all of a node's packed scrap, oldest first.
+    pub(super) fn visit_scrap<E: From<StoreError>>(
+        &mut self,
+        id: NodeId,
+        mut visit: impl FnMut(Seq, Message<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut from = Some(0);
+        while let Some(seq) = from
+            && let Some(segment) = self.scrap_segment(id, seq, false)?
+        {
+            let ScrapSegment { first, batch, kept, next } = segment;
+            kept.into_iter().try_for_each(|index| visit(first + index as u64, batch.get(index)))?;
+            from = next;
+        }
+        Ok(())
+    }
+}
+
+/// Packed scrap, as it is stored.
+pub(super) struct ScrapSegment {
+    /// The number of the batch's first piece.
+    pub first: Seq,
+    pub batch: Arc<Batch>,
+    /// The indexes of the pieces that are still there, in the order of the reading.
+    pub kept: Vec<usize>,
+    /// Where that goes on.
+    pub next: Option<Seq>,
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::node::{Node, in_force};
 use super::work::{Crew, Lane, Order, Staffing, Stopwatch, Trade};
-use super::{Core, Error, Mode};
+use super::{Core, Error, Flow, Mode};
 use crate::config::Kind;
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::{Callback, Chain, chain_of};
@@ -152,6 +152,7 @@ impl Core {
         for effect in effects {
             match effect {
                 Effect::Emit { output, parcel } => {
+                    self.show_taps(id, Flow::Out, &parcel.batch);
                     let chain = self.nodes[id].route(&output).cloned().unwrap_or_default();
                     self.deliver(&chain, parcel)?;
                 }
@@ -171,9 +172,11 @@ impl Core {
                     if let Some(error) =
                         error.as_ref().filter(|_| self.options.mode != Mode::Offline)
                     {
+                        let key = self.key_at(queue, ticket.seq)?;
                         let queue = self.nodes[queue].name();
                         tracing::warn!(
                             node = self.nodes[id].name(),
+                            key = Some(&*key).filter(|key| !key.is_empty()),
                             queue,
                             "a delivery has failed for good, and waits for `host queue resolve-error`: {error}"
                         );

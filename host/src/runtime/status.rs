@@ -1,12 +1,19 @@
 //! What each node holds, and whether it is moving.
 
+use std::cmp::Reverse;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::node::{Node, NodeKind};
+use super::requests::GetStatus;
 use super::work::Staffing;
 use super::{Core, DiskStatus, Mode};
+use crate::config::Route;
 use crate::engine::books::Books;
+use crate::engine::chain::Chain;
 use crate::engine::retry::RetryState;
+use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::rfc3339;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -29,6 +36,14 @@ pub enum NodeState {
     Offline,
 }
 
+/// A way that messages go from a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Edge {
+    pub node: String,
+    /// The output's name, or `scrap` for the reports of scrap.
+    pub output: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct NodeStatus {
     pub name: String,
@@ -37,13 +52,27 @@ pub struct NodeStatus {
     /// Why it is not moving, or its latest error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// The command that has it go on, once the cause is put right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mend: Option<String>,
+    /// False for a queue that a put made, and for a node that is removed or serves another.
+    pub configured: bool,
+    pub to: Vec<Edge>,
+    /// The retries that it needs.
+    pub needs: Vec<String>,
     pub books: Books,
+    /// The attempts and fetches that have failed since the host started.
+    pub errors: u64,
     /// The messages that it held before `books` began to count.
     pub carried: u64,
     /// The messages that it holds, the parts of open builds included.
     pub held: u64,
+    /// Of those, the ones in its inbox, or in the queue.
+    pub backlog: u64,
     /// Of those, the ones that have failed and wait for another try.
     pub failing: usize,
+    /// A queue's deliveries that have failed for good, and wait to be resolved.
+    pub halted: usize,
     /// The pieces of scrap that it keeps.
     pub scrap: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -59,11 +88,50 @@ pub struct NodeStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Status {
+    pub version: String,
+    /// The host's clock, by which to work out rates and ages.
+    pub time: String,
     /// Whether a store keeps what the nodes hold.
     pub stored: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<DiskStatus>,
     pub nodes: Vec<NodeStatus>,
+    /// How many more queues there are, past the most that was asked for.
+    pub queues_left_out: usize,
+}
+
+impl Status {
+    /// How long the oldest message that waits at `node` has been in the host.
+    pub fn age_at(&self, node: &NodeStatus) -> Option<Duration> {
+        self.since(node.oldest.as_ref()?)
+    }
+
+    /// How long ago an RFC 3339 time was, by the host's clock.
+    pub(crate) fn since(&self, earlier: &str) -> Option<Duration> {
+        let now: jiff::Timestamp = self.time.parse().ok()?;
+        now.duration_since(earlier.parse().ok()?).try_into().ok()
+    }
+}
+
+impl Node {
+    /// With the chains in force, and without the closures on them.
+    fn edges(&self) -> Vec<Edge> {
+        let on = |chain: &Chain| {
+            let steps = chain.iter().filter(|step| step.callback.is_none());
+            Vec::from_iter(steps.map(|step| step.node.clone()))
+        };
+        let outputs = match self.belt.as_ref().and_then(|belt| belt.consumers.as_ref()) {
+            Some(chain) => vec![(DEFAULT_OUTPUT, on(chain))],
+            None => Vec::from_iter(self.spec.iter().flat_map(|spec| &spec.to).map(
+                |(output, Route::Each(nodes) | Route::Any(nodes))| (&**output, nodes.clone()),
+            )),
+        };
+        let all = outputs.into_iter().chain([("scrap", on(&self.scrap_route))]);
+        all.flat_map(|(output, nodes)| {
+            nodes.into_iter().map(move |node| Edge { node, output: output.to_owned() })
+        })
+        .collect()
+    }
 }
 
 impl Core {
@@ -150,6 +218,13 @@ impl Core {
             kind: node.record.kind,
             state,
             problem,
+            mend: self.mend(node, state),
+            configured: node.spec.is_some(),
+            to: node.edges(),
+            needs: node.spec.iter().flat_map(|spec| spec.needs()).cloned().collect(),
+            errors: node.all_errors(),
+            backlog: waiting,
+            halted: node.line.as_ref().map_or(0, |line| line.queue.halts.len()),
             books: if this_run { books.since(&node.books_at_start) } else { books },
             carried: if this_run { node.books_at_start.owed() } else { 0 },
             held,
@@ -161,13 +236,41 @@ impl Core {
         }
     }
 
-    /// Every node but those that are hidden or removed and hold nothing.
-    pub(super) fn node_statuses(&self, this_run: bool) -> Vec<NodeStatus> {
-        let shown = self.nodes.iter().filter_map(|node| {
+    /// It leaves out the nodes that are hidden or removed and hold nothing.
+    fn statuses<'a>(&self, nodes: impl Iterator<Item = &'a Node>, this_run: bool) -> Vec<NodeStatus> {
+        let shown = nodes.filter_map(|node| {
             let status = self.node_status(node, this_run);
             let is_plain = !node.is_hidden() && status.state != NodeState::Removed;
             (is_plain || status.held > 0 || status.scrap > 0).then_some(status)
         });
         shown.collect()
+    }
+
+    pub(super) fn node_statuses(&self, this_run: bool) -> Vec<NodeStatus> {
+        self.statuses(self.nodes.iter(), this_run)
+    }
+
+    /// It reads only counters, and so costs the same however much the nodes hold.
+    pub(super) fn status(&self, asked: &GetStatus) -> Status {
+        let (mut queues, others): (Vec<_>, Vec<_>) =
+            self.nodes.iter().partition(|node| node.spec.is_none() && node.line.is_some());
+        queues.retain(|node| asked.contains.as_deref().is_none_or(|it| node.name().contains(it)));
+        let queues_left_out = asked.max_queues.map_or(0, |max| queues.len().saturating_sub(max));
+        if let Some(max) = asked.max_queues {
+            queues.sort_by_cached_key(|&node| {
+                let queue = &node.line.as_ref().expect("it is a queue").queue;
+                let is_halted = queue.mark.is_some() || !queue.halts.is_empty();
+                (Reverse((is_halted, !node.scrap.is_empty(), queue.messages.len())), node.name())
+            });
+            queues.truncate(max);
+        }
+        Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            time: rfc3339(self.now),
+            stored: self.is_durable(),
+            disk: self.room.disk,
+            nodes: self.statuses(others.into_iter().chain(queues), asked.this_run),
+            queues_left_out,
+        }
     }
 }

@@ -75,6 +75,34 @@ impl Core {
         }
     }
 
+    /// The nodes whose messages can reach `id`, and those that its own can reach, each list in the
+    /// order that messages flow. One on a cycle counts as after it, and so does a removed one that
+    /// holds messages, as nothing says where that lay.
+    pub(super) fn around(&self, id: NodeId) -> (Vec<NodeId>, Vec<NodeId>) {
+        let (mut senders, mut receivers) = <(BTreeMap<_, Vec<_>>, BTreeMap<_, Vec<_>>)>::default();
+        for (sender, chain) in self.edges() {
+            for (at, &receiver) in chain.iter().enumerate() {
+                receivers.entry(sender).or_default().push(receiver);
+                senders.entry(receiver).or_default().extend([sender].iter().chain(&chain[..at]));
+            }
+        }
+        let mut after = reach(id, &receivers);
+        let is_stranded = |node: &Node| {
+            node.spec.is_none()
+                && node.post.as_ref().is_some_and(|it| !it.station.inbox.is_empty())
+                && !self.active.contains(&node.id)
+        };
+        after.extend(self.nodes.ids(is_stranded));
+        let before = self.nodes[id].upstream.iter().copied().filter(|it| !after.contains(it));
+        // A node has more ancestors than any that sends to it.
+        let in_order = |mut ids: Vec<NodeId>| {
+            ids.retain(|&other| other != id);
+            ids.sort_by_cached_key(|&id| reach(id, &senders).len());
+            ids
+        };
+        (in_order(before.collect()), in_order(after.into_iter().collect()))
+    }
+
     /// A node of `chain` that would lead back to `from` without passing through a queue.
     pub(super) fn closes_cycle<'a>(&self, from: NodeId, chain: &'a [Step]) -> Option<&'a str> {
         let mut receivers = BTreeMap::<_, Vec<_>>::new();

@@ -175,7 +175,7 @@ impl<'a> Trial<'a> {
     /// Where the messages are that have not arrived.
     fn whereabouts(&mut self) -> Checked<String> {
         let mut text = compare::describe(&self.scrap.lock());
-        for node in self.ask(GetStatus)?.nodes.into_iter().filter(|node| node.held > 0) {
+        for node in self.ask(GetStatus::default())?.nodes.into_iter().filter(|node| node.held > 0) {
             let noun = if node.kind == NodeKind::Conveyor { "part" } else { "message" };
             let held = crate::cli::table::counted(node.held, noun);
             let problem =

@@ -8,6 +8,7 @@ mod command;
 mod consumers;
 mod part;
 mod receipt;
+mod why;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub(crate) use self::draft::Draft;
 pub use self::draft::{Keys, Time};
 pub use self::part::{PartLoader, StaticPartLoader};
 pub use self::receipt::Receipt;
+pub use self::why::{Holding, KeyState, Whereabouts, Why};
 use crate::config::Kind;
 use crate::runtime::requests::{ConsumerLists, ListConsumers, Suspend};
 use crate::runtime::{Error, Handle, Pending};

@@ -23,6 +23,7 @@ mod slots;
 mod sweep;
 mod ties;
 mod timers;
+mod why;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -44,6 +45,7 @@ pub use self::round::MAX_PROPERTY_BYTES;
 use self::sweep::Chosen;
 pub use self::sweep::Sweep;
 pub use self::ties::Tie;
+pub use self::why::{BuildBrief, BuildPage, BuildSearch, BuildView, Standing};
 use super::backlog::{NEVER, Seq};
 use super::chain::Chain;
 use super::roles::{Builder, KeyFilter, Predicate};

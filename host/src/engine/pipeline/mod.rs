@@ -132,6 +132,8 @@ pub struct Station {
     behind_count: usize,
     outage: Option<Outage>,
     successes: u64,
+    /// How many attempts have failed since it was loaded.
+    pub errors: u64,
     /// For each message that found the destination unavailable, `successes` at that time.
     suspects: HashMap<Seq, u64>,
     pace: Pace,
@@ -161,6 +163,7 @@ impl Station {
             behind_count: 0,
             outage: None,
             successes: 0,
+            errors: 0,
             suspects: HashMap::new(),
             pace: Pace::default(),
             keeper: Keeper::load(id, nature.keeps, desk.rows)?,

@@ -197,6 +197,7 @@ impl Station {
         desk: &mut Desk<'_>,
     ) -> bool {
         let attempts = self.inbox.trouble(seq).map_or(0, |trouble| trouble.attempts);
+        self.errors += u64::from(fault.kind != FaultKind::Deferred);
         let blameless = match fault.kind {
             FaultKind::Deferred => true,
             FaultKind::PipeClosed => {

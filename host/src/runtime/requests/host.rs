@@ -6,22 +6,42 @@ use crate::engine::backlog::Parcel;
 use crate::engine::conveyor::Product;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::millis;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Status};
+use crate::runtime::stop::Phase;
+use crate::runtime::{Answer, Core, Error, Flow, NodeKind, Reply, Request, Status};
 use crate::store::Store;
 
-#[derive(Clone, Copy, Debug)]
-pub struct GetStatus;
+#[derive(Clone, Debug, Default)]
+pub struct GetStatus {
+    /// The most queues that are not in the config: the halted first, and then the fullest.
+    pub max_queues: Option<usize>,
+    /// Of those queues, only the ones with this in their names.
+    pub contains: Option<String>,
+    /// The books count from the host's start, and not from the store's.
+    pub this_run: bool,
+}
 
 impl Request for GetStatus {
     type Reply = Status;
     const WHILE_STOPPING: bool = true;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Result<Answer<Status>, Error> {
-        Ok(Answer::Now(Status {
-            stored: core.is_durable(),
-            disk: core.room.disk,
-            nodes: core.node_statuses(false),
-        }))
+        Ok(Answer::Now(core.status(&self)))
+    }
+}
+
+/// Fails unless the host takes new messages.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckReady;
+
+impl Request for CheckReady {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        match core.room.disk.filter(|disk| disk.full) {
+            _ if core.phase != Phase::Running => Err(Error::Stopped),
+            Some(disk) => Err(Error::DiskFull { error: disk.problem() }),
+            None => Ok(Answer::Now(())),
+        }
     }
 }
 
@@ -95,6 +115,7 @@ impl Request for Submit {
         accepted = accepted.keeping(fresh.as_ref().unwrap_or(&batch).len());
         node.count_passing(accepted.accepted);
         let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
+        core.show_taps(id, Flow::In, fresh.as_ref().unwrap_or(&batch));
         let conveyor = match &chain[..] {
             [only] => core.nodes.get(&only.node).filter(|node| node.belt.is_some()),
             _ => None,

@@ -3,17 +3,21 @@
 mod conveyor;
 mod host;
 pub(crate) mod inject;
+mod inspect;
 mod looper;
 mod offer;
 mod queue;
 mod retry;
 mod scrap;
+mod scrap_search;
+mod why;
 
 pub use conveyor::{
     Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, Place, SetResultConsumers,
     SetScrapConsumers, Suspend,
 };
-pub use host::{GetStatus, GetStore, Stop, Submit};
+pub use host::{CheckReady, GetStatus, GetStore, Stop, Submit};
+pub use inspect::{Diagnose, Held, HeldPage, ListHeld, OpenTap, ReadHeld, Setback, Tapping};
 pub use looper::{LooperChange, LooperStatus, TuneLooper};
 pub use offer::{Accepted, MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
 pub use queue::{
@@ -21,4 +25,6 @@ pub use queue::{
     Peek, Put, QueueStatus, ResolveError, Settle, Take, Watch,
 };
 pub use retry::{ControlRetry, RetryStatus, RetryVerb};
-pub use scrap::{DropScrap, ListScrap, ReplayScrap, ScrapFilter, ScrapPage, ScrapPlace};
+pub use scrap::{Corrections, DropScrap, ReplayScrap};
+pub use scrap_search::{ListScrap, ScrapCursor, ScrapFilter, ScrapRun, ScrapStep};
+pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, Side};

@@ -1,7 +1,8 @@
+//! Replays and drops scrap. Each request is one step, so all of it happens or none.
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
+use super::ScrapFilter;
 use crate::engine::backlog::{NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
 use crate::engine::conveyor::{Attachment, Envelope, Errand};
@@ -12,104 +13,12 @@ use crate::runtime::conveyors::CLOSURES;
 use crate::runtime::node::{Node, hidden_name};
 use crate::runtime::{Answer, Core, Error, Reply, Request};
 
-/// What one page looks through and holds at most, so that a listing does not hold up the host.
-const PAGE_SCAN: usize = 100_000;
-const PAGE_BYTES: usize = 4 << 20;
-/// How many keys one batch opens again.
-const REOPENED_AT_ONCE: usize = 1024;
-
-/// Chooses scrap. It has every field that is given, so an empty filter chooses all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ScrapFilter {
-    #[schema(value_type = Option<String>)]
-    pub id: Option<Id>,
-    pub node: Option<String>,
-    pub key: Option<String>,
-    pub reason: Option<Reason>,
-}
-
-impl ScrapFilter {
-    fn nodes(&self, core: &Core) -> Result<Vec<NodeId>, Error> {
-        match &self.node {
-            Some(name) if core.nodes.get(name).is_none() => {
-                Err(Error::not_found(format!("there is no node `{name}`")))
-            }
-            name => Ok(core.nodes.ids(|node| {
-                !node.scrap.is_empty() && name.as_ref().is_none_or(|name| name == node.owner())
-            })),
-        }
-    }
-
-    fn chooses(&self, packed: &Message<'_>) -> bool {
-        self.id.is_none_or(|id| id == packed.id)
-            && self.key.as_ref().is_none_or(|key| key == packed.key)
-            && self.reason.is_none_or(|reason| reason.as_str() == packed.label)
-    }
-}
-
-/// Where a listing goes on from.
-pub type ScrapPlace = (NodeId, Seq);
-
-/// Lists scrap a page at a time, node by node, oldest first.
-#[derive(Clone, Debug)]
-pub struct ListScrap {
-    pub filter: ScrapFilter,
-    pub from: ScrapPlace,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct ScrapPage {
-    /// Each with the name of its node. A page can be empty and not be the last.
-    pub scrap: Vec<(String, Scrap)>,
-    pub next: Option<ScrapPlace>,
-}
-
-impl Request for ListScrap {
-    type Reply = ScrapPage;
-
-    fn apply(self, core: &mut Core, _: &mut Reply<ScrapPage>) -> Result<Answer<ScrapPage>, Error> {
-        let (mut page, mut scanned, mut bytes) = (ScrapPage::default(), 0, 0);
-        for id in self.filter.nodes(core)?.into_iter().filter(|&id| id >= self.from.0) {
-            let owner = core.nodes[id].owner().to_owned();
-            core.visit_scrap(
-                id,
-                if id == self.from.0 { self.from.1 } else { 0 },
-                |seq, packed| {
-                    if scanned >= PAGE_SCAN || bytes >= PAGE_BYTES {
-                        page.next = Some((id, seq));
-                    } else if self.filter.chooses(&packed) {
-                        bytes += packed.value.len() + 256;
-                        page.scrap.push((owner.clone(), Scrap::unpack(packed)?));
-                    }
-                    scanned += 1;
-                    Ok(page.next.is_none())
-                },
-            )?;
-            if page.next.is_some() {
-                break;
-            }
-        }
-        Ok(Answer::Durable(page))
-    }
-}
+/// How many keys one batch opens again, and how many pieces one batch replays.
+const AT_ONCE: usize = 1024;
+/// A replay holds all its scrap in memory, so it takes on no further piece past this size.
+const MAX_REPLAY_BYTES: usize = 512 << 20;
 
 impl Core {
-    fn choose_scrap(
-        &mut self,
-        id: NodeId,
-        chooses: impl Fn(&Message<'_>) -> bool,
-    ) -> Stored<Vec<(Seq, Scrap)>> {
-        let mut chosen = Vec::new();
-        self.visit_scrap(id, 0, |seq, packed| {
-            if chooses(&packed) {
-                chosen.push((seq, Scrap::unpack(packed)?));
-            }
-            Ok(true)
-        })?;
-        Ok(chosen)
-    }
-
     fn remove_scrap(&mut self, id: NodeId, seqs: impl Iterator<Item = Seq>) {
         self.nodes[id].scrap.finish(&seqs.collect::<Vec<_>>(), &mut self.draft);
     }
@@ -125,15 +34,18 @@ impl Request for DropScrap {
     type Reply = usize;
 
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
-        let mut dropped = 0;
+        let (chooses, mut dropped) = (self.filter.test()?, 0);
         for id in self.filter.nodes(core)? {
             let (mut seqs, mut released) = (Vec::new(), Vec::new());
-            core.visit_scrap(id, 0, |seq, packed| {
-                if self.filter.chooses(&packed) {
+            let holds_keys = core.nodes[id].belt.is_some();
+            core.visit_scrap(id, |seq, packed| {
+                if chooses(packed) {
                     seqs.push(seq);
-                    released.extend(Scrap::unpack(packed)?.holds_key.then(|| Id::of(packed.key)));
+                    if holds_keys && Scrap::unpack(packed)?.holds_key {
+                        released.push(Id::of(packed.key));
+                    }
                 }
-                Ok(true)
+                Stored::Ok(())
             })?;
             dropped += seqs.len();
             core.remove_scrap(id, seqs.into_iter());
@@ -143,14 +55,20 @@ impl Request for DropScrap {
     }
 }
 
+/// For pieces of scrap by their ids, a value for each of their messages.
+pub type Corrections = BTreeMap<Id, Vec<Vec<u8>>>;
+
 /// Sends scrap through its node again. At a conveyor, all of a key's scrap goes together, with a
 /// fresh deadline. The answer is how many pieces that was.
 #[derive(Clone, Debug)]
 pub struct ReplayScrap {
     pub filter: ScrapFilter,
-    /// A corrected value, for scrap of one message that the filter names by its id.
-    pub value: Option<Vec<u8>>,
+    /// With these, it replays just the pieces that they name, and each of those must be there.
+    pub corrections: Option<Corrections>,
 }
+
+/// A piece of scrap, with its number and its way back.
+type Chosen = (Seq, Scrap, Option<Chain>);
 
 /// Where a piece of scrap goes on from. `None` is into the conveyor that made it, as parts.
 fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Error> {
@@ -197,47 +115,55 @@ fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Er
 }
 
 impl ReplayScrap {
-    /// A node's chosen scrap, each piece with its way back.
-    fn choose(
-        &self,
-        core: &mut Core,
-        id: NodeId,
-    ) -> Result<Vec<(Seq, Scrap, Option<Chain>)>, Error> {
-        let mut chosen = core.choose_scrap(id, |packed| self.filter.chooses(packed))?;
+    /// A node's chosen scrap. `bytes` counts the size of all that is chosen.
+    fn choose(&self, core: &mut Core, id: NodeId, bytes: &mut usize) -> Result<Vec<Chosen>, Error> {
+        let test = self.filter.test()?;
+        let is_named = |packed: Message<'_>| {
+            self.corrections.as_ref().is_none_or(|all| all.contains_key(&packed.id)) && test(packed)
+        };
+        let has_parts = |packed: Message<'_>| {
+            !packed.key.is_empty() && packed.label != Reason::Unclaimed.as_str()
+        };
+        let mut keys = BTreeSet::new();
         if core.nodes[id].belt.is_some() {
-            let has_parts =
-                |scrap: &&Scrap| scrap.reason != Reason::Unclaimed && !scrap.key.is_empty();
-            let keys: BTreeSet<_> = chosen
-                .iter()
-                .map(|(_, scrap)| scrap)
-                .filter(has_parts)
-                .map(|it| it.key.clone())
-                .collect();
-            let of_same_key = |packed: &Message<'_>| {
-                keys.contains(packed.key) && packed.label != Reason::Unclaimed.as_str()
-            };
-            chosen.extend(
-                core.choose_scrap(id, |packed| {
-                    of_same_key(packed) && !self.filter.chooses(packed)
-                })?,
-            );
-            chosen.sort_by_key(|(seq, _)| *seq);
+            core.visit_scrap(id, |_, packed| {
+                keys.extend((has_parts(packed) && is_named(packed)).then(|| Id::of(packed.key)));
+                Stored::Ok(())
+            })?;
         }
+        let mut chosen = Vec::new();
+        core.visit_scrap(id, |seq, packed| {
+            if is_named(packed) || (has_parts(packed) && keys.contains(&Id::of(packed.key))) {
+                if *bytes > MAX_REPLAY_BYTES {
+                    return Err(Error::invalid(format!(
+                        "one replay takes at most {} MiB of scrap; narrow it down, as with `before`",
+                        MAX_REPLAY_BYTES >> 20
+                    )));
+                }
+                *bytes += packed.value.len();
+                chosen.push((seq, Scrap::unpack(packed)?));
+            }
+            Ok(())
+        })?;
         let prepare = |(seq, mut scrap): (Seq, Scrap)| {
-            let value = self.value.as_deref().filter(|_| Some(scrap.id) == self.filter.id);
-            if value.is_some() && scrap.contents().count() != 1 {
+            let values = self.corrections.as_ref().and_then(|all| all.get(&scrap.id));
+            if let Some(values) = values.filter(|it| it.len() != scrap.contents().count()) {
                 return Err(Error::invalid(format!(
-                    "the scrap has {} messages, and a corrected value is for one",
-                    scrap.contents().count()
+                    "the scrap {} has {} messages, and the correction has {}; give a value for \
+                     each, as `host scrap replay --edited` can",
+                    scrap.id,
+                    scrap.contents().count(),
+                    values.len()
                 )));
             }
+            let mut values = values.into_iter().flatten();
             // A refused part may have opened a build that went on without it. Under its old id, it
             // would give a second product the id of the first.
             let is_refused = scrap.reason == Reason::Refused;
             let fresh = scrap.messages.iter().map(|it| Message {
                 id: if is_refused { it.id.child(scrap.id, 0) } else { it.id },
                 time: core.now,
-                value: value.filter(|_| !it.is_errand()).unwrap_or(it.value),
+                value: (!it.is_errand()).then(|| values.next()).flatten().map_or(it.value, |it| it),
                 ..it
             });
             scrap.messages = fresh.collect();
@@ -252,23 +178,26 @@ impl Request for ReplayScrap {
     type Reply = usize;
 
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
-        if self
-            .value
-            .as_ref()
-            .is_some_and(|value| self.filter.id.is_none() || value.len() > MAX_MESSAGE_BYTES)
-        {
-            return Err(Error::invalid(
-                "a corrected value is for one piece of scrap, named by its id, and is at most 64 MiB",
-            ));
+        let corrections = self.corrections.iter().flatten();
+        if corrections.clone().flat_map(|it| it.1).any(|value| value.len() > MAX_MESSAGE_BYTES) {
+            return Err(Error::invalid("a corrected value is at most 64 MiB"));
         }
-        let nodes = self.filter.nodes(core)?.into_iter().map(|id| Ok((id, self.choose(core, id)?)));
-        let mut replayed = 0;
-        for (id, chosen) in nodes.collect::<Result<Vec<_>, Error>>()? {
+        let (mut nodes, mut bytes, mut replayed) = (Vec::new(), 0, 0);
+        for id in self.filter.nodes(core)? {
+            nodes.push((id, self.choose(core, id, &mut bytes)?));
+        }
+        let mut absent = BTreeSet::from_iter(corrections.map(|(id, _)| id));
+        nodes.iter().flat_map(|it| &it.1).for_each(|(_, scrap, _)| _ = absent.remove(&scrap.id));
+        if let Some(id) = absent.first() {
+            return Err(Error::not_found(format!("there is no scrap {id}")));
+        }
+        for (id, chosen) in nodes {
             replayed += chosen.len();
             core.remove_scrap(id, chosen.iter().map(|(seq, ..)| *seq));
             core.reopen_keys(id, &chosen)?;
-            for (_, scrap, way) in chosen {
-                core.replay(id, &scrap, way)?;
+            for run in chosen.chunk_by(|a, b| a.2 == b.2).flat_map(|run| run.chunks(AT_ONCE)) {
+                let messages = run.iter().flat_map(|(_, scrap, _)| scrap.contents()).collect();
+                core.replay(id, messages, run[0].2.clone())?;
             }
         }
         Ok(Answer::Durable(replayed))
@@ -277,7 +206,7 @@ impl Request for ReplayScrap {
 
 impl Core {
     /// Opens the keys whose parts go back into a conveyor, and runs the errands of their builds.
-    fn reopen_keys(&mut self, id: NodeId, chosen: &[(Seq, Scrap, Option<Chain>)]) -> Stored<()> {
+    fn reopen_keys(&mut self, id: NodeId, chosen: &[Chosen]) -> Stored<()> {
         let parts = || chosen.iter().filter(|(.., way)| way.is_none()).map(|(_, scrap, _)| scrap);
         let mut holds = BTreeMap::<&str, u32>::new();
         for scrap in parts().filter(|scrap| !scrap.key.is_empty()) {
@@ -286,7 +215,7 @@ impl Core {
         let envelope = &Envelope { errand: Errand::Reopen, ..Envelope::default() }.encode();
         let reopen = Message { time: self.now, envelope, ..Message::default() };
         let holds: Vec<_> = holds.into_iter().collect();
-        for run in holds.chunk_by(|a, b| a.1 == b.1).flat_map(|run| run.chunks(REOPENED_AT_ONCE)) {
+        for run in holds.chunk_by(|a, b| a.1 == b.1).flat_map(|run| run.chunks(AT_ONCE)) {
             let batch: Batch = run.iter().map(|(key, _)| Message { key, ..reopen }).collect();
             let seqs = self.load_belt(id, Parcel::new(batch))?;
             let attachment = Attachment { releases: run[0].1, ..Attachment::default() };
@@ -299,8 +228,7 @@ impl Core {
         Ok(())
     }
 
-    fn replay(&mut self, id: NodeId, scrap: &Scrap, way: Option<Chain>) -> Stored<()> {
-        let messages: Batch = scrap.contents().collect();
+    fn replay(&mut self, id: NodeId, messages: Batch, way: Option<Chain>) -> Stored<()> {
         let node = &mut self.nodes[id];
         match node.inbox() {
             Some(_) => node.ledger.inflow += messages.len() as u64,

@@ -1,0 +1,87 @@
+//! An operator's view into nodes and builds. Nothing here changes anything.
+
+use axum::Json;
+use axum::extract::State;
+use futures_util::stream;
+use serde::{Deserialize, Serialize};
+use utoipa_axum::routes;
+
+use super::extract::{Name, Query};
+use super::form::{Form, push_json_line};
+use super::params::{BuildChoice, Failing, Key, PageSize, TapChoice};
+use super::refusal::Replied;
+use super::routes::Routes;
+use super::streams::reply;
+use crate::message::MessageView;
+use crate::{BuildPage, BuildSearch, Client, Conveyor, Flow, Held, Tapped, Why};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(why))
+        .routes(routes!(builds))
+        .routes(routes!(messages))
+        .routes(routes!(tap))
+}
+
+/// The line of a tap that counts the messages it did not show.
+#[derive(Serialize, Deserialize)]
+pub struct Skipped {
+    pub skipped: u64,
+}
+
+/// What has become of a key: its build or how that ended, and where its parts and product are
+#[utoipa::path(get, path = "/v1/conveyors/{name}/why", params(Key), responses((status = 200, body = Why)))]
+async fn why(conveyor: Conveyor, Query(Key { id }): Query<Key>) -> Replied<Json<Why>> {
+    Ok(Json(conveyor.why(&id.unwrap_or_default()).await?))
+}
+
+/// A page of the open builds, oldest first
+#[utoipa::path(
+    get, path = "/v1/conveyors/{name}/builds", params(BuildChoice, PageSize),
+    responses((status = 200, body = BuildPage))
+)]
+async fn builds(
+    conveyor: Conveyor,
+    Query(BuildChoice { contains, missing, from }): Query<BuildChoice>,
+    Query(size): Query<PageSize>,
+) -> Replied<Json<BuildPage>> {
+    let search = BuildSearch { contains, missing, from: from.unwrap_or(0) };
+    Ok(Json(conveyor.builds(search, size.max()).await?))
+}
+
+/// The first messages that wait in a node, also if it is halted
+#[utoipa::path(
+    get, path = "/v1/nodes/{name}/messages", params(Failing, PageSize),
+    responses((status = 200, body = Vec<Held>))
+)]
+async fn messages(
+    State(host): State<Client>,
+    Name(name): Name,
+    Query(Failing { failing }): Query<Failing>,
+    Query(size): Query<PageSize>,
+) -> Replied<Json<Vec<Held>>> {
+    let node = host.node(&name);
+    Ok(Json(if failing { node.failing(size.max()) } else { node.messages(size.max()) }.await?))
+}
+
+/// Stream the messages that pass a node; a line `{"skipped":N}` counts those that it did not show
+#[utoipa::path(
+    get, path = "/v1/nodes/{name}/tap", params(TapChoice),
+    responses((status = 200, body = MessageView, content_type = "application/x-ndjson"))
+)]
+async fn tap(
+    State(host): State<Client>,
+    Name(name): Name,
+    Query(TapChoice { out, key }): Query<TapChoice>,
+) -> Replied {
+    let tap = host.node(&name).tap(if out { Flow::Out } else { Flow::In }, key.as_deref()).await?;
+    let chunks = stream::try_unfold(tap, async |mut tap: crate::Tap| {
+        let (Tapped { messages, skipped }, mut lines) = (tap.next().await?, Vec::new());
+        messages.iter().for_each(|it| push_json_line(&MessageView::glimpse(it), &mut lines));
+        if skipped > 0 {
+            push_json_line(&Skipped { skipped }, &mut lines);
+        }
+        Ok(Some((lines.into(), tap)))
+    });
+    Ok(reply(Form::Json, chunks))
+}

@@ -1,0 +1,142 @@
+//! `/metrics`, which is the status in Prometheus's format. Nothing is measured for it alone.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
+use tokio::sync::Mutex;
+use utoipa_axum::routes;
+
+use super::refusal::Replied;
+use super::routes::Routes;
+use crate::runtime::requests::GetStatus;
+use crate::{Client, Error, NodeKind, NodeState, NodeStatus, Status};
+
+/// How many queues that are not in the config get series of their own, in a process's whole life.
+const MAX_NAMED_QUEUES: usize = 100;
+/// What the rest are added up under.
+const OTHER_QUEUES: &str = "(other queues)";
+const NODE_LABELS: [&str; 2] = ["node", "kind"];
+
+/// A name, its help, and a node's value.
+type Series<T> = (&'static str, &'static str, fn(&NodeStatus) -> T);
+
+const COUNTERS: [Series<u64>; 8] = [
+    ("received_total", "Messages that came in.", |it| it.books.received),
+    ("passed_total", "Messages sent on, delivered, taken or built.", |it| it.books.passed),
+    ("scrapped_total", "Messages that became scrap.", |it| it.books.scrapped),
+    ("duplicates_total", "Messages that had come before.", |it| it.books.duplicates),
+    ("ignored_total", "Messages whose failure was ignored.", |it| it.books.ignored),
+    ("emitted_total", "Outputs and products made.", |it| it.books.emitted),
+    ("scraps_total", "Pieces of scrap made, of which a build is one.", |it| it.books.scraps),
+    ("errors_total", "Attempts and fetches that failed.", |it| it.errors),
+];
+
+const GAUGES: [Series<Option<u64>>; 7] = [
+    ("held", "Messages held, the parts of open builds included.", |it| Some(it.held)),
+    ("backlog", "Messages in the inbox or the queue.", |it| Some(it.backlog)),
+    ("failing", "Messages that have failed and are still held.", |it| Some(it.failing as u64)),
+    ("scrap", "Pieces of scrap kept.", |it| Some(it.scrap)),
+    ("open_builds", "Builds that are open.", |it| it.open_builds.map(|open| open as u64)),
+    ("halted", "1 while it waits for someone to act.", |it| is(it, &[NodeState::Halted])),
+    ("paused", "1 while it is paused, suspended or waiting for a retry.", |it| {
+        is(it, &[NodeState::Paused, NodeState::Suspended, NodeState::Waiting])
+    }),
+];
+
+fn is(node: &NodeStatus, states: &[NodeState]) -> Option<u64> {
+    Some(states.contains(&node.state).into())
+}
+
+fn options(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("millrace")
+}
+
+/// What lasts from scrape to scrape. A counter grows by what each node has added since the last,
+/// so it never falls, even when a queue is deleted or takes a message back.
+struct Metrics {
+    counters: Vec<IntCounterVec>,
+    counted: HashMap<String, [u64; COUNTERS.len()]>,
+    named_queues: HashSet<String>,
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let counter = |(name, help, _): &Series<u64>| {
+            IntCounterVec::new(options(name, help), &NODE_LABELS).expect("its names are valid")
+        };
+        let (counted, named_queues) = Default::default();
+        Self { counters: COUNTERS.iter().map(counter).collect(), counted, named_queues }
+    }
+
+    fn label<'a>(&mut self, node: &'a NodeStatus) -> &'a str {
+        let named = &mut self.named_queues;
+        let is_named = node.configured
+            || node.kind != NodeKind::Queue
+            || named.contains(&node.name)
+            || (named.len() < MAX_NAMED_QUEUES && named.insert(node.name.clone()));
+        if is_named { &node.name } else { OTHER_QUEUES }
+    }
+
+    fn render(&mut self, status: &Status) -> prometheus::Result<String> {
+        let registry = Registry::new();
+        let gauge = |name: &str, help: &str, labels: &[&str]| {
+            let gauge = GaugeVec::new(options(name, help), labels)?;
+            registry.register(Box::new(gauge.clone())).map(|()| gauge)
+        };
+        self.counters.iter().try_for_each(|it| registry.register(Box::new(it.clone())))?;
+        let gauges = GAUGES.iter().map(|(name, help, _)| gauge(name, help, &NODE_LABELS));
+        let gauges = gauges.collect::<Result<Vec<_>, _>>()?;
+        let ages = gauge("oldest_age_seconds", "The age of the backlog's head.", &NODE_LABELS)?;
+        let earlier = std::mem::take(&mut self.counted);
+        for node in &status.nodes {
+            let labels = [self.label(node), &node.kind.to_string()];
+            let counts = COUNTERS.map(|(.., count)| count(node));
+            let before = earlier.get(&node.name).copied().unwrap_or_default();
+            for (counter, (now, before)) in self.counters.iter().zip(counts.iter().zip(before)) {
+                counter.with_label_values(&labels).inc_by(now.saturating_sub(before));
+            }
+            self.counted.insert(node.name.clone(), counts);
+            for (gauge, (.., value)) in gauges.iter().zip(GAUGES) {
+                value(node).inspect(|&value| gauge.with_label_values(&labels).add(value as f64));
+            }
+            let age = ages.with_label_values(&labels);
+            age.set(age.get().max(status.age_at(node).unwrap_or_default().as_secs_f64()));
+        }
+        gauge("build_info", "Always 1.", &["version"])?
+            .with_label_values(&[&status.version])
+            .set(1.0);
+        for (name, help, value) in status.disk.iter().flat_map(|disk| {
+            [
+                ("store_bytes", "The size of the store.", disk.store_bytes),
+                ("disk_free_bytes", "The free space on the store's disk.", disk.free_bytes),
+                ("disk_full", "1 while the disk is too full for more input.", disk.full.into()),
+            ]
+        }) {
+            gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
+        }
+        TextEncoder::new().encode_to_string(&registry.gather())
+    }
+}
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(metrics)).layer(Extension(Arc::new(Mutex::new(Metrics::new()))))
+}
+
+/// Each node's counts and state, for Prometheus
+#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
+async fn metrics(
+    State(host): State<Client>,
+    Extension(metrics): Extension<Arc<Mutex<Metrics>>>,
+) -> Replied {
+    // Scrapes take turns, or one with an older status would make the next count twice.
+    let mut metrics = metrics.lock().await;
+    // After a crash the stored books can be behind the last scrape, which would read as a reset.
+    let status = host.handle().send(GetStatus { this_run: true, ..GetStatus::default() }).await?;
+    let text = metrics.render(&status).map_err(Error::failed)?;
+    Ok(([(header::CONTENT_TYPE, format!("{TEXT_FORMAT}; charset=utf-8"))], text).into_response())
+}

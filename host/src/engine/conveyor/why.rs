@@ -1,0 +1,167 @@
+//! Answers an operator's questions about builds. It changes nothing, and calls no plugin.
+
+use std::collections::{BTreeMap, BinaryHeap};
+
+use serde::{Deserialize, Serialize};
+
+use super::build::{Build, Slot};
+use super::ending::{Ending, Limit};
+use super::{Conveyor, Turn};
+use crate::engine::backlog::NEVER;
+use crate::engine::rows::Stored;
+use crate::engine::settings::Ready;
+use crate::message::{Id, MessageView, rfc3339};
+
+const MAX_PARTS_SHOWN: usize = 20;
+
+/// An open build, from what is in memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct BuildBrief {
+    pub key: String,
+    /// The id that its product will have.
+    #[schema(value_type = String)]
+    pub id: Id,
+    pub created: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<String>,
+    /// What set the deadline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+    pub parts: u32,
+    /// The labels that it is waiting for.
+    pub missing: Vec<String>,
+}
+
+/// An open build, with its parts.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct BuildView {
+    #[serde(flatten)]
+    pub brief: BuildBrief,
+    /// When it is ready, in words.
+    pub ready: String,
+    /// How many parts it has taken under each label, static ones included.
+    pub counts: BTreeMap<String, u32>,
+    /// The first twenty of those.
+    pub seen: Vec<MessageView>,
+    pub properties: BTreeMap<String, String>,
+}
+
+/// What a conveyor knows of a key.
+#[derive(Clone, Debug)]
+pub enum Standing {
+    Open(Box<BuildView>),
+    Closed(Ending),
+    Unknown,
+}
+
+/// Chooses open builds. An empty one chooses all.
+#[derive(Clone, Debug, Default)]
+pub struct BuildSearch {
+    /// Text that the key has in it.
+    pub contains: Option<String>,
+    /// A label that the build is waiting for.
+    pub missing: Option<String>,
+    /// The `next` of the page before, or 0.
+    pub from: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct BuildPage {
+    /// Oldest first.
+    pub builds: Vec<BuildBrief>,
+    /// How many builds the search chooses, on all its pages.
+    pub matched: usize,
+    /// Where the next page begins, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<u64>,
+}
+
+/// `expected` is the count that a part has given, or 0.
+fn in_words(ready: &Ready, expected: u32) -> String {
+    let nested = |rule: &Ready| match rule {
+        Ready::All(_) | Ready::Any(_) => format!("({})", in_words(rule, expected)),
+        _ => in_words(rule, expected),
+    };
+    let list = |rules: &[Ready], word| Vec::from_iter(rules.iter().map(nested)).join(word);
+    match ready {
+        Ready::Labels(labels) => format!("it has `{}`", labels.join("` and `")),
+        Ready::Count(count) => format!("its parts number exactly {count}"),
+        Ready::Counts(counts) => {
+            let counts = counts.iter().map(|(label, count)| format!("{count} of `{label}`"));
+            format!("it has exactly {}", Vec::from_iter(counts).join(" and "))
+        }
+        Ready::CountFrom(field) if expected == 0 => {
+            format!("its parts number as many as `{field}` says, which no part has had yet")
+        }
+        Ready::CountFrom(field) => format!("its parts number exactly {expected}, as `{field}` says"),
+        Ready::EndOfInput => "the input ends".into(),
+        Ready::Builder => "its builder says so".into(),
+        Ready::Plugin(name) => format!("the plugin `{name}` says so"),
+        Ready::All(rules) if rules.is_empty() => "it gets anything".into(),
+        Ready::Any(rules) if rules.is_empty() => "a command completes it".into(),
+        Ready::All(rules) => list(rules, " and "),
+        Ready::Any(rules) => list(rules, " or "),
+        Ready::Not(rule) => format!("it is not so that {}", nested(rule)),
+    }
+}
+
+impl Conveyor {
+    fn brief(&self, slot: Slot) -> BuildBrief {
+        let build = &self.builds[slot];
+        let due = Some(build.due(&self.settings)).filter(|(due, _)| *due != NEVER);
+        BuildBrief {
+            key: build.key.to_string(),
+            id: build.id,
+            created: rfc3339(build.created),
+            deadline: due.map(|(time, _)| rfc3339(time)),
+            limit: due.map(|(_, limit)| limit),
+            parts: build.parts,
+            missing: self.readiness.missing(&build.tally),
+        }
+    }
+
+    pub fn standing(&self, key: &str, turn: &Turn<'_>) -> Stored<Standing> {
+        let Some(slot) = self.builds.find(key, Id::of(key)) else {
+            let ending = self.closed.get(Id::of(key)).and_then(Ending::from_note);
+            return Ok(ending.map_or(Standing::Unknown, Standing::Closed));
+        };
+        let (build, mut counts, mut seen) = (&self.builds[slot], BTreeMap::new(), Vec::new());
+        self.journal.reader().visit(build, turn.rows, |happening, part| {
+            if happening.counts() {
+                *counts.entry(part.label.to_owned()).or_default() += 1;
+                seen.extend((seen.len() < MAX_PARTS_SHOWN).then(|| MessageView::glimpse(part)));
+            }
+        })?;
+        Ok(Standing::Open(Box::new(BuildView {
+            brief: self.brief(slot),
+            ready: in_words(&self.settings.ready, build.tally.words.expected),
+            counts,
+            seen,
+            properties: build.properties().to_map(),
+        })))
+    }
+
+    /// The oldest `max` builds that `search` chooses, in one pass that keeps no more than those.
+    pub fn search(&self, search: &BuildSearch, max: usize) -> BuildPage {
+        let lacks = |build: &Build, label| self.readiness.missing(&build.tally).contains(label);
+        let chosen = self.builds.iter().filter(|(_, build)| {
+            search.contains.as_deref().is_none_or(|text| build.key.contains(text))
+                && search.missing.as_ref().is_none_or(|label| lacks(build, label))
+        });
+        let (mut oldest, mut matched) = (BinaryHeap::new(), 0);
+        for (slot, build) in chosen {
+            matched += 1;
+            let entry = (build.serial, slot);
+            if entry.0 < search.from {
+                continue;
+            } else if oldest.len() <= max {
+                oldest.push(entry);
+            } else if let Some(mut newest) = oldest.peek_mut().filter(|newest| entry < **newest) {
+                *newest = entry;
+            }
+        }
+        let oldest = oldest.into_sorted_vec();
+        let builds = oldest.iter().take(max).map(|(_, slot)| self.brief(*slot)).collect();
+        BuildPage { builds, matched, next: oldest.get(max).map(|(serial, _)| *serial) }
+    }
+}

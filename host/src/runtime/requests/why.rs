@@ -1,0 +1,131 @@
+//! Questions about a conveyor's builds, and about the nodes that a key can be in.
+
+use serde::{Deserialize, Serialize};
+
+use super::inspect::check_max;
+use crate::engine::backlog::NEVER;
+use crate::engine::conveyor::{BuildPage, BuildSearch, Conveyor, Standing, Turn};
+use crate::engine::rows::{NodeId, Stored};
+use crate::engine::settings::ConveyorSettings;
+use crate::runtime::work::Staffing;
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+
+impl Core {
+    /// Has the conveyor answer `question` in a turn, as it does a command.
+    fn ask_conveyor<T: Send + 'static>(
+        &mut self,
+        name: &str,
+        reply: &mut Reply<T>,
+        question: impl FnOnce(&Conveyor, &Turn<'_>) -> Stored<T> + Send + 'static,
+    ) -> Result<Answer<T>, Error> {
+        let id = self.nodes.configured(name, NodeKind::Conveyor)?;
+        if self.nodes[id].belt().staffing != Staffing::Ready {
+            let fix = "`host status` says what it waits for";
+            return Err(Error::conflict(format!("the conveyor `{name}` has not started; {fix}")));
+        }
+        let reply = reply.take();
+        self.command_conveyor(id, move |core, lane| {
+            core.count_command(id, lane, true);
+            core.give_turn(
+                id,
+                lane,
+                move |conveyor, turn, _| question(conveyor, turn),
+                move |core, answer, report| {
+                    core.count_command(id, lane, false);
+                    reply.send(Ok(answer));
+                    core.take_report(id, report, NEVER)
+                },
+            );
+        });
+        Ok(Answer::Later)
+    }
+}
+
+/// What a conveyor knows of a key.
+#[derive(Clone, Debug)]
+pub struct Explain {
+    pub conveyor: String,
+    pub key: String,
+}
+
+impl Request for Explain {
+    type Reply = Standing;
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<Standing>) -> Result<Answer<Standing>, Error> {
+        let Self { conveyor, key } = self;
+        core.ask_conveyor(&conveyor, reply, move |conveyor, turn| conveyor.standing(&key, turn))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SearchBuilds {
+    pub conveyor: String,
+    pub search: BuildSearch,
+    pub max: usize,
+}
+
+impl Request for SearchBuilds {
+    type Reply = BuildPage;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<BuildPage>,
+    ) -> Result<Answer<BuildPage>, Error> {
+        let Self { conveyor, search, max } = self;
+        check_max(max)?;
+        core.ask_conveyor(&conveyor, reply, move |conveyor, _| Ok(conveyor.search(&search, max)))
+    }
+}
+
+/// Where a node lies, seen from a conveyor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    Before,
+    Here,
+    After,
+}
+
+#[derive(Clone, Debug)]
+pub struct Neighbour {
+    pub name: String,
+    pub kind: NodeKind,
+    pub side: Side,
+    /// It serves another node, which its scrap is listed under.
+    pub is_hidden: bool,
+    /// Those of a conveyor that is in the config.
+    pub settings: Option<ConveyorSettings>,
+}
+
+/// A conveyor and the nodes that its parts and products can be in, in the order that messages flow.
+#[derive(Clone, Debug)]
+pub struct ListNeighbours {
+    pub conveyor: String,
+}
+
+impl Request for ListNeighbours {
+    type Reply = Vec<Neighbour>;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+        let neighbour = |id: NodeId, side| {
+            let node = &core.nodes[id];
+            Neighbour {
+                name: node.shown_name(),
+                kind: node.record.kind,
+                side,
+                is_hidden: node.is_hidden(),
+                settings: node.spec.as_ref().and(node.belt.as_ref()).map(|it| it.settings.clone()),
+            }
+        };
+        let (before, after) = core.around(id);
+        let before = before.into_iter().map(|id| neighbour(id, Side::Before));
+        let after = after.into_iter().map(|id| neighbour(id, Side::After));
+        Ok(Answer::Now(before.chain([neighbour(id, Side::Here)]).chain(after).collect()))
+    }
+}
