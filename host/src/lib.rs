@@ -54,13 +54,16 @@ pub mod store;
 pub use client::*;
 pub use config::ConfigErrors;
 pub use engine::books::Books;
-pub use engine::conveyor::{BuildBrief, BuildPage, BuildSearch, BuildView, Ending, Limit, Memento, Peek, Product};
+pub use engine::conveyor::{
+    BuildBrief, BuildPage, BuildSearch, BuildView, Ending, Limit, Memento, Peek, Product,
+};
 pub use engine::retry::RetryState;
 pub use engine::roles::Fault;
 pub use runtime::requests::{
-    Accepted, ConsumerLists, Corrections, HaltedKey, Held, Setback, Side, LooperChange, LooperStatus, QueueStatus, RetryStatus,
-    ScrapFilter,
+    Accepted, ConsumerLists, Corrections, HaltedKey, Held, LooperChange, LooperStatus, QueueStatus,
+    RetryStatus, ScrapFilter, Setback, Side,
 };
 pub use runtime::{
-    DiskStatus, Edge, End, Error, Flow, NodeKind, NodeState, NodeStatus, Pending, Reloaded, Status, Summary,
+    DiskStatus, Edge, End, Error, Flow, NodeKind, NodeState, NodeStatus, Pending, Reloaded, Status,
+    Summary,
 };

@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Replied, invalid};
@@ -91,11 +89,14 @@ pub fn nothing() -> Response {
 impl Form {
     pub fn view(self, message: Message<'_>) -> MessageView {
         let mut view = MessageView::exact(message);
-        if self == Self::Base64 {
-            view.value = None;
-            view.value_base64.get_or_insert_with(|| BASE64_STANDARD.encode(message.value));
-        }
+        self.reshape([&mut view]);
         view
+    }
+
+    pub fn reshape<'a>(self, views: impl IntoIterator<Item = &'a mut MessageView>) {
+        if self == Self::Base64 {
+            views.into_iter().for_each(MessageView::keep_only_base64);
+        }
     }
 
     pub fn view_scrap(self, node: &str, scrap: &Scrap) -> ScrapView {

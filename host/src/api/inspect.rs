@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
 use super::extract::{Name, Query};
-use super::form::{Form, push_json_line};
+use super::form::{Form, Shape, push_json_line};
 use super::params::{BuildChoice, Failing, Key, PageSize, TapChoice};
 use super::refusal::Replied;
 use super::routes::Routes;
@@ -30,9 +30,15 @@ pub struct Skipped {
 }
 
 /// What has become of a key: its build or how that ended, and where its parts and product are
-#[utoipa::path(get, path = "/v1/conveyors/{name}/why", params(Key), responses((status = 200, body = Why)))]
-async fn why(conveyor: Conveyor, Query(Key { id }): Query<Key>) -> Replied<Json<Why>> {
-    Ok(Json(conveyor.why(&id.unwrap_or_default()).await?))
+#[utoipa::path(get, path = "/v1/conveyors/{name}/why", params(Key, Shape), responses((status = 200, body = Why)))]
+async fn why(
+    conveyor: Conveyor,
+    Query(Key { id }): Query<Key>,
+    Query(shape): Query<Shape>,
+) -> Replied<Json<Why>> {
+    let (form, mut why) = (shape.as_json()?, conveyor.why(&id.unwrap_or_default()).await?);
+    form.reshape(why.build.iter_mut().flat_map(|build| &mut build.seen));
+    Ok(Json(why))
 }
 
 /// A page of the open builds, oldest first
@@ -51,7 +57,7 @@ async fn builds(
 
 /// The first messages that wait in a node, also if it is halted
 #[utoipa::path(
-    get, path = "/v1/nodes/{name}/messages", params(Failing, PageSize),
+    get, path = "/v1/nodes/{name}/messages", params(Failing, PageSize, Shape),
     responses((status = 200, body = Vec<Held>))
 )]
 async fn messages(
@@ -59,9 +65,12 @@ async fn messages(
     Name(name): Name,
     Query(Failing { failing }): Query<Failing>,
     Query(size): Query<PageSize>,
+    Query(shape): Query<Shape>,
 ) -> Replied<Json<Vec<Held>>> {
-    let node = host.node(&name);
-    Ok(Json(if failing { node.failing(size.max()) } else { node.messages(size.max()) }.await?))
+    let (form, node, max) = (shape.as_json()?, host.node(&name), size.max());
+    let mut all = if failing { node.failing(max) } else { node.messages(max) }.await?;
+    form.reshape(all.iter_mut().map(|held| &mut held.message));
+    Ok(Json(all))
 }
 
 /// Stream the messages that pass a node; a line `{"skipped":N}` counts those that it did not show

@@ -72,7 +72,8 @@ impl FromStr for Past {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let ago = |_| parse_duration(text).map(|ago| now().saturating_sub(millis(ago)).max(0));
         let time = text.parse().map(|Moment(time)| time).or_else(ago);
-        time.map(Self).map_err(|_| "write a time such as 2030-01-31T12:00:00Z, or an age such as 15m")
+        time.map(Self)
+            .map_err(|_| "write a time such as 2030-01-31T12:00:00Z, or an age such as 15m")
     }
 }
 

@@ -20,7 +20,7 @@ use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use super::streams::reply;
 use crate::connector::body::records;
-use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text};
+use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text, meant_by};
 use crate::{Client, Corrections, Error, ScrapFilter, ScrapPage, ScrapTally, Scraps};
 
 pub fn routes() -> Routes {
@@ -122,7 +122,8 @@ async fn show(
     let (node, scrap) =
         host.scrap().id(id).stream().boxed().try_next().await?.ok_or(missing(id))?;
     let Some(max) = max else { return Ok(Json(form.view_scrap(&node, &scrap))) };
-    let messages = scrap.contents().take(max).map(MessageView::glimpse).collect();
+    let mut messages = Vec::from_iter(scrap.contents().take(max).map(MessageView::glimpse));
+    form.reshape(&mut messages);
     let more = Some(scrap.contents().skip(max).count());
     Ok(Json(ScrapView { messages, more, ..scrap.without_messages().view(&node) }))
 }
@@ -146,14 +147,14 @@ struct EditedMessage<'a> {
 impl EditedMessage<'_> {
     fn bytes(&self) -> Result<Vec<u8>, String> {
         let exact = self.value_base64.as_ref().map(|text| BASE64_STANDARD.decode(text));
-        let exact = exact.transpose().map_err(|error| format!("`value_base64` is wrong: {error}"))?;
+        let exact =
+            exact.transpose().map_err(|error| format!("`value_base64` is wrong: {error}"))?;
         let parse = |json: &RawValue| serde_json::from_str::<serde_json::Value>(json.get()).ok();
         let shows = |json, bytes| json_or_text(bytes).is_some_and(|it| parse(&it) == parse(json));
         match (self.value, &exact) {
             // A listing can have both, and then `value` counts only if it was changed.
             (Some(json), Some(bytes)) if shows(json, bytes) => Ok(bytes.clone()),
-            (Some(json), _) => Ok(serde_json::from_str::<String>(json.get())
-                .map_or_else(|_| json.get().into(), String::into_bytes)),
+            (Some(json), _) => Ok(meant_by(json)),
             (None, _) => exact.ok_or("a message has neither `value` nor `value_base64`".into()),
         }
     }

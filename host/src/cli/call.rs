@@ -211,6 +211,6 @@ impl Reply {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Called<T> {
+pub fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Called<T> {
     serde_json::from_slice(json).map_err(foreign)
 }

@@ -1,37 +1,12 @@
-//! `host status`, `host stop`, `host looper` and `host retry`.
+//! `host stop`, `host looper` and `host retry`.
 
 use http::Method;
 
 use super::call::{Call, parse};
 use super::link::{Offline, Place};
-use super::{Exit, Failure, Outcome, output, table};
+use super::{Exit, Failure, Outcome, output};
 use crate::api::params::{Cursor, Grace, Tuning, Wait};
 use crate::{LooperStatus, RetryState, RetryStatus};
-
-/// Show what each node holds, and whether it is moving
-#[derive(clap::Args)]
-#[command(after_help = example!("status", "status --url http://127.0.0.1:8640 --json"))]
-pub struct Status {
-    #[command(flatten)]
-    place: Place,
-}
-
-impl Status {
-    pub async fn run(self) -> Outcome {
-        self.place
-            .link(Offline::Open, async |link| {
-                let body = link.finish(&Call::new(Method::GET, "status")).await?;
-                if self.place.json {
-                    return output::if_json(&body, true);
-                }
-                let crate::Status { nodes, disk, .. } = parse(&body)?;
-                output::line(table::nodes(&nodes, true))?;
-                let problem = disk.filter(|disk| disk.full).map(|disk| disk.problem());
-                problem.map_or(Ok(()), output::line).map(|()| Exit::Done)
-            })
-            .await
-    }
-}
 
 /// Stop a running host, and wait until it has closed its store
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::terminal;
+use super::{logging, terminal};
 use crate::{ConfigErrors, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,10 @@ impl Failure {
     }
 
     pub fn report(self) -> Exit {
-        self.message.into_iter().for_each(terminal::say);
+        match self.message {
+            Some(message) if logging::is_json() => tracing::error!("{message}"),
+            message => message.into_iter().for_each(terminal::say),
+        }
         self.exit
     }
 }

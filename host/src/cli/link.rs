@@ -18,6 +18,7 @@ use tokio::time::sleep;
 use super::call::{Call, Called, Fault, Reply};
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::api::{router, socket};
+use crate::runtime::shell_word;
 use crate::store::{FILE_NAME, OpenError, Store, holder};
 use crate::{Error, Host, Setup, config, http_client};
 
@@ -92,6 +93,21 @@ pub struct Link {
 }
 
 impl Place {
+    /// `command`, which is `host` and at least two more words, with the option that names this host.
+    pub fn aim(&self, command: &str) -> String {
+        let path =
+            |option, path: &Option<PathBuf>| Some((option, path.as_ref()?.display().to_string()));
+        let url = self.url.clone().map(|url| ("--url", url));
+        let option = url.or(path("--data", &self.data)).or(path("--config", &self.config));
+        let Some((option, value)) = option else { return command.to_owned() };
+        let option = format!("{option}={}", shell_word(&value));
+        // Only a command with an odd name in it needs the option elsewhere than at its end.
+        match command.match_indices(' ').nth(1).filter(|_| command.contains(" -- ")) {
+            Some((at, _)) => format!("{} {option}{}", &command[..at], &command[at..]),
+            None => format!("{command} {option}"),
+        }
+    }
+
     fn target(&self) -> Outcome<Target> {
         if let Some(base) = self.url.clone() {
             let bearer = |token: &String| {

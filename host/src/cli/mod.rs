@@ -12,7 +12,9 @@ mod conveyor;
 mod exit;
 mod init;
 mod input;
+mod inspect;
 mod link;
+mod logging;
 mod output;
 mod plugin;
 mod queue;
@@ -22,11 +24,14 @@ mod scrap;
 mod scrap_report;
 mod send;
 mod signals;
+mod status;
 mod store;
 mod table;
 mod terminal;
 mod test;
+mod top;
 mod watch;
+mod why;
 
 use std::process::ExitCode;
 
@@ -59,7 +64,11 @@ enum Command {
     Check(check::Check),
     Test(test::Test),
     Reload(reload::Reload),
-    Status(control::Status),
+    Status(status::Status),
+    Top(top::Top),
+    Why(why::Why),
+    Tap(inspect::Tap),
+    Messages(inspect::Messages),
     Stop(control::Stop),
     Conveyor(Box<conveyor::Conveyor>),
     Queue(queue::Queue),
@@ -81,6 +90,10 @@ impl Command {
             Self::Test(test) => test.run(),
             Self::Reload(reload) => reload.run().await,
             Self::Status(status) => status.run().await,
+            Self::Top(top) => top.run().await,
+            Self::Why(why) => why.run().await,
+            Self::Tap(tap) => tap.run().await,
+            Self::Messages(messages) => messages.run().await,
             Self::Stop(stop) => stop.run().await,
             Self::Conveyor(conveyor) => conveyor.run().await,
             Self::Queue(queue) => queue.run().await,
@@ -96,7 +109,10 @@ impl Command {
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
-    terminal::start_logging();
+    logging::start(match &command {
+        Command::Run(run) => run.log_format,
+        _ => logging::Format::Text,
+    });
     let outcome = tokio::runtime::Runtime::new()
         .map_err(|error| Failure::cannot("start threads", &error))
         .and_then(|runtime| {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::call::parse;
 use super::{Exit, Failure, Outcome, table};
+pub use crate::message::harmless::Stdout;
 
 pub fn failure(error: io::Error) -> Failure {
     match error.kind() {
@@ -17,8 +18,7 @@ pub fn failure(error: io::Error) -> Failure {
 }
 
 pub fn bytes(bytes: &[u8]) -> Outcome<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(failure)
+    Stdout.write_all(bytes).and_then(|()| Stdout.flush()).map_err(failure)
 }
 
 pub fn line(text: impl Display) -> Outcome<()> {

@@ -10,7 +10,7 @@ use super::scrap_report::ScrapReport;
 use super::signals::Signals;
 use super::table::{self, counted};
 use super::watch::Watch;
-use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
+use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, logging, terminal};
 use crate::config::{Destination, Kind, OneLine, parse_duration};
 use crate::runtime::check_change;
 use crate::store::{OpenError, holder};
@@ -43,6 +43,9 @@ pub struct Run {
     /// After SIGINT or SIGTERM, let open builds finish for this long; a second signal cuts it short
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     grace: Duration,
+    /// How standard error is written; HOST_LOG sets how much is logged
+    #[arg(long, value_name = "FORMAT", env = "HOST_LOG_FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
     #[command(flatten)]
     line: OneLine,
 }
@@ -166,8 +169,7 @@ fn describe(summary: &Summary, took: Duration, list: Option<&str>) -> String {
             node.problem.take_if(|problem| error.to_string().contains(&**problem));
         }
     }
-    let mut text =
-        if shown.is_empty() { String::new() } else { table::nodes(&shown, false) + "\n" };
+    let mut text = if shown.is_empty() { String::new() } else { table::nodes(&shown) + "\n" };
     text += &format!("{verb} after {:.2} s", took.as_secs_f64());
     let open = total(summary, |node| node.open_builds.unwrap_or(0) as u64);
     if open > 0 && summary.stored {

@@ -1,19 +1,23 @@
 //! `host scrap`.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::os::unix::ffi::OsStringExt;
 
 use http::Method;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::call::{Call, parse};
+use super::inspect::or_dash;
 use super::link::{Link, Offline, Place};
 use super::scrap_report::describe;
 use super::terminal::printable;
-use super::{Exit, Failure, Outcome, output};
-use crate::api::params::ScrapChoice;
-use crate::message::{Id, ScrapView};
+use super::{Exit, Failure, Outcome, output, table};
+use crate::api::params::{PageSize, ScrapChoice, ScrapPaging};
+use crate::api::payload::MAX_BULK_BYTES;
+use crate::message::Id;
+use crate::{ScrapPage, ScrapTally};
 
 /// How much of a listing waits in memory for the store to close. The rest waits in a file.
 const SPOOL_BYTES: usize = 16 << 20;
@@ -35,6 +39,15 @@ enum Verb {
     List {
         #[command(flatten)]
         choice: ScrapChoice,
+        /// Only each node's newest pieces, at most this many in all, and without their messages
+        #[arg(long, value_name = "N")]
+        newest: Option<usize>,
+    },
+    /// Count the pieces by node and reason
+    #[command(after_help = example!("scrap summary --since 1h"))]
+    Summary {
+        #[command(flatten)]
+        choice: ScrapChoice,
     },
     /// Show one piece, with its messages
     #[command(after_help = example!("scrap show 5f0c6e1a9b7d4c2e8a3f1b6d7e9c0a42"))]
@@ -50,6 +63,9 @@ enum Verb {
         /// A corrected value, for one piece of one message
         #[arg(long, requires = "id", allow_negative_numbers = true)]
         value: Option<OsString>,
+        /// Replay the lines of `list --json` on standard input, with the values that they now have
+        #[arg(long, conflicts_with_all = ["ScrapChoice", "value"])]
+        edited: bool,
     },
     /// Delete scrap for good, and print how many pieces that was
     #[command(after_help = example!("scrap drop --reason late", "scrap drop --all"))]
@@ -70,7 +86,25 @@ impl Scrap {
 impl Verb {
     async fn run(self, link: &mut Link, json: bool) -> Outcome {
         let call = match self {
-            Self::List { choice } => return list(link, &choice, json).await,
+            Self::List { choice, newest: None } => return list(link, &choice, json).await,
+            Self::List { choice, newest: max } => {
+                let call =
+                    Call::new(Method::GET, "scrap/page").with(&choice).with(&PageSize { max });
+                let call = call.with(&ScrapPaging { from: None, newest: true });
+                for piece in parse::<ScrapPage>(&link.finish(&call).await?)?.scrap {
+                    let line = serde_json::to_vec(&piece).expect("it is plain data");
+                    if json { output::value(&line) } else { output::line(in_one_line(&line)?) }?;
+                }
+                return Ok(Exit::Done);
+            }
+            Self::Summary { choice } => {
+                let body =
+                    link.finish(&Call::new(Method::GET, "scrap/summary").with(&choice)).await?;
+                if !json {
+                    output::line(tabulate(parse(&body)?))?;
+                }
+                return output::if_json(&body, json);
+            }
             Self::Show { id } => {
                 let body = link.finish(&Call::new(Method::GET, &format!("scrap/{id}"))).await?;
                 if !json {
@@ -81,7 +115,15 @@ impl Verb {
             Self::Replay { value: Some(value), .. } if value.is_empty() => {
                 return Err(Failure::new(Exit::Usage, "the corrected value is empty"));
             }
-            Self::Replay { choice, value } => Call::new(Method::POST, "scrap/replay")
+            Self::Replay { edited: true, .. } => {
+                // One byte too many has the host say what the limit is.
+                let (mut input, mut lines) =
+                    (io::stdin().take(MAX_BULK_BYTES as u64 + 1), Vec::new());
+                let read = input.read_to_end(&mut lines);
+                read.map_err(|error| Failure::cannot("read standard input", &error))?;
+                Call::new(Method::POST, "scrap/replay-edited").body(lines)
+            }
+            Self::Replay { choice, value, .. } => Call::new(Method::POST, "scrap/replay")
                 .with(&choice)
                 .body(value.unwrap_or_default().into_vec()),
             Self::Drop { choice } => Call::new(Method::POST, "scrap/drop").with(&choice),
@@ -101,27 +143,44 @@ async fn list(link: &mut Link, choice: &ScrapChoice, json: bool) -> Outcome {
     let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(if link.has_store() {
         Box::new(&mut spool)
     } else {
-        Box::new(io::stdout())
+        Box::new(output::Stdout)
     });
     while let Some(line) = reply.line().await? {
-        let written = if json {
-            out.write_all(&line)
-        } else {
-            writeln!(out, "{}", in_one_line(&parse(&line)?))
-        };
+        let written =
+            if json { out.write_all(&line) } else { writeln!(out, "{}", in_one_line(&line)?) };
         written.map_err(output::failure)?;
     }
     out.flush().map_err(output::failure)?;
     drop(out);
     link.let_go().await;
-    spool
-        .rewind()
-        .and_then(|()| io::copy(&mut spool, &mut io::stdout()))
-        .map_err(output::failure)?;
-    Ok(Exit::Done)
+    spool.rewind().map_err(output::failure)?;
+    let mut out = BufWriter::new(output::Stdout);
+    for line in BufReader::new(spool).lines() {
+        line.and_then(|line| writeln!(out, "{line}")).map_err(output::failure)?;
+    }
+    out.flush().map_err(output::failure).map(|()| Exit::Done)
 }
 
-fn in_one_line(ScrapView { id, time, node, key, reason, error, .. }: &ScrapView) -> String {
-    let key = if key.is_empty() { "-" } else { key };
-    printable(&format!("{id}  {time}  {node}  {key}  {reason}  {error}"))
+/// What a line for people shows of a piece. Reading no more than this keeps a listing quick.
+#[derive(Deserialize)]
+struct Headline<'a> {
+    id: &'a str,
+    time: &'a str,
+    node: String,
+    key: String,
+    reason: &'a str,
+    error: String,
+}
+
+fn in_one_line(json: &[u8]) -> Outcome<String> {
+    let Headline { id, time, node, key, reason, error } = parse(json)?;
+    Ok(printable(&format!("{id}  {time}  {node}  {}  {reason}  {error}", or_dash(&key))))
+}
+
+fn tabulate(tallies: Vec<ScrapTally>) -> String {
+    let headings = ["node", "reason", "pieces", "oldest", "newest", "latest error"];
+    let rows = tallies.into_iter().map(|it| {
+        vec![it.node, it.reason.to_string(), it.count.to_string(), it.oldest, it.newest, it.error]
+    });
+    table::render(&Vec::from_iter([headings.map(str::to_owned).into()].into_iter().chain(rows)))
 }

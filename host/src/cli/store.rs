@@ -92,7 +92,7 @@ async fn check(link: &mut Link, json: bool) -> Outcome {
 }
 
 async fn export(link: &mut Link, json: bool) -> Outcome {
-    let mut out = BufWriter::new(io::stdout());
+    let mut out = BufWriter::new(output::Stdout);
     let report = match link.without_host(Survey::of_folder).await? {
         Some(survey) => survey.export(&mut out).map_err(output::failure)?,
         None => {

@@ -1,7 +1,14 @@
 //! Tables for people.
 
+use std::time::Duration;
+
 use super::terminal::printable;
 use crate::NodeStatus;
+
+/// A count, a rate or an age, or a dash for none.
+fn is_number(cell: &str) -> bool {
+    cell == "-" || cell.trim_end_matches(['s', 'm', 'h', 'd']).parse::<f64>().is_ok()
+}
 
 /// Lines up the rows, of which the first has the headings. Columns of numbers go to the right.
 pub fn render(rows: &[Vec<String>]) -> String {
@@ -9,7 +16,7 @@ pub fn render(rows: &[Vec<String>]) -> String {
     let mut lines = vec![String::new(); rows.len()];
     for index in 0..rows[0].len() {
         let width = column(index).map(|cell| cell.chars().count()).max().unwrap_or(0);
-        let is_numbers = column(index).skip(1).all(|cell| cell.parse::<u64>().is_ok());
+        let is_numbers = column(index).skip(1).all(|cell| is_number(&cell));
         for (line, cell) in lines.iter_mut().zip(column(index)) {
             *line += &match is_numbers && index > 0 {
                 true => format!("{cell:>width$}  "),
@@ -35,24 +42,39 @@ const COUNTS: [Count; 9] = [
     ("open builds", false, |node| node.open_builds.unwrap_or(0) as u64),
 ];
 
-/// Each node's books, and then its problem if it has one. In a row, `carried` and `received` add
-/// up to the counts from `passed` to `held`.
-pub fn nodes(nodes: &[NodeStatus], with_state: bool) -> String {
+/// In a row, `carried` and `received` add up to the counts from `passed` to `held`.
+pub fn books(nodes: &[NodeStatus], with_state: bool) -> String {
     let is_shown = |(_, always, count): &&Count| *always || nodes.iter().any(|it| count(it) > 0);
     let counts: Vec<_> = COUNTS.iter().filter(is_shown).collect();
     let words = if with_state { 3 } else { 2 };
     let headings = ["node", "kind", "state"].into_iter().take(words);
     let mut rows = vec![headings.chain(counts.iter().map(|it| it.0)).map(str::to_owned).collect()];
     for node in nodes {
-        let state = format!("{:?}", node.state).to_lowercase();
+        let state = node.state.to_string();
         let names = [node.name.clone(), node.kind.to_string(), state].into_iter().take(words);
         rows.push(names.chain(counts.iter().map(|it| it.2(node).to_string())).collect());
     }
-    let problems = nodes.iter().filter_map(|node| {
-        let problem = format!("{} `{}`: {}", node.kind, node.name, node.problem.as_ref()?);
-        Some(format!("\n{}", printable(&problem)))
-    });
-    render(&rows) + &problems.collect::<String>()
+    render(&rows)
+}
+
+pub fn problem(node: &NodeStatus) -> Option<String> {
+    let first =
+        if node.halted > 1 { format!(" (the first of {})", node.halted) } else { "".into() };
+    Some(format!("{} `{}`: {}{first}", node.kind, node.name, node.problem.as_ref()?))
+}
+
+/// Each node's books, and then its problem if it has one.
+pub fn nodes(nodes: &[NodeStatus]) -> String {
+    let problems = nodes.iter().filter_map(problem).map(|line| format!("\n{}", printable(&line)));
+    books(nodes, false) + &problems.collect::<String>()
+}
+
+/// In the largest unit of which it has at least two.
+pub fn age(age: Duration) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (seconds, unit) =
+        units.into_iter().find(|it| age.as_secs() >= 2 * it.0).unwrap_or((1, 's'));
+    format!("{}{unit}", age.as_secs() / seconds)
 }
 
 /// `count` and `noun`, which takes an s unless there is one.

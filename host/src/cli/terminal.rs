@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
 
+use super::logging;
 use crate::Client;
+use crate::message::harmless::harmless;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const PROGRESS_STYLE: &str = "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left";
@@ -17,7 +17,7 @@ const PROGRESS_STYLE: &str = "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec} 
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Writes above the progress bar. Its own errors have nowhere to go, so it drops them.
-struct Stderr;
+pub struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -32,34 +32,25 @@ impl Write for Stderr {
     }
 }
 
+/// Tells people something. In a log of JSON it is a line like any other.
 pub fn say(text: impl Display) {
-    _ = Stderr.write_all(format!("{text}\n").as_bytes());
-}
-
-/// Logs at `info`, or as `HOST_LOG` says.
-pub fn start_logging() {
-    let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .with_env_var("HOST_LOG")
-        .from_env_lossy()
-        // It would log what servers say, unescaped. `nats_client` logs its events instead.
-        .add_directive("async_nats=off".parse().expect("the directive is valid"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(|| Stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        .init();
+    if logging::is_json() {
+        return tracing::info!("{text}");
+    }
+    _ = Stderr.write_all(harmless(format!("{text}\n").as_bytes()).as_bytes());
 }
 
 /// On a terminal, shows a bar while the host has files left to read. It returns when the host has
 /// stopped. A host that `writes_stdout` to the terminal gets none, as its lines would tear it.
 pub async fn show_progress(host: &Client, writes_stdout: bool) {
-    if !io::stderr().is_terminal() || (writes_stdout && io::stdout().is_terminal()) {
+    if logging::is_json()
+        || !io::stderr().is_terminal()
+        || (writes_stdout && io::stdout().is_terminal())
+    {
         return;
     }
     let style = ProgressStyle::with_template(PROGRESS_STYLE).expect("the template is valid");
-    while let Ok(status) = host.status().await {
+    while let Ok(status) = host.overview(0).await {
         let sources = status.nodes.iter().filter_map(|node| node.progress);
         let (read, all) = sources.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
         if read < all {
@@ -86,4 +77,11 @@ pub fn printable(text: &str) -> String {
         if char.is_control() { shown.extend(char.escape_default()) } else { shown.push(char) }
     }
     shown
+}
+
+pub fn cut_to(chars: usize, line: String) -> String {
+    match line.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
 }

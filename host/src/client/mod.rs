@@ -20,8 +20,9 @@ mod setup;
 
 pub(crate) use conveyor::Draft;
 pub use conveyor::{
-    BuilderLoader, CommandLoader, Conveyor, FutureLoader, Holding, KeyState, Whereabouts, Why, Keys, MultiKeyCommandLoader, PartLoader,
-    Receipt, ResultConsumerLoader, ScrapConsumerLoader, StaticPartLoader, Time,
+    BuilderLoader, CommandLoader, Conveyor, FutureLoader, Holding, KeyState, Keys,
+    MultiKeyCommandLoader, PartLoader, Receipt, ResultConsumerLoader, ScrapConsumerLoader,
+    StaticPartLoader, Time, Whereabouts, Why,
 };
 pub use host::{Client, Host};
 pub use item::Item;

@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 pub use error::{ConfigError, ConfigErrors};
 pub use graph::*;
 pub use one_line::{OneLine, wire};
-pub use units::{parse_duration, parse_size};
+pub use units::{parse_duration, parse_interval, parse_size};
 
 use crate::engine::roles::Role;
 use document::Environment;

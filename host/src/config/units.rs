@@ -25,7 +25,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// Reads a duration that the host's clock, which counts milliseconds, can tell from none.
-pub(super) fn parse_interval(text: &str) -> Result<Duration, String> {
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|duration| duration.as_millis() > 0)
         .ok_or_else(|| r#"write a duration of at least "1ms""#.to_owned())

@@ -207,7 +207,7 @@ pub struct StdoutSink {
 
 impl StdoutSink {
     pub fn new() -> Self {
-        Self::writing(io::stdout())
+        Self::writing(crate::message::harmless::Stdout)
     }
 
     pub(super) fn writing(output: impl Write + Send + 'static) -> Self {

@@ -2,6 +2,7 @@
 
 mod batch;
 pub mod field;
+pub(crate) mod harmless;
 mod id;
 pub mod json;
 mod properties;
@@ -13,6 +14,7 @@ pub use batch::{Batch, Malformed};
 pub use id::Id;
 pub use properties::{Properties, PropertiesBuf};
 pub use scrap::{Reason, Scrap, ScrapBrief, ScrapView};
+pub(crate) use view::meant_by;
 pub use view::{MessageView, ValueView, json_or_text, rfc3339};
 
 /// Milliseconds since the Unix epoch.

@@ -40,6 +40,12 @@ pub fn json_or_text(bytes: &[u8]) -> Option<Box<RawValue>> {
     }
 }
 
+/// The bytes that a view's `value` stands for: the text of a string, or else the JSON as written.
+pub(crate) fn meant_by(json: &RawValue) -> Vec<u8> {
+    serde_json::from_str::<String>(json.get())
+        .map_or_else(|_| json.get().into(), String::into_bytes)
+}
+
 /// A time as people and JSON show it.
 pub fn rfc3339(time: Millis) -> String {
     let nearest = if time < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
@@ -87,7 +93,13 @@ impl MessageView {
             Err(error) if cut && error.error_len().is_none() => &start[..error.valid_up_to()],
             _ => start,
         };
-        Self { time, bytes: Some(bytes), cut, ..Self::from(Message { value, ..message }) }
+        Self { time, bytes: Some(bytes), cut, ..Self::exact(Message { value, ..message }) }
+    }
+
+    /// Leaves the value of an [exact](Self::exact) view in `value_base64` alone.
+    pub(crate) fn keep_only_base64(&mut self) {
+        let Some(json) = self.value.take() else { return };
+        self.value_base64.get_or_insert_with(|| BASE64_STANDARD.encode(meant_by(&json)));
     }
 
     /// `value` alone means the text of a string, or else the JSON as it is written. Bytes that it

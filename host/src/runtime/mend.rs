@@ -10,7 +10,7 @@ pub fn shell_word(text: &str) -> String {
 }
 
 /// `options` begin with a space, or are empty.
-fn command(verb: &str, name: &str, options: &str) -> String {
+pub fn host_command(verb: &str, name: &str, options: &str) -> String {
     match shell_word(name) {
         word if name.starts_with('-') => format!("host {verb}{options} -- {word}"),
         word => format!("host {verb} {word}{options}"),
@@ -18,7 +18,7 @@ fn command(verb: &str, name: &str, options: &str) -> String {
 }
 
 pub(super) fn resolve_key(queue: &str, key: &str) -> String {
-    command("queue resolve-error", queue, &format!(" --key={}", shell_word(key)))
+    host_command("queue resolve-error", queue, &format!(" --key={}", shell_word(key)))
 }
 
 pub fn replay_key(node: &str, key: &str) -> String {
@@ -37,6 +37,6 @@ impl Core {
             (NodeState::Suspended, NodeKind::Looper) => ("looper start", node.name()),
             _ => return None,
         };
-        Some(command(verb, name, ""))
+        Some(host_command(verb, name, ""))
     }
 }

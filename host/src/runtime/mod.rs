@@ -38,7 +38,7 @@ mod work;
 pub use self::core::{Core, Mode, Options, Plan, ScrapObserver};
 pub use driver::{Handle, now, start};
 pub use error::Error;
-pub(crate) use mend::{replay_key, shell_word};
+pub(crate) use mend::{host_command, replay_key, shell_word};
 pub use node::NodeKind;
 pub use reload::{Reloaded, check_change};
 pub use request::{Answer, Pending, Reply, Request, channel};

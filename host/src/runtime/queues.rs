@@ -107,7 +107,15 @@ impl Callers {
     pub fn new() -> Self {
         let (waiting, takers, watchers, taps, stirred, alarms) = Default::default();
         // A lease of an earlier run must not name one of this run, and JSON keeps 53 bits.
-        Self { waiting, takers, watchers, taps, stirred, alarms, next_lease: fastrand::u64(..1 << 52) }
+        Self {
+            waiting,
+            takers,
+            watchers,
+            taps,
+            stirred,
+            alarms,
+            next_lease: fastrand::u64(..1 << 52),
+        }
     }
 
     pub fn set_back(&mut self, by: Millis) {

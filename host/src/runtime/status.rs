@@ -1,6 +1,7 @@
 //! What each node holds, and whether it is moving.
 
 use std::cmp::Reverse;
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,12 @@ pub enum NodeState {
     Removed,
     /// No host is running.
     Offline,
+}
+
+impl fmt::Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
 }
 
 /// A way that messages go from a node.
@@ -98,6 +105,8 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     /// How many more queues there are, past the most that was asked for.
     pub queues_left_out: usize,
+    /// The messages in those.
+    pub backlog_left_out: u64,
 }
 
 impl Status {
@@ -237,7 +246,11 @@ impl Core {
     }
 
     /// It leaves out the nodes that are hidden or removed and hold nothing.
-    fn statuses<'a>(&self, nodes: impl Iterator<Item = &'a Node>, this_run: bool) -> Vec<NodeStatus> {
+    fn statuses<'a>(
+        &self,
+        nodes: impl Iterator<Item = &'a Node>,
+        this_run: bool,
+    ) -> Vec<NodeStatus> {
         let shown = nodes.filter_map(|node| {
             let status = self.node_status(node, this_run);
             let is_plain = !node.is_hidden() && status.state != NodeState::Removed;
@@ -255,14 +268,14 @@ impl Core {
         let (mut queues, others): (Vec<_>, Vec<_>) =
             self.nodes.iter().partition(|node| node.spec.is_none() && node.line.is_some());
         queues.retain(|node| asked.contains.as_deref().is_none_or(|it| node.name().contains(it)));
-        let queues_left_out = asked.max_queues.map_or(0, |max| queues.len().saturating_sub(max));
+        let mut left_out = Vec::new();
         if let Some(max) = asked.max_queues {
             queues.sort_by_cached_key(|&node| {
                 let queue = &node.line.as_ref().expect("it is a queue").queue;
                 let is_halted = queue.mark.is_some() || !queue.halts.is_empty();
                 (Reverse((is_halted, !node.scrap.is_empty(), queue.messages.len())), node.name())
             });
-            queues.truncate(max);
+            left_out = queues.split_off(max.min(queues.len()));
         }
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -270,7 +283,8 @@ impl Core {
             stored: self.is_durable(),
             disk: self.room.disk,
             nodes: self.statuses(others.into_iter().chain(queues), asked.this_run),
-            queues_left_out,
+            queues_left_out: left_out.len(),
+            backlog_left_out: left_out.iter().filter_map(|it| it.inbox()).map(|it| it.len()).sum(),
         }
     }
 }

@@ -1,6 +1,9 @@
 //! How a queue's messages are printed.
 
+use std::borrow::Cow;
+
 use crate::api::form::Form;
+use crate::message::harmless::for_stdout;
 use crate::message::{Message, ValueView, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +74,9 @@ impl Style {
         }
         if self == Self::Map && out.len() > start {
             out.extend_from_slice(b"}\n");
+        }
+        if let Cow::Owned(shown) = for_stdout(&out[start..]) {
+            out.splice(start.., shown);
         }
     }
 }

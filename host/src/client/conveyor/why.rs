@@ -7,16 +7,14 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::Conveyor;
-use crate::engine::conveyor::{
-    BuildPage, BuildSearch, BuildView, Ending, Standing, name_parts,
-};
+use crate::Client;
+use crate::engine::conveyor::{BuildPage, BuildSearch, BuildView, Ending, Standing, name_parts};
 use crate::engine::settings::ConveyorSettings;
 use crate::message::{Batch, Reason, SCRAP_PROPERTY, Scrap, ScrapBrief};
 use crate::runtime::requests::{
     Diagnose, Explain, ListNeighbours, Neighbour, ReadHeld, SearchBuilds, Side,
 };
 use crate::runtime::{Error, Handle, NodeKind, Pending, replay_key};
-use crate::Client;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -115,8 +113,8 @@ impl Search<'_> {
         let all = Client::of(self.handle).scrap().node(&node.name);
         let chosen = if node.side == Side::Before { all } else { all.key(self.key) };
         let count = async |(count, latest), (_, scrap): (String, Scrap)| {
-            let is_of_key = node.side == Side::Here
-                || !self.find(&scrap.messages, node.side).is_empty();
+            let is_of_key =
+                node.side == Side::Here || !self.find(&scrap.messages, node.side).is_empty();
             Ok(if is_of_key { (count + 1, Some(scrap)) } else { (count, latest) })
         };
         let (count, latest) = chosen.stream().try_fold((0, None), count).await?;
@@ -184,7 +182,9 @@ impl Why {
         let (state, summary) = match standing {
             Standing::Open(open) => {
                 let wants = match build.insert(*open) {
-                    open if open.brief.missing.is_empty() => format!("is ready when {}", open.ready),
+                    open if open.brief.missing.is_empty() => {
+                        format!("is ready when {}", open.ready)
+                    }
                     open => format!("lacks `{}`", open.brief.missing.join("`, `")),
                 };
                 (KeyState::Open, format!("its build is open, and {wants}"))
@@ -203,14 +203,17 @@ impl Why {
             Standing::Unknown => {
                 let waiting = earlier().find(|place| place.holds == Holding::Messages);
                 match (waiting, places.first()) {
-                    (Some(it), _) => {
-                        (KeyState::Waiting, format!("it has no build yet; a part {}", it.in_words()))
-                    }
-                    (_, Some(it)) => {
-                        (KeyState::Unknown, format!("it has no build; some of it {}", it.in_words()))
-                    }
+                    (Some(it), _) => (
+                        KeyState::Waiting,
+                        format!("it has no build yet; a part {}", it.in_words()),
+                    ),
+                    (_, Some(it)) => (
+                        KeyState::Unknown,
+                        format!("it has no build; some of it {}", it.in_words()),
+                    ),
                     _ => {
-                        let cause = "no part has come, or its build ended longer ago than `remember`";
+                        let cause =
+                            "no part has come, or its build ended longer ago than `remember`";
                         (KeyState::Unknown, format!("the host has nothing of it: {cause}"))
                     }
                 }

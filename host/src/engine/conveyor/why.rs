@@ -93,7 +93,9 @@ fn in_words(ready: &Ready, expected: u32) -> String {
         Ready::CountFrom(field) if expected == 0 => {
             format!("its parts number as many as `{field}` says, which no part has had yet")
         }
-        Ready::CountFrom(field) => format!("its parts number exactly {expected}, as `{field}` says"),
+        Ready::CountFrom(field) => {
+            format!("its parts number exactly {expected}, as `{field}` says")
+        }
         Ready::EndOfInput => "the input ends".into(),
         Ready::Builder => "its builder says so".into(),
         Ready::Plugin(name) => format!("the plugin `{name}` says so"),

@@ -72,7 +72,8 @@ impl Core {
 
     fn setback(&mut self, id: NodeId, seq: Seq) -> Stored<Option<Setback>> {
         let node = &self.nodes[id];
-        let Some((inbox, trouble)) = node.inbox().and_then(|it| Some((it, it.trouble(seq)?))) else {
+        let Some((inbox, trouble)) = node.inbox().and_then(|it| Some((it, it.trouble(seq)?)))
+        else {
             return Ok(None);
         };
         let halted = trouble.due == NEVER;
@@ -232,7 +233,8 @@ impl Request for OpenTap {
             _ => Flow::In,
         };
         let belt = node.belt.as_ref().filter(|_| flow == Flow::In);
-        let tapping = Tapping { tray: Arc::default(), settings: belt.map(|it| it.settings.clone()) };
+        let tapping =
+            Tapping { tray: Arc::default(), settings: belt.map(|it| it.settings.clone()) };
         let (node, tray) = (node.name().to_owned(), Arc::downgrade(&tapping.tray));
         core.add_tap(Tap { node, flow, most: self.most, tray })?;
         Ok(Answer::Now(tapping))

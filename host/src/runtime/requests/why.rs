@@ -51,7 +51,11 @@ pub struct Explain {
 impl Request for Explain {
     type Reply = Standing;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<Standing>) -> Result<Answer<Standing>, Error> {
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Standing>,
+    ) -> Result<Answer<Standing>, Error> {
         let Self { conveyor, key } = self;
         core.ask_conveyor(&conveyor, reply, move |conveyor, turn| conveyor.standing(&key, turn))
     }
