@@ -9,6 +9,7 @@ mod faults;
 mod first_job;
 mod languages;
 mod looper;
+mod operations;
 mod pipeline;
 mod queue;
 mod retry;

@@ -1,6 +1,6 @@
 //! `host store`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
