@@ -80,8 +80,8 @@ async fn ten_thousand_queues_that_come_and_go_make_no_more_series_and_no_counter
 #[test]
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics_and_the_manuals_alerts() {
-    let mut install = Command::new(root().join("scripts/conda-install"));
-    let installed = install.args(["prometheus-3", "prometheus=3"]).output().unwrap();
+    let mut install = Command::new(root().join("scripts/debian-install"));
+    let installed = install.args(["prometheus", "prometheus"]).output().unwrap();
     assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
     let promtool = format!("{}/promtool", String::from_utf8(installed.stdout).unwrap().trim());
     let folder = Folder::with_config(HALTING);

@@ -109,10 +109,12 @@ fn a_product_is_not_called_delivered_while_unclaimed_or_inside_another_conveyor(
     for (rest, says) in [
         ("", "is scrap at `orders`"),
         ("to = 'next'\n[conveyors.next]\nready.count = 2", "is in an open build of `next`"),
-        ("to = 'next'\n[conveyors.next]\nready.count = 2\nkey = 'parts'", "a key of its own"),
+        ("to = 'next'\n[conveyors.next]\nready.count = 2\nkey = 'customer'", "a key of its own"),
     ] {
-        let mut host = Simulation::new(&format!("[conveyors.orders]\nready.count = 1\n{rest}"));
+        let mut host = Simulation::new(&format!("[conveyors.orders]\nready.count = 2\n{rest}"));
         place(&mut host, "7", &["a"]);
+        let build = host.host.conveyor("orders").unwrap().command().id("7");
+        host.wait(build.complete(r#"{"customer":"c"}"#)).unwrap();
         let found = why(&mut host, "7");
         assert!(!found.delivered, "{found:?}");
         assert_says(found.summary, says);

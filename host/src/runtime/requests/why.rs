@@ -3,11 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::inspect::check_max;
-use crate::engine::backlog::NEVER;
 use crate::engine::conveyor::{BuildPage, BuildSearch, Conveyor, Standing, Turn};
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::ConveyorSettings;
-use crate::runtime::work::Staffing;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 impl Core {
@@ -19,23 +17,10 @@ impl Core {
         question: impl FnOnce(&Conveyor, &Turn<'_>) -> Stored<T> + Send + 'static,
     ) -> Result<Answer<T>, Error> {
         let id = self.nodes.configured(name, NodeKind::Conveyor)?;
-        if self.nodes[id].belt().staffing != Staffing::Ready {
-            let fix = "`host status` says what it waits for";
-            return Err(Error::conflict(format!("the conveyor `{name}` has not started; {fix}")));
-        }
         let reply = reply.take();
         self.command_conveyor(id, move |core, lane| {
-            core.count_command(id, lane, true);
-            core.give_turn(
-                id,
-                lane,
-                move |conveyor, turn, _| question(conveyor, turn),
-                move |core, answer, report| {
-                    core.count_command(id, lane, false);
-                    reply.send(Ok(answer));
-                    core.take_report(id, report, NEVER)
-                },
-            );
+            let then = Box::new(|_: &mut Core, answer| reply.send(Ok(answer)));
+            core.give_command(id, lane, false, |conveyor, turn| question(conveyor, turn), then);
         });
         Ok(Answer::Later)
     }
