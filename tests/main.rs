@@ -4,6 +4,7 @@ mod authoring;
 mod binary;
 mod connectors;
 mod conveyor;
+mod dashboard;
 mod examples;
 mod faults;
 mod first_job;

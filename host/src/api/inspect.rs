@@ -6,7 +6,7 @@ use futures_util::stream;
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
-use super::extract::{Name, Query};
+use super::extract::{Name, Query, QueueName};
 use super::form::{Form, Shape, push_json_line};
 use super::params::{BuildChoice, Failing, Key, PageSize, TapChoice};
 use super::refusal::Replied;
@@ -62,7 +62,7 @@ async fn builds(
 )]
 async fn messages(
     State(host): State<Client>,
-    Name(name): Name,
+    QueueName(name): QueueName,
     Query(Failing { failing }): Query<Failing>,
     Query(size): Query<PageSize>,
     Query(shape): Query<Shape>,

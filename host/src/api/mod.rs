@@ -13,6 +13,7 @@
 
 pub(crate) mod commands;
 mod controls;
+mod dashboard;
 mod extract;
 pub(crate) mod form;
 pub(crate) mod inspect;

@@ -14,7 +14,9 @@ use utoipa::{OpenApi as _, PartialSchema};
 use utoipa_axum::router::OpenApiRouter;
 
 use super::refusal::{Refusal, Replied, invalid};
-use super::{commands, controls, inspect, loaders, metrics, queues, scrap, store, streams};
+use super::{
+    commands, controls, dashboard, inspect, loaders, metrics, queues, scrap, store, streams,
+};
 use crate::{Client, Error};
 
 pub type Routes = OpenApiRouter<Client>;
@@ -40,6 +42,7 @@ pub fn router(host: &Client) -> Router {
     router
         .route_layer(middleware::map_request_with_state(document.clone(), check_query))
         .route("/openapi.json", get(async move || Json(document)))
+        .merge(dashboard::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
         .with_state(host.clone())
@@ -74,7 +77,7 @@ fn complete(document: &mut OpenApi) {
                         .into(),
                 );
             }
-            if path.starts_with("/v1/queues/") {
+            if path.starts_with("/v1/queues/") || path == "/v1/nodes/{name}/messages" {
                 let about =
                     "The queue's name, with `-` in the path: for `.` and `..`, which paths lose";
                 let queue =

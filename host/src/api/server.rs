@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::token::Guard;
-use super::{router, socket};
+use super::{dashboard, router, socket};
 use crate::{Client, Error};
 
 /// How long a connection may take over the head of its next request.
@@ -33,7 +33,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// told that the host has stopped, where a broken connection would leave them in doubt.
 const LAST_CALL: Duration = Duration::from_millis(10);
 const LAST_REQUEST: Duration = Duration::from_secs(1);
-/// The paths that need no token.
+/// The paths that need no token, beside those of the dashboard's files.
 const PUBLIC: [&str; 1] = ["/healthz"];
 
 /// The API of one host. It serves until that host stops, whether or not this is kept.
@@ -144,7 +144,8 @@ impl Site {
         let asked = Notify::new();
         let service = service_fn(|request| {
             asked.notify_one();
-            let guard = guard.as_ref().filter(|_| !PUBLIC.contains(&request.uri().path()));
+            let path = request.uri().path();
+            let guard = guard.as_ref().filter(|_| !PUBLIC.contains(&path) && !dashboard::has(path));
             match guard.map_or(Ok(()), |guard| guard.check(request.headers())) {
                 Ok(()) => Either::Left(router.call(request)),
                 Err(refusal) => Either::Right(future::ok(refusal.into_response())),

@@ -1,0 +1,77 @@
+// The host's public HTTP API. Paths are relative, so a proxy may serve the host under any prefix.
+
+import { queryOf } from "./route.js";
+
+/** @typedef {Parameters<typeof queryOf>[0]} Query */
+
+/** How long a question may go unanswered. A change has no limit, as it may still take effect. */
+const PATIENCE = 60_000;
+const TOKEN_KEY = `millrace-token ${location.pathname}`;
+
+/** The token lasts as long as the tab. No cookie holds it, so no other site can act with it. */
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN_KEY),
+  set: (/** @type {string} */ text) => sessionStorage.setItem(TOKEN_KEY, text),
+  forget: () => sessionStorage.removeItem(TOKEN_KEY),
+};
+
+export class Refusal extends Error {
+  name = "Refusal";
+
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/**
+ * @param {string} path
+ * @param {RequestInit} request
+ * @param {string} silence What to say if no answer comes
+ */
+async function call(path, request, silence) {
+  const headers = {
+    Authorization: `Bearer ${token.get()}`,
+    "Content-Type": "application/octet-stream",
+  };
+  const { response, body } = await fetch(`v1/${path}`, { ...request, headers, cache: "no-store" })
+    .then(async (response) => ({ response, body: await response.text() }))
+    .catch(() => Promise.reject(new Error(silence)));
+  if (response.ok) return body ? JSON.parse(body) : undefined;
+  const isOurs = response.headers.get("Content-Type") === "application/json";
+  const cause = isOurs && JSON.parse(body).error;
+  throw new Refusal(response.status, cause || `The answer was HTTP ${response.status}.`);
+}
+
+/**
+ * @param {string} path
+ * @param {Query} query
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<any>}
+ */
+export function get(path, query, signal = new AbortController().signal) {
+  const request = { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]) };
+  return call(path + queryOf(query), request, "The host does not answer.");
+}
+
+/**
+ * @param {string} path
+ * @param {Query} [query]
+ * @param {string} [body]
+ * @returns {Promise<any>}
+ */
+export function post(path, query = {}, body = "") {
+  const silence = "The host did not answer, so this may or may not have taken effect.";
+  return call(path + queryOf(query), { method: "POST", body }, silence);
+}
+
+/**
+ * A template tag that keeps each name to one step of a path.
+ * @param {TemplateStringsArray} steps
+ * @param {...string} names
+ */
+export const path = (steps, ...names) => String.raw(steps, ...names.map(encodeURIComponent));

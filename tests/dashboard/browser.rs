@@ -1,0 +1,184 @@
+//! Debian's Chromium, without a window, driven through WebDriver as a user would drive it.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Http, Running, eventually, root};
+
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+
+const PATIENCE: Duration = Duration::from_secs(90);
+/// The name under which WebDriver refers to an element.
+const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let packages = ["chromium", "chromium-common", "chromium-driver", "fonts-dejavu-core"];
+    let mut install = Command::new(root().join("scripts/debian-install"));
+    let output = install.arg("chromium").args(packages).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+});
+
+pub struct Browser {
+    driver: Http,
+    session: String,
+    _process: Running,
+    _profile: TempDir,
+}
+
+/// The XPath of an element that holds `text`.
+pub fn having(tag: &str, text: &str) -> String {
+    format!("//{tag}[contains(., '{text}')]")
+}
+
+impl Browser {
+    pub fn start() -> Self {
+        let profile = tempfile::tempdir().unwrap();
+        let mut command = Command::new(PROGRAMS.join("chromedriver"));
+        command.arg("--port=0").current_dir(&profile).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = Running::start(&mut command);
+        let started = "started successfully on port ";
+        process.wait_for_stdout(started);
+        let port = eventually("the driver's port", || {
+            process.stdout().split_once(started)?.1.split_once('.')?.0.parse().ok()
+        });
+        let driver = Http::tcp(SocketAddr::from(([127, 0, 0, 1], port)));
+
+        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+            --disable-background-networking --disable-component-update --window-size=1280,900";
+        let mut args = Vec::from_iter(flags.split_whitespace().map(str::to_owned));
+        args.push(format!("--user-data-dir={}", profile.path().display()));
+        // Chromium's sandbox does not start as root.
+        args.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".to_owned()));
+        let wanted = json!({ "capabilities": { "alwaysMatch": {
+            "goog:chromeOptions": { "binary": PROGRAMS.join("chromium"), "args": args },
+            "goog:loggingPrefs": { "browser": "WARNING" },
+        } } });
+        let reply = driver.post("/session", wanted.to_string()).is(200).json();
+        let session = format!("/session/{}", reply["value"]["sessionId"].as_str().unwrap());
+        Self { driver, session, _process: process, _profile: profile }
+    }
+
+    fn attempt(&self, command: &str, body: Value) -> Result<Value, String> {
+        let reply = self.driver.post(&format!("{}/{command}", self.session), body.to_string());
+        let value = reply.json()["value"].take();
+        if reply.status == 200 { Ok(value) } else { Err(value["message"].to_string()) }
+    }
+
+    /// Runs the body of a function in the page, and gives what it returns.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> Value {
+        self.attempt("execute/sync", json!({ "script": script, "args": [] })).unwrap()
+    }
+
+    pub fn open(&self, url: &str) {
+        self.attempt("url", json!({ "url": url })).unwrap();
+    }
+
+    pub fn reload(&self) {
+        self.attempt("refresh", json!({})).unwrap();
+    }
+
+    /// Has the page take itself for a phone's.
+    pub fn narrow(&self) {
+        let screen =
+            json!({ "width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": false });
+        let command = json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": screen });
+        self.attempt("goog/cdp/execute", command).unwrap();
+    }
+
+    /// The text that a user can see.
+    pub fn text(&self) -> String {
+        self.run("return document.body.innerText").as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    fn retry(&self, mut step: impl FnMut() -> Result<(), String>) {
+        let began = Instant::now();
+        while let Err(cause) = step() {
+            assert!(began.elapsed() < PATIENCE, "{cause}\nThe page says:\n{}", self.text());
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    #[track_caller]
+    pub fn see(&self, text: &str) {
+        self.retry(|| self.text().contains(text).then_some(()).ok_or(format!("no {text:?}")));
+    }
+
+    #[track_caller]
+    pub fn see_no(&self, text: &str) {
+        self.retry(|| (!self.text().contains(text)).then_some(()).ok_or(format!("still {text:?}")));
+    }
+
+    #[track_caller]
+    fn on(&self, xpath: &str, command: &str, body: Value) {
+        self.retry(|| {
+            let found = self.attempt("element", json!({ "using": "xpath", "value": xpath }))?;
+            let element = found[ELEMENT].as_str().unwrap();
+            self.attempt(&format!("element/{element}/{command}"), body.clone()).map(drop)
+        });
+    }
+
+    #[track_caller]
+    pub fn click(&self, xpath: &str) {
+        self.on(xpath, "click", json!({}));
+    }
+
+    #[track_caller]
+    pub fn follow(&self, link: &str) {
+        self.click(&having("a", link));
+    }
+
+    #[track_caller]
+    pub fn press(&self, button: &str) {
+        self.click(&format!("//button[. = '{button}']"));
+    }
+
+    /// Presses the button that confirms the open dialog.
+    #[track_caller]
+    pub fn confirm(&self, button: &str) {
+        self.click(&format!("//dialog//button[. = '{button}']"));
+    }
+
+    /// Types in place of what the field of this name holds.
+    #[track_caller]
+    pub fn fill(&self, name: &str, text: &str) {
+        let field = format!("//*[@name = '{name}']");
+        self.on(&field, "clear", json!({}));
+        self.on(&field, "value", json!({ "text": text }));
+    }
+
+    /// Types wherever the focus is.
+    pub fn keys(&self, text: &str) {
+        let strokes = text.chars().flat_map(|key| {
+            ["keyDown", "keyUp"].map(|stroke| json!({ "type": stroke, "value": key }))
+        });
+        let keyboard = json!({ "type": "key", "id": "keys", "actions": Vec::from_iter(strokes) });
+        self.attempt("actions", json!({ "actions": [keyboard] })).unwrap();
+    }
+
+    /// No script has failed, no file was missing, and nothing has broken the security policy.
+    #[track_caller]
+    pub fn assert_no_complaints(&self) {
+        let log = self.attempt("se/log", json!({ "type": "browser" })).unwrap();
+        let is_of_api =
+            |it: &&Value| it["source"] == "network" && it["message"].to_string().contains("/v1/");
+        let complaints = Vec::from_iter(log.as_array().unwrap().iter().filter(|it| !is_of_api(it)));
+        assert!(complaints.is_empty(), "{complaints:#?}");
+    }
+}
+
+impl Drop for Browser {
+    /// Chromium would outlive its driver.
+    fn drop(&mut self) {
+        _ = self.driver.request("DELETE", &self.session).try_send();
+    }
+}
