@@ -223,9 +223,10 @@ fn a_sink_stores_each_message_once_and_in_its_keys_order_through_kills_of_host_a
     let folder =
         Folder::with_config(&(sink(&nats, "out.{key}") + "[queues.q]\nkey = 'k'\nto = 'out'"));
     let values = Vec::from_iter((0..20_000).map(|n| format!(r#"{{"k":{},"n":{n}}}"#, n % 50)));
-    folder.run_with(&["queue", "put", "q"], values.join("\n")).ok();
     let held = || block_on(stream.get_info()).unwrap().state.messages;
     let host = folder.serve();
+    let put = host.socket().request("POST", "/v1/queues/q/messages").header("Content-Type", "application/x-ndjson");
+    assert_eq!(put.body(values.join("\n")).send().json()["accepted"], values.len());
     until("a publication", || held() > 0);
     host.kill();
     let (before, _host) = (held(), folder.serve());

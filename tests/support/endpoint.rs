@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
@@ -14,14 +14,15 @@ pub struct Endpoint {
     address: SocketAddr,
     /// Holds the port, and refuses connections, until `serve`.
     closed: Option<TcpSocket>,
-    bodies: Arc<Mutex<Vec<String>>>,
+    /// The `Idempotency-Key` and the body of each.
+    requests: Arc<Mutex<Vec<(String, String)>>>,
 }
 
 impl Endpoint {
     pub fn closed() -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        Self { address: socket.local_addr().unwrap(), closed: Some(socket), bodies: Arc::default() }
+        Self { address: socket.local_addr().unwrap(), closed: Some(socket), requests: Arc::default() }
     }
 
     /// `answer` gets a request's body, and how many requests have had that body, this one included.
@@ -30,10 +31,11 @@ impl Endpoint {
         mut self,
         answer: impl Fn(&str, usize) -> (u16, String) + Send + Sync + 'static,
     ) -> Self {
-        let (answer, bodies) = (Arc::new(answer), self.bodies.clone());
-        let respond = async move |body: String| {
-            bodies.lock().push(body.clone());
-            let times = bodies.lock().iter().filter(|it| **it == body).count();
+        let (answer, requests) = (Arc::new(answer), self.requests.clone());
+        let respond = async move |headers: HeaderMap, body: String| {
+            let id = headers.get("idempotency-key").map_or("", |id| id.to_str().unwrap());
+requests.lock().push((id.to_owned(), body.clone()));
+            let times = requests.lock().iter().filter(|it| it.1 == body).count();
             let (status, body) =
                 RUNTIME.spawn_blocking(move || answer(&body, times)).await.unwrap();
             (StatusCode::from_u16(status).unwrap(), body)
@@ -56,6 +58,11 @@ impl Endpoint {
 
     /// The body of each request so far.
     pub fn bodies(&self) -> Vec<String> {
-        self.bodies.lock().clone()
+        self.requests.lock().iter().map(|(_, body)| body.clone()).collect()
+    }
+
+    /// The same, each after its `Idempotency-Key`.
+    pub fn deliveries(&self) -> Vec<(String, String)> {
+        self.requests.lock().clone()
     }
 }

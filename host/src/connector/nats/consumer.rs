@@ -1,14 +1,16 @@
 //! A source's durable consumer: found or made, checked, and pulled from.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use async_nats::connection::State;
 use async_nats::jetstream::consumer::{AckPolicy, Config, Consumer, Info};
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::ConsumerErrorKind;
 use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Client, StatusCode, Subscriber};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,6 +23,10 @@ use crate::engine::roles::Fault;
 const WAIT: Duration = Duration::from_millis(100);
 /// A pull stops here, or at one message if the server allows larger ones.
 const PULL_BYTES: usize = 4 << 20;
+/// Well inside what a client buffers for a subscription.
+const PULL_MESSAGES: usize = 4096;
+/// The most that is put back in order after a crash.
+const RECOVERY_BYTES: usize = 32 << 20;
 /// Room for a message's subjects, which count against a pull's bytes.
 const SUBJECT_BYTES: usize = 16 << 10;
 /// Enough for several hosts that each have some pulls between the server and the disk.
@@ -40,6 +46,8 @@ pub(super) struct Attachment {
     /// By then the server will hand out again what was delivered before and not acknowledged.
     /// Pulling sooner would let newer messages overtake those.
     hold_until: Option<Instant>,
+    /// Those messages, by their place in the stream, until the host has room for them.
+    recovered: BTreeMap<u64, jetstream::Message>,
 }
 
 pub(super) struct Pulled {
@@ -72,7 +80,8 @@ impl Attachment {
             (*num_ack_pending > 0).then(|| Instant::now() + config.ack_wait + TIMER_SLACK);
         let inbox = client.new_inbox();
         let replies = client.subscribe(format!("{inbox}.*")).await.map_err(lost)?;
-        Ok(Self { client, context, consumer, inbox, replies, pulls: 0, connects, hold_until })
+        let recovered = BTreeMap::new();
+        Ok(Self { client, context, consumer, inbox, replies, pulls: 0, connects, hold_until, recovered })
     }
 
     /// Takes what is there, up to `limit`. After a fault, attach anew: the server will hand out
@@ -80,14 +89,42 @@ impl Attachment {
     pub async fn pull(&mut self, limit: usize) -> Result<Pulled, Fault> {
         if let Some(until) = self.hold_until {
             sleep(WAIT).await;
-            if Instant::now() < until && self.info().await?.num_ack_pending > 0 {
+            let unacknowledged = self.info().await?.num_ack_pending;
+            if Instant::now() < until && unacknowledged > 0 {
                 return Ok(Pulled { messages: Vec::new(), is_drained: false });
             }
             self.hold_until = None;
+            self.recover(unacknowledged).await?;
         }
+        if self.recovered.is_empty() {
+            return self.pull_from_server(limit, PULL_BYTES).await;
+        }
+        let oldest = std::iter::from_fn(|| self.recovered.pop_first()).take(limit);
+        Ok(Pulled { messages: oldest.map(|(_, message)| message).collect(), is_drained: false })
+    }
+
+    /// Gathers what comes again, which the server sends in the order of its timers.
+    async fn recover(&mut self, count: usize) -> Result<(), Fault> {
+        let (mut bytes, mut has_more) = (0, true);
+        while has_more && self.recovered.len() < count && bytes < RECOVERY_BYTES {
+            let limit = count - self.recovered.len();
+            let pulled = self.pull_from_server(limit, RECOVERY_BYTES).await?;
+            has_more = !pulled.is_drained;
+            for message in pulled.messages {
+                let info = message.info().map_err(lost)?;
+                // After a new message, the rest are in the hands of other hosts.
+                has_more &= info.delivered > 1;
+                bytes += message.length;
+                self.recovered.insert(info.stream_sequence, message);
+            }
+        }
+        Ok(())
+    }
+
+    async fn pull_from_server(&mut self, limit: usize, max_bytes: usize) -> Result<Pulled, Fault> {
         self.pulls += 1;
         let reply = format!("{}.{}", self.inbox, self.pulls);
-        let (limit, max_bytes) = self.ask(limit, &reply).await?;
+        let (limit, max_bytes) = self.ask(limit, max_bytes, &reply).await?;
         let (mut messages, mut bytes, mut is_drained) = (Vec::new(), 0, false);
         while messages.len() < limit && bytes < max_bytes {
             let message = self.next_reply().await?;
@@ -104,22 +141,20 @@ impl Attachment {
                 return Err(lost(if status.is_empty() { "it is gone" } else { &status }));
             }
         }
-        if self.client.statistics().connects.load(Ordering::Relaxed) != self.connects {
-            return Err(lost("the connection broke"));
-        }
+        self.check_connection()?;
         Ok(Pulled { messages, is_drained })
     }
 
     /// Asks within the consumer's own limits, and returns for how many messages and bytes.
-    async fn ask(&self, limit: usize, reply: &str) -> Result<(usize, usize), Fault> {
+    async fn ask(&self, limit: usize, max_bytes: usize, reply: &str) -> Result<(usize, usize), Fault> {
         let Info { stream_name, name, config, .. } = self.consumer.cached_info();
         let within = |wanted: usize, most: i64| match usize::try_from(most) {
             Ok(most @ 1..) => wanted.min(most),
             _ => wanted,
         };
-        let batch = within(within(limit, config.max_batch), (config.max_ack_pending + 1) / 2);
+        let batch = within(within(limit.min(PULL_MESSAGES), config.max_batch), (config.max_ack_pending + 1) / 2);
         let max_bytes =
-            within(PULL_BYTES.max(self.client.max_payload() + SUBJECT_BYTES), config.max_bytes);
+            within(max_bytes.max(self.client.max_payload() + SUBJECT_BYTES), config.max_bytes);
         let wait = if config.max_expires.is_zero() { WAIT } else { WAIT.min(config.max_expires) };
         // With both `no_wait` and `expires`, the server waits only while it has nothing.
         let request = json!({
@@ -133,11 +168,19 @@ impl Attachment {
     }
 
     async fn next_reply(&mut self) -> Result<async_nats::Message, Fault> {
-        let reply = match self.replies.next().now_or_never() {
-            Some(reply) => reply,
-            None => timeout(TIMEOUT, self.replies.next()).await.ok().flatten(),
-        };
-        reply.ok_or_else(|| lost(format_args!("no answer came in {TIMEOUT:?}")))
+        for _ in 0..TIMEOUT.as_millis() / WAIT.as_millis() {
+            if let Ok(Some(reply)) = timeout(WAIT, self.replies.next()).await {
+                return Ok(reply);
+            }
+            self.check_connection()?;
+        }
+        Err(lost(format_args!("no answer came in {TIMEOUT:?}")))
+    }
+
+    fn check_connection(&self) -> Result<(), Fault> {
+        let is_unbroken = self.client.connection_state() == State::Connected
+            && self.client.statistics().connects.load(Ordering::Relaxed) == self.connects;
+        is_unbroken.then_some(()).ok_or_else(|| lost("the connection broke"))
     }
 
     /// Whether every message has been delivered and acknowledged.
