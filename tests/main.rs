@@ -2,6 +2,7 @@
 
 mod authoring;
 mod binary;
+mod cluster;
 mod connectors;
 mod conveyor;
 mod dashboard;

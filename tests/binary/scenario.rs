@@ -1,4 +1,6 @@
-//! Plays each file of `scenarios/` through the command line and through HTTP.
+//! Plays each file of `scenarios/` through the command line and through HTTP, and most also on a
+//! cluster: there every conveyor and queue of the config is shared, two hosts take turns with the
+//! steps, and a kill takes both hosts and their disks.
 //!
 //! A file is a config, a line `---`, and a step on each line:
 //!
@@ -9,6 +11,7 @@
 //! | `COMMAND ~> JSON…` | It does so sooner or later |
 //! | `COMMAND => STATUS/CODE TEXT` | It ends with that HTTP status or exit code, and says `TEXT` |
 //! | `kill -9` | The host is killed, and started again |
+//! | `local: STEP`, `shared: STEP` | It is played only on one host, or only on a cluster |
 //!
 //! An expected object names only the fields that matter. `"$name"` stands for any value, which later
 //! commands use as `$name`. In the config, `OWN_ADDRESS` is the host's and `DEAD_ADDRESS` is nobody's.
@@ -20,7 +23,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{ReservedPort, json_values};
-use crate::support::{Folder, Running, root};
+use crate::support::{Cluster, Folder, Http, Running, root};
 
 /// For each command: its method, its route, and the parameter that its last arguments become.
 /// Without one, they are the body.
@@ -76,6 +79,7 @@ pub const ROUTES: &str = "\
     scrap    drop           POST    /v1/scrap/drop                    id";
 
 const SWITCHES: [&str; 5] = ["all", "applied", "reset", "skip", "force"];
+const HOSTS: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,6 +88,8 @@ enum Way {
     CommandsByUrl,
     CommandsWithoutHost,
     Http,
+    /// By HTTP, on a cluster.
+    Shared,
 }
 
 #[derive(Debug)]
@@ -98,6 +104,9 @@ struct Player {
     way: Way,
     host: Option<Running>,
     folder: Folder,
+    cluster: Option<Cluster>,
+    /// How many steps have been played.
+    turn: usize,
     variables: HashMap<String, String>,
 }
 
@@ -106,7 +115,22 @@ pub fn encoded(text: &str) -> String {
 }
 
 impl Player {
+    fn is_by_http(&self) -> bool {
+        matches!(self.way, Way::Http | Way::Shared)
+    }
+
+    fn http(&self) -> Http {
+        match &self.cluster {
+            Some(cluster) => cluster.members.values().nth(self.turn % HOSTS).unwrap().host.socket(),
+            None => self.host.as_ref().unwrap().tcp(),
+        }
+    }
+
     fn restart(&mut self) {
+        if let Some(cluster) = &mut self.cluster {
+            cluster.members.clear();
+            return cluster.grow(HOSTS);
+        }
         self.host.take().map(Running::kill);
         self.host = (self.way != Way::CommandsWithoutHost).then(|| self.folder.serve());
     }
@@ -158,7 +182,7 @@ impl Player {
                 (None, None) => body = arg,
             }
         }
-        let http = self.host.as_ref().unwrap().tcp();
+        let http = self.http();
         let request = http.request(route[2], &format!("{path}?{}", query.join("&"))).body(body);
         let reply = idempotency_key
             .iter()
@@ -188,7 +212,7 @@ impl Player {
     fn accepts(&mut self, expected: &str, answer: &Answer) -> bool {
         let (first, text) = expected.split_once(' ').unwrap_or((expected, ""));
         if let Some((status, exit)) = first.split_once('/').filter(|(it, _)| it.len() == 3) {
-            let code = if self.way == Way::Http { status } else { exit };
+            let code = if self.is_by_http() { status } else { exit };
             return answer.code.to_string() == code
                 && (answer.error.contains(text) || answer.output.contains(text));
         }
@@ -201,7 +225,15 @@ impl Player {
     }
 
     fn step(&mut self, step: &str) -> Result<(), Answer> {
-        if step == "kill -9" {
+        let (own, other) = match self.way {
+            Way::Shared => ("shared: ", "local: "),
+            _ => ("local: ", "shared: "),
+        };
+        let step = step.strip_prefix(own).unwrap_or(step);
+        self.turn += 1;
+        if step.starts_with(other) {
+            return Ok(());
+        } else if step == "kill -9" {
             self.restart();
             return Ok(());
         }
@@ -211,7 +243,7 @@ impl Player {
         let args = Vec::from_iter(args.iter().map(String::as_str));
         loop {
             let answer =
-                if self.way == Way::Http { self.by_http(&args) } else { self.by_command(&args) };
+                if self.is_by_http() { self.by_http(&args) } else { self.by_command(&args) };
             if self.accepts(expected, &answer) {
                 return Ok(());
             } else if polled.is_none() || began.elapsed() > PATIENCE {
@@ -222,6 +254,20 @@ impl Player {
     }
 }
 
+/// The config with every conveyor and queue shared, for a [`Cluster`].
+fn shared(config: &str) -> String {
+    let mut config: toml::Table = config.parse().unwrap();
+    config.remove("listen");
+    for (_, nodes) in
+        config.iter_mut().filter(|(key, _)| ["conveyors", "queues"].contains(&&***key))
+    {
+        for (_, node) in nodes.as_table_mut().unwrap() {
+            node.as_table_mut().unwrap().insert("shared".into(), true.into());
+        }
+    }
+    format!("{config}\n[cluster]\nlease = '3s'\npartitions = 4")
+}
+
 fn play(name: &str, way: Way) {
     let path = format!("tests/binary/scenarios/{name}.txt");
     let text = std::fs::read_to_string(root().join(&path)).unwrap();
@@ -230,8 +276,12 @@ fn play(name: &str, way: Way) {
     let config =
         config.replace("OWN_ADDRESS", &own.address()).replace("DEAD_ADDRESS", &dead.address());
     let folder = Folder::with_config(&config);
-    let mut player = Player { way, host: None, folder, variables: HashMap::new() };
-    player.restart();
+    let cluster = (way == Way::Shared).then(|| Cluster::start(1, HOSTS, &shared(&config)));
+    let mut player =
+        Player { way, host: None, folder, cluster, turn: 0, variables: HashMap::new() };
+    if way != Way::Shared {
+        player.restart();
+    }
     let steps = (1..).zip(text.lines()).skip_while(|(_, line)| *line != "---").skip(1);
     let failures: Vec<_> = steps
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
@@ -266,4 +316,34 @@ scenarios! {
     delivery;
     looper;
     retry;
+}
+
+macro_rules! shared_scenarios {
+    ($($name:ident),*) => {
+        const SHARED: &[&str] = &[$(stringify!($name)),*];
+
+        mod shared {$(
+            #[test]
+            #[ignore = "needs nats-server"]
+            fn $name() {
+                super::play(stringify!($name), super::Way::Shared);
+            }
+        )*}
+    };
+}
+
+shared_scenarios!(loaders, commands, consumers, scrap, queue, delivery);
+
+#[test]
+fn every_operation_of_conveyors_queues_and_scrap_is_played_on_a_cluster() {
+    let read =
+        |name| std::fs::read_to_string(root().join(format!("tests/binary/scenarios/{name}.txt")));
+    let text: String = SHARED.iter().map(|name| read(name).unwrap()).collect();
+    let steps = text.lines().map(|line| super::words(line.trim_start_matches("shared:")));
+    let steps = Vec::from_iter(steps);
+    for route in ROUTES.lines().map(super::words) {
+        let is_played =
+            steps.iter().any(|step| step.first() == route.first() && step.contains(&route[1]));
+        assert!(is_played || !["conveyor", "queue", "scrap"].contains(&route[0]), "{route:?}");
+    }
 }

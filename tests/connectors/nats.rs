@@ -225,7 +225,10 @@ fn a_sink_stores_each_message_once_and_in_its_keys_order_through_kills_of_host_a
     let values = Vec::from_iter((0..20_000).map(|n| format!(r#"{{"k":{},"n":{n}}}"#, n % 50)));
     let held = || block_on(stream.get_info()).unwrap().state.messages;
     let host = folder.serve();
-    let put = host.socket().request("POST", "/v1/queues/q/messages").header("Content-Type", "application/x-ndjson");
+    let put = host
+        .socket()
+        .request("POST", "/v1/queues/q/messages")
+        .header("Content-Type", "application/x-ndjson");
     assert_eq!(put.body(values.join("\n")).send().json()["accepted"], values.len());
     until("a publication", || held() > 0);
     host.kill();

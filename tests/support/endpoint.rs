@@ -22,7 +22,11 @@ impl Endpoint {
     pub fn closed() -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        Self { address: socket.local_addr().unwrap(), closed: Some(socket), requests: Arc::default() }
+        Self {
+            address: socket.local_addr().unwrap(),
+            closed: Some(socket),
+            requests: Arc::default(),
+        }
     }
 
     /// `answer` gets a request's body, and how many requests have had that body, this one included.
@@ -34,7 +38,7 @@ impl Endpoint {
         let (answer, requests) = (Arc::new(answer), self.requests.clone());
         let respond = async move |headers: HeaderMap, body: String| {
             let id = headers.get("idempotency-key").map_or("", |id| id.to_str().unwrap());
-requests.lock().push((id.to_owned(), body.clone()));
+            requests.lock().push((id.to_owned(), body.clone()));
             let times = requests.lock().iter().filter(|it| it.1 == body).count();
             let (status, body) =
                 RUNTIME.spawn_blocking(move || answer(&body, times)).await.unwrap();

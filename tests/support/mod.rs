@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod binary;
+mod cluster;
 pub mod endpoint;
 mod folder;
 mod http;
@@ -11,6 +12,7 @@ pub mod traffic;
 use std::path::{Path, PathBuf};
 
 pub use binary::{Ran, Running, eventually};
+pub use cluster::{Cluster, Member};
 pub use folder::Folder;
 pub use http::{Http, Reply, Request, Streamed};
 use millrace::Status;
