@@ -3,10 +3,12 @@
 //! `make bench` puts the peers on the PATH. Arguments choose groups by name.
 
 mod assembly;
+mod cluster;
 mod connectors;
 mod host;
 mod http;
 mod languages;
+mod nats;
 mod pipelines;
 mod queues;
 mod redis;
@@ -16,14 +18,19 @@ mod report;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); _] = [
         ("assembly", assembly::rates),
         ("commands", assembly::command_latency),
         ("restart", assembly::restart),
-        ("queues", queues::rates),
+        ("queues", || {
+            queues::rates();
+            nats::queue_peer();
+        }),
         ("pipelines", pipelines::rates),
         ("languages", languages::rates),
         ("connectors", connectors::rates),
+        ("nats", nats::connectors),
+        ("cluster", cluster::rates),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = chosen.iter().find(|word| !groups.iter().any(|(name, _)| name == word)) {

@@ -81,7 +81,17 @@ impl Attachment {
         let inbox = client.new_inbox();
         let replies = client.subscribe(format!("{inbox}.*")).await.map_err(lost)?;
         let recovered = BTreeMap::new();
-        Ok(Self { client, context, consumer, inbox, replies, pulls: 0, connects, hold_until, recovered })
+        Ok(Self {
+            client,
+            context,
+            consumer,
+            inbox,
+            replies,
+            pulls: 0,
+            connects,
+            hold_until,
+            recovered,
+        })
     }
 
     /// Takes what is there, up to `limit`. After a fault, attach anew: the server will hand out
@@ -146,13 +156,21 @@ impl Attachment {
     }
 
     /// Asks within the consumer's own limits, and returns for how many messages and bytes.
-    async fn ask(&self, limit: usize, max_bytes: usize, reply: &str) -> Result<(usize, usize), Fault> {
+    async fn ask(
+        &self,
+        limit: usize,
+        max_bytes: usize,
+        reply: &str,
+    ) -> Result<(usize, usize), Fault> {
         let Info { stream_name, name, config, .. } = self.consumer.cached_info();
         let within = |wanted: usize, most: i64| match usize::try_from(most) {
             Ok(most @ 1..) => wanted.min(most),
             _ => wanted,
         };
-        let batch = within(within(limit.min(PULL_MESSAGES), config.max_batch), (config.max_ack_pending + 1) / 2);
+        let batch = within(
+            within(limit.min(PULL_MESSAGES), config.max_batch),
+            (config.max_ack_pending + 1) / 2,
+        );
         let max_bytes =
             within(max_bytes.max(self.client.max_payload() + SUBJECT_BYTES), config.max_bytes);
         let wait = if config.max_expires.is_zero() { WAIT } else { WAIT.min(config.max_expires) };
