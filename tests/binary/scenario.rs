@@ -79,6 +79,8 @@ pub const ROUTES: &str = "\
     scrap    drop           POST    /v1/scrap/drop                    id";
 
 const SWITCHES: [&str; 5] = ["all", "applied", "reset", "skip", "force"];
+/// These list what came of several keys of a conveyor, between which a cluster keeps no order.
+const ACROSS_KEYS: [&str; 2] = ["scrap list", "queue listen"];
 const HOSTS: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -209,7 +211,15 @@ impl Player {
         }
     }
 
-    fn accepts(&mut self, expected: &str, answer: &Answer) -> bool {
+    fn matches_in_any_order(&mut self, expected: &Value, found: &Value) -> bool {
+        let mut found = found.as_array().unwrap().clone();
+        expected.as_array().unwrap().iter().all(|expected| {
+            let at = found.iter().position(|found| self.matches(expected, found));
+            at.map(|at| found.remove(at)).is_some()
+        }) && found.is_empty()
+    }
+
+    fn accepts(&mut self, command: &str, expected: &str, answer: &Answer) -> bool {
         let (first, text) = expected.split_once(' ').unwrap_or((expected, ""));
         if let Some((status, exit)) = first.split_once('/').filter(|(it, _)| it.len() == 3) {
             let code = if self.is_by_http() { status } else { exit };
@@ -220,8 +230,12 @@ impl Player {
             [Value::Array(values)] => Value::from(&values[..]),
             values => Value::from(values),
         };
+        let is_unordered =
+            self.way == Way::Shared && ACROSS_KEYS.iter().any(|it| command.starts_with(it));
+        let matches = if is_unordered { Self::matches_in_any_order } else { Self::matches };
         [0, 200, 204].contains(&answer.code)
-            && (expected.is_empty() || self.matches(&as_array(expected), &as_array(&answer.output)))
+            && (expected.is_empty()
+                || matches(self, &as_array(expected), &as_array(&answer.output)))
     }
 
     fn step(&mut self, step: &str) -> Result<(), Answer> {
@@ -244,7 +258,7 @@ impl Player {
         loop {
             let answer =
                 if self.is_by_http() { self.by_http(&args) } else { self.by_command(&args) };
-            if self.accepts(expected, &answer) {
+            if self.accepts(command, expected, &answer) {
                 return Ok(());
             } else if polled.is_none() || began.elapsed() > PATIENCE {
                 return Err(answer);
@@ -265,7 +279,7 @@ fn shared(config: &str) -> String {
             node.as_table_mut().unwrap().insert("shared".into(), true.into());
         }
     }
-    format!("{config}\n[cluster]\nlease = '3s'\npartitions = 4")
+    format!("{config}\n[cluster]\nlease = '2s'\npartitions = 4")
 }
 
 fn play(name: &str, way: Way) {

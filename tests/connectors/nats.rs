@@ -244,6 +244,25 @@ fn a_sink_stores_each_message_once_and_in_its_keys_order_through_kills_of_host_a
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_sink_and_a_source_carry_on_when_the_leader_of_three_servers_dies() {
+    let mut nats = Nats::start(3);
+    let stream = nats.add_stream("in", Config::default());
+    let stdin = "[sources.lines]\nstdin = true\nto = 'out'";
+    let folder = Folder::with_config(&(source(&nats, TO_FILE) + &sink(&nats, "in.a") + stdin));
+    let (mut host, mut values) = (folder.serve(), numbers(0..20_000));
+    host.write(values[..10_000].join("\n") + "\n");
+    lines(&folder, "out.txt", 1);
+    let leader = block_on(stream.get_info()).unwrap().cluster.unwrap().leader.unwrap();
+    nats.kill(leader["n".len()..].parse().unwrap());
+    host.write(values[10_000..].join("\n") + "\n");
+    let mut found = lines(&folder, "out.txt", values.len());
+    found.sort();
+    values.sort();
+    assert!(found == values);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn two_sinks_to_one_stream_both_arrive() {
     let nats = Nats::start(1);
     let stream = nats.add_stream("out", Config::default());

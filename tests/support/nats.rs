@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{self, Context, stream};
+use futures_util::StreamExt;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -85,7 +86,7 @@ impl Nats {
         self.wait(0, || block_on(jetstream.create_stream(probe.clone())).is_ok());
         self.wait(0, || {
             _ = block_on(jetstream.delete_stream("probe"));
-            block_on(jetstream.query_account()).is_ok_and(|account| account.streams == 0)
+            block_on(jetstream.stream_names().next()).is_none()
         });
     }
 
