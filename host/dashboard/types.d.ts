@@ -109,7 +109,14 @@ export interface Glimpse extends Message {
 
 export interface Held {
   message: Glimpse;
-  failure?: { node: string; error: string; attempts: number; key?: string; next_try?: string };
+  failure?: {
+    node: string;
+    error: string;
+    attempts: number;
+    halted: boolean;
+    key?: string;
+    next_try?: string;
+  };
 }
 
 export interface QueueStatus {

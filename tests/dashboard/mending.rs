@@ -42,7 +42,9 @@ fn a_halted_queue_is_found_and_resolved_and_its_scrap_replayed() {
     browser.fill("token", TOKEN);
     browser.press("Sign in");
 
-    browser.follow("outbox is halted");
+    browser.see("outbox is halted");
+    browser.keys(&format!("/acme{ENTER}"));
+    browser.click("//section[@aria-label = 'Halted keys']//a[. = 'outbox']");
     browser.see("Failed at erp");
     browser.see("there is no such account");
     browser.see(r#""n": 1"#);
@@ -123,11 +125,17 @@ fn a_stuck_order_is_found_and_ended_in_each_way() {
     browser.see("the product has been delivered");
 
     browser.follow("Builds");
+    browser.press("Suspend…");
+    browser.confirm("Suspend");
+    browser.press("Resume");
+    browser.see("The conveyor goes on.");
     browser.see("59, oldest first");
     browser.follow("Next page");
     browser.follow("A-159");
     browser.press("Complete…");
     browser.fill("value", "by hand");
+    browser.confirm("Complete");
+    browser.see("The value was JSON, and this is not.");
     browser.confirm("Complete");
     assert_eq!(product(1), "by hand");
 
@@ -147,7 +155,7 @@ fn a_stuck_order_is_found_and_ended_in_each_way() {
         (api.get("/v1/conveyors/orders/check?id=A-122").json()["matched"] == 1).then_some(())
     });
 
-    // A drop takes what the filter chose, and not what has come since the question.
+    // A drop takes only what the filter chose, and nothing that has come since the question.
     browser.press("Drop 2 pieces…");
     browser.keys(ESCAPE);
     browser.fill("key", &format!("A-120{ENTER}"));
@@ -201,7 +209,11 @@ fn loopers_are_tuned_and_retries_cancelled_and_started() {
     browser.see("The cursor is moved.");
     assert_eq!(looper(["workers", "running", "cursor"]), json!([3, false, "1"]));
     browser.press("Start");
-    eventually("two more", || (api.get("/v1/queues/done").json()["size"] == 5).then_some(()));
+    let has_done = |tasks: u64| (api.get("/v1/queues/done").json()["size"] == tasks).then_some(());
+    eventually("two more tasks", || has_done(5));
+    browser.press("Reset…");
+    browser.confirm("Reset the cursor");
+    eventually("all three again", || has_done(8));
 
     browser.follow("Retries");
     browser.press("Cancel…");

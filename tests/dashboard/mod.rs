@@ -36,7 +36,7 @@ impl Desk {
     fn signed_in(config: &str) -> Self {
         let desk = Self::open(config);
         desk.browser.fill("token", &format!("{TOKEN}{ENTER}"));
-        desk.browser.see("Overview");
+        desk.browser.see("Flow");
         desk
     }
 }

@@ -45,11 +45,13 @@ fn assert_laid_out(browser: &Browser) {
 #[ignore = "needs Chromium"]
 fn a_large_graph_is_drawn_and_any_queue_of_many_is_reached() {
     let Desk { browser, api, .. } = &Desk::signed_in(&tangle());
-    browser.see("Show all");
     assert_laid_out(browser);
+    browser.fill("through", &format!("alone{ENTER}"));
+    browser.see("1 of 200 nodes");
+    browser.follow("Show all");
 
     for number in 0..120 {
-        api.post(&format!("/v1/queues/tenant-{number}/messages"), "a longer one").is(200);
+        api.post(&format!("/v1/queues/tenant-{number}/messages"), "one").is(200);
         api.post(&format!("/v1/queues/tenant-{number}/messages"), "and another").is(200);
     }
     api.post("/v1/queues/-/messages?queue=..", b"\xff\x00").is(200);

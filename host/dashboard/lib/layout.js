@@ -5,7 +5,7 @@
  * @typedef {{ from: string, to: string }} Link
  * @typedef {{ along: number, across: number }} Point
  * @typedef {{ box: Point, gap: Point, room: number }} Measures
- *   `room` is how far along the nodes that have no links may go before they wrap.
+ *   `room` is how far along the groups that have no link to each other may follow one another.
  * @typedef {Point & { rank: number, breadth: number, before: Slot[], after: Slot[] }} Slot
  *   A place in a rank, for a node or for a line that passes through.
  */
@@ -31,24 +31,19 @@ export function layOut(names, links, measures) {
     return { link, isBack, stops: isBack ? join(to, from) : join(from, to) };
   });
 
-  const groups = connected([...slots.values()]);
-  let start = 0;
-  for (const group of groups.filter((it) => it.length > 1)) {
-    start = arrange(group, start, gap.across) + gap.across * 1.5;
-  }
+  // Groups follow each other along a shelf for as long as there is room.
   const step = box.along + gap.along;
-  const perRow = Math.max(1, Math.floor((room + gap.along) / step));
-  const loners = groups.filter((it) => it.length === 1).flat();
-  loners.forEach((it, index) => {
-    it.rank = index % perRow;
-    it.across = start + Math.floor(index / perRow) * (box.across + gap.across) + box.across / 2;
-  });
-
   const extent = { along: 0, across: 0 };
-  for (const it of groups.flat()) {
-    it.along = it.rank * step + box.along / 2;
-    extent.along = Math.max(extent.along, it.along + box.along / 2);
-    extent.across = Math.max(extent.across, it.across + it.breadth / 2);
+  const corner = { along: 0, across: 0 };
+  for (const group of connected([...slots.values()])) {
+    const length = group.reduce((most, it) => Math.max(most, it.rank), 0) * step + box.along;
+    if (corner.along > 0 && corner.along + length > Math.max(room, extent.along)) {
+      Object.assign(corner, { along: 0, across: extent.across + gap.across });
+    }
+    for (const it of group) it.along = corner.along + it.rank * step + box.along / 2;
+    extent.across = Math.max(extent.across, arrange(group, corner.across, gap.across));
+    extent.along = Math.max(extent.along, corner.along + length);
+    corner.along += length + gap.along;
   }
   return { extent, places: slots, lines };
 }

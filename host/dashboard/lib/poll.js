@@ -14,6 +14,7 @@ export class Poll {
   error;
   #ask;
   #changed;
+  #lastWork = 0;
   #round = new AbortController();
 
   /**
@@ -37,7 +38,10 @@ export class Poll {
     if (signal.aborted) return;
     Object.assign(this, outcome);
     const work = outcome.error ? 0 : performance.now() - began;
-    const rest = Math.min(Math.max(SHORTEST_REST, work * REST_FOR_WORK), LONGEST_REST);
+    // One slow answer may be chance.
+    const usual = Math.min(work, this.#lastWork);
+    this.#lastWork = work;
+    const rest = Math.min(Math.max(SHORTEST_REST, usual * REST_FOR_WORK), LONGEST_REST);
     const again = () => signal.aborted || document.hidden || this.refresh();
     setTimeout(again, rest);
     document.addEventListener("visibilitychange", again, { signal });

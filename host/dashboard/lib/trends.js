@@ -9,6 +9,7 @@
  * @property {number} [passed]
  * @property {number} [errors]
  * @property {number} backlog
+ * @property {number} [age] Of the oldest message in the backlog
  * @property {number} builds
  * @property {number} scrap
  * @typedef {Exclude<keyof Sample, "time">} Measure
@@ -56,6 +57,7 @@ export class Trends {
         passed: rate((it) => it.books.passed),
         errors: rate((it) => it.errors),
         backlog: node.backlog,
+        age: node.oldest ? time - Date.parse(node.oldest) : 0,
         builds: node.open_builds ?? 0,
         scrap: node.scrap,
       };

@@ -26,7 +26,7 @@ import {
 } from "../parts/bits.js";
 import { messageList, propertyFacts } from "../parts/messages.js";
 import { nodeHref, nodeLink } from "../parts/nodes.js";
-import { editable, valueEditor } from "../parts/value.js";
+import { editable, stillJson, valueEditor } from "../parts/value.js";
 import { buildHref } from "./builds.js";
 
 /** @import { Build, Page, Place, Why } from "../types.js" */
@@ -133,6 +133,7 @@ async function complete(conveyor, { key }) {
     text: "The build ends without what is missing, and this product goes on. That cannot be undone.",
     fields: field("Product", valueEditor(product ?? ""), hint),
     confirm: "Complete",
+    doubt: stillJson(product),
     isDestructive: true,
     async change({ value }) {
       await post(path`conveyors/${conveyor}/complete`, { id: key }, value);
@@ -172,7 +173,7 @@ function openBuild({ ready, counts, missing, created, deadline, properties, part
       facts([
         ["Missing", missing.length > 0 && tags(missing, "warn")],
         ["Has", has.length > 0 ? tags(has) : "no parts"],
-        ["Ready", prose(ready)],
+        ["Ready when", prose(ready)],
         ["Opened", when(created, now)],
         ["Deadline", deadline ? when(deadline, now) : "none"],
         ...propertyFacts(properties),

@@ -40,10 +40,13 @@ export const buildTable = ({ now }, conveyor, builds) =>
   table(builds, (it) => it.key, [
     {
       title: "Key",
-      class: "fill",
       cell: ({ key }) => h("a.key", { href: buildHref(conveyor, key) }, said(key)),
     },
-    { title: "Missing", cell: (it) => (it.missing.length > 0 ? tags(it.missing, "warn") : none) },
+    {
+      title: "Missing",
+      class: "fill",
+      cell: (it) => (it.missing.length > 0 ? tags(it.missing, "warn") : none),
+    },
     { title: "Parts", class: "number minor", cell: (it) => exact(it.parts) },
     { title: "Opened", class: "number", cell: (it) => when(it.created, now) },
     { title: "Deadline", class: "number minor", cell: (it) => when(it.deadline, now) },

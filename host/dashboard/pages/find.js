@@ -1,18 +1,19 @@
-// Looks for one piece of text among the keys of builds and scrap, and the names of nodes.
+// Looks for one piece of text among the keys of builds, halts and scrap, and the names of nodes.
 
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { exact } from "../lib/format.js";
 import { href } from "../lib/route.js";
-import { card, empty, heading, loading, said, sentence, table } from "../parts/bits.js";
+import { card, empty, heading, loading, prose, said, sentence, table } from "../parts/bits.js";
 import { contains } from "../parts/filters.js";
-import { nodeTable } from "../parts/nodes.js";
+import { nodeLink, nodeTable } from "../parts/nodes.js";
 import { explain, whyBadge } from "./build.js";
 import { buildHref, buildTable, conveyorsOf } from "./builds.js";
 import { scrapTable } from "./scrap.js";
 
-/** @import { BuildPage, Context, Page, ScrapPage, Why } from "../types.js" */
+/** @import { BuildPage, Context, Page, QueueStatus, ScrapPage, Why } from "../types.js" */
 /** @typedef {{ why: Why, similar: BuildPage }} Finding */
+/** @typedef {{ queue: string, key: string, error: string }} Halt */
 
 const SHOWN = 10;
 
@@ -26,6 +27,26 @@ const search = async (conveyor, text, signal) => ({
   why: await explain(conveyor, text, signal),
   similar: await get(path`conveyors/${conveyor}/builds`, { contains: text, max: SHOWN }, signal),
 });
+
+/**
+ * @param {string} queue
+ * @param {string} text
+ * @param {AbortSignal} signal
+ * @returns {Promise<Halt[]>}
+ */
+async function haltsOf(queue, text, signal) {
+  /** @type {QueueStatus} */
+  const { halted = [] } = await get("queues/-", { queue }, signal);
+  return halted.filter((it) => contains(it.key, text)).map((it) => ({ queue, ...it }));
+}
+
+/** @param {Halt[]} halts */
+const haltTable = (halts) =>
+  table(halts.slice(0, SHOWN), (it) => `${it.queue}\n${it.key}`, [
+    { title: "Key", cell: (it) => said(it.key) },
+    { title: "Queue", cell: (it) => nodeLink({ name: it.queue, kind: "queue" }) },
+    { title: "Error", class: "fill minor", cell: (it) => prose(it.error) },
+  ]);
 
 /** @param {Why[]} known */
 const keyTable = (known) =>
@@ -59,7 +80,7 @@ function similarCard(context, { why: { conveyor, key }, similar: { builds, match
   );
 }
 
-/** @type {Page<{ findings: Finding[], scrap: ScrapPage }>} */
+/** @type {Page<{ findings: Finding[], scrap: ScrapPage, halts: Halt[] }>} */
 export const find = {
   title: ({ params }) => `Find ${params.text ?? ""}`,
   section: () => "find",
@@ -67,12 +88,14 @@ export const find = {
     // It looks through every build and all scrap, so only once.
     if (previous) return previous;
     const { text } = context.params;
-    if (!text) return { findings: [], scrap: { scrap: [] } };
-    const [scrap, findings] = await Promise.all([
+    if (!text) return { findings: [], scrap: { scrap: [] }, halts: [] };
+    const halted = context.status.nodes.filter((it) => it.halted > 0);
+    const [scrap, findings, halts] = await Promise.all([
       get("scrap/page", { key: text, newest: true, max: SHOWN }, signal),
       Promise.all(conveyorsOf(context).map((it) => search(it.name, text, signal))),
+      Promise.all(halted.map((it) => haltsOf(it.name, text, signal))),
     ]);
-    return { findings, scrap };
+    return { findings, scrap, halts: halts.flat() };
   },
   show(context, found) {
     const {
@@ -88,6 +111,7 @@ export const find = {
     const { scrap, next } = found.scrap;
     const allScrap = next && h("a", { href: href("scrap", { key: text }) }, "all of it");
     const cards = [
+      found.halts.length > 0 && card({ title: "Halted keys", tone: "bad" }, haltTable(found.halts)),
       known.length > 0 && card({ title: "Builds" }, keyTable(known)),
       scrap.length > 0 && card({ title: "Scrap", note: allScrap }, scrapTable(context, scrap)),
       nodes.length > 0 && card({ title: "Nodes" }, nodeTable(context, nodes)),
@@ -97,7 +121,8 @@ export const find = {
     return [
       top,
       cards,
-      !cards.some(Boolean) && empty("No build or scrap has this key, and no node this name."),
+      !cards.some(Boolean) &&
+        empty("No build, halted delivery or scrap has this key, and no node this name."),
       status.queues_left_out > 0 && h("p", {}, allQueues),
     ];
   },

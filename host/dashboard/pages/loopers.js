@@ -36,25 +36,27 @@ function tuning(name, { workers, limit, buffer, idle_ms }) {
   );
 }
 
-/**
- * @param {string} name
- * @param {string | null} cursor
- */
-const moveCursor = (name, cursor) =>
+/** @param {string} name */
+const moveCursor = (name) =>
   ask({
     title: ["Move the cursor of ", said(name), "?"],
     text: "Moved back, it takes again the tasks that it has seen. Moved on, it never takes those in between.",
-    fields: field(
-      "Cursor",
-      input("to", { value: cursor }),
-      "Leave it empty to fetch from the start.",
-    ),
+    fields: field("Fetch from", input("to", { required: true })),
     confirm: "Move the cursor",
     isDestructive: true,
-    async change({ to }) {
-      await post(path`loopers/${name}/cursor`, to ? { to } : { reset: true });
-      return "The cursor is moved.";
-    },
+    change: ({ to }) =>
+      post(path`loopers/${name}/cursor`, { to }).then(() => "The cursor is moved."),
+  });
+
+/** @param {string} name */
+const resetCursor = (name) =>
+  ask({
+    title: ["Reset the cursor of ", said(name), "?"],
+    text: "It fetches from the start, and takes again every task that it has seen.",
+    confirm: "Reset the cursor",
+    isDestructive: true,
+    change: () =>
+      post(path`loopers/${name}/cursor`, { reset: true }).then(() => "The cursor is reset."),
   });
 
 /** @type {NodePanel<LooperStatus>} */
@@ -76,7 +78,13 @@ export const looperPanel = {
         tuning(name, looper),
       ),
       card(
-        { title: "Cursor", right: button("Move…", () => moveCursor(name, cursor)) },
+        {
+          title: "Cursor",
+          right: [
+            button("Reset…", () => resetCursor(name)),
+            button("Move…", () => moveCursor(name)),
+          ],
+        },
         facts([["Fetches from", cursor === null ? "the start" : h("code", {}, said(cursor))]]),
       ),
     ];

@@ -2,7 +2,7 @@
 
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { brief, counted, exact, rate, size } from "../lib/format.js";
+import { brief, counted, exact, rate, size, span } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { callout, card, empty, facts, heading, prose, said } from "../parts/bits.js";
 import { tile } from "../parts/chart.js";
@@ -29,7 +29,7 @@ const workerPanel = {
   },
   show({ now, node }, { failing, waiting } = { failing: [], waiting: [] }) {
     const messages = waiting.map((it) => it.message);
-    const note = `${counted(node?.failing ?? 0, "message")} will be tried again`;
+    const note = counted(node?.failing ?? 0, "message");
     return [
       failing.length > 0 &&
         card(
@@ -71,9 +71,11 @@ const tiles = ({ trends }, { name, kind }) =>
     tile("In", trends.readings("taken", name), rate),
     tile("Out", trends.readings("passed", name), rate),
     tile("Backlog", trends.readings("backlog", name), brief),
-    kind === "conveyor"
-      ? tile("Open builds", trends.readings("builds", name), brief)
-      : tile("Errors", trends.readings("errors", name), rate, "bad"),
+    kind === "conveyor" && tile("Open builds", trends.readings("builds", name), brief),
+    kind === "queue" && tile("Oldest", trends.readings("age", name), span),
+    kind !== "conveyor" &&
+      kind !== "queue" &&
+      tile("Errors", trends.readings("errors", name), rate, "bad"),
   );
 
 /**
@@ -104,7 +106,11 @@ function details({ status }, { name, kind, books, held, progress, to, needs }) {
     "div.pair",
     {},
     kind !== "retry" && card({ title: "Books", note: "in messages" }, counts),
-    routes.children.length > 0 && card({ title: "Routes" }, routes),
+    routes.children.length > 0 &&
+      card(
+        { title: "Routes", note: h("a", { href: href("", { through: name }) }, "Show its flow") },
+        routes,
+      ),
   );
 }
 

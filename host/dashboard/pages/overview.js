@@ -1,15 +1,16 @@
 import { h } from "../lib/dom.js";
-import { brief, counted, rate, size } from "../lib/format.js";
+import { brief, counted, exact, rate, size } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { attention } from "../parts/attention.js";
 import { card, empty, heading } from "../parts/bits.js";
 import { tile } from "../parts/chart.js";
-import { graph } from "../parts/graph.js";
+import { contains, filterBar } from "../parts/filters.js";
+import { edgesOf, graph } from "../parts/graph.js";
 import { nodeTable } from "../parts/nodes.js";
 
-/** @import { Context, Page } from "../types.js" */
+/** @import { Context, NodeStatus, Page } from "../types.js" */
 
-/** A graph of no more nodes than this needs no choice of size. */
+/** A graph of no more nodes than this needs no filter. */
 const FEW_NODES = 12;
 
 /** @param {Context} context */
@@ -25,17 +26,37 @@ const tiles = ({ trends }) =>
     tile("Scrap", trends.readings("scrap"), brief, "warn"),
   );
 
+/**
+ * The nodes whose names contain `text`, with all that is upstream or downstream of them.
+ * @param {NodeStatus[]} nodes
+ * @param {string} text
+ */
+function around(nodes, text) {
+  const edges = edgesOf(nodes);
+  const reach = (/** @type {"from" | "to"} */ near, /** @type {"from" | "to"} */ far) => {
+    const leaving = Map.groupBy(edges, (edge) => edge[near]);
+    const names = new Set(nodes.map((it) => it.name).filter((it) => contains(it, text)));
+    for (const name of names) for (const edge of leaving.get(name) ?? []) names.add(edge[far]);
+    return names;
+  };
+  const [before, after] = [reach("to", "from"), reach("from", "to")];
+  return nodes.filter(({ name }) => before.has(name) || after.has(name));
+}
+
 /** @param {Context} context */
 function flow(context) {
-  const nodes = context.status.nodes.filter((node) => node.configured);
-  const isWhole = context.params.graph === "whole";
-  const resized = href("", { ...context.params, graph: isWhole ? undefined : "whole" });
+  const { through } = context.params;
+  const all = context.status.nodes.filter((node) => node.configured);
+  const nodes = through ? around(all, through) : all;
   const right =
-    nodes.length > FEW_NODES && h("a.button", { href: resized }, isWhole ? "Enlarge" : "Show all");
-  return card(
-    { title: "Flow", right },
-    nodes.length > 0 ? graph(context, nodes, isWhole) : empty("The config has no nodes."),
-  );
+    (through || all.length > FEW_NODES) &&
+    filterBar(context, [{ name: "through", label: "Through node" }]);
+  const note = through && [
+    `${exact(nodes.length)} of ${exact(all.length)} nodes · `,
+    h("a", { href: href("") }, "Show all"),
+  ];
+  const nothing = empty(through ? "No node of the config matches." : "The config has no nodes.");
+  return card({ title: "Flow", note, right }, nodes.length > 0 ? graph(context, nodes) : nothing);
 }
 
 /** @type {Page} */

@@ -21,7 +21,7 @@ import {
 } from "../parts/bits.js";
 import { messageBody, messageList } from "../parts/messages.js";
 import { nodeHref } from "../parts/nodes.js";
-import { editable, valueEditor } from "../parts/value.js";
+import { editable, stillJson, valueEditor } from "../parts/value.js";
 import { buildHref } from "./builds.js";
 
 /** @import { Message, Page, ScrapBrief, ScrapPage } from "../types.js" */
@@ -55,6 +55,7 @@ function correct(piece, message) {
     ],
     fields: field("Value", valueEditor(text ?? ""), hint),
     confirm: "Replay",
+    doubt: stillJson(text),
     change: ({ value }) => settle(piece, "replay", value),
   });
 }

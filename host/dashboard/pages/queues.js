@@ -115,7 +115,7 @@ export const queuePanel = {
     const { queue, halts, first } = data;
     const messages = first.map((it) => it.message);
     const isMarked = queue.error !== undefined && !halts.some((it) => !it.failure?.key);
-    const note = `${exact(queue.size)} · ${size(queue.bytes)} · ${exact(queue.in_flight)} in flight`;
+    const note = `${counted(queue.size, "message")} · ${size(queue.bytes)} · ${exact(queue.in_flight)} in flight`;
     return [
       isMarked &&
         callout(
@@ -126,7 +126,7 @@ export const queuePanel = {
       halts.length > 0 && haltCard(name, halts, Math.max(node?.halted ?? 0, halts.length), now),
       card(
         {
-          title: "Messages",
+          title: "In the queue",
           note: queue.size > 0 && note,
           right: queue.ok && button("Mark in error…", () => mark(name)),
         },

@@ -66,6 +66,8 @@ export async function perform(change) {
  * @property {Content} [fields]
  * @property {string} confirm
  * @property {boolean} [isDestructive]
+ * @property {(fields: Record<string, string>) => string | undefined} [doubt] Why the answer looks
+ *   like a slip. It is taken all the same if it is given twice.
  * @property {(fields: Record<string, string>) => Promise<string>} change Resolves with what to tell the user
  */
 
@@ -73,15 +75,21 @@ export async function perform(change) {
  * Asks in a dialog. It is about what was on the page when it opened, whatever has come since.
  * @param {Question} question
  */
-export function ask({ title, text, fields, confirm, isDestructive, change }) {
+export function ask({ title, text, fields, confirm, isDestructive, doubt, change }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.setAttribute("aria-labelledby", "question");
   dialog.addEventListener("close", () => dialog.remove());
   window.addEventListener("hashchange", () => dialog.close(), { once: true });
 
   let isBusy = false;
+  let doubted = "";
   const onsubmit = submitted(async (given) => {
     if (isBusy) return;
+    const slip = doubt?.(given);
+    if (slip && doubted !== JSON.stringify(given)) {
+      doubted = JSON.stringify(given);
+      return draw(`${slip} Confirm again to send it as it is.`, "warn");
+    }
     isBusy = true;
     draw();
     const failure = await attempt(() => change(given));
@@ -90,8 +98,11 @@ export function ask({ title, text, fields, confirm, isDestructive, change }) {
     else if (dialog.open) draw(failure);
     else announce(failure, true);
   });
-  /** @param {string} [failure] */
-  function draw(failure) {
+  /**
+   * @param {string} [problem]
+   * @param {"bad" | "warn"} [tone]
+   */
+  function draw(problem, tone = "bad") {
     const go = { class: isDestructive ? "danger solid" : "primary", "aria-busy": String(isBusy) };
     const form = h(
       "form",
@@ -99,7 +110,7 @@ export function ask({ title, text, fields, confirm, isDestructive, change }) {
       h("h2", { id: "question" }, title),
       h("p", {}, text),
       fields,
-      h("div", { role: "alert" }, failure && callout("bad", prose(failure))),
+      h("div", { role: "alert" }, problem && callout(tone, prose(problem))),
       // The first control has the focus, so a stray Enter confirms nothing.
       actions(
         button("Go back", () => dialog.close()),

@@ -73,10 +73,14 @@ function ofDisk({ status: { disk } }) {
 /** @param {Context} context */
 export function concerns(context) {
   const { nodes } = context.status;
+  // What halts a queue also counts as failing at the node that refused it. Once is enough.
+  const hasHalts = nodes.some((node) => node.halted > 0);
+  const isEcho = (/** @type {NodeStatus} */ it) =>
+    hasHalts && it.state === "running" && !it.problem;
   return [
     ...ofDisk(context),
     ...clusterConcerns(context),
-    ...nodes.flatMap((node) => ofNode(node, context.now)),
+    ...nodes.flatMap((node) => (isEcho(node) ? [] : ofNode(node, context.now))),
     ...nodes.filter((node) => node.scrap > 0).map(ofScrap),
   ].sort((a, b) => byUrgency(a.tone, b.tone));
 }

@@ -70,12 +70,13 @@ export function when(time, now) {
 }
 
 /**
+ * It is known by its verb, so the focus never passes to another action that takes its place.
  * @param {string} label
  * @param {() => void} onclick
  * @param {"primary" | "danger" | ""} [kind]
  */
 export const button = (label, onclick, kind = "") =>
-  h("button.button", { type: "button", key: label, class: kind, onclick }, label);
+  h("button.button", { type: "button", key: label.split(" ")[0], class: kind, onclick }, label);
 
 /** @param {...Content} buttons */
 export const actions = (...buttons) => h("div.actions", {}, ...buttons);

@@ -42,7 +42,7 @@ export function tile(title, readings, format, tone) {
   const peak = Math.max(...readings.map((it) => it.value));
   return h(
     "div.tile",
-    { class: tone },
+    { class: peak > 0 ? tone : "calm" },
     h("span.title", {}, title),
     h("strong", {}, last ? format(last.value) : "–"),
     first &&

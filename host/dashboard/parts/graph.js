@@ -3,22 +3,29 @@
 import { h } from "../lib/dom.js";
 import { brief, rate, visible } from "../lib/format.js";
 import { layOut } from "../lib/layout.js";
-import { said } from "./bits.js";
 import { icon } from "./icons.js";
 import { conditionOf, nodeHref } from "./nodes.js";
 
+/** @import { Tag } from "../lib/dom.js" */
 /** @import { Point } from "../lib/layout.js" */
 /** @import { Context, NodeStatus } from "../types.js" */
 /** @typedef {{ from: string, to: string, output: string, isNeed?: boolean }} Edge */
 
 /** Messages flow to the right, or on a phone downwards. */
-const RIGHTWARDS = { box: { along: 172, across: 58 }, gap: { along: 60, across: 22 }, room: 1100 };
-const DOWNWARDS = { box: { along: 58, across: 150 }, gap: { along: 42, across: 14 }, room: 700 };
+const RIGHTWARDS = { box: { along: 172, across: 58 }, gap: { along: 72, across: 22 }, room: 1150 };
+const DOWNWARDS = {
+  box: { along: 58, across: 150 },
+  gap: { along: 42, across: 14 },
+  room: Infinity,
+};
 const MARGIN = 24;
 /** A route back runs this far beside those forward. */
 const BACK_LANE = 15;
 const ARROW = 7;
-const LONGEST_LABEL = 12;
+const LONGEST_LABEL = 10;
+const KEPT_END = 6;
+
+const graphemes = new Intl.Segmenter();
 
 export const narrow = matchMedia("(max-width: 720px)");
 
@@ -26,21 +33,29 @@ export const narrow = matchMedia("(max-width: 720px)");
 let latest;
 
 /**
- * The layout, which is kept for as long as the graph has the same shape.
+ * The routes and needs among these nodes.
  * @param {NodeStatus[]} nodes
- * @param {typeof RIGHTWARDS} measures
+ * @returns {Edge[]}
  */
-function layoutOf(nodes, measures) {
+export function edgesOf(nodes) {
   const names = new Set(nodes.map((node) => node.name));
-  /** @type {Edge[]} */
-  const edges = nodes
+  return nodes
     .flatMap(({ name, to, needs }) => [
       ...to.map(({ node, output }) => ({ from: name, to: node, output })),
       ...needs.map((retry) => ({ from: retry, to: name, output: "default", isNeed: true })),
     ])
     .filter(({ from, to }) => from !== to && names.has(from) && names.has(to));
-  const shape = JSON.stringify([measures, [...names], edges]);
-  if (latest?.shape !== shape) latest = { shape, layout: layOut([...names], edges, measures) };
+}
+
+/**
+ * The layout, which is kept for as long as the graph has the same shape.
+ * @param {NodeStatus[]} nodes
+ * @param {typeof RIGHTWARDS} measures
+ */
+function layoutOf(nodes, measures) {
+  const [names, edges] = [nodes.map((node) => node.name), edgesOf(nodes)];
+  const shape = JSON.stringify([measures, names, edges]);
+  if (latest?.shape !== shape) latest = { shape, layout: layOut(names, edges, measures) };
   return latest.layout;
 }
 
@@ -135,6 +150,16 @@ function edge({ trends }, { link, isBack, stops }, box) {
 }
 
 /**
+ * A name that loses its middle if it does not fit, as names often differ only at the end.
+ * @param {string} name
+ */
+function shortened(name) {
+  const letters = Array.from(graphemes.segment(visible(name)), (it) => it.segment);
+  const end = letters.length > 2 * KEPT_END ? letters.splice(-KEPT_END) : [];
+  return h("bdi", {}, h("span", {}, letters.join("")), end.join(""));
+}
+
+/**
  * @param {Context} context
  * @param {NodeStatus} node
  * @param {Point} place
@@ -157,7 +182,7 @@ function nodeCard({ trends }, node, place) {
       "--x": x,
       "--y": y,
     },
-    h("span.name", {}, icon(node.kind), said(node.name)),
+    h("span.name", {}, icon(node.kind), shortened(node.name)),
     h("span.figures", {}, h("b", {}, tone === "good" ? pace : word), h("span", {}, holds)),
   );
 }
@@ -165,17 +190,20 @@ function nodeCard({ trends }, node, place) {
 /**
  * @param {Context} context
  * @param {NodeStatus[]} nodes
- * @param {boolean} isWhole Whether to shrink it until all of it shows
  */
-export function graph(context, nodes, isWhole) {
+export function graph(context, nodes) {
   const measures = narrow.matches ? DOWNWARDS : RIGHTWARDS;
   const { extent, places, lines } = layoutOf(nodes, measures);
   const [corner, box] = [xy(extent), xy(measures.box)];
   const [width, height] = [corner.x + MARGIN, corner.y + MARGIN];
+  const isInUse = (/** @type {Tag} */ it) => it.props.class === "edge flowing";
   const drawing = h(
     "svg",
     { viewBox: `0 0 ${width} ${height}`, "aria-hidden": "true" },
-    lines.map((it) => edge(context, it, measures.box)),
+    // Where arrowheads meet, that of a route in use is on top.
+    lines
+      .map((it) => edge(context, it, measures.box))
+      .sort((a, b) => Number(isInUse(a)) - Number(isInUse(b))),
   );
   // In the order of flow, for those who go through it by keyboard.
   const cards = nodes
@@ -188,5 +216,5 @@ export function graph(context, nodes, isWhole) {
     "--node-width": box.x - MARGIN,
     "--node-height": box.y - MARGIN,
   };
-  return h("div.graph", { class: isWhole && "whole" }, h("div.canvas", sizes, drawing, cards));
+  return h("div.graph", {}, h("div.canvas", sizes, drawing, cards));
 }

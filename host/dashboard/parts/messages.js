@@ -59,6 +59,7 @@ export function failed({ message, failure }, now, buttons) {
     "Failed at ",
     h("a", { href: nodeHref(failure.node) }, said(failure.node)),
     ` after ${counted(failure.attempts, "attempt")}`,
+    failure.halted && !buttons && " · halted until its queue is resolved",
     failure.next_try && [" · next try ", when(failure.next_try, now)],
   ];
   return h(

@@ -31,10 +31,10 @@ const BY_URGENCY = ["bad", "warn", "good", "calm"];
  * @param {NodeStatus} node
  * @returns {{ word: string, tone: Tone }}
  */
-export const conditionOf = ({ state, failing }) =>
-  state === "running" && failing > 0
-    ? { word: "retrying", tone: "warn" }
-    : { word: state, tone: TONES[state] };
+export const conditionOf = ({ kind, state, failing }) => {
+  if (state === "running" && failing > 0) return { word: "failing", tone: "warn" };
+  return { word: kind === "retry" && state === "ended" ? "succeeded" : state, tone: TONES[state] };
+};
 
 /** @param {NodeStatus} node */
 export function stateBadge(node) {

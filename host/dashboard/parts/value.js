@@ -9,8 +9,8 @@ import { size, visible } from "../lib/format.js";
 const SHOWN_BYTES = 16 << 10;
 const DUMPED_BYTES = 256;
 const MAX_INDENT = 20;
-/** JSON of no more characters than this stays on its line. */
 const SHORT = 60;
+const NESTING = new Map(Object.entries({ "{": 1, "[": 1, "}": -1, "]": -1 }));
 const TOKEN = /"(?:[^"\\]|\\.)*"|[{[]\s*[}\]]|[{}[\],:]|[^\s{}[\],:"]+/g;
 
 /** @param {string} base64 */
@@ -56,21 +56,38 @@ function isJson(text) {
 }
 
 /**
+ * Whether the array or object that opens at `start` is short enough to stay on one line.
+ * @param {string[]} tokens
+ * @param {number} start
+ */
+function isShort(tokens, start) {
+  let [depth, length] = [0, 0];
+  for (const token of tokens.slice(start, start + SHORT)) {
+    depth += NESTING.get(token) ?? 0;
+    length += token.length;
+    if (depth === 0) return length <= SHORT;
+  }
+  return false;
+}
+
+/**
  * Indents and colours JSON.
  * @param {string} json
  * @returns {Content[]}
  */
 function pretty(json) {
   const tokens = json.match(TOKEN) ?? [];
-  let depth = 0;
-  const newLine = (/** @type {number} */ change) => {
-    depth += change;
-    return json.length <= SHORT ? " " : `\n${"  ".repeat(Math.min(depth, MAX_INDENT))}`;
-  };
+  /** @type {boolean[]} For each array or object that is open, whether it is on one line */
+  const open = [];
+  const gap = (isInline = open.at(-1)) =>
+    isInline ? " " : `\n${"  ".repeat(Math.min(open.length, MAX_INDENT))}`;
   return tokens.map((token, index) => {
-    if (token === "{" || token === "[") return token + newLine(1);
-    if (token === "}" || token === "]") return newLine(-1) + token;
-    if (token === ",") return token + newLine(0);
+    if (NESTING.get(token) === 1) {
+      open.push(isShort(tokens, index));
+      return token + gap();
+    }
+    if (NESTING.get(token) === -1) return gap(open.pop()) + token;
+    if (token === ",") return token + gap();
     if (token === ":") return ": ";
     const kind = token.startsWith('"') ? "string" : "literal";
     return h("span", { class: tokens[index + 1] === ":" ? "member" : kind }, visible(token));
@@ -131,3 +148,13 @@ export function valueLine(base64) {
  */
 export const valueEditor = (text) =>
   h("textarea", { name: "value", value: text, required: true, rows: 8, spellcheck: "false" });
+
+/**
+ * Notices an edit that has broken JSON.
+ * @param {string | undefined} original
+ * @returns {(fields: Record<string, string>) => string | undefined}
+ */
+export const stillJson =
+  (original = "") =>
+  ({ value = "" }) =>
+    isJson(original) && !isJson(value) ? "The value was JSON, and this is not." : undefined;
