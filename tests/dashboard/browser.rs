@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let packages = ["chromium", "chromium-common", "chromium-driver", "fonts-dejavu-core"];
+    let packages = ["chromium", "chromium-common", "chromium-driver"];
     let mut install = Command::new(root().join("scripts/debian-install"));
     let output = install.arg("chromium").args(packages).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

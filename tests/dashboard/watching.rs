@@ -98,3 +98,23 @@ fn it_says_when_the_host_has_gone_and_goes_on_when_that_is_back() {
     browser.see_no("orders");
     browser.assert_no_complaints();
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn rates_come_from_the_counters_and_the_hosts_own_clock() {
+    let Desk { browser, api, .. } = &Desk::open("queues.a.to = 'b'\nqueues.b = {}");
+    let status = api.get("/v1/status").json();
+    let rates = browser.run(&format!(
+        "return import('./dashboard/lib/trends.js').then(({{ Trends }}) => {{
+            const [trends, status] = [new Trends(), {status}];
+            for (const [second, received] of [[0, 100], [2, 160], [2.1, 190], [6, 200], [8, 0]]) {{
+                const nodes = status.nodes.map((it) => ({{ ...it, books: {{ ...it.books, received }} }}));
+                trends.record({{ ...status, nodes, time: new Date(second * 1000).toISOString() }});
+            }}
+            return ['b', undefined].map((it) => trends.readings('taken', it).map((it) => it.value));
+        }})"
+    ));
+    // A status too soon after the last is passed over, and a counter that starts again gives 0.
+    // The host's own rate counts a message once, at the first node.
+    assert_eq!(rates, json!([[30, 10, 0], [30, 10, 0]]));
+}
