@@ -93,7 +93,10 @@ pub async fn connect(spec: &NatsSpec, name: &str) -> Result<Client, String> {
             let failures = u32::try_from(attempt.saturating_sub(1)).unwrap_or(u32::MAX);
             RECONNECT_STEP.saturating_mul(failures).min(MAX_RECONNECT_DELAY)
         })
-        .event_callback(move |event| std::future::ready(log(&client, event)));
+        .event_callback(move |event| {
+            log(&client, event);
+            std::future::ready(())
+        });
     options = match spec.login.clone() {
         Login::Anonymous => options,
         Login::Password { user, password } => options.user_and_password(user, password.0),

@@ -198,7 +198,9 @@ impl Attachment {
     fn check_connection(&self) -> Result<(), Fault> {
         let is_unbroken = self.client.connection_state() == State::Connected
             && self.client.statistics().connects.load(Ordering::Relaxed) == self.connects;
-        is_unbroken.then_some(()).ok_or_else(|| lost("the connection broke"))
+        let why = "the connection broke; if it does at every pull, remove from the stream the \
+                   message whose headers are not UTF-8";
+        is_unbroken.then_some(()).ok_or_else(|| lost(why))
     }
 
     /// Whether every message has been delivered and acknowledged.
