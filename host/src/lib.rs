@@ -34,6 +34,7 @@ pub mod api;
 #[doc(hidden)]
 pub mod cli;
 mod client;
+mod cluster;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
@@ -64,6 +65,6 @@ pub use runtime::requests::{
     RetryStatus, ScrapFilter, Setback, Side,
 };
 pub use runtime::{
-    DiskStatus, Edge, End, Error, Flow, NodeKind, NodeState, NodeStatus, Pending, Reloaded, Status,
-    Summary,
+    ClusterStatus, DiskStatus, Edge, End, Error, Flow, HostStatus, NodeKind, NodeState, NodeStatus,
+    PartitionState, PartitionStatus, Pending, Reloaded, Status, Summary,
 };

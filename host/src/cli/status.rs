@@ -9,7 +9,7 @@ use super::terminal::printable;
 use super::{Exit, Outcome, output, table};
 use crate::api::params::QueueChoice;
 use crate::runtime::host_command;
-use crate::{NodeState, NodeStatus};
+use crate::{ClusterStatus, NodeState, NodeStatus, PartitionState, PartitionStatus};
 
 /// How many of the queues that puts have made are shown to people.
 const QUEUES_SHOWN: usize = 100;
@@ -54,8 +54,41 @@ fn describe(status: &crate::Status, place: &Place) -> String {
         let see = place.aim("host scrap summary");
         lines.push(printable(&format!("{} of scrap: see `{see}`", counted(pieces, "piece"))));
     }
+    lines.extend(status.cluster.iter().flat_map(cluster));
     lines.extend(status.disk.filter(|disk| disk.full).map(|disk| disk.problem()));
     lines.join("\n")
+}
+
+/// A row for each host, and a line for each partition that is not working.
+fn cluster(cluster: &ClusterStatus) -> Vec<String> {
+    let ClusterStatus { name, hosts, partitions, .. } = cluster;
+    let is_working = |it: &&PartitionStatus| it.state == PartitionState::Working;
+    let (working, others): (Vec<_>, Vec<_>) = partitions.iter().partition(is_working);
+    let (count, all) = (working.len(), counted(partitions.len() as u64, "partition"));
+    let mut rows = vec![["host", "state", "partitions", "lag"].map(str::to_owned).to_vec()];
+    for host in hosts {
+        let state = match host.answers {
+            true if host.name == cluster.host => "this one",
+            true => "running",
+            false => "unreachable",
+        };
+        rows.push(vec![
+            host.name.clone(),
+            state.into(),
+            host.partitions.to_string(),
+            host.lag.to_string(),
+        ]);
+    }
+    let troubles =
+        others.into_iter().map(|PartitionStatus { number, state, lag, problem, .. }| {
+            let state = format!("{state:?}").to_lowercase();
+            let problem = problem.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+            format!("partition {number} is {state}, with a lag of {lag}{problem}")
+        });
+    let mut lines =
+        vec![format!("\ncluster `{name}`: {count} of {all} working"), table::render(&rows)];
+    lines.extend(troubles.chain(cluster.problem.clone()).map(|line| printable(&line)));
+    lines
 }
 
 /// A node's problem, how to look at it, and how to mend it.

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Host;
+use crate::cluster::Link;
 use crate::config::{self, ConfigErrors, Graph, Inspect, OneLine};
 use crate::message::Scrap;
 use crate::plugin::Plugins;
@@ -149,8 +150,23 @@ impl Setup {
     pub async fn start_on(&self, store: Arc<Store>) -> Result<Host, Error> {
         let setup = self.clone();
         let (plan, options) = in_background(move || setup.plan()).await?;
-        let (handle, started) = runtime::start(plan, store, options);
+        let link = match &self.graph.cluster {
+            Some(_) if options.mode == Mode::Once => {
+                return Err(Error::invalid(
+                    "a host of a cluster cannot end with its input, as another may always have \
+                     more; run it without `--once`",
+                ));
+            }
+            Some(spec) => Some(Link::open(spec).await?),
+            None => None,
+        };
+        let (handle, started) = runtime::start(plan.clone(), store, options);
+        let joined = link.map(|link| link.join(plan, &handle));
         let host = Host::new(handle, self.clone());
-        started.await.map(|()| host)
+        started.await?;
+        if let Some(joined) = joined {
+            joined.await?;
+        }
+        Ok(host)
     }
 }

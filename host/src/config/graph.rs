@@ -32,13 +32,13 @@ pub struct ClusterSpec {
     pub nats: NatsSpec,
     /// Letters, digits, `-` and `_`, so it can stand in a subject or in a stream's name.
     pub name: String,
-    /// This host's name in `status`. By default the machine's name and the process's id.
+    /// This host's name in `status`. By default its address, as NATS sees it, and the process's id.
     pub host: Option<String>,
     /// How long a silent host keeps its partitions.
     pub lease: Duration,
     /// By default three, or as many servers as there are.
     pub replicas: Option<usize>,
-    /// For each shared node.
+    /// All shared nodes use the same ones.
     pub partitions: u32,
 }
 

@@ -23,6 +23,15 @@ impl Graph {
         reach(feeders_of(name), feeders_of)
     }
 
+    /// The node `name`, and all that its messages or scrap can reach through nodes that `pass` them.
+    pub fn reached_from(&self, name: &str, pass: impl Fn(&Node) -> bool) -> Vec<&Node> {
+        let next = |name: &str| {
+            self.node(name).filter(|node| pass(node)).into_iter().flat_map(Node::targets).collect()
+        };
+        let reached = reach(self.node(name).map(|node| &*node.name).into_iter().collect(), next);
+        self.nodes.iter().filter(|node| reached.contains(&*node.name)).collect()
+    }
+
     pub fn http_sources(&self) -> impl Iterator<Item = (&Node, &HttpSourceSpec)> {
         self.nodes.iter().filter_map(|node| Some((node, node.http_source()?)))
     }

@@ -23,6 +23,18 @@ impl Books {
         self.received.wrapping_sub(self.passed + self.scrapped + self.duplicates + self.ignored)
     }
 
+    pub fn plus(&self, other: &Self) -> Self {
+        Self {
+            received: self.received + other.received,
+            passed: self.passed + other.passed,
+            scrapped: self.scrapped + other.scrapped,
+            duplicates: self.duplicates + other.duplicates,
+            ignored: self.ignored + other.ignored,
+            emitted: self.emitted + other.emitted,
+            scraps: self.scraps + other.scraps,
+        }
+    }
+
     /// What has happened since `earlier`.
     pub fn since(&self, earlier: &Self) -> Self {
         Self {

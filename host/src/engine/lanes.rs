@@ -87,6 +87,20 @@ impl Lease {
         true
     }
 
+    /// Takes out the messages that are `chosen`. Their lanes stay with this lease.
+    pub fn split_off(&mut self, chosen: impl Fn(Seq) -> bool) -> Self {
+        let mut seqs = self.seqs.iter();
+        let tickets = self.tickets.extract_if(.., |_| seqs.next().is_some_and(|&seq| chosen(seq)));
+        let (tickets, seqs) = (tickets.collect(), self.seqs.extract_if(.., |seq| chosen(*seq)));
+        Self {
+            seqs: seqs.collect(),
+            route: self.route.clone(),
+            floor: self.floor,
+            tickets,
+            ..Self::new()
+        }
+    }
+
     fn admits(&mut self, route: &Route, want: &Want) -> bool {
         if self.seqs.is_empty() {
             self.route = route.clone();
@@ -206,9 +220,20 @@ impl Lanes {
 
     /// Lets the lanes of a lease go on. Put back what is not done first.
     pub fn end(&mut self, lease: &mut Lease) {
-        for lane in std::mem::take(&mut lease.busy) {
+        self.end_but(lease, |_| false);
+    }
+
+    /// The same, for all but the lanes that it `keeps`.
+    pub fn end_but(&mut self, lease: &mut Lease, keeps: impl Fn(LaneId) -> bool) {
+        for lane in lease.busy.extract_if(.., |lane| !keeps(*lane)) {
             self.update(lane, |lane| lane.busy = false);
         }
+    }
+
+    /// Keeps a further lane from other leases.
+    pub fn occupy(&mut self, lease: &mut Lease, lane: LaneId) {
+        self.update(lane, |lane| lane.busy = true);
+        lease.busy.push(lane);
     }
 
     /// Returns a message that was out to its place.

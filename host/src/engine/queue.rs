@@ -279,6 +279,22 @@ impl Queue {
         !self.offspring.is_empty()
     }
 
+    pub fn is_out(&self, seq: Seq) -> bool {
+        self.offspring.contains_key(&seq)
+    }
+
+    /// Whether a key waits behind a message that has failed.
+    pub fn is_held(&self, lane: u64) -> bool {
+        self.lanes.is_blocked(LaneId(0, lane))
+    }
+
+    /// Removes messages that wait, each of which is given with its lane.
+    pub fn discard(&mut self, messages: impl Iterator<Item = (Seq, u64)>, rows: &mut dyn Rows) {
+        let taken = messages.inspect(|&(seq, lane)| self.lanes.take_out(seq, LaneId(0, lane)));
+        let seqs = taken.map(|(seq, _)| seq).collect();
+        self.remove(seqs, rows);
+    }
+
     /// Takes back messages whose offspring were all withdrawn, so that a caller can have them.
     pub fn recall(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
         seqs.iter().for_each(|seq| _ = self.offspring.remove(seq));

@@ -14,6 +14,7 @@ impl Core {
         }
         self.stopping.set_back(by);
         self.callers.set_back(by);
+        self.lending.set_back(by);
         for id in self.nodes.ids(|_| true) {
             let node = &mut self.nodes[id];
             node.line.iter_mut().for_each(|line| line.queue.set_back(by));

@@ -27,6 +27,8 @@ pub(super) struct Commits {
     gathering_since: Option<Millis>,
     pub begun: u64,
     pub done: u64,
+    /// Its driver is not ready for another.
+    pub are_held: bool,
 }
 
 pub(super) struct Commit {
@@ -40,6 +42,10 @@ pub(super) struct Commit {
 }
 
 impl Commit {
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
     pub fn run(self) -> Event {
         let Self { store, changes, notices, ends, .. } = self;
         let outcome = if changes.is_empty() { Ok(()) } else { store.commit(&changes) };
@@ -86,6 +92,7 @@ impl Core {
 
     pub(super) fn consider_commit(&mut self) {
         if self.phase == Phase::Starting
+            || self.commits.are_held
             || self.commits.begun > self.commits.done
             || !self.has_changes()
         {

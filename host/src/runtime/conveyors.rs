@@ -516,8 +516,8 @@ impl Core {
         mut batch: Batch,
         floor: Millis,
     ) -> Stored<()> {
-        let mut belts = chain.iter().filter_map(|step| self.nodes.get(&step.node)?.belt.as_ref());
-        if belts.any(|belt| belt.settings.key.is_some()) {
+        let mut specs = chain.iter().filter_map(|step| self.nodes.get(&step.node)?.spec.as_ref());
+        if specs.any(|spec| matches!(&spec.kind, Kind::Conveyor(it) if it.key.is_some())) {
             batch =
                 batch.iter().map(|product| Message { envelope: FORWARDED, ..product }).collect();
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::commit::Commits;
+use super::lending::Lending;
 use super::node::Nodes;
 use super::queues::Callers;
 use super::room::Room;
@@ -24,6 +25,8 @@ pub enum Mode {
     Once,
     /// Only answer requests about a store, whose config is not at hand.
     Offline,
+    /// Run the shared nodes, for the keys of one partition of a cluster.
+    Partition,
 }
 
 /// Is shown each piece of scrap as it is made, with its node's name. It must not block.
@@ -99,6 +102,9 @@ pub struct Core {
     pub(super) outlook: Outlook,
     pub(super) commits: Commits,
     pub(super) room: Room,
+    pub(super) lending: Lending,
+    /// What entered a partition's log before this time has come in. `NEVER` if it has no log.
+    pub(super) read_up_to: Millis,
     /// It has no nodes, and only waits for a stop while the store is out.
     pub(super) stands_in: bool,
     pub(super) phase: Phase,
@@ -155,8 +161,12 @@ impl Core {
                 self.pump_retry(id);
             }
         }
+        if !self.phase.is_closing() {
+            self.tend_loans()?;
+        }
         if self.stopping.paused_since.is_none() {
             self.tend_queues()?;
+            self.tend_vigils()?;
         }
         self.consider_commit();
         self.consider_stop()

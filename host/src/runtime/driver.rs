@@ -2,10 +2,11 @@
 
 mod outage;
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -42,15 +43,31 @@ pub(super) enum Mail {
     Reload(Plan, Reply<Reloaded>),
 }
 
+/// Takes the requests that this host's core cannot answer alone.
+pub(crate) trait Router: Send + Sync {
+    /// If it takes the request out of its `Option`, it puts the [`Pending`] answer into the other.
+    fn route(self: Arc<Self>, request: &mut dyn Any, answer: &mut dyn Any);
+
+    /// The host has reloaded.
+    fn replan(&self, plan: Plan);
+}
+
 /// Reaches a running host. It is cheap to clone, and does not keep the host running.
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 
 struct Shared {
+    router: OnceLock<Weak<dyn Router>>,
     mail: Sender<Mail>,
     graph: RwLock<Arc<Graph>>,
     addresses: RwLock<BTreeMap<String, SocketAddr>>,
     ended: watch::Receiver<Option<Arc<Summary>>>,
+}
+
+impl Shared {
+    fn router(&self) -> Option<Arc<dyn Router>> {
+        self.router.get()?.upgrade()
+    }
 }
 
 pub(super) type TellEnd = watch::Sender<Option<Arc<Summary>>>;
@@ -60,6 +77,7 @@ impl Handle {
         let ((mail, received), (tell_end, ended)) = (unbounded(), watch::channel(None));
         (
             Self(Arc::new(Shared {
+                router: OnceLock::new(),
                 mail,
                 graph: RwLock::new(graph),
                 addresses: RwLock::default(),
@@ -72,6 +90,18 @@ impl Handle {
 
     /// Sends a request at once. Those that one thread sends are applied in that order.
     pub fn send<R: Request>(&self, request: R) -> Pending<R::Reply> {
+        let Some(router) = self.0.router() else { return self.send_here(request) };
+        let (mut request, mut answer) = (Some(request), None);
+        router.route(&mut request, &mut answer);
+        answer.unwrap_or_else(|| self.send_here(request.expect("it was not routed")))
+    }
+
+    pub(crate) fn route_by(&self, router: Weak<dyn Router>) {
+        _ = self.0.router.set(router);
+    }
+
+    /// Sends a request to this host's own core.
+    pub(crate) fn send_here<R: Request>(&self, request: R) -> Pending<R::Reply> {
         let (event, pending) = event_of(request);
         _ = self.0.mail.send(Mail::Request(event));
         pending
@@ -204,8 +234,13 @@ impl Driver {
         // A run that ends with its input could not wait for senders.
         let bound =
             if self.options.mode == Mode::Serve { self.ports.bind(&plan.graph) } else { Ok(()) };
-        let loaded =
-            bound.and_then(|()| Core::load(plan, self.store.clone(), self.options.clone(), now()));
+        let loaded = bound.and_then(|()| {
+            let mut core = Core::load(plan, self.store.clone(), self.options.clone(), now())?;
+            if self.retired.is_none() {
+                core.clear_relays()?;
+            }
+            Ok(core)
+        });
         let (mut core, mut threads) =
             match loaded.and_then(|core| Ok((core, Threads::new(outbox)?))) {
                 Ok(both) => both,
@@ -248,6 +283,7 @@ impl Driver {
                 match &mut audience {
                     Audience::Starter(reply) => reply.take().send(Ok(())),
                     Audience::Reloader(reply) => {
+                        self.shared.router().inspect(|router| router.replan(plan.clone()));
                         reply.take().send(Ok(core.reloaded(&before, &plan.graph)))
                     }
                 }

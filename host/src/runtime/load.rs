@@ -3,65 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::conveyors::{Belt, CLOSURES};
+use super::conveyors::Belt;
 use super::core::Outlook;
 use super::feeds::Feed;
-use super::node::{Changed, Ledger, Node, NodeKind, Nodes, Record, hidden_name, in_force};
+use super::node::{Changed, Ledger, Node, NodeKind, Nodes, Record, in_force};
+use super::parts::{Part, any_name, parts_of};
 use super::queues::{Callers, Line};
 use super::retries::Trier;
 use super::stations::Duty;
 use super::stop::Phase;
 use super::{Core, Error, Mode, Options, Plan};
-use crate::config::{self, Graph, Kind, Route};
-use crate::engine::backlog::Backlog;
+use crate::config::{self, Route};
+use crate::engine::backlog::{Backlog, NEVER};
 use crate::engine::chain::{Chain, chain_of};
+use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode};
 use crate::engine::settings::Memory;
 use crate::engine::window::Window;
 use crate::message::{Malformed, Millis};
 use crate::store::{Draft, Store};
-
-/// A node's part in the graph.
-enum Part {
-    Configured(Arc<config::Node>),
-    Hidden(Duty),
-    /// It is in the store alone. What it holds is kept, and only a queue is served.
-    Stored,
-}
-
-fn any_name(owner: &str, output: &str) -> String {
-    hidden_name(owner, &format!("any/{output}"))
-}
-
-fn parts_of(graph: &Graph) -> Vec<(String, NodeKind, Part)> {
-    let mut parts = Vec::new();
-    for node in &graph.nodes {
-        let kind = NodeKind::of(&node.kind);
-        parts.push((node.name.clone(), kind, Part::Configured(Arc::new(node.clone()))));
-        if kind == NodeKind::Conveyor {
-            parts.push((
-                hidden_name(&node.name, CLOSURES),
-                NodeKind::Sink,
-                Part::Hidden(Duty::Closures),
-            ));
-        }
-        for (output, route) in &node.to {
-            if let Route::Any(targets) = route {
-                let buffer = |name: &String| match &graph.node(name)?.kind {
-                    Kind::Stage(config::StageSpec { work, .. })
-                    | Kind::Sink(config::SinkSpec { work, .. }) => Some(work.buffer),
-                    _ => None,
-                };
-                let duty = Duty::Any {
-                    targets: targets.clone(),
-                    buffer: targets.iter().filter_map(buffer).min(),
-                };
-                parts.push((any_name(&node.name, output), NodeKind::Stage, Part::Hidden(duty)));
-            }
-        }
-    }
-    parts
-}
 
 impl Node {
     /// A node with its books and scrap, and as yet no engine.
@@ -95,8 +55,15 @@ impl Node {
     }
 
     /// Refuses a kind that could not keep what the node holds.
-    pub(super) fn check_kind(&self, kind: NodeKind) -> Result<(), Error> {
+    pub(super) fn check_kind(&self, kind: NodeKind, is_shared: bool) -> Result<(), Error> {
         let (name, before, held) = (self.name(), self.record.kind, self.ledger.books.owed());
+        if held > 0 && is_shared != self.record.shared.is_some() {
+            let (was, fix) = if is_shared { ("not ", "without") } else { ("", "with") };
+            return Err(Error::invalid(format!(
+                "the store has {held} messages for `{name}` from when it was {was}shared; \
+                 run the host {fix} `shared = true` there until it is empty, or give it another name"
+            )));
+        }
         if before != kind && held > 0 && !(before.has_station() && kind.has_station()) {
             return Err(Error::invalid(format!(
                 "`{name}` is a {kind} in the config, but the store has a {before} of that name that holds {held} messages; \
@@ -106,13 +73,13 @@ impl Node {
         Ok(())
     }
 
-    fn change_kind(&mut self, kind: NodeKind) -> Result<(), Error> {
-        if self.record.kind == kind {
+    fn change_kind(&mut self, kind: NodeKind, shared: Option<NodeKind>) -> Result<(), Error> {
+        if (self.record.kind, self.record.shared) == (kind, shared) {
             return Ok(());
         }
-        self.check_kind(kind)?;
+        self.check_kind(kind, shared.is_some())?;
         let name = self.name().to_owned();
-        self.record = Record { name, kind, queue: None, changed: Changed::default() };
+        self.record = Record { name, kind, shared, queue: None, changed: Changed::default() };
         self.ledger.checkpoint = None;
         Ok(())
     }
@@ -152,6 +119,8 @@ impl Core {
             outlook: Outlook::default(),
             commits: Default::default(),
             room: Default::default(),
+            lending: Default::default(),
+            read_up_to: NEVER,
             stands_in: false,
             phase: Phase::Starting,
             stopping: Default::default(),
@@ -169,9 +138,15 @@ impl Core {
             core.nodes.insert(Node::load(id, record, true, &core.draft)?);
             parts.insert(id, Part::Stored);
         }
-        for (name, kind, part) in parts_of(&plan.graph) {
+        for (name, kind, part) in parts_of(&plan.graph, core.options.mode) {
             let id = core.nodes.id(&name).map_or_else(|| core.add_node(name, kind), Ok)?;
-            core.nodes[id].change_kind(kind)?;
+            let shared = match &part {
+                Part::Elsewhere(spec) if !core.nodes[id].is_hidden() => {
+                    Some(NodeKind::of(&spec.kind))
+                }
+                _ => None,
+            };
+            core.nodes[id].change_kind(kind, shared)?;
             let idles = matches!(&part, Part::Configured(spec) if kind == NodeKind::Queue && spec.to.is_empty());
             core.active.extend((!idles).then_some(id));
             parts.insert(id, part);
@@ -189,7 +164,7 @@ impl Core {
 
     pub(super) fn add_node(&mut self, name: String, kind: NodeKind) -> Stored<NodeId> {
         let id = self.nodes.next_id();
-        let record = Record { name, kind, queue: None, changed: Changed::default() };
+        let record = Record { name, kind, shared: None, queue: None, changed: Changed::default() };
         self.nodes.insert(Node::load(id, record, false, &no_rows())?);
         Ok(id)
     }
@@ -202,6 +177,15 @@ impl Core {
                 Duty::Work
             }
             Part::Hidden(duty) => duty,
+            Part::Elsewhere(spec) => {
+                node.scrap_route = chain_of(&spec.scrap);
+                node.spec = Some(spec);
+                Duty::Lend
+            }
+            Part::Relay(target) => {
+                node.routes = vec![(DEFAULT_OUTPUT.to_owned(), chain_of(&[target]))];
+                Duty::Work
+            }
             Part::Stored => Duty::Keep,
         };
         match node.record.kind {

@@ -116,6 +116,9 @@ pub(super) struct Changed {
 pub(super) struct Record {
     pub name: String,
     pub kind: NodeKind,
+    /// The kind of the shared node that this sink takes messages to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<NodeKind>,
     pub queue: Option<QueueRecord>,
     pub changed: Changed,
 }
@@ -172,6 +175,19 @@ impl Node {
 
     pub fn is_hidden(&self) -> bool {
         self.name().contains(HIDDEN)
+    }
+
+    /// The kind that users know it as.
+    pub fn shown_kind(&self) -> NodeKind {
+        self.record.shared.unwrap_or(self.record.kind)
+    }
+
+    pub fn is_shared_error(&self) -> Error {
+        Error::conflict(format!(
+            "the {} `{}` is shared, so only a host of its cluster can reach it; start one with `host run`",
+            self.shown_kind(),
+            self.name()
+        ))
     }
 
     pub fn shown_name(&self) -> String {
@@ -266,6 +282,9 @@ impl Nodes {
         let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
         let found = self.get(name).filter(fits).map(|node| node.id);
         found.ok_or_else(|| {
+            if let Some(node) = self.get(name).filter(|node| node.record.shared == Some(kind)) {
+                return node.is_shared_error();
+            }
             Error::no_such_node(kind, name, self.iter().filter(fits).map(Node::name))
         })
     }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::conveyors::Belt;
 use super::requests::{Accepted, Offer, Place};
 use super::stop::Phase;
-use super::{Core, Error, Reply};
+use super::{Core, Error, Mode, Reply};
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::{Attachment, Envelope, Errand, Failure, Parts, Product};
 use crate::engine::rows::{NodeId, Stored};
@@ -121,16 +122,20 @@ impl Placements {
 }
 
 impl Core {
+    pub(super) fn is_backlogged(&self, belt: &Belt) -> bool {
+        let (max_count, max_size) = if self.is_durable() { MAX_STORED } else { MAX_IN_MEMORY };
+        belt.inbox.len() >= max_count || belt.inbox.size() >= max_size
+    }
+
     /// Takes in the requests that wait, as far as there is room.
     pub(super) fn admit_placements(&mut self, id: NodeId) -> Stored<()> {
-        let (max_count, max_size) = if self.is_durable() { MAX_STORED } else { MAX_IN_MEMORY };
         loop {
             let is_congested = self.is_congested();
             let waits = is_congested || self.next_may_repeat_a_refusal(id);
-            let belt = self.nodes[id].belt();
-            if waits || belt.inbox.len() >= max_count || belt.inbox.size() >= max_size {
+            if waits || self.nodes[id].belt.as_ref().is_some_and(|belt| self.is_backlogged(belt)) {
                 return Ok(());
             }
+            let belt = self.nodes[id].belt();
             let Some((place, reply)) = belt.placements.blocked.pop_front() else { return Ok(()) };
             self.admit(id, place, reply)?;
         }
@@ -146,10 +151,10 @@ impl Core {
         placements.attended > 0 && placements.blocked.front().is_some_and(is_resend)
     }
 
-    fn admit(&mut self, id: NodeId, place: Place, reply: Reply<Accepted>) -> Stored<()> {
+    pub(super) fn admit(&mut self, id: NodeId, place: Place, reply: Reply<Accepted>) -> Stored<()> {
         let Place { offer: Offer { mut batch, identified }, envelope, applied, product, .. } =
             place;
-        batch.set_time(self.now);
+        batch.set_time(self.now.min(self.read_up_to));
         let node = &mut self.nodes[id];
         let mut accepted = Accepted::of(&batch);
         let mut indexes = None;
@@ -171,7 +176,10 @@ impl Core {
         let may_fill =
             belt.census.open + belt.inbox.len() as usize + batch.len() > belt.settings.max_open;
         // Only the conveyor knows which keys are open, so near a limit the caller waits for its word.
-        let may_refuse = envelope.errand.needs_key() && (only_open || (may_fill && !is_suspended));
+        // The sender to a partition has had its answer.
+        let may_refuse = self.options.mode != Mode::Partition
+            && envelope.errand.needs_key()
+            && (only_open || (may_fill && !is_suspended));
         let attended = may_refuse && (reply.is_awaited() || product.is_awaited());
         let has_closure = envelope.has_closure() && accepted.accepted > 0;
         let attachment = Attachment {
@@ -291,7 +299,7 @@ impl Core {
 }
 
 /// The request for the product of the build that `parts` begin with.
-fn awaiting(parts: &Batch) -> Batch {
+pub(crate) fn awaiting(parts: &Batch) -> Batch {
     let envelope = &Envelope { errand: Errand::Await, ..Envelope::default() }.encode();
     let Message { id, time, key, .. } = parts.get(0);
     [Message { id, time, key, envelope, ..Message::default() }].into_iter().collect()

@@ -7,8 +7,10 @@ use tokio::sync::broadcast;
 
 use super::load::no_rows;
 use super::node::{Node, NodeKind, QueueRecord};
+use super::relay::Relayed;
 use super::requests::{Accepted, Handout, Heads, Offer, Take};
 use super::taps::Tap;
+use super::vigil::Vigil;
 use super::{Core, Error, Flow, Reply};
 use crate::config::Kind;
 use crate::connector::name_batch;
@@ -97,6 +99,9 @@ pub(super) struct Callers {
     /// The peek listeners, each of one queue or of all.
     pub watchers: Vec<(Option<String>, broadcast::Sender<Heads>)>,
     pub taps: Vec<Tap>,
+    pub vigils: Vec<Vigil>,
+    /// What a cluster has on loan here, by the loan.
+    pub relayed: BTreeMap<u64, Relayed>,
     /// The queues where something has changed.
     pub stirred: BTreeSet<String>,
     alarms: BTreeSet<(Millis, String)>,
@@ -112,6 +117,8 @@ impl Callers {
             takers,
             watchers,
             taps,
+            vigils: Vec::new(),
+            relayed: BTreeMap::new(),
             stirred,
             alarms,
             next_lease: fastrand::u64(..1 << 52),
@@ -119,6 +126,7 @@ impl Callers {
     }
 
     pub fn set_back(&mut self, by: Millis) {
+        self.vigils.iter_mut().for_each(|vigil| set_back(&mut vigil.until, by));
         self.takers.iter_mut().for_each(|taker| set_back(&mut taker.until, by));
         for (name, waiting) in &mut self.waiting {
             waiting.takers.iter_mut().for_each(|taker| set_back(&mut taker.until, by));
@@ -351,6 +359,15 @@ impl Core {
         }
     }
 
+    pub(super) fn has_own_taker(&self, queue: &Node) -> bool {
+        let has_own = |waiting: &Waiting| {
+            waiting.claims > 0 || waiting.takers.iter().any(|it| it.reply.is_awaited())
+        };
+        !queue.routes.is_empty()
+            || queue.is_hidden()
+            || self.callers.waiting.get(queue.name()).is_some_and(has_own)
+    }
+
     /// Gives a taker of all queues what these have, and returns it if it must wait on.
     pub(super) fn serve_taker_of_all(
         &mut self,
@@ -363,11 +380,7 @@ impl Core {
         let mut handouts = Vec::new();
         for id in queues {
             let node = &self.nodes[id];
-            let has_own = |waiting: &Waiting| {
-                waiting.claims > 0 || waiting.takers.iter().any(|it| it.reply.is_awaited())
-            };
-            let is_taken = !node.routes.is_empty()
-                || self.callers.waiting.get(node.name()).is_some_and(has_own);
+            let is_taken = self.has_own_taker(node);
             if !is_taken && node.line.as_ref().is_some_and(|line| !line.queue.messages.is_empty()) {
                 handouts.extend(self.hand_out(id, &taker.take)?);
             }
@@ -438,7 +451,7 @@ impl Core {
 
     /// Shows a queue's head to its peek listeners, if it has changed or `always`.
     pub(super) fn show_head(&mut self, id: NodeId, always: bool) -> Stored<()> {
-        if self.callers.watchers.is_empty() {
+        if self.callers.watchers.is_empty() || self.nodes[id].is_hidden() {
             return Ok(());
         }
         self.callers.watchers.retain(|(_, watcher)| watcher.receiver_count() > 0);

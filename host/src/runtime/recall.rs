@@ -14,7 +14,7 @@ impl Core {
 
     /// The messages of a queue that can be taken back, each with its lane. One that a worker has in
     /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
-    fn recallable(&self, id: NodeId) -> BTreeMap<Seq, u64> {
+    pub(super) fn recallable(&self, id: NodeId) -> BTreeMap<Seq, u64> {
         let mut last_in_use = BTreeMap::new();
         for ticket in self.posts().flat_map(|post| post.station.tickets_in_use(id)) {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
@@ -27,7 +27,7 @@ impl Core {
             .collect()
     }
 
-    fn recall(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
+    pub(super) fn recall(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
         if seqs.is_empty() {
             return Ok(());
         }

@@ -73,7 +73,10 @@ impl Core {
         self.set_time(now);
         for spec in &next.nodes {
             if let Some(node) = self.nodes.get(&spec.name) {
-                node.check_kind(NodeKind::of(&spec.kind))?;
+                node.check_kind(
+                    if spec.shared { NodeKind::Sink } else { NodeKind::of(&spec.kind) },
+                    spec.shared,
+                )?;
             }
         }
         self.stop_for_reload();

@@ -66,6 +66,13 @@ impl<T> Reply<T> {
         self.0.as_ref().is_some_and(|sender| !sender.is_closed())
     }
 
+    /// Resolves once nobody waits for it.
+    pub(crate) async fn abandoned(&mut self) {
+        if let Some(sender) = &mut self.0 {
+            sender.closed().await;
+        }
+    }
+
     pub fn send(mut self, answer: Result<T, Error>) {
         if let Some(sender) = self.0.take() {
             _ = sender.send(answer);
@@ -139,9 +146,22 @@ pub(super) fn event_of<R: Request>(request: R) -> (Event, Pending<R::Reply>) {
         {
             return Ok(());
         }
-        match request.apply(core, &mut reply) {
+        let answer = request.apply(core, &mut reply);
+        core.answer(reply, answer)
+    };
+    (Box::new(event), pending)
+}
+
+impl Core {
+    /// Sends `answer` when it may go. It fails only if the store has.
+    pub(super) fn answer<T: Send + 'static>(
+        &mut self,
+        reply: Reply<T>,
+        answer: Result<Answer<T>, Error>,
+    ) -> Result<(), Error> {
+        match answer {
             Ok(Answer::Now(value)) => reply.send(Ok(value)),
-            Ok(Answer::Durable(value)) => core.reply_when_durable(reply, Ok(value)),
+            Ok(Answer::Durable(value)) => self.reply_when_durable(reply, Ok(value)),
             Ok(Answer::Later) => {}
             Err(error) => {
                 reply.send(Err(error.clone()));
@@ -151,6 +171,5 @@ pub(super) fn event_of<R: Request>(request: R) -> (Event, Pending<R::Reply>) {
             }
         }
         Ok(())
-    };
-    (Box::new(event), pending)
+    }
 }

@@ -50,12 +50,8 @@ impl Core {
         // Without a store, a report made during the stop could only become scrap itself.
         let tells = self.is_durable() || self.phase != Phase::Closing;
         let owner = self.nodes[id].owner().to_owned();
-        let route = self
-            .nodes
-            .get(&owner)
-            .map(|owner| owner.scrap_route.clone())
-            .filter(|_| tells)
-            .unwrap_or_default();
+        let teller = self.nodes.get(&owner).unwrap_or(&self.nodes[id]);
+        let route = tells.then(|| teller.scrap_route.clone()).unwrap_or_default();
         let maker = Id::of(self.nodes[id].name());
         let (mut packed, mut reports) = (Batch::new(), Batch::new());
         let mut all = all.into_iter().peekable();

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::lending::lender_work;
 use super::node::{Node, in_force};
 use super::work::{Crew, Lane, Order, Staffing, Stopwatch, Trade};
 use super::{Core, Error, Flow, Mode};
@@ -26,6 +27,8 @@ pub(super) enum Duty {
     Relay,
     /// Gives each to the first of these that is free. `buffer` is the smallest of theirs.
     Any { targets: Vec<String>, buffer: Option<usize> },
+    /// Lends them to whoever takes them to the node, which is in another core.
+    Lend,
     /// Keeps them, as the config no longer has the node.
     Keep,
 }
@@ -84,6 +87,10 @@ impl Core {
         let mut nature = node.spec.as_ref().map(|spec| self.staff.nature(spec)).unwrap_or_default();
         let mut settings = WorkSettings::default();
         match (node.spec.as_ref().map(|spec| &spec.kind), &duty) {
+            // A shared node keeps the order of all that it gets, and the others that of each key.
+            (_, Duty::Lend) => {
+                (settings, nature) = lender_work(node.spec.as_ref().is_some_and(|it| it.shared))
+            }
             (Some(Kind::Stage(stage)), _) => settings = stage.work.clone(),
             (Some(Kind::Sink(sink)), _) => settings = sink.work.clone(),
             (Some(Kind::Looper(looper)), _) => {
@@ -169,13 +176,13 @@ impl Core {
                     self.stir(queue);
                 }
                 Effect::Halt { queue, seq, ticket, error } => {
-                    if let Some(error) =
-                        error.as_ref().filter(|_| self.options.mode != Mode::Offline)
-                    {
+                    let is_news =
+                        self.options.mode != Mode::Offline && !self.nodes[queue].is_relay();
+                    if let Some(error) = error.as_ref().filter(|_| is_news) {
                         let key = self.key_at(queue, ticket.seq)?;
                         let queue = self.nodes[queue].name();
                         tracing::warn!(
-                            node = self.nodes[id].name(),
+                            node = self.nodes[id].owner(),
                             key = Some(&*key).filter(|key| !key.is_empty()),
                             queue,
                             "a delivery has failed for good, and waits for `host queue resolve-error`: {error}"
@@ -208,6 +215,9 @@ impl Core {
         self.outlook.flowing |= post.tasks_out > 0;
         if post.staffing == Staffing::Vacant && !(is_closures && post.station.inbox.is_empty()) {
             self.hire_hand(id);
+            return Ok(());
+        }
+        if matches!(post.duty, Duty::Lend) {
             return Ok(());
         }
         let idles = post.station.inbox.is_empty()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::node::{Node, NodeKind};
 use super::requests::GetStatus;
 use super::work::Staffing;
-use super::{Core, DiskStatus, Mode};
+use super::{ClusterStatus, Core, DiskStatus, Mode};
 use crate::config::Route;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
@@ -64,6 +64,9 @@ pub struct NodeStatus {
     pub mend: Option<String>,
     /// False for a queue that a put made, and for a node that is removed or serves another.
     pub configured: bool,
+    /// It is in a cluster, and its figures are those of all the partitions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
     pub to: Vec<Edge>,
     /// The retries that it needs.
     pub needs: Vec<String>,
@@ -102,6 +105,8 @@ pub struct Status {
     pub stored: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<DiskStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterStatus>,
     pub nodes: Vec<NodeStatus>,
     /// How many more queues there are, past the most that was asked for.
     pub queues_left_out: usize,
@@ -224,12 +229,13 @@ impl Core {
         };
         NodeStatus {
             name: node.shown_name(),
-            kind: node.record.kind,
+            kind: node.shown_kind(),
+            shared: node.record.shared.is_some(),
             state,
             problem,
             mend: self.mend(node, state),
-            configured: node.spec.is_some(),
-            to: node.edges(),
+            configured: node.spec.is_some() && !node.is_hidden(),
+            to: if node.is_hidden() { Vec::new() } else { node.edges() },
             needs: node.spec.iter().flat_map(|spec| spec.needs()).cloned().collect(),
             errors: node.all_errors(),
             backlog: waiting,
@@ -260,13 +266,14 @@ impl Core {
     }
 
     pub(super) fn node_statuses(&self, this_run: bool) -> Vec<NodeStatus> {
-        self.statuses(self.nodes.iter(), this_run)
+        self.statuses(self.nodes.iter().filter(|node| !node.is_relay()), this_run)
     }
 
     /// It reads only counters, and so costs the same however much the nodes hold.
     pub(super) fn status(&self, asked: &GetStatus) -> Status {
         let (mut queues, others): (Vec<_>, Vec<_>) =
             self.nodes.iter().partition(|node| node.spec.is_none() && node.line.is_some());
+        queues.retain(|node| !node.is_relay());
         queues.retain(|node| asked.contains.as_deref().is_none_or(|it| node.name().contains(it)));
         let mut left_out = Vec::new();
         if let Some(max) = asked.max_queues {
@@ -282,6 +289,7 @@ impl Core {
             time: rfc3339(self.now),
             stored: self.is_durable(),
             disk: self.room.disk,
+            cluster: None,
             nodes: self.statuses(others.into_iter().chain(queues), asked.this_run),
             queues_left_out: left_out.len(),
             backlog_left_out: left_out.iter().filter_map(|it| it.inbox()).map(|it| it.len()).sum(),

@@ -149,7 +149,7 @@ impl Core {
     }
 
     /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
-    fn is_still(&self) -> bool {
+    pub(super) fn is_still(&self) -> bool {
         self.jobs_out == 0 && self.is_all_durable() && self.outlook.wake > self.now
     }
 

@@ -46,6 +46,17 @@ impl Default for Cache {
 }
 
 impl Cache {
+    pub fn divide(&mut self, by: usize) {
+        self.backlogs.budget /= by;
+        self.journals.budget /= by;
+    }
+
+    pub fn clear(&mut self) {
+        self.pinned.clear();
+        self.backlogs = Recent::new(self.backlogs.budget);
+        self.journals = Recent::new(self.journals.budget);
+    }
+
     fn recent(&mut self, key: RowKey) -> &mut Recent {
         if key.table == Table::JournalBatch { &mut self.journals } else { &mut self.backlogs }
     }

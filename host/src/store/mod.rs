@@ -11,6 +11,7 @@ mod draft;
 mod medium;
 mod opening;
 mod pages;
+mod scratch;
 mod survey;
 
 use std::path::{Path, PathBuf};
@@ -135,7 +136,7 @@ impl Store {
 
     /// Forgets every batch that was put and not committed. No draft may be in use.
     pub fn roll_back(&self) {
-        *self.cache.lock() = Cache::default();
+        self.cache.lock().clear();
     }
 
     /// Makes `changes` durable, all or none. After an error it is not known which.

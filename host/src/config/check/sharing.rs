@@ -1,6 +1,8 @@
 //! What cannot work when a conveyor or queue is shared.
 
 use super::Checker;
+use crate::config::{Kind, Node};
+use crate::engine::settings::ConveyorSettings;
 
 impl Checker<'_> {
     pub(super) fn shared_nodes(&self) {
@@ -17,6 +19,48 @@ impl Checker<'_> {
                 );
                 self.report(name, key, cause, super::WITHOUT_END);
             }
+            let usual = ConveyorSettings::default().max_open;
+            if matches!(&node.kind, Kind::Conveyor(it) if it.max_open != usual) {
+                let cause =
+                    format!("`{name}` is shared, so no host knows how many builds are open");
+                self.report(name, "max_open", cause, "remove it, and bound builds with `ttl`");
+            }
+        }
+        for node in self.fed_by(self.graph.nodes.iter().filter(|node| node.shared)) {
+            if let Some(node) = self.nodes.get(node) {
+                self.after_shared_node(node);
+            }
+        }
+    }
+
+    fn after_shared_node(&self, node: &Node) {
+        let (name, upstream) = (&node.name, self.graph.upstream_of(&node.name));
+        let mut shared =
+            upstream.iter().filter(|it| self.nodes.get(*it).is_some_and(|it| it.shared));
+        let Some(first) = shared.clone().next() else { return };
+        let gets_a_share = format!(
+            "`{name}` comes after the shared `{first}`, so each host's would get only some of its messages"
+        );
+        match &node.kind {
+            Kind::Conveyor(_) if !node.shared => {
+                self.report(name, "shared", gets_a_share, "give it `shared = true` too");
+            }
+            Kind::Stage(_) if self.end_setting(node).is_some() => {
+                let fix =
+                    "its `finish` hook would never see them all; gather with a shared conveyor";
+                self.report(name, "plugin", gets_a_share, fix);
+            }
+            Kind::Queue(queue) if queue.max_messages.or(queue.max_bytes).is_some() => {
+                if let Some(on) = shared.find(|it| self.graph.upstream_of(it).contains(&**name)) {
+                    let key =
+                        if queue.max_messages.is_some() { "max_messages" } else { "max_bytes" };
+                    let cause = format!(
+                        "`{name}` is on a cycle through the shared `{on}`, which its limit could stop for ever"
+                    );
+                    self.report(name, key, cause, "remove the limit");
+                }
+            }
+            _ => {}
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use serde::{Deserialize, Serialize};
+
 use super::build::Slot;
 use super::ending::{Ending, Limit};
 use super::envelope::{Selector, Timing};
@@ -18,13 +20,13 @@ use crate::message::{Id, Message, Millis, PropertiesBuf, Reason};
 /// How many builds go to a plugin in one call.
 const STEP: usize = 1024;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
     Key(String),
     Each(Selector),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     /// Opens the build, even of a closed key. A build that is open is left as it is.
     Create {
@@ -53,7 +55,7 @@ impl Action {
 }
 
 /// A command's answer. Builds are listed oldest first.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Commanded {
     /// How many builds it found, or made.
     pub matched: usize,
@@ -65,7 +67,7 @@ pub struct Commanded {
 }
 
 /// An open build as it stands.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peek {
     /// The id that its product will have.
     pub id: Id,

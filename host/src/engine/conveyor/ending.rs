@@ -96,7 +96,7 @@ fn explain_closed(ending: Ending, held: bool) -> String {
 }
 
 /// What a future resolves with.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Product {
     pub id: Id,
     pub key: String,

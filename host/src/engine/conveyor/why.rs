@@ -47,7 +47,7 @@ pub struct BuildView {
 }
 
 /// What a conveyor knows of a key.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Standing {
     Open(Box<BuildView>),
     Closed(Ending),
@@ -55,7 +55,7 @@ pub enum Standing {
 }
 
 /// Chooses open builds. An empty one chooses all.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BuildSearch {
     /// Text that the key has in it.
     pub contains: Option<String>,

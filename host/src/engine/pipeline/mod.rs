@@ -5,6 +5,7 @@
 //! comes of the work is returned as [`Effect`]s, which must be committed together with `rows`.
 
 mod finish;
+mod lend;
 mod settle;
 mod worker;
 

@@ -8,11 +8,13 @@ use crate::engine::conveyor::{
 };
 use crate::engine::roles::Role;
 use crate::engine::rows::NodeId;
+use crate::engine::settings::ConveyorSettings;
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, PropertiesBuf, Reason, rfc3339};
 use crate::runtime::conveyors::CLOSURES;
+use crate::runtime::lending::stand_in_name;
 use crate::runtime::node::{Node, Override, hidden_name};
 use crate::runtime::stop::Phase;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, Staff};
 
 fn check_timing(timing: &Timing, now: Millis) -> Result<(), Error> {
     match timing.deadline(now).filter(|&deadline| deadline <= now) {
@@ -31,22 +33,18 @@ fn check_selector(selector: Option<&Selector>) -> Result<(), Error> {
     }
 }
 
-impl Core {
-    /// Refuses a plugin that the conveyor could not start in that role.
-    fn check_plugins(
-        &self,
-        builder: Option<&str>,
-        selector: Option<&Selector>,
-    ) -> Result<(), Error> {
-        let filter = selector.and_then(|selector| match selector {
-            Selector::Plugin(name) => Some((&**name, Role::KeyFilter)),
-            _ => None,
-        });
-        let mut wanted = builder.map(|name| (name, Role::Builder)).into_iter().chain(filter);
-        wanted
-            .try_for_each(|(name, role)| self.staff.check_role(name, role))
-            .map_err(Error::invalid)
-    }
+/// Refuses a plugin that the conveyor could not start in that role.
+fn check_plugins(
+    staff: &dyn Staff,
+    builder: Option<&str>,
+    selector: Option<&Selector>,
+) -> Result<(), Error> {
+    let filter = selector.and_then(|selector| match selector {
+        Selector::Plugin(name) => Some((&**name, Role::KeyFilter)),
+        _ => None,
+    });
+    let mut wanted = builder.map(|name| (name, Role::Builder)).into_iter().chain(filter);
+    wanted.try_for_each(|(name, role)| staff.check_role(name, role)).map_err(Error::invalid)
 }
 
 /// Places parts, or one of the errands that keep their order with parts. The answer means stored.
@@ -65,21 +63,32 @@ pub struct Place {
 impl Place {
     fn check(&self, core: &mut Core) -> Result<NodeId, Error> {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+        let settings = &core.nodes[id].belt.as_ref().expect("it is a conveyor").settings;
+        self.check_for(settings, &*core.staff, core.now)?;
+        if !matches!(self.envelope.errand, Errand::Await | Errand::DeleteStatic) {
+            core.require_room(&self.conveyor, &self.offer)?;
+        }
+        Ok(id)
+    }
+
+    /// Refuses what is wrong whatever the conveyor holds.
+    pub(crate) fn check_for(
+        &self,
+        settings: &ConveyorSettings,
+        staff: &dyn Staff,
+        now: Millis,
+    ) -> Result<(), Error> {
         let Envelope { errand, timing, .. } = &self.envelope;
         self.offer.check()?;
-        check_timing(timing, core.now)?;
+        check_timing(timing, now)?;
         check_selector(errand.selector())?;
         let builder =
             if let Errand::Create { builder } = errand { builder.as_deref() } else { None };
-        core.check_plugins(builder, errand.selector())?;
-        if !matches!(errand, Errand::Await | Errand::DeleteStatic) {
-            core.require_room(&self.conveyor, &self.offer)?;
-        }
+        check_plugins(staff, builder, errand.selector())?;
         let batch = &self.offer.batch;
         let Some(index) = batch.first_keyless().filter(|_| errand.needs_key()) else {
-            return Ok(id);
+            return Ok(());
         };
-        let settings = &core.nodes[id].belt.as_ref().expect("it is a conveyor").settings;
         let cause = match errand {
             Errand::Part => settings.explain_no_key(batch.get(index).value),
             _ => "it needs the key of a build; give it an id".to_owned(),
@@ -115,7 +124,7 @@ impl Request for Place {
 }
 
 /// Acts on builds ahead of the parts that wait.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub conveyor: String,
     /// Its own id, from which that of a build that it opens derives.
@@ -139,9 +148,11 @@ impl Command {
             Target::Each(_) if self.action.needs_key() => {
                 return Err(Error::invalid("this command is for one build; give it an id"));
             }
-            Target::Each(selector) => {
-                check_selector(Some(selector)).and(core.check_plugins(None, Some(selector)))?
-            }
+            Target::Each(selector) => check_selector(Some(selector)).and(check_plugins(
+                &*core.staff,
+                None,
+                Some(selector),
+            ))?,
             Target::Key(_) => {}
         }
         match &self.action {
@@ -203,7 +214,7 @@ impl Request for Command {
 }
 
 /// Suspends or resumes a conveyor. The answer says whether that changed anything.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Suspend {
     pub conveyor: String,
     pub suspended: bool,
@@ -224,14 +235,15 @@ impl Request for Suspend {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Consumer {
     Node(String),
+    #[serde(skip)]
     Closure(Callback),
 }
 
 /// A chain of consumers, made from the one in force.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ConsumerEdit {
     /// What takes the place of the chain in force, if anything.
     pub first: Option<Vec<Consumer>>,
@@ -250,6 +262,12 @@ impl Core {
                 node: hidden_name(self.nodes[id].name(), CLOSURES),
                 callback: Some(callback.clone()),
             }),
+            Consumer::Node(name)
+                if self.options.mode == Mode::Partition
+                    && self.nodes.get(&stand_in_name(name)).is_some_and(|it| it.spec.is_some()) =>
+            {
+                Ok(Step::node(stand_in_name(name)))
+            }
             Consumer::Node(name) => {
                 match self.nodes.get(name).filter(|it| it.spec.is_some() || it.line.is_some()) {
                     Some(node) if node.inbox().is_some() && node.feed.is_none() => {
@@ -287,7 +305,7 @@ fn stored_form(chain: Option<&Chain>, configured: Vec<String>) -> Option<Overrid
 }
 
 /// Sets where products go. The answer means stored.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SetResultConsumers {
     pub conveyor: String,
     /// Which open builds. `None` is the conveyor's own chain, which each new build gets.
@@ -299,6 +317,7 @@ pub struct SetResultConsumers {
     pub priority: i64,
     pub timing: Timing,
     pub properties: PropertiesBuf,
+    #[serde(skip)]
     pub applied: Reply<()>,
 }
 
@@ -359,7 +378,7 @@ impl Request for SetResultConsumers {
 }
 
 /// Sets who is told of a conveyor's scrap.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetScrapConsumers {
     pub conveyor: String,
     /// `None` goes back to the config's `scrap`.
@@ -384,7 +403,7 @@ impl Request for SetScrapConsumers {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListConsumers {
     pub conveyor: String,
 }
@@ -407,7 +426,10 @@ impl Request for ListConsumers {
         let node = &core.nodes[core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?];
         let name = |step: &Step| match &step.callback {
             Some(closure) => format!("{closure:?}"),
-            None => core.nodes.get(&step.node).map_or_else(|| step.node.clone(), Node::shown_name),
+            None => match core.nodes.get(&step.node) {
+                Some(node) if node.spec.is_some() => node.owner().to_owned(),
+                node => node.map_or_else(|| step.node.clone(), Node::shown_name),
+            },
         };
         let results = node.consumers().iter().flat_map(|chain| chain.iter()).map(name).collect();
         Ok(Answer::Now(ConsumerLists {

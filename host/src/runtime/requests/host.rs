@@ -5,6 +5,7 @@ use super::{Accepted, Offer};
 use crate::engine::backlog::Parcel;
 use crate::engine::conveyor::Product;
 use crate::engine::roles::DEFAULT_OUTPUT;
+use crate::engine::rows::NodeId;
 use crate::message::millis;
 use crate::runtime::stop::Phase;
 use crate::runtime::{Answer, Core, Error, Flow, NodeKind, Reply, Request, Status};
@@ -88,15 +89,23 @@ pub struct Submit {
     pub product: Reply<Product>,
 }
 
+impl Core {
+    /// The source of this name, if it may take messages.
+    pub(super) fn open_source(&self, name: &str) -> Result<NodeId, Error> {
+        let id = self.nodes.configured(name, NodeKind::Source)?;
+        match self.unmet_need(&self.nodes[id]) {
+            Some((retry, _)) => Err(Error::conflict(format!("`{name}` needs the retry `{retry}`"))),
+            None => Ok(id),
+        }
+    }
+}
+
 impl Request for Submit {
     type Reply = Accepted;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
-        let id = core.nodes.configured(&self.source, NodeKind::Source)?;
+        let id = core.open_source(&self.source)?;
         self.offer.check()?;
-        if let Some((retry, _)) = core.unmet_need(&core.nodes[id]) {
-            return Err(Error::conflict(format!("`{}` needs the retry `{retry}`", self.source)));
-        }
         core.require_room(&self.source, &self.offer)?;
         let Offer { mut batch, identified } = self.offer;
         let mut accepted = Accepted::of(&batch);

@@ -92,7 +92,7 @@ impl Core {
 }
 
 /// The first messages that a node holds, whatever its state.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListHeld {
     pub node: String,
     pub max: usize,

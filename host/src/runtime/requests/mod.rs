@@ -10,6 +10,7 @@ mod queue;
 mod retry;
 mod scrap;
 mod scrap_search;
+mod shared;
 mod why;
 
 pub use conveyor::{
@@ -20,6 +21,7 @@ pub use host::{CheckReady, GetStatus, GetStore, Stop, Submit};
 pub use inspect::{Diagnose, Held, HeldPage, ListHeld, OpenTap, ReadHeld, Setback, Tapping};
 pub use looper::{LooperChange, LooperStatus, TuneLooper};
 pub use offer::{Accepted, MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
+pub(crate) use queue::WATCH_CAPACITY;
 pub use queue::{
     Claim, DeleteQueue, ExtendLease, GetQueue, HaltedKey, Handout, Heads, ListQueues, MarkError,
     Peek, Put, QueueStatus, ResolveError, Settle, Take, Watch,
@@ -27,4 +29,5 @@ pub use queue::{
 pub use retry::{ControlRetry, RetryStatus, RetryVerb};
 pub use scrap::{Corrections, DropScrap, ReplayScrap};
 pub use scrap_search::{ListScrap, ScrapCursor, ScrapFilter, ScrapRun, ScrapStep};
+pub(crate) use shared::{AwaitHead, AwaitMessages, AwaitRoom, CountIntake, Deposit, HeadMark};
 pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, Side};

@@ -9,7 +9,7 @@ pub const MAX_NAME_BYTES: usize = 64 << 10;
 pub const MAX_OFFER_BYTES: usize = 256 << 20;
 
 /// Messages from a caller. The host stamps their times.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Offer {
     pub batch: Batch,
     /// Their ids are the sender's own, so one that was seen before is a duplicate.
@@ -57,7 +57,7 @@ pub struct Accepted {
 }
 
 impl Accepted {
-    pub(in crate::runtime) fn of(batch: &Batch) -> Self {
+    pub(crate) fn of(batch: &Batch) -> Self {
         Self {
             accepted: batch.len(),
             duplicates: 0,

@@ -11,11 +11,11 @@ use crate::engine::queue::{LeaseId, Queue};
 use crate::engine::rows::{NodeId, Rows, Table};
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::queues::{Producer, Taker};
-use crate::runtime::{Answer, Core, Error, Reply, Request};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 const MAX_QUEUE_NAME_BYTES: usize = 1024;
 /// How many notices a peek listener can be behind before it misses some.
-const WATCH_CAPACITY: usize = 1024;
+pub(crate) const WATCH_CAPACITY: usize = 1024;
 const MAX_HALTS_SHOWN: usize = 100;
 
 impl Core {
@@ -27,8 +27,11 @@ impl Core {
             )));
         }
         match self.nodes.get(name) {
+            Some(node) if node.record.shared == Some(NodeKind::Queue) => {
+                Err(node.is_shared_error())
+            }
             Some(node) if node.line.is_none() => {
-                Err(Error::invalid(format!("`{name}` is a {}, not a queue", node.record.kind)))
+                Err(Error::invalid(format!("`{name}` is a {}, not a queue", node.shown_kind())))
             }
             found => Ok(found.map(|node| node.id)),
         }
@@ -54,8 +57,9 @@ impl Core {
         counts: fn(&Queue) -> bool,
     ) -> Result<Vec<NodeId>, Error> {
         let Some(name) = name else {
-            let mut all =
-                self.nodes.ids(|node| node.line.as_ref().is_some_and(|it| counts(&it.queue)));
+            let mut all = self.nodes.ids(|node| {
+                !node.is_hidden() && node.line.as_ref().is_some_and(|it| counts(&it.queue))
+            });
             all.sort_by_key(|&id| self.nodes[id].name());
             return Ok(all);
         };
@@ -110,7 +114,7 @@ impl Core {
 }
 
 /// Appends messages, making the queue if need be. The answer means stored.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Put {
     pub queue: String,
     pub offer: Offer,
@@ -149,7 +153,7 @@ impl Request for Put {
 }
 
 /// Hands out the next messages. The answer is empty if none came in time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Take {
     /// `None` takes from every queue that is not in error and has no taker of its own.
     pub queue: Option<String>,
@@ -161,7 +165,7 @@ pub struct Take {
     pub lease: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Handout {
     pub queue: String,
     pub messages: Arc<Batch>,
@@ -200,7 +204,7 @@ impl Request for Take {
 }
 
 /// Acknowledges leased messages, or gives them back. The answer is how many were removed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settle {
     pub queue: String,
     pub lease: LeaseId,
@@ -237,7 +241,7 @@ impl Request for Settle {
 }
 
 /// Has a lease last for `time` from now.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ExtendLease {
     pub queue: String,
     pub lease: LeaseId,
@@ -282,7 +286,7 @@ impl Request for Claim {
 pub type Heads = Vec<(String, Option<Arc<Batch>>)>;
 
 /// The head of one queue, or with no name, of every queue that has one and is not in error.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peek {
     pub queue: Option<String>,
 }
@@ -345,7 +349,7 @@ pub struct HaltedKey {
     pub error: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetQueue {
     pub queue: String,
 }
@@ -393,7 +397,7 @@ impl Request for ListQueues {
 }
 
 /// Stops a queue handing out messages.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MarkError {
     pub queue: String,
     pub reason: String,
@@ -417,7 +421,7 @@ impl Request for MarkError {
 }
 
 /// Clears the mark, and lets halted deliveries go on. The answer is how many things were resolved.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResolveError {
     pub queue: String,
     /// Only the delivery that has halted this key.
@@ -454,6 +458,15 @@ pub struct DeleteQueue {
     pub force: bool,
 }
 
+impl DeleteQueue {
+    pub(crate) fn in_config(&self) -> Error {
+        let name = &self.queue;
+        Error::conflict(format!(
+            "the queue `{name}` is in the config; drain it, or remove it there first"
+        ))
+    }
+}
+
 impl Request for DeleteQueue {
     type Reply = u64;
 
@@ -465,9 +478,7 @@ impl Request for DeleteQueue {
         let node = &mut core.nodes[id];
         let size = node.line().queue.messages.len();
         if node.spec.is_some() {
-            return Err(Error::conflict(format!(
-                "the queue `{name}` is in the config; drain it, or remove it there first"
-            )));
+            return Err(self.in_config());
         } else if !node.scrap.is_empty() {
             return Err(Error::conflict(format!("`{name}` has scrap; replay or drop that first")));
         } else if size > 0 && !self.force {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::ScrapFilter;
 use crate::engine::backlog::{NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
@@ -25,7 +27,7 @@ impl Core {
 }
 
 /// Deletes scrap for good. The answer is how many pieces that was.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DropScrap {
     pub filter: ScrapFilter,
 }
@@ -60,7 +62,7 @@ pub type Corrections = BTreeMap<Id, Vec<Vec<u8>>>;
 
 /// Sends scrap through its node again. At a conveyor, all of a key's scrap goes together, with a
 /// fresh deadline. The answer is how many pieces that was.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReplayScrap {
     pub filter: ScrapFilter,
     /// With these, it replays just the pieces that they name, and each of those must be there.

@@ -4,16 +4,19 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::inspect::{STEP_BYTES, check_max};
 use crate::engine::backlog::Seq;
 use crate::engine::conveyor::Selector;
 use crate::engine::rows::NodeId;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
+use crate::runtime::node::Node;
 use crate::runtime::scrap::ScrapSegment;
-use crate::runtime::{Answer, Core, Error, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Mode, Reply, Request};
 
 /// Chooses scrap. It has every field that is given, so an empty filter chooses all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScrapFilter {
     pub id: Option<Id>,
     pub node: Option<String>,
@@ -30,6 +33,13 @@ pub struct ScrapFilter {
 
 impl ScrapFilter {
     pub(super) fn nodes(&self, core: &Core) -> Result<Vec<NodeId>, Error> {
+        if core.options.mode == Mode::Partition {
+            // It has only some of the nodes, and a stand-in keeps the scrap of each of the others.
+            let is_named = |node: &Node, name| name == node.owner() || name == node.shown_name();
+            return Ok(core.nodes.ids(|node| {
+                !node.scrap.is_empty() && self.node.as_deref().is_none_or(|it| is_named(node, it))
+            }));
+        }
         let named = self.node.as_deref().map(|name| core.shown_node(name)).transpose()?;
         Ok(core.nodes.ids(|node| {
             let is_named = |id| id == node.id || core.nodes[id].name() == node.owner();
@@ -54,12 +64,23 @@ impl ScrapFilter {
 }
 
 /// Where a listing goes on from. The default is its start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ScrapCursor(NodeId, Seq);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScrapCursor(NodeId, Seq, u32);
+
+impl ScrapCursor {
+    /// Which core it is in: 0 for the host's own, and then each partition of a cluster.
+    pub(crate) fn place(self) -> u32 {
+        self.2
+    }
+
+    pub(crate) fn at(self, place: u32) -> Self {
+        Self(self.0, self.1, place)
+    }
+}
 
 impl fmt::Display for ScrapCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.0, self.1)
+        write!(f, "{}-{}-{}", self.0, self.1, self.2)
     }
 }
 
@@ -67,14 +88,16 @@ impl FromStr for ScrapCursor {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let parse = |(node, seq): (&str, &str)| Some(Self(node.parse().ok()?, seq.parse().ok()?));
-        let cursor = text.split_once('-').and_then(parse);
-        cursor.ok_or_else(|| Error::invalid("`from` is not the `next` of a page of scrap"))
+        let parse = || {
+            let [node, seq, place] = Vec::from_iter(text.split('-'))[..] else { return None };
+            Some(Self(node.parse().ok()?, seq.parse().ok()?, place.parse().ok()?))
+        };
+        parse().ok_or_else(|| Error::invalid("`from` is not the `next` of a page of scrap"))
     }
 }
 
 /// One step of a listing, which goes node by node. It copies and unpacks nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListScrap {
     pub filter: ScrapFilter,
     pub from: ScrapCursor,
@@ -85,7 +108,7 @@ pub struct ListScrap {
 }
 
 /// The chosen pieces of one stored batch.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ScrapRun {
     pub node: String,
     batch: Arc<Batch>,
@@ -99,7 +122,7 @@ impl ScrapRun {
 }
 
 /// It can be empty and not be the last.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ScrapStep {
     pub runs: Vec<ScrapRun>,
     pub next: Option<ScrapCursor>,
@@ -131,7 +154,7 @@ impl Request for ListScrap {
                     step.runs.push(ScrapRun { node, batch, chosen });
                 }
                 if let Some(seq) = beyond.or(next.filter(|_| bytes >= STEP_BYTES)) {
-                    (step.next, step.is_full) = (Some(ScrapCursor(id, seq)), beyond.is_some());
+                    (step.next, step.is_full) = (Some(ScrapCursor(id, seq, 0)), beyond.is_some());
                     return Ok(Answer::Durable(step));
                 }
                 from = next;

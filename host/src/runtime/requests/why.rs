@@ -27,7 +27,7 @@ impl Core {
 }
 
 /// What a conveyor knows of a key.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Explain {
     pub conveyor: String,
     pub key: String,
@@ -46,7 +46,7 @@ impl Request for Explain {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SearchBuilds {
     pub conveyor: String,
     pub search: BuildSearch,

@@ -1,0 +1,94 @@
+//! The answers that an owner owes, and those that it has sent and may be asked for again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt, ready};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use super::Cluster;
+use super::roster::HostId;
+use super::wire::{CallId, Note, Outcome};
+
+/// A caller that has not asked for this long is taken to have died.
+const FORGET_AFTER: Duration = Duration::from_secs(10);
+/// An answer is not sent again while it could still be on its way at this many bytes a second.
+const SLOW_LINK: f64 = 4e6;
+
+enum State {
+    Owed(AbortHandle),
+    /// With the time before which it is not sent again.
+    Sent(Outcome, Instant),
+}
+
+type Slots = HashMap<(HostId, CallId), (State, Instant)>;
+
+#[derive(Clone)]
+pub struct Answers {
+    cluster: Arc<Cluster>,
+    partition: u32,
+    /// The input up to this number is behind a commit.
+    durable: watch::Receiver<u64>,
+    slots: Arc<Mutex<Slots>>,
+}
+
+impl Answers {
+    pub fn new(cluster: Arc<Cluster>, partition: u32, durable: watch::Receiver<u64>) -> Self {
+        Self { cluster, partition, durable, slots: Arc::default() }
+    }
+
+    /// Sends `answer` once the input `seq` is behind a commit. An owner that is fenced out cannot
+    /// commit, and so answers nothing from what it last knew.
+    pub fn owe(&self, call: (HostId, CallId), seq: u64, answer: BoxFuture<'static, Outcome>) {
+        let (mut slots, mut this) = (self.slots.lock(), self.clone());
+        let task = tokio::spawn(async move {
+            if this.durable.wait_for(|&durable| durable >= seq).await.is_ok() {
+                let outcome = answer.await;
+                if let Some((state, _)) = this.slots.lock().get_mut(&call) {
+                    *state = this.send(call, outcome);
+                }
+            }
+        });
+        slots.insert(call, (State::Owed(task.abort_handle()), Instant::now()));
+    }
+
+    fn send(&self, (host, id): (HostId, CallId), outcome: Outcome) -> State {
+        let bytes = if let Outcome::Done(bytes) = &outcome { bytes.len() } else { 0 };
+        let note = Note::Answer { partition: self.partition, id, outcome: outcome.clone() };
+        self.cluster.tell(host, note);
+        State::Sent(outcome, Instant::now() + Duration::from_secs_f64(bytes as f64 / SLOW_LINK))
+    }
+
+    /// The call came earlier in the log, so if this owner does not know it, an earlier one took it.
+    pub fn handle_awaited(&self, call: (HostId, CallId), seq: u64) {
+        if let Some((state, asked)) = self.slots.lock().get_mut(&call) {
+            *asked = Instant::now();
+            if let State::Sent(outcome, again) = state
+                && *again <= *asked
+            {
+                *state = self.send(call, outcome.clone());
+            }
+            return;
+        }
+        self.owe(call, seq, ready(Outcome::Lost).boxed());
+    }
+
+    pub fn handle_finished(&self, call: (HostId, CallId)) {
+        if let Some((State::Owed(task), _)) = self.slots.lock().remove(&call) {
+            task.abort();
+        }
+    }
+
+    pub fn forget_silent(&self) {
+        let mut slots = self.slots.lock();
+        for (_, (state, _)) in slots.extract_if(|_, (_, asked)| asked.elapsed() > FORGET_AFTER) {
+            if let State::Owed(task) = state {
+                task.abort();
+            }
+        }
+    }
+}

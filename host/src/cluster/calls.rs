@@ -1,0 +1,185 @@
+//! The requests that go through a partition's log: how each is sent, and how its owner serves it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, FutureExt, ready};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::lane::{Lane, Ticket};
+use super::wire::{Call, Outcome};
+use crate::engine::rows::{decode, encode};
+use crate::runtime::requests::*;
+use crate::runtime::{Borrow, Error, Recall, Repay, Reply, Request, Shard, channel};
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    /// For types that users see too, whose fields are left out when they are empty.
+    Json,
+    /// For those with batches.
+    Packed,
+}
+
+impl Form {
+    fn encode(self, value: &impl Serialize) -> Bytes {
+        match self {
+            Self::Json => serde_json::to_vec(value).expect("it is plain data").into(),
+            Self::Packed => encode(value).into(),
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, Error> {
+        match self {
+            Self::Json => serde_json::from_slice(bytes).ok(),
+            Self::Packed => decode(bytes).ok(),
+        }
+        .ok_or_else(unknown)
+    }
+
+    /// What an answer says. `None` if it was lost with an owner.
+    pub fn read<T: DeserializeOwned>(self, outcome: Outcome) -> Result<Option<T>, Error> {
+        match outcome {
+            Outcome::Done(bytes) => self.decode(&bytes).map(Some),
+            Outcome::Failed(json) => Err(Self::Json.decode(json.as_bytes())?),
+            Outcome::Lost | Outcome::Stale => Ok(None),
+        }
+    }
+
+    fn answer<T: Serialize>(
+        self,
+        answer: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Owed {
+        Box::pin(answer.map(move |answer| match answer {
+            Ok(value) => Outcome::Done(self.encode(&value)),
+            // The partition has stopped here, and will go on under another owner.
+            Err(Error::Stopped | Error::Store { .. }) => Outcome::Lost,
+            Err(error) => Outcome::Failed(serde_json::to_string(&error).expect("it is plain data")),
+        }))
+    }
+}
+
+fn unknown() -> Error {
+    Error::failed("another host has sent what this one cannot read; run one release on all hosts")
+}
+
+pub fn uncertain() -> Error {
+    let error = "its partition has changed owner, so the request may or may not have taken effect";
+    Error::Store { error: error.into() }
+}
+
+pub trait Remote:
+    Request<Reply: Serialize + DeserializeOwned> + Serialize + DeserializeOwned
+{
+    const NAME: &str;
+    const FORM: Form;
+
+    fn call(&self) -> Call {
+        Call { name: Self::NAME.into(), body: Self::FORM.encode(self) }
+    }
+}
+
+type Owed = BoxFuture<'static, Outcome>;
+
+macro_rules! remote {
+    ($($form:ident: $($request:ident),*;)*) => {
+        $($(impl Remote for $request {
+            const NAME: &str = stringify!($request);
+            const FORM: Form = Form::$form;
+        })*)*
+
+        fn serve_plainly(call: &Call, shard: &mut Shard) -> Result<Owed, Error> {
+            match &*call.name {
+                $($($request::NAME => {
+                    Ok(Form::$form.answer(shard.send(Form::$form.decode::<$request>(&call.body)?)))
+                })*)*
+                _ => Err(unknown()),
+            }
+        }
+    };
+}
+
+remote! {
+    Json: Command, Suspend, SetResultConsumers, SetScrapConsumers, ListConsumers, Explain,
+        SearchBuilds, GetQueue, ListHeld;
+    Packed: Deposit, Put, Take, Settle, ExtendLease, Peek, MarkError, ResolveError, AwaitMessages,
+        AwaitHead, Borrow, Repay, Recall, ListScrap, ReplayScrap, DropScrap;
+}
+
+/// A further answer of a request, if it is wanted.
+fn later<T: Serialize + Send + 'static>(reply: &mut Reply<T>, is_wanted: bool) -> Owed {
+    let (sender, pending) = channel();
+    if is_wanted {
+        *reply = sender;
+    }
+    Form::Packed.answer(pending)
+}
+
+/// Carries out a call, and returns its answers. One that `is_stale` was in the log before the
+/// owner came.
+pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Vec<Owed> {
+    let mut serve = || match &*call.name {
+        Take::NAME | Borrow::NAME if is_stale => Ok(vec![ready(Outcome::Stale).boxed()]),
+        Deposit::NAME => {
+            let mut deposit: Deposit = Deposit::FORM.decode(&call.body)?;
+            let applied = later(&mut deposit.applied, deposit.wants[0]);
+            let product = later(&mut deposit.product, deposit.wants[1]);
+            let node = deposit.node.clone();
+            let (stored, room) = (shard.send(deposit), shard.send(AwaitRoom { node }));
+            Ok(vec![Deposit::FORM.answer(async { room.await.and(stored.await) }), applied, product])
+        }
+        SetResultConsumers::NAME => {
+            let mut set: SetResultConsumers = SetResultConsumers::FORM.decode(&call.body)?;
+            let applied = later(&mut set.applied, true);
+            Ok(vec![SetResultConsumers::FORM.answer(shard.send(set)), applied])
+        }
+        _ => Ok(vec![serve_plainly(call, shard)?]),
+    };
+    serve().unwrap_or_else(|error: Error| {
+        tracing::error!(call = call.name, "{error}");
+        vec![Form::Json.answer(ready(Err::<(), _>(error)))]
+    })
+}
+
+impl Lane {
+    fn ticket(self: &Arc<Self>, call: &Call) -> Ticket {
+        let (_, [ticket]) = self.send(call.clone(), [true], false);
+        ticket.expect("it is wanted")
+    }
+
+    fn exchange<R: Remote>(
+        self: &Arc<Self>,
+        request: &R,
+        repeats: bool,
+    ) -> BoxFuture<'static, Result<R::Reply, Error>> {
+        let (lane, call) = (self.clone(), request.call());
+        let mut ticket = lane.ticket(&call);
+        Box::pin(async move {
+            loop {
+                match ticket.await? {
+                    Outcome::Lost if !repeats => return Err(uncertain()),
+                    outcome => match R::FORM.read(outcome)? {
+                        Some(answer) => return Ok(answer),
+                        None => ticket = lane.ticket(&call),
+                    },
+                }
+            }
+        })
+    }
+
+    /// Sends at once a request that does no harm twice, and again if its answer is lost.
+    pub fn ask<R: Remote>(
+        self: &Arc<Self>,
+        request: &R,
+    ) -> BoxFuture<'static, Result<R::Reply, Error>> {
+        self.exchange(request, true)
+    }
+
+    /// Sends at once a request that must not be carried out twice.
+    pub fn order<R: Remote>(
+        self: &Arc<Self>,
+        request: &R,
+    ) -> BoxFuture<'static, Result<R::Reply, Error>> {
+        self.exchange(request, false)
+    }
+}

@@ -1,0 +1,268 @@
+//! What a cluster keeps in JetStream: a stream for each partition, and a bucket for the roster.
+
+use std::time::Duration;
+
+use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::stream::{
+    self, DiscardPolicy, LastRawMessageErrorKind, RetentionPolicy, StorageType,
+};
+use async_nats::jetstream::{self, Context, kv};
+use async_nats::{Client, HeaderMap, Subject};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::roster::{FORMAT, HostId, Roster};
+use crate::config::ClusterSpec;
+use crate::nats_client;
+use crate::runtime::Error;
+
+/// How long one request to JetStream may take. Whoever makes it tries again.
+pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const RETRY_DELAY: Duration = Duration::from_millis(100);
+/// How long a host that starts waits for JetStream to have a leader and make its streams.
+const START_PATIENCE: Duration = Duration::from_secs(60);
+/// How long it tries for three replicas before it takes the servers to be two.
+const PEER_PATIENCE: Duration = Duration::from_secs(15);
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// Room in each message for NATS's headers and our own.
+const HEAD_BYTES: usize = 256;
+
+/// One subject of a stream.
+#[derive(Clone)]
+pub struct Topic {
+    context: Context,
+    pub stream: stream::Stream<()>,
+    pub stream_name: String,
+    pub subject: Subject,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unwritten {
+    /// The subject's last message is not the one that the writer expected.
+    #[error("another host has written first")]
+    Overtaken,
+    /// It may have been written all the same.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl Topic {
+    /// Returns its number in the stream. With `after`, it is written only if the subject's last
+    /// message has that number, or for 0, if there is none.
+    pub async fn append(&self, payload: Bytes, after: Option<u64>) -> Result<u64, Unwritten> {
+        let mut headers = HeaderMap::new();
+        after.inspect(|&after| {
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string())
+        });
+        let sent = self.context.publish_with_headers(self.subject.clone(), headers, payload);
+        match timeout(PATIENCE, async { sent.await?.await }).await {
+            Ok(Ok(ack)) => Ok(ack.sequence),
+            Ok(Err(error)) => Err(match error.kind() {
+                PublishErrorKind::WrongLastSequence => Unwritten::Overtaken,
+                PublishErrorKind::StreamNotFound => Unwritten::Unknown(format!(
+                    "the stream {} has no leader, or is gone",
+                    self.stream_name
+                )),
+                _ => Unwritten::Unknown(error.to_string()),
+            }),
+            Err(_) => Err(Unwritten::Unknown("JetStream does not answer".into())),
+        }
+    }
+
+    /// The subject's last message and its number, as the stream's leader has it.
+    pub async fn last(&self) -> Result<Option<(u64, Bytes)>, String> {
+        match self.stream.get_last_raw_message_by_subject(&self.subject).await {
+            Ok(message) => Ok(Some((message.sequence, message.payload))),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+}
+
+/// The two subjects of a partition's stream.
+#[derive(Clone)]
+pub struct Log {
+    pub input: Topic,
+    pub decisions: Topic,
+}
+
+pub struct JetStream {
+    pub client: Client,
+    pub logs: Vec<Log>,
+    roster: Topic,
+    name: String,
+}
+
+/// Tries `work` until it succeeds or `patience` is over.
+async fn persist<T, Work: Future<Output = Result<T, String>>>(
+    patience: Duration,
+    work: impl Fn() -> Work,
+) -> Result<T, String> {
+    let until = Instant::now() + patience;
+    loop {
+        match work().await {
+            Err(_) if Instant::now() < until => sleep(RETRY_DELAY).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The first setting of a stream that could lose its messages. A server takes settings that it
+/// does not know, and a stream may have been made or changed by hand.
+fn flaw(wanted: &stream::Config, found: &stream::Config) -> Option<String> {
+    let limits = [found.max_messages, found.max_bytes, found.max_message_size.into()];
+    let flaws = [
+        (found.subjects != wanted.subjects, format!("the subjects {:?}", wanted.subjects)),
+        (found.storage != StorageType::File, "file storage".into()),
+        (found.retention != RetentionPolicy::Limits, "retention by limits".into()),
+        (found.num_replicas < wanted.num_replicas, format!("{} replicas", wanted.num_replicas)),
+        (!found.max_age.is_zero() || found.max_messages_per_subject > 0, "no expiry".into()),
+        (limits.iter().any(|&limit| limit > 0), "no limit of size".into()),
+        (found.deny_purge || found.sealed || found.no_ack, "purges and acknowledgements".into()),
+    ];
+    flaws.into_iter().find(|(is_flawed, _)| *is_flawed).map(|(_, needed)| needed)
+}
+
+impl JetStream {
+    /// Connects, makes what is missing, and checks what is there.
+    pub async fn open(spec: &ClusterSpec) -> Result<Self, Error> {
+        let client = nats_client::connect(&spec.nats, spec.host.as_ref().unwrap_or(&spec.name))
+            .await
+            .map_err(Error::failed)?;
+        if !client.server_info().jetstream {
+            let fix = "start it with `--jetstream`";
+            return Err(Error::failed(format!("NATS at {} has no JetStream; {fix}", spec.nats)));
+        }
+        let mut context = jetstream::new(client.clone());
+        context.set_timeout(PATIENCE);
+        let name = &spec.name;
+        let cannot = |error| Error::failed(format!("cannot set up the cluster `{name}`: {error}"));
+
+        let bucket = Self::bucket(&context, spec).await.map_err(cannot)?;
+        let found = &bucket.stream.cached_info().config;
+        let replicas = spec.replicas.unwrap_or(found.num_replicas);
+        if !found.max_age.is_zero() || found.num_replicas < replicas {
+            return Err(Error::invalid(format!(
+                "the bucket {} must have no expiry and {replicas} replicas; change it, or `replicas`",
+                bucket.name
+            )));
+        }
+        let topic = async |stream_name: &str, subject: String| {
+            let stream = context.get_stream_no_info(stream_name).await.map_err(Error::failed)?;
+            let (context, stream_name) = (context.clone(), stream_name.to_owned());
+            Ok::<_, Error>(Topic { context, stream, stream_name, subject: subject.into() })
+        };
+        let roster = topic(&bucket.stream_name, format!("{}roster", bucket.prefix)).await?;
+        let mut opened = Self { client, logs: Vec::new(), roster, name: name.clone() };
+        let roster = persist(START_PATIENCE, || opened.found(spec)).await.map_err(cannot)?;
+        check_roster(&roster, spec)?;
+
+        let mut configs = Vec::new();
+        for number in 0..spec.partitions {
+            let stream = format!("MILLRACE_{name}_{number}");
+            let subject = |kind| format!("millrace.{name}.{number}.{kind}");
+            let input = topic(&stream, subject("input")).await?;
+            opened.logs.push(Log { input, decisions: topic(&stream, subject("decisions")).await? });
+            configs.push(stream::Config {
+                name: stream,
+                subjects: vec![subject("input"), subject("decisions")],
+                num_replicas: replicas,
+                discard: DiscardPolicy::New,
+                ..Default::default()
+            });
+        }
+        let made = futures_util::stream::iter(configs).map(|it| Self::stream(context.clone(), it));
+        made.buffer_unordered(16).try_collect::<()>().await.map_err(cannot)?;
+        Ok(opened)
+    }
+
+    async fn bucket(context: &Context, spec: &ClusterSpec) -> Result<kv::Store, String> {
+        let (bucket, began) = (format!("millrace_{}", spec.name), Instant::now());
+        let is_alone = context.client().server_info().cluster.is_none();
+        if is_alone && spec.replicas.is_some_and(|replicas| replicas > 1) {
+            return Err("NATS is a single server; add servers, or remove `replicas`".into());
+        }
+        let open = || async {
+            if let Ok(found) = context.get_key_value(&bucket).await {
+                return Ok(found);
+            }
+            let known = context.client().server_info().connect_urls.len();
+            let are_two = known == 2 && began.elapsed() > PEER_PATIENCE;
+            let usual = if is_alone { 1 } else { 3 - usize::from(are_two) };
+            let num_replicas = spec.replicas.unwrap_or(usual);
+            let config = kv::Config { bucket: bucket.clone(), num_replicas, ..Default::default() };
+            let made = context.create_key_value(config).await;
+            made.map_err(|error| format!("no bucket with {num_replicas} replicas: {error}"))
+        };
+        persist(START_PATIENCE, open).await
+    }
+
+    async fn stream(context: Context, wanted: stream::Config) -> Result<(), String> {
+        let name = &wanted.name;
+        let open = || async {
+            let made = context.get_or_create_stream(&wanted).await;
+            made.map_err(|error| format!("no stream {name}: {error}"))
+        };
+        let stream = persist(START_PATIENCE, open).await?;
+        flaw(&wanted, &stream.cached_info().config).map_or(Ok(()), |needed| {
+            Err(format!("the stream {name} must have {needed}; change it with `nats stream edit`"))
+        })
+    }
+
+    /// The roster, which the first host writes before it makes any stream.
+    async fn found(&self, spec: &ClusterSpec) -> Result<Roster, String> {
+        let (roster, revision) = self.read_roster(spec).await?;
+        if revision == 0 {
+            self.write_roster(&roster, 0).await.map_err(|error| error.to_string())?;
+        }
+        Ok(roster)
+    }
+
+    /// The roster and its revision.
+    pub async fn read_roster(&self, spec: &ClusterSpec) -> Result<(Roster, u64), String> {
+        match self.roster.last().await? {
+            None => Ok((Roster::new(spec.partitions), 0)),
+            Some((revision, json)) => serde_json::from_slice(&json)
+                .map(|roster| (roster, revision))
+                .map_err(|error| format!("the roster cannot be read: {error}")),
+        }
+    }
+
+    /// Writes the roster, if it is still at `revision`.
+    pub async fn write_roster(&self, roster: &Roster, revision: u64) -> Result<(), Unwritten> {
+        let json = serde_json::to_vec(roster).expect("it is plain data");
+        self.roster.append(json.into(), Some(revision)).await.map(drop)
+    }
+
+    /// Where a host is sent answers.
+    pub fn address_of(&self, host: HostId) -> String {
+        format!("millrace.{}.host.{host:016x}", self.name)
+    }
+
+    /// The most that one message carries. Anything larger goes in pieces.
+    pub fn piece_bytes(&self) -> usize {
+        self.client.max_payload().clamp(2 * HEAD_BYTES, MAX_MESSAGE_BYTES) - HEAD_BYTES
+    }
+}
+
+fn check_roster(roster: &Roster, spec: &ClusterSpec) -> Result<(), Error> {
+    let (name, Roster { format, partitions, .. }) = (&spec.name, roster);
+    if *format != FORMAT {
+        return Err(Error::invalid(format!(
+            "the cluster `{name}` has format {format}, and this release reads only format \
+             {FORMAT}; use the release that its other hosts have"
+        )));
+    } else if *partitions != spec.partitions {
+        return Err(Error::invalid(format!(
+            "the cluster `{name}` was made with {partitions} partitions, which cannot change; set \
+             `partitions = {partitions}`, or start a cluster of another `name`"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! Scrap, and looks into shared nodes. They go through this host's own core and then through each
+//! partition in turn.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::future::{FutureExt, try_join_all};
+
+use super::{Answered, Route, shared};
+use crate::cluster::Cluster;
+use crate::cluster::calls::Remote;
+use crate::config::Kind;
+use crate::engine::conveyor::{BuildPage, BuildSearch};
+use crate::runtime::requests::*;
+use crate::runtime::{Error, Pending};
+
+/// A page of builds goes on from a partition, and in the bits below this, from a build in it.
+const PARTITION_SHIFT: u32 = 42;
+
+impl Cluster {
+    /// Where the chosen scrap can be, in order. 0 is this host, and a partition is its number and 1.
+    fn places(&self, filter: &ScrapFilter) -> Vec<u32> {
+        let (graph, all) = (self.graph(), 1..=self.spec.partitions);
+        let node = filter.node.as_deref().and_then(|name| graph.node(name));
+        match (node.map(|node| (&node.kind, node)), &filter.key) {
+            (Some((Kind::Source(_) | Kind::Looper(_) | Kind::Retry(_), _)), _) => vec![0],
+            (Some((Kind::Conveyor(_), node)), Some(key)) if node.shared => {
+                vec![0, self.partition_of(key) + 1]
+            }
+            _ => [0].into_iter().chain(all).collect(),
+        }
+    }
+
+    fn at<R: Remote>(&self, place: u32, request: R, repeats: bool) -> Answered<R::Reply> {
+        match place.checked_sub(1).map(|number| &self.lanes[number as usize]) {
+            Some(lane) if repeats => lane.ask(&request),
+            Some(lane) => lane.order(&request),
+            None => self.host.send_here(request).boxed(),
+        }
+    }
+
+    /// The name is checked here first, as a partition has only some of the nodes.
+    fn count_everywhere<R: Remote<Reply = usize> + Clone>(
+        self: &Arc<Self>,
+        filter: &ScrapFilter,
+        request: R,
+    ) -> Pending<usize> {
+        let (this, places) = (self.clone(), self.places(filter));
+        let own = self.at(0, request.clone(), false);
+        let counts =
+            Vec::from_iter(places[1..].iter().map(|&it| this.at(it, request.clone(), false)));
+        self.answer(async { Ok(own.await? + try_join_all(counts).await?.iter().sum::<usize>()) })
+    }
+}
+
+impl Route for ListScrap {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<ScrapStep> {
+        let (here, places) = (self.from.place(), cluster.places(&self.filter));
+        if !places.contains(&here) {
+            return Pending::ready(Ok(ScrapStep::default()));
+        }
+        let after =
+            places.into_iter().find(|&place| place > here).map(|it| ScrapCursor::default().at(it));
+        let step = cluster.at(here, self, true);
+        cluster.answer(async move {
+            let step = step.await?;
+            Ok(ScrapStep { next: step.next.map(|next| next.at(here)).or(after), ..step })
+        })
+    }
+}
+
+impl Route for DropScrap {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<usize> {
+        cluster.count_everywhere(&self.filter.clone(), self)
+    }
+}
+
+impl Route for ReplayScrap {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<usize> {
+        let Self { filter, corrections: Some(mut corrections) } = self else {
+            return cluster.count_everywhere(&self.filter.clone(), self);
+        };
+        // Each place is to be given just the corrections of what it has, and none unless all are found.
+        let this = cluster.clone();
+        cluster.answer(async move {
+            let mut shares = Vec::new();
+            for place in this.places(&filter) {
+                let (mut found, mut next) = (BTreeSet::new(), Some(ScrapCursor::default()));
+                while let Some(from) = next {
+                    let list =
+                        ListScrap { filter: filter.clone(), from, newest: false, page: None };
+                    let step = this.at(place, list, true).await?;
+                    found.extend(step.runs.iter().flat_map(ScrapRun::packed).map(|it| it.id));
+                    next = step.next;
+                }
+                let share: Corrections =
+                    corrections.extract_if(.., |id, _| found.contains(id)).collect();
+                shares.extend((!share.is_empty()).then_some((place, share)));
+            }
+            if let Some(id) = corrections.keys().next() {
+                return Err(Error::not_found(format!("there is no scrap {id}")));
+            }
+            let replays = shares.into_iter().map(|(place, share)| {
+                this.at(place, Self { filter: filter.clone(), corrections: Some(share) }, false)
+            });
+            Ok(try_join_all(replays).await?.iter().sum())
+        })
+    }
+}
+
+impl Route for Explain {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
+        match cluster.has_conveyor(&self.conveyor) {
+            true => cluster.answer(cluster.lane_of(&self.key).ask(&self)),
+            false => cluster.host.send_here(self),
+        }
+    }
+}
+
+impl Route for SearchBuilds {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<BuildPage> {
+        if !cluster.has_conveyor(&self.conveyor) {
+            return cluster.host.send_here(self);
+        }
+        let (start, max) = (self.search.from, self.max);
+        // Each is asked, for its count.
+        let mut firsts = (0..).map(|number: u64| start.saturating_sub(number << PARTITION_SHIFT));
+        let send = |lane: &Arc<_>| {
+            let from = firsts.next().unwrap_or_default();
+            let search = BuildSearch { from, ..self.search.clone() };
+            crate::cluster::lane::Lane::ask(lane, &Self { search, ..self.clone() })
+        };
+        cluster.ask_all(send, move |pages: Vec<BuildPage>| {
+            let matched = pages.iter().map(|page| page.matched).sum();
+            let mut all = BuildPage { builds: Vec::new(), matched, next: None };
+            for (base, page) in (0..).map(|it: u64| it << PARTITION_SHIFT).zip(pages) {
+                if all.builds.len() + page.builds.len() > max {
+                    all.next = Some(base);
+                } else {
+                    all.builds.extend(page.builds);
+                    all.next = page.next.map(|next| base + next);
+                }
+                if all.next.is_some() {
+                    break;
+                }
+            }
+            all
+        })
+    }
+}
+
+impl Route for ListHeld {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<Held>> {
+        if let Some(lane) = cluster.queue_lane(&self.node) {
+            return cluster.answer(lane.ask(&self));
+        } else if !cluster.has_conveyor(&self.node) && !self.node.ends_with("/shared") {
+            return cluster.host.send_here(self);
+        }
+        let max = self.max;
+        cluster.ask_all(
+            |lane| lane.ask(&self),
+            move |all| all.into_iter().flatten().take(max).collect(),
+        )
+    }
+}
+
+impl Route for OpenTap {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<Tapping> {
+        match shared(&cluster.graph(), &self.node) {
+            Some(node) => Pending::ready(Err(Error::invalid(format!(
+                "`{}` is shared, so its messages pass on other hosts; tap a node before or after it",
+                node.name
+            )))),
+            None => cluster.host.send_here(self),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! What a host knows of its own partitions, and the status of the whole cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::Cluster;
+use super::roster::{HostId, Roster};
+use super::wire::Note;
+use crate::runtime::{
+    ClusterStatus, Error, HostStatus, NodeState, NodeStatus, PartitionState, PartitionStatus,
+    Status,
+};
+
+/// How long a status waits for another host, or for JetStream.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Figures {
+    pub lag: u64,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Default)]
+pub struct Board {
+    /// As this host last wrote it.
+    roster: Option<Roster>,
+    problem: Option<String>,
+    working: BTreeMap<u32, Figures>,
+    /// Why these partitions last stopped, until they work again.
+    failures: BTreeMap<u32, String>,
+    asked: BTreeMap<u64, oneshot::Sender<Report>>,
+}
+
+/// One host's share of a status.
+#[derive(Default, Serialize, Deserialize)]
+struct Report {
+    /// The lag of each partition that works, and the messages that it holds.
+    working: BTreeMap<u32, (u64, u64)>,
+    failures: BTreeMap<u32, String>,
+    nodes: Vec<NodeStatus>,
+}
+
+/// Adds one partition's figures, or one host's, to those of others.
+fn add(sums: &mut Vec<NodeStatus>, node: &NodeStatus) {
+    let Some(sum) = sums.iter_mut().find(|sum| sum.name == node.name) else {
+        return sums.push(node.clone());
+    };
+    if sum.state == NodeState::Running {
+        (sum.state, sum.mend) = (node.state, node.mend.clone());
+    }
+    sum.problem = sum.problem.take().or_else(|| node.problem.clone());
+    sum.books = sum.books.plus(&node.books);
+    sum.errors += node.errors;
+    sum.held += node.held;
+    sum.backlog += node.backlog;
+    sum.failing += node.failing;
+    sum.halted += node.halted;
+    sum.scrap += node.scrap;
+    sum.open_builds = sum.open_builds.into_iter().chain(node.open_builds).reduce(|a, b| a + b);
+    let times = sum.oldest.take().into_iter().chain(node.oldest.clone());
+    sum.oldest = times.min_by_key(|time| time.parse::<jiff::Timestamp>().ok());
+}
+
+impl Cluster {
+    pub(super) fn show(&self, number: u32, figures: Figures) {
+        self.board.send_if_modified(|board| {
+            board.failures.remove(&number);
+            board.working.insert(number, figures).is_none()
+        });
+    }
+
+    pub(super) fn hide(&self, number: u32) {
+        self.board.send_modify(|board| _ = board.working.remove(&number));
+    }
+
+    pub(super) fn show_failure(&self, number: u32, error: &Error) {
+        self.board.send_modify(|board| {
+            board.working.remove(&number);
+            if board.failures.insert(number, error.to_string()) != Some(error.to_string()) {
+                tracing::warn!(partition = number, "the partition has stopped: {error}");
+            }
+        });
+    }
+
+    pub(super) fn show_roster(&self, roster: Roster) {
+        self.board.send_modify(|board| {
+            if board.problem.take().is_some() {
+                tracing::info!("this host's lease is renewed");
+            }
+            board.roster = Some(roster);
+        });
+    }
+
+    pub(super) fn show_problem(&self, problem: String) {
+        self.board.send_modify(|board| {
+            if board.problem.is_none() {
+                tracing::warn!("{problem}");
+            }
+            board.problem = Some(problem);
+        });
+    }
+
+    pub(super) fn problem(&self) -> Option<String> {
+        self.board.borrow().problem.clone()
+    }
+
+    pub(super) fn runs(&self, number: u32) -> bool {
+        self.board.borrow().working.contains_key(&number)
+    }
+
+    /// Waits until the host has a lease, and none of its partitions is loading.
+    pub(super) async fn until_working(&self) {
+        let is_working = |board: &Board| {
+            let is_up = |it| board.working.contains_key(it) || board.failures.contains_key(it);
+            board.roster.as_ref().is_some_and(|it| it.hosts[&self.id].partitions.iter().all(is_up))
+        };
+        _ = self.board.subscribe().wait_for(is_working).await;
+    }
+
+    pub(super) fn report(&self) -> Bytes {
+        let board = self.board.borrow();
+        let mut report = Report { failures: board.failures.clone(), ..Report::default() };
+        for (&number, Figures { lag, nodes }) in &board.working {
+            report.working.insert(number, (*lag, nodes.iter().map(|node| node.held).sum()));
+            nodes.iter().for_each(|node| add(&mut report.nodes, node));
+        }
+        serde_json::to_vec(&report).expect("it is plain data").into()
+    }
+
+    pub(super) fn handle_report(&self, id: u64, json: &[u8]) {
+        self.board.send_if_modified(|board| {
+            if let Some((asker, report)) =
+                board.asked.remove(&id).zip(serde_json::from_slice(json).ok())
+            {
+                _ = asker.send(report);
+            }
+            false
+        });
+    }
+
+    async fn report_of(&self, host: HostId) -> Option<Report> {
+        let (id, (asker, report)) = (fastrand::u64(..), oneshot::channel());
+        self.board.send_if_modified(|board| {
+            board.asked.retain(|_, asker| !asker.is_closed());
+            board.asked.insert(id, asker).is_some()
+        });
+        self.tell(host, Note::AskReport { id });
+        timeout(PATIENCE, report).await.ok()?.ok()
+    }
+
+    /// What has entered a partition's log since its last decision.
+    async fn undecided(&self, number: u32) -> Option<u64> {
+        let topic = &self.jetstream.logs[number as usize].decisions;
+        let (decided, info) = tokio::join!(topic.last(), topic.stream.get_info());
+        let decided = decided.ok()?.map_or(0, |(seq, _)| seq);
+        Some(info.ok()?.state.last_sequence.saturating_sub(decided))
+    }
+
+    async fn partition_status(
+        &self,
+        number: u32,
+        roster: &Roster,
+        reports: &BTreeMap<HostId, Report>,
+    ) -> PartitionStatus {
+        let owner = roster.owner_of(number);
+        let report = owner.and_then(|(id, _)| reports.get(&id));
+        let figures = report.and_then(|report| report.working.get(&number)).copied();
+        let state = match (owner, report, figures) {
+            (None, ..) => PartitionState::Unowned,
+            (_, None, _) => PartitionState::Unreachable,
+            (_, _, None) => PartitionState::Loading,
+            _ => PartitionState::Working,
+        };
+        let (lag, held) = match figures {
+            Some(figures) => figures,
+            None => {
+                (timeout(PATIENCE, self.undecided(number)).await.ok().flatten().unwrap_or(0), 0)
+            }
+        };
+        let problem = report.and_then(|report| report.failures.get(&number).cloned());
+        let owner = owner.map(|(_, lease)| lease.name.clone());
+        PartitionStatus { number, owner, state, lag, held, problem }
+    }
+
+    /// Puts the whole cluster's figures into this host's own status.
+    pub(super) async fn complete(self: Arc<Self>, mut status: Status) -> Status {
+        let read = timeout(PATIENCE, self.jetstream.read_roster(&self.spec)).await;
+        let roster = read.ok().and_then(Result::ok).map(|(roster, _)| roster);
+        let roster = roster.or_else(|| self.board.borrow().roster.clone()).unwrap_or_default();
+        let reports = join_all(roster.hosts.keys().map(|&id| self.report_of(id))).await;
+        let reports: BTreeMap<_, _> =
+            roster.hosts.keys().zip(reports).filter_map(|(id, it)| Some((*id, it?))).collect();
+        let numbers = 0..self.spec.partitions;
+        let partitions =
+            join_all(numbers.map(|it| self.partition_status(it, &roster, &reports))).await;
+
+        let missing = partitions.iter().filter(|it| it.state != PartitionState::Working).count();
+        for node in status.nodes.iter_mut().filter(|node| node.shared) {
+            // Of what this host's nodes have sent, only what is still here is not counted there.
+            node.books = crate::Books { received: node.held, ..Default::default() };
+            node.carried = 0;
+        }
+        for node in reports.values().flat_map(|report| &report.nodes) {
+            add(&mut status.nodes, &NodeStatus { shared: true, ..node.clone() });
+        }
+        for node in status.nodes.iter_mut().filter(|node| node.shared && missing > 0) {
+            let all = partitions.len();
+            node.problem.get_or_insert(format!(
+                "its figures leave out {missing} of the {all} partitions, which are not working"
+            ));
+        }
+        let hosts = roster.hosts.iter().map(|(id, lease)| HostStatus {
+            name: lease.name.clone(),
+            partitions: lease.partitions.len(),
+            lag: lease
+                .partitions
+                .iter()
+                .flat_map(|&it| partitions.get(it as usize))
+                .map(|it| it.lag)
+                .sum(),
+            answers: reports.contains_key(id),
+        });
+        let mut hosts = Vec::from_iter(hosts);
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        let (name, host, problem) = (self.spec.name.clone(), self.name.clone(), self.problem());
+        Status { cluster: Some(ClusterStatus { name, host, problem, hosts, partitions }), ..status }
+    }
+}

@@ -1,0 +1,73 @@
+//! A station whose work is done elsewhere lends its messages, and hears of them a few at a time.
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+
+use super::settle::Finished;
+use super::{Desk, Station};
+use crate::engine::backlog::Seq;
+use crate::engine::lanes::{KEYLESS, LaneId, Lease, lane_for};
+use crate::engine::roles::{Fault, Handled};
+use crate::engine::rows::Stored;
+use crate::engine::settings::Order;
+use crate::message::{Batch, Id};
+
+fn lanes_of<'a>(lease: &'a Lease, batch: &'a Batch) -> impl Iterator<Item = LaneId> + 'a {
+    (0..batch.len()).map(|index| {
+        lane_for(&lease.route, lease.tickets.get(index), Order::Key, || batch.get(index).key)
+    })
+}
+
+impl Station {
+    /// Makes a job of the next messages. Until they are settled, no other job gets later messages
+    /// of their keys, and those without a key count as one key.
+    pub fn lend(&mut self, max: usize, desk: &mut Desk<'_>) -> Stored<Option<(u64, Arc<Batch>)>> {
+        let Some((id, _)) = self.lease(max, desk)? else { return Ok(None) };
+        let job = self.jobs.get_mut(&id).expect("it was just leased");
+        let batch = self.inbox.read(&job.lease.seqs, desk.rows)?.join();
+        if job.exclusive {
+            let keyless = lanes_of(&job.lease, &batch).find(|lane| lane.1 == KEYLESS);
+            keyless.into_iter().for_each(|lane| self.lanes.occupy(&mut job.lease, lane));
+        }
+        Ok(Some((id, batch)))
+    }
+
+    /// The messages that a job still has. It is over when there are none.
+    pub fn lent(&self, id: u64) -> &[Seq] {
+        self.jobs.get(&id).map_or(&[], |job| &job.lease.seqs)
+    }
+
+    /// Whether a job's messages are of a queue that has since been marked in error.
+    pub fn is_frozen(&self, id: u64) -> bool {
+        let origin = self.jobs.get(&id).and_then(|job| job.lease.route.origin);
+        origin.is_some_and(|origin| self.lanes.is_frozen(origin.queue))
+    }
+
+    /// Settles those of `seqs` that the job still has, as done or else with `fault`. The keys that
+    /// it has no more of go on.
+    pub fn settle_lent(
+        &mut self,
+        id: u64,
+        mut seqs: Vec<Seq>,
+        fault: Option<&Fault>,
+        desk: &mut Desk<'_>,
+    ) -> Stored<()> {
+        let Some(job) = self.jobs.get_mut(&id).filter(|_| !seqs.is_empty()) else { return Ok(()) };
+        seqs.sort_unstable();
+        let part = job.lease.split_off(|seq| seqs.binary_search(&seq).is_ok());
+        let batch = self.inbox.read(&part.seqs, desk.rows)?.join();
+        let mut handled = Handled::new(Id::default());
+        fault.into_iter().for_each(|fault| handled.fail_from(0, &batch, fault));
+        self.settle(Finished::new(&part, batch, handled, desk.now), desk)?;
+
+        let lease = &mut self.jobs.get_mut(&id).expect("settling ends no job").lease;
+        let rest = self.inbox.read(&lease.seqs, desk.rows)?.join();
+        let in_use: HashSet<_> = lanes_of(lease, &rest).collect();
+        self.lanes.end_but(lease, |lane| in_use.contains(&lane));
+        if rest.is_empty() {
+            self.jobs.remove(&id);
+        }
+        Ok(())
+    }
+}
