@@ -2,4 +2,7 @@
 //! cluster, which is how shared conveyors and queues are held to the behaviour of local ones.
 
 mod failover;
+mod flows;
 mod invoices;
+mod logs;
+mod rig;

@@ -103,7 +103,7 @@ remote! {
     Json: Command, Suspend, SetResultConsumers, SetScrapConsumers, ListConsumers, Explain,
         SearchBuilds, GetQueue, ListHeld;
     Packed: Deposit, Put, Take, Settle, ExtendLease, Peek, MarkError, ResolveError, AwaitMessages,
-        AwaitHead, Borrow, Repay, Recall, ListScrap, ReplayScrap, DropScrap;
+        AwaitHead, Borrow, Repay, Recall, ListScrap, ReplayScrap, DropScrap, ReadHeld, Diagnose;
 }
 
 /// A further answer of a request, if it is wanted.

@@ -7,7 +7,7 @@ use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::stream::{
     self, DiscardPolicy, LastRawMessageErrorKind, RetentionPolicy, StorageType,
 };
-use async_nats::jetstream::{self, Context, kv};
+use async_nats::jetstream::{self, Context};
 use async_nats::{Client, HeaderMap, Subject};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -113,20 +113,32 @@ async fn persist<T, Work: Future<Output = Result<T, String>>>(
     }
 }
 
-/// The first setting of a stream that could lose its messages. A server takes settings that it
-/// does not know, and a stream may have been made or changed by hand.
-fn flaw(wanted: &stream::Config, found: &stream::Config) -> Option<String> {
+/// Makes a stream if it is missing, and returns its settings as the server has them.
+async fn open_stream(context: &Context, wanted: stream::Config) -> Result<stream::Config, String> {
+    let stream = context.get_or_create_stream(&wanted).await.map_err(|error| {
+        format!("no stream {} with {} replicas: {error}", wanted.name, wanted.num_replicas)
+    })?;
+    Ok(stream.cached_info().config.clone())
+}
+
+/// Refuses a setting that could lose messages. A server takes settings that it does not know, and
+/// a stream may have been made or changed by hand.
+fn check_stream(wanted: &stream::Config, found: &stream::Config) -> Result<(), String> {
+    let kept = found.max_messages_per_subject.max(0);
     let limits = [found.max_messages, found.max_bytes, found.max_message_size.into()];
     let flaws = [
         (found.subjects != wanted.subjects, format!("the subjects {:?}", wanted.subjects)),
         (found.storage != StorageType::File, "file storage".into()),
         (found.retention != RetentionPolicy::Limits, "retention by limits".into()),
         (found.num_replicas < wanted.num_replicas, format!("{} replicas", wanted.num_replicas)),
-        (!found.max_age.is_zero() || found.max_messages_per_subject > 0, "no expiry".into()),
+        (!found.max_age.is_zero() || kept != wanted.max_messages_per_subject, "no expiry".into()),
         (limits.iter().any(|&limit| limit > 0), "no limit of size".into()),
         (found.deny_purge || found.sealed || found.no_ack, "purges and acknowledgements".into()),
     ];
-    flaws.into_iter().find(|(is_flawed, _)| *is_flawed).map(|(_, needed)| needed)
+    flaws.into_iter().find(|(is_flawed, _)| *is_flawed).map_or(Ok(()), |(_, needed)| {
+        let name = &wanted.name;
+        Err(format!("the stream {name} must have {needed}; change it with `nats stream edit`"))
+    })
 }
 
 impl JetStream {
@@ -144,21 +156,14 @@ impl JetStream {
         let name = &spec.name;
         let cannot = |error| Error::failed(format!("cannot set up the cluster `{name}`: {error}"));
 
-        let bucket = Self::bucket(&context, spec).await.map_err(cannot)?;
-        let found = &bucket.stream.cached_info().config;
-        let replicas = spec.replicas.unwrap_or(found.num_replicas);
-        if !found.max_age.is_zero() || found.num_replicas < replicas {
-            return Err(Error::invalid(format!(
-                "the bucket {} must have no expiry and {replicas} replicas; change it, or `replicas`",
-                bucket.name
-            )));
-        }
+        let replicas = Self::bucket(&context, spec).await.map_err(cannot)?;
         let topic = async |stream_name: &str, subject: String| {
             let stream = context.get_stream_no_info(stream_name).await.map_err(Error::failed)?;
             let (context, stream_name) = (context.clone(), stream_name.to_owned());
             Ok::<_, Error>(Topic { context, stream, stream_name, subject: subject.into() })
         };
-        let roster = topic(&bucket.stream_name, format!("{}roster", bucket.prefix)).await?;
+        let roster =
+            topic(&format!("KV_millrace_{name}"), format!("$KV.millrace_{name}.roster")).await?;
         let mut opened = Self { client, logs: Vec::new(), roster, name: name.clone() };
         let roster = persist(START_PATIENCE, || opened.found(spec)).await.map_err(cannot)?;
         check_roster(&roster, spec)?;
@@ -182,37 +187,38 @@ impl JetStream {
         Ok(opened)
     }
 
-    async fn bucket(context: &Context, spec: &ClusterSpec) -> Result<kv::Store, String> {
-        let (bucket, began) = (format!("millrace_{}", spec.name), Instant::now());
+    /// Makes the bucket, and returns how many replicas the cluster has. It is made as the stream
+    /// that it is, since the library's way asks what a 2.9 server does not say.
+    async fn bucket(context: &Context, spec: &ClusterSpec) -> Result<usize, String> {
+        let (name, began) = (&spec.name, Instant::now());
         let is_alone = context.client().server_info().cluster.is_none();
         if is_alone && spec.replicas.is_some_and(|replicas| replicas > 1) {
             return Err("NATS is a single server; add servers, or remove `replicas`".into());
         }
-        let open = || async {
-            if let Ok(found) = context.get_key_value(&bucket).await {
-                return Ok(found);
-            }
+        let config = |num_replicas| stream::Config {
+            name: format!("KV_millrace_{name}"),
+            subjects: vec![format!("$KV.millrace_{name}.>")],
+            max_messages_per_subject: 1,
+            allow_rollup: true,
+            deny_delete: true,
+            discard: DiscardPolicy::New,
+            num_replicas,
+            ..Default::default()
+        };
+        let open = || {
             let known = context.client().server_info().connect_urls.len();
             let are_two = known == 2 && began.elapsed() > PEER_PATIENCE;
             let usual = if is_alone { 1 } else { 3 - usize::from(are_two) };
-            let num_replicas = spec.replicas.unwrap_or(usual);
-            let config = kv::Config { bucket: bucket.clone(), num_replicas, ..Default::default() };
-            let made = context.create_key_value(config).await;
-            made.map_err(|error| format!("no bucket with {num_replicas} replicas: {error}"))
+            open_stream(context, config(spec.replicas.unwrap_or(usual)))
         };
-        persist(START_PATIENCE, open).await
+        let found = persist(START_PATIENCE, open).await?;
+        let replicas = spec.replicas.unwrap_or(found.num_replicas);
+        check_stream(&config(replicas), &found).map(|()| replicas)
     }
 
     async fn stream(context: Context, wanted: stream::Config) -> Result<(), String> {
-        let name = &wanted.name;
-        let open = || async {
-            let made = context.get_or_create_stream(&wanted).await;
-            made.map_err(|error| format!("no stream {name}: {error}"))
-        };
-        let stream = persist(START_PATIENCE, open).await?;
-        flaw(&wanted, &stream.cached_info().config).map_or(Ok(()), |needed| {
-            Err(format!("the stream {name} must have {needed}; change it with `nats stream edit`"))
-        })
+        let found = persist(START_PATIENCE, || open_stream(&context, wanted.clone())).await?;
+        check_stream(&wanted, &found)
     }
 
     /// The roster, which the first host writes before it makes any stream.

@@ -131,6 +131,13 @@ impl Segment {
 #[derive(Clone, Debug, Default)]
 pub struct Pieces(Vec<(Arc<Batch>, Range<usize>)>);
 
+impl From<Batch> for Pieces {
+    fn from(batch: Batch) -> Self {
+        let all = 0..batch.len();
+        Self(vec![(batch.into(), all)])
+    }
+}
+
 impl Pieces {
     pub fn join(&self) -> Arc<Batch> {
         if let [(batch, range)] = &*self.0

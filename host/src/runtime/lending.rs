@@ -33,6 +33,9 @@ pub(super) fn stand_in_name(node: &str) -> String {
     hidden_name(node, "shared")
 }
 
+/// What follows a node's name in the name that users see for its stand-in.
+pub const STAND_IN: &str = "/shared";
+
 /// What such a station is like. One that is `in_order` has one loan out at a time.
 pub(super) fn lender_work(in_order: bool) -> (WorkSettings, Nature) {
     let settings = WorkSettings {

@@ -97,7 +97,10 @@ impl Search<'_> {
     async fn messages(&self, node: &Neighbour) -> Result<Option<Whereabouts>, Error> {
         let (mut from, mut end, mut first, mut count) = (0, u64::MAX, None, 0);
         while from < end {
-            let page = self.handle.send(ReadHeld { node: node.name.clone(), from }).await?;
+            let page = self
+                .handle
+                .send(ReadHeld { node: node.name.clone(), from, key: self.key.to_owned() })
+                .await?;
             let found = self.find(&page.pieces.join(), node.side);
             first = first.or(found.first().map(|&index| page.seqs[index]));
             count += found.len() as u64;
@@ -105,7 +108,10 @@ impl Search<'_> {
             from = page.seqs.last().map_or(end, |last| last + 1);
         }
         let Some(seq) = first else { return Ok(None) };
-        let (problem, mend) = self.handle.send(Diagnose { node: node.name.clone(), seq }).await?;
+        let (problem, mend) = self
+            .handle
+            .send(Diagnose { node: node.name.clone(), seq, key: self.key.to_owned() })
+            .await?;
         Ok(Some(Whereabouts { problem, mend, ..node.holding(Holding::Messages, count) }))
     }
 

@@ -9,10 +9,11 @@ use futures_util::future::{FutureExt, try_join_all};
 use super::{Answered, Route, shared};
 use crate::cluster::Cluster;
 use crate::cluster::calls::Remote;
-use crate::config::Kind;
+use crate::cluster::lane::Lane;
+use crate::config::{Kind, Node};
 use crate::engine::conveyor::{BuildPage, BuildSearch};
 use crate::runtime::requests::*;
-use crate::runtime::{Error, Pending};
+use crate::runtime::{Error, NodeKind, Pending, STAND_IN};
 
 /// A page of builds goes on from a partition, and in the bits below this, from a build in it.
 const PARTITION_SHIFT: u32 = 42;
@@ -125,10 +126,10 @@ impl Route for SearchBuilds {
         let (start, max) = (self.search.from, self.max);
         // Each is asked, for its count.
         let mut firsts = (0..).map(|number: u64| start.saturating_sub(number << PARTITION_SHIFT));
-        let send = |lane: &Arc<_>| {
+        let send = |lane: &Arc<Lane>| {
             let from = firsts.next().unwrap_or_default();
             let search = BuildSearch { from, ..self.search.clone() };
-            crate::cluster::lane::Lane::ask(lane, &Self { search, ..self.clone() })
+            lane.ask(&Self { search, ..self.clone() })
         };
         cluster.ask_all(send, move |pages: Vec<BuildPage>| {
             let matched = pages.iter().map(|page| page.matched).sum();
@@ -153,7 +154,7 @@ impl Route for ListHeld {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<Held>> {
         if let Some(lane) = cluster.queue_lane(&self.node) {
             return cluster.answer(lane.ask(&self));
-        } else if !cluster.has_conveyor(&self.node) && !self.node.ends_with("/shared") {
+        } else if !cluster.has_conveyor(&self.node) && !self.node.ends_with(STAND_IN) {
             return cluster.host.send_here(self);
         }
         let max = self.max;
@@ -161,6 +162,62 @@ impl Route for ListHeld {
             |lane| lane.ask(&self),
             move |all| all.into_iter().flatten().take(max).collect(),
         )
+    }
+}
+
+impl Route for ListNeighbours {
+    /// A product is in its partition's stand-in for a node until some host has finished with it.
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<Neighbour>> {
+        let (graph, name) = (cluster.graph(), &self.conveyor);
+        let Some(here) = shared(&graph, name).filter(|_| cluster.has_conveyor(name)) else {
+            return cluster.host.send_here(self);
+        };
+        let neighbour = |node: &Node, side| Neighbour {
+            name: node.name.clone(),
+            kind: NodeKind::of(&node.kind),
+            side,
+            is_hidden: false,
+            settings: if let Kind::Conveyor(it) = &node.kind { Some(it.clone()) } else { None },
+        };
+        let (upstream, mut after) = (graph.upstream_of(name), graph.reached_from(name, |_| true));
+        let is_before = |node: &&Node| upstream.contains(&*node.name) && !after.contains(node);
+        let mut before = Vec::from_iter(graph.nodes.iter().filter(is_before));
+        after.retain(|node| node.name != *name);
+        // A node has more ancestors than any that sends to it.
+        for nodes in [&mut before, &mut after] {
+            nodes.sort_by_cached_key(|node| graph.upstream_of(&node.name).len());
+        }
+        let mut all = Vec::from_iter(before.into_iter().map(|it| neighbour(it, Side::Before)));
+        all.push(neighbour(here, Side::Here));
+        for own in after.into_iter().map(|node| neighbour(node, Side::After)) {
+            let name = own.name.clone() + STAND_IN;
+            let stand_in = Neighbour { name, is_hidden: true, settings: None, ..own };
+            all.extend([stand_in, own]);
+        }
+        Pending::ready(Ok(all))
+    }
+}
+
+impl Cluster {
+    /// Asks the core in which `node` would have messages of `key`.
+    fn look_for<R: Remote>(&self, node: &str, key: &str, request: R) -> Pending<R::Reply> {
+        let is_keyed = self.has_conveyor(node) || node.ends_with(STAND_IN);
+        match self.queue_lane(node).or(is_keyed.then(|| self.lane_of(key))) {
+            Some(lane) => self.answer(lane.ask(&request)),
+            None => self.host.send_here(request),
+        }
+    }
+}
+
+impl Route for ReadHeld {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<HeldPage> {
+        cluster.look_for(&self.node, &self.key, self.clone())
+    }
+}
+
+impl Route for Diagnose {
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
+        cluster.look_for(&self.node, &self.key, self.clone())
     }
 }
 

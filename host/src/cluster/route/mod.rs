@@ -46,7 +46,7 @@ routes! {
     Place, Put, Submit, Take, Settle, ExtendLease, Claim, Peek, Watch, GetQueue, ListQueues,
     MarkError, ResolveError, DeleteQueue, Command, Suspend, SetResultConsumers, SetScrapConsumers,
     ListConsumers, Explain, SearchBuilds, ListHeld, OpenTap, ListScrap, ReplayScrap, DropScrap,
-    GetStatus, CheckReady, Stop
+    ListNeighbours, ReadHeld, Diagnose, GetStatus, CheckReady, Stop
 }
 
 fn shared<'a>(graph: &'a Graph, name: &str) -> Option<&'a Node> {

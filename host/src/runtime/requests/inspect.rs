@@ -133,13 +133,15 @@ impl Request for ListHeld {
 }
 
 /// One step through a node's inbox, for a search that runs on the caller's thread.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadHeld {
     pub node: String,
     pub from: Seq,
+    /// The key that is looked for, which says what partition of a shared conveyor to look in.
+    pub key: String,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct HeldPage {
     pub seqs: Vec<Seq>,
     pub pieces: Pieces,
@@ -161,10 +163,12 @@ impl Request for ReadHeld {
 }
 
 /// What keeps the message `seq` of a node from moving, and the command that mends it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diagnose {
     pub node: String,
     pub seq: Seq,
+    /// As in [`ReadHeld`].
+    pub key: String,
 }
 
 impl Request for Diagnose {
