@@ -132,7 +132,9 @@ async fn a_product_that_fails_is_scrap_in_jetstream_and_not_on_a_disk() {
     let [first] = join(&nats, &nodes("error")).await;
     let parts = [("1", "part", "1"), ("2", "part", "2"), ("3", "part", "3")];
     first.conveyor("orders").unwrap().part().place_all(parts).await.unwrap();
-    assert!(first.take("alerts", 3).await.iter().all(|it| it.contains("at `work`: told to error")));
+    for report in first.take("alerts", 3).await {
+        assert!(report.contains("at `work`: plugin `unruly`: told to error"), "{report}");
+    }
     first.stop().await.unwrap();
 
     let [second] = join(&nats, &nodes("error")).await;
