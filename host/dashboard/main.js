@@ -75,8 +75,9 @@ function contextOf({ status, received }) {
 
 function statusChanged() {
   const { error } = statusPoll;
-  if (error instanceof Refusal && error.status === 401)
+  if (error instanceof Refusal && error.status === 401) {
     return signOut("The host refuses this token.");
+  }
   if (!pagePoll) openPage();
   draw();
 }

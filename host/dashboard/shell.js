@@ -1,5 +1,6 @@
 // What is around every page, and the form that comes before any.
 
+import { Refusal } from "./lib/api.js";
 import { h, submitted } from "./lib/dom.js";
 import { brief, span } from "./lib/format.js";
 import { go, href } from "./lib/route.js";
@@ -130,7 +131,7 @@ export const outage = (error, age) =>
       "p",
       {},
       h("strong", { role: "alert" }, "The host is unreachable. "),
-      error.name === "Refusal" && [prose(error.message), " · "],
+      error instanceof Refusal && [prose(error.message), " · "],
       age !== undefined && `What you see is ${span(age)} old. `,
       "Trying again…",
     ),

@@ -90,6 +90,7 @@ export interface Partition {
   state: "working" | "loading" | "unowned" | "unreachable";
   lag: number;
   held: number;
+  problem?: string;
 }
 
 export interface Message {

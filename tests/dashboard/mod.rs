@@ -1,6 +1,7 @@
 //! The dashboard, in a real browser, against the real binary.
 
 mod browser;
+mod cluster;
 mod files;
 mod mending;
 mod watching;

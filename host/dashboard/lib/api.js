@@ -16,8 +16,6 @@ export const token = {
 };
 
 export class Refusal extends Error {
-  name = "Refusal";
-
   /**
    * @param {number} status
    * @param {string} message

@@ -28,9 +28,12 @@ export function queryOf(params) {
 export const href = (page, params = {}) => `#/${page}${queryOf(params)}`;
 
 /**
+ * Opens a page, or loads it afresh if it is open.
  * @param {string} page
  * @param {Params} [params]
  */
 export function go(page, params) {
-  location.hash = href(page, params);
+  const hash = href(page, params);
+  if (hash === location.hash) window.dispatchEvent(new Event("hashchange"));
+  else location.hash = hash;
 }

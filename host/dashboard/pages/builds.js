@@ -76,6 +76,7 @@ export const conveyorPanel = {
   show(context, found) {
     const { name, node, params } = context;
     const key = params.contains;
+    const order = node?.shared ? "partition by partition" : "oldest first";
     const nothing = empty(
       key || params.missing ? "No open build matches. " : "No build is open. ",
       key && h("a", { href: buildHref(name, key) }, "What became of ", said(key), "?"),
@@ -83,7 +84,7 @@ export const conveyorPanel = {
     return card(
       {
         title: "Open builds",
-        note: found && found.matched > 0 && `${exact(found.matched)}, oldest first`,
+        note: found && found.matched > 0 && `${exact(found.matched)}, ${order}`,
         right: suspension(name, node?.state === "suspended"),
       },
       filterBar(context, [

@@ -11,13 +11,17 @@ import { byUrgency, pageOf, tally } from "../parts/nodes.js";
 /** @type {Record<Partition["state"], Tone>} */
 const TONES = { working: "good", loading: "warn", unowned: "bad", unreachable: "bad" };
 
+/** @param {Partition} partition */
+const toneOf = ({ state, problem }) => (problem ? "bad" : TONES[state]);
+
 /**
  * @param {Context} context
  * @returns {Concern[]}
  */
 export function clusterConcerns({ status: { cluster } }) {
   if (!cluster) return [];
-  const idle = cluster.partitions.filter((it) => TONES[it.state] === "bad").length;
+  const idle = cluster.partitions.filter((it) => toneOf(it) === "bad").length;
+  const cause = cluster.partitions.find((it) => it.problem)?.problem;
   const silent = cluster.hosts.filter((it) => !it.answers).map((it) => it.name);
   /** @type {(key: string, tone: Tone, title: string, detail?: string) => Concern} */
   const concern = (key, tone, title, detail) => ({
@@ -33,7 +37,7 @@ export function clusterConcerns({ status: { cluster } }) {
   const partitions = `${counted(idle, "partition is", "partitions are")} not working`;
   const hosts = `${counted(silent.length, "host does", "hosts do")} not answer`;
   return [
-    ...(idle > 0 ? [concern("partitions", "bad", partitions)] : []),
+    ...(idle > 0 ? [concern("partitions", "bad", partitions, cause)] : []),
     ...(silent.length > 0 ? [concern("hosts", "warn", hosts, silent.join(", "))] : []),
   ];
 }
@@ -48,7 +52,7 @@ export const cluster = {
     }
     const { name, host, problem, hosts, partitions } = context.status.cluster;
     const working = partitions.filter((it) => it.state === "working").length;
-    const sorted = partitions.toSorted((a, b) => byUrgency(TONES[a.state], TONES[b.state]));
+    const sorted = partitions.toSorted((a, b) => byUrgency(toneOf(a), toneOf(b)));
     const { rows, links } = pageOf(context, sorted);
     return [
       heading({ above: "Cluster", title: said(name) }),
@@ -73,8 +77,13 @@ export const cluster = {
         { title: "Partitions", note: `${exact(working)} of ${exact(partitions.length)} working` },
         table(rows, (it) => String(it.number), [
           { title: "Number", cell: (it) => it.number },
-          { title: "Owner", class: "fill", cell: (it) => (it.owner ? said(it.owner) : none) },
-          { title: "State", cell: (it) => badge(it.state, TONES[it.state]) },
+          { title: "Owner", cell: (it) => (it.owner ? said(it.owner) : none) },
+          { title: "State", cell: (it) => badge(it.state, toneOf(it)) },
+          {
+            title: "Problem",
+            class: "fill minor",
+            cell: (it) => (it.problem ? prose(it.problem) : none),
+          },
           { title: "Held", class: "number minor", cell: (it) => tally(it.held) },
           { title: "Lag", class: "number", cell: (it) => exact(it.lag) },
         ]),

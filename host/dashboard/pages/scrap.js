@@ -141,6 +141,7 @@ export const scrap = {
     const { status, params } = context;
     const isFiltered = Object.values(filterOf(params)).some(Boolean);
     const nodes = status.nodes.filter((it) => it.scrap > 0).map((it) => it.name);
+    const order = status.cluster ? "partition by partition" : "node by node, newest first";
     const { groups = [], page } = data ?? {};
     const nothing = isFiltered
       ? empty("No scrap matches. ", h("a", { href: href("scrap") }, "Show all"))
@@ -157,7 +158,7 @@ export const scrap = {
       ]),
       groups.length > 1 && card({ title: "Causes" }, causes(context, groups)),
       card(
-        { title: "Pieces", note: groups.length > 0 && "node by node, newest first" },
+        { title: "Pieces", note: groups.length > 0 && order },
         !page ? loading : groups.length > 0 ? scrapTable(context, page.scrap) : nothing,
         pager(context, page?.next),
       ),

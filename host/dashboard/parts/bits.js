@@ -169,8 +169,10 @@ export function table(rows, keyOf, columns) {
  * @param {string | number | undefined} next
  */
 export function pager({ page, params }, next) {
+  const onclick = (/** @type {{ target: Element }} */ event) =>
+    event.target.closest("section")?.scrollIntoView();
   const link = (/** @type {string} */ label, /** @type {string | undefined} */ from) =>
-    h("a.button", { key: label, href: href(page, { ...params, from }) }, label);
+    h("a.button", { key: label, href: href(page, { ...params, from }), onclick }, label);
   const links = [
     params.from !== undefined && link("First page", undefined),
     next !== undefined && link("Next page", String(next)),
