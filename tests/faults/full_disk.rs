@@ -64,6 +64,8 @@ fn callers_are_refused_and_sources_wait_until_others_free_the_disk() {
     host.folder.write("in.txt", "a\nb\n");
     host.advance(60 * SECOND);
     assert!(is_full(&mut host));
+    let ready = host.host.ready();
+    assert!(matches!(host.wait(ready), Err(Error::DiskFull { .. })));
     assert_eq!(node(&mut host, "lines").state, NodeState::Paused);
     assert_eq!(size(&mut host, "read"), 0);
     assert_says(host.wait(queue.put("second")).unwrap_err(), "free some space");

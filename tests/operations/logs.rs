@@ -17,6 +17,8 @@ fn in_json_every_line_is_json_and_a_halt_and_scrap_have_their_node_and_key() {
     typed(&folder, "host queue put outbox --key 7 error").ok();
     host.wait_for_stderr("failed for good");
     typed(&folder, "host queue resolve-error outbox --skip").ok();
+    typed(&folder, "host queue put outbox --key \u{9b} error").ok();
+    host.wait_for_stderr(r#""key":"\u009b""#);
     let entries = entries(&host.stop().ok().stderr);
     let of_key =
         Vec::from_iter(entries.iter().filter(|it| it["key"] == "7" && it["node"] == "erp"));

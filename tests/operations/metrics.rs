@@ -87,7 +87,7 @@ fn promtool_accepts_the_metrics_and_the_manuals_alerts() {
     let folder = Folder::with_config(HALTING);
     let check = |what: &str, text: &str| {
         let mut command = Command::new(&promtool);
-        command.args(["check", what]).current_dir(folder.root());
+        command.arg("check").args(what.split(' ')).current_dir(folder.root());
         let mut running = Running::start(command.stdin(Stdio::piped()).stderr(Stdio::piped()));
         running.write(text);
         running.wait()
@@ -98,7 +98,8 @@ fn promtool_accepts_the_metrics_and_the_manuals_alerts() {
 
     let manual = std::fs::read_to_string(root().join("docs/operations.md")).unwrap();
     let rules = manual.split("```yaml\n").find(|block| block.starts_with("groups:")).unwrap();
-    check("rules", rules.split("```").next().unwrap()).ok();
+    folder.write("alerts.yaml", rules.split("```").next().unwrap());
+    check("rules alerts.yaml", "").ok();
     let words = manual.split(|char: char| !char.is_ascii_lowercase() && char != '_');
     for name in words.filter(|word| word.starts_with("millrace_")) {
         assert!(metrics.contains(&format!("# TYPE {name}")), "{name}");

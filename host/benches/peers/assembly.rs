@@ -1,5 +1,6 @@
 //! Builds of three 100-byte JSON parts, totalled by the `invoice` plugin or by a Lua script.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -8,12 +9,12 @@ use crate::http::{NDJSON, post_all};
 use crate::redis::Redis;
 use crate::report::{median, median_of_runs, rate, row, timed};
 
-const BUILDS: usize = 1_000_000;
-const PARTS: usize = 3 * BUILDS;
-const OPEN: usize = 10_000;
+pub const BUILDS: usize = 1_000_000;
+pub const PARTS: usize = 3 * BUILDS;
+pub const OPEN: usize = 10_000;
 /// As `redis-benchmark -c 4 -P 1000` has.
-const CLIENTS: usize = 4;
-const PER_REQUEST: usize = 1000;
+pub const CLIENTS: usize = 4;
+pub const PER_REQUEST: usize = 1000;
 
 const LUA: &str = "
     if redis.call('RPUSH', KEYS[1], ARGV[1]) < 3 then return 0 end
@@ -41,7 +42,7 @@ pub fn part(key: usize, line: usize) -> String {
 }
 
 /// Every part, in an order that keeps this many builds open.
-fn parts(open: usize) -> Vec<String> {
+pub fn parts(open: usize) -> Vec<String> {
     (0..PARTS).map(|at| part(at / (3 * open) * open + at % open, at / open % 3)).collect()
 }
 
@@ -70,7 +71,7 @@ fn check_products(job: &Job) {
     assert!(!seen.contains(&false));
 }
 
-fn job(top: &str, ready: usize) -> Job {
+pub fn job(top: &str, ready: usize) -> Job {
     Job::new(&format!(
         "{top}
         plugins.invoice.path = {:?}
@@ -93,9 +94,11 @@ fn file_to_file(input: &Path) -> Duration {
     took
 }
 
-fn over_http(bodies: &[String]) -> Duration {
+/// What `beside` returns is kept until the host has finished.
+pub fn over_http<T>(bodies: &[String], beside: fn(SocketAddr) -> T) -> Duration {
     let job = job("", 3);
     let server = job.serve();
+    let _beside = beside(server.address);
     let took = timed(|| {
         block_on(post_all(server.address, CLIENTS, "/v1/conveyors/invoices/parts", NDJSON, bodies));
         while passed(&job.status(), "out") < BUILDS {
@@ -136,7 +139,7 @@ pub fn rates() {
     std::fs::write(&input, lines(&usual)).unwrap();
     let from_file = rate("File to file", PARTS, || file_to_file(&input)).against(redis, 10.0);
     let bodies: Vec<_> = usual.chunks(PER_REQUEST).map(lines).collect();
-    rate("NDJSON over HTTP", PARTS, || over_http(&bodies)).against(redis, 6.0);
+    rate("NDJSON over HTTP", PARTS, || over_http(&bodies, drop)).against(redis, 6.0);
     rate("Rust API", PARTS, || through_rust("", &usual)).against(redis, None);
     rate("Rust API, no store", PARTS, || through_rust("data = false", &usual)).against(redis, 25.0);
     std::fs::write(&input, lines(&parts(500_000))).unwrap();

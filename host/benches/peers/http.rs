@@ -34,11 +34,15 @@ impl Connection {
         headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
     }
 
-    /// `headers` are whole lines. It panics unless the answer is a success.
     pub async fn post(&mut self, path: &str, headers: &str, body: &[u8]) {
+        self.send("POST", path, headers, body).await;
+    }
+
+    /// `headers` are whole lines. It panics unless the answer is a success.
+    pub async fn send(&mut self, method: &str, path: &str, headers: &str, body: &[u8]) {
         let length = body.len();
         let head = format!(
-            "POST {path} HTTP/1.1\r\nHost: host\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {length}\r\n{headers}\r\n"
+            "{method} {path} HTTP/1.1\r\nHost: host\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {length}\r\n{headers}\r\n"
         );
         self.request.clear();
         self.request.extend_from_slice(head.as_bytes());

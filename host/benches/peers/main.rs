@@ -9,6 +9,7 @@ mod host;
 mod http;
 mod languages;
 mod nats;
+mod operations;
 mod pipelines;
 mod queues;
 mod redis;
@@ -21,6 +22,7 @@ fn main() {
     let groups: [(&str, fn()); _] = [
         ("assembly", assembly::rates),
         ("commands", assembly::command_latency),
+        ("operations", operations::costs),
         ("restart", assembly::restart),
         ("queues", || {
             queues::rates();

@@ -102,13 +102,16 @@ fn print(news: &Receiver<News>, list: Option<&str>) {
     }
 }
 
-/// `with_messages` is for scrap that no store keeps.
-fn log(scrap: &ScrapView, so_far: Option<u64>, with_messages: bool) {
+/// Scrap that no store keeps is lost work, so it is an error, and has its messages.
+fn log(scrap: &ScrapView, so_far: Option<u64>, is_only_copy: bool) {
     let ScrapView { id, node, key, reason, error, messages, .. } = scrap;
-    let messages =
-        with_messages.then(|| serde_json::to_string(messages).expect("it is plain data"));
     let key = Some(key).filter(|key| !key.is_empty());
-    tracing::warn!(node, key, %reason, %id, so_far, messages, "scrap: {error}");
+    if is_only_copy {
+        let messages = serde_json::to_string(messages).expect("it is plain data");
+        tracing::error!(node, key, %reason, %id, messages, "scrap: {error}");
+    } else {
+        tracing::warn!(node, key, %reason, %id, so_far, "scrap: {error}");
+    }
 }
 
 /// One line on what happened, and one for each message, with its place and value.

@@ -21,7 +21,9 @@ pub struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let write = || drop(io::stderr().write_all(bytes));
+        // JSON leaves some control characters as they are.
+        let spelt = logging::is_json().then(|| harmless(bytes));
+        let write = || drop(io::stderr().write_all(spelt.as_ref().map_or(bytes, String::as_bytes)));
         let bar = BAR.lock().clone();
         bar.map_or_else(write, |bar| bar.suspend(write));
         Ok(bytes.len())

@@ -81,13 +81,12 @@ fn rows<'a>(before: &Status, now: &'a Status) -> Vec<Row<'a>> {
 }
 
 fn render(rows: &[Row<'_>]) -> String {
-    let headings = "node kind state in/s out/s backlog oldest builds errors errors/s scrap";
+    let headings = "node state in/s out/s backlog oldest builds errors errors/s scrap";
     let rate = |rate: f64| format!("{rate:.*}", usize::from(0.0 < rate && rate < 10.0));
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
     let cells = rows.iter().map(|row| {
         vec![
             row.name.to_owned(),
-            row.kind.to_string(),
             row.state.to_string(),
             rate(row.received_per_second),
             rate(row.passed_per_second),
