@@ -1,11 +1,12 @@
 //! Plain JetStream as a peer, and the NATS source and sink beside it.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::{self, Context};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 
 use crate::assembly::{lines, part};
 use crate::host::{Job, block_on};
@@ -44,11 +45,17 @@ fn held(nats: &Nats) -> usize {
 
 /// Publishes each value as a message, and awaits the stream's answer to it.
 async fn publish(context: &Context, values: &[String], in_flight: usize) {
-    let one = async |value: &String| {
+    let mut answers = VecDeque::new();
+    for value in values {
         let answer = context.publish("lines", Bytes::copy_from_slice(value.as_bytes())).await;
-        answer.unwrap().await.unwrap();
-    };
-    stream::iter(values).for_each_concurrent(in_flight, one).await;
+        answers.push_back(answer.unwrap());
+        if answers.len() == in_flight {
+            answers.pop_front().unwrap().await.unwrap();
+        }
+    }
+    for answer in answers {
+        answer.await.unwrap();
+    }
 }
 
 async fn consumer(context: &Context) -> PullConsumer {
