@@ -36,7 +36,7 @@ const OTHER_ROUTES: [&str; 16] = [
 ];
 
 /// Each operation of the OpenAPI document, as `METHOD PATH`.
-fn described(http: &Http) -> BTreeSet<String> {
+pub fn described(http: &Http) -> BTreeSet<String> {
     let document = http.get("/openapi.json").is(200).json();
     let paths = document["paths"].as_object().unwrap().iter();
     let operations = paths.flat_map(|(path, methods)| {

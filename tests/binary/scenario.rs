@@ -10,6 +10,8 @@
 //! | `COMMAND => JSON…` | It gives just these values, or an array of them |
 //! | `COMMAND ~> JSON…` | It does so sooner or later |
 //! | `COMMAND => STATUS/CODE TEXT` | It ends with that HTTP status or exit code, and says `TEXT` |
+//! | `METHOD /PATH [BODY]` | In place of a command: this request, for a route that has none |
+//! | `open METHOD /PATH`, `next` | The same: opens a stream in place of the last; reads a line of it |
 //! | `kill -9` | The host is killed, and started again |
 //! | `local: STEP`, `shared: STEP` | It is played only on one host, or only on a cluster |
 //!
@@ -23,7 +25,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{ReservedPort, json_values};
-use crate::support::{Cluster, Folder, Http, Running, root};
+use crate::support::{Cluster, Folder, Http, Running, Streamed, root};
 
 /// For each command: its method, its route, and the parameter that its last arguments become.
 /// Without one, they are the body.
@@ -107,6 +109,7 @@ struct Player {
     host: Option<Running>,
     folder: Folder,
     cluster: Option<Cluster>,
+    stream: Option<Streamed>,
     /// How many steps have been played.
     turn: usize,
     variables: HashMap<String, String>,
@@ -193,6 +196,30 @@ impl Player {
         Answer { code: reply.status.into(), output: reply.text(), error: reply.text() }
     }
 
+    fn answer(&mut self, args: &[&str]) -> Answer {
+        let answer = |code: u16, text: String| Answer {
+            code: code.into(),
+            output: text.clone(),
+            error: text,
+        };
+        match *args {
+            ["open", method, path] => {
+                let stream = self.http().request(method, path).stream().unwrap();
+                answer(self.stream.insert(stream).reply.status, String::new())
+            }
+            ["next"] => answer(
+                200,
+                self.stream.as_mut().unwrap().next_json().unwrap_or_default().to_string(),
+            ),
+            [method @ ("GET" | "POST"), path, ref body @ ..] => {
+                let reply = self.http().request(method, path).body(body.concat()).send();
+                answer(reply.status, reply.text())
+            }
+            _ if self.is_by_http() => self.by_http(args),
+            _ => self.by_command(args),
+        }
+    }
+
     fn matches(&mut self, expected: &Value, found: &Value) -> bool {
         match (expected, found) {
             (Value::String(name), _) if name.starts_with('$') => {
@@ -256,8 +283,7 @@ impl Player {
         let args = self.arguments(command);
         let args = Vec::from_iter(args.iter().map(String::as_str));
         loop {
-            let answer =
-                if self.is_by_http() { self.by_http(&args) } else { self.by_command(&args) };
+            let answer = self.answer(&args);
             if self.accepts(command, expected, &answer) {
                 return Ok(());
             } else if polled.is_none() || began.elapsed() > PATIENCE {
@@ -291,8 +317,15 @@ fn play(name: &str, way: Way) {
         config.replace("OWN_ADDRESS", &own.address()).replace("DEAD_ADDRESS", &dead.address());
     let folder = Folder::with_config(&config);
     let cluster = (way == Way::Shared).then(|| Cluster::start(1, HOSTS, &shared(&config)));
-    let mut player =
-        Player { way, host: None, folder, cluster, turn: 0, variables: HashMap::new() };
+    let mut player = Player {
+        way,
+        host: None,
+        folder,
+        cluster,
+        stream: None,
+        turn: 0,
+        variables: HashMap::new(),
+    };
     if way != Way::Shared {
         player.restart();
     }
@@ -328,8 +361,14 @@ scenarios! {
     bad_requests;
     queue, by_url: CommandsByUrl, without_a_host: CommandsWithoutHost;
     delivery;
+    endings;
     looper;
     retry;
+}
+
+#[test]
+fn watching() {
+    play("watching", Way::Http);
 }
 
 macro_rules! shared_scenarios {
@@ -346,18 +385,32 @@ macro_rules! shared_scenarios {
     };
 }
 
-shared_scenarios!(loaders, commands, consumers, scrap, queue, delivery);
+shared_scenarios!(loaders, commands, consumers, scrap, queue, delivery, endings, watching);
 
 #[test]
 fn every_operation_of_conveyors_queues_and_scrap_is_played_on_a_cluster() {
     let read =
         |name| std::fs::read_to_string(root().join(format!("tests/binary/scenarios/{name}.txt")));
     let text: String = SHARED.iter().map(|name| read(name).unwrap()).collect();
-    let steps = text.lines().map(|line| super::words(line.trim_start_matches("shared:")));
-    let steps = Vec::from_iter(steps);
-    for route in ROUTES.lines().map(super::words) {
-        let is_played =
-            steps.iter().any(|step| step.first() == route.first() && step.contains(&route[1]));
-        assert!(is_played || !["conveyor", "queue", "scrap"].contains(&route[0]), "{route:?}");
+    let steps =
+        text.lines().map(|line| line.trim_start_matches("shared: ").trim_start_matches("open "));
+    let steps = Vec::from_iter(steps.map(super::words).filter(|step| step.len() > 1));
+    let commands = ROUTES
+        .lines()
+        .map(super::words)
+        .filter(|route| steps.iter().any(|step| step[0] == route[0] && step.contains(&route[1])));
+    let requests =
+        steps.iter().map(|step| format!("{} {}", step[0], step[1].split('?').next().unwrap()));
+    let played = Vec::from_iter(commands.map(|route| route[2..4].join(" ")).chain(requests));
+    let folder = Folder::with_config("");
+    for operation in super::http::described(&folder.serve().socket()) {
+        let is_shareable =
+            ["conveyors", "queues", "nodes", "scrap"].iter().any(|it| operation.contains(it));
+        let is_it = |request: &String| {
+            let mut pairs = operation.split('/').zip(request.split('/'));
+            operation.matches('/').count() == request.matches('/').count()
+                && pairs.all(|(wanted, found)| wanted == found || wanted == "{name}")
+        };
+        assert!(!is_shareable || played.iter().any(is_it), "{operation}");
     }
 }
