@@ -3,6 +3,7 @@
 //! `make bench` puts the peers on the PATH. Arguments choose groups by name.
 
 mod assembly;
+mod builds;
 mod cluster;
 mod connectors;
 mod host;
@@ -24,6 +25,8 @@ fn main() {
         ("commands", assembly::command_latency),
         ("operations", operations::costs),
         ("restart", assembly::restart),
+        ("builds", builds::rates),
+        ("memory", builds::memory),
         ("queues", || {
             queues::rates();
             nats::queue_peer();

@@ -17,4 +17,5 @@ pub mod retry;
 pub mod roles;
 pub mod rows;
 pub mod settings;
+pub(crate) mod slots;
 pub mod window;

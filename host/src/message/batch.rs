@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Message, Millis, Properties};
+use super::{Id, Message, Millis, Properties, pack};
 
 /// Messages packed into a few buffers. It is the unit of work from a reader, through plugins, to
 /// the store.
@@ -69,6 +69,12 @@ impl From<postcard::Error> for Malformed {
     fn from(_: postcard::Error) -> Self {
         Self
     }
+}
+
+/// A batch's offsets are always sound. Without a panic, a field that is not used costs nothing.
+#[inline(always)]
+fn text(all: &str, start: u32, end: u32) -> &str {
+    all.get(start as usize..end as usize).unwrap_or_default()
 }
 
 #[inline]
@@ -165,9 +171,9 @@ impl Batch {
         offset(self.contexts.len() - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn notes_of(&self, context: &Context) -> (&str, &str, &str) {
-        let note = |start: u32, end: u32| &self.notes[start as usize..end as usize];
+        let note = |start: u32, end: u32| text(&self.notes, start, end);
         (
             note(context.start, context.properties_end),
             note(context.properties_end, context.file_end),
@@ -187,8 +193,8 @@ impl Batch {
         Message {
             id: entry.id,
             time: entry.time,
-            key: &self.names[key_start as usize..entry.key_end as usize],
-            label: &self.names[entry.key_end as usize..entry.label_end as usize],
+            key: text(&self.names, key_start, entry.key_end),
+            label: text(&self.names, entry.key_end, entry.label_end),
             value: &self.values[value_start as usize..entry.value_end as usize],
             properties: Properties(properties),
             file,
@@ -244,9 +250,8 @@ impl Batch {
             notes: &self.notes,
             contexts: self.contexts.clone(),
         };
-        postcard::to_io(&header, &mut *out).expect("a vector takes any write");
+        pack::append(&header, out);
         let mut before = Entry::default();
-        let mut scratch = [0; 64];
         for entry in &self.entries {
             let step = Step {
                 id: entry.id,
@@ -257,7 +262,7 @@ impl Batch {
                 value: entry.value_end - before.value_end,
                 context: entry.context - before.context,
             };
-            out.extend_from_slice(postcard::to_slice(&step, &mut scratch).expect("a step fits"));
+            pack::append(&step, out);
             before = *entry;
         }
         out.extend_from_slice(&self.values);

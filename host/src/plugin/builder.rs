@@ -5,17 +5,16 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use super::bindings::{self, builder as wit, builder_timeout};
-use super::flat::{self, Flat};
+use super::flat::{self, Flat, FlatAnswers, FlatProducts};
 use super::guest::Guest;
 use super::log::{Subject, one_line};
 use super::pinned::Moment;
 use super::reply::{Breach, Reply, one_each};
 use super::request::Request;
 use super::{Context, Plugin};
-use crate::engine::roles::{
-    Answer, Builder, Crash, Decision, Event, EventKind, Events, Products, Role,
-};
-use crate::message::{Id, MAX_MESSAGE_BYTES, Millis};
+use crate::engine::roles::{Answer, Builder, Crash, Decision, EventKind, Events, Products, Role};
+use crate::engine::slots::Slots;
+use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis};
 
 type BuilderGuest = Guest<bindings::Builder>;
 
@@ -23,11 +22,28 @@ pub struct PluginBuilder {
     instance: Repeatable,
     request: Arc<Request>,
     events: Vec<Flat<wit::Event>>,
-    /// Each build's latest event, by its number.
-    moments: Vec<Moment>,
-    /// Each build's key, by its number, for the log.
-    keys: Vec<CompactString>,
+    /// By the builds' numbers.
+    latest: Slots<Latest>,
     snapshot_version: Option<Id>,
+}
+
+/// A build's key, and its latest event.
+#[derive(Default)]
+struct Latest {
+    key: CompactString,
+    id: Id,
+    time: Millis,
+}
+
+impl Latest {
+    /// The key is in the seed because one static part, with one id, goes to every build.
+    fn salted(&self, id: Id) -> Id {
+        (u128::from(id) ^ u128::from(Id::of(&self.key))).into()
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { time: self.time, seed: self.salted(self.id) }
+    }
 }
 
 /// A guest whose results do not depend on how its work is batched.
@@ -70,49 +86,34 @@ impl PluginBuilder {
             instance: Repeatable { guest: Guest::start(plugin, context)?, singly: false },
             request: Arc::default(),
             events: Vec::new(),
-            moments: Vec::new(),
-            keys: Vec::new(),
+            latest: Slots::default(),
             snapshot_version: plugin.has(Role::BuilderSnapshot).then_some(version),
         })
     }
 
     fn keys_of(&mut self, builds: &[u32]) -> Vec<CompactString> {
-        builds.iter().map(|&build| slot(&mut self.keys, build).clone()).collect()
+        builds.iter().map(|&build| self.latest(build).key.clone()).collect()
     }
 
     #[inline]
-    fn moment(&mut self, build: u32) -> &mut Moment {
-        slot(&mut self.moments, build)
+    fn latest(&mut self, build: u32) -> &mut Latest {
+        self.latest.entry(build).get_or_insert_default()
     }
-}
-
-#[inline]
-fn slot<T: Clone + Default>(by_build: &mut Vec<T>, build: u32) -> &mut T {
-    if by_build.len() <= build as usize {
-        by_build.resize(build as usize + 1, T::default());
-    }
-    &mut by_build[build as usize]
-}
-
-/// The key is in the seed because one static part, with one id, goes to every build.
-#[inline]
-fn moment_of(event: &Event<'_>) -> Moment {
-    let seed = u128::from(event.message.id) ^ u128::from(Id::of(event.message.key));
-    Moment { time: event.message.time, seed: seed.into() }
 }
 
 impl Builder for PluginBuilder {
     fn apply(&mut self, events: &dyn Events) -> Result<Vec<Answer>, Crash> {
-        let Self { instance, request, events: packed, moments, keys, .. } = self;
+        let Self { instance, request, events: packed, latest, .. } = self;
         let mut answers = Vec::with_capacity(events.count());
         while answers.len() < events.count() {
             let first = answers.len();
             packed.clear();
             let messages = (first..events.count()).take(instance.max_batch()).map(|index| {
                 let event = events.event(index);
-                *slot(moments, event.build) = moment_of(&event);
+                let latest = latest.entry(event.build).get_or_insert_default();
+                (latest.id, latest.time) = (event.message.id, event.message.time);
                 if event.first {
-                    *slot(keys, event.build) = event.message.key.into();
+                    latest.key = event.message.key.into();
                 }
                 let kind = match event.kind {
                     EventKind::Create => wit::EventKind::Create,
@@ -124,12 +125,13 @@ impl Builder for PluginBuilder {
                 event.message
             });
             let count = Request::fill(request, messages);
-            instance.call(moment_of(&events.event(first)), count, |guest| {
+            let Message { key, id, time, .. } = events.event(first).message;
+            instance.call(Latest { key: key.into(), id, time }.moment(), count, |guest| {
                 guest.call(
                     Subject::Messages(request),
                     async |builder, store| {
-                        flat::call(builder.role.func_apply(), store, (&packed[..], request.batch()))
-                            .await
+                        let apply = *builder.role.func_apply().func();
+                        flat::call_flat(apply, store, (&packed[..], request.batch())).await
                     },
                     |reply| read_answers(reply, count, &mut answers),
                 )
@@ -146,11 +148,14 @@ impl Builder for PluginBuilder {
     fn build(&mut self, mut builds: &[u32], keep: bool) -> Result<Products, Crash> {
         let mut products = Products::default();
         while let Some(some) = take(&mut builds, self.instance.max_batch()) {
-            let (moment, keys) = (*self.moment(some[0]), self.keys_of(some));
+            let (moment, keys) = (self.latest(some[0]).moment(), self.keys_of(some));
             self.instance.call(moment, some.len(), |guest| {
                 guest.call(
                     Subject::Builds(&keys),
-                    async |builder, store| builder.role.call_build(store, some, keep).await,
+                    async |builder, store| {
+                        flat::call_flat(*builder.role.func_build().func(), store, (some, keep))
+                            .await
+                    },
                     |reply| read_products(reply, some.len(), &mut products),
                 )
             })?;
@@ -177,10 +182,10 @@ impl Builder for PluginBuilder {
         if !self.has_timeout_hook() {
             return Ok(vec![Decision::Expire; builds.len()]);
         }
-        builds.iter().for_each(|&build| self.moment(build).time = now);
+        builds.iter().for_each(|&build| self.latest(build).time = now);
         let mut decisions = Vec::with_capacity(builds.len());
         while let Some(some) = take(&mut builds, self.instance.max_batch()) {
-            let (moment, keys) = (*self.moment(some[0]), self.keys_of(some));
+            let (moment, keys) = (self.latest(some[0]).moment(), self.keys_of(some));
             let reply = self.instance.call(moment, some.len(), |guest| {
                 guest.call(
                     Subject::Builds(&keys),
@@ -214,7 +219,7 @@ impl Builder for PluginBuilder {
         if self.snapshot_version.is_none() {
             return Ok(None);
         }
-        let moment = *self.moment(build);
+        let moment = self.latest(build).moment();
         let save = async |builder: &bindings::Builder, store: &mut _| {
             let hook = builder.builder_snapshot.as_ref().expect("it has the hook");
             hook.call_save(store, build).await
@@ -231,8 +236,10 @@ impl Builder for PluginBuilder {
         else {
             return Ok(false);
         };
-        *self.moment(build) = moment;
-        *slot(&mut self.keys, build) = key.into();
+        let Moment { time, seed } = moment;
+        let latest = self.latest(build);
+        latest.key = key.into();
+        (latest.id, latest.time) = (latest.salted(seed), time);
         let load = async |builder: &bindings::Builder, store: &mut _| {
             let hook = builder.builder_snapshot.as_ref().expect("it has the hook");
             hook.call_load(store, build, key, state).await
@@ -247,9 +254,9 @@ fn take<'a>(builds: &mut &'a [u32], most: usize) -> Option<&'a [u32]> {
     builds.split_off(..most.min(builds.len())).filter(|some| !some.is_empty())
 }
 
-fn read_answers(reply: wit::Answers, count: usize, all: &mut Vec<Answer>) -> Result<(), Breach> {
+fn read_answers(reply: FlatAnswers, count: usize, all: &mut Vec<Answer>) -> Result<(), Breach> {
     let mut data = Reply::new(&reply.data, &[]);
-    for answer in one_each(reply.answers, count)? {
+    for Flat(answer) in one_each(reply.answers, count)? {
         let deadline = (answer.deadline != 0).then_some(answer.deadline);
         all.push(match answer.verdict {
             wit::Verdict::Accepted => Answer::Accepted { ready: false, deadline },
@@ -261,11 +268,11 @@ fn read_answers(reply: wit::Answers, count: usize, all: &mut Vec<Answer>) -> Res
     Ok(())
 }
 
-fn read_products(reply: wit::Products, count: usize, all: &mut Products) -> Result<(), Breach> {
+fn read_products(reply: FlatProducts, count: usize, all: &mut Products) -> Result<(), Breach> {
     let mut data = Reply::new(&reply.data, &[]);
     let offset = all.data.len();
     all.products.reserve(count);
-    for product in one_each(reply.products, count)? {
+    for Flat(product) in one_each(reply.products, count)? {
         all.products.push(if product.built {
             let range = data.range(product.value)?;
             Ok(offset + range.start..offset + range.end)

@@ -9,10 +9,10 @@ use std::mem::MaybeUninit;
 use wasmtime::component::__internal::{
     CanonicalAbiInfo, InstanceType, InterfaceType, LiftContext, LowerContext,
 };
-use wasmtime::component::{ComponentNamedList, ComponentType, Lift, Lower, TypedFunc};
-use wasmtime::{Result, Store, bail};
+use wasmtime::component::{ComponentNamedList, ComponentType, Func, Lift, Lower, TypedFunc};
+use wasmtime::{Result, Store, format_err};
 
-use super::bindings::builder::Event;
+use super::bindings::builder::{Answer, Event, Product, Verdict};
 use super::bindings::stage::{self, Processed};
 use super::bindings::types::{Failure, Message, Output, Outputs, Property, Span};
 use super::sandbox::Sandbox;
@@ -91,13 +91,13 @@ unsafe impl<T: Record> Lower for Flat<T> {
 }
 
 // SAFETY: it reads only the slice that it is given, and checks each discriminant.
-unsafe impl Lift for Flat<Output> {
+unsafe impl<T: Returned> Lift for Flat<T> {
     fn linear_lift_from_flat(
         cx: &mut LiftContext<'_>,
         ty: InterfaceType,
         src: &Self::Lower,
     ) -> Result<Self> {
-        Output::linear_lift_from_flat(cx, ty, src).map(Self)
+        T::linear_lift_from_flat(cx, ty, src).map(Self)
     }
 
     #[inline]
@@ -106,23 +106,74 @@ unsafe impl Lift for Flat<Output> {
         _: InterfaceType,
         bytes: &[u8],
     ) -> Result<Self> {
-        let words = bytes[..Output::SIZE32].as_chunks().0;
-        let word = |at: usize| u32::from_le_bytes(words[at]);
-        let span = |at: usize| Span { start: word(at), len: word(at + 1) };
+        let record = T::read(bytes[..T::SIZE32].as_chunks().0);
+        record.map(Self).ok_or_else(|| format_err!("invalid discriminant"))
+    }
+}
+
+/// A record that a guest returns, read from its bytes.
+pub trait Returned: Lift {
+    /// `words` has the record's size. `None` if a discriminant is out of range.
+    fn read(words: &[[u8; 4]]) -> Option<Self>;
+}
+
+#[inline]
+fn span(words: &[[u8; 4]], at: usize) -> Span {
+    Span { start: u32::from_le_bytes(words[at]), len: u32::from_le_bytes(words[at + 1]) }
+}
+
+impl Returned for Output {
+    #[inline]
+    fn read(words: &[[u8; 4]]) -> Option<Self> {
         let optional = |at: usize| match words[at][0] {
-            0 => Ok(None),
-            1 => Ok(Some(span(at + 1))),
-            _ => bail!("invalid option discriminant"),
+            0 => Some(None),
+            1 => Some(Some(span(words, at + 1))),
+            _ => None,
         };
-        Ok(Self(Output {
-            parent: word(0),
-            name: span(1),
+        Some(Self {
+            parent: u32::from_le_bytes(words[0]),
+            name: span(words, 1),
             key: optional(3)?,
             label: optional(6)?,
-            value: span(9),
-            properties: span(11),
-        }))
+            value: span(words, 9),
+            properties: span(words, 11),
+        })
     }
+}
+
+impl Returned for Answer {
+    #[inline]
+    fn read(words: &[[u8; 4]]) -> Option<Self> {
+        let verdicts = [Verdict::Accepted, Verdict::Ready, Verdict::Refused, Verdict::Failed];
+        Some(Self {
+            verdict: *verdicts.get(usize::from(words[0][0]))?,
+            deadline: i64::from_le_bytes(*words[2..].as_flattened().first_chunk()?),
+            error: span(words, 4),
+        })
+    }
+}
+
+impl Returned for Product {
+    #[inline]
+    fn read(words: &[[u8; 4]]) -> Option<Self> {
+        Some(Self { built: words[0][0] != 0, value: span(words, 1) })
+    }
+}
+
+/// The WIT's `answers`.
+#[derive(ComponentType, Lift)]
+#[component(record)]
+pub struct FlatAnswers {
+    pub data: Vec<u8>,
+    pub answers: Vec<Flat<Answer>>,
+}
+
+/// The WIT's `products`.
+#[derive(ComponentType, Lift)]
+#[component(record)]
+pub struct FlatProducts {
+    pub data: Vec<u8>,
+    pub products: Vec<Flat<Product>>,
 }
 
 /// The WIT's `outputs`.
@@ -148,8 +199,8 @@ pub async fn process(
     store: &mut Store<Sandbox>,
     messages: FlatBatch<'_>,
 ) -> Result<Processed> {
-    let process = stage.func_process().func().typed::<_, (FlatProcessed,)>(&*store)?;
-    let (FlatProcessed { outputs, failures },) = process.call_async(store, (messages,)).await?;
+    let FlatProcessed { outputs, failures } =
+        call_flat(*stage.func_process().func(), store, (messages,)).await?;
     let FlatOutputs { data, outputs, properties } = outputs;
     let outputs = outputs.into_iter().map(|Flat(output)| output).collect();
     Ok(Processed { outputs: Outputs { data, outputs, properties }, failures })
@@ -175,5 +226,18 @@ where
     Params: ComponentNamedList + Lower,
     Reply: Lift + 'static,
 {
-    Ok(function.func().typed::<Params, (Reply,)>(&*store)?.call_async(store, params).await?.0)
+    call_flat(*function.func(), store, params).await
+}
+
+/// The same, with the flat form of its reply too.
+pub async fn call_flat<Params, Reply>(
+    function: Func,
+    store: &mut Store<Sandbox>,
+    params: Params,
+) -> Result<Reply>
+where
+    Params: ComponentNamedList + Lower,
+    Reply: Lift + 'static,
+{
+    Ok(function.typed::<Params, (Reply,)>(&*store)?.call_async(store, params).await?.0)
 }

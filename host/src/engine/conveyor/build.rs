@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 use super::ending::Limit;
 use super::journal::Place;
 use super::readiness::Tally;
-use super::slots::Slots;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::chain::Chain;
+use crate::engine::slots::Slots;
 use crate::message::{Id, Millis, Properties, PropertiesBuf};
 
 /// A build's number, here, in the journal and in the builder. It is reused once the build ends.

@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize};
 use super::build::{Build, Builds, Slot};
 use super::ending::Limit;
 use super::readiness::{Readiness, Words};
-use super::slots::Slots;
 use crate::engine::chain::{Chain, lasting};
 use crate::engine::roles::EventKind;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
-use crate::message::{Batch, Id, Malformed, Message, Millis, PropertiesBuf};
+use crate::engine::slots::Slots;
+use crate::message::{Batch, Id, Malformed, Message, Millis, PropertiesBuf, pack};
 
 const MAX_CHUNK_BYTES: usize = 120 << 10;
 /// A smaller chunk stays open from turn to turn, so that single parts do not cost a row each.
@@ -263,7 +263,7 @@ impl Journal {
     #[inline]
     fn write(&mut self, record: &Record<'_>) {
         self.changed = true;
-        postcard::to_io(record, &mut self.index).expect("a vector takes any write");
+        pack::append(record, &mut self.index);
     }
 
     /// Adds an event to a build's history.

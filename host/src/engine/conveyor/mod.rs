@@ -19,7 +19,6 @@ mod parts;
 mod predicate;
 mod readiness;
 mod round;
-mod slots;
 mod sweep;
 mod ties;
 mod timers;

@@ -5,7 +5,7 @@ const PAGE_LEN: usize = 256;
 /// An array that grows a page at a time. Doubling one of a million builds would copy them all,
 /// and hold both copies meanwhile.
 #[derive(Debug)]
-pub(super) struct Slots<T> {
+pub struct Slots<T> {
     pages: Vec<Box<[Option<T>; PAGE_LEN]>>,
     end: u32,
 }
