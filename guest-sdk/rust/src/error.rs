@@ -146,9 +146,13 @@ pub trait ResultExt<T>: Sized {
 }
 
 impl<T, E: Into<Error>> ResultExt<T> for Result<T, E> {
+    #[inline]
     fn context(self, what: impl Display) -> Result<T> {
-        self.map_err(Into::into)
-            .map_err(|error| Error { text: format!("{what}: {error}"), ..error })
+        #[cold]
+        fn explained(error: Error, what: &dyn Display) -> Error {
+            Error { text: format!("{what}: {error}"), ..error }
+        }
+        self.map_err(|error| explained(error.into(), &what))
     }
 
     fn or_kind(self, kind: ErrorKind) -> Result<T> {

@@ -13,15 +13,20 @@ impl<T> Slab<T> {
         Self { pages: Vec::new() }
     }
 
+    #[inline]
     pub fn slot(&mut self, number: u32) -> &mut Option<T> {
         let (page, offset) = (number as usize / PAGE_LEN, number as usize % PAGE_LEN);
+        if self.pages.get(page).is_none_or(|page| page.is_empty()) {
+            self.add_page(page);
+        }
+        &mut self.pages[page][offset]
+    }
+
+    #[cold]
+    fn add_page(&mut self, page: usize) {
         if page >= self.pages.len() {
             self.pages.resize_with(page + 1, Box::default);
         }
-        let page = &mut self.pages[page];
-        if page.is_empty() {
-            *page = (0..PAGE_LEN).map(|_| None).collect();
-        }
-        &mut page[offset]
+        self.pages[page] = (0..PAGE_LEN).map(|_| None).collect();
     }
 }

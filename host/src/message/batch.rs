@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Message, Millis, Properties, pack};
+use super::{Id, Message, Millis, Packer, Properties};
 
 /// Messages packed into a few buffers. It is the unit of work from a reader, through plugins, to
 /// the store.
@@ -41,7 +41,7 @@ struct Context {
 }
 
 /// An entry as it is stored: differences from the entry before, which make short varints.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Step {
     id: Id,
     time: i64,
@@ -213,6 +213,10 @@ impl Batch {
         self.entries.iter().map(|entry| entry.time)
     }
 
+    pub fn has_envelopes(&self) -> bool {
+        self.contexts.iter().any(|context| context.file_end < context.envelope_end)
+    }
+
     /// The index of the first message that has no key.
     pub fn first_keyless(&self) -> Option<usize> {
         let mut start = 0;
@@ -243,26 +247,25 @@ impl Batch {
 
     /// Appends the stored form, which docs/architecture.md describes.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.reserve(self.bytes() + 32);
+        out.reserve(self.bytes() + 96);
         let header = Header {
             count: offset(self.len()),
             names: &self.names,
             notes: &self.notes,
             contexts: self.contexts.clone(),
         };
-        pack::append(&header, out);
+        postcard::to_io(&header, &mut *out).expect("a vector takes any write");
         let mut before = Entry::default();
         for entry in &self.entries {
-            let step = Step {
-                id: entry.id,
-                time: entry.time.wrapping_sub(before.time),
-                line: entry.line.wrapping_sub(before.line).cast_signed(),
-                key: entry.key_end - before.label_end,
-                label: entry.label_end - entry.key_end,
-                value: entry.value_end - before.value_end,
-                context: entry.context - before.context,
-            };
-            pack::append(&step, out);
+            Packer::append(out, |step| {
+                step.fixed(u128::from(entry.id).to_le_bytes())
+                    .signed(entry.time.wrapping_sub(before.time))
+                    .signed(entry.line.wrapping_sub(before.line).cast_signed())
+                    .unsigned(entry.key_end - before.label_end)
+                    .unsigned(entry.label_end - entry.key_end)
+                    .unsigned(entry.value_end - before.value_end)
+                    .unsigned(entry.context - before.context);
+            });
             before = *entry;
         }
         out.extend_from_slice(&self.values);

@@ -5,7 +5,7 @@ pub mod field;
 pub(crate) mod harmless;
 mod id;
 pub mod json;
-pub(crate) mod pack;
+mod pack;
 mod properties;
 mod scan;
 mod scrap;
@@ -13,6 +13,7 @@ mod view;
 
 pub use batch::{Batch, Malformed};
 pub use id::Id;
+pub(crate) use pack::Packer;
 pub use properties::{Properties, PropertiesBuf};
 pub use scrap::{Reason, Scrap, ScrapBrief, ScrapView};
 pub(crate) use view::meant_by;

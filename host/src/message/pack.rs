@@ -1,39 +1,59 @@
-//! Writes the postcard encoding quickly.
+//! Writes a short record in the postcard encoding, for the two that are written for every message.
+//! Postcard itself takes several times as long, as it copies each number twice.
 
-use postcard::ser_flavors::Flavor;
-use serde::Serialize;
+const MAX_BYTES: usize = 64;
 
-/// The longest that postcard makes a 64-bit number.
-const NUMBER_BYTES: usize = 10;
+/// Fields must come to at most [`MAX_BYTES`].
+pub struct Packer<'a> {
+    room: &'a mut [u8; MAX_BYTES],
+    len: usize,
+}
 
-struct Appender<'a>(&'a mut Vec<u8>);
-
-impl Flavor for Appender<'_> {
-    type Output = ();
-
+impl Packer<'_> {
+    /// Appends the fields that `write` gives.
     #[inline(always)]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
+    pub fn append(out: &mut Vec<u8>, write: impl FnOnce(&mut Packer<'_>)) {
+        let start = out.len();
+        out.extend_from_slice(&[0; MAX_BYTES]);
+        let mut packer = Packer { room: out.last_chunk_mut().expect("room was made"), len: 0 };
+        write(&mut packer);
+        let end = start + packer.len;
+        out.truncate(end);
     }
 
-    /// Postcard's own flavours call `memcpy` for each number, which is mostly a byte or two.
     #[inline(always)]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        if bytes.len() <= NUMBER_BYTES {
-            bytes.iter().for_each(|&byte| self.0.push(byte));
-        } else {
-            self.0.extend_from_slice(bytes);
+    pub fn fixed<const N: usize>(&mut self, bytes: [u8; N]) -> &mut Self {
+        self.room[self.len..][..N].copy_from_slice(&bytes);
+        self.len += N;
+        self
+    }
+
+    #[inline(always)]
+    pub fn unsigned(&mut self, number: impl Into<u64>) -> &mut Self {
+        let mut number = number.into();
+        while number >= 0x80 {
+            self.fixed([number as u8 | 0x80]);
+            number >>= 7;
         }
-        Ok(())
+        self.fixed([number as u8])
     }
 
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
+    #[inline(always)]
+    pub fn signed(&mut self, number: i64) -> &mut Self {
+        self.unsigned((number << 1 ^ number >> 63).cast_unsigned())
     }
 }
 
-#[inline(always)]
-pub fn append(value: &impl Serialize, out: &mut Vec<u8>) {
-    postcard::serialize_with_flavor(value, Appender(out)).expect("stored types are plain data");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_what_postcard_does() {
+        for bits in (0..64).flat_map(|shift| [1 << shift, (1 << shift) - 1, u64::MAX << shift]) {
+            let (signed, mut packed) = (bits.cast_signed(), Vec::new());
+            Packer::append(&mut packed, |it| _ = it.unsigned(bits).fixed([7, 200]).signed(signed));
+            assert_eq!(packed, postcard::to_stdvec(&(bits, [7u8, 200], signed)).unwrap());
+        }
+    }
 }

@@ -1,10 +1,14 @@
 //! Checks JSON and finds its parts in one pass, without building anything.
 //!
 //! Each function takes the offset where a piece starts and returns the offset just past it. The
-//! Rust guest SDK links to this file, so it uses nothing but `core`.
+//! Rust guest SDK links to this file, so it uses nothing of the host.
+
+use wide::u8x16;
 
 /// How deep arrays and objects can nest.
 pub const MAX_DEPTH: usize = 128;
+
+const LANES: usize = 16;
 
 /// Where a text stops being JSON.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +35,10 @@ pub(super) fn byte(json: &[u8], at: usize) -> u8 {
 
 #[inline(always)]
 pub(super) fn space(json: &[u8], mut at: usize) -> usize {
+    // In a guest every loop checks the time limit, even one that is left at once.
+    if byte(json, at) > b' ' {
+        return at;
+    }
     while matches!(byte(json, at), b' ' | b'\t' | b'\n' | b'\r') {
         at += 1;
     }
@@ -126,25 +134,31 @@ pub(super) fn string(json: &[u8], at: usize) -> Result<(usize, bool), Flaw> {
     }
 }
 
-/// Text up to a quote, a backslash or a control character, taken eight bytes at a time.
+/// Text up to a quote, a backslash or a control character.
 #[inline(always)]
 pub(super) fn plain_text(json: &[u8], mut at: usize) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    // Sets the top bit of the first byte below `limit`, and of none before it.
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |word: u64, wanted: u8| below(word ^ (ONES * u64::from(wanted)), 1);
     while let Some(chunk) = json.get(at..).and_then(<[u8]>::first_chunk) {
-        let word = u64::from_le_bytes(*chunk);
-        let stops = (below(word, b' ') | equal(word, b'"') | equal(word, b'\\')) & (ONES << 7);
-        if stops != 0 {
-            return at + stops.trailing_zeros() as usize / 8;
+        match stops(chunk) {
+            0 => at += LANES,
+            found => return at + found.trailing_zeros() as usize,
         }
-        at += 8;
+    }
+    if let Some(last) = json.last_chunk().filter(|_| at < json.len()) {
+        let found = (stops(last) | 1 << LANES) >> (at + LANES - json.len());
+        return at + found.trailing_zeros() as usize;
     }
     while !matches!(byte(json, at), ..b' ' | b'"' | b'\\') {
         at += 1;
     }
     at
+}
+
+/// A bit for each byte that ends plain text.
+#[inline(always)]
+fn stops(chunk: &[u8; LANES]) -> u32 {
+    let bytes = u8x16::from_array(*chunk);
+    let control = bytes.min(u8x16::splat(b' ' - 1)).simd_eq(bytes);
+    (control | bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
 }
 
 #[cold]

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Id, Malformed, Message, MessageView, Millis, pack, rfc3339};
+use super::{Batch, Id, Malformed, Message, MessageView, Millis, rfc3339};
 
 /// Why something could not go on. The store keeps the position of the case, so add new ones last.
 #[derive(
@@ -128,7 +128,7 @@ impl Scrap {
             Message { id: self.id, time: self.time, key: &self.key, label, ..Message::default() };
         batch.push_with(head, |value| {
             let details = (self.reason, &self.error, &self.missing, self.holds_key, &self.onward);
-            pack::append(&details, value);
+            postcard::to_io(&details, &mut *value).expect("a vector takes any write");
             self.messages.encode(value);
         });
     }

@@ -4,7 +4,30 @@ use millrace_guest::Result;
 use rust_decimal::Decimal;
 
 /// Reads a JSON number, or a string that holds one.
+#[inline]
 pub fn parse(json: &str) -> Result<Decimal> {
+    plain(json).map_or_else(|| parse_any(json), Ok)
+}
+
+/// Reads the usual number, a few digits and perhaps a point, much faster than `rust_decimal` does.
+#[inline]
+fn plain(json: &str) -> Option<Decimal> {
+    let ([b'"', text @ .., b'"'] | text) = json.as_bytes();
+    if text.len() > 9 || !text.last()?.is_ascii_digit() {
+        return None;
+    }
+    let (mut digits, mut scale) = (0, 0);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + u32::from(byte - b'0'),
+            b'.' if scale == 0 => scale = text.len() - at - 1,
+            _ => return None,
+        }
+    }
+    Some(Decimal::from_parts(digits, 0, 0, false, scale as u32))
+}
+
+fn parse_any(json: &str) -> Result<Decimal> {
     let text = json.trim_matches('"').trim_ascii();
     let number = Decimal::from_str_exact(text).ok().or_else(|| {
         let (digits, exponent) = text.split_once(['e', 'E'])?;

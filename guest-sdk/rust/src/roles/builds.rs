@@ -37,6 +37,7 @@ impl<B: Builder> Builds<B> {
         *self.open.slot(number) = None;
     }
 
+    #[inline(always)]
     pub(crate) fn get(&mut self, number: u32) -> Result<(&mut B, Context<'_, B::Config>)> {
         let (key, build) =
             self.open.slot(number).as_mut().ok_or("the build has already failed or ended")?;

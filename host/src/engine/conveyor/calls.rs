@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::build::Slot;
+use super::collector::Collector;
 use super::journal::Happening;
-use super::{Conveyor, Toolbox, Turn, collector};
+use super::{Conveyor, Toolbox, Turn};
 use crate::engine::roles::{Answer, Builder, Crash, Decision, Event, Events};
 use crate::engine::rows::{StoreError, Stored, Table};
 use crate::message::{Batch, Message, Millis, Reason};
@@ -291,14 +292,9 @@ impl Conveyor {
         let mut all = Vec::with_capacity(slots.len());
         for (builder, run) in self.by_builder(slots) {
             if self.builders[builder].builder.is_none() {
-                let mut reader = self.journal.reader();
+                let mut collector = Collector::new(self.journal.reader());
                 for &slot in run {
-                    all.push(collector::collect(
-                        &self.builds[slot],
-                        timed_out,
-                        &mut reader,
-                        turn.rows,
-                    )?);
+                    all.push(collector.collect(&self.builds[slot], timed_out, turn.rows)?);
                 }
                 continue;
             }

@@ -1,6 +1,6 @@
 //! The built-in builder, whose product is `{"key":KEY,"parts":{LABEL:[VALUE,…]}}`.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use compact_str::CompactString;
 
@@ -8,54 +8,74 @@ use super::build::Build;
 use super::calls::Loss;
 use super::journal::Reader;
 use crate::engine::rows::{Rows, Stored};
-use crate::message::{MAX_MESSAGE_BYTES, Reason, ValueView};
+use crate::message::json::write_string;
+use crate::message::{MAX_MESSAGE_BYTES, Reason, ValueView, field};
 
-fn write_json(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
-    serde_json::to_writer(out, value).expect("a vector takes any write");
+fn write_value(value: &[u8], out: &mut Vec<u8>) {
+    if memchr::memchr2(b'\n', b'\r', value).is_none() && field::check(value).is_ok() {
+        return out.extend_from_slice(value.trim_ascii());
+    }
+    match ValueView::of(value) {
+        ValueView { value: Some(json), .. } => out.extend_from_slice(json.get().as_bytes()),
+        bytes => serde_json::to_writer(out, &bytes).expect("a vector takes any write"),
+    }
 }
 
-pub(super) fn collect(
-    build: &Build,
-    timed_out: bool,
-    reader: &mut Reader,
-    rows: &dyn Rows,
-) -> Stored<Result<Vec<u8>, Loss>> {
-    let too_big = || {
-        let error = format!(
-            "the collected product would pass {} MiB, the most for a message; use a builder that makes a smaller one",
-            MAX_MESSAGE_BYTES >> 20
-        );
-        Ok(Err((Reason::Limit, error)))
-    };
-    if build.bytes as usize > MAX_MESSAGE_BYTES {
-        return too_big();
+fn too_big() -> Loss {
+    let error = format!(
+        "the collected product would pass {} MiB, the most for a message; use a builder that makes a smaller one",
+        MAX_MESSAGE_BYTES >> 20
+    );
+    (Reason::Limit, error)
+}
+
+pub(super) struct Collector {
+    reader: Reader,
+    /// One build's values as JSON, and where each is.
+    values: Vec<u8>,
+    parts: Vec<(CompactString, Range<usize>)>,
+}
+
+impl Collector {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, values: Vec::new(), parts: Vec::new() }
     }
-    let mut labels = BTreeMap::<CompactString, Vec<u8>>::new();
-    reader.visit(build, rows, |happening, part| {
-        if happening.counts() {
-            let list = labels
-                .entry(part.label.into())
-                .or_insert_with(|| Vec::with_capacity(part.value.len() + 8));
-            list.push(if list.is_empty() { b'[' } else { b',' });
-            match ValueView::of(part.value) {
-                ValueView { value: Some(json), .. } => {
-                    list.extend_from_slice(json.get().as_bytes())
-                }
-                bytes => write_json(list, &bytes),
-            }
+
+    pub fn collect(
+        &mut self,
+        build: &Build,
+        timed_out: bool,
+        rows: &dyn Rows,
+    ) -> Stored<Result<Vec<u8>, Loss>> {
+        if build.bytes as usize > MAX_MESSAGE_BYTES {
+            return Ok(Err(too_big()));
         }
-    })?;
-    let mut product = Vec::with_capacity(build.bytes as usize + 128);
-    product.extend_from_slice(b"{\"key\":");
-    write_json(&mut product, build.key.as_str());
-    product.extend_from_slice(b",\"parts\":{");
-    for (index, (label, list)) in labels.iter().enumerate() {
-        product.extend((index > 0).then_some(b','));
-        write_json(&mut product, label.as_str());
-        product.push(b':');
-        product.extend_from_slice(list);
-        product.push(b']');
+        let Self { reader, values, parts } = self;
+        values.clear();
+        parts.clear();
+        reader.visit(build, rows, |happening, part| {
+            if happening.counts() {
+                let start = values.len();
+                write_value(part.value, values);
+                parts.push((part.label.into(), start..values.len()));
+            }
+        })?;
+        parts.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut product = Vec::with_capacity(values.len() + parts.len() + 128);
+        product.extend_from_slice(b"{\"key\":");
+        write_string(&build.key, &mut product);
+        product.extend_from_slice(b",\"parts\":{");
+        for (index, list) in parts.chunk_by(|a, b| a.0 == b.0).enumerate() {
+            product.extend((index > 0).then_some(b','));
+            write_string(&list[0].0, &mut product);
+            product.push(b':');
+            for (index, (_, value)) in list.iter().enumerate() {
+                product.push(if index == 0 { b'[' } else { b',' });
+                product.extend_from_slice(&values[value.clone()]);
+            }
+            product.push(b']');
+        }
+        product.extend_from_slice(if timed_out { b"},\"timed_out\":true}" } else { b"}}" });
+        Ok(if product.len() > MAX_MESSAGE_BYTES { Err(too_big()) } else { Ok(product) })
     }
-    product.extend_from_slice(if timed_out { b"},\"timed_out\":true}" } else { b"}}" });
-    if product.len() > MAX_MESSAGE_BYTES { too_big() } else { Ok(Ok(product)) }
 }

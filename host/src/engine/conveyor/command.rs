@@ -210,7 +210,7 @@ impl Conveyor {
                     Some(Ending::Failed),
                     turn,
                 )?,
-                Action::Complete(value) => self.emit(slot, value, None, turn),
+                Action::Complete(value) => self.complete(slot, value, turn),
                 Action::Reschedule(timing) => self.reschedule(slot, timing, turn.now),
                 Action::Ids => answer.keys.push(self.builds[slot].key.to_string()),
                 Action::Memento => answer.mementos.push(self.memento(slot, turn)?),

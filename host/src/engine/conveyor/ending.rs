@@ -114,31 +114,41 @@ impl Conveyor {
         timed_out: Option<Limit>,
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
+        let mut closed = Vec::with_capacity(slots.len());
         for (&slot, product) in
             slots.iter().zip(self.products(slots, false, timed_out.is_some(), turn)?)
         {
             match product {
                 Ok(value) => {
                     self.builds[slot].warm = 0;
-                    self.emit(slot, &value, timed_out, turn);
+                    closed.push(self.emit(slot, &value, timed_out, turn));
                 }
                 Err((reason, error)) => {
                     self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?
                 }
             }
         }
+        // In a loop of their own, the lookups wait for memory together.
+        let ending = if timed_out.is_some() { Ending::TimedOut } else { Ending::Completed };
+        closed.into_iter().for_each(|key| self.closed.remember(key, ending as u8, turn.now));
         Ok(())
     }
 
-    pub(super) fn emit(
+    /// Ends a build with a product that is not its builder's.
+    pub(super) fn complete(&mut self, slot: Slot, value: &[u8], turn: &mut Turn<'_>) {
+        let key = self.emit(slot, value, None, turn);
+        self.closed.remember(key, Ending::Completed as u8, turn.now);
+    }
+
+    /// Returns the id of the build's key, which has yet to be closed.
+    fn emit(
         &mut self,
         slot: Slot,
         value: &[u8],
         timed_out: Option<Limit>,
         turn: &mut Turn<'_>,
-    ) {
-        let ending = if timed_out.is_some() { Ending::TimedOut } else { Ending::Completed };
-        let build = self.close(slot, Some(ending), turn);
+    ) -> Id {
+        let (build, key_id) = self.close(slot, turn);
         let marked = timed_out
             .map(|limit| build.properties().to_buf().with([(TIMED_OUT_PROPERTY, limit.as_str())]));
         let properties = marked.as_ref().map_or(build.properties(), |marked| marked.view());
@@ -169,6 +179,7 @@ impl Conveyor {
                 self.report.products.push((consumers.cloned(), [product].into_iter().collect()))
             }
         }
+        key_id
     }
 
     /// Ends a build as scrap that holds all its parts. Without an `ending`, its key is not closed.
@@ -198,7 +209,10 @@ impl Conveyor {
             let (id, key, properties) = (build.id, build.key.as_str(), build.properties());
             messages.push(Message { id, key, properties, envelope, ..Message::default() });
         }
-        let build = self.close(slot, ending, turn);
+        let (build, key_id) = self.close(slot, turn);
+        if let Some(ending) = ending {
+            self.closed.remember(key_id, ending as u8, turn.now);
+        }
         for &waiter in build.extra.iter().flat_map(|extra| &extra.waiters) {
             self.report
                 .resolved
@@ -206,7 +220,7 @@ impl Conveyor {
         }
         let holds_key = build.parts > 0 && ending.is_some();
         if holds_key {
-            self.hold_key(Id::of(&build.key));
+            self.hold_key(key_id);
         }
         self.report.scrapped += u64::from(build.parts);
         let (id, key, missing) =
@@ -226,13 +240,9 @@ impl Conveyor {
         Ok(())
     }
 
+    /// Forgets a build, and returns it with the id of its key.
     #[inline]
-    pub(super) fn close(
-        &mut self,
-        slot: Slot,
-        ending: Option<Ending>,
-        turn: &mut Turn<'_>,
-    ) -> Build {
+    pub(super) fn close(&mut self, slot: Slot, turn: &mut Turn<'_>) -> (Build, Id) {
         let builder = self.builder_of(slot);
         let (build, key_id) = self.builds.remove(slot);
         self.builders[builder].note_ended(slot, build.warm);
@@ -241,9 +251,6 @@ impl Conveyor {
         if build.snapshot() > 0 {
             turn.rows.delete(Table::Snapshot.row(self.node, slot.into()));
         }
-        if let Some(ending) = ending {
-            self.closed.remember(key_id, ending as u8, turn.now);
-        }
-        build
+        (build, key_id)
     }
 }

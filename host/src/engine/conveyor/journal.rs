@@ -20,9 +20,10 @@ use crate::engine::chain::{Chain, lasting};
 use crate::engine::roles::EventKind;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
 use crate::engine::slots::Slots;
-use crate::message::{Batch, Id, Malformed, Message, Millis, PropertiesBuf, pack};
+use crate::message::{Batch, Id, Malformed, Message, Millis, Packer, PropertiesBuf};
 
-const MAX_CHUNK_BYTES: usize = 120 << 10;
+/// Reading one event from the disk reads its whole chunk. This size still fits one piece of a row.
+const MAX_CHUNK_BYTES: usize = 60 << 10;
 /// A smaller chunk stays open from turn to turn, so that single parts do not cost a row each.
 const MIN_CHUNK_BYTES: usize = 8 << 10;
 /// How many dead bytes are borne, beyond as many as are alive, before live records are moved.
@@ -185,6 +186,24 @@ fn records(mut index: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malforme
     })
 }
 
+/// Appends a [`Record::Event`].
+#[inline(always)]
+fn write_event(
+    slot: Slot,
+    ordinal: u32,
+    happening: Happening,
+    event: &Message<'_>,
+    out: &mut Vec<u8>,
+) {
+    let (label, bytes) = (event.label.as_bytes(), event.value.len() as u32);
+    Packer::append(out, |head| {
+        head.fixed([0]).unsigned(slot).unsigned(ordinal).fixed([happening as u8]);
+        head.unsigned(label.len() as u64);
+    });
+    out.extend_from_slice(label);
+    Packer::append(out, |tail| _ = tail.unsigned(bytes).signed(event.time));
+}
+
 /// Notes an event in its build's counters.
 #[inline]
 fn count(build: &mut Build, happening: Happening, bytes: u32, time: Millis) {
@@ -263,7 +282,7 @@ impl Journal {
     #[inline]
     fn write(&mut self, record: &Record<'_>) {
         self.changed = true;
-        pack::append(record, &mut self.index);
+        postcard::to_io(record, &mut self.index).expect("a vector takes any write");
     }
 
     /// Adds an event to a build's history.
@@ -299,15 +318,8 @@ impl Journal {
         happening: Happening,
         rows: &mut dyn Rows,
     ) -> Place {
-        let (ordinal, bytes) = (ordinal as u32, event.value.len() as u32);
-        self.write(&Record::Event {
-            slot,
-            ordinal,
-            happening,
-            label: event.label,
-            bytes,
-            time: event.time,
-        });
+        self.changed = true;
+        write_event(slot, ordinal as u32, happening, &event, &mut self.index);
         let number = self.open_number();
         let place = Place::new(number, self.batch.len());
         Arc::make_mut(&mut self.batch).push(event);

@@ -175,7 +175,7 @@ impl Conveyor {
                 dropped.push(part);
             }
         })?;
-        let build = self.close(slot, None, turn);
+        let (build, _) = self.close(slot, turn);
         self.report.extra_parts -= i64::from(build.parts) - dropped.len() as i64;
         if !dropped.is_empty() {
             let scrap = Scrap::of(

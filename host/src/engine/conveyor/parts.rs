@@ -54,7 +54,9 @@ pub fn name_parts(batch: &Batch, settings: &ConveyorSettings) -> Option<Batch> {
         let key = settings.key.as_ref().filter(|_| needs_key);
         [key, settings.label.as_ref().filter(|_| message.label.is_empty())]
     };
+    let only_keys = settings.label.is_none() && !batch.has_envelopes();
     if (settings.key.is_none() && settings.label.is_none())
+        || (only_keys && batch.first_keyless().is_none())
         || batch.iter().all(|it| wanted(&it) == [None, None])
     {
         return None;
@@ -93,7 +95,7 @@ impl Conveyor {
         self.closed.trim(batch.times().min().unwrap_or(Millis::MIN), turn.rows);
         let none = Attachment::default();
         let mut attachments = parts.attachments.iter().peekable();
-        let mut start = 0;
+        let (mut start, has_envelopes) = (0, batch.has_envelopes());
         while start < batch.len() {
             while attachments.next_if(|(range, _)| range.end <= start).is_some() {}
             let (limit, attachment) = match attachments.peek() {
@@ -103,8 +105,8 @@ impl Conveyor {
             let text = batch.get(start).envelope;
             let differs =
                 |other: &str| other.len() != text.len() || (!text.is_empty() && other != text);
-            let end =
-                (start..limit).find(|&index| differs(batch.get(index).envelope)).unwrap_or(limit);
+            let mut others = (start..limit).take(if has_envelopes { usize::MAX } else { 0 });
+            let end = others.find(|&index| differs(batch.get(index).envelope)).unwrap_or(limit);
             let decoded = Envelope::decode(text).map_err(|_| crate::message::Malformed)?;
             let envelope = attachment.envelope.as_deref().unwrap_or(&decoded);
             let feed = Feed {

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::engine::settings::Ready;
+use crate::message::Message;
 use crate::message::field::{self, FieldPath};
 
 /// What readiness knows of a build.
@@ -47,6 +48,12 @@ impl Tally {
     fn count(&self, label: usize) -> u32 {
         self.counts.get(label).copied().unwrap_or(0)
     }
+}
+
+/// The count of parts that `value` announces, if it announces one.
+fn announced(field: &FieldPath, value: &[u8]) -> Option<u32> {
+    let [count] = field::extract(value, [Some(field)]).ok()?;
+    count?.trim().parse().ok()
 }
 
 /// A [`Ready`] whose labels are numbered.
@@ -155,11 +162,17 @@ impl Readiness {
         self.labels.iter().position(|watched| watched == label)
     }
 
-    /// The count of parts that `value` announces, if it announces one.
-    #[inline]
-    pub fn expected_by(&self, value: &[u8]) -> Option<u32> {
-        let [count] = field::extract(value, [Some(self.count_field.as_ref()?)]).ok()?;
-        count?.trim().parse().ok()
+    /// Adds a part to `tally`, and returns the number of its label.
+    #[inline(always)]
+    pub fn count(&self, part: Message<'_>, tally: &mut Tally) -> Option<u32> {
+        let label = self.label(part.label);
+        tally.add(label);
+        if let Some(count) =
+            self.count_field.as_ref().and_then(|field| announced(field, part.value))
+        {
+            tally.words.expected = count;
+        }
+        label.map(|label| label as u32)
     }
 
     pub fn predicate(&self) -> Option<&str> {

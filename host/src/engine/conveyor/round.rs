@@ -24,6 +24,8 @@ use crate::engine::settings::{ConveyorSettings, Late};
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, millis};
 
 const MAX_ROUND_BYTES: usize = 1 << 20;
+/// A round goes over its messages and builds several times, so they must fit in the processor's cache.
+const MAX_ROUND_MESSAGES: usize = 384;
 /// The most text in a build's properties, which are rewritten whenever one changes.
 pub const MAX_PROPERTY_BYTES: usize = 1 << 20;
 
@@ -143,7 +145,7 @@ impl Conveyor {
         };
         while !(fresh.is_empty() && again.is_empty()) {
             self.round = self.round.checked_add(1).unwrap_or(1);
-            let most = if self.alone > 0 { 1 } else { turn.pace.max(1) };
+            let most = if self.alone > 0 { 1 } else { turn.pace.clamp(1, MAX_ROUND_MESSAGES) };
             while round.messages < most
                 && round.bytes < MAX_ROUND_BYTES
                 && let Some(index) = again.front().copied().or(fresh.clone().next())
@@ -260,33 +262,26 @@ impl Conveyor {
             round.old.push(slot);
         }
         build.round = self.round;
-        let mut entry = Entry {
+        let (index, mut first) = (index as u32, first);
+        for (at, part) in round.statics.iter().enumerate().take(if first { usize::MAX } else { 0 })
+        {
+            let expected_before = build.tally.words.expected;
+            let counted = Some(self.readiness.count(part, &mut build.tally));
+            let static_part = Some(at as u32);
+            round.entries.push(Entry { slot, index, static_part, first, counted, expected_before });
+            round.bytes += part.value.len();
+            first = false;
+        }
+        let expected_before = build.tally.words.expected;
+        let counted = is_part.then(|| self.readiness.count(message, &mut build.tally));
+        round.entries.push(Entry {
             slot,
-            index: index as u32,
+            index,
             static_part: None,
             first,
-            counted: None,
-            expected_before: 0,
-        };
-        let mut add = |mut entry: Entry, part: Option<Message<'_>>| {
-            entry.expected_before = build.tally.words.expected;
-            if let Some(part) = part {
-                let label = self.readiness.label(part.label);
-                entry.counted = Some(label.map(|label| label as u32));
-                build.tally.add(label);
-                build.tally.words.expected =
-                    self.readiness.expected_by(part.value).unwrap_or(entry.expected_before);
-            }
-            round.entries.push(entry);
-        };
-        if first {
-            for (at, part) in round.statics.iter().enumerate() {
-                add(Entry { static_part: Some(at as u32), ..entry }, Some(part));
-                entry.first = false;
-                round.bytes += part.value.len();
-            }
-        }
-        add(entry, is_part.then_some(message));
+            counted,
+            expected_before,
+        });
         build.closing = is_part && self.readiness.is_met(&build.tally, false);
         round.builder = builder;
         round.since = round.since.min(message.time);
@@ -536,11 +531,12 @@ impl Conveyor {
         (word, deadline): (bool, Option<Millis>),
     ) {
         let build = &mut self.builds[entry.slot];
-        let before = (build.tally.words, build.deadline, build.limit);
-        if let Some(label) = entry.counted {
-            build.tally.add(label.map(|label| label as usize));
-            build.tally.words.expected =
-                self.readiness.expected_by(message.value).unwrap_or(before.0.expected);
+        let header = |build: &Build| {
+            (build.tally.words.expected, build.tally.words.builder, build.deadline, build.limit)
+        };
+        let before = header(build);
+        if entry.counted.is_some() {
+            self.readiness.count(message, &mut build.tally);
             if self.predicate.is_some() {
                 build.count_label(message.label);
             }
@@ -561,7 +557,7 @@ impl Conveyor {
                 (build.deadline, build.limit) = (later, Limit::Ttl);
             }
         }
-        if before != (build.tally.words, build.deadline, build.limit) {
+        if before != header(build) {
             self.journal.touch(entry.slot, build, false);
         }
     }
