@@ -36,7 +36,8 @@ const TURN_SIZE: usize = 128 << 10;
 const COMMAND_BACKLOG: u64 = 8192;
 const COMMAND_PATIENCE: Millis = 250;
 
-type Command = Box<dyn FnOnce(&mut Core, Lane) + Send>;
+type Then<T> = Box<dyn FnOnce(&mut Core, T) + Send>;
+type Command = Then<Lane>;
 
 struct Waiting {
     /// It waits for the messages before this number, until that time.
@@ -325,7 +326,7 @@ impl Core {
         lane: Lane,
         may_sweep: bool,
         work: impl FnOnce(&mut Conveyor, &mut Turn<'_>) -> Stored<R> + Send + 'static,
-        then: Box<dyn FnOnce(&mut Core, R) + Send>,
+        then: Then<R>,
     ) {
         let belt = self.nodes[id].belt();
         let in_turn = usize::from(lane == Lane::InTurn);
@@ -348,7 +349,7 @@ impl Core {
         });
     }
 
-    fn sweep_on(&mut self, id: NodeId, sweep: Sweep, then: Box<dyn FnOnce(&mut Core, ()) + Send>) {
+    fn sweep_on(&mut self, id: NodeId, sweep: Sweep, then: Then<()>) {
         let command = Box::new(move |core: &mut Core, lane| {
             core.give_command(
                 id,
