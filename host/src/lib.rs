@@ -45,6 +45,10 @@ mod http_client;
 pub mod message;
 #[doc(hidden)]
 pub mod nats_client;
+#[cfg(test)]
+#[expect(dead_code, reason = "the other tests use the rest")]
+#[path = "../../tests/support/nats.rs"]
+mod nats_server;
 #[doc(hidden)]
 pub mod plugin;
 #[doc(hidden)]

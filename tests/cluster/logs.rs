@@ -6,7 +6,7 @@ use async_nats::jetstream::stream;
 use millrace::Error;
 
 use super::rig::{MINUTE, config, join, try_join, until};
-use crate::support::Nats;
+use crate::support::{Cluster, Http, Nats, eventually};
 
 const PAIRS: &str = "
     conveyors.pairs = { shared = true, ready = { count = 2 }, to = 'done' }
@@ -105,4 +105,35 @@ async fn a_cluster_that_could_lose_or_misplace_messages_is_refused() {
     let found = jetstream.get_stream("MILLRACE_test_2").await.unwrap().cached_info().config.clone();
     jetstream.update_stream(stream::Config { max_age: 60 * MINUTE, ..found }).await.unwrap();
     assert!(refusal(&usual).await.contains("MILLRACE_test_2 must have no expiry"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_product_is_scrap_if_the_only_host_that_waited_for_it_has_died() {
+    let config = "conveyors.pairs = { shared = true, ready = { count = 2 } }
+        [cluster]\nlease = '1m'\npartitions = 1";
+    let mut cluster = Cluster::start(1, 2, config);
+    let (owner, caller) = (cluster.http("host-1"), cluster.http("host-2"));
+    let part = |host: &Http, query: &str| {
+        host.request("POST", &format!("/v1/conveyors/pairs/parts?{query}")).body("1").try_send()
+    };
+    let opened = |key| {
+        let path = format!("/v1/conveyors/pairs/check?id={key}");
+        eventually("the build", || (owner.get(&path).json()["matched"] == 1).then_some(()));
+    };
+    std::thread::scope(|scope| {
+        let heard = scope.spawn(|| part(&caller, "id=heard&wait=1m"));
+        scope.spawn(|| part(&caller, "id=unheard&wait=1m").is_ok());
+        ["heard", "unheard"].into_iter().for_each(opened);
+        part(&owner, "id=heard").unwrap();
+        heard.join().unwrap().unwrap().is(200);
+        // This follows the caller's word that it has heard.
+        caller.get("/v1/conveyors/pairs/ids").is(200);
+        cluster.members.remove("host-2");
+    });
+    part(&owner, "id=unheard").unwrap();
+    let scrap =
+        eventually("scrap", || Some(owner.get("/v1/scrap").text()).filter(|it| !it.is_empty()));
+    let scrap: serde_json::Value = serde_json::from_str(&scrap).unwrap();
+    assert_eq!((&scrap["key"], &scrap["reason"]), (&"unheard".into(), &"unclaimed".into()));
 }

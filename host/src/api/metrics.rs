@@ -13,8 +13,11 @@ use utoipa_axum::routes;
 
 use super::refusal::Replied;
 use super::routes::Routes;
+use crate::runtime::STAND_IN;
 use crate::runtime::requests::GetStatus;
-use crate::{Client, Error, NodeKind, NodeState, NodeStatus, Status};
+use crate::{
+    Client, ClusterStatus, Error, NodeKind, NodeState, NodeStatus, PartitionState, Status,
+};
 
 /// How many queues that are not in the config get series of their own, in a process's whole life.
 const MAX_NAMED_QUEUES: usize = 100;
@@ -50,6 +53,17 @@ const GAUGES: [Series<Option<u64>>; 7] = [
 
 fn is(node: &NodeStatus, states: &[NodeState]) -> Option<u64> {
     Some(states.contains(&node.state).into())
+}
+
+fn cluster_gauges(cluster: &ClusterStatus) -> [(&'static str, &'static str, u64); 3] {
+    let ClusterStatus { hosts, partitions, .. } = cluster;
+    let down = partitions.iter().filter(|it| it.state != PartitionState::Working).count();
+    let lag = partitions.iter().map(|it| it.lag).sum();
+    [
+        ("cluster_hosts", "Hosts that have a lease.", hosts.len() as u64),
+        ("cluster_partitions_down", "Partitions that are not working.", down as u64),
+        ("cluster_lag", "Entries of the logs that no owner has applied yet.", lag),
+    ]
 }
 
 fn options(name: &str, help: &str) -> Opts {
@@ -93,10 +107,16 @@ impl Metrics {
         let gauges = gauges.collect::<Result<Vec<_>, _>>()?;
         let ages = gauge("oldest_age_seconds", "The age of the backlog's head.", &NODE_LABELS)?;
         let earlier = std::mem::take(&mut self.counted);
+        let stand_ins = earlier.iter().filter(|(name, _)| name.ends_with(STAND_IN));
+        self.counted.extend(stand_ins.map(|(name, counts)| (name.clone(), *counts)));
         for node in &status.nodes {
             let labels = [self.label(node), &node.kind.to_string()];
-            let counts = COUNTERS.map(|(.., count)| count(node));
+            let mut counts = COUNTERS.map(|(.., count)| count(node));
             let before = earlier.get(&node.name).copied().unwrap_or_default();
+            if node.shared {
+                // While a partition moves, its counts are left out, and they must not count twice.
+                counts = std::array::from_fn(|at| counts[at].max(before[at]));
+            }
             for (counter, (now, before)) in self.counters.iter().zip(counts.iter().zip(before)) {
                 counter.with_label_values(&labels).inc_by(now.saturating_sub(before));
             }
@@ -110,13 +130,18 @@ impl Metrics {
         gauge("build_info", "Always 1.", &["version"])?
             .with_label_values(&[&status.version])
             .set(1.0);
-        for (name, help, value) in status.disk.iter().flat_map(|disk| {
-            [
-                ("store_bytes", "The size of the store.", disk.store_bytes),
-                ("disk_free_bytes", "The free space on the store's disk.", disk.free_bytes),
-                ("disk_full", "1 while the disk is too full for more input.", disk.full.into()),
-            ]
-        }) {
+        for (name, help, value) in status
+            .disk
+            .iter()
+            .flat_map(|disk| {
+                [
+                    ("store_bytes", "The size of the store.", disk.store_bytes),
+                    ("disk_free_bytes", "The free space on the store's disk.", disk.free_bytes),
+                    ("disk_full", "1 while the disk is too full for more input.", disk.full.into()),
+                ]
+            })
+            .chain(status.cluster.iter().flat_map(cluster_gauges))
+        {
             gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
         }
         TextEncoder::new().encode_to_string(&registry.gather())

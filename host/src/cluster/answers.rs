@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, FutureExt, ready};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -11,8 +10,10 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::Cluster;
+use super::calls::{Form, Owed};
 use super::roster::HostId;
 use super::wire::{CallId, Note, Outcome};
+use crate::runtime::requests::Disown;
 
 /// A caller that has not asked for this long is taken to have died.
 const FORGET_AFTER: Duration = Duration::from_secs(10);
@@ -25,7 +26,11 @@ enum State {
     Sent(Outcome, Instant),
 }
 
-type Slots = HashMap<(HostId, CallId), (State, Instant)>;
+struct Slot {
+    state: State,
+    asked: Instant,
+    product_of: Option<String>,
+}
 
 #[derive(Clone)]
 pub struct Answers {
@@ -33,7 +38,7 @@ pub struct Answers {
     partition: u32,
     /// The input up to this number is behind a commit.
     durable: watch::Receiver<u64>,
-    slots: Arc<Mutex<Slots>>,
+    slots: Arc<Mutex<HashMap<(HostId, CallId), Slot>>>,
 }
 
 impl Answers {
@@ -43,17 +48,18 @@ impl Answers {
 
     /// Sends `answer` once the input `seq` is behind a commit. An owner that is fenced out cannot
     /// commit, and so answers nothing from what it last knew.
-    pub fn owe(&self, call: (HostId, CallId), seq: u64, answer: BoxFuture<'static, Outcome>) {
+    pub fn owe(&self, call: (HostId, CallId), seq: u64, Owed { outcome, product_of }: Owed) {
         let (mut slots, mut this) = (self.slots.lock(), self.clone());
         let task = tokio::spawn(async move {
             if this.durable.wait_for(|&durable| durable >= seq).await.is_ok() {
-                let outcome = answer.await;
-                if let Some((state, _)) = this.slots.lock().get_mut(&call) {
+                let outcome = outcome.await;
+                if let Some(Slot { state, .. }) = this.slots.lock().get_mut(&call) {
                     *state = this.send(call, outcome);
                 }
             }
         });
-        slots.insert(call, (State::Owed(task.abort_handle()), Instant::now()));
+        let state = State::Owed(task.abort_handle());
+        slots.insert(call, Slot { state, asked: Instant::now(), product_of });
     }
 
     fn send(&self, (host, id): (HostId, CallId), outcome: Outcome) -> State {
@@ -65,7 +71,7 @@ impl Answers {
 
     /// The call came earlier in the log, so if this owner does not know it, an earlier one took it.
     pub fn handle_awaited(&self, call: (HostId, CallId), seq: u64) {
-        if let Some((state, asked)) = self.slots.lock().get_mut(&call) {
+        if let Some(Slot { state, asked, .. }) = self.slots.lock().get_mut(&call) {
             *asked = Instant::now();
             if let State::Sent(outcome, again) = state
                 && *again <= *asked
@@ -74,21 +80,28 @@ impl Answers {
             }
             return;
         }
-        self.owe(call, seq, ready(Outcome::Lost).boxed());
+        self.owe(call, seq, Outcome::Lost.into());
     }
 
     pub fn handle_finished(&self, call: (HostId, CallId)) {
-        if let Some((State::Owed(task), _)) = self.slots.lock().remove(&call) {
+        if let Some(Slot { state: State::Owed(task), .. }) = self.slots.lock().remove(&call) {
             task.abort();
         }
     }
 
-    pub fn forget_silent(&self) {
-        let mut slots = self.slots.lock();
-        for (_, (state, _)) in slots.extract_if(|_, (_, asked)| asked.elapsed() > FORGET_AFTER) {
-            if let State::Owed(task) = state {
-                task.abort();
+    /// Forgets the callers that have died, and returns the products that were sent to them.
+    pub fn forget_silent(&self) -> Vec<Disown> {
+        let (mut slots, mut products) = (self.slots.lock(), Vec::new());
+        for (_, slot) in slots.extract_if(|_, slot| slot.asked.elapsed() > FORGET_AFTER) {
+            match (slot.state, slot.product_of) {
+                (State::Owed(task), _) => task.abort(),
+                (State::Sent(outcome, _), Some(conveyor)) => {
+                    let product = Form::Packed.read(outcome).ok().flatten();
+                    products.extend(product.map(|product| Disown { conveyor, product }));
+                }
+                (State::Sent(..), None) => {}
             }
         }
+        products
     }
 }

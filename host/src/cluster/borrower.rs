@@ -7,13 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::Cluster;
 use super::calls::Remote;
-use crate::config::{Graph, Kind};
+use super::{Cluster, Task};
+use crate::config::{Graph, Kind, Node};
 use crate::runtime::requests::Offer;
 use crate::runtime::{Borrow, Error, Follow, Loan, Progress, Relay, Repay, Reply, Shard, Terms};
 
@@ -43,11 +42,7 @@ impl Lender {
                 _ = asks.send(Box::new(|shard| _ = sender.send(shard.send(request))));
                 sent.await.map_err(|_| Error::Stopped)?.await
             }
-            Self::Far(number) => {
-                let answer = cluster.lanes[*number as usize].ask(&request);
-                drop(request);
-                answer.await
-            }
+            Self::Far(number) => cluster.lanes[*number as usize].ask(&request).await,
         }
     }
 }
@@ -98,11 +93,8 @@ pub async fn serve_queues(cluster: Arc<Cluster>) {
         });
         let homes = BTreeSet::from_iter(queues.map(|node| cluster.partition_of(&node.name)));
         let borrowers = homes.into_iter().map(|home| run(cluster.clone(), Lender::Far(home)));
-        let idle = async { std::future::pending::<()>().await };
-        tokio::select! {
-            _ = plans.changed() => {}
-            _ = async { tokio::join!(join_all(borrowers), idle) } => {}
-        }
+        let _borrowers = Vec::from_iter(borrowers.map(Task::spawn));
+        _ = plans.changed().await;
     }
 }
 
@@ -142,7 +134,7 @@ impl Debt {
     }
 
     /// Gives the messages to a shared node, which knows by their ids those that it has had.
-    async fn forward(&self, node: &crate::config::Node, loan: Loan) -> Result<(), Error> {
+    async fn forward(&self, node: &Node, loan: Loan) -> Result<(), Error> {
         let offer = Offer { batch: Arc::unwrap_or_clone(loan.batch), identified: true };
         let sent = self.cluster.forward(node, offer, None, Reply::default());
         let mut logged = std::pin::pin!(sent.logged());

@@ -50,12 +50,13 @@ impl Form {
         self,
         answer: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Owed {
-        Box::pin(answer.map(move |answer| match answer {
+        let outcome = Box::pin(answer.map(move |answer| match answer {
             Ok(value) => Outcome::Done(self.encode(&value)),
             // The partition has stopped here, and will go on under another owner.
             Err(Error::Stopped | Error::Store { .. }) => Outcome::Lost,
             Err(error) => Outcome::Failed(serde_json::to_string(&error).expect("it is plain data")),
-        }))
+        }));
+        Owed { outcome, product_of: None }
     }
 }
 
@@ -79,7 +80,18 @@ pub trait Remote:
     }
 }
 
-type Owed = BoxFuture<'static, Outcome>;
+/// An answer that is to come.
+pub struct Owed {
+    pub outcome: BoxFuture<'static, Outcome>,
+    /// It is a product of this conveyor, and must not be lost with its caller.
+    pub product_of: Option<String>,
+}
+
+impl From<Outcome> for Owed {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome: ready(outcome).boxed(), product_of: None }
+    }
+}
 
 macro_rules! remote {
     ($($form:ident: $($request:ident),*;)*) => {
@@ -119,12 +131,13 @@ fn later<T: Serialize + Send + 'static>(reply: &mut Reply<T>, is_wanted: bool) -
 /// owner came.
 pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Vec<Owed> {
     let mut serve = || match &*call.name {
-        Take::NAME | Borrow::NAME if is_stale => Ok(vec![ready(Outcome::Stale).boxed()]),
+        Take::NAME | Borrow::NAME if is_stale => Ok(vec![Outcome::Stale.into()]),
         Deposit::NAME => {
             let mut deposit: Deposit = Deposit::FORM.decode(&call.body)?;
             let applied = later(&mut deposit.applied, deposit.wants[0]);
             let product = later(&mut deposit.product, deposit.wants[1]);
             let node = deposit.node.clone();
+            let product = Owed { product_of: deposit.wants[1].then(|| node.clone()), ..product };
             let (stored, room) = (shard.send(deposit), shard.send(AwaitRoom { node }));
             Ok(vec![Deposit::FORM.answer(async { room.await.and(stored.await) }), applied, product])
         }

@@ -161,3 +161,63 @@ impl Writer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::jetstream::JetStream;
+    use crate::nats_server::Nats;
+
+    async fn open(nats: &Nats) -> Topic {
+        let text = format!("[cluster]\n{}\nname = 'test'\npartitions = 1", nats.toml());
+        let spec = crate::Setup::parse(&text, ".").unwrap().graph().cluster.clone().unwrap();
+        JetStream::open(&spec).await.unwrap().logs.remove(0).decisions
+    }
+
+    fn entry(rows: &str) -> Entry {
+        Entry { rows: rows.into(), ..Entry::default() }
+    }
+
+    async fn commits(writer: &Writer) -> Result<Vec<String>, Error> {
+        let mut all = Vec::new();
+        let keep = |commit: &[u8]| {
+            all.push(String::from_utf8(commit.into()).unwrap());
+            Ok(())
+        };
+        writer.replay(keep).await.map(|()| all)
+    }
+
+    #[tokio::test]
+    #[ignore = "needs nats-server"]
+    async fn a_claim_fences_out_the_old_owner_and_voids_its_half_written_commit() {
+        let nats = Nats::start(1);
+        let topic = open(&nats).await;
+        let mut old = Writer::claim(topic.clone(), 4).await.unwrap();
+        old.write(entry("in three pieces")).await.unwrap();
+        old.append(Kind::Piece, b"half").await.unwrap();
+
+        let mut new = Writer::claim(topic.clone(), 4).await.unwrap();
+        assert_eq!(old.append(Kind::Last, b"done").await, Err(fenced()));
+        new.write(entry("new")).await.unwrap();
+        assert_eq!(old.write(entry("old")).await, Err(fenced()));
+        let third = Writer::claim(topic, 4).await.unwrap();
+        assert_eq!(commits(&third).await.unwrap(), ["in three pieces", "new"]);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs nats-server"]
+    async fn a_write_whose_answer_was_lost_is_there_once_and_a_missing_one_is_noticed() {
+        let nats = Nats::start(1);
+        let topic = open(&nats).await;
+        let mut writer = Writer::claim(topic.clone(), 100).await.unwrap();
+        let before = writer.last;
+        writer.write(entry("once")).await.unwrap();
+        writer.last = before;
+        writer.write(entry("once")).await.unwrap();
+        let next = Writer::claim(topic.clone(), 100).await.unwrap();
+        assert_eq!(commits(&next).await.unwrap(), ["once"]);
+
+        topic.stream.delete_message(writer.last).await.unwrap();
+        assert_eq!(commits(&next).await, Err(damaged(&topic, next.last)));
+    }
+}

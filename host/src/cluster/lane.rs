@@ -113,8 +113,8 @@ impl Lane {
         (on_logged, tickets)
     }
 
-    /// Has an input go now. Whoever reads it has read all that was in the log before.
-    pub fn mark_time(&self) {
+    /// Has an input go now, with or without calls. Whoever reads it has read all that was in the log before.
+    pub fn flush(&self) {
         self.state.lock().is_wanted = true;
         self.wake.notify_one();
     }

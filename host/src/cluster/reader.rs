@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use async_nats::StatusCode;
+use async_nats::jetstream;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
-use async_nats::jetstream::{self};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::future::select_ok;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -21,6 +22,12 @@ const PULL_TIME: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(2);
 /// How long the server keeps a consumer that nobody pulls from.
 const ABANDONED: Duration = Duration::from_secs(15);
+const CREATE_AFTER: [Duration; 4] = [
+    Duration::ZERO,
+    Duration::from_millis(400),
+    Duration::from_millis(800),
+    Duration::from_millis(1200),
+];
 const READ_AHEAD: usize = 16;
 
 pub struct Read {
@@ -66,7 +73,12 @@ async fn consume(
         num_replicas: 1,
         ..Default::default()
     };
-    let consumer = timeout(SILENCE, topic.stream.create_consumer(config.clone())).await??;
+    // For a while after a server has died, consumers are still placed on it, and never answer.
+    let create = |delay| {
+        let config = config.clone();
+        Box::pin(sleep(delay).then(|()| topic.stream.create_consumer(config)))
+    };
+    let consumer = timeout(SILENCE, select_ok(CREATE_AFTER.map(create))).await??.0;
     let (name, found) = (&consumer.cached_info().name, &consumer.cached_info().config);
     if (&found.filter_subject, found.deliver_policy)
         != (&config.filter_subject, config.deliver_policy)

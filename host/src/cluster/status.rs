@@ -209,6 +209,7 @@ impl Cluster {
         for node in reports.values().flat_map(|report| &report.nodes) {
             add(&mut status.nodes, &NodeStatus { shared: true, ..node.clone() });
         }
+        status.nodes.retain(|it| !it.shared || it.configured || it.held > 0 || it.scrap > 0);
         for node in status.nodes.iter_mut().filter(|node| node.shared && missing > 0) {
             let all = partitions.len();
             node.problem.get_or_insert(format!(

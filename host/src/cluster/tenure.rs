@@ -15,6 +15,7 @@ use super::borrower::{self, Ask, Lender};
 use super::checkpoint::Checkpoints;
 use super::decisions::{Entry, Writer};
 use super::intake::Intake;
+use super::jetstream::Topic;
 use super::reader::{Read, Reader};
 use super::status::Figures;
 use super::wire::Input;
@@ -121,7 +122,7 @@ async fn pause(time: Duration) {
 /// Writes each entry, and cuts off what lies before both the checkpoint and the unread input.
 async fn write(
     mut writer: Writer,
-    stream: super::jetstream::Topic,
+    topic: Topic,
     durable: watch::Receiver<u64>,
     mut entries: mpsc::Receiver<Entry>,
     written: mpsc::Sender<Result<(), Error>>,
@@ -131,7 +132,7 @@ async fn write(
         if trims && outcome.is_ok() {
             let keep = writer.checkpoint().min(*durable.borrow() + 1);
             // If this fails, the next checkpoint's does its work too.
-            tokio::spawn(stream.stream.purge().sequence(keep).into_future());
+            tokio::spawn(topic.stream.purge().sequence(keep).into_future());
         }
         _ = written.send(outcome).await;
     }
@@ -198,14 +199,14 @@ impl Owner {
             let (durable, position) = (self.durable.clone(), self.intake.position);
             self.shard.when_durable(move || _ = durable.send_replace(position));
         }
+        if self.swept.elapsed() >= MAX_SLEEP {
+            self.swept = Instant::now();
+            self.answers.forget_silent().into_iter().for_each(|it| drop(self.shard.send(it)));
+        }
         let entry = self.work()?;
         if self.shard.is_held_back() && self.marked.elapsed() >= MARK_INTERVAL {
             self.marked = Instant::now();
-            self.cluster.lanes[self.number as usize].mark_time();
-        }
-        if self.swept.elapsed() >= MAX_SLEEP {
-            self.swept = Instant::now();
-            self.answers.forget_silent();
+            self.cluster.lanes[self.number as usize].flush();
         }
         self.cluster.show(self.number, Figures { lag: self.lag, nodes: self.shard.nodes() });
         Ok(entry)

@@ -51,7 +51,7 @@ impl Core {
         let tells = self.is_durable() || self.phase != Phase::Closing;
         let owner = self.nodes[id].owner().to_owned();
         let teller = self.nodes.get(&owner).unwrap_or(&self.nodes[id]);
-        let route = tells.then(|| teller.scrap_route.clone()).unwrap_or_default();
+        let route = if tells { teller.scrap_route.clone() } else { Default::default() };
         let maker = Id::of(self.nodes[id].name());
         let (mut packed, mut reports) = (Batch::new(), Batch::new());
         let mut all = all.into_iter().peekable();

@@ -136,7 +136,10 @@ impl Shard {
         self.core.is_still()
     }
 
+    /// The shared nodes, and every other that has ever had a message.
     pub fn nodes(&self) -> Vec<NodeStatus> {
-        self.core.node_statuses(false)
+        let nodes =
+            self.core.nodes.iter().filter(|it| !it.is_hidden() || it.ledger.books.received > 0);
+        nodes.map(|node| self.core.node_status(node, false)).collect()
     }
 }

@@ -211,7 +211,7 @@ impl Core {
         }
     }
 
-    fn node_status(&self, node: &Node, this_run: bool) -> NodeStatus {
+    pub(super) fn node_status(&self, node: &Node, this_run: bool) -> NodeStatus {
         let (state, problem) = self.state_of(node);
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());

@@ -9,7 +9,7 @@ use super::{Route, shared};
 use crate::cluster::Cluster;
 use crate::cluster::calls::{Remote, uncertain};
 use crate::cluster::lane::Lane;
-use crate::config::Kind;
+use crate::config::{Kind, Node};
 use crate::engine::conveyor::{Action, Commanded, Selector, Target};
 use crate::runtime::requests::{
     Accepted, Command, Consumer, ConsumerEdit, ListConsumers, SetResultConsumers,
@@ -45,7 +45,7 @@ impl Cluster {
         for consumer in added {
             let Consumer::Node(name) = consumer else { return Err(no_closures(conveyor)) };
             let graph = &plan.graph;
-            let gathers = |node: &&crate::config::Node| match &node.kind {
+            let gathers = |node: &&Node| match &node.kind {
                 Kind::Conveyor(_) => !node.shared,
                 _ => plan.staff.nature(node).keeps,
             };

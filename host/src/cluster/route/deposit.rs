@@ -78,6 +78,8 @@ async fn await_product(
 ) -> Result<Product, Error> {
     loop {
         if let Some(product) = Form::Packed.read(ticket.await?)? {
+            // The owner keeps it until it hears that it has arrived.
+            lane.flush();
             return Ok(product);
         }
         let (_, [.., asked]) = lane.send(again.call(), [false, false, true], false);

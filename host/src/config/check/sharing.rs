@@ -1,7 +1,7 @@
 //! What cannot work when a conveyor or queue is shared.
 
 use super::Checker;
-use crate::config::{Kind, Node};
+use crate::config::{Kind, Node, Route};
 use crate::engine::settings::ConveyorSettings;
 
 impl Checker<'_> {
@@ -19,6 +19,13 @@ impl Checker<'_> {
                 );
                 self.report(name, key, cause, super::WITHOUT_END);
             }
+            if let Some(sender) = self.graph.nodes.iter().find(|it| self.sends_twice(it, name)) {
+                let cause = format!(
+                    "a message of `{}` can reach `{name}` twice, and a shared node takes each id once",
+                    sender.name
+                );
+                self.report(name, "shared", cause, "put a stage on one way, which gives new ids");
+            }
             let usual = ConveyorSettings::default().max_open;
             if matches!(&node.kind, Kind::Conveyor(it) if it.max_open != usual) {
                 let cause =
@@ -31,6 +38,19 @@ impl Checker<'_> {
                 self.after_shared_node(node);
             }
         }
+    }
+
+    /// Whether one message of `sender` can come to `target` twice through queues, which keep its id.
+    fn sends_twice(&self, sender: &Node, target: &str) -> bool {
+        let is_queue = |node: &Node| matches!(node.kind, Kind::Queue(_));
+        let leads_there =
+            |name: &str| self.graph.reached_from(name, is_queue).iter().any(|it| it.name == target);
+        let mut lists = sender.to.values().filter_map(|route| match route {
+            Route::Each(nodes) => Some(nodes),
+            Route::Any(_) => None,
+        });
+        lists.any(|nodes| nodes.iter().filter(|name| leads_there(name)).count() > 1)
+            || (sender.name == target && is_queue(sender) && sender.receivers().any(leads_there))
     }
 
     fn after_shared_node(&self, node: &Node) {

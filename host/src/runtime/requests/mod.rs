@@ -29,5 +29,7 @@ pub use queue::{
 pub use retry::{ControlRetry, RetryStatus, RetryVerb};
 pub use scrap::{Corrections, DropScrap, ReplayScrap};
 pub use scrap_search::{ListScrap, ScrapCursor, ScrapFilter, ScrapRun, ScrapStep};
-pub(crate) use shared::{AwaitHead, AwaitMessages, AwaitRoom, CountIntake, Deposit, HeadMark};
+pub(crate) use shared::{
+    AwaitHead, AwaitMessages, AwaitRoom, CountIntake, Deposit, Disown, HeadMark,
+};
 pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, Side};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Accepted, Offer, Place};
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::Product;
-use crate::message::{Batch, Reason, Scrap};
+use crate::message::{Batch, Message, PropertiesBuf, Reason, Scrap};
 use crate::runtime::conveyors::Belt;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
@@ -66,6 +66,37 @@ impl Request for Deposit {
             core.enqueue(id, Parcel::new(batch))?;
         }
         Ok(Answer::Durable(accepted))
+    }
+}
+
+/// Keeps as scrap a product that was sent to a caller who has died, unless it went elsewhere too.
+#[derive(Debug)]
+pub struct Disown {
+    pub conveyor: String,
+    pub product: Product,
+}
+
+impl Request for Disown {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+        if core.nodes[node].consumers().is_none() {
+            let Product { id, key, value, properties, .. } = &self.product;
+            let (id, time, properties) = (*id, core.now, PropertiesBuf::from_iter(properties));
+            let product = Message {
+                id,
+                time,
+                key,
+                value,
+                properties: properties.view(),
+                ..Message::default()
+            };
+            let error = "the host that waited for the product has gone, and the conveyor has no \
+                         `to`; give it one, and replay the scrap";
+            core.store_scrap(node, vec![Scrap::of(product, Reason::Unclaimed, error)])?;
+        }
+        Ok(Answer::Durable(()))
     }
 }
 
