@@ -70,6 +70,18 @@ async fn the_log_is_trimmed_and_what_is_left_has_the_open_builds_and_the_ids() {
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
+async fn a_checkpoint_before_any_input_is_committed_cuts_nothing_off() {
+    let (nats, big) = (Nats::start(1), "x".repeat(900_000));
+    let [first] = join(&nats, PAIRS).await;
+    first.queue("done").put(&big).await.unwrap();
+    assert_eq!(first.queue("done").size().await, Ok(1));
+    first.stop().await.unwrap();
+    let [second] = join(&nats, PAIRS).await;
+    assert_eq!(second.take("done", 1).await, [big]);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
 async fn a_deadline_and_a_wait_outlast_their_owner() {
     let nats = Nats::start(1);
     let [going, staying] = join(&nats, PAIRS).await;

@@ -95,7 +95,11 @@ impl Writer {
         while previous < self.last {
             let read = reader.messages.recv().await.ok_or(Error::Stopped)?;
             let whole = wire::split::<Head>(read.payload).filter(|it| it.0.previous == previous);
-            let (head, piece) = whole.ok_or_else(|| damaged(&self.topic, read.seq))?;
+            let Some((head, piece)) = whole else {
+                // A later owner may have cut it off.
+                let is_last = self.read_last().await?.is_some_and(|(seq, _)| seq == self.last);
+                return Err(if is_last { damaged(&self.topic, read.seq) } else { fenced() });
+            };
             previous = read.seq;
             commit.extend_from_slice(&piece);
             if head.kind == Kind::Last {

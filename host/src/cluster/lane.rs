@@ -67,6 +67,8 @@ pub struct Lane {
 pub struct Ticket {
     lane: Arc<Lane>,
     id: CallId,
+    /// The owner is told with the next input, and gets none for this alone.
+    pub is_quiet: bool,
     answer: oneshot::Receiver<Result<Outcome, Error>>,
 }
 
@@ -102,7 +104,7 @@ impl Lane {
             is_wanted.then(|| {
                 let (sender, answer) = oneshot::channel();
                 state.awaited.insert(id, Awaited { answer: sender, asked: None, weight });
-                Ticket { lane: self.clone(), id, answer }
+                Ticket { lane: self.clone(), id, is_quiet: false, answer }
             })
         });
         let (logged, on_logged) = oneshot::channel();
@@ -235,8 +237,10 @@ impl Drop for Ticket {
         if state.awaited.get(&self.id).is_some_and(|awaited| awaited.weight == 0) {
             state.awaited.remove(&self.id);
             state.finished.push(self.id);
-            state.is_wanted = true;
-            self.lane.wake.notify_one();
+            if !self.is_quiet {
+                state.is_wanted = true;
+                self.lane.wake.notify_one();
+            }
         }
     }
 }

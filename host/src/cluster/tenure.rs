@@ -129,8 +129,9 @@ async fn write(
 ) {
     while let Some(entry) = entries.recv().await {
         let (trims, outcome) = (entry.ends_checkpoint, writer.write(entry).await);
-        if trims && outcome.is_ok() {
-            let keep = writer.checkpoint().min(*durable.borrow() + 1);
+        let keep = writer.checkpoint().min(*durable.borrow() + 1);
+        // Asked to keep all from number 1 on, a 2.9 server keeps nothing.
+        if trims && outcome.is_ok() && keep > 1 {
             // If this fails, the next checkpoint's does its work too.
             tokio::spawn(topic.stream.purge().sequence(keep).into_future());
         }

@@ -156,7 +156,11 @@ impl Cluster {
             let (logged, [stored, on_applied, on_product]) =
                 lane.send(call.call(), [true, wants[0], wants[1]], true);
             sent.shares.extend(stored.map(|stored| (logged, stored)));
-            tickets.extend(on_applied);
+            if let Some(mut ticket) = on_applied {
+                // Most callers drop this at once.
+                ticket.is_quiet = true;
+                tickets.push(ticket);
+            }
             if let Some((ticket, offer)) = on_product.zip(again) {
                 let again = deposit(conveyor, NodeKind::Conveyor, offer, [false, true]);
                 self.reply_with(product.take(), await_product(lane.clone(), ticket, again));
