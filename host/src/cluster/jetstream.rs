@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID};
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::stream::{
     self, DiscardPolicy, LastRawMessageErrorKind, RetentionPolicy, StorageType,
@@ -25,6 +25,8 @@ pub const RETRY_DELAY: Duration = Duration::from_millis(100);
 const START_PATIENCE: Duration = Duration::from_secs(60);
 /// How long it tries for three replicas before it takes the servers to be two.
 const PEER_PATIENCE: Duration = Duration::from_secs(15);
+/// The server's default. A conditional write relies on it for as long as replication can lag.
+const MIN_DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// Room in each message for NATS's headers and our own.
 const HEAD_BYTES: usize = 256;
@@ -53,11 +55,16 @@ impl Topic {
     /// message has that number, or for 0, if there is none.
     pub async fn append(&self, payload: Bytes, after: Option<u64>) -> Result<u64, Unwritten> {
         let mut headers = HeaderMap::new();
-        after.inspect(|&after| {
-            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string())
-        });
+        if let Some(after) = after {
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
+            // A replicated 2.9 stream checks that before it replicates, so two writes in flight
+            // both pass. It checks ids as it stores, which lets a number have only one successor.
+            let kind = self.subject.rsplit('.').next().unwrap_or_default();
+            headers.insert(NATS_MESSAGE_ID, format!("{kind}.{after}"));
+        }
         let sent = self.context.publish_with_headers(self.subject.clone(), headers, payload);
         match timeout(PATIENCE, async { sent.await?.await }).await {
+            Ok(Ok(ack)) if ack.duplicate => Err(Unwritten::Overtaken),
             Ok(Ok(ack)) => Ok(ack.sequence),
             Ok(Err(error)) => Err(match error.kind() {
                 PublishErrorKind::WrongLastSequence => Unwritten::Overtaken,
@@ -133,6 +140,10 @@ fn check_stream(wanted: &stream::Config, found: &stream::Config) -> Result<(), S
         (found.num_replicas < wanted.num_replicas, format!("{} replicas", wanted.num_replicas)),
         (!found.max_age.is_zero() || kept != wanted.max_messages_per_subject, "no expiry".into()),
         (limits.iter().any(|&limit| limit > 0), "no limit of size".into()),
+        (
+            found.duplicate_window < MIN_DUPLICATE_WINDOW,
+            format!("a duplicate window of at least {MIN_DUPLICATE_WINDOW:?}"),
+        ),
         (found.deny_purge || found.sealed || found.no_ack, "purges and acknowledgements".into()),
     ];
     flaws.into_iter().find(|(is_flawed, _)| *is_flawed).map_or(Ok(()), |(_, needed)| {
@@ -271,4 +282,37 @@ fn check_roster(roster: &Roster, spec: &ClusterSpec) -> Result<(), Error> {
         )));
     }
     Ok(())
+}
+
+#[cfg(test)]
+#[expect(dead_code, reason = "other tests use more of it")]
+#[path = "../../../tests/support/nats.rs"]
+mod servers;
+
+#[cfg(test)]
+mod tests {
+    use super::servers::Nats;
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs nats-server"]
+    async fn of_two_writes_in_flight_after_one_number_only_one_is_stored() {
+        let nats = Nats::start(3);
+        let config = format!("[cluster]\n{}\nname = 'test'\npartitions = 1", nats.toml());
+        let graph = crate::config::parse(&config, "", "".as_ref(), &|_| unreachable!()).unwrap();
+        let jetstream = JetStream::open(&graph.cluster.unwrap()).await.unwrap();
+        for topic in [&jetstream.logs[0].decisions, &jetstream.roster] {
+            let last = async || topic.last().await.unwrap().map_or(0, |(seq, _)| seq);
+            for _ in 0..20 {
+                let after = last().await;
+                let write = || topic.append(Bytes::new(), Some(after));
+                match tokio::join!(write(), write()) {
+                    (Ok(seq), Err(Unwritten::Overtaken)) | (Err(Unwritten::Overtaken), Ok(seq)) => {
+                        assert_eq!(seq, last().await);
+                    }
+                    outcomes => panic!("{outcomes:?}"),
+                }
+            }
+        }
+    }
 }
