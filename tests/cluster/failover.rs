@@ -107,7 +107,7 @@ fn every_invoice_arrives_while_hosts_and_a_server_fail() {
         }
     });
     let mut cluster = Cluster::start(3, 3, &config(&erp, Duration::from_secs(4)));
-    let phases = Vec::from_iter(invoices.lines.chunks(invoices.lines.len().div_ceil(5)));
+    let phases = Vec::from_iter(invoices.lines.chunks(invoices.lines.len().div_ceil(6)));
 
     feed(&mut cluster, "calm", phases[0], |_| {});
     gate.is_closed.store(true, SeqCst);
@@ -122,7 +122,13 @@ fn every_invoice_arrives_while_hosts_and_a_server_fail() {
         cluster.settle(&["host-3", "host-4"]);
         frozen.signal(Signal::CONT);
     });
-    feed(&mut cluster, "server", phases[4], |cluster| cluster.nats.kill(0));
+    // Writes time out, and are made again while the first tries are still on their way.
+    feed(&mut cluster, "stall", phases[4], |cluster| {
+        (1..3).for_each(|server| cluster.nats.freeze(server));
+        std::thread::sleep(Duration::from_secs(4));
+        (1..3).for_each(|server| cluster.nats.thaw(server));
+    });
+    feed(&mut cluster, "server", phases[5], |cluster| cluster.nats.kill(0));
 
     until("every invoice", || distinct(&erp) >= invoices.count());
     cluster.settle(&["host-2", "host-3", "host-4"]);
