@@ -57,6 +57,7 @@ async fn the_log_is_trimmed_and_what_is_left_has_the_open_builds_and_the_ids() {
         }
         first.take("done", 50).await;
     }
+    // Each partition may keep twice its live rows, of about 100 KB, and 256 KiB.
     until("20 MB of parts to be trimmed", async || stored_bytes(&nats).await < 2 << 20).await;
     first.stop().await.unwrap();
 

@@ -54,7 +54,7 @@ fn fenced() -> Error {
 
 fn damaged(topic: &Topic, seq: u64) -> Error {
     Error::failed(format!(
-        "the stream {} is damaged, or lacks messages, at number {seq}; restore it from a backup",
+        "the stream {} is damaged, or lacks messages, at number {seq}; have another replica lead it, or restore a backup",
         topic.stream_name
     ))
 }

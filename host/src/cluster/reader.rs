@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use async_nats::StatusCode;
 use async_nats::jetstream;
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
 use bytes::Bytes;
-use futures_util::future::select_ok;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -22,12 +22,9 @@ const PULL_TIME: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(2);
 /// How long the server keeps a consumer that nobody pulls from.
 const ABANDONED: Duration = Duration::from_secs(15);
-const CREATE_AFTER: [Duration; 4] = [
-    Duration::ZERO,
-    Duration::from_millis(400),
-    Duration::from_millis(800),
-    Duration::from_millis(1200),
-];
+/// How long one new consumer is waited for before another is asked for as well.
+const CREATE_PATIENCE: Duration = Duration::from_millis(300);
+const MAX_CREATIONS: usize = 16;
 const READ_AHEAD: usize = 16;
 
 pub struct Read {
@@ -56,6 +53,34 @@ impl Reader {
     }
 }
 
+/// NATS puts a consumer on any replica, by chance. That may have just died, and then never answers.
+/// Or it may have frozen and thawed, after which a 2.9 server can lack a message and number the
+/// rest wrongly. So it asks until it gets one on the leader, whose numbers are those of the writers.
+async fn create_on_leader(
+    topic: &Topic,
+    config: &pull::Config,
+) -> Result<PullConsumer, async_nats::Error> {
+    let leader = topic.stream.get_info().await?.cluster.and_then(|cluster| cluster.leader);
+    let mut asked = FuturesUnordered::new();
+    for _ in 0..MAX_CREATIONS {
+        asked.push(topic.stream.create_consumer(config.clone()));
+        let Ok(Some(created)) = timeout(CREATE_PATIENCE, asked.next()).await else { continue };
+        let Ok(consumer) = created else {
+            sleep(RETRY_DELAY).await;
+            continue;
+        };
+        let info = consumer.cached_info();
+        let server = info.cluster.as_ref().and_then(|cluster| cluster.leader.as_ref());
+        // A lone server names itself for its streams, and not for its consumers.
+        if server.is_none() || server == leader.as_ref() {
+            return Ok(consumer);
+        }
+        let (stream, name) = (topic.stream.clone(), info.name.clone());
+        tokio::spawn(async move { stream.delete_consumer(&name).await });
+    }
+    Err("no consumer was placed on the stream's leader".into())
+}
+
 /// Reads through one consumer, which keeps nothing that a new one would lack. The library's ordered
 /// consumer takes longer than a lease to notice that its server has died.
 async fn consume(
@@ -73,12 +98,7 @@ async fn consume(
         num_replicas: 1,
         ..Default::default()
     };
-    // For a while after a server has died, consumers are still placed on it, and never answer.
-    let create = |delay| {
-        let config = config.clone();
-        Box::pin(sleep(delay).then(|()| topic.stream.create_consumer(config)))
-    };
-    let consumer = timeout(SILENCE, select_ok(CREATE_AFTER.map(create))).await??.0;
+    let consumer = create_on_leader(topic, &config).await?;
     let (name, found) = (&consumer.cached_info().name, &consumer.cached_info().config);
     if (&found.filter_subject, found.deliver_policy)
         != (&config.filter_subject, config.deliver_policy)
@@ -110,7 +130,7 @@ async fn consume(
             if info.consumer_sequence != delivered {
                 return Err("a message was lost on the way".into());
             }
-            // A replica that is behind starts where it has got to.
+            // A server that is behind starts where it has got to.
             if seq >= *from {
                 *from = seq + 1;
                 if sender

@@ -16,6 +16,7 @@ use super::checkpoint::Checkpoints;
 use super::decisions::{Entry, Writer};
 use super::intake::Intake;
 use super::jetstream::Topic;
+use super::lane::Lane;
 use super::reader::{Read, Reader};
 use super::status::Figures;
 use super::wire::Input;
@@ -75,7 +76,9 @@ pub async fn run(
     let log = &cluster.jetstream.logs[number as usize];
     let mut reader = Reader::start(log.input.clone(), owner.intake.position + 1);
     let ((entries, unwritten), (on_written, mut written)) = (mpsc::channel(1), mpsc::channel(1));
-    let write = write(writer, log.input.clone(), owner.durable.subscribe(), unwritten, on_written);
+    let (input, lane) = (log.input.clone(), cluster.lanes[number as usize].clone());
+    let trimmer = Trimmer { input, lane, durable: owner.durable.subscribe() };
+    let write = write(writer, trimmer, unwritten, on_written);
     let (lender, mut asks) = mpsc::unbounded_channel::<Ask>();
     let _tasks =
         [Task::spawn(write), Task::spawn(borrower::run(cluster.clone(), Lender::Own(lender)))];
@@ -119,23 +122,44 @@ async fn pause(time: Duration) {
     if time.is_zero() { tokio::task::yield_now().await } else { sleep(time).await }
 }
 
-/// Writes each entry, and cuts off what lies before both the checkpoint and the unread input.
+/// Writes each entry, and has the log cut at each checkpoint.
 async fn write(
     mut writer: Writer,
-    topic: Topic,
-    durable: watch::Receiver<u64>,
+    trimmer: Trimmer,
     mut entries: mpsc::Receiver<Entry>,
     written: mpsc::Sender<Result<(), Error>>,
 ) {
-    while let Some(entry) = entries.recv().await {
-        let (trims, outcome) = (entry.ends_checkpoint, writer.write(entry).await);
-        let keep = writer.checkpoint().min(*durable.borrow() + 1);
-        // Asked to keep all from number 1 on, a 2.9 server keeps nothing.
-        if trims && outcome.is_ok() && keep > 1 {
-            // If this fails, the next checkpoint's does its work too.
-            tokio::spawn(topic.stream.purge().sequence(keep).into_future());
+    // Asked to keep all from number 1 on, a 2.9 server keeps nothing.
+    let mut trimmed = 1;
+    loop {
+        if writer.checkpoint() > trimmed {
+            trimmed = writer.checkpoint();
+            tokio::spawn(trimmer.clone().cut_before(trimmed));
         }
-        _ = written.send(outcome).await;
+        let Some(entry) = entries.recv().await else { return };
+        if let Err(error) = writer.write(entry).await {
+            _ = written.send(Err(error)).await;
+            return;
+        }
+        _ = written.send(Ok(())).await;
+    }
+}
+
+#[derive(Clone)]
+struct Trimmer {
+    input: Topic,
+    lane: Arc<Lane>,
+    durable: watch::Receiver<u64>,
+}
+
+impl Trimmer {
+    /// Waits until all earlier input is behind a commit, which a later input shows. If this fails,
+    /// the next cut does its work too.
+    async fn cut_before(mut self, seq: u64) {
+        self.lane.flush();
+        if self.durable.wait_for(|&durable| durable + 1 >= seq).await.is_ok() {
+            _ = self.input.stream.purge().sequence(seq).await;
+        }
     }
 }
 
