@@ -38,6 +38,19 @@ fn the_file_stops_growing_under_steady_put_and_take() {
     assert!(later <= warm, "it grew from {warm} to {later} bytes");
 }
 
+#[tokio::test]
+async fn the_heads_of_segments_share_their_pages() {
+    let folder = Folder::with_config(BARE);
+    let host = folder.setup().start().await.unwrap();
+    for _ in 0..200 {
+        host.queue("q").put(vec![b'x'; 15_000]).await.unwrap();
+    }
+    host.stop().await.unwrap();
+    let database = redb::Database::open(folder.path("data/store.redb")).unwrap();
+    let leaves = database.begin_write().unwrap().stats().unwrap().leaf_pages();
+    assert!((200..220).contains(&leaves), "200 segments take {leaves} leaves");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn parallel_consumers_get_each_producers_messages_once_and_in_order() {
     let folder = Folder::with_config(BARE);

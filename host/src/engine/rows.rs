@@ -15,16 +15,18 @@ pub type NodeId = u32;
 pub enum Table {
     /// Under node 0: each node's name, kind and the settings changed at run time.
     Record = 1,
-    Books = 2,
-    Inbox = 3,
-    InboxBatch = 4,
-    Scrap = 5,
-    ScrapBatch = 6,
+    Scrap = 2,
     /// The input of a stage with a `finish` hook.
-    Kept = 7,
-    KeptBatch = 8,
+    Kept = 3,
     /// What a `finish` hook has emitted.
-    Staged = 9,
+    Staged = 4,
+    Inbox = 5,
+    /// It stands between the segments' heads and their batches. A head that was added just before a
+    /// large row would get a page to itself, and here it shares the page that the books change anyway.
+    Books = 6,
+    InboxBatch = 7,
+    ScrapBatch = 8,
+    KeptBatch = 9,
     StagedBatch = 10,
     Journal = 11,
     JournalBatch = 12,
@@ -45,14 +47,14 @@ pub struct RowKey {
 impl Table {
     pub const ALL: [Self; 17] = [
         Self::Record,
-        Self::Books,
-        Self::Inbox,
-        Self::InboxBatch,
         Self::Scrap,
-        Self::ScrapBatch,
         Self::Kept,
-        Self::KeptBatch,
         Self::Staged,
+        Self::Inbox,
+        Self::Books,
+        Self::InboxBatch,
+        Self::ScrapBatch,
+        Self::KeptBatch,
         Self::StagedBatch,
         Self::Journal,
         Self::JournalBatch,
