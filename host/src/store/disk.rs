@@ -171,10 +171,11 @@ impl Disk {
         Ok(())
     }
 
-    pub fn get(&self, key: RowKey) -> Stored<Option<Vec<u8>>> {
+    /// What `read` makes of a row, if there is one.
+    pub fn get<T>(&self, key: RowKey, read: impl Fn(&[u8]) -> Stored<T>) -> Stored<Option<T>> {
         let mut found = None;
         self.rows(key, key, &mut |_, bytes| {
-            found = Some(bytes.to_vec());
+            found = Some(read(bytes)?);
             Ok(())
         })?;
         Ok(found)

@@ -8,6 +8,7 @@ mod cache;
 mod contents;
 mod disk;
 mod draft;
+mod gathering;
 mod medium;
 mod opening;
 mod pages;
@@ -152,10 +153,10 @@ impl Store {
         if let Some(batch) = self.cache.lock().get(key) {
             return Ok(batch);
         }
-        let bytes = self.disk.as_ref().map(|disk| disk.get(key)).transpose()?.flatten();
-        let bytes =
-            bytes.ok_or_else(|| StoreError(format!("the store has lost the row {key:?}")))?;
-        let batch = Arc::new(Batch::decode(&bytes)?);
+        let read = |disk: &Disk| disk.get(key, |bytes| Ok(Batch::decode(bytes)?));
+        let batch = self.disk.as_ref().map(read).transpose()?.flatten();
+        let lost = || StoreError(format!("the store has lost the row {key:?}"));
+        let batch = Arc::new(batch.ok_or_else(lost)?);
         self.cache.lock().keep(key, batch.clone());
         Ok(batch)
     }

@@ -16,13 +16,12 @@ use redb::{
 
 use super::OpenError;
 use super::disk::{FORMAT, ROWS};
+use super::gathering::{Done, Gathering};
 use super::medium::Medium;
 
 const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
 /// Batches have a cache of their own, so redb needs room only for its tree and a write buffer.
 const REDB_CACHE_BYTES: usize = 16 << 20;
-
-type Done<T = ()> = Result<T, BackendError>;
 
 #[derive(Debug)]
 enum Step<Bytes = Vec<u8>> {
@@ -41,6 +40,7 @@ enum State {
 #[derive(Debug)]
 struct Shared {
     medium: Arc<Medium>,
+    backend: Gathering,
     state: RwLock<State>,
     has_failed: AtomicBool,
 }
@@ -71,7 +71,12 @@ fn format(database: &Database) -> Result<u32, redb::Error> {
 impl Opening {
     pub fn of(medium: &Arc<Medium>) -> Self {
         let (state, has_failed) = (RwLock::new(State::Held(Vec::new())), false.into());
-        Self(Arc::new(Shared { medium: medium.clone(), state, has_failed }))
+        Self(Arc::new(Shared {
+            medium: medium.clone(),
+            backend: Gathering::on(medium),
+            state,
+            has_failed,
+        }))
     }
 
     /// Verifies every page, and recovers from a crash. Nothing is written until [`Self::release`].
@@ -118,7 +123,7 @@ impl Opening {
     }
 
     fn on_medium<T>(&self, act: impl FnOnce(&dyn StorageBackend) -> Done<T>) -> Done<T> {
-        act(&*self.0.medium.backend).inspect_err(|_| self.0.has_failed.store(true, Relaxed))
+        act(&self.0.backend).inspect_err(|_| self.0.has_failed.store(true, Relaxed))
     }
 
     fn carry_out(&self, step: &Step<impl AsRef<[u8]>>) -> Done {
