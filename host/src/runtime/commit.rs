@@ -41,6 +41,13 @@ pub(super) struct Commit {
     pub is_lone: bool,
 }
 
+impl Order {
+    /// How many callers it answers, if it is a commit.
+    pub fn callers(&self) -> usize {
+        if let Self::Commit(commit) = self { commit.notices.len() } else { 0 }
+    }
+}
+
 impl Commit {
     pub fn changes(&self) -> &Changes {
         &self.changes

@@ -1,5 +1,6 @@
 //! Runs the core on threads and the real clock.
 
+mod muster;
 mod outage;
 
 use std::any::Any;
@@ -8,12 +9,13 @@ use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+use self::muster::Muster;
 use self::outage::Aftermath;
 use super::ports::Ports;
 use super::request::{event_of, failing_with};
@@ -250,11 +252,13 @@ impl Driver {
         if let Some(old) = &self.retired {
             core.inherit_retries(&plan.graph, old, &before);
         }
-        let (mut began, mut reload) = (false, None);
+        let (mut began, mut reload, mut muster) = (false, None, Muster::default());
         loop {
             let mut has_news = false;
             for order in core.advance(now()) {
+                let (callers, ordered) = (order.callers(), Instant::now());
                 if let Some(event) = threads.carry_out(order) {
+                    muster.handle_commit(callers, self.mail.len(), ordered, Instant::now());
                     core.handle(event, now());
                     has_news = true;
                 }
@@ -288,17 +292,18 @@ impl Driver {
                     }
                 }
             }
-            let sleep = if has_news {
-                0
+            let mut patience = if has_news {
+                muster.patience(Instant::now)
             } else {
-                core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS)
+                let sleep = core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS);
+                Duration::from_millis(sleep.unsigned_abs())
             };
-            let mut patience = Duration::from_millis(sleep.unsigned_abs());
             for _ in 0..MAX_EVENTS {
                 let is_open = began && reload.is_none();
                 let held = self.held.pop_front_if(|_| is_open);
                 let Some(mail) = held.or_else(|| self.receive(patience)) else { break };
-                patience = Duration::ZERO;
+                muster.handle_request();
+                patience = muster.patience(Instant::now);
                 match mail {
                     Mail::Outcome(serial, event) if serial == self.serial => {
                         core.handle(event, now())
@@ -315,6 +320,7 @@ impl Driver {
                     },
                 }
             }
+            muster.end();
         }
     }
 
