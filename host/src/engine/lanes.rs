@@ -157,10 +157,13 @@ impl Lanes {
     ) -> Stored<Lease> {
         let mut lease = Lease::new();
         let mut taken = Vec::new();
-        while let Some(&(seq, lane)) = self.ready.first()
-            && lease.try_add(seq, backlog, want)
-        {
-            self.update(lane, |lane| _ = lane.waiting.remove(seq));
+        while let Some(&(_, lane)) = self.ready.first() {
+            // All that a lane has before the next one's turn goes in one step.
+            let turn_ends = self.ready.iter().nth(1).map_or(Seq::MAX, |(seq, _)| *seq);
+            let waiting = self.lanes[&lane].waiting.iter();
+            let run = waiting.take_while(|&it| it <= turn_ends && lease.try_add(it, backlog, want));
+            let Some(last) = run.last() else { break };
+            self.update(lane, |lane| _ = lane.waiting.remove_range(..=last));
             taken.push(lane);
         }
         let mut scanned = 0;
@@ -174,7 +177,7 @@ impl Lanes {
             let needs_keys = in_use && want.order == Order::Key && segment.route.origin.is_none();
             let batch = needs_keys.then(|| backlog.batch(first, rows)).transpose()?;
             let (_, segment) = backlog.segment_of(first);
-            let before = lease.seqs.len();
+            let (before, mut held) = (lease.seqs.len(), Vec::new());
             for seq in seqs {
                 if lease.seqs.len() == want.max {
                     break;
@@ -190,13 +193,16 @@ impl Lanes {
                     let key = || batch.as_ref().map_or("", |batch| batch.get(index).key);
                     let lane = lane_for(&segment.route, ticket, want.order, key);
                     if self.is_frozen(lane.0) || self.lanes.contains_key(&lane) {
-                        self.put_back(seq, lane);
+                        held.push((lane, seq));
                         continue;
                     }
                     taken.push(lane);
                 }
                 lease.seqs.push(seq);
                 lease.tickets.extend(ticket);
+            }
+            for run in held.chunk_by(|a, b| a.0 == b.0) {
+                self.update(run[0].0, |lane| lane.waiting.extend(run.iter().map(|(_, seq)| *seq)));
             }
             lease.floor = lease.floor.min(segment.floor);
             lease.size += (segment.size() * (lease.seqs.len() - before)).div_ceil(segment.count());

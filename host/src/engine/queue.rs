@@ -44,8 +44,8 @@ pub struct Queue {
     loans: HashMap<LeaseId, Loan>,
     /// The loans by when they lapse.
     lapses: BTreeSet<(Millis, LeaseId)>,
-    /// For each message out for delivery, how many unfinished messages have come of it.
-    offspring: BTreeMap<Seq, u32>,
+    /// For each message out for delivery, its lane, and how many unfinished messages have come of it.
+    offspring: BTreeMap<Seq, (u64, u32)>,
     /// By the node that holds the failed message, and its number there.
     pub halts: BTreeMap<(NodeId, Seq), Halt>,
 }
@@ -242,7 +242,9 @@ impl Queue {
     }
 
     pub fn add_offspring(&mut self, tickets: &[Ticket]) {
-        tickets.iter().for_each(|ticket| *self.offspring.entry(ticket.seq).or_default() += 1);
+        for ticket in tickets {
+            self.offspring.entry(ticket.seq).or_insert((ticket.lane, 0)).1 += 1;
+        }
     }
 
     /// Counts a message that a node held when the host started.
@@ -260,7 +262,8 @@ impl Queue {
     /// Counts messages as finished, and returns how many of its own that let it remove.
     pub fn finish_offspring(&mut self, tickets: &[Ticket], rows: &mut dyn Rows) -> usize {
         let last = tickets.iter().map(|ticket| ticket.seq).filter(|seq| {
-            let left = self.offspring.get_mut(seq).expect("a ticket is counted before it ends");
+            let (_, left) =
+                self.offspring.get_mut(seq).expect("a ticket is counted before it ends");
             *left -= 1;
             *left == 0 && self.offspring.remove(seq).is_some()
         });
@@ -293,6 +296,16 @@ impl Queue {
         let taken = messages.inspect(|&(seq, lane)| self.lanes.take_out(seq, LaneId(0, lane)));
         let seqs = taken.map(|(seq, _)| seq).collect();
         self.remove(seqs, rows);
+    }
+
+    /// The messages that are out for delivery, in order.
+    pub fn delivering(&self) -> impl Iterator<Item = Ticket> {
+        self.offspring.iter().map(|(&seq, &(lane, _))| Ticket { seq, lane })
+    }
+
+    /// How many unfinished messages have come of one that is out for delivery.
+    pub fn offspring_of(&self, seq: Seq) -> usize {
+        self.offspring.get(&seq).map_or(0, |(_, count)| *count as usize)
     }
 
     /// Takes back messages whose offspring were all withdrawn, so that a caller can have them.

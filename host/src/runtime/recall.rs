@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::stations::{Duty, Post};
 use super::{Core, Mode};
-use crate::engine::backlog::Seq;
+use crate::engine::backlog::{Seq, Ticket};
 use crate::engine::rows::{NodeId, Stored};
 
 impl Core {
@@ -12,27 +12,26 @@ impl Core {
         self.stations.iter().filter_map(|&id| self.nodes[id].post.as_deref())
     }
 
-    /// The messages of a queue that can be taken back, each with its lane. One that a worker has in
+    /// The messages of a queue that can be taken back, in order. One that a worker has in
     /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
-    pub(super) fn recallable(&self, id: NodeId) -> BTreeMap<Seq, u64> {
+    pub(super) fn recallable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
         let mut last_in_use = BTreeMap::new();
         for ticket in self.posts().flat_map(|post| post.station.tickets_in_use(id)) {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
             *last = ticket.seq.max(*last);
         }
-        let tickets = self.posts().flat_map(|post| post.station.tickets());
-        tickets
-            .filter(|(_, queue, it)| *queue == id && last_in_use.get(&it.lane) < Some(&it.seq))
-            .map(|(.., ticket)| (ticket.seq, ticket.lane))
-            .collect()
+        let delivering = self.nodes[id].line.iter().flat_map(|line| line.queue.delivering());
+        delivering.filter(move |it| last_in_use.get(&it.lane) < Some(&it.seq))
     }
 
     pub(super) fn recall(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
         if seqs.is_empty() {
             return Ok(());
         }
+        let queue = &self.nodes[id].line().queue;
+        let mut left = seqs.iter().map(|&seq| queue.offspring_of(seq)).sum();
         for station in self.stations.clone() {
-            self.at_station(station, |station, desk| station.withdraw(id, seqs, desk))?;
+            left -= self.at_station(station, |it, desk| it.withdraw(id, seqs, left, desk))?;
         }
         self.nodes[id].line().queue.recall(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
     }
@@ -50,24 +49,23 @@ impl Core {
             return hand_out(self);
         }
         let halted: BTreeSet<_> = queue.halts.values().map(|halt| halt.ticket.lane).collect();
-        let mut free = self.recallable(id).into_iter().filter(|(_, lane)| !halted.contains(lane));
-        let front: BTreeMap<_, _> = free.by_ref().take(max).collect();
-        self.recall(id, &front.keys().copied().collect())?;
+        let free = self.recallable(id).filter(|it| !halted.contains(&it.lane));
+        let front = Vec::from_iter(free.take(max));
+        self.recall(id, &front.iter().map(|it| it.seq).collect())?;
         let handed = hand_out(self)?;
         // What was only leased, or not handed out after all, must not be overtaken.
         let messages = &self.nodes[id].line().queue.messages;
-        let staying =
-            front.into_iter().filter(|&(seq, _)| messages.pending(seq).next() == Some(seq));
-        let lanes: BTreeSet<_> = staying.map(|(_, lane)| lane).collect();
-        self.recall(
-            id,
-            &free.filter(|(_, lane)| lanes.contains(lane)).map(|(seq, _)| seq).collect(),
-        )?;
+        let staying = front.iter().filter(|it| messages.pending(it.seq).next() == Some(it.seq));
+        let lanes: BTreeSet<_> = staying.map(|it| it.lane).collect();
+        if !lanes.is_empty() {
+            let behind = self.recallable(id).filter(|it| lanes.contains(&it.lane));
+            self.recall(id, &behind.map(|it| it.seq).collect())?;
+        }
         Ok(handed)
     }
 
     pub(super) fn recall_all(&mut self, id: NodeId) -> Stored<()> {
-        self.recall(id, &self.recallable(id).into_keys().collect())
+        self.recall(id, &self.recallable(id).map(|it| it.seq).collect())
     }
 
     /// Whether a queue's messages go on to a conveyor or a queue, which must get none twice.

@@ -125,8 +125,8 @@ impl Relayed {
         drop(pending);
 
         if gives_back || !queue.halts.is_empty() {
-            let recallable = core.recallable(self.relay);
-            let is_free = |seq: Seq| recallable.contains_key(&seq) || !queue.is_out(seq);
+            let recallable = BTreeSet::from_iter(core.recallable(self.relay).map(|it| it.seq));
+            let is_free = |seq: Seq| recallable.contains(&seq) || !queue.is_out(seq);
             // A failed message goes back with the later ones of its key, which must not pass it.
             let (mut failed, mut first_failed) = (BTreeSet::new(), BTreeMap::new());
             for (&(station, _), halt) in &queue.halts {

@@ -441,24 +441,32 @@ impl Station {
             .flat_map(|lease| &lease.tickets)
     }
 
-    /// Drops what came of these messages of `queue`, which has taken them back.
+    /// Drops what came of these messages of `queue`, which has taken them back. It looks for at most
+    /// `most`, and returns how many it found.
     pub fn withdraw(
         &mut self,
         queue: NodeId,
         recalled: &BTreeSet<Seq>,
+        most: usize,
         desk: &mut Desk<'_>,
-    ) -> Stored<()> {
+    ) -> Stored<usize> {
         let found = self
             .tickets()
             .filter(|(_, from, ticket)| *from == queue && recalled.contains(&ticket.seq));
         let found: Vec<_> =
-            found.map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
+            found.take(most).map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
         for &(seq, lane) in &found {
             self.drop_result(seq, lane);
             self.lanes.take_out(seq, lane);
         }
         desk.books.received -= found.len() as u64;
-        self.retire(&found.iter().map(|(seq, _)| *seq).collect::<Vec<_>>(), None, Vec::new(), desk)
+        self.retire(
+            &found.iter().map(|(seq, _)| *seq).collect::<Vec<_>>(),
+            None,
+            Vec::new(),
+            desk,
+        )?;
+        Ok(found.len())
     }
 
     /// Whether the end of input still has work to do here.
