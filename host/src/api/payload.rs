@@ -27,7 +27,7 @@ const MAX_STALL: Duration = Duration::from_secs(30);
 async fn read(headers: &HeaderMap, mut body: Body, limit: usize) -> Replied<Bytes> {
     check_encoding(headers)
         .map_err(|cause| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))?;
-    let mut bytes = Vec::with_capacity(body.size_hint().lower().min(TRUSTED_LENGTH) as usize);
+    let mut bytes = Vec::new();
     loop {
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
             let cause =
@@ -42,7 +42,13 @@ async fn read(headers: &HeaderMap, mut body: Body, limit: usize) -> Replied<Byte
         })?;
         let Some(frame) = frame else { return Ok(bytes.into()) };
         let frame = frame.or_else(|error| invalid(format!("the body broke off: {error}")))?;
-        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        let data = frame.into_data().unwrap_or_default();
+        if bytes.is_empty() && body.is_end_stream() && data.len() <= limit {
+            return Ok(data);
+        }
+        // A body that comes whole is not copied, and needs no room.
+        bytes.reserve(data.len() + body.size_hint().lower().min(TRUSTED_LENGTH) as usize);
+        bytes.extend_from_slice(&data);
     }
 }
 

@@ -109,7 +109,9 @@ async fn put(
     let mut queue = host.queue(&name).wait(wait.time().unwrap_or_default());
     queue = key.iter().fold(queue, |queue, key| queue.key(key));
     queue = label.iter().fold(queue, |queue, label| queue.label(label));
-    queue = queue.properties(properties.pairs()?);
+    if !properties.property.is_empty() {
+        queue = queue.properties(properties.pairs()?);
+    }
     if let Some(key) = &payload.idempotency.key {
         queue = queue.idempotency_key_from(key, payload.idempotency.offset);
     }

@@ -82,6 +82,17 @@ enum Command {
 }
 
 impl Command {
+    /// How many threads serve or make its requests. Half of the cores are left to the host's own
+    /// work, as a connection that moves from thread to thread costs more than it gains.
+    fn threads(&self) -> usize {
+        match self {
+            Self::Run(_) => {
+                std::thread::available_parallelism().map_or(1, |it| it.get().div_ceil(2))
+            }
+            _ => 1,
+        }
+    }
+
     async fn run(self) -> Outcome {
         match self {
             Self::Run(run) => run.run().await,
@@ -113,7 +124,10 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.log_format,
         _ => logging::Format::Text,
     });
-    let outcome = tokio::runtime::Runtime::new()
+    let outcome = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(command.threads())
+        .enable_all()
+        .build()
         .map_err(|error| Failure::cannot("start threads", &error))
         .and_then(|runtime| {
             let outcome = runtime.block_on(command.run());
