@@ -1,8 +1,12 @@
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Id, Message, Millis, Packer, Properties};
+
+/// No more of a new buffer is claimed than a core's cache would keep.
+const CLAIMED_BYTES: usize = 256 << 10;
 
 /// Messages packed into a few buffers. It is the unit of work from a reader, through plugins, to
 /// the store.
@@ -77,6 +81,14 @@ fn text(all: &str, start: u32, end: u32) -> &str {
     all.get(start as usize..end as usize).unwrap_or_default()
 }
 
+/// Makes room, and brings it into this core's cache. The memory was most likely last read on another
+/// core, and taking it back in one sweep costs far less than doing so a message at a time.
+fn claim<T: Copy>(list: &mut Vec<T>, count: usize) {
+    list.reserve(count);
+    list.spare_capacity_mut()[..count.min(CLAIMED_BYTES / size_of::<T>())]
+        .fill(MaybeUninit::zeroed());
+}
+
 #[inline]
 fn offset(len: usize) -> u32 {
     u32::try_from(len).expect("a batch stays below 4 GiB")
@@ -88,16 +100,14 @@ impl Batch {
     }
 
     pub fn with_capacity(messages: usize, value_bytes: usize) -> Self {
-        Self {
-            entries: Vec::with_capacity(messages),
-            values: Vec::with_capacity(value_bytes),
-            ..Self::default()
-        }
+        let mut batch = Self::new();
+        batch.reserve(messages, value_bytes);
+        batch
     }
 
     pub fn reserve(&mut self, messages: usize, value_bytes: usize) {
-        self.entries.reserve(messages);
-        self.values.reserve(value_bytes);
+        claim(&mut self.entries, messages);
+        claim(&mut self.values, value_bytes);
     }
 
     #[inline]

@@ -17,10 +17,11 @@ impl<'a> Properties<'a> {
         self.iter().find(|(found, _)| *found == name).map(|(_, value)| value)
     }
 
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         let mut rest = self.0;
         let mut next = move || {
-            let (len, tail) = rest.split_once(':')?;
+            let (len, tail) = Some(rest).filter(|rest| !rest.is_empty())?.split_once(':')?;
             let (text, tail) = tail.split_at_checked(len.parse().ok()?)?;
             rest = tail;
             Some(text)
