@@ -98,6 +98,12 @@ impl Core {
     }
 
     pub(super) fn consider_commit(&mut self) {
+        let is_awaited_in_line =
+            self.commits.begun > self.commits.done && !self.commits.notices.is_empty();
+        if is_awaited_in_line && !self.outlook.flowing {
+            // Callers wait for the writer, and this thread has nothing else to do.
+            self.draft.seal_ahead();
+        }
         if self.phase == Phase::Starting
             || self.commits.are_held
             || self.commits.begun > self.commits.done

@@ -126,7 +126,9 @@ impl Threads {
             self.store_users.push(writer);
             self.commits = Some(sender);
         }
-        _ = self.commits.as_ref().map(|commits| commits.send(commit));
+        if let Some(commits) = &self.commits {
+            _ = commits.send(commit);
+        }
         Ok(())
     }
 

@@ -75,6 +75,17 @@ fn checksum(key: RowKey, bytes: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(bytes, seed).to_le_bytes()
 }
 
+/// Fills `row` with what is stored for a change, which for a deletion is nothing.
+pub(super) fn seal(key: RowKey, change: &Change, row: &mut Vec<u8>) {
+    row.clear();
+    match change {
+        Change::Put(bytes) => row.extend_from_slice(bytes),
+        Change::PutBatch(batch) => batch.encode(row),
+        Change::Delete => return,
+    }
+    row.extend(checksum(key, row));
+}
+
 pub(super) fn checked(key: RowKey, row: &[u8]) -> Stored<&[u8]> {
     match row.split_last_chunk() {
         Some((bytes, sum)) if *sum == checksum(key, bytes) => Ok(bytes),
@@ -142,17 +153,15 @@ impl Disk {
         let write = open.as_ref().ok_or_else(closed)?.database.begin_write().map_err(failed)?;
         let (mut added, mut removed) = (0, 0);
         let mut table = write.open_table(ROWS).map_err(failed)?;
-        let mut row = Vec::new();
+        let mut buffer = Vec::new();
         for (&key, change) in &changes.rows {
-            row.clear();
-            match change {
-                Change::Put(bytes) => row.extend_from_slice(bytes),
-                Change::PutBatch(batch) => batch.encode(&mut row),
-                Change::Delete => {}
-            }
-            if !matches!(change, Change::Delete) {
-                row.extend(checksum(key, &row));
-            }
+            let row = match changes.sealed.get(&key) {
+                Some(row) => row,
+                None => {
+                    seal(key, change, &mut buffer);
+                    &buffer
+                }
+            };
             let mut piece = first_piece(key);
             for bytes in row.chunks(PIECE_BYTES) {
                 let replaced = table.insert(piece, bytes).map_err(failed)?;

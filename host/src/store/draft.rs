@@ -1,10 +1,14 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Store;
 use super::cache::Afterwards;
+use super::disk::seal;
 use crate::engine::rows::{NodeId, RowKey, Rows, Stored, Table, Visit};
 use crate::message::Batch;
+
+/// A smaller batch may yet take in others, and is soon encoded anyway.
+const SEALED_AHEAD_BYTES: usize = 32 << 10;
 
 #[derive(Debug)]
 pub(super) enum Change {
@@ -28,6 +32,10 @@ impl Change {
 #[derive(Debug, Default)]
 pub struct Changes {
     pub(super) rows: BTreeMap<RowKey, Change>,
+    /// The stored form of those rows that were made ready before the commit.
+    pub(super) sealed: BTreeMap<RowKey, Vec<u8>>,
+    /// The rows that would be worth that.
+    unsealed: BTreeSet<RowKey>,
     bytes: usize,
 }
 
@@ -42,6 +50,10 @@ impl Changes {
     }
 
     pub(super) fn set(&mut self, key: RowKey, change: Change) {
+        self.sealed.remove(&key);
+        if matches!(&change, Change::PutBatch(batch) if batch.bytes() >= SEALED_AHEAD_BYTES) {
+            self.unsealed.insert(key);
+        }
         self.bytes += change.bytes();
         self.bytes -= self.rows.insert(key, change).map_or(0, |replaced| replaced.bytes());
     }
@@ -75,6 +87,14 @@ impl Draft {
 
     pub fn take(&mut self) -> Changes {
         std::mem::take(&mut self.changes)
+    }
+
+    /// Encodes its large batches now, which their commit is then spared.
+    pub fn seal_ahead(&mut self) {
+        let Changes { rows, sealed, unsealed, .. } = &mut self.changes;
+        for key in std::mem::take(unsealed) {
+            seal(key, &rows[&key], sealed.entry(key).or_default());
+        }
     }
 
     /// Adds another draft's changes, so that they are committed with these.
@@ -115,5 +135,31 @@ impl Rows for Draft {
 
     fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()> {
         self.store.disk.as_ref().map_or(Ok(()), |disk| disk.scan(node, table, visit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redb::backends::InMemoryBackend;
+
+    use super::*;
+    use crate::message::Message;
+
+    #[test]
+    fn a_change_after_sealing_is_the_one_that_is_stored() {
+        let store = Store::on_backend(InMemoryBackend::new()).unwrap();
+        let (mut draft, key) = (Draft::new(store.clone()), |it| Table::InboxBatch.row(1, it));
+        let batch = |byte| {
+            let value = &[byte; SEALED_AHEAD_BYTES];
+            Arc::new(Batch::from_iter([Message { value, ..Message::default() }]))
+        };
+        (0..3).for_each(|number| draft.put_batch(key(number), batch(0)));
+        draft.seal_ahead();
+        draft.put_batch(key(1), batch(1));
+        draft.delete(key(2));
+        store.commit(&draft.take()).unwrap();
+        store.roll_back();
+        let stored = [0, 1, 2].map(|number| draft.batch(key(number)).ok());
+        assert!(stored == [Some(batch(0)), Some(batch(1)), None]);
     }
 }
