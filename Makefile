@@ -78,10 +78,11 @@ lint-scripts:
 	shellcheck=$$(command -v shellcheck || echo "$$(scripts/conda-install shellcheck shellcheck)/shellcheck") \
 		&& "$$shellcheck" $(SCRIPTS)
 
-# ONLY="GROUP ..." limits it to those groups. The peers are conda-forge's.
+# ONLY="GROUP ..." limits it to those groups. The peers are conda-forge's and Debian's.
 bench: plugins-all
 	peers=$$(scripts/conda-install peers-1 redis-server=8 jq=1.8 imagemagick=7) \
-		&& PATH="$$peers:$$PATH" cargo bench --bench peers -- $(ONLY)
+		&& debian=$$(scripts/debian-install jq jq) \
+		&& PATH="$$peers:$$PATH" DEBIAN_JQ="$$debian/jq" cargo bench --bench peers -- $(ONLY)
 
 clean:
 	cargo clean

@@ -123,6 +123,16 @@ impl Server {
         let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
         bytesize::ByteSize::kib(kibibytes.unwrap().parse().unwrap())
     }
+
+    /// Of the threads that it has now, as Linux reports it.
+    pub fn processor_time(&self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
+        let nanos = threads.map(|thread| {
+            let counts = std::fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
+            counts.split(' ').next().unwrap().parse::<u64>().unwrap()
+        });
+        Duration::from_nanos(nanos.sum())
+    }
 }
 
 impl Drop for Server {

@@ -15,6 +15,7 @@ mod pipelines;
 mod queues;
 mod redis;
 mod report;
+mod wide;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -36,6 +37,7 @@ fn main() {
         ("connectors", connectors::rates),
         ("nats", nats::connectors),
         ("cluster", cluster::rates),
+        ("wide", wide::rates),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = chosen.iter().find(|word| !groups.iter().any(|(name, _)| name == word)) {

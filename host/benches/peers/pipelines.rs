@@ -6,12 +6,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
-use wasmtime::component::{Component, Linker};
+use wasmtime::component::{Component, Lift, Linker, Lower};
 
 use crate::assembly::{lines, part};
 use crate::host::{Job, plugin, scratch, stdout_of};
-use crate::report::{rate, timed};
+use crate::report::{Figure, rate, timed};
 
 const LINES: usize = 2_000_000;
 const HASHED: usize = 15_000;
@@ -28,14 +29,14 @@ pub fn rates() {
     std::fs::write(&few, lines(&parts[..HASHED])).unwrap();
     std::fs::write(&many, lines(&parts)).unwrap();
     workers(&few);
-    transform(&many);
+    transform(&parts, &many);
     pass_through(&parts, &many);
     thumbnails();
     looper();
 }
 
 /// Runs a file through one stage, and returns the time and the output.
-fn through_stage(input: &Path, name: &str, workers: usize) -> (Duration, Vec<u8>) {
+pub fn through_stage(input: &Path, name: &str, workers: usize) -> (Duration, Vec<u8>) {
     let job = Job::new(&format!(
         "plugins.it.path = {:?}
         sources.lines = {{ file = {input:?}, to = 'stage' }}
@@ -86,16 +87,36 @@ fn pick_natively(input: &Path, output: &Path) {
     writer.flush().unwrap();
 }
 
-fn transform(input: &Path) {
+fn run_jq(program: &str, input: &Path, output: &Path) {
+    let output = File::create(output).unwrap();
+    stdout_of(Command::new(program).args(["-c", PICK]).arg(input).stdout(output));
+}
+
+/// It is slower, so it gets fewer lines. It writes `1.50` as `1.5`, so its output is read to be checked.
+fn debian_jq(values: &[String], expected: &[u8]) -> Figure {
+    let program = std::env::var("DEBIAN_JQ").expect("DEBIAN_JQ is set; run `make bench`");
+    let (folder, values) = (scratch(), &values[..LINES / 8]);
+    let (input, output) = (folder.path().join("in"), folder.path().join("out"));
+    std::fs::write(&input, lines(values)).unwrap();
+    let read = |text: &[u8]| {
+        let picks = serde_json::Deserializer::from_slice(text).into_iter().take(values.len());
+        let fields =
+            |it: Value| (it["invoice"].clone(), it["quantity"].clone(), it["price"].as_f64());
+        Vec::from_iter(picks.map(Result::unwrap).map(fields))
+    };
+    let run = || {
+        let took = timed(|| run_jq(&program, &input, &output));
+        assert!(read(&std::fs::read(&output).unwrap()) == read(expected));
+        took
+    };
+    rate("`jq -c`, Debian's", values.len(), run).show()
+}
+
+fn transform(values: &[String], input: &Path) {
     let (mut expected, output) = (None, input.with_extension("out"));
     let mut peer =
         |run: &dyn Fn()| agreeing(&mut expected, (timed(run), std::fs::read(&output).unwrap()));
-    let run_jq = || {
-        drop(stdout_of(
-            Command::new("jq").args(["-c", PICK]).arg(input).stdout(File::create(&output).unwrap()),
-        ))
-    };
-    let jq = rate("`jq -c`", LINES, || peer(&run_jq)).show();
+    let jq = rate("`jq -c`, 1.8", LINES, || peer(&|| run_jq("jq", input, &output))).show();
     let native = rate("The same transform in native Rust", LINES, || {
         peer(&|| pick_natively(input, &output))
     })
@@ -103,43 +124,69 @@ fn transform(input: &Path) {
     let ours = rate("The same in a plugin, file to file", LINES, || {
         agreeing(&mut expected, through_stage(input, "pick", 1))
     });
-    ours.against(jq, 8.0).against(native, 0.5);
+    let debian_jq = debian_jq(values, &expected.unwrap());
+    ours.against(debian_jq, 8.0).against(jq, 8.0).against(native, 0.5);
 }
 
-/// A guest that returns its argument, and so costs only the crossing.
+/// A guest that returns its argument, and so costs only the crossing. `echo` takes bytes, and
+/// `echo-message` a key, a label and a value.
 const TYPED_ECHO: &str = r#"(component
     (core module $guest
         (memory (export "memory") 1)
-        (global $top (mut i32) (i32.const 8))
+        (global $top (mut i32) (i32.const 24))
         (func (export "realloc") (param i32 i32 i32 i32) (result i32)
             (global.get $top)
             (global.set $top (i32.add (global.get $top) (local.get 3))))
-        (func (export "echo") (param i32 i32) (result i32)
+        (func $echo (export "echo") (param i32 i32) (result i32)
             (i32.store (i32.const 0) (local.get 0))
             (i32.store (i32.const 4) (local.get 1))
-            (global.set $top (i32.const 8))
-            (i32.const 0)))
+            (global.set $top (i32.const 24))
+            (i32.const 0))
+        (func (export "echo-message") (param i32 i32 i32 i32 i32 i32) (result i32)
+            (i32.store (i32.const 8) (local.get 2))
+            (i32.store (i32.const 12) (local.get 3))
+            (i32.store (i32.const 16) (local.get 4))
+            (i32.store (i32.const 20) (local.get 5))
+            (call $echo (local.get 0) (local.get 1))))
     (core instance $it (instantiate $guest))
+    (alias core export $it "memory" (core memory $memory))
+    (alias core export $it "realloc" (core func $realloc))
+    (type $message (tuple string string (list u8)))
     (func (export "echo") (param "value" (list u8)) (result (list u8))
-        (canon lift (core func $it "echo") (memory (core memory $it "memory")) (realloc (core func $it "realloc")))))"#;
+        (canon lift (core func $it "echo") (memory $memory) (realloc $realloc)))
+    (func (export "echo-message") (param "message" $message) (result $message)
+        (canon lift (core func $it "echo-message") (memory $memory) (realloc $realloc))))"#;
 
-fn typed_calls(values: &[String]) -> Duration {
+/// Calls `function` with the argument that `pack` makes of each value, and checks each result.
+fn typed_calls<'a, Argument: Lower, Returned: Lift + 'static>(
+    values: &'a [String],
+    function: &str,
+    pack: impl Fn(&'a [u8]) -> Argument,
+    unpack: impl Fn(Returned) -> Vec<u8>,
+) -> Duration {
     let engine = wasmtime::Engine::new(wasmtime::Config::new().epoch_interruption(true)).unwrap();
     let component = Component::new(&engine, wat::parse_str(TYPED_ECHO).unwrap()).unwrap();
     let mut store = wasmtime::Store::new(&engine, ());
     store.set_epoch_deadline(1);
     let instance = Linker::new(&engine).instantiate(&mut store, &component).unwrap();
-    let echo = instance.get_typed_func::<(&[u8],), (Vec<u8>,)>(&mut store, "echo").unwrap();
+    let echo = instance.get_typed_func::<(Argument,), (Returned,)>(&mut store, function).unwrap();
     timed(|| {
-        values.iter().for_each(|value| {
-            assert!(echo.call(&mut store, (value.as_bytes(),)).unwrap().0 == value.as_bytes())
-        })
+        for value in values.iter().map(String::as_bytes) {
+            assert!(unpack(echo.call(&mut store, (pack(value),)).unwrap().0) == value);
+        }
     })
 }
 
 fn pass_through(values: &[String], input: &Path) {
-    let typed =
-        rate("One typed component call a message, in memory", LINES, || typed_calls(values)).show();
+    let of_bytes = rate("One component call a value, in memory", LINES, || {
+        typed_calls(values, "echo", |value| value, |value| value)
+    })
+    .show();
+    let typed = rate("One call a message, with its key and label", LINES, || {
+        let value_of = |(_, _, value): (String, String, _)| value;
+        typed_calls(values, "echo-message", |value| ("536365", "part", value), value_of)
+    })
+    .show();
     let (job, mut expected) = (
         Job::new(&format!("plugins.it.path = {:?}\nqueues.none = {{}}", plugin("echo"))),
         Some(lines(values).into_bytes()),
@@ -155,7 +202,9 @@ fn pass_through(values: &[String], input: &Path) {
             (timed(|| drop(stdout_of(&mut run))), std::fs::read(job.path("out")).unwrap()),
         )
     };
-    rate("A pass-through plugin, file to file, no store", LINES, ours).against(typed, 5.0);
+    rate("A pass-through plugin, file to file, no store", LINES, ours)
+        .against(typed, 5.0)
+        .against(of_bytes, 5.0);
 }
 
 fn thumbnails() {

@@ -19,8 +19,8 @@ const SINGLE: usize = 5000;
 const COMMANDS: usize = 256;
 const BACKLOG: usize = 10_000_000;
 const PER_REQUEST: usize = 1000;
-const LEASE: Duration = Duration::from_secs(60);
-const MESSAGES: &str = "/v1/queues/q/messages";
+pub const LEASE: Duration = Duration::from_secs(60);
+pub const MESSAGES: &str = "/v1/queues/q/messages";
 
 pub fn rates() {
     let values: Vec<_> = (0..BULK).map(|key| part(key, 0)).collect();
@@ -36,7 +36,7 @@ fn size(job: &Job) -> usize {
 }
 
 /// Times `work` on an embedded host whose queue starts with `before`, and must end with `after`.
-fn embedded(before: &[String], after: usize, work: impl AsyncFnOnce(&Queue)) -> Duration {
+pub fn embedded(before: &[String], after: usize, work: impl AsyncFnOnce(&Queue)) -> Duration {
     let job = Job::new("queues.q = {}");
     block_on(async {
         let host = job.embed().await;
@@ -52,7 +52,7 @@ fn embedded(before: &[String], after: usize, work: impl AsyncFnOnce(&Queue)) -> 
 }
 
 /// The same with the host as a program.
-fn served(before: &[String], after: usize, work: impl FnOnce(&Job, &Server)) -> Duration {
+pub fn served(before: &[String], after: usize, work: impl FnOnce(&Job, &Server)) -> Duration {
     let job = Job::new("queues.q = {}");
     let server = job.serve();
     block_on(post_all(
@@ -117,7 +117,7 @@ fn bulk_put(values: &[String]) {
 }
 
 /// Receives and acknowledges until the queue is empty, and returns how many bytes of values it got.
-async fn consume(queue: &Queue, max: usize) -> usize {
+pub async fn consume(queue: &Queue, max: usize) -> usize {
     let mut bytes = 0;
     while let Some(lease) = queue.receive(max, LEASE).await.unwrap() {
         bytes += lease.messages().value_bytes();
@@ -126,7 +126,7 @@ async fn consume(queue: &Queue, max: usize) -> usize {
     bytes
 }
 
-async fn consume_over_http(server: &Server, max: usize) -> usize {
+pub async fn consume_over_http(server: &Server, max: usize) -> usize {
     let (mut connection, mut bytes) = (Connection::to(server.address).await, 0);
     loop {
         connection.post(&format!("/v1/queues/q/receive?max={max}&form=batch"), "", b"").await;
