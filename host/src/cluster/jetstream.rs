@@ -285,14 +285,9 @@ fn check_roster(roster: &Roster, spec: &ClusterSpec) -> Result<(), Error> {
 }
 
 #[cfg(test)]
-#[expect(dead_code, reason = "other tests use more of it")]
-#[path = "../../../tests/support/nats.rs"]
-mod servers;
-
-#[cfg(test)]
 mod tests {
-    use super::servers::Nats;
     use super::*;
+    use crate::nats_server::Nats;
 
     #[tokio::test]
     #[ignore = "needs nats-server"]
