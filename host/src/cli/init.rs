@@ -6,13 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, output};
 
-const FILES: [(&str, &str); 3] = [
-    (DEFAULT_CONFIG, include_str!("starter/host.toml")),
-    ("host.test.toml", include_str!("starter/host.test.toml")),
-    ("in/events.jsonl", include_str!("starter/in/events.jsonl")),
-];
-
-/// Start a config that runs as it is, with a sample input and tests; it overwrites nothing
+/// Start a config that runs as it is, with a sample input, tests and its schema; it overwrites nothing
 #[derive(clap::Args)]
 #[command(after_help = example!("init orders"))]
 pub struct Init {
@@ -24,7 +18,14 @@ pub struct Init {
 impl Init {
     pub fn run(self) -> Outcome {
         let folder = self.folder.unwrap_or_default();
-        let files = FILES.map(|(name, text)| (folder.join(name), text));
+        let schema = crate::config::schema();
+        let files = [
+            (DEFAULT_CONFIG, include_str!("starter/host.toml")),
+            ("host.schema.json", &schema),
+            ("host.test.toml", include_str!("starter/host.test.toml")),
+            ("in/events.jsonl", include_str!("starter/in/events.jsonl")),
+        ];
+        let files = files.map(|(name, text)| (folder.join(name), text));
         if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
             let fix = "name another folder, as in `host init orders`";
             let cause = format!("{} exists, so nothing was written; {fix}", path.display());

@@ -7,6 +7,7 @@ macro_rules! example {
 
 mod call;
 mod check;
+mod completions;
 mod control;
 mod conveyor;
 mod exit;
@@ -35,7 +36,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::exit::{Exit, Failure, Outcome};
 
@@ -43,6 +44,8 @@ const DEFAULT_CONFIG: &str = "host.toml";
 
 const AFTER_HELP: &str = "\
 Example:
+  host init orders
+  host run orders/host.toml --once
   host run --plugin invoice.wasm --key InvoiceNo --input 'retail/*.csv'
 
 Exit codes:
@@ -79,6 +82,10 @@ enum Command {
     /// Work with plugins
     #[command(subcommand, after_help = example!("plugin inspect invoice.wasm"))]
     Plugin(plugin::Verb),
+    /// Print the config's JSON Schema; editors find it by a first line of `#:schema ./host.schema.json`
+    #[command(after_help = example!("schema > host.schema.json"))]
+    Schema,
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -113,8 +120,15 @@ impl Command {
             Self::Scrap(scrap) => scrap.run().await,
             Self::Store(store) => store.run().await,
             Self::Plugin(verb) => verb.run(),
+            Self::Schema => output::bytes(crate::config::schema().as_bytes()).map(|()| Exit::Done),
+            Self::Completions(completions) => completions.run(),
         }
     }
+}
+
+/// Every command and option.
+pub fn grammar() -> clap::Command {
+    Cli::command()
 }
 
 /// Runs the command that the process was given.

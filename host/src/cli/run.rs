@@ -21,11 +21,11 @@ const ECHO: Duration = Duration::from_millis(50);
 /// No signal cuts short a stop before it has had this long.
 const USUAL_STOP: Duration = Duration::from_secs(2);
 
-const EXAMPLES: &str = "\
-Examples:
-  host run --plugin uppercase.wasm < in.txt
-  host run --plugin invoice.wasm --key InvoiceNo --input 'retail/*.csv'
-  host run host.toml --once";
+const EXAMPLES: &str = example!(
+    "run --plugin uppercase.wasm < in.txt",
+    "run --plugin invoice.wasm --key InvoiceNo --input 'retail/*.csv'",
+    "run host.toml --once"
+);
 
 /// Run a config until it is signalled, or plugins until their input ends
 #[derive(clap::Args)]

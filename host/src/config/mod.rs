@@ -10,6 +10,7 @@ mod graph;
 mod one_line;
 mod read;
 mod resolve;
+mod schema;
 pub mod script;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 pub use error::{ConfigError, ConfigErrors};
 pub use graph::*;
 pub use one_line::{OneLine, wire};
+pub use schema::schema;
 pub use units::{parse_duration, parse_interval, parse_size};
 
 use crate::engine::roles::Role;

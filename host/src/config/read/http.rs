@@ -15,7 +15,7 @@ use crate::message::MAX_MESSAGE_BYTES;
 pub(super) const SOURCE_KEYS: [&str; 7] =
     ["hmac", "unauthenticated", "dedupe", "max_body", "max_connections", "timeout", "wait"];
 pub(super) const SINK_KEYS: [&str; 3] = ["method", "headers", "timeout"];
-const MAX_CONNECTIONS: u64 = 100_000;
+pub(in crate::config) const MAX_CONNECTIONS: u64 = 100_000;
 const METHODS: [(&str, Method); 4] = [
     ("POST", Method::POST),
     ("PUT", Method::PUT),

@@ -18,10 +18,13 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeValue;
 
+pub(super) use self::http::MAX_CONNECTIONS;
 pub(super) use conveyor::default_ready;
 pub(super) use ends::{GLOB_FIX, glob};
+pub(super) use nats::{MAX_PARTITIONS, MAX_REPLICAS};
 use plugins::Plugins;
 pub(super) use plugins::json;
+pub(super) use work::{MAX_BUFFER, MAX_FETCH, MAX_QUEUE};
 
 use super::value::{Table, Value};
 use super::{Graph, Inspect, Kind, Location, Node, Secret, check, resolve};
@@ -29,7 +32,7 @@ use super::{Graph, Inspect, Kind, Location, Node, Secret, check, resolve};
 pub(super) const TOP_LEVEL_KEYS: [&str; 3] = ["data", "listen", "token"];
 const MAX_NAME_BYTES: usize = 200;
 /// The most of anything that is counted: parts, builds, tries, remembered ids.
-const MAX_COUNT: u64 = 4_000_000_000;
+pub(super) const MAX_COUNT: u64 = 4_000_000_000;
 
 /// A kind of node, as the file knows it.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -24,9 +24,9 @@ const LEASE: Duration = Duration::from_secs(10);
 const LEASES: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(3600);
 /// JetStream's own limit.
-const MAX_REPLICAS: u64 = 5;
+pub(in crate::config) const MAX_REPLICAS: u64 = 5;
 const PARTITIONS: u32 = 16;
-const MAX_PARTITIONS: u64 = 1024;
+pub(in crate::config) const MAX_PARTITIONS: u64 = 1024;
 
 pub(super) fn source(value: Value, table: &mut Table, base: &Path) -> Option<NatsSourceSpec> {
     let subject = match table.get("stream") {

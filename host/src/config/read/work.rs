@@ -13,9 +13,9 @@ use crate::engine::settings::{
     LooperSettings, MAX_WORKERS, OnFailure, Order, Policy, QueueSettings, WorkSettings,
 };
 
-const MAX_BUFFER: u64 = 10_000_000;
-const MAX_FETCH: u64 = 1_000_000;
-const MAX_QUEUE: u64 = 1 << 50;
+pub(in crate::config) const MAX_BUFFER: u64 = 10_000_000;
+pub(in crate::config) const MAX_FETCH: u64 = 1_000_000;
+pub(in crate::config) const MAX_QUEUE: u64 = 1 << 50;
 const LOOPER_BUFFER: usize = 1000;
 const NAMED_RETRY_DELAY: Duration = Duration::from_secs(1);
 const ORDERS: [(&str, Order); 3] =

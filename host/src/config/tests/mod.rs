@@ -3,6 +3,7 @@
 
 mod files;
 mod settings;
+mod validator;
 
 use std::env::VarError;
 use std::fmt::Write;
@@ -45,9 +46,11 @@ fn environment(name: &str) -> Result<String, VarError> {
     }
 }
 
+/// Whatever the reader takes, in any test, the schema must take too.
 fn read_alone(text: &str) -> Result<Graph, ConfigErrors> {
     let base = Path::new("/job");
     document::read(text, "host.toml", &environment, |root| read::graph(root, base, &inspect))
+        .inspect(|_| validator::validate(text).unwrap_or_else(|why| panic!("{why}")))
 }
 
 fn read_with_plugins(text: &str) -> Result<Graph, ConfigErrors> {
