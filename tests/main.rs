@@ -11,6 +11,7 @@ mod faults;
 mod first_job;
 mod languages;
 mod looper;
+mod manual;
 mod operations;
 mod pipeline;
 mod queue;

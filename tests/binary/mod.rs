@@ -10,9 +10,8 @@ mod running;
 mod scenario;
 
 use serde_json::Value;
-use tokio::net::TcpSocket;
 
-use crate::support::{Folder, Ran, Running};
+use crate::support::{Folder, Ran, ReservedPort, Running};
 
 /// Commands written as one line, whose arguments have no spaces.
 impl Folder {
@@ -62,21 +61,5 @@ fn json_values(text: &str) -> Vec<Value> {
 fn assert_mentions(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
-}
-
-/// A loopback port that refuses connections, and that only a host which is told of it can take.
-struct ReservedPort(TcpSocket);
-
-impl ReservedPort {
-    fn new() -> Self {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.set_reuseaddr(true).unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        Self(socket)
-    }
-
-    fn address(&self) -> String {
-        self.0.local_addr().unwrap().to_string()
     }
 }

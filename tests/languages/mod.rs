@@ -11,7 +11,7 @@ use millrace::plugin::{Plugin, Plugins};
 use parking_lot::{Mutex, MutexGuard};
 
 /// Compiling an interpreter takes every core, so tests do it one at a time.
-fn take_turn() -> MutexGuard<'static, ()> {
+pub fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock()
 }

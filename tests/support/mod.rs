@@ -6,6 +6,7 @@ pub mod endpoint;
 mod folder;
 mod http;
 pub mod nats;
+mod port;
 mod simulation;
 pub mod traffic;
 
@@ -17,6 +18,7 @@ pub use folder::Folder;
 pub use http::{Http, Reply, Request, Streamed};
 use millrace::Status;
 pub use nats::Nats;
+pub use port::ReservedPort;
 pub use simulation::Simulation;
 
 /// The root of the checkout.

@@ -1,0 +1,52 @@
+//! The sample systemd unit.
+
+use std::process::Command;
+
+use crate::support::{Folder, root};
+
+/// The unit, with its binary and folders moved to where a test has them.
+fn unit(folder: &Folder) -> String {
+    let unit = std::fs::read_to_string(root().join("docs/examples/millrace.service")).unwrap();
+    unit.replace("/usr/local/bin/host", env!("CARGO_BIN_EXE_host"))
+        .replace("/etc/millrace", folder.root().to_str().unwrap())
+        .replace("/var/lib/millrace", folder.path("state").to_str().unwrap())
+}
+
+#[test]
+fn its_commands_start_reload_and_stop_a_host() {
+    let folder = Folder::with_config("[queues.first]");
+    let unit = unit(&folder);
+    let setting = |key| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    let arguments = |key| Vec::from_iter(setting(key).split(' ').skip(1));
+
+    let host = folder.spawn(&arguments("ExecStart=")).serving();
+    folder.configure("[queues.first]\n[queues.second]");
+    let reloaded = folder.run(&arguments("ExecReload=")).ok();
+    assert!((reloaded.stdout + &reloaded.stderr).contains("second"));
+    folder.configure("[queues.first]\nto = 'nowhere'");
+    folder.run(&arguments("ExecReload=")).exits(2);
+    host.stop().ok();
+    assert!(folder.path("state/store.redb").exists() && !folder.path("data").exists());
+
+    let never_restarted = setting("RestartPreventExitStatus=").parse().unwrap();
+    folder.run(&arguments("ExecStart=")).exits(never_restarted);
+}
+
+#[test]
+#[ignore = "needs systemd-analyze"]
+fn systemd_finds_no_fault_in_it() {
+    let mut install = Command::new(root().join("scripts/debian-install"));
+    let installed = install.args(["systemd", "systemd"]).output().unwrap();
+    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+    let programs = String::from_utf8(installed.stdout).unwrap();
+
+    let folder = Folder::with_config("");
+    folder.write("millrace.service", unit(&folder));
+    let mut verify = Command::new(format!("{}/systemd-analyze", programs.trim()));
+    // The units that it refers to are the package's, as the machine may have none.
+    let units =
+        ["lib", "usr/lib"].map(|it| format!("{}/../root/{it}/systemd/system", programs.trim()));
+    verify.env("SYSTEMD_UNIT_PATH", units.join(":") + ":");
+    let output = verify.arg("verify").arg(folder.path("millrace.service")).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
