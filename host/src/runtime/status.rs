@@ -79,7 +79,7 @@ pub struct NodeStatus {
     pub held: u64,
     /// Of those, the ones in its inbox, or in the queue.
     pub backlog: u64,
-    /// Of those, the ones that have failed and wait for another try.
+    /// Of those, the ones that have failed, and wait for another try or have halted a queue.
     pub failing: usize,
     /// A queue's deliveries that have failed for good, and wait to be resolved.
     pub halted: usize,
