@@ -134,6 +134,7 @@ fn a_product_is_scrap_if_the_only_host_that_waited_for_it_has_died() {
         let path = format!("/v1/conveyors/pairs/check?id={key}");
         eventually("the build", || (owner.get(&path).json()["matched"] == 1).then_some(()));
     };
+    assert!(caller.get("/metrics").text().contains("millrace_cluster_hosts 2\n"));
     std::thread::scope(|scope| {
         let heard = scope.spawn(|| part(&caller, "id=heard&wait=1m"));
         scope.spawn(|| part(&caller, "id=unheard&wait=1m").is_ok());

@@ -162,7 +162,8 @@ impl Core {
         } else if node.record.changed.suspended {
             (NodeState::Suspended, fetch_error)
         } else if is_offline {
-            (NodeState::Offline, None)
+            let note = "it is shared, so only a running host can show what JetStream has for it";
+            (NodeState::Offline, node.record.shared.map(|_| note.into()))
         } else if queue.is_none() && !self.active.contains(&node.id) {
             (
                 NodeState::Removed,
