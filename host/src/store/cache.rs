@@ -11,7 +11,7 @@ use crate::message::Batch;
 /// Backlogs are read in order, so they gain little from more.
 const BACKLOG_BUDGET: usize = 32 << 20;
 /// The parts of open builds are read in any order.
-const JOURNAL_BUDGET: usize = 128 << 20;
+const JOURNAL_BUDGET: usize = 64 << 20;
 
 struct Recent {
     batches: LruCache<RowKey, Arc<Batch>>,

@@ -22,8 +22,10 @@ use crate::engine::rows::{NodeId, Rows, Stored, Table};
 use crate::engine::slots::Slots;
 use crate::message::{Batch, Id, Malformed, Message, Millis, Packer, PropertiesBuf};
 
-/// Reading one event from the disk reads its whole chunk. This size still fits one piece of a row.
-const MAX_CHUNK_BYTES: usize = 60 << 10;
+/// It just fits one piece of a row.
+const CHUNK_BYTES: usize = 60 << 10;
+/// Reading one event from the disk reads its whole chunk, so those that are read back are small.
+const READ_BACK_CHUNK_BYTES: usize = 14 << 10;
 /// A smaller chunk stays open from turn to turn, so that single parts do not cost a row each.
 const MIN_CHUNK_BYTES: usize = 8 << 10;
 /// How many dead bytes are borne, beyond as many as are alive, before live records are moved.
@@ -271,6 +273,11 @@ impl Journal {
         Ok((journal, Builds::from_slots(slots)))
     }
 
+    #[inline]
+    fn chunk_bytes(&self) -> usize {
+        if self.is_read_back { READ_BACK_CHUNK_BYTES } else { CHUNK_BYTES }
+    }
+
     fn open_number(&self) -> u64 {
         self.first + self.chunks.len() as u64 - 1
     }
@@ -326,7 +333,7 @@ impl Journal {
         let chunk = self.chunk(number);
         chunk.events += 1;
         chunk.live_events += 1;
-        if self.batch.bytes() >= MAX_CHUNK_BYTES {
+        if self.batch.bytes() >= self.chunk_bytes() {
             self.seal(rows);
         }
         place
@@ -398,12 +405,12 @@ impl Journal {
         self.stage(rows);
         self.stored_bytes += self.chunks.back().map_or(0, Chunk::stored_bytes);
         self.chunks.push_back(Chunk::default());
-        let full = self.batch.bytes() >= MAX_CHUNK_BYTES && self.batch.len() > 16;
+        let full = self.batch.bytes() >= self.chunk_bytes() && self.batch.len() > 16;
         let (count, bytes) =
             if full { (self.batch.len(), self.batch.value_bytes()) } else { (0, 0) };
         self.batch = Arc::new(Batch::with_capacity(
             count + count / 16,
-            (bytes + bytes / 16).min(MAX_CHUNK_BYTES),
+            (bytes + bytes / 16).min(self.chunk_bytes()),
         ));
         self.index.clear();
     }
@@ -466,7 +473,7 @@ impl Journal {
         let number = self.open_number();
         self.chunk(number).live_headers += 1;
         build.header = Some(number);
-        if self.index.len() >= MAX_CHUNK_BYTES {
+        if self.index.len() >= self.chunk_bytes() {
             self.seal(rows);
         }
     }
