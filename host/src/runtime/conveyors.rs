@@ -1,11 +1,14 @@
 //! Drives conveyors. Each runs on a thread of its own, and is given turns from its inbox here.
 
+mod commands;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use hashbrown::HashSet;
 
+use self::commands::Waiting;
 use super::node::{Node, in_force};
 use super::placements::Placements;
 use super::work::{Crew, Lane, Staffing, Stopwatch, Trade};
@@ -15,7 +18,7 @@ use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
 use crate::engine::clock::set_back;
 use crate::engine::conveyor::{
-    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Sweep, Tie, Turn,
+    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Tie, Turn,
 };
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -32,21 +35,6 @@ const MAX_WAITING: u64 = 32 << 10;
 const MAX_WAITING_SIZE: u64 = 16 << 20;
 /// A turn takes no further segment past this size, so that a source's batch is not copied.
 const TURN_SIZE: usize = 128 << 10;
-/// With more parts waiting than this, or after this long, a command overtakes them.
-const COMMAND_BACKLOG: u64 = 8192;
-const COMMAND_PATIENCE: Millis = 250;
-
-type Then<T> = Box<dyn FnOnce(&mut Core, T) + Send>;
-type Command = Then<Lane>;
-
-struct Waiting {
-    /// It waits for the messages before this number, until that time.
-    after: Seq,
-    until: Millis,
-    /// It goes on with a command that is under way, and only as fast as the disk.
-    is_step: bool,
-    command: Command,
-}
 
 pub(super) struct Belt {
     pub settings: ConveyorSettings,
@@ -249,23 +237,6 @@ impl Core {
         Ok(seqs)
     }
 
-    /// Runs `command` once the parts before it have their turns, or ahead of them if they are many.
-    pub(super) fn command_conveyor(
-        &mut self,
-        id: NodeId,
-        command: impl FnOnce(&mut Core, Lane) + Send + 'static,
-    ) {
-        let belt = self.nodes[id].belt();
-        let patience = if belt.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_PATIENCE };
-        let (after, until) = (belt.inbox.end(), self.now + patience);
-        belt.commands.push_back(Waiting {
-            after,
-            until,
-            is_step: false,
-            command: Box::new(command),
-        });
-    }
-
     pub(super) fn pump_conveyor(&mut self, id: NodeId) -> Stored<()> {
         match self.nodes[id].belt().staffing {
             Staffing::Vacant => return self.hire_conveyor(id),
@@ -291,7 +262,8 @@ impl Core {
         }
         let belt = self.nodes[id].belt();
         self.outlook.flowing |= belt.turns_out > 0;
-        self.outlook.wake_at(belt.commands.front().map_or(NEVER, |waiting| waiting.until));
+        let next = belt.commands.front().filter(|_| !belt.sweeping);
+        self.outlook.wake_at(next.map_or(NEVER, |waiting| waiting.until));
         Ok(())
     }
 
@@ -299,68 +271,6 @@ impl Core {
         !self.is_congested()
             && node.belt.iter().all(|belt| belt.filled.is_empty())
             && node.consumers().is_none_or(|chain| self.room_along(node.id, chain) > 0)
-    }
-
-    fn run_command(&mut self, id: NodeId, parts_move: bool) -> bool {
-        let is_congested = self.is_congested();
-        let belt = self.nodes[id].belt();
-        let Some(&Waiting { after, until, is_step, .. }) = belt.commands.front() else {
-            return false;
-        };
-        let overtakes = parts_move && !belt.has_reached(after);
-        if (overtakes && self.now < until) || (is_step && is_congested) {
-            return false;
-        }
-        // Commands keep their own order.
-        let lane =
-            if overtakes && belt.commands_in_turn == 0 { Lane::Urgent } else { Lane::InTurn };
-        let waiting = belt.commands.pop_front().expect("it was just seen");
-        (waiting.command)(self, lane);
-        true
-    }
-
-    /// Gives a command its turn, and as many more as it needs. `then` gets its answer after the last.
-    pub(super) fn give_command<R: Send + 'static>(
-        &mut self,
-        id: NodeId,
-        lane: Lane,
-        may_sweep: bool,
-        work: impl FnOnce(&mut Conveyor, &mut Turn<'_>) -> Stored<R> + Send + 'static,
-        then: Then<R>,
-    ) {
-        let belt = self.nodes[id].belt();
-        let in_turn = usize::from(lane == Lane::InTurn);
-        belt.commands_in_turn += in_turn;
-        belt.sweeping = may_sweep;
-        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
-            work(conveyor, turn)
-        };
-        self.give_turn(id, lane, work, move |core, answer, mut report| {
-            let belt = core.nodes[id].belt();
-            belt.commands_in_turn -= in_turn;
-            belt.sweeping &= !may_sweep;
-            match report.sweep.take() {
-                Some(sweep) => {
-                    core.sweep_on(id, sweep, Box::new(move |core, ()| then(core, answer)))
-                }
-                None => then(core, answer),
-            }
-            core.take_report(id, report, NEVER)
-        });
-    }
-
-    fn sweep_on(&mut self, id: NodeId, sweep: Sweep, then: Then<()>) {
-        let command = Box::new(move |core: &mut Core, lane| {
-            core.give_command(
-                id,
-                lane,
-                true,
-                |conveyor, turn| conveyor.handle_sweep(sweep, turn),
-                then,
-            );
-        });
-        let step = Waiting { after: 0, until: NEVER, is_step: true, command };
-        self.nodes[id].belt().commands.push_front(step);
     }
 
     /// No part that has yet to be given to a turn was waiting before this time.

@@ -7,19 +7,21 @@
 //! records are copied to the new end, so no build pins it.
 
 pub(super) mod outline;
+mod reader;
+mod recovery;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::reader::Reader;
 use super::build::{Build, Builds, Slot};
 use super::ending::Limit;
-use super::readiness::{Readiness, Words};
+use super::readiness::Words;
 use crate::engine::chain::{Chain, lasting};
 use crate::engine::roles::EventKind;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
-use crate::engine::slots::Slots;
 use crate::message::{Batch, Id, Malformed, Message, Millis, Packer, PropertiesBuf};
 
 /// It just fits one piece of a row.
@@ -217,62 +219,6 @@ fn count(build: &mut Build, happening: Happening, bytes: u32, time: Millis) {
 }
 
 impl Journal {
-    pub fn recover(
-        node: NodeId,
-        readiness: &Readiness,
-        is_read_back: bool,
-        rows: &mut dyn Rows,
-    ) -> Stored<(Self, Builds)> {
-        let mut slots = Slots::default();
-        let mut chunks = VecDeque::new();
-        let mut first = None;
-        rows.scan(node, Table::Journal, &mut |number, bytes| {
-            if number != *first.get_or_insert(number) + chunks.len() as u64 {
-                return Err(Malformed.into());
-            }
-            let row = Batch::decode(bytes)?;
-            let Message { value: index, line: batch_bytes, .. } =
-                row.iter().next().ok_or(Malformed)?;
-            let mut chunk =
-                Chunk { batch_bytes, index_bytes: index.len() as u64, ..Chunk::default() };
-            for record in records(index) {
-                restore(record?, (number, &mut chunk), &mut slots, readiness);
-            }
-            chunks.push_back(chunk);
-            Ok(())
-        })?;
-        let first = first.unwrap_or(0);
-        let mut live_bytes = 0;
-        for (_, build) in slots.iter() {
-            if build.history.contains(&Place::UNKNOWN) {
-                return Err(Malformed.into());
-            }
-            chunks[(build.header.ok_or(Malformed)? - first) as usize].live_headers += 1;
-            build
-                .history
-                .iter()
-                .for_each(|it| chunks[(it.chunk() - first) as usize].live_events += 1);
-            live_bytes += weight(build);
-        }
-        let stored_bytes = chunks.iter().map(Chunk::stored_bytes).sum();
-        chunks.push_back(Chunk::default());
-        let (batch, index, stale) = Default::default();
-        let journal = Self {
-            node,
-            is_read_back,
-            first,
-            chunks,
-            batch,
-            index,
-            changed: false,
-            stored_bytes,
-            live_bytes,
-            credit: 0,
-            stale,
-        };
-        Ok((journal, Builds::from_slots(slots)))
-    }
-
     #[inline]
     fn chunk_bytes(&self) -> usize {
         if self.is_read_back { READ_BACK_CHUNK_BYTES } else { CHUNK_BYTES }
@@ -370,14 +316,6 @@ impl Journal {
         if emptied && number != self.open_number() {
             self.stored_bytes -= bytes;
             rows.delete(Table::JournalBatch.row(self.node, number));
-        }
-    }
-
-    pub fn reader(&self) -> Reader {
-        Reader {
-            node: self.node,
-            open: (self.open_number(), self.batch.clone()),
-            recent: Vec::new(),
         }
     }
 
@@ -505,106 +443,6 @@ impl Journal {
                 }
                 Record::Close { .. } => {}
             }
-        }
-        Ok(())
-    }
-
-    fn reader_of_sealed(&self) -> Reader {
-        Reader { node: self.node, open: (u64::MAX, Arc::default()), recent: Vec::new() }
-    }
-}
-
-/// Applies one record in recovery. A build's records may come in any order until it is closed.
-fn restore(
-    record: Record<'_>,
-    (number, chunk): (u64, &mut Chunk),
-    slots: &mut Slots<Build>,
-    readiness: &Readiness,
-) {
-    let (Record::Event { slot, .. } | Record::Header { slot, .. } | Record::Close { slot }) =
-        record;
-    let entry = slots.entry(slot);
-    let blank = || Build::new("", Id::default(), Millis::MIN);
-    match record {
-        Record::Close { .. } => *entry = None,
-        Record::Event { ordinal, happening, label, bytes, time, .. } => {
-            let (build, ordinal) = (entry.get_or_insert_with(blank), ordinal as usize);
-            if build.history.len() <= ordinal {
-                build.history.resize(ordinal + 1, Place::UNKNOWN);
-            }
-            build.history[ordinal] = Place::new(number, chunk.events as usize);
-            chunk.events += 1;
-            count(build, happening, bytes, time);
-            if ordinal == 0 {
-                build.updated = build.updated.max(time);
-            }
-            if happening.counts() {
-                build.tally.add(readiness.label(label));
-                if readiness.predicate().is_some() {
-                    build.count_label(label);
-                }
-            }
-        }
-        Record::Header { header, .. } => {
-            let build = entry.get_or_insert_with(blank);
-            build.key = header.key.into();
-            (build.id, build.serial, build.created) = (header.id, header.serial, header.created);
-            (build.deadline, build.limit) = (header.deadline.unwrap_or(Millis::MAX), header.limit);
-            build.tally.words = header.words;
-            build.header = Some(number);
-            if let Some((properties, consumers, builder, snapshot)) = header.extra {
-                let extra = build.extra();
-                (extra.properties, extra.consumers, extra.snapshot) =
-                    (properties, consumers, snapshot);
-                extra.builder = builder.map(str::to_owned);
-            }
-        }
-    }
-}
-
-/// Reads events, and remembers the last few chunks. Drop it before the journal is written to,
-/// which would otherwise copy the open chunk.
-pub(super) struct Reader {
-    node: NodeId,
-    open: (u64, Arc<Batch>),
-    recent: Vec<(u64, Arc<Batch>)>,
-}
-
-impl Reader {
-    const RECENT: usize = 16;
-
-    /// An event's batch, and its index there.
-    #[inline]
-    pub fn locate(&mut self, place: Place, rows: &dyn Rows) -> Stored<(&Arc<Batch>, usize)> {
-        let number = place.chunk();
-        if number == self.open.0 {
-            return Ok((&self.open.1, place.index()));
-        }
-        let at = match self.recent.iter().rposition(|(recent, _)| *recent == number) {
-            Some(at) => at,
-            None => {
-                if self.recent.len() == Self::RECENT {
-                    self.recent.remove(0);
-                }
-                self.recent.push((number, rows.batch(Table::JournalBatch.row(self.node, number))?));
-                self.recent.len() - 1
-            }
-        };
-        let batch = &self.recent[at].1;
-        if place.index() < batch.len() { Ok((batch, place.index())) } else { Err(Malformed.into()) }
-    }
-
-    /// Visits a build's events in order.
-    pub fn visit(
-        &mut self,
-        build: &Build,
-        rows: &dyn Rows,
-        mut visit: impl FnMut(Happening, Message<'_>),
-    ) -> Stored<()> {
-        for &place in &build.history {
-            let (batch, index) = self.locate(place, rows)?;
-            let event = batch.get(index);
-            visit(Happening::of(&event), Message { key: &build.key, envelope: "", ..event });
         }
         Ok(())
     }
