@@ -112,6 +112,11 @@ pub struct Core {
 }
 
 impl Core {
+    /// The present, or in a partition the time up to which its log has been read.
+    pub(super) fn input_time(&self) -> Millis {
+        self.now.min(self.read_up_to)
+    }
+
     pub(super) fn handle(&mut self, event: Event, now: Millis) {
         self.set_time(now);
         if self.phase != Phase::Stopped

@@ -170,10 +170,8 @@ impl Core {
         let mut batch = std::mem::take(&mut fetched.batch);
         batch.set_time(self.now);
         let found = batch.len();
-        if (is_looper || fetched.awaits_ack)
-            && let Some((fresh, _)) = node.without_duplicates(&batch, self.now)
-        {
-            batch = fresh;
+        if is_looper || fetched.awaits_ack {
+            node.drop_duplicates(&mut batch, self.now);
         }
         let feed = node.feed();
         fetched.positions.retain(|(name, new)| !is_looper || feed.position(name) != new.as_deref());

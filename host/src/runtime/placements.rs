@@ -154,7 +154,7 @@ impl Core {
     pub(super) fn admit(&mut self, id: NodeId, place: Place, reply: Reply<Accepted>) -> Stored<()> {
         let Place { offer: Offer { mut batch, identified }, envelope, applied, product, .. } =
             place;
-        batch.set_time(self.now.min(self.read_up_to));
+        batch.set_time(self.input_time());
         let node = &mut self.nodes[id];
         let mut accepted = Accepted::of(&batch);
         let mut indexes = None;

@@ -302,8 +302,8 @@ impl Core {
                 batch.slice(*taken..*taken + count)
             };
             share.set_time(self.now);
-            if *identified && let Some((fresh, _)) = node.without_duplicates(&share, self.now) {
-                share = fresh;
+            if *identified {
+                node.drop_duplicates(&mut share, self.now);
             }
             (*taken, *new) = (*taken + count, *new + share.len());
             if !share.is_empty() {

@@ -16,6 +16,12 @@ impl Node {
         self.ledger.books.passed += count as u64;
     }
 
+    pub(super) fn drop_duplicates(&mut self, batch: &mut Batch, now: Millis) {
+        if let Some((fresh, _)) = self.without_duplicates(batch, now) {
+            *batch = fresh;
+        }
+    }
+
     /// Leaves out the messages whose ids it has seen, and counts them. `None` if there were none.
     pub(super) fn without_duplicates(
         &mut self,

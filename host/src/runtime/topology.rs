@@ -127,7 +127,7 @@ impl Core {
             let unread = node.feed.as_ref().map_or(NEVER, |feed| feed.puller.horizon());
             unread.min(node.inbox().map_or(NEVER, |inbox| inbox.horizon()))
         };
-        self.upstream(id).map(horizon).fold(self.now.min(self.read_up_to), Millis::min)
+        self.upstream(id).map(horizon).fold(self.input_time(), Millis::min)
     }
 
     /// The inflow upstream, if that has grown since the end of input last reached `id`.

@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::cluster::calls::{Remote, uncertain};
 use crate::cluster::lane::Lane;
 use crate::config::{Kind, Node};
-use crate::engine::conveyor::{Action, Commanded, Selector, Target};
+use crate::engine::conveyor::{Commanded, Selector, Target};
 use crate::runtime::requests::{
     Accepted, Command, Consumer, ConsumerEdit, ListConsumers, SetResultConsumers,
     SetScrapConsumers, Suspend,
@@ -83,8 +83,7 @@ impl Route for Command {
         } else if has_closure(Some(&self.target)) {
             return Pending::ready(Err(no_closures(&self.conveyor)));
         }
-        let reads =
-            matches!(self.action, Action::Check | Action::Peek | Action::Ids | Action::Memento);
+        let reads = self.action.only_reads();
         let send = |lane: &Arc<Lane>| if reads { lane.ask(&self) } else { lane.order(&self) };
         let answers = Vec::from_iter(cluster.lanes_of(Some(&self.target)).iter().map(send));
         cluster.answer(async {

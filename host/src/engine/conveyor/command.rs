@@ -48,6 +48,10 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::Check | Self::Peek | Self::Ids | Self::Memento)
+    }
+
     /// Whether it can only be aimed at one key.
     pub fn needs_key(&self) -> bool {
         matches!(self, Self::Create { .. } | Self::Check | Self::Complete(_) | Self::Restore(_))

@@ -105,8 +105,11 @@ impl Conveyor {
             let text = batch.get(start).envelope;
             let differs =
                 |other: &str| other.len() != text.len() || (!text.is_empty() && other != text);
-            let mut others = (start..limit).take(if has_envelopes { usize::MAX } else { 0 });
-            let end = others.find(|&index| differs(batch.get(index).envelope)).unwrap_or(limit);
+            let end = if has_envelopes {
+                (start..limit).find(|&index| differs(batch.get(index).envelope)).unwrap_or(limit)
+            } else {
+                limit
+            };
             let decoded = Envelope::decode(text).map_err(|_| crate::message::Malformed)?;
             let envelope = attachment.envelope.as_deref().unwrap_or(&decoded);
             let feed = Feed {

@@ -263,14 +263,22 @@ impl Conveyor {
         }
         build.round = self.round;
         let (index, mut first) = (index as u32, first);
-        for (at, part) in round.statics.iter().enumerate().take(if first { usize::MAX } else { 0 })
-        {
-            let expected_before = build.tally.words.expected;
-            let counted = Some(self.readiness.count(part, &mut build.tally));
-            let static_part = Some(at as u32);
-            round.entries.push(Entry { slot, index, static_part, first, counted, expected_before });
-            round.bytes += part.value.len();
-            first = false;
+        if first {
+            for (at, part) in round.statics.iter().enumerate() {
+                let expected_before = build.tally.words.expected;
+                let counted = Some(self.readiness.count(part, &mut build.tally));
+                let static_part = Some(at as u32);
+                round.entries.push(Entry {
+                    slot,
+                    index,
+                    static_part,
+                    first,
+                    counted,
+                    expected_before,
+                });
+                round.bytes += part.value.len();
+                first = false;
+            }
         }
         let expected_before = build.tally.words.expected;
         let counted = is_part.then(|| self.readiness.count(message, &mut build.tally));

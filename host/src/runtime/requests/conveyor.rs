@@ -189,8 +189,7 @@ impl Request for Command {
         let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
         self.check(core)?;
         let (Self { id, target, action, .. }, reply) = (self, reply.take());
-        let only_reads =
-            matches!(action, Action::Check | Action::Peek | Action::Ids | Action::Memento);
+        let only_reads = action.only_reads();
         let only_open = core.phase != Phase::Running;
         let may_sweep = matches!(target, Target::Each(_)) && !only_reads;
         let then = Box::new(move |core: &mut Core, answer: Result<Commanded, Failure>| {

@@ -46,17 +46,17 @@ impl Request for Deposit {
                 id
             }
         };
-        let node = &mut core.nodes[id];
-        if node.belt.is_some() {
+        if core.nodes[id].belt.is_some() {
             core.admit(id, Place { offer, applied, product, ..Place::default() }, reply.take())?;
             return Ok(Answer::Later);
         }
         let Offer { mut batch, identified } = offer;
         let accepted = Accepted::of(&batch);
-        batch.set_time(core.now.min(core.read_up_to));
+        batch.set_time(core.input_time());
+        let node = &mut core.nodes[id];
         node.seen.trim(core.now, &mut core.draft);
-        if identified && let Some((fresh, _)) = node.without_duplicates(&batch, core.now) {
-            batch = fresh;
+        if identified {
+            node.drop_duplicates(&mut batch, core.now);
         }
         let accepted = accepted.keeping(batch.len());
         if node.line.is_none() {
