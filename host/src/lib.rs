@@ -55,6 +55,7 @@ pub mod plugin;
 pub mod runtime;
 #[doc(hidden)]
 pub mod store;
+mod template;
 
 pub use client::*;
 pub use config::ConfigErrors;

@@ -113,6 +113,10 @@ pub struct Node {
     pub scrap: Vec<String>,
     /// Whether this conveyor or queue is one for all the hosts of the cluster.
     pub shared: bool,
+    /// Whether just one host of the cluster runs this source or looper at a time.
+    pub singleton: bool,
+    /// The name that it had before, whose state it takes over.
+    pub was: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -152,6 +156,9 @@ pub struct Naming {
     /// them at the source saves a second pass, and finds a misspelt column at once.
     pub conveyor_key: Option<FieldPath>,
     pub conveyor_label: Option<FieldPath>,
+    /// The key fields of all the conveyors that its messages can reach. Each is looked for in a
+    /// broken record, so that the build which lacks the record is known.
+    pub downstream_keys: Vec<FieldPath>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

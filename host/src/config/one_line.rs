@@ -279,7 +279,15 @@ fn may_give_keys(input: &Input) -> bool {
 }
 
 fn node(name: &str, kind: Kind) -> Node {
-    Node { name: name.to_owned(), kind, to: BTreeMap::new(), scrap: Vec::new(), shared: false }
+    Node {
+        name: name.to_owned(),
+        kind,
+        to: BTreeMap::new(),
+        scrap: Vec::new(),
+        shared: false,
+        singleton: false,
+        was: None,
+    }
 }
 
 fn sink(name: &str, destination: Destination) -> Node {

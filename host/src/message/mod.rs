@@ -31,6 +31,14 @@ pub const SCRAP_PROPERTY: &str = "millrace.scrap";
 /// The property that marks a product as emitted at a time-out. Its value is the limit that fired.
 pub const TIMED_OUT_PROPERTY: &str = "millrace.timed-out";
 
+/// The property that marks what a source has scrapped as one record or more, and not a stray line.
+/// Its value is a JSON object that lists, for each key field, the keys that can be read from it.
+pub const KEYS_PROPERTY: &str = "millrace.keys";
+
+/// The property of a message from a file that has replaced another of its name. Its value differs
+/// for each version of the file.
+pub const REVISION_PROPERTY: &str = "millrace.revision";
+
 /// One message, borrowed from a [`Batch`] or about to be pushed onto one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {

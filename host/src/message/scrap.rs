@@ -43,6 +43,14 @@ pub enum Reason {
     Unclaimed,
     /// A host without a store stopped while holding it.
     Stopped,
+    /// A build lacks a part that is scrap elsewhere.
+    Incomplete,
+    /// A file cannot be read, and is set aside until it is mended.
+    Unreadable,
+    /// A build had these parts from a file that has since been rewritten.
+    Superseded,
+    /// Input was removed before a source could read it.
+    Gone,
 }
 
 impl Reason {
@@ -59,6 +67,10 @@ impl Reason {
             Self::Limit => "limit",
             Self::Unclaimed => "unclaimed",
             Self::Stopped => "stopped",
+            Self::Incomplete => "incomplete",
+            Self::Unreadable => "unreadable",
+            Self::Superseded => "superseded",
+            Self::Gone => "gone",
         }
     }
 }

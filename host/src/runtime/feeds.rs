@@ -195,8 +195,9 @@ impl Core {
         if !is_looper {
             self.show_taps(id, Flow::In, &parcel.batch);
         }
-        self.deliver(&chain, parcel)?;
-        self.scrap_received(id, fetched.scrap)
+        // Conveyors must hear of what is lost before a later part can end the build.
+        self.scrap_fetched(id, fetched.scrap, &fetched.mended)?;
+        self.deliver_fetched(id, &chain, parcel)
     }
 
     fn store_position(&mut self, id: NodeId, name: String, position: Option<Vec<u8>>) {

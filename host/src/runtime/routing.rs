@@ -83,6 +83,16 @@ impl Core {
         Ok(())
     }
 
+    /// Sends on what a source has read.
+    pub(super) fn deliver_fetched(
+        &mut self,
+        _source: NodeId,
+        chain: &[Step],
+        parcel: Parcel,
+    ) -> Stored<()> {
+        self.deliver(chain, parcel)
+    }
+
     /// How many messages `from` may send to the node `name`.
     pub(super) fn room_at(&self, from: NodeId, name: &str) -> usize {
         let Some(node) = self.nodes.get(name) else { return usize::MAX };

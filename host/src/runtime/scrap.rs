@@ -84,6 +84,16 @@ impl Core {
         self.store_scrap(id, all)
     }
 
+    /// Stores what a source could not read.
+    pub(super) fn scrap_fetched(
+        &mut self,
+        id: NodeId,
+        all: Vec<Scrap>,
+        _mended: &[String],
+    ) -> Stored<()> {
+        self.scrap_received(id, all)
+    }
+
     /// The next segment of a node's scrap from `from` on, or with `backwards`, from `from` down.
     pub(super) fn scrap_segment(
         &mut self,

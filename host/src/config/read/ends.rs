@@ -58,7 +58,7 @@ impl<'a> Reader<'a> {
         let destination = chosen.and_then(|value| match value.key {
             "file" => self.file(value),
             "stdout" => value.flag().map(|_| Destination::Stdout),
-            "http" => http::sink(value, table).map(Destination::Http),
+            "http" => http::sink(value, table, &self.zone).map(Destination::Http),
             "sql" => sql::sink(value, table, self.base).map(Destination::Sql),
             "nats" => nats::sink(value, table, self.base).map(Destination::Nats),
             _ => self.plugins.named(value, &SINK_ROLES).map(Destination::Plugin),

@@ -100,7 +100,11 @@ fn header_name(value: Value) -> Option<String> {
     })
 }
 
-pub(super) fn sink(value: Value, table: &mut Table) -> Option<HttpSinkSpec> {
+pub(super) fn sink(
+    value: Value,
+    table: &mut Table,
+    _zone: &jiff::tz::TimeZone,
+) -> Option<HttpSinkSpec> {
     value.hide();
     let method = table.read("method", |value| value.choice(&METHODS));
     let (headers, timeout) =

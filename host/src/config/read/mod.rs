@@ -10,6 +10,7 @@ mod jq;
 mod nats;
 mod plugins;
 mod routes;
+mod singleton;
 mod sql;
 mod work;
 
@@ -84,6 +85,10 @@ pub(super) struct Reader<'a> {
     settled_workers: BTreeSet<&'a str>,
     /// Whether some route was wrong or missing, and so is not in the graph.
     pub lost_route: bool,
+    /// Whether the config has a `[cluster]`.
+    is_clustered: bool,
+    /// The zone in which templates write a time.
+    zone: jiff::tz::TimeZone,
 }
 
 pub(super) fn graph<'a>(root: Value<'a>, base: &'a Path, inspect: Inspect) -> Graph {
@@ -115,6 +120,10 @@ fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Grap
         queue_workers: Vec::new(),
         settled_workers: BTreeSet::new(),
         lost_route: false,
+        is_clustered: root.value.child("cluster").is_some(),
+        zone: root
+            .read("zone", |value| value.parsed(parse_zone))
+            .unwrap_or(jiff::tz::TimeZone::UTC),
     };
     let nodes = reader.nodes(root);
     let mut graph = Graph {
@@ -164,9 +173,6 @@ impl<'a> Reader<'a> {
 
     fn node(&mut self, section: Section, table: &mut Table<'a>) -> Node {
         let can_share = matches!(section, Section::Conveyors | Section::Queues);
-        if !can_share && table.value.child("shared").is_some() {
-            table.only_for("conveyors and queues", false, &["shared"]);
-        }
         let shared = can_share && table.read("shared", Value::flag) == Some(true);
         let kind = match section {
             Section::Sources => Kind::Source(self.source(table)),
@@ -178,7 +184,8 @@ impl<'a> Reader<'a> {
             Section::Retries => Kind::Retry(self.retry(table)),
         };
         let (to, scrap) = (self.to(table, &kind), self.scrap(table, &kind));
-        Node { name: table.value.key.to_owned(), kind, to, scrap, shared }
+        let singleton = !can_share && self.singleton(table, &kind);
+        Node { name: table.value.key.to_owned(), kind, to, scrap, shared, singleton, was: None }
     }
 }
 
@@ -226,6 +233,11 @@ fn data(value: Option<Value>, base: &Path) -> Option<PathBuf> {
 
 fn parse_address(text: &str) -> Result<std::net::SocketAddr, String> {
     text.parse().map_err(|_| r#"write an IP address and a port, such as "127.0.0.1:8640""#.into())
+}
+
+fn parse_zone(name: &str) -> Result<jiff::tz::TimeZone, String> {
+    let fix = r#"write a name from the system's time zone database, such as "Europe/London""#;
+    jiff::tz::TimeZone::get(name).map_err(|_| fix.into())
 }
 
 fn read_token(value: Value) -> Option<Secret> {

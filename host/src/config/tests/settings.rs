@@ -138,7 +138,10 @@ fn only_a_source_that_feeds_just_a_conveyor_reads_its_fields() {
     let (one, two) = (spec!(graph, Source, "one"), spec!(graph, Source, "two"));
     let (conveyor_key, conveyor_label) = (field("no"), field("type"));
     let label = Some("order".to_owned());
-    assert_eq!(one.naming, Naming { key: None, label, conveyor_key, conveyor_label });
+    assert_eq!(
+        one.naming,
+        Naming { key: None, label, conveyor_key, conveyor_label, ..one.naming.clone() }
+    );
     assert_eq!(two.naming, Naming { key: field("id"), ..Naming::default() });
     let reading = Reading { delimiter: Some(b'\t'), ..Reading::default() };
     assert_eq!(

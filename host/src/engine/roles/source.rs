@@ -42,6 +42,11 @@ pub struct Fetched {
     pub bytes: Option<(u64, u64)>,
     /// The sender repeats these until they are acknowledged, so an id seen before is a duplicate.
     pub awaits_ack: bool,
+    /// Given with the last page of each listing of files. Every file that has given a message so far
+    /// has been read to its end and closed by its writer, but for those of these names.
+    pub unfinished: Option<Vec<String>>,
+    /// The files that had been set aside as `unreadable` scrap, and are now being read or have gone.
+    pub mended: Vec<String>,
 }
 
 /// What follows a poll.

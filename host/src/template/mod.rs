@@ -1,0 +1,1 @@
+//! Text with placeholders that a message fills in.
