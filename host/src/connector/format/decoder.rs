@@ -11,7 +11,7 @@ use super::json::{self, Piece};
 use super::row::Split;
 use super::table::Table;
 use super::{BATCH_BYTES, NOT_UTF8, Origin, Page, Syntax, count_breaks, find_break};
-use crate::message::{MAX_MESSAGE_BYTES, field};
+use crate::message::{MAX_MESSAGE_BYTES, Reason, field};
 
 /// What follows the text that the decoder has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,12 +146,18 @@ impl Decoder {
         if self.cursor.offset < earlier.offset {
             return None;
         }
+        Some(self.resume(earlier)? && self.hash() == hash)
+    }
+
+    /// Stands where `earlier` stood, given the text from there on. Once it has seen enough, it
+    /// says whether a last record that was taken there without a line break is still the same.
+    pub fn resume(&mut self, earlier: &Cursor) -> Option<bool> {
         let same_tail = match earlier.tail {
             Some(tail) => xxh3_64(self.buffer[self.start..].get(..tail.len)?) == tail.hash,
             None => true,
         };
         self.cursor = earlier.clone();
-        Some(same_tail && self.hash() == hash)
+        Some(same_tail)
     }
 
     /// Puts records on `page`. After an error, the cursor is before the record at fault.
@@ -174,7 +180,8 @@ impl Decoder {
     pub fn abandon(&self, cause: &str, page: &mut Page) {
         let rest = &self.buffer[self.start..];
         // No record can end at this offset, so the id is the scrap's own.
-        page.scrap(self.origin.message(rest, self.cursor.breaks + 1, !self.cursor.offset), cause);
+        let message = self.origin.message(rest, self.cursor.breaks + 1, !self.cursor.offset);
+        page.scrap_unknown_records(message, Reason::Malformed, cause);
     }
 
     fn decode_text(&mut self, text: &[u8], end: End, page: &mut Page) -> Result<Outcome, String> {

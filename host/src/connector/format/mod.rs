@@ -5,20 +5,24 @@ mod decoder;
 mod header;
 mod json;
 mod line;
+mod notes;
 mod record;
 mod row;
 mod sheet;
 mod table;
 
 use std::io::Read;
+use std::sync::Arc;
 
 pub(super) use decoder::{Cursor, Decoder, End, Outcome};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(super) use line::{write_each, write_line};
+use notes::Notes;
 pub(super) use record::{Origin, Page};
 pub(super) use sheet::Sheet;
 
 use crate::config::{Format, Naming, Reading};
+use crate::message::PropertiesBuf;
 use crate::message::field::FieldPath;
 
 /// About how much a source reads in one poll.
@@ -48,9 +52,11 @@ impl Syntax {
 }
 
 /// A source's settings, as its readers use them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Rules {
     pub reading: Reading,
+    pub notes: Arc<Notes>,
+    properties: PropertiesBuf,
     key: Option<FieldPath>,
     label: String,
     /// Where the label is, unless it is fixed.
@@ -61,6 +67,8 @@ impl Rules {
     pub fn new(reading: &Reading, naming: &Naming) -> Self {
         Self {
             reading: reading.clone(),
+            notes: Arc::default(),
+            properties: PropertiesBuf::default(),
             key: naming.key.clone().or_else(|| naming.conveyor_key.clone()),
             label: naming.label.clone().unwrap_or_default(),
             label_field: naming.conveyor_label.clone().filter(|_| naming.label.is_none()),
@@ -75,6 +83,13 @@ impl Rules {
             .bom_override(true)
             .strip_bom(true)
             .build(bytes)
+    }
+
+    /// Where the text starts in a file that begins with `head`, if the text is the file's own bytes.
+    pub fn text_start(&self, head: &[u8]) -> Option<u64> {
+        let (encoding, mark_len) = encoding_rs::Encoding::for_bom(head)
+            .unwrap_or((self.reading.encoding.unwrap_or(encoding_rs::UTF_8), 0));
+        (encoding == encoding_rs::UTF_8).then_some(mark_len as u64)
     }
 }
 

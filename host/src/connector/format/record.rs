@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::{BATCH_BYTES, NOT_UTF8, Rules};
 use crate::engine::roles::Fetched;
 use crate::message::field::{self, FieldError};
-use crate::message::{Batch, Id, MAX_MESSAGE_BYTES, Message, Reason, Scrap};
+use crate::message::{
+    Batch, Id, KEYS_PROPERTY, MAX_MESSAGE_BYTES, Message, PropertiesBuf, Reason, Scrap,
+};
 
 /// How much of a record that is too large its scrap keeps.
 const EXCERPT_BYTES: usize = 1024;
@@ -47,13 +49,23 @@ impl Page {
 
     /// Scraps `message`, for a `cause` that the error gives after its place.
     #[cold]
-    pub fn scrap(&mut self, mut message: Message<'_>, cause: &str) {
+    pub fn scrap(&mut self, message: Message<'_>, cause: &str) {
+        self.scrap_as(message, Reason::Malformed, cause);
+    }
+
+    /// Scraps `message`, which stands for records of its file whose keys cannot be known.
+    pub fn scrap_unknown_records(&mut self, message: Message<'_>, reason: Reason, cause: &str) {
+        let properties = message.properties.to_buf().with([(KEYS_PROPERTY, "{}")]);
+        self.scrap_as(Message { properties: properties.view(), ..message }, reason, cause);
+    }
+
+    fn scrap_as(&mut self, mut message: Message<'_>, reason: Reason, cause: &str) {
         if message.value.len() > MAX_MESSAGE_BYTES {
             message.value = &message.value[..EXCERPT_BYTES];
         }
         let error = format!("{}: {cause}", message.place().unwrap_or_default());
         self.scrap_bytes += message.value.len() + error.len();
-        self.fetched.scrap.push(Scrap::of(message, Reason::Malformed, error));
+        self.fetched.scrap.push(Scrap::of(message, reason, error));
     }
 
     /// Scraps a record that is larger than a message can be.
@@ -68,6 +80,7 @@ impl Page {
 }
 
 /// The input that messages come from.
+#[derive(Clone)]
 pub struct Origin {
     pub rules: Arc<Rules>,
     pub name: String,
@@ -75,6 +88,16 @@ pub struct Origin {
 }
 
 impl Origin {
+    pub fn new(rules: Arc<Rules>, name: &str, identity: Id) -> Self {
+        Self { rules, name: name.to_owned(), identity }
+    }
+
+    /// Puts `properties` on each of its messages, and on its scrap.
+    pub fn with_properties(mut self, properties: PropertiesBuf) -> Self {
+        Arc::make_mut(&mut self.rules).properties = properties;
+        self
+    }
+
     /// The message for the record that starts on `line` and ends at the offset `end`.
     #[inline]
     pub fn message<'a>(&'a self, value: &'a [u8], line: u64, end: u64) -> Message<'a> {
@@ -82,6 +105,7 @@ impl Origin {
             id: self.identity.child(Id::default(), end),
             label: &self.rules.label,
             value,
+            properties: self.rules.properties.view(),
             file: &self.name,
             line,
             ..Message::default()
