@@ -18,6 +18,9 @@ pub trait Handler: Send {
         Ok(None)
     }
 
+    /// Is told, before a `handle`, of the latest of its checkpoints that has reached the disk.
+    fn committed(&mut self, _checkpoint: &[u8]) {}
+
     /// The most messages that it takes in a call.
     fn max_batch(&self) -> usize {
         usize::MAX
@@ -46,8 +49,14 @@ pub trait Handler: Send {
 
 /// A sink that can refuse single messages, and yet take ordered ones in batches.
 pub trait Transactional {
-    /// Delivers all of `batch`, or none. The fault is final if some message is to blame.
+    /// Delivers all of `batch`, or none. The fault is final if some message is to blame, or if
+    /// fewer messages may get through.
     fn deliver_all(&mut self, batch: &Batch) -> Result<(), Fault>;
+
+    /// The [`Handled::checkpoint`] for all that it has delivered so far.
+    fn checkpoint(&self) -> Option<Vec<u8>> {
+        None
+    }
 }
 
 /// What left by one of a node's named outputs.

@@ -47,6 +47,8 @@ pub struct Fetched {
     pub unfinished: Option<Vec<String>>,
     /// The files that had been set aside as `unreadable` scrap, and are now being read or have gone.
     pub mended: Vec<String>,
+    /// How many rows of a table cannot be taken, as their cursor is NULL. It holds until the next count.
+    pub null_cursors: Option<u64>,
 }
 
 /// What follows a poll.
