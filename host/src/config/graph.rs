@@ -194,6 +194,13 @@ pub struct Reading {
     /// Whether a CSV cell such as `2,55` is a number, to be read as `2.55`. By default such a cell
     /// is an error, unless commas separate the cells.
     pub decimal_comma: Option<bool>,
+    /// The names of a CSV file's columns. The file then has no header, unless `header` is set.
+    pub columns: Vec<String>,
+    /// The line that a CSV file's header is on, from 1. By default it is looked for.
+    pub header: Option<u32>,
+    /// Whether quotes enclose CSV cells. By default they do, and a cell that may as well be
+    /// several rows between two stray quotes is an error.
+    pub quote: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
@@ -238,6 +245,8 @@ pub enum Tasks {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SinkSpec {
     pub destination: Destination,
+    /// Whether a CSV cell that a spreadsheet would run as a formula is written as text.
+    pub guard_formulas: bool,
     pub work: WorkSettings,
 }
 

@@ -8,7 +8,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 
 use super::error::list;
 use super::read::{GLOB_FIX, default_ready, glob, is_name};
-use super::units::{parse_delimiter, parse_encoding, parse_interval};
+use super::units::{check_local_path, parse_delimiter, parse_encoding, parse_interval};
 use super::{
     ConfigError, ConfigErrors, Destination, Format, Graph, Input, Inspect, Kind, Logic, Naming,
     Node, PluginSpec, Reading, Route, Secret, SinkSpec, SourceSpec, StageSpec, resolve,
@@ -67,6 +67,18 @@ pub struct OneLine {
     #[arg(long, value_name = "BOOL", requires = "plugins", num_args = 0..=1, require_equals = true,
           default_missing_value = "true")]
     pub decimal_comma: Option<bool>,
+    /// The names of the columns of CSV that has no header, with commas between them
+    #[arg(long, value_name = "NAMES", requires = "plugins", value_delimiter = ',',
+          value_parser = NonEmptyStringValueParser::new())]
+    pub columns: Vec<String>,
+    /// The line that the header of CSV is on [default: it is looked for]
+    #[arg(long, value_name = "LINE", requires = "plugins",
+          value_parser = clap::value_parser!(u32).range(1..))]
+    pub header: Option<u32>,
+    /// Take each pair of quotes around a CSV cell to enclose it; with =false, quotes are text
+    #[arg(long, value_name = "BOOL", requires = "plugins", num_args = 0..=1, require_equals = true,
+          default_missing_value = "true")]
+    pub quote: Option<bool>,
     /// Keep state in this folder, so that a stopped run can go on [default: the config's; with
     /// --plugin, nothing is stored]
     #[arg(long, value_name = "DIR")]
@@ -186,8 +198,12 @@ impl Wiring<'_> {
     }
 
     fn input(&mut self) -> Input {
-        let OneLine { ref inputs, format, delimiter, encoding, decimal_comma, .. } = *self.options;
-        let reading = Reading { format, delimiter, encoding, decimal_comma };
+        let OneLine {
+            ref inputs, format, delimiter, encoding, decimal_comma, header, quote, ..
+        } = *self.options;
+        let columns = self.options.columns.clone();
+        let reading =
+            Reading { format, delimiter, encoding, decimal_comma, columns, header, quote };
         if let Some((place, plugin)) = self.only(Role::TaskSource) {
             if place > 0 || !inputs.is_empty() || reading != Reading::default() {
                 self.report(
@@ -199,9 +215,13 @@ impl Wiring<'_> {
         }
         let stdin = inputs.iter().all(|input| input == "-");
         let effective = format.or(stdin.then_some(Format::Lines));
-        for (option, is_given) in
-            [("--delimiter", delimiter.is_some()), ("--decimal-comma", decimal_comma.is_some())]
-        {
+        for (option, is_given) in [
+            ("--delimiter", delimiter.is_some()),
+            ("--decimal-comma", decimal_comma.is_some()),
+            ("--columns", !reading.columns.is_empty()),
+            ("--header", header.is_some()),
+            ("--quote", quote.is_some()),
+        ] {
             if is_given && effective.is_some_and(|format| format != Format::Csv) {
                 self.report(
                     format!("`{option}` is only for CSV"),
@@ -214,6 +234,9 @@ impl Wiring<'_> {
         }
         if inputs.iter().any(|input| input == "-") {
             self.report("`--input` mixes files and `-`", "read either files or standard input");
+        }
+        for fix in inputs.iter().filter_map(|input| check_local_path(input).err()) {
+            self.report("`--input` is a URL", &fix);
         }
         // The shell may have expanded a glob already, to names such as `sales [old].csv`.
         let pattern = |input: &String| match Path::new(input).is_file() {
@@ -296,5 +319,5 @@ fn sink(name: &str, destination: Destination) -> Node {
         // A filter that cannot write fails at once, rather than wait for the disk.
         work.retry.attempts = Some(1);
     }
-    node(name, Kind::Sink(SinkSpec { destination, work }))
+    node(name, Kind::Sink(SinkSpec { destination, guard_formulas: true, work }))
 }

@@ -65,3 +65,18 @@ pub(super) fn parse_encoding(text: &str) -> Result<&'static Encoding, String> {
         r#"name an encoding such as "utf-8", "windows-1252", "utf-16le" or "shift_jis""#.to_owned()
     })
 }
+
+/// Refuses a URL such as `s3://bucket/a.csv`, which as a path would name a local folder `s3:`.
+pub(super) fn check_local_path(text: &str) -> Result<(), String> {
+    let is_scheme = |scheme: &str| {
+        scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
+    };
+    match text.split_once("://") {
+        Some((scheme, _)) if is_scheme(scheme) => Err(format!(
+            "write a local path, since `{scheme}://` cannot be reached as a file; a folder that is \
+             really called `{scheme}:` is `./{scheme}:/`"
+        )),
+        _ => Ok(()),
+    }
+}

@@ -55,14 +55,14 @@ impl StdinSource {
         let rules = Arc::new(Rules::new(reading, naming));
         // Nothing tells one stream from another, so no two runs share an id.
         let identity = Id::random().child(Id::of(node), 0);
-        let origin = || Origin { rules: rules.clone(), name: NAME.to_owned(), identity };
+        let origin = Origin::new(rules, NAME, identity);
         let syntax = Syntax::of(reading.format.unwrap_or(Format::Lines));
         let (sender, chunks) = crossbeam_channel::bounded(8);
         Self {
-            origin: origin(),
+            origin: origin.clone(),
             input: Some((Box::new(input), sender)),
             chunks,
-            decoder: syntax.map(|syntax| Decoder::new(origin(), syntax)),
+            decoder: syntax.map(|syntax| Decoder::new(origin, syntax)),
             whole: Vec::new(),
             end: End::NotYet,
             is_trickling: false,

@@ -230,8 +230,12 @@ impl Staff for Workshop {
             return self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?.stage(context);
         };
         Ok(match &sink.destination {
-            Destination::File(path) => Box::new(FileSink::new(path)),
-            Destination::FileEach { base, template } => Box::new(FileEachSink::new(base, template)),
+            Destination::File(path) => {
+                Box::new(FileSink::new(path).guarding_formulas(sink.guard_formulas))
+            }
+            Destination::FileEach { base, template } => {
+                Box::new(FileEachSink::new(base, template).guarding_formulas(sink.guard_formulas))
+            }
             Destination::Stdout => Box::new(StdoutSink::new()),
             Destination::Http(spec) => {
                 Box::new(HttpSink::new(spec, self.http.get_or_init(http_client::new).clone()?)?)

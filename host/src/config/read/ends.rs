@@ -2,7 +2,7 @@
 
 use super::routes::distinct;
 use super::{Reader, http, nats, sql};
-use crate::config::units::{parse_delimiter, parse_encoding};
+use crate::config::units::{check_local_path, parse_delimiter, parse_encoding};
 use crate::config::value::{Table, Value};
 use crate::config::{Destination, Format, Input, Naming, Reading, SinkSpec, SourceSpec};
 use crate::engine::roles::Role;
@@ -15,7 +15,8 @@ const FORMATS: [(&str, Format); 4] = [
     ("whole", Format::Whole),
 ];
 pub(in crate::config) const GLOB_FIX: &str = "write a path or a glob, with each `[` and `{` closed";
-const READING_KEYS: [&str; 4] = ["format", "delimiter", "encoding", "decimal_comma"];
+const READING_KEYS: [&str; 7] =
+    ["format", "delimiter", "encoding", "decimal_comma", "columns", "header", "quote"];
 const SINK_ROLES: [Role; 3] = [Role::Stage, Role::ResultConsumer, Role::ScrapConsumer];
 
 impl<'a> Reader<'a> {
@@ -55,6 +56,8 @@ impl<'a> Reader<'a> {
         table.only_for("an `http` sink", may_be("http"), &http::SINK_KEYS);
         table.only_for("an `sql` sink", may_be("sql"), &sql::SINK_KEYS);
         table.only_for("a `nats` sink", may_be("nats"), &nats::SINK_KEYS);
+        table.only_for("a `file` sink", may_be("file"), &["guard_formulas"]);
+        let guard_formulas = table.read("guard_formulas", Value::flag).unwrap_or(true);
         let destination = chosen.and_then(|value| match value.key {
             "file" => self.file(value),
             "stdout" => value.flag().map(|_| Destination::Stdout),
@@ -72,11 +75,11 @@ impl<'a> Reader<'a> {
             Destination::Plugin(plugin) => self.holds_state(plugin),
         };
         let default = WorkSettings { order: Order::None, ..WorkSettings::default() };
-        SinkSpec { work: self.work(table, default, alone), destination }
+        SinkSpec { work: self.work(table, default, alone), destination, guard_formulas }
     }
 
     fn file(&self, value: Value) -> Option<Destination> {
-        let template = value.text()?;
+        let template = local_path(value)?;
         let fixed = template.replace("{key}", "_").replace("{id}", "_");
         if fixed.contains(['{', '}']) {
             value.invalid("only `{key}` and `{id}` can stand in braces")
@@ -99,7 +102,7 @@ pub(super) fn naming(table: &mut Table) -> Naming {
 
 /// `assumed` is the format that holds if none is given, unless a file's extension decides.
 fn reading(
-    [format, delimiter, encoding, decimal_comma]: [Option<Value>; 4],
+    [format, delimiter, encoding, decimal_comma, columns, header, quote]: [Option<Value>; 7],
     assumed: Option<Format>,
 ) -> Reading {
     let reading = Reading {
@@ -107,10 +110,13 @@ fn reading(
         delimiter: delimiter.and_then(|value| value.parsed(parse_delimiter)),
         encoding: encoding.and_then(|value| value.parsed(parse_encoding)),
         decimal_comma: decimal_comma.and_then(Value::flag),
+        columns: columns.map_or(Vec::new(), |value| distinct(value.some_items(), Value::text)),
+        header: header.and_then(|value| value.number(1..=u32::MAX.into())),
+        quote: quote.and_then(Value::flag),
     };
     let effective = if format.is_some() { reading.format } else { assumed };
     if effective.is_some_and(|format| format != Format::Csv) {
-        for setting in [delimiter, decimal_comma].into_iter().flatten() {
+        for setting in [delimiter, decimal_comma, columns, header, quote].into_iter().flatten() {
             let cause = format!("`{}` is only for CSV", setting.key);
             setting.report_key(cause, r#"set `format = "csv"`, or remove it"#);
         }
@@ -118,8 +124,16 @@ fn reading(
     reading
 }
 
-fn pattern(value: Value) -> Option<String> {
+fn local_path(value: Value) -> Option<String> {
     let text = value.text()?;
+    let Err(fix) = check_local_path(&text) else { return Some(text) };
+    // A URL may hold a password.
+    value.hide();
+    value.invalid(fix)
+}
+
+fn pattern(value: Value) -> Option<String> {
+    let text = local_path(value)?;
     match glob(&text) {
         Ok(_) => Some(text),
         Err(_) => value.invalid(GLOB_FIX),

@@ -1,5 +1,6 @@
 //! The sink that writes a file for each message.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -12,6 +13,7 @@ use tempfile::TempPath;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::{create_folder, folder_of, sync_folder};
+use crate::connector::format::FileType;
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::{Batch, Id, Message};
 
@@ -23,11 +25,26 @@ const SYNCS_AT_ONCE: usize = 8;
 pub struct FileEachSink {
     base: PathBuf,
     template: String,
+    /// The template's own extension decides, and never one that a key brings.
+    file_type: FileType,
+}
+
+/// A file that is to be written.
+struct Planned<'a> {
+    path: PathBuf,
+    id: Id,
+    content: Cow<'a, [u8]>,
 }
 
 impl FileEachSink {
     pub fn new(base: &Path, template: &str) -> Self {
-        Self { base: base.to_owned(), template: template.to_owned() }
+        let file_type = FileType::of(Path::new(template));
+        Self { base: base.to_owned(), template: template.to_owned(), file_type }
+    }
+
+    pub fn guarding_formulas(mut self, guards: bool) -> Self {
+        self.file_type.guards_formulas = guards;
+        self
     }
 
     fn path(&self, message: &Message<'_>) -> Result<PathBuf, Fault> {
@@ -47,19 +64,20 @@ impl FileEachSink {
         &self,
         (batch, first): (&'a Batch, usize),
         folders: &mut BTreeSet<PathBuf>,
-    ) -> Result<Vec<(PathBuf, Message<'a>)>, Fault> {
+    ) -> Result<Vec<Planned<'a>>, Fault> {
         let (mut group, mut ids) = (Vec::new(), HashSet::new());
         let messages = (first..batch.len()).map(|index| batch.get(index));
         for message in messages.take_while(|message| ids.insert(message.id)) {
             let prepared = self.path(&message).and_then(|path| {
+                let content = self.file_type.encode_alone(message.value).map_err(Fault::failed)?;
                 if !folders.contains(folder_of(&path)) {
                     create_folder(folder_of(&path)).map_err(|error| fault(&path, &error))?;
                     folders.insert(folder_of(&path).to_owned());
                 }
-                Ok(path)
+                Ok(Planned { path, id: message.id, content })
             });
             match prepared {
-                Ok(path) => group.push((path, message)),
+                Ok(planned) => group.push(planned),
                 Err(fault) if group.is_empty() => return Err(fault),
                 Err(_) => break,
             }
@@ -76,9 +94,9 @@ impl FileEachSink {
     ) -> Result<(), Fault> {
         while *done < batch.len() {
             let group = self.group((batch, *done), folders)?;
-            let drafts = draft_all(&group).map_err(|error| fault(&group[0].0, &error))?;
-            for ((path, message), draft) in group.iter().zip(drafts) {
-                let placed = draft.and_then(|draft| place(draft, path, message.value));
+            let drafts = draft_all(&group).map_err(|error| fault(&group[0].path, &error))?;
+            for (Planned { path, content, .. }, draft) in group.iter().zip(drafts) {
+                let placed = draft.and_then(|draft| place(draft, path, content));
                 placed.map_err(|error| fault(path, &error))?;
                 *done += 1;
             }
@@ -130,10 +148,10 @@ fn file_name(key: &str) -> String {
 }
 
 /// Drafts each file of a group. Syncs that wait side by side share the disk's flushes.
-fn draft_all(group: &[(PathBuf, Message<'_>)]) -> io::Result<Vec<io::Result<TempPath>>> {
+fn draft_all(group: &[Planned<'_>]) -> io::Result<Vec<io::Result<TempPath>>> {
     thread::scope(|scope| {
         let shares = group.chunks(group.len().div_ceil(SYNCS_AT_ONCE)).map(|share| {
-            let work = || Vec::from_iter(share.iter().map(|(path, it)| draft(path, it)));
+            let work = || Vec::from_iter(share.iter().map(draft));
             thread::Builder::new().spawn_scoped(scope, work)
         });
         let threads = shares.collect::<io::Result<Vec<_>>>()?.into_iter();
@@ -141,12 +159,12 @@ fn draft_all(group: &[(PathBuf, Message<'_>)]) -> io::Result<Vec<io::Result<Temp
     })
 }
 
-/// Makes the value durable under a hidden name beside `path`.
-fn draft(path: &Path, message: &Message<'_>) -> io::Result<TempPath> {
+/// Makes the content durable under a hidden name beside its path.
+fn draft(Planned { path, id, content }: &Planned<'_>) -> io::Result<TempPath> {
     // If a crash leaves this file behind, the next try at the message takes it over.
-    let draft = TempPath::try_from_path(folder_of(path).join(format!(".{}.tmp", message.id)))?;
+    let draft = TempPath::try_from_path(folder_of(path).join(format!(".{id}.tmp")))?;
     let mut file = File::create(&draft)?;
-    file.write_all(message.value)?;
+    file.write_all(content)?;
     file.sync_data().map(|()| draft)
 }
 

@@ -3,18 +3,18 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::append::{Appender, Checkpoint};
-use super::has_extension;
-use crate::connector::format::{Sheet, write_each, write_line};
+use super::append::{Appender, Checkpoint, unfit};
+use crate::connector::format::{FileType, Sheet, write_each, write_line};
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::Batch;
 
 /// How much of an existing CSV file is searched for the end of its header.
 const HEADER_BYTES: u64 = 1 << 20;
 
-/// Writes a value a line, or a row for each object if the path ends in `.csv`.
+/// Writes a value a line, or a row for each object if the path's extension is that of a table.
 pub struct FileSink {
     path: PathBuf,
+    file_type: FileType,
     /// `None` before `open` and after an error.
     output: Option<Output>,
     checkpoint: Option<Checkpoint>,
@@ -28,13 +28,26 @@ struct Output {
 
 impl FileSink {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), output: None, checkpoint: None, lines: Vec::new() }
+        let (path, file_type) = (path.to_owned(), FileType::of(path));
+        Self { path, file_type, output: None, checkpoint: None, lines: Vec::new() }
+    }
+
+    pub fn guarding_formulas(mut self, guards: bool) -> Self {
+        self.file_type.guards_formulas = guards;
+        self
     }
 
     fn open_file(&self, interrupted: bool) -> io::Result<Output> {
-        let appender = Appender::open(&self.path, self.checkpoint, interrupted)?;
-        let head = has_extension(&self.path, "csv").then(|| appender.head(HEADER_BYTES));
-        let sheet = head.transpose()?.map(|head| Sheet::continuing(&head, !appender.has_doubt()));
+        let appender =
+            Appender::open(&self.path, self.file_type.is_gzip, self.checkpoint, interrupted)?;
+        let mut sheet = self.file_type.sheet();
+        if let Some(sheet) = &mut sheet {
+            let head = appender.head(HEADER_BYTES)?;
+            if head.starts_with(b"{\"") {
+                return Err(unfit("its extension is that of a table, and it holds JSON"));
+            }
+            sheet.continue_from(&head, !appender.has_doubt());
+        }
         Ok(Output { appender, sheet })
     }
 
@@ -42,7 +55,7 @@ impl FileSink {
     fn keep(&mut self, output: Output) -> io::Result<Vec<u8>> {
         let checkpoint = output.appender.checkpoint()?;
         (self.output, self.checkpoint) = (Some(output), Some(checkpoint));
-        Ok(postcard::to_stdvec(&checkpoint).expect("a vector takes any write"))
+        Ok(checkpoint.encode())
     }
 
     fn write(&mut self, batch: &Batch, out: &mut Handled) -> io::Result<()> {
@@ -74,7 +87,7 @@ impl Handler for FileSink {
         interrupted: bool,
     ) -> Result<Option<Vec<u8>>, Fault> {
         // A checkpoint that does not decode is from another kind of sink that had this name.
-        self.checkpoint = checkpoint.and_then(|bytes| postcard::from_bytes(bytes).ok());
+        self.checkpoint = checkpoint.and_then(Checkpoint::decode);
         self.output = None;
         let opened = self.open_file(interrupted).and_then(|output| self.keep(output));
         opened.map(Some).map_err(|error| Fault::failed(self.describe(&error)))

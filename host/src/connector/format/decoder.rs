@@ -6,12 +6,13 @@ use std::io::{self, Read};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::header::{self, Layout};
 use super::json::{self, Piece};
+use super::layout::Layout;
+use super::record::oversized;
 use super::row::Split;
-use super::table::Table;
-use super::{BATCH_BYTES, NOT_UTF8, Origin, Page, Syntax, count_breaks, find_break};
-use crate::message::{MAX_MESSAGE_BYTES, Reason, field};
+use super::table::{Table, Taken};
+use super::{BATCH_BYTES, Origin, Page, Rules, Syntax, count_breaks, find_break, header, salvage};
+use crate::message::{MAX_MESSAGE_BYTES, Message, Reason, field};
 
 /// What follows the text that the decoder has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +79,8 @@ enum Frame {
     Gap,
     /// A line of this length, on which a quote opens that does not close properly.
     Unclosed(usize),
+    /// Lines that are either one row with a quoted cell, or rows with two stray quotes.
+    Ambiguous,
     /// A record that has not ended.
     Open,
 }
@@ -114,6 +117,11 @@ impl Decoder {
     /// The hash of the text before the cursor.
     pub fn hash(&self) -> u64 {
         self.hasher.digest()
+    }
+
+    /// The text that the cursor has passed since text was last added.
+    pub fn used(&self) -> &[u8] {
+        &self.buffer[..self.start]
     }
 
     /// How much text it has that it has not used.
@@ -178,7 +186,10 @@ impl Decoder {
 
     /// Scraps the text that is waiting, when the input has broken off.
     pub fn abandon(&self, cause: &str, page: &mut Page) {
-        let rest = &self.buffer[self.start..];
+        self.scrap_rest(&self.buffer[self.start..], cause, page);
+    }
+
+    fn scrap_rest(&self, rest: &[u8], cause: &str, page: &mut Page) {
         // No record can end at this offset, so the id is the scrap's own.
         let message = self.origin.message(rest, self.cursor.breaks + 1, !self.cursor.offset);
         page.scrap_unknown_records(message, Reason::Malformed, cause);
@@ -221,6 +232,7 @@ impl Decoder {
                     self.scrap(&rest[..len], UNCLOSED, page);
                     self.advance(rest, len + 1, 0);
                 }
+                Frame::Ambiguous => return Err(AMBIGUOUS_QUOTE.to_owned()),
                 Frame::Open if rest.len() > MAX_MESSAGE_BYTES => self.skip_long(rest, page)?,
                 Frame::Open => return self.take_last(rest, end, page),
             }
@@ -240,7 +252,9 @@ impl Decoder {
         self.cursor.shape = match self.syntax {
             Syntax::Lines => (!text.is_empty()).then_some(Shape::Lines),
             Syntax::Csv => header::find(text, end, rules)?.map(|(layout, len)| {
-                self.advance(text, len, count_breaks(&text[..len]) - 1);
+                if len > 0 {
+                    self.advance(text, len, count_breaks(&text[..len]) - 1);
+                }
                 Shape::Table(layout)
             }),
             Syntax::Json | Syntax::JsonLines => match json::is_by_line(text, end, self.syntax) {
@@ -282,13 +296,24 @@ impl Decoder {
             return line.map_or(Frame::Open, |len| Frame::Line { len, breaks: 0 });
         };
         let confined = line.filter(|_| self.cursor.offset < self.cursor.unclosed_until);
-        let reach = match table.row.split(confined.map_or(rest, |len| &rest[..=len])) {
+        let split = table.row.split(confined.map_or(rest, |len| &rest[..=len]));
+        let reach = match split {
             Split::Ended(len) if Some(len) == line => return Frame::Line { len, breaks: 0 },
-            Split::Ended(len) => return Frame::Line { len, breaks: count_breaks(&rest[..len]) },
+            Split::Unended if line.is_none() || end != End::Final => return Frame::Open,
+            Split::Ended(_) | Split::Unended => {
+                let len = if let Split::Ended(len) = split { len } else { rest.len() };
+                let is_settled = table.fits() && self.origin.rules.reading.quote.is_some();
+                match !is_settled && table.joins_rows(&rest[..len]) {
+                    true if table.fits() => return Frame::Ambiguous,
+                    true => len,
+                    false if split == Split::Unended => return Frame::Open,
+                    false => return Frame::Line { len, breaks: count_breaks(&rest[..len]) },
+                }
+            }
             Split::Misquoted(len) => len,
             Split::InQuotes if confined.is_some() => 0,
             Split::InQuotes if end == End::Final || rest.len() > MAX_MESSAGE_BYTES => rest.len(),
-            Split::InQuotes | Split::Unended => return Frame::Open,
+            Split::InQuotes => return Frame::Open,
         };
         let last_line = memchr::memrchr2(b'\n', b'\r', &rest[..reach]).unwrap_or(0);
         self.cursor.unclosed_until =
@@ -311,15 +336,23 @@ impl Decoder {
         }
         let end = self.cursor.offset + record.len() as u64;
         let message = self.origin.message(record, self.cursor.breaks + 1, end);
-        let is_blank = || record.trim_ascii_start().is_empty();
+        let (rules, is_blank) = (&*self.origin.rules, || record.trim_ascii_start().is_empty());
         match (&mut self.table, &self.cursor.shape) {
-            _ if record.len() > MAX_MESSAGE_BYTES => page.scrap_oversized(message),
-            (Some(table), _) => table.push(message, page)?,
-            (_, Some(Shape::Lines)) if self.origin.rules.key.is_some() && is_blank() => {}
+            _ if record.len() > MAX_MESSAGE_BYTES => self.scrap(record, &oversized(), page),
+            _ if rules.has_undecoded(record) => self.scrap(record, &rules.undecodable(), page),
+            (Some(table), _) => match table.push(message, rules, page)? {
+                Taken::Done => {}
+                Taken::Header(layout) => {
+                    *table = Table::new(&layout, rules)?;
+                    self.cursor.shape = Some(Shape::Table(layout));
+                }
+                Taken::Broken(cause) => self.scrap(record, &cause, page),
+            },
+            (_, Some(Shape::Lines)) if rules.key.is_some() && is_blank() => {}
             (_, Some(Shape::Lines)) if str::from_utf8(record).is_err() => {
-                page.scrap(message, NOT_UTF8);
+                self.scrap(record, &rules.undecodable(), page);
             }
-            (_, Some(Shape::Lines)) => self.origin.push_any(message, page),
+            (_, Some(Shape::Lines)) => self.origin.push_line(message, page),
             _ if is_blank() => {}
             _ => self.origin.push_json(message, page),
         }
@@ -343,6 +376,12 @@ impl Decoder {
         let (earlier, messages) = (self.cursor.tail, page.fetched.batch.len());
         if self.table.as_mut().is_some_and(|table| table.row.split(rest) != Split::Unended) {
             self.scrap(rest, UNCLOSED, page);
+        } else if earlier.is_none() && self.is_unclosed_object(rest) {
+            // Any records after the one that lacks its brace are inside it.
+            let end = self.cursor.offset + rest.len() as u64;
+            let message = self.origin.message(rest, self.cursor.breaks + 1, end);
+            let cause = "the input ends before this JSON object does";
+            page.scrap_unknown_records(message, Reason::Malformed, cause);
         } else {
             self.take(rest, page)?;
         }
@@ -357,9 +396,7 @@ impl Decoder {
         match (end, self.is_in_array()) {
             (End::NotYet, _) | (End::ForNow, true) => return Outcome::Starved,
             (End::Final, true) => {
-                let message =
-                    self.origin.message(rest, self.cursor.breaks + 1, !self.cursor.offset);
-                page.scrap(message, "the input ends before its JSON array does");
+                self.scrap_rest(rest, "the input ends before its JSON array does", page)
             }
             (_, false) => {}
         }
@@ -370,6 +407,12 @@ impl Decoder {
         matches!(self.cursor.shape, Some(Shape::JsonValues { in_array: true }))
     }
 
+    fn is_unclosed_object(&self, rest: &[u8]) -> bool {
+        matches!(self.cursor.shape, Some(Shape::JsonValues { .. }))
+            && rest.starts_with(b"{")
+            && matches!(json::next_piece(rest, &mut false), Piece::Open)
+    }
+
     fn skip_long(&mut self, rest: &[u8], page: &mut Page) -> Result<(), String> {
         if matches!(self.cursor.shape, Some(Shape::JsonValues { .. })) {
             return Err(format!(
@@ -377,21 +420,51 @@ impl Decoder {
                 MAX_MESSAGE_BYTES >> 20
             ));
         }
-        let line = self.cursor.breaks + 1;
-        page.scrap_oversized(self.origin.message(rest, line, self.cursor.offset + 1));
+        let message = self.origin.message(rest, self.cursor.breaks + 1, self.cursor.offset + 1);
+        scrap_broken(message, false, self.table.as_mut(), &self.origin.rules, &oversized(), page);
         self.cursor.tail = None;
         self.cursor.skipping = true;
         Ok(())
     }
 
-    fn scrap(&self, record: &[u8], cause: &str, page: &mut Page) {
+    /// Scraps the record at the cursor.
+    #[cold]
+    fn scrap(&mut self, record: &[u8], cause: &str, page: &mut Page) {
         let end = self.cursor.offset + record.len() as u64;
-        page.scrap(self.origin.message(record, self.cursor.breaks + 1, end), cause);
+        let message = self.origin.message(record, self.cursor.breaks + 1, end);
+        scrap_broken(message, true, self.table.as_mut(), &self.origin.rules, cause, page);
     }
 }
 
-const UNCLOSED: &str =
-    "a quote opens a cell and does not close it: close it, and write a quote inside a cell as \"\"";
+/// Scraps a record with what keys it has. Without `has_end`, the message is only its start.
+fn scrap_broken(
+    message: Message<'_>,
+    has_end: bool,
+    table: Option<&mut Table>,
+    rules: &Rules,
+    cause: &str,
+    page: &mut Page,
+) {
+    let keys = match table {
+        Some(table) => {
+            let keys = table.keys(message.value, has_end, rules);
+            if keys.is_none() {
+                rules.notes.remember(message.value);
+            }
+            keys
+        }
+        None => salvage::json_keys(message.value, &rules.key_fields),
+    };
+    page.scrap_broken(message, keys, cause);
+}
 
-const GROWN: &str = "this line had no line break when it was read, and more has been written on \
-                     it since: end each line with a line break";
+const UNCLOSED: &str = "a quote opens a cell and does not close it, so set `quote = false` on the \
+                        source if the file does not quote its cells";
+
+const AMBIGUOUS_QUOTE: &str = "a quote opens here and closes on a later line, and the lines look \
+                               like rows of their own: set `quote = false` on the source if quotes \
+                               are ordinary text, or `true` to read the lines as one row (without \
+                               a config, `--quote=false` or `--quote`)";
+
+const GROWN: &str =
+    "this line had no line break when it was read, and more has been written on it since";

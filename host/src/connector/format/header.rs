@@ -1,220 +1,160 @@
-//! Finds a CSV file's separator and header, under whatever title it has.
+//! Finds a CSV file's separator and header, under whatever title it has, or says why it cannot.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
+use super::layout::{Layout, column, distinct};
+use super::row::{DELIMITERS, MAX_COLUMNS};
+use super::sample::{Doubt, SAMPLE_ROWS, Sample};
+use super::{BATCH_BYTES, End, Rules, count_breaks, line_ends, missing_key};
 
-use super::row::{MAX_COLUMNS, Row, Split};
-use super::{BATCH_BYTES, End, NOT_UTF8, Rules, find_break};
-use crate::message::field::FieldPath;
-
-/// The separators that are tried, the likeliest first.
-pub const DELIMITERS: [u8; 4] = *b",;\t|";
-
-/// How many rows, not counting empty ones, are looked at.
-const SAMPLE_ROWS: usize = 50;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Layout {
-    pub delimiter: u8,
-    /// Whether a space follows each separator.
-    pub padded: bool,
-    pub names: Vec<String>,
-    /// The header's own cells, to know it if it comes again.
-    pub header: Vec<String>,
-    /// The most cells in a row. Any past the last name must be empty.
-    pub widest: usize,
-}
-
-/// A row of the sample.
-struct Line {
-    cells: Vec<String>,
-    /// How many cells are not blank.
-    filled: usize,
-    follows_gap: bool,
-    /// The offset past its line break, if it has one.
-    end: Option<usize>,
-}
-
-/// The start of the text, as one separator splits it.
-struct Sample {
-    delimiter: u8,
-    lines: Vec<Line>,
-    /// The commonest number of cells.
-    width: usize,
+/// A sample, and the line that it would have for a header.
+struct Candidate {
+    sample: Sample,
     header: usize,
+    /// Whether that line was found by the key column's name.
     has_key: bool,
 }
 
 /// The layout, and the length of the text before the first row. `None` until a row has come.
 pub fn find(text: &[u8], end: End, rules: &Rules) -> Result<Option<(Layout, usize)>, String> {
-    let (declared, start) = match text {
+    let reading = &rules.reading;
+    let (declared, mut start) = match text {
         [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => (Some(*delimiter), 6),
         _ => (None, 0),
     };
-    let given = rules.reading.delimiter.or(declared).map(|delimiter| [delimiter]);
-    let best = given
-        .as_ref()
-        .map_or(&DELIMITERS[..], |given| given)
-        .iter()
-        .filter_map(|&delimiter| Sample::take(text, start, end, delimiter, rules.key.as_ref()))
-        .min_by_key(|sample| Reverse(sample.merit()));
-    let Some(sample) = best else { return Ok(None) };
-    let Some(len) = sample.lines[sample.header].end else { return Ok(None) };
-    // So far there may be only a title and the header.
-    let is_sure = match end {
-        End::Final => !text[len..].trim_ascii().is_empty(),
-        _ => sample.fitting() > 1 || sample.lines.len() == SAMPLE_ROWS || text.len() > BATCH_BYTES,
-    };
-    if !is_sure {
+    let has_header = reading.columns.is_empty() || reading.header.is_some();
+    if has_header && rules.notes.cover(&text[start..]) {
         return Ok(None);
     }
-    let header = &sample.lines[sample.header].cells;
-    if header.len() > MAX_COLUMNS {
-        return Err(format!("it has more columns than the limit of {MAX_COLUMNS}"));
+    if let Some(number) = reading.header {
+        let mut starts = std::iter::once(0).chain(line_ends(text));
+        start = starts.nth((number as usize).saturating_sub(1)).unwrap_or(text.len());
     }
-    if header.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
-        return Err(NOT_UTF8.to_owned());
+    let of_one_column = (reading.columns.len() == 1).then_some(DELIMITERS[0]);
+    let given = reading.delimiter.or(declared).or(of_one_column).map(|delimiter| [delimiter]);
+    let delimiters = given.as_ref().map_or(&DELIMITERS[..], |given| given);
+    let best = delimiters
+        .iter()
+        .filter_map(|&delimiter| Sample::take(text, start, end, rules.row(delimiter, false)))
+        .map(|sample| Candidate::of(sample, rules))
+        .min_by_key(|candidate| Reverse(candidate.merit(rules)));
+    if let Some(number) = reading.header
+        && best.as_ref().map_or(end == End::Final, |best| best.sample.lines[0].start != start)
+    {
+        return Err(format!("it has no header on line {number}: correct `header` on the source"));
     }
-    Ok(Some((sample.layout(), len)))
+    let Some(best) = best else { return Ok(None) };
+    if !has_header {
+        return Ok(Some((best.layout(rules)?, start)));
+    }
+    let (sample, line) = (&best.sample, &best.sample.lines[best.header]);
+    // So far there may be only a title and the header.
+    let is_enough = end == End::Final
+        || sample.fitting(best.header, line.cells.len()) > 1
+        || sample.lines.len() == SAMPLE_ROWS
+        || text.len() > BATCH_BYTES;
+    if !is_enough {
+        return Ok(None);
+    }
+    if let Some(doubt) = best.doubt(rules) {
+        return Err(best.explain(&doubt, text));
+    }
+    let layout = best.layout(rules)?;
+    rules.notes.remember(&text[..line.start]);
+    let has_rows = |&len: &usize| end != End::Final || !text[len..].trim_ascii().is_empty();
+    Ok(line.end.filter(has_rows).map(|len| (layout, len)))
 }
 
-impl Sample {
-    fn take(
-        text: &[u8],
-        mut at: usize,
-        end: End,
-        delimiter: u8,
-        key: Option<&FieldPath>,
-    ) -> Option<Self> {
-        let mut row = Row::new(delimiter, false);
-        let (mut lines, mut follows_gap) = (Vec::new(), false);
-        while at < text.len() && lines.len() < SAMPLE_ROWS {
-            let rest = &text[at..];
-            let len = match row.split(rest) {
-                Split::Ended(len) => Some(len),
-                Split::Unended if end == End::Final => None,
-                Split::Misquoted(_) | Split::InQuotes if end == End::Final || at > 0 => {
-                    // The bad row takes a place in the sample, which bounds the search.
-                    let Some(len) = find_break(rest) else { break };
-                    row.split(
-                        &rest[..len].iter().copied().filter(|&b| b != b'"').collect::<Vec<_>>(),
-                    );
-                    Some(len)
-                }
-                _ => break,
-            };
-            let end = len.map(|len| at + len + 1);
-            at = end.unwrap_or(text.len());
-            at += usize::from(text[at - 1..].starts_with(b"\r\n"));
-            let cells = row.to_strings();
-            let filled = cells.iter().filter(|cell| !cell.trim().is_empty()).count();
-            if filled > 0 {
-                lines.push(Line { cells, filled, follows_gap, end });
-            }
-            follows_gap = filled == 0;
+impl Candidate {
+    fn of(sample: Sample, rules: &Rules) -> Self {
+        if rules.is_header_stated() {
+            return Self { sample, header: 0, has_key: false };
         }
-        let count = |width: usize| lines.iter().filter(|line| line.cells.len() == width).count();
-        let widths = lines.iter().map(|line| line.cells.len());
-        let width = widths.min_by_key(|&width| Reverse(count(width)))?;
-        let by_key = key.and_then(|key| header_with(key, &lines, width));
-        let header = by_key.or_else(|| header_under_title(&lines, width)).unwrap_or(0);
-        Some(Self { delimiter, lines, width, header, has_key: by_key.is_some() })
+        let by_key = rules.key.as_ref().and_then(|key| sample.header_with(key));
+        let header = by_key.unwrap_or_else(|| sample.likeliest_header());
+        Self { sample, header, has_key: by_key.is_some() }
     }
 
-    /// How many lines, from the header on, have as many cells as it has.
-    fn fitting(&self) -> usize {
-        let lines = &self.lines[self.header..];
-        lines.iter().filter(|line| line.cells.len() == lines[0].cells.len()).count()
+    fn merit(&self, rules: &Rules) -> impl Ord + use<> {
+        let width = self.sample.lines[self.header].cells.len();
+        let fitting = if width > 1 { self.sample.fitting(self.header, width) } else { 0 };
+        let as_stated = self.sample.fitting(0, rules.reading.columns.len());
+        (as_stated, self.has_key, width > 1, fitting, width)
     }
 
-    fn merit(&self) -> impl Ord + use<> {
-        let width = self.lines[self.header].cells.len();
-        let fitting = if width > 1 { self.fitting() } else { 0 };
-        (self.has_key, width > 1, fitting, width)
+    fn doubt(&self, rules: &Rules) -> Option<Doubt> {
+        let Self { sample, header, .. } = self;
+        match &rules.key {
+            _ if rules.is_header_stated() => None,
+            Some(key) if self.has_key => {
+                sample.rival_with(key, *header).or_else(|| sample.row_above(*header))
+            }
+            // Otherwise the error for the key says more, as it lists the columns.
+            Some(_) => sample.is_like_rows(*header).then_some(Doubt::NoHeader),
+            None => sample.doubt_of_header(*header).or_else(|| sample.row_above(*header)),
+        }
     }
 
-    fn layout(&self) -> Layout {
-        let lines = &self.lines[self.header..];
+    fn explain(&self, doubt: &Doubt, text: &[u8]) -> String {
+        let number = |at: usize| count_breaks(&text[..self.sample.lines[at].start]) + 1;
+        let header = number(self.header);
+        let problem = match *doubt {
+            Doubt::NoHeader => format!(
+                "line {header} looks like a row, and not a header: name the columns on the source, \
+                 as in `columns = [\"date\", \"amount\"]`, or set `header = {header}` if it is one"
+            ),
+            Doubt::Rival(rival) => format!(
+                "the header may be line {} or line {}: set `header` on the source to its number",
+                header.min(number(rival)),
+                header.max(number(rival))
+            ),
+            Doubt::RowAbove(row) => format!(
+                "line {} may be a row, though it is above the header: set `header = {header}` on \
+                 the source to skip all that is above, or list the names in `columns` to read it",
+                number(row)
+            ),
+        };
+        format!("{problem} (without a config, `--header` or `--columns`)")
+    }
+
+    fn layout(&self, rules: &Rules) -> Result<Layout, String> {
+        let (lines, stated) = (&self.sample.lines[self.header..], &rules.reading.columns);
         let cells = &lines[0].cells;
         let padded = cells.len() > 1
             && !cells[0].starts_with(' ')
             && cells[1..].iter().all(|cell| cell.starts_with(' '));
-        let header: Vec<String> = match padded {
-            true => cells.iter().map(|cell| cell.trim().trim_matches('"').to_owned()).collect(),
-            false => cells.iter().map(|cell| cell.trim().to_owned()).collect(),
+        let unpad = |cell: &String| match padded && rules.reading.quote != Some(false) {
+            true => cell.trim().trim_matches('"').to_owned(),
+            false => cell.trim().to_owned(),
         };
+        let header: Vec<String> = match rules.reading.header {
+            None if !stated.is_empty() => stated.clone(),
+            _ if stated.is_empty() || (lines[0].used..=cells.len()).contains(&stated.len()) => {
+                cells.iter().map(unpad).collect()
+            }
+            _ => {
+                return Err(format!(
+                    "its header has {} columns and `columns` has {}: give each column a name",
+                    lines[0].used,
+                    stated.len()
+                ));
+            }
+        };
+        if header.len() > MAX_COLUMNS {
+            return Err(format!("it has more columns than the limit of {MAX_COLUMNS}"));
+        }
+        if stated.is_empty() && header.iter().any(|it| it.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(rules.undecodable());
+        }
         let is_used = |column: &usize| {
             lines.iter().any(|line| line.cells.get(*column).is_some_and(|c| !c.trim().is_empty()))
         };
         let used = (0..header.len()).rfind(is_used).map_or(0, |last| last + 1);
-        let widest = header.len().max(self.width);
-        Layout {
-            delimiter: self.delimiter,
-            padded,
-            names: distinct(&header[..used]),
-            header,
-            widest,
+        let names = distinct(if stated.is_empty() { &header[..used] } else { stated });
+        if let Some(key) = rules.key.as_ref().filter(|key| column(&names, key).is_none()) {
+            return Err(missing_key(key, "column", &names));
         }
+        let widest = header.len().max(self.sample.width);
+        Ok(Layout { delimiter: self.sample.delimiter, padded, names, header, widest })
     }
-}
-
-/// The first line that names the key column, preferring one that is as wide as the table.
-fn header_with(key: &FieldPath, lines: &[Line], width: usize) -> Option<usize> {
-    let fullest = lines.iter().map(|line| line.filled).max()?;
-    (0..lines.len()).filter(|&at| column(&lines[at].cells, key).is_some()).min_by_key(|&at| {
-        let is_note = lines[at].filled <= 2 && lines[at].filled < fullest;
-        (lines[at].cells.len() != width, is_note)
-    })
-}
-
-/// The first line that fills the table, if all above it is a title or notes. In doubt it finds
-/// none: a header that is taken too early makes scrap, but one taken too late loses rows.
-fn header_under_title(lines: &[Line], width: usize) -> Option<usize> {
-    let fitting = lines.iter().filter(|line| line.cells.len() == width);
-    let fullest = fitting.map(|line| line.filled).max()?;
-    let at = lines.iter().position(|line| {
-        line.cells.len() == width && (line.filled == fullest || line.filled > 2)
-    })?;
-    let (line, above) = (&lines[at], lines[..at].iter().map(|line| line.filled).max()?);
-    let is_number = |cell: &String| cell.trim().starts_with(|c: char| c.is_ascii_digit());
-    let has_only_names = !line.cells.iter().any(is_number);
-    let stands_out = line.filled >= above + 2;
-    let is_header = match above {
-        1 => stands_out || (has_only_names && (line.follows_gap || line.filled > 1)),
-        2 => has_only_names && (stands_out || line.follows_gap),
-        _ => has_only_names && line.follows_gap && line.filled > above,
-    };
-    is_header.then_some(at)
-}
-
-/// The column called `field`, or failing that, called so but for letter case and spacing.
-pub fn column(names: &[String], field: &FieldPath) -> Option<usize> {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        let counts = |c: &char| !(c.is_whitespace() || matches!(c, '_' | '-' | '"'));
-        name.chars().filter(counts).flat_map(char::to_lowercase)
-    }
-    let field = field.as_str();
-    let exact = names.iter().position(|name| name == field);
-    exact.or_else(|| names.iter().position(|name| letters(name).eq(letters(field))))
-}
-
-/// A name of its own for each column, so that no cell hides another.
-fn distinct(header: &[String]) -> Vec<String> {
-    let written: HashSet<&String> = header.iter().collect();
-    let mut taken = HashSet::new();
-    let mut names = Vec::new();
-    for (name, number) in header.iter().zip(1..) {
-        let mut unique = name.clone();
-        if name.is_empty() || taken.contains(name) {
-            unique = format!("{}_{number}", if name.is_empty() { "column" } else { name });
-            while written.contains(&unique) || taken.contains(&unique) {
-                unique.push('_');
-            }
-        }
-        taken.insert(unique.clone());
-        names.push(unique);
-    }
-    names
 }

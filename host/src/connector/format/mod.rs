@@ -1,13 +1,19 @@
 //! How bytes become messages, and values become lines. Files and standard streams share it.
 
+mod cell;
 mod decimal;
 mod decoder;
+mod file_type;
 mod header;
 mod json;
+mod layout;
 mod line;
+mod members;
 mod notes;
 mod record;
 mod row;
+mod salvage;
+mod sample;
 mod sheet;
 mod table;
 
@@ -16,9 +22,12 @@ use std::sync::Arc;
 
 pub(super) use decoder::{Cursor, Decoder, End, Outcome};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+pub(super) use file_type::{FileType, GZIP_MAGIC, gzip};
 pub(super) use line::{write_each, write_line};
+pub(super) use members::{Flaw, Members};
 use notes::Notes;
 pub(super) use record::{Origin, Page};
+use row::Row;
 pub(super) use sheet::Sheet;
 
 use crate::config::{Format, Naming, Reading};
@@ -57,7 +66,16 @@ pub(super) struct Rules {
     pub reading: Reading,
     pub notes: Arc<Notes>,
     properties: PropertiesBuf,
+    /// The key field that the input must have.
     key: Option<FieldPath>,
+    /// The conveyor's key field, if it is another. It wins in a record that has it.
+    preferred_key: Option<FieldPath>,
+    /// The fields that are looked for in a broken record, the one that gives its key first.
+    key_fields: Vec<FieldPath>,
+    /// Whether all that it feeds is a conveyor that reads keys from JSON.
+    needs_json: bool,
+    /// The encoding that is stated, unless that is UTF-8.
+    foreign_encoding: Option<&'static encoding_rs::Encoding>,
     label: String,
     /// Where the label is, unless it is fixed.
     label_field: Option<FieldPath>,
@@ -65,11 +83,22 @@ pub(super) struct Rules {
 
 impl Rules {
     pub fn new(reading: &Reading, naming: &Naming) -> Self {
+        let key = naming.key.clone().or_else(|| naming.conveyor_key.clone());
+        let mut key_fields = Vec::new();
+        for field in naming.conveyor_key.iter().chain(&naming.key).chain(&naming.downstream_keys) {
+            if !key_fields.contains(field) {
+                key_fields.push(field.clone());
+            }
+        }
         Self {
             reading: reading.clone(),
             notes: Arc::default(),
             properties: PropertiesBuf::default(),
-            key: naming.key.clone().or_else(|| naming.conveyor_key.clone()),
+            preferred_key: naming.conveyor_key.clone().filter(|field| Some(field) != key.as_ref()),
+            key,
+            key_fields,
+            needs_json: naming.conveyor_key.is_some(),
+            foreign_encoding: reading.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8),
             label: naming.label.clone().unwrap_or_default(),
             label_field: naming.conveyor_label.clone().filter(|_| naming.label.is_none()),
         }
@@ -78,7 +107,7 @@ impl Rules {
     /// `bytes` as UTF-8. Bad UTF-8 passes through, so that its row is scrapped and not altered.
     pub fn text<R: Read>(&self, bytes: R) -> impl Read + use<R> {
         DecodeReaderBytesBuilder::new()
-            .encoding(self.reading.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
+            .encoding(self.foreign_encoding)
             .utf8_passthru(true)
             .bom_override(true)
             .strip_bom(true)
@@ -91,20 +120,51 @@ impl Rules {
             .unwrap_or((self.reading.encoding.unwrap_or(encoding_rs::UTF_8), 0));
         (encoding == encoding_rs::UTF_8).then_some(mark_len as u64)
     }
-}
 
-const NOT_UTF8: &str = "the text is not UTF-8: save it as UTF-8, or set `encoding` on the source, \
-                        such as `encoding = \"windows-1252\"`";
+    /// Whether `text` has the mark that stands for bytes which the stated encoding does not have.
+    #[inline]
+    fn has_undecoded(&self, text: &[u8]) -> bool {
+        self.foreign_encoding.is_some()
+            && memchr::memmem::find(text, "\u{fffd}".as_bytes()).is_some()
+    }
+
+    /// The error for bytes that are not text.
+    fn undecodable(&self) -> String {
+        let encoding = self.foreign_encoding.unwrap_or(encoding_rs::UTF_8).name();
+        format!(
+            "the text is not {encoding}: if the whole file is in another encoding, set `encoding` \
+             on the source, such as `encoding = \"windows-1252\"`"
+        )
+    }
+
+    /// Whether the settings say where the header is, or that there is none.
+    fn is_header_stated(&self) -> bool {
+        self.reading.header.is_some() || !self.reading.columns.is_empty()
+    }
+
+    fn row(&self, delimiter: u8, padded: bool) -> Row {
+        Row::new(delimiter, padded, self.reading.quote != Some(false))
+    }
+}
 
 #[inline]
 fn find_break(text: &[u8]) -> Option<usize> {
     memchr::memchr2(b'\n', b'\r', text)
 }
 
-/// How many line breaks `text` has, of any of the three kinds.
-fn count_breaks(text: &[u8]) -> u64 {
+/// The offset past each line break of `text`, of any of the three kinds.
+fn line_ends(text: &[u8]) -> impl Iterator<Item = usize> {
     let ends_line = |&at: &usize| text[at] == b'\n' || text.get(at + 1) != Some(&b'\n');
-    memchr::memchr2_iter(b'\n', b'\r', text).filter(ends_line).count() as u64
+    memchr::memchr2_iter(b'\n', b'\r', text).filter(ends_line).map(|at| at + 1)
+}
+
+/// The lines of `text` that are not empty.
+fn filled_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_empty())
+}
+
+fn count_breaks(text: &[u8]) -> u64 {
+    line_ends(text).count() as u64
 }
 
 /// The error for a key field that an input lacks. `kind` is what its fields are called.

@@ -6,6 +6,10 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::filled_lines;
+use super::row::DELIMITERS;
+use super::sample::SAMPLE_ROWS;
+
 /// How many different lines are remembered.
 const MOST_LINES: usize = 256;
 
@@ -35,7 +39,7 @@ impl Notes {
 
     pub(super) fn remember(&self, text: &[u8]) {
         let mut known = self.0.lock();
-        for fingerprint in fingerprints(text) {
+        for fingerprint in fingerprints(text).take(SAMPLE_ROWS) {
             if !known.fingerprints.contains(&fingerprint) {
                 if known.fingerprints.len() == MOST_LINES {
                     known.fingerprints.pop_front();
@@ -53,15 +57,15 @@ impl Notes {
     }
 }
 
-/// A hash of each line that has a letter or a digit. Dates and counts differ from one export to
-/// the next, and so does the padding to the table's width, so all numbers count as one and
-/// punctuation as nothing.
+/// A hash of each line that is not blank. Dates and counts differ from one export to the next, and
+/// so does the padding to the table's width, so neither is part of it.
 fn fingerprints(text: &[u8]) -> impl Iterator<Item = u64> {
-    text.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(|line| {
-        let counts = |byte: &&u8| byte.is_ascii_alphanumeric() || !byte.is_ascii();
+    filled_lines(text).filter_map(|line| {
+        let is_padding = |byte: &u8| DELIMITERS.contains(byte) || b" \"".contains(byte);
+        let line = &line[..=line.iter().rposition(|byte| !is_padding(byte))?];
         let plain = |&byte: &u8| if byte.is_ascii_digit() { b'0' } else { byte };
-        let mut words: Vec<u8> = line.iter().filter(counts).map(plain).collect();
-        words.dedup_by(|a, b| (*a, *b) == (b'0', b'0'));
-        (!words.is_empty()).then(|| xxh3_64(&words))
+        let mut plain: Vec<u8> = line.iter().filter(|&&byte| byte != b'"').map(plain).collect();
+        plain.dedup_by(|a, b| (*a, *b) == (b'0', b'0'));
+        Some(xxh3_64(&plain))
     })
 }

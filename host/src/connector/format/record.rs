@@ -1,8 +1,10 @@
 //! Turns what a reader has cut out of its input into a message or scrap.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{BATCH_BYTES, NOT_UTF8, Rules};
+use super::salvage::{self, Keys};
+use super::{BATCH_BYTES, Rules};
 use crate::engine::roles::Fetched;
 use crate::message::field::{self, FieldError};
 use crate::message::{
@@ -11,6 +13,9 @@ use crate::message::{
 
 /// How much of a record that is too large its scrap keeps.
 const EXCERPT_BYTES: usize = 1024;
+
+/// A file that is edited is read again from its start, so a record is corrected in scrap.
+const CORRECT_IT: &str = "correct it in scrap, with `host scrap replay ID --value ...`";
 
 /// One poll's result, as it fills.
 pub struct Page {
@@ -55,8 +60,28 @@ impl Page {
 
     /// Scraps `message`, which stands for records of its file whose keys cannot be known.
     pub fn scrap_unknown_records(&mut self, message: Message<'_>, reason: Reason, cause: &str) {
-        let properties = message.properties.to_buf().with([(KEYS_PROPERTY, "{}")]);
-        self.scrap_as(Message { properties: properties.view(), ..message }, reason, cause);
+        self.scrap_with_keys(message, &Keys::new(), reason, cause);
+    }
+
+    /// Scraps a broken record that has `keys`, or with `None`, a line that may be no record.
+    #[cold]
+    pub(super) fn scrap_broken(&mut self, message: Message<'_>, keys: Option<Keys>, cause: &str) {
+        match keys {
+            Some(keys) => {
+                let cause = format!("{cause}; {CORRECT_IT}, and not in the file");
+                self.scrap_with_keys(message, &keys, Reason::Malformed, &cause);
+            }
+            None => self.scrap(message, &format!("{cause}; if it is a record, {CORRECT_IT}")),
+        }
+    }
+
+    fn scrap_with_keys(&mut self, message: Message<'_>, keys: &Keys, reason: Reason, cause: &str) {
+        let by_field: BTreeMap<_, _> = keys.iter().map(|(it, keys)| (it.as_str(), keys)).collect();
+        let json = serde_json::to_string(&by_field).expect("lists of text are JSON");
+        let properties = message.properties.to_buf();
+        let properties = properties.with([(KEYS_PROPERTY, json.as_str())]);
+        let key = keys.first().and_then(|(_, keys)| keys.first()).map_or(message.key, |key| key);
+        self.scrap_as(Message { key, properties: properties.view(), ..message }, reason, cause);
     }
 
     fn scrap_as(&mut self, mut message: Message<'_>, reason: Reason, cause: &str) {
@@ -68,15 +93,16 @@ impl Page {
         self.fetched.scrap.push(Scrap::of(message, reason, error));
     }
 
-    /// Scraps a record that is larger than a message can be.
+    /// Scraps a whole input that is larger than a message can be.
     pub fn scrap_oversized(&mut self, message: Message<'_>) {
-        let cause = format!(
-            "it is larger than the limit of {} MiB for a message: split it, or check `format`",
-            MAX_MESSAGE_BYTES >> 20
-        );
         let value = &message.value[..message.value.len().min(EXCERPT_BYTES)];
+        let cause = format!("{}: split it, or check `format`", oversized());
         self.scrap(Message { value, ..message }, &cause);
     }
+}
+
+pub(super) fn oversized() -> String {
+    format!("it is larger than the limit of {} MiB for a message", MAX_MESSAGE_BYTES >> 20)
 }
 
 /// The input that messages come from.
@@ -117,7 +143,26 @@ impl Origin {
     pub(super) fn push_json(&self, message: Message<'_>, page: &mut Page) {
         if let Err(error) = self.push_named(message, page) {
             let is_text = str::from_utf8(message.value).is_ok();
-            page.scrap(message, &if is_text { error.to_string() } else { NOT_UTF8.to_owned() });
+            let cause = if is_text { error.to_string() } else { self.rules.undecodable() };
+            let keys = salvage::json_keys(message.value, &self.rules.key_fields);
+            page.scrap_broken(message, keys, &cause);
+        }
+    }
+
+    /// Pushes a line of text. One that was meant as a JSON object with a key, and is broken, is
+    /// scrap: without its key, nothing further on could tell which build lacks it.
+    #[inline]
+    pub(super) fn push_line(&self, message: Message<'_>, page: &mut Page) {
+        if self.rules.key.is_none() {
+            return self.push_any(message, page);
+        }
+        let Err(error) = self.push_named(message, page) else { return };
+        let is_object = message.value.trim_ascii_start().starts_with(b"{");
+        match salvage::json_keys(message.value, &self.rules.key_fields) {
+            Some(keys) if self.rules.needs_json || (is_object && !keys.is_empty()) => {
+                page.scrap_broken(message, Some(keys), &error.to_string());
+            }
+            _ => page.fetched.batch.push(message),
         }
     }
 
@@ -132,8 +177,15 @@ impl Origin {
 
     #[inline]
     fn push_named(&self, message: Message<'_>, page: &mut Page) -> Result<(), FieldError> {
-        let paths = [self.rules.key.as_ref(), self.rules.label_field.as_ref()];
-        let [key, label] = field::extract(message.value, paths)?;
+        let (key, label) = (self.rules.key.as_ref(), self.rules.label_field.as_ref());
+        let [key, label] = match &self.rules.preferred_key {
+            None => field::extract(message.value, [key, label])?,
+            Some(preferred) => {
+                let [preferred, key, label] =
+                    field::extract(message.value, [Some(preferred), key, label])?;
+                [preferred.or(key), label]
+            }
+        };
         page.fetched.batch.push(Message {
             key: key.as_deref().unwrap_or(message.key),
             label: label.as_deref().unwrap_or(message.label),

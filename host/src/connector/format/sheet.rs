@@ -3,64 +3,78 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::header::DELIMITERS;
-use super::row::{Row, Split};
+use super::cell::has_digit;
+use super::row::{DELIMITERS, Row, Split};
 use crate::message::{field, json};
 
 /// The columns of a CSV file that is being written. The first object sets them, unless the file
 /// has a header.
 pub struct Sheet {
     delimiter: u8,
+    guards_formulas: bool,
     /// The position of each column, by its name as the header spells it.
     columns: HashMap<String, usize>,
     width: usize,
 }
 
 impl Sheet {
-    /// For a file that starts with `head`. A first line that has no line break is a header only
-    /// if `is_whole`.
-    pub fn continuing(head: &[u8], is_whole: bool) -> Self {
+    pub fn new(delimiter: u8, guards_formulas: bool) -> Self {
+        Self { delimiter, guards_formulas, columns: HashMap::new(), width: 0 }
+    }
+
+    /// Takes the separator and columns of a file that starts with `head`. A first line that has no
+    /// line break is a header only if `is_whole`.
+    pub fn continue_from(&mut self, head: &[u8], is_whole: bool) {
         let header = |&delimiter: &u8| {
-            let mut row = Row::new(delimiter, false);
+            let mut row = Row::new(delimiter, false, true);
             let is_header = match row.split(head) {
                 Split::Ended(_) => true,
-                split => split == Split::Unended && is_whole,
+                split => split == Split::Unended && is_whole && !head.is_empty(),
             };
             (delimiter, if is_header { row.to_strings() } else { Vec::new() })
         };
-        let widest = DELIMITERS.iter().rev().map(header).max_by_key(|(_, names)| names.len());
-        let (delimiter, names) = widest.unwrap_or((b',', Vec::new()));
-        Self::with(delimiter, names.iter().map(String::as_str))
+        let delimiters = if self.delimiter == b'\t' { &b"\t"[..] } else { &DELIMITERS };
+        let widest = delimiters.iter().rev().map(header).max_by_key(|(_, names)| names.len());
+        if let Some((delimiter, names)) = widest {
+            self.delimiter = delimiter;
+            self.set_columns(names.iter().map(String::as_str));
+        }
     }
 
-    fn with<'a>(delimiter: u8, names: impl ExactSizeIterator<Item = &'a str>) -> Self {
-        let width = names.len();
-        Self {
-            delimiter,
-            width,
-            columns: names.map(|name| name.trim().to_owned()).zip(0..).collect(),
-        }
+    fn set_columns<'a>(&mut self, names: impl ExactSizeIterator<Item = &'a str>) {
+        self.width = names.len();
+        self.columns = names.map(|name| name.trim().to_owned()).zip(0..).collect();
     }
 
     /// Appends the row for `value`, after the header if there is none yet. On error it appends
     /// nothing.
     pub fn write(&mut self, value: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        let unfit = |error| format!("a CSV file takes JSON objects, and the value is {error}");
+        let unfit = |error| {
+            format!(
+                "a `.csv` or `.tsv` file takes JSON objects, and the value is {error}: to write \
+                 lines as they are, give the file another extension, such as `.txt`"
+            )
+        };
         let mut fields = Vec::new();
         for (name, json) in field::members(value).map_err(unfit)? {
-            fields.push((defuse(name), cell(json).map_err(unfit)?));
+            fields.push((self.guard(name), self.cell(json).map_err(unfit)?));
         }
         if self.width == 0 {
             if fields.is_empty() {
                 return Err("the first object has no fields to make columns of".to_owned());
             }
             let names = || fields.iter().map(|(name, _)| &**name);
-            *self = Self::with(self.delimiter, names());
+            self.set_columns(names());
             self.write_row(names(), out);
         }
         let mut cells = vec![""; self.width];
         for (name, cell) in &fields {
-            let Some(&column) = self.columns.get(name.trim()) else {
+            // The header may have been written while names such as `+1` were guarded otherwise.
+            let respelt = || match name.strip_prefix('\'') {
+                Some(bare) => self.columns.get(bare.trim()),
+                None => self.columns.get(format!("'{name}").trim()),
+            };
+            let Some(&column) = self.columns.get(name.trim()).or_else(respelt) else {
                 return Err(format!(
                     "the file's header has no column for the field `{name:.80}`: give every \
                      object the same fields, or write JSON Lines"
@@ -77,9 +91,7 @@ impl Sheet {
             if at > 0 {
                 out.push(self.delimiter);
             }
-            // A spreadsheet may split at any of the separators, and so find a formula inside.
-            let is_special = |byte| DELIMITERS.contains(&byte) || b"\"\r\n".contains(&byte);
-            if cell.bytes().any(is_special) || (cell.is_empty() && self.width == 1) {
+            if self.needs_quotes(cell) {
                 out.push(b'"');
                 out.extend_from_slice(cell.replace('"', "\"\"").as_bytes());
                 out.push(b'"');
@@ -89,25 +101,47 @@ impl Sheet {
         }
         out.push(b'\n');
     }
+
+    fn needs_quotes(&self, cell: &str) -> bool {
+        let is_special = |byte| byte == self.delimiter || b"\"\r\n".contains(&byte);
+        // A spreadsheet may split at any of the separators, and so find a formula inside. Many
+        // readers of TSV know no quotes, so there a cell gets them only if it has such a formula.
+        let mut inner = cell.split(DELIMITERS.map(char::from)).skip(1);
+        cell.bytes().any(is_special)
+            || inner.any(|piece| self.delimiter != b'\t' || self.is_guarded(piece))
+            || (cell.is_empty() && self.width == 1)
+    }
+
+    fn cell<'a>(&self, json: &'a str) -> Result<Cow<'a, str>, field::FieldError> {
+        Ok(match json.as_bytes() {
+            b"null" => "".into(),
+            [b'"', ..] => self.guard(field::unquote(json)?),
+            [b'{' | b'[', ..] => {
+                let mut compact = Vec::new();
+                json::write_compact(json.as_bytes(), &mut compact);
+                String::from_utf8_lossy(&compact).into_owned().into()
+            }
+            _ => json.into(),
+        })
+    }
+
+    /// Puts an apostrophe before text that a spreadsheet would run as a formula.
+    fn guard<'a>(&self, text: Cow<'a, str>) -> Cow<'a, str> {
+        if self.is_guarded(&text) { format!("'{text}").into() } else { text }
+    }
+
+    fn is_guarded(&self, text: &str) -> bool {
+        let is_formula = text.starts_with(['\t', '\r'])
+            || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        self.guards_formulas && is_formula && !is_signed_number(text)
+    }
 }
 
-fn cell(json: &str) -> Result<Cow<'_, str>, field::FieldError> {
-    Ok(match json.as_bytes() {
-        b"null" => "".into(),
-        [b'"', ..] => defuse(field::unquote(json)?),
-        [b'{' | b'[', ..] => {
-            let mut compact = Vec::new();
-            json::write_compact(json.as_bytes(), &mut compact);
-            String::from_utf8_lossy(&compact).into_owned().into()
-        }
-        _ => json.into(),
-    })
-}
-
-/// Puts an apostrophe before text that a spreadsheet would run as a formula.
-fn defuse(text: Cow<'_, str>) -> Cow<'_, str> {
-    let is_formula = text.starts_with(['\t', '\r'])
-        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    let is_negative_number = || text.starts_with('-') && field::check(text.as_bytes()).is_ok();
-    if is_formula && !is_negative_number() { format!("'{text}").into() } else { text }
+/// Whether `text` is a sign and then only a number, such as `+442079460001` or `-1,234.50`.
+fn is_signed_number(text: &str) -> bool {
+    let Some(number) = text.strip_prefix(['+', '-']) else { return false };
+    let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    has_digit(digits)
+        && digits.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte))
+        && exponent.parse::<i32>().is_ok()
 }

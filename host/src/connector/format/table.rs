@@ -1,11 +1,26 @@
 //! Turns CSV rows into JSON objects.
 
-use super::header::{self, Layout};
-use super::row::Row;
-use super::{NOT_UTF8, Page, Rules, decimal, missing_key};
+use std::ops::Range;
+
+use super::cell::{has_letter, is_total_word};
+use super::layout::{LaterHeader, Layout, column};
+use super::row::{DELIMITERS, Row};
+use super::salvage::{self, Keys};
+use super::{Page, Rules, decimal, filled_lines, missing_key, record};
 use crate::message::{MAX_MESSAGE_BYTES, Message, json};
 
-const TOTAL_WORDS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
+/// How much of a row that has no end is searched for its keys.
+const SEARCHED_BYTES: usize = 64 << 10;
+
+/// What became of a row.
+pub enum Taken {
+    /// It is on the page, or is nothing.
+    Done,
+    /// It is a header, under which the rows have this layout.
+    Header(Layout),
+    /// It is to be scrap, for this cause.
+    Broken(String),
+}
 
 pub struct Table {
     pub row: Row,
@@ -13,6 +28,7 @@ pub struct Table {
     /// The JSON that comes before each cell: a brace or comma, and the column's name.
     openings: Vec<Vec<u8>>,
     key: Option<usize>,
+    preferred_key: Option<usize>,
     label: Option<usize>,
     decimal_comma: Option<bool>,
     value: Vec<u8>,
@@ -24,7 +40,7 @@ impl Table {
         let key = rules
             .key
             .as_ref()
-            .map(|key| header::column(names, key).ok_or_else(|| missing_key(key, "column", names)));
+            .map(|key| column(names, key).ok_or_else(|| missing_key(key, "column", names)));
         let opening = |(at, name): (usize, &String)| {
             let mut opening = vec![if at == 0 { b'{' } else { b',' }];
             json::write_string(name, &mut opening);
@@ -34,50 +50,61 @@ impl Table {
         // Where commas separate the cells, nobody writes decimals with them unless they say so.
         let by_default = (layout.delimiter == b',').then_some(false);
         Ok(Self {
-            row: Row::new(layout.delimiter, layout.padded),
+            row: rules.row(layout.delimiter, layout.padded),
             layout: layout.clone(),
             openings: names.iter().enumerate().map(opening).collect(),
             key: key.transpose()?,
-            label: rules.label_field.as_ref().and_then(|label| header::column(names, label)),
+            preferred_key: rules.preferred_key.as_ref().and_then(|key| column(names, key)),
+            label: rules.label_field.as_ref().and_then(|label| column(names, label)),
             decimal_comma: rules.reading.decimal_comma.or(by_default),
             value: Vec::new(),
         })
     }
 
     /// Pushes the row that was last split. `message` has its place, and its text as written.
-    pub fn push(&mut self, message: Message<'_>, page: &mut Page) -> Result<(), String> {
+    pub fn push(
+        &mut self,
+        message: Message<'_>,
+        rules: &Rules,
+        page: &mut Page,
+    ) -> Result<Taken, String> {
         let text = str::from_utf8(self.row.bytes()).ok();
         let Some(text) = text.filter(|text| self.row.spans().all(|s| text.is_char_boundary(s.end)))
         else {
-            page.scrap(message, NOT_UTF8);
-            return Ok(());
+            return Ok(Taken::Broken(rules.undecodable()));
         };
-        let cells = || self.row.spans().map(|span| &text[span]);
-        let Layout { names, header, widest, .. } = &self.layout;
-        // Files that were joined end to end repeat their header.
-        let is_header = header.len() > 1 && cells().map(str::trim).eq(header);
-        if is_header || text.trim_start().is_empty() {
-            return Ok(());
+        if text.trim_start().is_empty() {
+            return Ok(Taken::Done);
         }
-        let width = self.row.width();
-        if width != names.len()
-            && !((names.len()..=*widest).contains(&width)
-                && cells().skip(names.len()).all(|cell| cell.trim().is_empty()))
-        {
-            page.scrap(message, &self.misfit());
-            return Ok(());
+        let cells = || self.row.spans().map(|span| &text[span]);
+        let (names, fits) = (&self.layout.names, self.fits());
+        if self.layout.may_be_header(cells()) || (!fits && self.row.width() > names.len() + 1) {
+            match self.layout.later_header(cells()) {
+                Some(LaterHeader::Same) => return Ok(Taken::Done),
+                Some(LaterHeader::Rearranged(layout)) => return Ok(Taken::Header(layout)),
+                Some(LaterHeader::Different) if rules.reading.columns.is_empty() => {
+                    return Err(OTHER_HEADER.to_owned());
+                }
+                _ => {}
+            }
+        }
+        if !fits {
+            return Ok(Taken::Broken(self.misfit(rules)));
         }
         self.value.clear();
-        let (mut key, mut label) = ("", message.label);
+        let (mut key, mut preferred_key, mut label) = ("", "", message.label);
         for (at, (opening, cell)) in self.openings.iter().zip(cells()).enumerate() {
             if Some(at) == self.key {
                 key = cell.trim();
+            }
+            if Some(at) == self.preferred_key {
+                preferred_key = cell.trim();
             }
             if Some(at) == self.label {
                 label = cell.trim();
             }
             let number = match self.decimal_comma {
-                _ if Some(at) == self.key => None,
+                _ if Some(at) == self.key || Some(at) == self.preferred_key => None,
                 Some(true) => decimal::with_point(cell),
                 None if cell.contains(',') && decimal::with_point(cell).is_some() => {
                     return Err(ambiguous_comma(cell, &names[at]));
@@ -89,37 +116,91 @@ impl Table {
         }
         self.value.push(b'}');
         if self.value.len() > MAX_MESSAGE_BYTES {
-            page.scrap_oversized(message);
-        } else if is_total(key, cells().take(names.len())) {
-            page.scrap(message, "it looks like a row of totals, and not a record: remove it");
+            return Ok(Taken::Broken(record::oversized()));
+        }
+        let key = if preferred_key.is_empty() { key } else { preferred_key };
+        if is_total(key, cells().take(names.len())) {
+            rules.notes.remember(message.value);
+            page.scrap(message, "it looks like a row of totals, and not a record: drop it");
         } else {
             page.fetched.batch.push(Message { key, label, value: &self.value, ..message });
         }
-        Ok(())
+        Ok(Taken::Done)
     }
 
-    fn misfit(&self) -> String {
+    /// Whether the row that was last split has a cell for each column, and no other with text.
+    #[inline]
+    pub fn fits(&self) -> bool {
         let (width, columns) = (self.row.width(), self.layout.names.len());
-        let delimiter = char::from(self.layout.delimiter);
-        let fix = match width > columns {
-            true => format!("put quotes around a cell that holds {delimiter:?}"),
-            false => format!("give it a {delimiter:?} for each empty cell"),
-        };
+        let is_blank = |span: Range<usize>| self.row.bytes()[span].trim_ascii().is_empty();
+        width == columns
+            || ((columns..=self.layout.widest).contains(&width)
+                && self.row.spans().skip(columns).all(is_blank))
+    }
+
+    fn misfit(&self, rules: &Rules) -> String {
+        let (width, columns) = (self.row.width(), self.layout.names.len());
         let cells = if width == 1 { "cell" } else { "cells" };
-        format!("the row has {width} {cells} and the header has {columns}: {fix}")
+        let names = if rules.reading.columns.is_empty() { "the header" } else { "`columns`" };
+        format!("the row has {width} {cells} and {names} has {columns}")
+    }
+
+    /// Whether the lines of `record`, which was last split, look like rows of their own that two
+    /// stray quotes have joined.
+    pub fn joins_rows(&mut self, record: &[u8]) -> bool {
+        let (mut rows, mut others, mut needs_digits) = (0, 0, None);
+        for line in filled_lines(record) {
+            self.row.split_loosely(line);
+            let cell = |span: Range<usize>| &self.row.bytes()[span];
+            // A row that starts with an id or a date is followed by others that do.
+            let first = self.row.spans().next().map(cell).unwrap_or_default();
+            let has_digits = first.iter().any(u8::is_ascii_digit);
+            let needs_digits = *needs_digits.get_or_insert(has_digits);
+            // In prose, unlike a row, a space follows each comma.
+            let is_prose = self.row.spans().skip(1).map(cell).all(|cell| cell.starts_with(b" "));
+            match self.fits() && (has_digits || !needs_digits) && !is_prose {
+                true => rows += 1,
+                false => others += 1,
+            }
+        }
+        self.row.split(record);
+        rows > others
+    }
+
+    /// The keys of a broken row, or `None` if it is no record. Without `has_end`, `record` is only
+    /// the start of the row.
+    #[cold]
+    pub fn keys<'a>(&mut self, record: &[u8], has_end: bool, rules: &'a Rules) -> Option<Keys<'a>> {
+        let searched = if has_end { record } else { &record[..record.len().min(SEARCHED_BYTES)] };
+        self.row.split_loosely(searched);
+        let mut cells = self.row.to_strings();
+        if !has_end {
+            cells.pop();
+        } else if let [whole] = &cells[..] {
+            // The row may have come from a file with another separator.
+            let split = |by: u8| whole.split(char::from(by));
+            let fits = |&by: &u8| split(by).count() == self.layout.names.len();
+            if let Some(by) = DELIMITERS.into_iter().find(fits) {
+                cells = split(by).map(str::to_owned).collect();
+            }
+        }
+        salvage::row_keys(&cells, has_end, &self.layout, &rules.key_fields)
     }
 }
 
 /// A spreadsheet's totals have that word for a key, and otherwise only sums and gaps.
 #[inline]
 fn is_total<'a>(key: &str, cells: impl Iterator<Item = &'a str>) -> bool {
-    let word = key.strip_suffix(':').unwrap_or(key);
-    if !TOTAL_WORDS.iter().any(|total| total.eq_ignore_ascii_case(word)) {
+    if !is_total_word(key) {
         return false;
     }
     let others: Vec<_> = cells.map(str::trim).filter(|cell| *cell != key).collect();
-    others.contains(&"") && !others.iter().any(|cell| cell.contains(char::is_alphabetic))
+    others.contains(&"") && !others.iter().any(|cell| has_letter(cell))
 }
+
+const OTHER_HEADER: &str = "this looks like the header of another table, with other columns: put \
+                            each table in a file of its own, or if it is a row, list the names in \
+                            `columns` on the source and set `header`";
 
 fn ambiguous_comma(cell: &str, column: &str) -> String {
     format!(

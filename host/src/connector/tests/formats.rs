@@ -1,6 +1,6 @@
 use super::*;
 use crate::config::Format;
-use crate::message::MAX_MESSAGE_BYTES;
+use crate::message::{KEYS_PROPERTY, MAX_MESSAGE_BYTES};
 
 #[test]
 fn json_comes_by_line_as_an_array_or_spread_out() {
@@ -108,10 +108,97 @@ fn any_bytes_read_the_same_whether_or_not_the_host_restarts() {
         let name = random.choice(["a.csv", "a.json", "a.jsonl", "a.txt"]).unwrap();
         let mut rig = Rig::new().with(name, &content);
         rig.reading.decimal_comma = Some(false);
-        let straight = rig.run();
+        let read = |rig: &mut Rig| {
+            rig.try_run().map(|haul| (haul.batch, haul.scrap)).map_err(|fault| fault.error)
+        };
+        let straight = read(&mut rig);
         rig.stored.clear();
         (rig.limit, rig.restarts) = (1, true);
-        let broken = rig.run();
-        assert_eq!((straight.batch, straight.scrap), (broken.batch, broken.scrap), "{content:?}");
+        assert_eq!(straight, read(&mut rig), "{content:?}");
+    }
+}
+
+/// The key of each piece of scrap, and the keys that it lists if it is a record.
+pub(super) fn scrap_keys(haul: &Haul) -> Vec<(&str, Option<&str>)> {
+    let listed = |scrap| Scrap::contents(scrap).next().unwrap().properties.get(KEYS_PROPERTY);
+    haul.scrap.iter().map(|scrap| (scrap.key.as_str(), listed(scrap))).collect()
+}
+
+#[test]
+fn broken_json_has_the_keys_that_can_still_be_read() {
+    let seven = ("7", Some(r#"{"id":["7"]}"#));
+    let (unknown, stray) = (("", Some("{}")), ("", None));
+    let cases: [(&[u8], _); 14] = [
+        (br#"{"id":7,"n":"#, seven),
+        (br#"{"n":NaN, "id" : "\u0037"}"#, seven),
+        (br#"{"n":"a"b","id":7}"#, seven),
+        (br#"{"o":{"id":1},"l":[{"id":2},{"id":3}],"id":7,}"#, seven),
+        (br#"n":1,"id":7}"#, seven),
+        (b"{\"id\":7,\"n\":\"\xff\"}", seven),
+        (br#"{"id":7,"n":1{"id":8}"#, ("7", Some(r#"{"id":["7","8"]}"#))),
+        (br#"{"id":7,"to":{"id":"c"},"#, ("7", Some(r#"{"id":["7"],"to.id":["c"]}"#))),
+        (br#"{"n":1,"id":7"#, unknown),
+        (br#"{"id":"7,"n":1}"#, unknown),
+        (br#"{"o":{"id":1},"i"#, unknown),
+        (b"{\"id\":\"\xff\"}", unknown),
+        (b"Exported: 3 rows", stray),
+        (b"[INFO] done", stray),
+    ];
+    for (line, expected) in cases {
+        let mut rig = Rig::keyed("id").with("a.jsonl", [b"{\"id\":1}\n", line, b"\n"].concat());
+        rig.naming.downstream_keys = vec![FieldPath::new("to.id")];
+        assert_eq!(scrap_keys(&rig.run()), [expected], "{}", line.escape_ascii());
+    }
+    for cut_short in ["[{\"id\":1},\n{\"id\":2,", "{\n\"id\":1,\n{\n\"id\":2\n}\n"] {
+        assert_eq!(scrap_keys(&Rig::keyed("id").with("a.json", cut_short).run()), [unknown]);
+    }
+}
+
+#[test]
+fn a_broken_object_among_lines_is_scrap_with_its_key() {
+    let haul = Rig::keyed("id").with("a.log", "started\n{\"id\":7,\n{\"id\":8}\n").run();
+    assert_eq!(haul.keys(), ["", "8"]);
+    assert_eq!(scrap_keys(&haul), [("7", Some(r#"{"id":["7"]}"#))]);
+}
+
+#[test]
+fn a_record_that_is_too_large_or_has_grown_keeps_its_key() {
+    let long = "x".repeat(MAX_MESSAGE_BYTES + 500_000);
+    let seven = ("7", Some(r#"{"id":["7"]}"#));
+    let haul = Rig::keyed("id")
+        .with("a.csv", format!("n,id,text\n1,6,a\n1,7,{long}\n"))
+        .with("b.jsonl", format!("{{\"id\":6}}\n{{\"id\":7,\"text\":\"{long}\"}}\n"))
+        .run();
+    assert_eq!(scrap_keys(&haul), [seven; 2]);
+
+    let mut rig = Rig::keyed("id").with("a.csv", "id,n\n7,1");
+    rig.run();
+    append(&rig.path("a.csv"), "00\n");
+    assert_eq!(scrap_keys(&rig.run()), [seven]);
+}
+
+#[test]
+fn the_conveyors_key_wins_in_a_record_that_has_it() {
+    let json = r#"[{"id":1,"to":"a"},{"id":2,"to":""},{"id":3,"to":null},{"id":4}]"#;
+    for (name, content) in [("a.json", json), ("a.csv", "id,to\n1,a\n2,\n3, \n4,\n")] {
+        let mut rig = Rig::keyed("id").with(name, content);
+        rig.naming.conveyor_key = Some(FieldPath::new("to"));
+        assert_eq!(rig.run().keys(), ["a", "2", "3", "4"], "{name}");
+    }
+    let mut rig = Rig::keyed("id").with("a.csv", "id,n\n1,2\n");
+    rig.naming.conveyor_key = Some(FieldPath::new("to"));
+    assert_eq!(rig.run().keys(), ["1"]);
+}
+
+#[test]
+fn bytes_that_the_stated_encoding_lacks_are_scrap() {
+    for (name, head) in [("a.csv", "name\n"), ("a.txt", ""), ("a.jsonl", "")] {
+        let lines: &[u8] = b"\"\x93\xfa\"\n\"\x93\xff\"\n\"x\"\n";
+        let mut rig = Rig::new().with(name, [head.as_bytes(), lines].concat());
+        rig.reading.encoding = Some(encoding_rs::SHIFT_JIS);
+        let haul = rig.run();
+        assert_eq!((haul.batch.len(), haul.scrap.len()), (2, 1), "{name}");
+        assert_mentions(haul.values()[0], &["日"]);
+        assert_mentions(&haul.scrap[0].error, &["not Shift_JIS"]);
     }
 }

@@ -43,7 +43,15 @@ impl Writer {
     }
 
     fn text(&self) -> String {
-        fs::read_to_string(&self.path).unwrap()
+        text_of(&self.path)
+    }
+}
+
+fn text_of(path: &Path) -> String {
+    let file = fs::File::open(path).unwrap();
+    match path.extension().is_some_and(|extension| extension == "gz") {
+        true => std::io::read_to_string(flate2::read::MultiGzDecoder::new(file)).unwrap(),
+        false => std::io::read_to_string(file).unwrap(),
     }
 }
 
@@ -208,4 +216,95 @@ fn files_are_written_in_order_up_to_the_first_that_fails() {
     assert_eq!(faults, [(3, FaultKind::Failed), (4, FaultKind::Deferred)]);
     fs::remove_dir(folder.path().join("taken")).unwrap();
     assert_eq!(contents(folder.path()), ["1", "1", "2"]);
+}
+
+#[test]
+fn a_crash_at_any_byte_of_a_gzip_file_neither_repeats_nor_loses_a_line() {
+    let values = [r#"{"a":"1"}"#, r#"{"a":"1"}"#, r#"{"a":"x\ny"}"#, r#"{"a":"12"}"#];
+    for (name, done) in [("a.jsonl.gz", 0), ("a.csv.gz", 0), ("a.csv.gz", 1)] {
+        let mut clean = Writer::new(name);
+        clean.commit(&values[..done]);
+        let committed = fs::read(&clean.path).unwrap().len();
+        clean.commit(&values[done..3]);
+        clean.commit(&values[3..]);
+        let bytes = fs::read(&clean.path).unwrap();
+        let cuts = (committed..=bytes.len()).map(|cut| &bytes[committed..cut]);
+        for (number, written) in cuts.chain([&[0; 40][..]]).enumerate() {
+            let mut writer = Writer::new(name);
+            writer.commit(&values[..done]);
+            append(&writer.path, written);
+            writer.restart(true);
+            for value in &values[done..] {
+                writer.commit(&[value]);
+                writer.restart(number % 2 == 0);
+            }
+            assert_eq!(writer.text(), clean.text(), "{name} with {number} bytes written");
+        }
+    }
+}
+
+#[test]
+fn a_gzip_file_that_others_wrote_is_continued() {
+    let mut writer = Writer::new("a.txt.gz");
+    assert_eq!(writer.text(), "");
+    append(&writer.path, gzip("unended"));
+    writer.restart(false);
+    writer.commit(&["1"]);
+    assert_eq!(writer.text(), "unended\n1\n");
+}
+
+#[test]
+fn a_file_that_is_not_what_its_name_says_is_left_alone() {
+    let (folder, packed) = (tempfile::tempdir().unwrap(), gzip("1\n2\n"));
+    let json = &b"{\"a\":1}\n"[..];
+    for (name, content) in [("a.jsonl.gz", json), ("a.tsv", json), ("a.gz", &packed[..15])] {
+        let path = folder.path().join(name);
+        fs::write(&path, content).unwrap();
+        let fault = FileSink::new(&path).open(None, true).unwrap_err();
+        assert_mentions(&fault.error, &[name, "move the file away"]);
+        assert_eq!(fs::read(&path).unwrap(), content);
+    }
+}
+
+#[test]
+fn the_extension_in_the_config_is_the_format() {
+    let value = "{\"a\": \"x, y\",\n\"b\": \"1,=2\"}";
+    for (extension, expected) in [
+        ("csv", "a,b\n\"x, y\",\"1,=2\"\n"),
+        ("TSV", "a\tb\nx, y\t\"1,=2\"\n"),
+        ("tsv.gz", "a\tb\nx, y\t\"1,=2\"\n"),
+        ("jsonl.gz", "{\"a\":\"x, y\",\"b\":\"1,=2\"}\n"),
+    ] {
+        let mut writer = Writer::new(&format!("a.{extension}"));
+        writer.commit(&[value]);
+        assert_eq!(writer.text(), expected);
+
+        let folder = tempfile::tempdir().unwrap();
+        let mut sink = FileEachSink::new(folder.path(), &format!("{{key}}.{extension}"));
+        for _ in 0..2 {
+            assert_eq!(handle(&mut sink, &keyed(&[("a", value), ("b", "x\ny")])).faults, []);
+        }
+        let text = |key| text_of(&folder.path().join(format!("{key}.{extension}")));
+        assert_eq!((text("a"), text("b")), (expected.to_owned(), "x\ny".to_owned()));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    handle(&mut FileEachSink::new(folder.path(), "{key}"), &keyed(&[("a.csv", value)]));
+    assert_eq!(contents(folder.path()), [value]);
+}
+
+#[test]
+fn a_signed_number_is_no_formula_and_the_guard_can_be_turned_off() {
+    let plain = ["+442079460001", "-1,234.50", "-5", "-1.5e-3"];
+    let formulas = ["+1+1", "-A1", "+44 20", "-", "-1e", "=1", "@a"];
+    for (texts, guards, prefix) in
+        [(&plain[..], true, ""), (&formulas, true, "'"), (&formulas, false, "")]
+    {
+        for text in texts {
+            let mut writer = Writer::new("a.tsv");
+            writer.sink = FileSink::new(&writer.path).guarding_formulas(guards);
+            writer.commit(&[&format!(r#"{{"a":"{text}"}}"#)]);
+            assert_eq!(writer.text(), format!("a\n{prefix}{text}\n"));
+        }
+    }
 }
