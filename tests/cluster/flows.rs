@@ -15,7 +15,7 @@ use crate::support::{Nats, assert_balanced};
 #[ignore = "needs nats-server"]
 async fn files_of_two_hosts_go_through_two_shared_conveyors_by_their_own_keys() {
     let nodes = r#"
-        sources.lines = { file = "*.jsonl", to = "clean" }
+        sources.lines = { file = "*.jsonl", shared = false, to = "clean" }
         stages.clean = { jq = "del(.noise)", to = "orders" }
         conveyors.orders = { shared = true, key = "order", ready = { count = 2 }, to = "sum" }
         stages.sum = { jq = "{order: .key, customer: .parts.part[0].customer}", to = "sums" }

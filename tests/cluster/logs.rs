@@ -151,3 +151,25 @@ fn a_product_is_scrap_if_the_only_host_that_waited_for_it_has_died() {
     let scrap: serde_json::Value = serde_json::from_str(&scrap).unwrap();
     assert_eq!((&scrap["key"], &scrap["reason"]), (&"unheard".into(), &"unclaimed".into()));
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn an_account_that_requires_sizes_gets_streams_that_drop_nothing() {
+    let nats = Nats::with(
+        1,
+        "accounts { A { users: [{ user: a, password: a }], jetstream {
+            max_file: 100MB, max_bytes_required: true, max_ack_pending: 50
+        } } }\nno_auth_user: a",
+    );
+    let [host] = join(&nats, PAIRS).await;
+    host.queue("done").put("1").await.unwrap();
+    assert_eq!(host.take("done", 1).await, ["1"]);
+
+    let jetstream = async_nats::jetstream::new(nats.client().await);
+    let found = jetstream.get_stream("MILLRACE_test_2").await.unwrap().cached_info().config.clone();
+    assert_eq!(found.max_bytes, 10 << 20);
+    let discard = stream::DiscardPolicy::Old;
+    jetstream.update_stream(stream::Config { discard, ..found }).await.unwrap();
+    let refusal = try_join(&config(&nats, PAIRS)).await.err().unwrap().to_string();
+    assert!(refusal.contains("must have the discard policy `new`"), "{refusal}");
+}

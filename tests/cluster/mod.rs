@@ -6,3 +6,5 @@ mod flows;
 mod invoices;
 mod logs;
 mod rig;
+mod sources;
+mod upgrades;

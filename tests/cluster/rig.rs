@@ -27,8 +27,7 @@ pub fn config(nats: &Nats, nodes: &str) -> String {
 }
 
 pub async fn try_join(config: &str) -> Result<Member, Error> {
-    let folder = Folder::with_config(config);
-    Ok(Member { host: folder.setup().start().await?, folder })
+    Member::start(Folder::with_config(config)).await
 }
 
 /// Starts hosts with empty disks, and waits until each has a share of the partitions.
@@ -55,6 +54,10 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 }
 
 impl Member {
+    pub async fn start(folder: Folder) -> Result<Self, Error> {
+        Ok(Self { host: folder.setup().start().await?, folder })
+    }
+
     pub async fn node(&self, name: &str) -> NodeStatus {
         self.status().await.unwrap().nodes.into_iter().find(|node| node.name == name).unwrap()
     }

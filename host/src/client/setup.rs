@@ -143,15 +143,21 @@ impl Setup {
         let folder = self.graph.data.clone();
         let open =
             move || Ok(folder.as_deref().map_or_else(|| Ok(Store::in_memory()), Store::open)?);
-        self.start_on(in_background(open).await?).await
+        self.start_with(async { in_background(open).await }).await
     }
 
     #[doc(hidden)]
     pub async fn start_on(&self, store: Arc<Store>) -> Result<Host, Error> {
-        let setup = self.clone();
-        let (plan, options) = in_background(move || setup.plan()).await?;
+        self.start_with(async { Ok(store) }).await
+    }
+
+    /// A host that its cluster refuses has not opened `store`, so its earlier release still can.
+    async fn start_with(
+        &self,
+        store: impl Future<Output = Result<Arc<Store>, Error>>,
+    ) -> Result<Host, Error> {
         let link = match &self.graph.cluster {
-            Some(_) if options.mode == Mode::Once => {
+            Some(_) if self.options.mode == Mode::Once => {
                 return Err(Error::invalid(
                     "a host of a cluster cannot end with its input, as another may always have \
                      more; run it without `--once`",
@@ -159,6 +165,15 @@ impl Setup {
             }
             Some(spec) => Some(Link::open(spec).await?),
             None => None,
+        };
+        let setup = self.clone();
+        let opened = async { Ok((store.await?, in_background(move || setup.plan()).await?)) };
+        let (store, (plan, options)) = match opened.await {
+            Ok(opened) => opened,
+            Err(error) => {
+                link.into_iter().for_each(Link::close);
+                return Err(error);
+            }
         };
         let (handle, started) = runtime::start(plan.clone(), store, options);
         let joined = link.map(|link| link.join(plan, &handle));

@@ -7,28 +7,26 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::calls::Remote;
+use super::tenure::ShardHandle;
 use super::{Cluster, Task};
 use crate::config::{Graph, Kind, Node};
 use crate::runtime::requests::Offer;
-use crate::runtime::{Borrow, Error, Follow, Loan, Progress, Relay, Repay, Reply, Shard, Terms};
+use crate::runtime::{Borrow, Error, Follow, Loan, Progress, Relay, Repay, Reply, Terms};
 
 /// How often a lender hears of a loan that is not finished.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a loan that cannot be worked on is kept, so that it is not passed to and fro.
 const FAILURE_DELAY: Duration = Duration::from_secs(1);
 
-pub type Ask = Box<dyn FnOnce(&mut Shard) + Send>;
-
 #[derive(Clone)]
 pub enum Lender {
     /// This host's own core, with what its nodes have for shared ones.
     Host,
     /// A partition that this host owns.
-    Own(mpsc::UnboundedSender<Ask>),
+    Own(ShardHandle),
     /// The partition of a shared queue, whoever owns it.
     Far(u32),
 }
@@ -37,11 +35,7 @@ impl Lender {
     async fn ask<R: Remote>(&self, cluster: &Cluster, request: R) -> Result<R::Reply, Error> {
         match self {
             Self::Host => cluster.host.send_here(request).await,
-            Self::Own(asks) => {
-                let (sender, sent) = oneshot::channel();
-                _ = asks.send(Box::new(|shard| _ = sender.send(shard.send(request))));
-                sent.await.map_err(|_| Error::Stopped)?.await
-            }
+            Self::Own(shard) => shard.ask(request).await,
             Self::Far(number) => cluster.lanes[*number as usize].ask(&request).await,
         }
     }
@@ -51,6 +45,7 @@ fn most_workers(graph: &Graph) -> usize {
     let workers = graph.nodes.iter().filter_map(|node| match &node.kind {
         Kind::Stage(stage) => Some(stage.work.workers),
         Kind::Sink(sink) => Some(sink.work.workers),
+        Kind::Looper(looper) if node.singleton => Some(looper.work.workers),
         _ => None,
     });
     workers.max().unwrap_or(1)

@@ -10,10 +10,12 @@ use serde::de::DeserializeOwned;
 use super::lane::{Lane, Ticket};
 use super::wire::{Call, Outcome};
 use crate::engine::rows::{decode, encode};
+use crate::message::Malformed;
 use crate::runtime::requests::*;
+use crate::runtime::singleton::TuneShared;
 use crate::runtime::{Borrow, Error, Recall, Repay, Reply, Request, Shard, channel};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     /// For types that users see too, whose fields are left out when they are empty.
     Json,
@@ -94,11 +96,13 @@ impl From<Outcome> for Owed {
 }
 
 macro_rules! remote {
-    ($($form:ident: $($request:ident),*;)*) => {
+    ($($form:ident: $($request:ident = $name:literal),*;)*) => {
         $($(impl Remote for $request {
-            const NAME: &str = stringify!($request);
+            const NAME: &str = $name;
             const FORM: Form = Form::$form;
         })*)*
+
+        const ALL: &[(&str, Form)] = &[$($(($name, Form::$form),)*)*];
 
         fn serve_plainly(call: &Call, shard: &mut Shard) -> Result<Owed, Error> {
             match &*call.name {
@@ -111,11 +115,38 @@ macro_rules! remote {
     };
 }
 
+// The names and forms are in the streams, and stay as they are when a type is renamed.
 remote! {
-    Json: Command, Suspend, SetResultConsumers, SetScrapConsumers, ListConsumers, Explain,
-        SearchBuilds, GetQueue, ListHeld;
-    Packed: Deposit, Put, Take, Settle, ExtendLease, Peek, MarkError, ResolveError, AwaitMessages,
-        AwaitHead, Borrow, Repay, Recall, ListScrap, ReplayScrap, DropScrap, ReadHeld, Diagnose;
+    Json:
+        Command = "Command",
+        Suspend = "Suspend",
+        SetResultConsumers = "SetResultConsumers",
+        SetScrapConsumers = "SetScrapConsumers",
+        ListConsumers = "ListConsumers",
+        Explain = "Explain",
+        SearchBuilds = "SearchBuilds",
+        GetQueue = "GetQueue",
+        ListHeld = "ListHeld",
+        TuneShared = "TuneShared";
+    Packed:
+        Deposit = "Deposit",
+        Put = "Put",
+        Take = "Take",
+        Settle = "Settle",
+        ExtendLease = "ExtendLease",
+        Peek = "Peek",
+        MarkError = "MarkError",
+        ResolveError = "ResolveError",
+        AwaitMessages = "AwaitMessages",
+        AwaitHead = "AwaitHead",
+        Borrow = "Borrow",
+        Repay = "Repay",
+        Recall = "Recall",
+        ListScrap = "ListScrap",
+        ReplayScrap = "ReplayScrap",
+        DropScrap = "DropScrap",
+        ReadHeld = "ReadHeld",
+        Diagnose = "Diagnose";
 }
 
 /// A further answer of a request, if it is wanted.
@@ -129,7 +160,10 @@ fn later<T: Serialize + Send + 'static>(reply: &mut Reply<T>, is_wanted: bool) -
 
 /// Carries out a call, and returns its answers. One that `is_stale` was in the log before the
 /// owner came.
-pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Vec<Owed> {
+///
+/// It fails if it cannot decode a call that may have been acknowledged: a deposit, or one of a kind
+/// that it does not know. Any other caller waits for the answer, and is given an error.
+pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Result<Vec<Owed>, Malformed> {
     let mut serve = || match &*call.name {
         Take::NAME | Borrow::NAME if is_stale => Ok(vec![Outcome::Stale.into()]),
         Deposit::NAME => {
@@ -148,9 +182,12 @@ pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Vec<Owed> {
         }
         _ => Ok(vec![serve_plainly(call, shard)?]),
     };
-    serve().unwrap_or_else(|error: Error| {
+    serve().or_else(|error: Error| {
+        if call.name == Deposit::NAME || ALL.iter().all(|(name, _)| *name != call.name) {
+            return Err(Malformed);
+        }
         tracing::error!(call = call.name, "{error}");
-        vec![Form::Json.answer(ready(Err::<(), _>(error)))]
+        Ok(vec![Form::Json.answer(ready(Err::<(), _>(error)))])
     })
 }
 
@@ -194,5 +231,26 @@ impl Lane {
         request: &R,
     ) -> BoxFuture<'static, Result<R::Reply, Error>> {
         self.exchange(request, false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_request_keeps_its_name_and_form_on_the_wire() {
+        let names =
+            |form| Vec::from_iter(ALL.iter().filter(|it| it.1 == form).map(|it| it.0)).join(" ");
+        assert_eq!(
+            names(Form::Json),
+            "Command Suspend SetResultConsumers SetScrapConsumers ListConsumers Explain \
+             SearchBuilds GetQueue ListHeld TuneShared"
+        );
+        assert_eq!(
+            names(Form::Packed),
+            "Deposit Put Take Settle ExtendLease Peek MarkError ResolveError AwaitMessages \
+             AwaitHead Borrow Repay Recall ListScrap ReplayScrap DropScrap ReadHeld Diagnose"
+        );
     }
 }

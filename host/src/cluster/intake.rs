@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::roster::HostId;
 use super::wire::{self, Piece};
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
-use crate::message::Millis;
+use crate::message::{Malformed, Millis};
 
 /// Its rows are under a number that no node gets.
 const NODE: NodeId = NodeId::MAX;
@@ -66,14 +66,14 @@ impl Intake {
         seq: u64,
         message: Bytes,
         rows: &mut dyn Rows,
-    ) -> Option<(Piece, Bytes)> {
+    ) -> Result<Option<(Piece, Bytes)>, Malformed> {
         self.position = seq;
         rows.put(Table::Books.row(NODE, 0), encode(&seq));
-        let (head, piece) = wire::split::<Piece>(message.clone())?;
+        let (head, piece) = wire::split::<Piece>(message.clone()).ok_or(Malformed)?;
         self.sweep(head.time, rows);
         let sender = self.senders.entry(head.sender).or_default();
         if head.number <= sender.latest.0 {
-            return None;
+            return Ok(None);
         }
         (sender.latest, sender.time) = ((head.number, seq), head.time);
         rows.put(Table::Position.row(NODE, head.sender), encode(&sender.latest));
@@ -81,7 +81,7 @@ impl Intake {
             // Its sender has given up on the input that those began.
             sender.take_pieces(rows);
         }
-        if head.index != sender.pieces.len() {
+        Ok(if head.index != sender.pieces.len() {
             None
         } else if !head.is_last {
             rows.put(Table::Kept.row(NODE, seq), message.into());
@@ -93,7 +93,7 @@ impl Intake {
             let mut pieces = sender.take_pieces(rows);
             pieces.push(piece);
             Some((head, pieces.concat().into()))
-        }
+        })
     }
 
     fn sweep(&mut self, now: Millis, rows: &mut dyn Rows) {
@@ -148,7 +148,7 @@ mod tests {
                 let mut intake = Intake::load(&draft).unwrap();
                 let unread = (1..).zip(&log).skip(intake.position as usize);
                 for (seq, message) in unread.take(random.usize(1..20)) {
-                    tenure.extend(intake.take(seq, message.clone(), &mut draft));
+                    tenure.extend(intake.take(seq, message.clone(), &mut draft).unwrap());
                 }
                 if random.bool() {
                     store.commit(&draft.take()).unwrap();

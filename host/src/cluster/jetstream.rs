@@ -1,19 +1,20 @@
 //! What a cluster keeps in JetStream: a stream for each partition, and a bucket for the roster.
 
+use std::error::Error as _;
 use std::time::Duration;
 
 use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID};
-use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::stream::{
-    self, DiscardPolicy, LastRawMessageErrorKind, RetentionPolicy, StorageType,
-};
-use async_nats::jetstream::{self, Context};
+use async_nats::jetstream::context::{PublishError, PublishErrorKind};
+use async_nats::jetstream::stream::{self, DiscardPolicy, LastRawMessageErrorKind};
+use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Client, HeaderMap, Subject};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::roster::{FORMAT, HostId, Roster};
+use super::format;
+use super::roster::{HostId, Roster};
+use super::streams::{check_stream, open_stream};
 use crate::config::ClusterSpec;
 use crate::nats_client;
 use crate::runtime::Error;
@@ -22,11 +23,9 @@ use crate::runtime::Error;
 pub const PATIENCE: Duration = Duration::from_secs(3);
 pub const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// How long a host that starts waits for JetStream to have a leader and make its streams.
-const START_PATIENCE: Duration = Duration::from_secs(60);
+pub const START_PATIENCE: Duration = Duration::from_secs(60);
 /// How long it tries for three replicas before it takes the servers to be two.
 const PEER_PATIENCE: Duration = Duration::from_secs(15);
-/// The server's default. A conditional write relies on it for as long as replication can lag.
-const MIN_DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// Room in each message for NATS's headers and our own.
 const HEAD_BYTES: usize = 256;
@@ -42,12 +41,26 @@ pub struct Topic {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unwritten {
-    /// The subject's last message is not the one that the writer expected.
+    /// The subject's last message is not the one that the writer expected, or another write to it
+    /// is being replicated. That other may be the writer's own earlier try.
     #[error("another host has written first")]
     Overtaken,
     /// It may have been written all the same.
     #[error("{0}")]
     Unknown(String),
+}
+
+/// From 2.11, a server turns a conditional write away while a rival is still being replicated: for
+/// its id, or for its subject.
+fn has_met_rival(error: &PublishError) -> bool {
+    let refusal = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
+    matches!(
+        refusal.map(jetstream::Error::error_code),
+        Some(
+            ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT
+                | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT
+        )
+    )
 }
 
 impl Topic {
@@ -68,6 +81,7 @@ impl Topic {
             Ok(Ok(ack)) => Ok(ack.sequence),
             Ok(Err(error)) => Err(match error.kind() {
                 PublishErrorKind::WrongLastSequence => Unwritten::Overtaken,
+                _ if has_met_rival(&error) => Unwritten::Overtaken,
                 PublishErrorKind::StreamNotFound => Unwritten::Unknown(format!(
                     "the stream {} has no leader, or is gone",
                     self.stream_name
@@ -107,7 +121,7 @@ pub struct JetStream {
 }
 
 /// Tries `work` until it succeeds or `patience` is over.
-async fn persist<T, Work: Future<Output = Result<T, String>>>(
+pub async fn persist<T, Work: Future<Output = Result<T, String>>>(
     patience: Duration,
     work: impl Fn() -> Work,
 ) -> Result<T, String> {
@@ -120,36 +134,14 @@ async fn persist<T, Work: Future<Output = Result<T, String>>>(
     }
 }
 
-/// Makes a stream if it is missing, and returns its settings as the server has them.
-async fn open_stream(context: &Context, wanted: stream::Config) -> Result<stream::Config, String> {
-    let stream = context.get_or_create_stream(&wanted).await.map_err(|error| {
-        format!("no stream {} with {} replicas: {error}", wanted.name, wanted.num_replicas)
-    })?;
-    Ok(stream.cached_info().config.clone())
-}
-
-/// Refuses a setting that could lose messages. A server takes settings that it does not know, and
-/// a stream may have been made or changed by hand.
-fn check_stream(wanted: &stream::Config, found: &stream::Config) -> Result<(), String> {
-    let kept = found.max_messages_per_subject.max(0);
-    let limits = [found.max_messages, found.max_bytes, found.max_message_size.into()];
-    let flaws = [
-        (found.subjects != wanted.subjects, format!("the subjects {:?}", wanted.subjects)),
-        (found.storage != StorageType::File, "file storage".into()),
-        (found.retention != RetentionPolicy::Limits, "retention by limits".into()),
-        (found.num_replicas < wanted.num_replicas, format!("{} replicas", wanted.num_replicas)),
-        (!found.max_age.is_zero() || kept != wanted.max_messages_per_subject, "no expiry".into()),
-        (limits.iter().any(|&limit| limit > 0), "no limit of size".into()),
-        (
-            found.duplicate_window < MIN_DUPLICATE_WINDOW,
-            format!("a duplicate window of at least {MIN_DUPLICATE_WINDOW:?}"),
-        ),
-        (found.deny_purge || found.sealed || found.no_ack, "purges and acknowledgements".into()),
-    ];
-    flaws.into_iter().find(|(is_flawed, _)| *is_flawed).map_or(Ok(()), |(_, needed)| {
-        let name = &wanted.name;
-        Err(format!("the stream {name} must have {needed}; change it with `nats stream edit`"))
-    })
+/// The roster under a key, and its revision. An empty one has the revision 0.
+pub async fn read_roster(key: &Topic, spec: &ClusterSpec) -> Result<(Roster, u64), String> {
+    match key.last().await? {
+        None => Ok((Roster::new(spec.partitions), 0)),
+        Some((revision, json)) => serde_json::from_slice(&json)
+            .map(|roster| (roster, revision))
+            .map_err(|error| format!("the roster cannot be read: {error}")),
+    }
 }
 
 impl JetStream {
@@ -173,11 +165,12 @@ impl JetStream {
             let (context, stream_name) = (context.clone(), stream_name.to_owned());
             Ok::<_, Error>(Topic { context, stream, stream_name, subject: subject.into() })
         };
-        let roster =
-            topic(&format!("KV_millrace_{name}"), format!("$KV.millrace_{name}.roster")).await?;
+        let bucket = format!("KV_millrace_{name}");
+        let key = async |key: &str| topic(&bucket, format!("$KV.millrace_{name}.{key}")).await;
+        // This comes before any stream is made, as it settles how many there are.
+        format::establish(&key("roster").await?, spec).await?;
+        let roster = key("leases").await?;
         let mut opened = Self { client, logs: Vec::new(), roster, name: name.clone() };
-        let roster = persist(START_PATIENCE, || opened.found(spec)).await.map_err(cannot)?;
-        check_roster(&roster, spec)?;
 
         let mut configs = Vec::new();
         for number in 0..spec.partitions {
@@ -193,7 +186,8 @@ impl JetStream {
                 ..Default::default()
             });
         }
-        let made = futures_util::stream::iter(configs).map(|it| Self::stream(context.clone(), it));
+        let made = futures_util::stream::iter(configs)
+            .map(|it| Self::stream(context.clone(), it, spec.partitions));
         made.buffer_unordered(16).try_collect::<()>().await.map_err(cannot)?;
         Ok(opened)
     }
@@ -220,35 +214,28 @@ impl JetStream {
             let known = context.client().server_info().connect_urls.len();
             let are_two = known == 2 && began.elapsed() > PEER_PATIENCE;
             let usual = if is_alone { 1 } else { 3 - usize::from(are_two) };
-            open_stream(context, config(spec.replicas.unwrap_or(usual)))
+            open_stream(context, config(spec.replicas.unwrap_or(usual)), spec.partitions)
         };
         let found = persist(START_PATIENCE, open).await?;
         let replicas = spec.replicas.unwrap_or(found.num_replicas);
         check_stream(&config(replicas), &found).map(|()| replicas)
     }
 
-    async fn stream(context: Context, wanted: stream::Config) -> Result<(), String> {
-        let found = persist(START_PATIENCE, || open_stream(&context, wanted.clone())).await?;
+    async fn stream(
+        context: Context,
+        wanted: stream::Config,
+        partitions: u32,
+    ) -> Result<(), String> {
+        let found =
+            persist(START_PATIENCE, || open_stream(&context, wanted.clone(), partitions)).await?;
         check_stream(&wanted, &found)
     }
 
-    /// The roster, which the first host writes before it makes any stream.
-    async fn found(&self, spec: &ClusterSpec) -> Result<Roster, String> {
-        let (roster, revision) = self.read_roster(spec).await?;
-        if revision == 0 {
-            self.write_roster(&roster, 0).await.map_err(|error| error.to_string())?;
-        }
-        Ok(roster)
-    }
-
-    /// The roster and its revision.
+    /// The roster and its revision. It fails if a later release has taken the cluster over.
     pub async fn read_roster(&self, spec: &ClusterSpec) -> Result<(Roster, u64), String> {
-        match self.roster.last().await? {
-            None => Ok((Roster::new(spec.partitions), 0)),
-            Some((revision, json)) => serde_json::from_slice(&json)
-                .map(|roster| (roster, revision))
-                .map_err(|error| format!("the roster cannot be read: {error}")),
-        }
+        let (roster, revision) = read_roster(&self.roster, spec).await?;
+        format::check(&roster, spec).map_err(|error| error.to_string())?;
+        Ok((roster, revision))
     }
 
     /// Writes the roster, if it is still at `revision`.
@@ -266,22 +253,6 @@ impl JetStream {
     pub fn piece_bytes(&self) -> usize {
         self.client.max_payload().clamp(2 * HEAD_BYTES, MAX_MESSAGE_BYTES) - HEAD_BYTES
     }
-}
-
-fn check_roster(roster: &Roster, spec: &ClusterSpec) -> Result<(), Error> {
-    let (name, Roster { format, partitions, .. }) = (&spec.name, roster);
-    if *format != FORMAT {
-        return Err(Error::invalid(format!(
-            "the cluster `{name}` has format {format}, and this release reads only format \
-             {FORMAT}; use the release that its other hosts have"
-        )));
-    } else if *partitions != spec.partitions {
-        return Err(Error::invalid(format!(
-            "the cluster `{name}` was made with {partitions} partitions, which cannot change; set \
-             `partitions = {partitions}`, or start a cluster of another `name`"
-        )));
-    }
-    Ok(())
 }
 
 #[cfg(test)]

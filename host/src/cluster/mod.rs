@@ -1,4 +1,4 @@
-//! Shared conveyors and queues, on NATS JetStream. docs/cluster.md argues the protocol.
+//! Shared conveyors, queues and sources, on NATS JetStream. docs/cluster.md argues the protocol.
 //!
 //! A partition is a core like the host's own, with the same engines. Its requests come from a log
 //! that any host writes to, and its commits go to that log in place of a disk.
@@ -8,6 +8,7 @@ mod borrower;
 mod calls;
 mod checkpoint;
 mod decisions;
+mod format;
 mod intake;
 mod jetstream;
 mod keeper;
@@ -16,7 +17,9 @@ mod post;
 mod reader;
 mod roster;
 mod route;
+mod singleton;
 mod status;
+mod streams;
 mod tenure;
 mod wire;
 
@@ -125,6 +128,13 @@ impl Link {
         });
         let (spec, name, jetstream, inbox) = open.await.map_err(Error::failed)??;
         Ok(Self { threads, runtime, spec, id, name, jetstream, inbox })
+    }
+
+    /// Gives it up without joining.
+    pub fn close(self) {
+        // A subscriber spawns a task as it is dropped.
+        let _context = self.runtime.enter();
+        drop(self.inbox);
     }
 
     /// Has `host` send its requests for shared nodes here, until it ends. The answer comes once

@@ -9,10 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::format::FORMAT;
 use crate::message::Millis;
-
-/// The version of the roster, of the logs, and of what hosts send each other.
-pub const FORMAT: u32 = 1;
 
 /// One run of one host.
 pub type HostId = u64;

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::Cluster;
 use super::roster::{HostId, Roster};
 use super::wire::Note;
+use super::{Cluster, singleton};
 use crate::runtime::{
     ClusterStatus, Error, HostStatus, NodeState, NodeStatus, PartitionState, PartitionStatus,
     Status,
@@ -56,6 +56,7 @@ fn add(sums: &mut Vec<NodeStatus>, node: &NodeStatus) {
     }
     sum.problem = sum.problem.take().or_else(|| node.problem.clone());
     sum.books = sum.books.plus(&node.books);
+    sum.progress = sum.progress.or(node.progress);
     sum.errors += node.errors;
     sum.held += node.held;
     sum.backlog += node.backlog;
@@ -171,9 +172,11 @@ impl Cluster {
         let owner = roster.owner_of(number);
         let report = owner.and_then(|(id, _)| reports.get(&id));
         let figures = report.and_then(|report| report.working.get(&number)).copied();
+        let problem = report.and_then(|report| report.failures.get(&number).cloned());
         let state = match (owner, report, figures) {
             (None, ..) => PartitionState::Unowned,
             (_, None, _) => PartitionState::Unreachable,
+            (_, _, None) if problem.is_some() => PartitionState::Stopped,
             (_, _, None) => PartitionState::Loading,
             _ => PartitionState::Working,
         };
@@ -183,7 +186,6 @@ impl Cluster {
                 (timeout(PATIENCE, self.undecided(number)).await.ok().flatten().unwrap_or(0), 0)
             }
         };
-        let problem = report.and_then(|report| report.failures.get(&number).cloned());
         let owner = owner.map(|(_, lease)| lease.name.clone());
         PartitionStatus { number, owner, state, lag, held, problem }
     }
@@ -201,6 +203,12 @@ impl Cluster {
             join_all(numbers.map(|it| self.partition_status(it, &roster, &reports))).await;
 
         let missing = partitions.iter().filter(|it| it.state != PartitionState::Working).count();
+        let sources = singleton::names(&self.graph());
+        for node in status.nodes.iter_mut().filter(|node| sources.contains(&node.name)) {
+            // How it fares is for the host that runs it to say, in its report.
+            (node.state, node.problem, node.mend) = (NodeState::Running, None, None);
+            (node.shared, node.errors, node.progress) = (true, 0, None);
+        }
         for node in status.nodes.iter_mut().filter(|node| node.shared) {
             // Of what this host's nodes have sent, only what is still here is not counted there.
             node.books = crate::Books { received: node.held, ..Default::default() };
@@ -226,6 +234,10 @@ impl Cluster {
                 .map(|it| it.lag)
                 .sum(),
             answers: reports.contains_key(id),
+            sources: match lease.partitions.contains(&singleton::PARTITION) {
+                true => sources.clone(),
+                false => Vec::new(),
+            },
         });
         let mut hosts = Vec::from_iter(hosts);
         hosts.sort_by(|a, b| a.name.cmp(&b.name));

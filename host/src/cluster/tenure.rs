@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
 
 use super::answers::Answers;
-use super::borrower::{self, Ask, Lender};
+use super::borrower::{self, Lender};
 use super::checkpoint::Checkpoints;
 use super::decisions::{Entry, Writer};
 use super::intake::Intake;
@@ -20,9 +21,10 @@ use super::lane::Lane;
 use super::reader::{Read, Reader};
 use super::status::Figures;
 use super::wire::Input;
-use super::{Cluster, Task, calls};
+use super::{Cluster, Task, calls, singleton};
 use crate::engine::rows::decode;
-use crate::runtime::{Decisions, Error, Plan, Shard, now};
+use crate::message::Malformed;
+use crate::runtime::{Decisions, Error, Plan, Request, Shard, now};
 use crate::store::{Draft, Store};
 
 /// How much of the log is gathered for one commit to the cache.
@@ -35,6 +37,46 @@ const MAX_SLEEP: Duration = Duration::from_secs(1);
 const MARK_INTERVAL: Duration = Duration::from_millis(10);
 /// The most messages of the log between two turns of work.
 const MAX_READS: usize = 64;
+
+type Ask = Box<dyn FnOnce(&mut Shard) + Send>;
+
+/// Reaches a partition that this host owns, without going through its log.
+#[derive(Clone)]
+pub struct ShardHandle(mpsc::UnboundedSender<Ask>);
+
+impl ShardHandle {
+    pub fn call(&self, ask: impl FnOnce(&mut Shard) + Send + 'static) {
+        _ = self.0.send(Box::new(ask));
+    }
+
+    pub async fn ask<R: Request>(&self, request: R) -> Result<R::Reply, Error> {
+        let (sender, sent) = oneshot::channel();
+        self.call(|shard| _ = sender.send(shard.send(request)));
+        sent.await.map_err(|_| Error::Stopped)?.await
+    }
+}
+
+/// Why an owner has stopped by itself.
+enum Failure {
+    /// The input with this number cannot be decoded. Its sender may have been told that it is
+    /// stored, so it is never passed over.
+    Unreadable(u64),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+fn unreadable(stream: &str, seq: u64) -> Error {
+    Error::failed(format!(
+        "message {seq} of the stream {stream} cannot be read, and nothing after it is applied; \
+         run the release that wrote it, or if no host did, remove it with \
+         `nats stream rmm {stream} {seq}` and run `host reload` on the partition's owner"
+    ))
+}
 
 struct Owner {
     cluster: Arc<Cluster>,
@@ -63,14 +105,34 @@ pub async fn run(
 ) -> Result<(), Error> {
     let mut plans = cluster.plan.subscribe();
     let plan = plans.borrow_and_update().clone();
-    let mut told = std::pin::pin!(async move {
+    let told = async move {
         tokio::select! {
             _ = stop.wait_for(|stop| *stop) => {}
             _ = plans.changed() => {}
         }
-    });
+    };
+    let told = told.shared();
+    match own(&cluster, number, &plan, told.clone()).await {
+        Ok(()) => Ok(()),
+        Err(Failure::Other(error)) => Err(error),
+        Err(Failure::Unreadable(seq)) => {
+            let stream = &cluster.jetstream.logs[number as usize].input.stream_name;
+            cluster.show_failure(number, &unreadable(stream, seq));
+            // Another try would read the whole log, to fail at the same place.
+            told.await;
+            Ok(())
+        }
+    }
+}
+
+async fn own(
+    cluster: &Arc<Cluster>,
+    number: u32,
+    plan: &Plan,
+    mut told: impl Future<Output = ()> + Unpin,
+) -> Result<(), Failure> {
     let (mut owner, writer) = tokio::select! {
-        recovered = Owner::recover(cluster.clone(), number, &plan) => recovered?,
+        recovered = Owner::recover(cluster.clone(), number, plan) => recovered?,
         () = &mut told => return Ok(()),
     };
     let log = &cluster.jetstream.logs[number as usize];
@@ -79,9 +141,15 @@ pub async fn run(
     let (input, lane) = (log.input.clone(), cluster.lanes[number as usize].clone());
     let trimmer = Trimmer { input, lane, durable: owner.durable.subscribe() };
     let write = write(writer, trimmer, unwritten, on_written);
-    let (lender, mut asks) = mpsc::unbounded_channel::<Ask>();
+    let (shard, mut asks) = mpsc::unbounded_channel();
+    let shard = ShardHandle(shard);
+    let mut sources = Vec::new();
+    if number == singleton::PARTITION {
+        let start = |name| Task::spawn(singleton::run(cluster.clone(), shard.clone(), name));
+        sources.extend(singleton::names(&plan.graph).into_iter().map(start));
+    }
     let _tasks =
-        [Task::spawn(write), Task::spawn(borrower::run(cluster.clone(), Lender::Own(lender)))];
+        [Task::spawn(write), Task::spawn(borrower::run(cluster.clone(), Lender::Own(shard)))];
 
     let (mut leaving, mut rest) = (None::<Instant>, Duration::ZERO);
     loop {
@@ -99,6 +167,7 @@ pub async fn run(
             biased;
             () = &mut told, if leaving.is_none() => {
                 leaving = Some(Instant::now());
+                sources.clear();
                 continue;
             }
             outcome = written.recv() => is_written = outcome.unwrap_or(Err(Error::Stopped)).map(|()| true)?,
@@ -214,13 +283,16 @@ impl Owner {
         is_written: bool,
         asked: Vec<Ask>,
         read: Vec<Read>,
-    ) -> Result<Option<Entry>, Error> {
+    ) -> Result<Option<Entry>, Failure> {
         if let Some(Some(decisions)) = self.writing.take_if(|_| is_written) {
             self.shard.handle_durable(decisions);
         }
         asked.into_iter().for_each(|ask| ask(&mut self.shard));
         if !read.is_empty() {
-            read.into_iter().for_each(|message| self.apply(message));
+            for message in read {
+                let seq = message.seq;
+                self.apply(message).map_err(|Malformed| Failure::Unreadable(seq))?;
+            }
             let (durable, position) = (self.durable.clone(), self.intake.position);
             self.shard.when_durable(move || _ = durable.send_replace(position));
         }
@@ -256,22 +328,23 @@ impl Owner {
         Ok(entry)
     }
 
-    fn apply(&mut self, Read { seq, payload, pending }: Read) {
+    fn apply(&mut self, Read { seq, payload, pending }: Read) -> Result<(), Malformed> {
         self.lag = pending;
         self.checkpoints.count(payload.len());
-        let Some((head, whole)) = self.intake.take(seq, payload, self.shard.rows()) else { return };
-        let Ok(Input { calls, finished, awaited }) = decode(&whole) else {
-            return tracing::error!(partition = self.number, seq, "an input cannot be read");
+        let Some((head, whole)) = self.intake.take(seq, payload, self.shard.rows())? else {
+            return Ok(());
         };
+        let Input { calls, finished, awaited } = decode(&whole).map_err(|_| Malformed)?;
         self.shard.handle_read(head.time);
         for (call, ids) in calls {
-            let owed = calls::serve(&call, &mut self.shard, seq < self.claim);
+            let owed = calls::serve(&call, &mut self.shard, seq < self.claim)?;
             for (id, answer) in ids.into_iter().zip(owed).filter(|(id, _)| *id != 0) {
                 self.answers.owe((head.sender, id), seq, answer);
             }
         }
         finished.into_iter().for_each(|id| self.answers.handle_finished((head.sender, id)));
         awaited.into_iter().for_each(|id| self.answers.handle_awaited((head.sender, id), seq));
+        Ok(())
     }
 
     /// How long it can wait, if nothing comes.

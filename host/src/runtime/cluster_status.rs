@@ -23,6 +23,9 @@ pub struct HostStatus {
     pub lag: u64,
     /// One that does not is listed until its lease lapses.
     pub answers: bool,
+    /// The shared sources and loopers that it runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -31,6 +34,8 @@ pub enum PartitionState {
     Working,
     /// Its owner is reading its log.
     Loading,
+    /// Its owner cannot run it, and `problem` says why.
+    Stopped,
     Unowned,
     /// Its owner does not answer.
     Unreachable,

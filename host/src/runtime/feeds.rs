@@ -1,5 +1,7 @@
 //! Drives sources, and the fetching half of loopers.
 
+pub(crate) mod singleton;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -19,10 +21,20 @@ use crate::message::Millis;
 /// The name of the position that is a looper's cursor.
 const CURSOR: &str = "cursor";
 
+/// How much of a source's work a core does.
+enum Role {
+    Whole,
+    /// A host's half of a singleton. It polls only while it has an outbox.
+    Fetches(Option<singleton::Outbox>),
+    /// A partition's half of a singleton, which has no worker.
+    Stores,
+}
+
 pub(super) struct Feed {
+    role: Role,
     pub puller: Puller,
     pub staffing: Staffing,
-    /// A source's are handed to its worker. A looper's stay here too, so that they can be shown.
+    /// A source's are handed to its worker. Those that can be shown or moved stay here too.
     positions: BTreeMap<String, Vec<u8>>,
     /// Counts the changes of cursor, so that a page fetched from an old one is dropped.
     generation: u32,
@@ -59,7 +71,13 @@ impl Feed {
             decode(bytes).map(|(name, position)| _ = positions.insert(name, position))
         })?;
         let staffing = Staffing::Vacant;
+        let role = match mode {
+            Mode::Partition => Role::Stores,
+            _ if node.spec.as_ref().is_some_and(|spec| spec.singleton) => Role::Fetches(None),
+            _ => Role::Whole,
+        };
         node.feed = Some(Box::new(Self {
+            role,
             puller,
             staffing,
             positions,
@@ -78,6 +96,20 @@ impl Feed {
     fn position(&self, name: &str) -> Option<&[u8]> {
         self.positions.get(name).map(Vec::as_slice)
     }
+
+    fn keeps_positions(&self) -> bool {
+        self.puller.looper.is_some() || !matches!(self.role, Role::Whole)
+    }
+
+    /// Of the `found` messages, `new` were not seen before. It leaves a looper's page only the
+    /// positions that have changed.
+    fn handle_page(&mut self, page: &mut Fetched, found: usize, new: usize, now: Millis) {
+        if self.puller.looper.is_some() {
+            page.positions.retain(|(name, position)| self.position(name) != position.as_deref());
+        }
+        self.failing_since = None;
+        self.puller.handle_fetched(page, found, new, now);
+    }
 }
 
 impl Core {
@@ -90,14 +122,16 @@ impl Core {
         }
         let feed = self.nodes[id].feed();
         match feed.staffing {
+            _ if matches!(feed.role, Role::Stores) => return,
             Staffing::Vacant => return self.hire_source(crew),
             Staffing::Ready if self.phase.takes_input() && !feed.has_bad_cursor => {}
             _ => return,
         }
-        let room = match &self.nodes[id].post {
-            _ if !self.has_room_for(0) => 0,
-            Some(post) if !self.is_congested() => post.station.refill(),
-            _ => self.room_downstream(id),
+        let room = match feed.role {
+            Role::Whole => self.room_to_fetch(id),
+            // The partition confirms a poll only once it has room for the next.
+            _ if feed.is_owned() => usize::MAX,
+            _ => return feed.disown(),
         };
         let now = self.now;
         while let Some(poll) = self.nodes[id].feed().puller.poll_fetch(room, now) {
@@ -114,11 +148,19 @@ impl Core {
         );
     }
 
+    fn room_to_fetch(&self, id: NodeId) -> usize {
+        match &self.nodes[id].post {
+            _ if !self.has_room_for(0) => 0,
+            Some(post) if !self.is_congested() => post.station.refill(),
+            _ => self.room_downstream(id),
+        }
+    }
+
     fn hire_source(&mut self, crew: Crew) {
         let Some((spec, context)) = self.context_if_ready(crew.0) else { return };
         let feed = self.nodes[crew.0].feed();
         feed.staffing = Staffing::Hiring;
-        let positions = if feed.puller.looper.is_some() {
+        let positions = if feed.keeps_positions() {
             feed.positions.clone()
         } else {
             std::mem::take(&mut feed.positions)
@@ -158,6 +200,7 @@ impl Core {
         let feed = self.nodes[id].feed();
         match fetched {
             _ if generation != feed.generation => feed.puller.handle_stale(),
+            polled if matches!(feed.role, Role::Fetches(_)) => self.send_poll(id, polled),
             Ok(fetched) => self.store_fetched(id, fetched)?,
             Err(fault) => self.handle_source_fault(id, &fault),
         }
@@ -174,12 +217,10 @@ impl Core {
             node.drop_duplicates(&mut batch, self.now);
         }
         let feed = node.feed();
-        fetched.positions.retain(|(name, new)| !is_looper || feed.position(name) != new.as_deref());
         // What was read may have been waiting since the source last caught up.
         let floor = feed.puller.horizon();
-        feed.failing_since = None;
         feed.unacknowledged.extend(fetched.awaits_ack.then_some(self.commits.begun + 1));
-        feed.puller.handle_fetched(&fetched, found, batch.len(), self.now);
+        feed.handle_page(&mut fetched, found, batch.len(), self.now);
         let chain = if is_looper {
             node.ledger.inflow += batch.len() as u64;
             [Step::node(node.name())].into()
@@ -207,7 +248,7 @@ impl Core {
             None => self.draft.delete(row),
         }
         let feed = self.nodes[id].feed();
-        if feed.puller.looper.is_some() {
+        if feed.keeps_positions() {
             feed.positions.remove(&name);
             feed.positions.extend(position.map(|position| (name, position)));
         }
@@ -232,12 +273,19 @@ impl Core {
 
     /// Has a looper fetch from `cursor`, or from the start, and take again the tasks it has seen.
     pub(super) fn set_cursor(&mut self, id: NodeId, cursor: Option<Vec<u8>>) {
-        let names: Vec<_> = self.nodes[id].feed().positions.keys().cloned().collect();
-        names.into_iter().for_each(|name| self.store_position(id, name, None));
-        self.store_position(id, CURSOR.to_owned(), cursor);
-        let node = &mut self.nodes[id];
-        node.seen.clear(&mut self.draft);
-        let feed = node.feed();
+        self.nodes[id].seen.clear(&mut self.draft);
+        self.replace_positions(id, cursor.map(|it| (CURSOR.to_owned(), it)).into_iter().collect());
+    }
+
+    /// Has a source that keeps its positions go on from these.
+    fn replace_positions(&mut self, id: NodeId, positions: BTreeMap<String, Vec<u8>>) {
+        let feed = self.nodes[id].feed();
+        let gone = feed.positions.keys().filter(|name| !positions.contains_key(*name));
+        let mut changes = Vec::from_iter(gone.map(|name| (name.clone(), None)));
+        let moved = positions.into_iter().filter(|(name, at)| feed.position(name) != Some(at));
+        changes.extend(moved.map(|(name, position)| (name, Some(position))));
+        changes.into_iter().for_each(|(name, position)| self.store_position(id, name, position));
+        let feed = self.nodes[id].feed();
         feed.generation += 1;
         feed.puller.wake();
         if feed.staffing == Staffing::Ready {

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::node::hidden_name;
 use super::stations::Duty;
 use super::{Answer, Core, Error, Reply, Request};
+use crate::config::Kind;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::clock::set_back;
 use crate::engine::pipeline::Nature;
 use crate::engine::roles::{Fault, FaultKind};
 use crate::engine::rows::{NodeId, Stored};
-use crate::engine::settings::{Order, Policy, WorkSettings};
+use crate::engine::settings::{OnFailure, Order, Policy, WorkSettings};
 use crate::message::{Batch, Millis, millis};
 
 /// The loans of one station that a borrower works on at once: one in hand, and the next.
@@ -221,7 +222,12 @@ impl Core {
         let Failed { seq, node, error } = failed;
         let is_here = node == self.nodes[station].owner();
         let fault = Fault::failed(if is_here { error } else { format!("at `{node}`: {error}") });
-        let own = self.nodes[station].scrap_route.clone();
+        let lender = &mut self.nodes[station];
+        lender.post().station.settings.on_failure = match lender.spec.as_ref().map(|it| &it.kind) {
+            Some(Kind::Looper(looper)) if is_here => looper.work.on_failure,
+            _ => OnFailure::Scrap,
+        };
+        let own = lender.scrap_route.clone();
         if let Some(route) = self.nodes.get(&stand_in_name(&node)).map(|it| it.scrap_route.clone())
         {
             self.nodes[station].scrap_route = route;

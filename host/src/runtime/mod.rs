@@ -46,6 +46,7 @@ pub use cluster_status::{ClusterStatus, HostStatus, PartitionState, PartitionSta
 pub(crate) use driver::Router;
 pub use driver::{Handle, now, start};
 pub use error::Error;
+pub(crate) use feeds::singleton;
 pub(crate) use lending::{Borrow, Loan, Progress, Recall, Repay, STAND_IN, Terms};
 pub(crate) use mend::{host_command, replay_key, shell_word};
 pub use node::NodeKind;

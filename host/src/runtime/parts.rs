@@ -9,6 +9,7 @@ use super::node::{NodeKind, hidden_name};
 use super::relay::relay_name;
 use super::stations::Duty;
 use crate::config::{self, Graph, Kind, Route};
+use crate::engine::roles::DEFAULT_OUTPUT;
 
 /// A node's part in the graph.
 pub(super) enum Part {
@@ -29,17 +30,20 @@ pub(super) fn any_name(owner: &str, output: &str) -> String {
 type Parts = Vec<(String, NodeKind, Part)>;
 
 /// A host has the nodes that are not shared, and a partition those that are. Each has a stand-in
-/// for every other node that it can send to.
+/// for every other node that it can send to. A singleton is in both.
 pub(super) fn parts_of(graph: &Graph, mode: Mode) -> Parts {
     let mut parts = Vec::new();
     for node in &graph.nodes {
         let takes_messages =
-            !matches!(node.kind, Kind::Source(_) | Kind::Looper(_) | Kind::Retry(_));
+            !matches!(node.kind, Kind::Source(_) | Kind::Looper(_) | Kind::Retry(_))
+                || lends_tasks(node);
         if mode == Mode::Partition {
             // Another shared node has a stand-in too, as its keys are in other partitions.
             let node = sending_to_stand_ins(node);
             if node.shared {
                 add_own(graph, &node, &mut parts);
+            } else if node.singleton {
+                add_own(graph, &without_workers(&node), &mut parts);
             }
             if takes_messages {
                 parts.push((
@@ -62,6 +66,22 @@ pub(super) fn parts_of(graph: &Graph, mode: Mode) -> Parts {
         }
     }
     parts
+}
+
+/// Whether it is a shared looper whose tasks must come back to a host for its task function.
+fn lends_tasks(node: &config::Node) -> bool {
+    node.singleton && matches!(&node.kind, Kind::Looper(it) if it.task_function.is_some())
+}
+
+/// A partition's half of a singleton.
+fn without_workers(node: &config::Node) -> config::Node {
+    let mut node = node.clone();
+    if let Kind::Looper(looper) = &mut node.kind
+        && looper.task_function.take().is_some()
+    {
+        node.to = [(DEFAULT_OUTPUT.into(), Route::Each(vec![stand_in_name(&node.name)]))].into();
+    }
+    node
 }
 
 fn sending_to_stand_ins(node: &config::Node) -> config::Node {

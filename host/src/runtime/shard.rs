@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::commit::Commit;
 use super::request::event_of;
+use super::singleton::SourceHealth;
 use super::stop::Phase;
 use super::work::{Crew, Job, Lane, Order, Worker};
 use super::{Core, End, Error, Mode, NodeStatus, Options, Pending, Plan, Request, now};
@@ -22,6 +23,8 @@ pub struct Shard {
     core: Core,
     workers: BTreeMap<Crew, Worker>,
     jobs: VecDeque<(Crew, Job)>,
+    /// Of each singleton that this host runs.
+    health: BTreeMap<String, SourceHealth>,
 }
 
 /// Changes that nobody hears of until they are handed to [`Shard::handle_durable`].
@@ -39,7 +42,8 @@ impl Shard {
         let options = Options { mode: Mode::Partition, ..Options::default() };
         let mut core = Core::load(plan, store, options, now())?;
         core.read_up_to = Millis::MIN;
-        let mut shard = Self { core, workers: BTreeMap::new(), jobs: VecDeque::new() };
+        let (workers, jobs, health) = Default::default();
+        let mut shard = Self { core, workers, jobs, health };
         while shard.core.phase == Phase::Starting {
             shard.advance(false)?;
         }
@@ -136,10 +140,20 @@ impl Shard {
         self.core.is_still()
     }
 
+    pub fn handle_health(&mut self, health: SourceHealth) {
+        health.share_error(&mut self.core);
+        self.health.insert(health.status.name.clone(), health);
+    }
+
     /// The shared nodes, and every other that has ever had a message.
     pub fn nodes(&self) -> Vec<NodeStatus> {
         let nodes =
             self.core.nodes.iter().filter(|it| !it.is_hidden() || it.ledger.books.received > 0);
-        nodes.map(|node| self.core.node_status(node, false)).collect()
+        let statuses = nodes.map(|node| self.core.node_status(node, false));
+        let complete = |status: NodeStatus| match self.health.get(&status.name) {
+            Some(health) => health.complete(status),
+            None => status,
+        };
+        statuses.map(complete).collect()
     }
 }

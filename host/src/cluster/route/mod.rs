@@ -3,6 +3,7 @@
 mod conveyor;
 mod deposit;
 mod inspect;
+mod looper;
 mod queue;
 
 use std::any::Any;
@@ -46,7 +47,7 @@ routes! {
     Place, Put, Submit, Take, Settle, ExtendLease, Claim, Peek, Watch, GetQueue, ListQueues,
     MarkError, ResolveError, DeleteQueue, Command, Suspend, SetResultConsumers, SetScrapConsumers,
     ListConsumers, Explain, SearchBuilds, ListHeld, OpenTap, ListScrap, ReplayScrap, DropScrap,
-    ListNeighbours, ReadHeld, Diagnose, GetStatus, CheckReady, Stop
+    ListNeighbours, ReadHeld, Diagnose, GetStatus, CheckReady, Stop, TuneLooper
 }
 
 fn shared<'a>(graph: &'a Graph, name: &str) -> Option<&'a Node> {

@@ -1,17 +1,22 @@
-//! What cannot work when a conveyor or queue is shared.
+//! What cannot work when a node is shared.
 
 use super::Checker;
 use crate::config::{Kind, Node, Route};
 use crate::engine::settings::ConveyorSettings;
 
+fn is_shared(node: &Node) -> bool {
+    node.shared || node.singleton
+}
+
 impl Checker<'_> {
     pub(super) fn shared_nodes(&self) {
+        let all = self.graph.nodes.iter().filter(|node| is_shared(node));
+        for Node { name, .. } in all.clone().filter(|_| self.graph.cluster.is_none()) {
+            let cause = format!("`{name}` is shared, but the config has no `[cluster]`");
+            self.report(name, "shared", cause, "add `[cluster]`, with `nats` and `name`");
+        }
         for node in self.graph.nodes.iter().filter(|node| node.shared) {
             let name = &node.name;
-            if self.graph.cluster.is_none() {
-                let cause = format!("`{name}` is shared, but the config has no `[cluster]`");
-                self.report(name, "shared", cause, "add `[cluster]`, with `nats` and `name`");
-            }
             if let Some(key) = self.end_setting(node) {
                 let cause = format!(
                     "`{name}` waits for the end of input, but is shared, so another host may \
@@ -33,7 +38,7 @@ impl Checker<'_> {
                 self.report(name, "max_open", cause, "remove it, and bound builds with `ttl`");
             }
         }
-        for node in self.fed_by(self.graph.nodes.iter().filter(|node| node.shared)) {
+        for node in self.fed_by(all) {
             if let Some(node) = self.nodes.get(node) {
                 self.after_shared_node(node);
             }
@@ -56,14 +61,18 @@ impl Checker<'_> {
     fn after_shared_node(&self, node: &Node) {
         let (name, upstream) = (&node.name, self.graph.upstream_of(&node.name));
         let mut shared =
-            upstream.iter().filter(|it| self.nodes.get(*it).is_some_and(|it| it.shared));
+            upstream.iter().filter(|it| self.nodes.get(*it).is_some_and(|it| is_shared(it)));
         let Some(first) = shared.clone().next() else { return };
         let gets_a_share = format!(
             "`{name}` comes after the shared `{first}`, so each host's would get only some of its messages"
         );
         match &node.kind {
             Kind::Conveyor(_) if !node.shared => {
-                self.report(name, "shared", gets_a_share, "give it `shared = true` too");
+                let mut fix = "give it `shared = true` too".to_owned();
+                if shared.all(|it| self.nodes[it].singleton) {
+                    fix += &format!(", or give `{first}` `shared = false` to run it on every host");
+                }
+                self.report(name, "shared", gets_a_share, &fix);
             }
             Kind::Stage(_) if self.end_setting(node).is_some() => {
                 let fix =
