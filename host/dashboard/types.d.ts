@@ -165,7 +165,7 @@ export interface Why {
     seen: Glimpse[];
     properties: Record<string, string>;
   };
-  ending?: "completed" | "timed-out" | "expired" | "cancelled" | "failed";
+  ending?: "completed" | "timed-out" | "expired" | "cancelled" | "failed" | "incomplete";
   places: Place[];
 }
 

@@ -67,7 +67,7 @@ pub use engine::retry::RetryState;
 pub use engine::roles::Fault;
 pub use runtime::requests::{
     Accepted, ConsumerLists, Corrections, HaltedKey, Held, LooperChange, LooperStatus, QueueStatus,
-    RetryStatus, ScrapFilter, Setback, Side,
+    Replayed, RetryStatus, ScrapFilter, Setback, Side,
 };
 pub use runtime::{
     ClusterStatus, DiskStatus, Edge, End, Error, Flow, HostStatus, NodeKind, NodeState, NodeStatus,

@@ -5,6 +5,7 @@ mod init;
 mod leaks;
 mod logs;
 mod reload;
+mod renames;
 mod scripts;
 mod watch;
 

@@ -210,7 +210,7 @@ impl Trial {
             }
             6 | 7 if !model.suspended => {
                 let pieces = model.take_scrap(key);
-                assert_eq!(rig.ok(scrap.replay()), pieces.len());
+                assert_eq!(rig.ok(scrap.replay_with(None, true)).count, pieces.len());
                 for (at, piece) in pieces.into_iter().enumerate() {
                     model.closed.retain(|other| at > 0 || *other != key);
                     piece.parts.into_iter().for_each(|value| model.apply(key, value, now));

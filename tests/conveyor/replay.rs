@@ -124,6 +124,8 @@ fn the_replay_of_a_refused_first_part_makes_a_product_with_an_id_of_its_own() {
     let first = rig.ok(rig.part(1, "a").place_for_product());
     let refused = rig.scraps()[0].id;
     rig.ok(rig.host.scrap().id(refused).replay_as("b"));
+    assert_eq!(rig.scrap(), ["1 late b"]);
+    rig.ok(rig.host.scrap().replay_with(None, true));
     rig.settle();
     let products = rig.ok(rig.host.queue("out").take_many(9)).unwrap();
     let ids = Vec::from_iter(products.iter().map(|product| product.id == first.id));

@@ -141,6 +141,35 @@ impl Rig {
         self.scraps().iter().map(show).collect()
     }
 
+    /// All stored scrap, as `KEY REASON`.
+    pub fn reasons(&mut self) -> Vec<String> {
+        let mut all =
+            Vec::from_iter(self.scraps().iter().map(|it| format!("{} {}", it.key, it.reason)));
+        all.sort();
+        all
+    }
+
+    /// The first piece of scrap with this reason.
+    #[track_caller]
+    pub fn piece(&mut self, reason: Reason) -> Scrap {
+        self.scraps().into_iter().find(|it| it.reason == reason).expect("there is such a piece")
+    }
+
+    /// Lets time pass, and takes the products of the invoice plugin as `KEY=TOTAL`.
+    pub fn totals(&mut self) -> Vec<String> {
+        self.advance(seconds(3));
+        let total = |product: &String| {
+            let (key, value) = product.split_once('=').unwrap();
+            format!(
+                "{key}={}",
+                serde_json::from_str::<serde_json::Value>(value).unwrap()["total"]
+                    .as_str()
+                    .unwrap()
+            )
+        };
+        self.products().iter().map(total).collect()
+    }
+
     /// The keys of the open builds, oldest first.
     pub fn open(&mut self) -> Vec<String> {
         self.settle();

@@ -5,6 +5,7 @@ mod damage;
 mod fixtures;
 mod full_disk;
 mod fuzz;
+mod halts;
 mod limits;
 mod outages;
 mod plugins;

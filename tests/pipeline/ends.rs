@@ -57,7 +57,7 @@ fn a_run_ends_when_all_that_is_left_is_halted() {
 }
 
 #[test]
-fn a_plugin_source_that_fails_for_good_fails_the_run() {
+fn a_plugin_source_that_fails_for_good_halts() {
     let server = crate::support::endpoint::Endpoint::with_status(|_, _| 500);
     let mut host = Simulation::new(&server.fill(
         r#"
@@ -67,8 +67,8 @@ fn a_plugin_source_that_fails_for_good_fails_the_run() {
     "#,
     ));
     host.advance(HOUR);
-    let End::Failed(error) = host.summary().unwrap().end else { panic!("the run has not failed") };
-    assert_says(error, "source `tasks`");
+    let source = &ask(&mut host, |it| it.status()).nodes[0];
+    assert_eq!((&*source.name, source.state), ("tasks", millrace::NodeState::Halted));
     assert_eq!(server.bodies(), NOTHING);
 }
 

@@ -10,6 +10,7 @@ mod disk;
 mod history;
 mod operator;
 mod scenario;
+mod whole;
 mod workers;
 mod world;
 
@@ -22,11 +23,15 @@ use self::scenario::{Bug, Scenario};
 use self::world::simulate;
 use crate::support::setting;
 
-#[test]
-fn every_seed_keeps_the_promises() {
+fn seeds() -> std::ops::Range<u64> {
     let seeds = setting("SEEDS", "0..100".to_owned());
     let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
-    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn every_seed_keeps_the_promises() {
+    let seeds = seeds();
     let (mut counts, mut failures) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds.clone() {
         let scenario = Scenario::new(seed, None);

@@ -35,6 +35,10 @@ const REASONS = [
   "no-key",
   "refused",
   "stopped",
+  "incomplete",
+  "unreadable",
+  "superseded",
+  "gone",
   "trapped",
   "unclaimed",
 ];

@@ -147,6 +147,7 @@ impl Aim {
             Some(Ending::Expired) => "; its last expired",
             Some(Ending::Cancelled) => "; its last was cancelled",
             Some(Ending::Failed) => "; its last failed",
+            Some(Ending::Incomplete) => "; its last was incomplete",
         };
         let conveyor = &self.conveyor;
         Err(Error::not_found(format!("`{conveyor}` has no open build `{key}`{past}")).into())

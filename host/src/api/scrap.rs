@@ -21,7 +21,15 @@ use super::routes::Routes;
 use super::streams::reply;
 use crate::connector::body::records;
 use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text, meant_by};
-use crate::{Client, Corrections, Error, ScrapFilter, ScrapPage, ScrapTally, Scraps};
+use crate::{Client, Corrections, Error, Replayed, ScrapFilter, ScrapPage, ScrapTally, Scraps};
+
+#[derive(Default, Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Reopening {
+    /// Let parts into a key that has given its product, or beside those that supersede them
+    #[serde(default)]
+    reopen: bool,
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -175,35 +183,43 @@ fn add_correction(line: &[u8], corrections: &mut Corrections) -> Result<(), Stri
 
 /// Replay the scrap in the body, which is lines of a listing with their values edited
 #[utoipa::path(
-    post, path = "/v1/scrap/replay-edited",
+    post, path = "/v1/scrap/replay-edited", params(Reopening),
     request_body(content = ScrapView, content_type = "application/x-ndjson"),
-    responses((status = 200, body = Count))
+    responses((status = 200, body = Replayed))
 )]
 async fn replay_edited(
     State(host): State<Client>,
+    Query(Reopening { reopen }): Query<Reopening>,
     Value(lines): Value<MAX_BULK_BYTES>,
-) -> Replied<Json<Count>> {
+) -> Replied<Json<Replayed>> {
     let mut corrections = Corrections::new();
     for (number, line) in records(&lines) {
         add_correction(line, &mut corrections)
             .or_else(|cause| invalid(format!("line {number}: {cause}")))?;
     }
-    Ok(count(host.scrap().replay_corrected(corrections).await?))
+    Ok(Json(host.scrap().replay_with(Some(corrections), reopen).await?.unless_refused()?))
 }
 
 /// Send scrap through its node again; a body is the corrected value of the one piece `id`
 #[utoipa::path(
-    post, path = "/v1/scrap/replay", params(ScrapChoice),
+    post, path = "/v1/scrap/replay", params(ScrapChoice, Reopening),
     request_body(content = Option<String>, content_type = "application/octet-stream"),
-    responses((status = 200, body = Count))
+    responses((status = 200, body = Replayed))
 )]
 async fn replay(
     State(host): State<Client>,
     Query(choice): Query<ScrapChoice>,
+    Query(Reopening { reopen }): Query<Reopening>,
     Value(value): Value,
-) -> Replied<Json<Count>> {
+) -> Replied<Json<Replayed>> {
     let scrap = chosen_on_purpose(&host, &choice)?;
-    changed(&choice, if value.is_empty() { scrap.replay() } else { scrap.replay_as(value) }.await?)
+    let corrections = match choice.id {
+        _ if value.is_empty() => None,
+        Some(id) => Some([(id, vec![value.into()])].into()),
+        None => return invalid("a corrected value is for one piece of scrap, named by its id"),
+    };
+    let replayed = scrap.replay_with(corrections, reopen).await?.unless_refused()?;
+    changed(&choice, replayed.count).map(|_| Json(replayed))
 }
 
 /// Delete scrap for good

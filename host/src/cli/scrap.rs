@@ -6,18 +6,17 @@ use std::os::unix::ffi::OsStringExt;
 
 use http::Method;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::call::{Call, parse};
 use super::inspect::or_dash;
 use super::link::{Link, Offline, Place};
 use super::scrap_report::describe;
 use super::terminal::printable;
-use super::{Exit, Failure, Outcome, output, table};
+use super::{Exit, Failure, Outcome, output, table, terminal};
 use crate::api::params::{PageSize, ScrapChoice, ScrapPaging};
 use crate::api::payload::MAX_BULK_BYTES;
 use crate::message::Id;
-use crate::{ScrapPage, ScrapTally};
+use crate::{Replayed, ScrapPage, ScrapTally};
 
 /// How much of a listing waits in memory for the store to close. The rest waits in a file.
 const SPOOL_BYTES: usize = 16 << 20;
@@ -66,6 +65,9 @@ enum Verb {
         /// Replay the lines of `list --json` on standard input, with the values that they now have
         #[arg(long, conflicts_with_all = ["ScrapChoice", "value"])]
         edited: bool,
+        /// Let parts into a key that has given its product, or beside those that supersede them
+        #[arg(long)]
+        reopen: bool,
     },
     /// Delete scrap for good, and print how many pieces that was
     #[command(after_help = example!("scrap drop --reason late", "scrap drop --all"))]
@@ -115,22 +117,25 @@ impl Verb {
             Self::Replay { value: Some(value), .. } if value.is_empty() => {
                 return Err(Failure::new(Exit::Usage, "the corrected value is empty"));
             }
-            Self::Replay { edited: true, .. } => {
+            Self::Replay { edited: true, reopen, .. } => {
                 // One byte too many has the host say what the limit is.
                 let (mut input, mut lines) =
                     (io::stdin().take(MAX_BULK_BYTES as u64 + 1), Vec::new());
                 let read = input.read_to_end(&mut lines);
                 read.map_err(|error| Failure::cannot("read standard input", &error))?;
-                Call::new(Method::POST, "scrap/replay-edited").body(lines)
+                Call::new(Method::POST, "scrap/replay-edited").param("reopen", reopen).body(lines)
             }
-            Self::Replay { choice, value, .. } => Call::new(Method::POST, "scrap/replay")
+            Self::Replay { choice, value, reopen, .. } => Call::new(Method::POST, "scrap/replay")
                 .with(&choice)
+                .param("reopen", reopen)
                 .body(value.unwrap_or_default().into_vec()),
             Self::Drop { choice } => Call::new(Method::POST, "scrap/drop").with(&choice),
         };
         let body = link.finish(&call).await?;
         if !json {
-            output::line(&parse::<Value>(&body)?["count"])?;
+            let done: Replayed = parse(&body)?;
+            output::line(done.count)?;
+            done.reasons().for_each(terminal::say);
         }
         output::if_json(&body, json)
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{Id, Reason, Scrap, ScrapBrief, rfc3339};
 use crate::runtime::requests::{
-    Corrections, DropScrap, ListScrap, ReplayScrap, ScrapFilter, ScrapRun, ScrapStep,
+    Corrections, DropScrap, ListScrap, ReplayScrap, Replayed, ScrapFilter, ScrapRun, ScrapStep,
 };
 use crate::runtime::{Error, Handle, Pending};
 
@@ -136,9 +136,10 @@ impl Scraps {
     }
 
     /// Sends it through its node again, and answers how many pieces that was. At a conveyor, all of
-    /// a key's scrap goes together, with a fresh deadline.
+    /// a key's scrap goes together, with a fresh deadline. If every piece has to be left, as
+    /// [`replay_with`](Self::replay_with) tells, that is [`Error::Conflict`].
     pub fn replay(&self) -> Pending<usize> {
-        self.handle.send(ReplayScrap { filter: self.filter.clone(), corrections: None })
+        self.replay_with(None, false).and_then(|it| Ok(it.unless_refused()?.count))
     }
 
     /// Replays, with a corrected value, one message that was chosen by its [`id`](Scraps::id).
@@ -153,8 +154,13 @@ impl Scraps {
 
     /// Replays the pieces that `corrections` name, each with new values for all its messages.
     pub fn replay_corrected(&self, corrections: Corrections) -> Pending<usize> {
-        let (filter, corrections) = (self.filter.clone(), Some(corrections));
-        self.handle.send(ReplayScrap { filter, corrections })
+        self.replay_with(Some(corrections), false).and_then(|it| Ok(it.unless_refused()?.count))
+    }
+
+    /// Replays, and says which pieces it has left and why. Only with `reopen` do parts go into a key
+    /// that has given its product.
+    pub fn replay_with(&self, corrections: Option<Corrections>, reopen: bool) -> Pending<Replayed> {
+        self.handle.send(ReplayScrap { filter: self.filter.clone(), corrections, reopen })
     }
 
     /// Deletes it for good, and answers how many pieces that was.

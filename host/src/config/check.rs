@@ -21,11 +21,13 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
     checker.http_sources();
     checker.endless_sources();
     checker.shared_nodes();
+    checker.former_names();
     checker.cycles_pass_through_queues();
     checker.needs_form_no_circle();
     // With a route left out, a node may only seem to have no source.
     if !reader.lost_route {
         checker.input_can_end();
+        checker.files_can_end();
     }
 }
 
@@ -184,7 +186,7 @@ impl<'a> Checker<'a> {
     fn end_setting(&self, node: &Node) -> Option<&'static str> {
         match &node.kind {
             Kind::Conveyor(conveyor) => (conveyor.ready != default_ready(false)
-                && awaits_end(&conveyor.ready))
+                && conveyor.ready.mentions(&Ready::EndOfInput))
             .then_some("ready"),
             Kind::Stage(StageSpec { logic: Logic::Plugin(plugin), .. }) => {
                 self.reader.plugins.exports(plugin, Role::Finish).then_some("plugin")
@@ -209,6 +211,48 @@ impl<'a> Checker<'a> {
                 node.name
             );
             self.report(&node.name, key, cause, fix);
+        }
+    }
+
+    /// A conveyor that waits for the ends of files gets parts that come straight from some.
+    fn files_can_end(&self) {
+        let readers = self.graph.nodes.iter().filter(|node| node.reads_files());
+        let keeps_files = |node: &&&Node| {
+            !matches!(node.kind, Kind::Conveyor(_)) && self.end_setting(node).is_none()
+        };
+        let fed = reach(readers.map(|node| node.name.as_str()).collect(), |name| {
+            self.nodes.get(name).filter(keeps_files).iter().flat_map(|it| it.receivers()).collect()
+        });
+        for Node { name, kind, shared, .. } in &self.graph.nodes {
+            if !matches!(kind, Kind::Conveyor(it) if it.ready.mentions(&Ready::EndOfFile)) {
+                continue;
+            }
+            let but = match fed.contains(&**name) {
+                _ if *shared => "is shared, so its owners cannot see the files",
+                true => continue,
+                false => "gets no part straight from a file, or through stages and queues",
+            };
+            let cause = format!("`{name}` waits for the end of a file, but {but}");
+            self.report(name, "ready", cause, WITHOUT_END);
+        }
+    }
+
+    /// What a name held can go to only one node.
+    fn former_names(&self) {
+        let mut heirs = BTreeMap::new();
+        for node @ Node { name, was, .. } in &self.graph.nodes {
+            let Some(was) = was else { continue };
+            let (cause, fix) = if self.nodes.contains_key(&**was) {
+                (format!("`{was}` is still in the config"), "name a node that has left it")
+            } else if let Some(other) = heirs.insert(was, name) {
+                (format!("`{other}` and `{name}` both take over from `{was}`"), "keep one `was`")
+            } else if node.shared && matches!(node.kind, Kind::Queue(_)) {
+                let cause = "the name of a shared queue decides its partition".to_owned();
+                (cause, "empty the queue under its old name, and remove `was`")
+            } else {
+                continue;
+            };
+            self.report(name, "was", cause, fix);
         }
     }
 
@@ -238,12 +282,6 @@ impl<'a> Checker<'a> {
             }
         }
     }
-}
-
-fn awaits_end(ready: &Ready) -> bool {
-    let mut awaits = false;
-    ready.visit(&mut |rule| awaits |= *rule == Ready::EndOfInput);
-    awaits
 }
 
 /// The path without `.` and `..`, so that two spellings of it compare equal.

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Graph, Input, Kind, Node, Route, SourceSpec};
+use super::{Graph, Input, Kind, Naming, Node, Route, SourceSpec};
 use crate::connector::HttpSourceSpec;
+use crate::engine::settings::ConveyorSettings;
 
 impl Graph {
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -32,6 +33,39 @@ impl Graph {
         self.nodes.iter().filter(|node| reached.contains(&*node.name)).collect()
     }
 
+    /// The conveyors that the messages of `name` can reach, by any number of steps.
+    pub fn conveyors_after(&self, name: &str) -> Vec<(&Node, &ConveyorSettings)> {
+        let next = |name: &str| self.node(name).into_iter().flat_map(Node::receivers).collect();
+        let reached = reach(next(name), next);
+        let others = self.nodes.iter().filter(|it| it.name != name && reached.contains(&*it.name));
+        others.filter_map(|node| Some((node, node.conveyor()?))).collect()
+    }
+
+    /// Refuses, for a host that watches files, a conveyor that would end its builds by default
+    /// whenever the files are quiet.
+    pub fn check_watching(&self) -> Result<(), String> {
+        for node in self.nodes.iter().filter(|it| it.conveyor().is_some_and(|it| it.implies_end)) {
+            let upstream = self.upstream_of(&node.name);
+            let mut sources = upstream.iter().filter_map(|name| self.node(name));
+            // With an endless source, the end of input never comes.
+            if sources.clone().all(|source| source.endless().is_none())
+                && let Some(source) = sources.find(|source| source.reads_files())
+            {
+                return Err(format!(
+                    "the conveyor `{}` has no `ready`, and a pause in the files of `{}` is not the \
+                     end of its input. Give it one of:\n  \
+                     ready = \"end-of-file\"   when the files that gave a build its parts are read and closed\n  \
+                     ready = \"builder\"       when its builder says so\n  \
+                     ready = \"end-of-input\"  whenever all the files that are there are read and closed\n  \
+                     a count, labels, `ttl` or `idle`\n\
+                     or run with `--once`, which takes the files as they are",
+                    node.name, source.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub fn http_sources(&self) -> impl Iterator<Item = (&Node, &HttpSourceSpec)> {
         self.nodes.iter().filter_map(|node| Some((node, node.http_source()?)))
     }
@@ -55,6 +89,23 @@ impl Node {
     pub fn http_source(&self) -> Option<&HttpSourceSpec> {
         match &self.kind {
             Kind::Source(SourceSpec { input: Input::Http(spec), .. }) => Some(spec),
+            _ => None,
+        }
+    }
+
+    pub fn conveyor(&self) -> Option<&ConveyorSettings> {
+        if let Kind::Conveyor(settings) = &self.kind { Some(settings) } else { None }
+    }
+
+    pub fn reads_files(&self) -> bool {
+        matches!(self.kind, Kind::Source(SourceSpec { input: Input::Files { .. }, .. }))
+    }
+
+    /// How a source or a looper names its messages.
+    pub fn naming(&self) -> Option<&Naming> {
+        match &self.kind {
+            Kind::Source(source) => Some(&source.naming),
+            Kind::Looper(looper) => Some(&looper.naming),
             _ => None,
         }
     }

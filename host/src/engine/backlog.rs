@@ -97,6 +97,11 @@ impl Segment {
         self.len as usize
     }
 
+    /// How many of its messages are not done.
+    pub fn left(&self) -> usize {
+        self.left as usize
+    }
+
     /// The memory that its batch takes.
     pub fn size(&self) -> usize {
         self.size as usize
@@ -117,7 +122,7 @@ impl Segment {
     }
 
     /// None of its messages was waiting, in the host or outside it, before this time.
-    fn horizon(&self) -> Millis {
+    pub fn horizon(&self) -> Millis {
         self.oldest.min(self.floor)
     }
 

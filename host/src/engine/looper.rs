@@ -1,6 +1,6 @@
 //! Pulls from a source only what there is room for. It drives loopers and every other source.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::backlog::NEVER;
@@ -12,6 +12,14 @@ use crate::message::{Millis, millis};
 const SOURCE_LIMIT: usize = 4096;
 /// The wait after a source has failed in a way that may pass.
 const SOURCE_PAUSE: Duration = Duration::from_secs(1);
+
+/// What a source of files knew when it had worked through a listing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    pub time: Millis,
+    /// Every other file that gave a message before `time` has given its last.
+    pub unfinished: BTreeSet<String>,
+}
 
 /// Call `poll_fetch`, poll the source, and hand what came to `handle_fetched` or `handle_fault`.
 #[derive(Debug)]
@@ -30,12 +38,14 @@ pub struct Puller {
     at_end: bool,
     ended: bool,
     read_up_to: Millis,
+    listing: Option<Listing>,
     pub error: Option<String>,
     pub bytes: Option<(u64, u64)>,
 }
 
 impl Puller {
     /// `holds_deadlines` is for a source that says how far it has read: files, standard input and NATS.
+    /// A looper holds them only until it has caught up, after a start or a fault.
     pub fn new(looper: Option<LooperSettings>, holds_deadlines: bool, once: bool) -> Self {
         Self {
             looper,
@@ -46,7 +56,8 @@ impl Puller {
             rest: (0, Duration::ZERO),
             at_end: false,
             ended: false,
-            read_up_to: if holds_deadlines { Millis::MIN } else { NEVER },
+            read_up_to: if holds_deadlines || looper.is_some() { Millis::MIN } else { NEVER },
+            listing: None,
             error: None,
             bytes: None,
         }
@@ -75,6 +86,10 @@ impl Puller {
         if self.ended { NEVER } else { self.read_up_to }
     }
 
+    pub fn listing(&self) -> Option<&Listing> {
+        self.listing.as_ref()
+    }
+
     /// When it next wants to poll, if there is room.
     pub fn next_wake(&self, now: Millis) -> Millis {
         let ahead = self.streaming && self.looper.is_none() && self.out.len() < 2;
@@ -99,7 +114,7 @@ impl Puller {
     /// Of the `found` messages, `new` were not seen before. A looper's `fetched` has only the
     /// positions that have changed.
     pub fn handle_fetched(&mut self, fetched: &Fetched, found: usize, new: usize, now: Millis) {
-        self.out.pop_front();
+        let asked = self.out.pop_front().unwrap_or(0);
         self.error = None;
         self.bytes = fetched.bytes.or(self.bytes);
         if let Some(time) = fetched.read_up_to {
@@ -117,9 +132,17 @@ impl Puller {
             (Some(_), _) if self.once => Progress::Ended,
             (Some(_), _) => Progress::Paused(SOURCE_PAUSE),
         };
+        if self.looper.is_some() && (!moved || (1..asked).contains(&found)) {
+            self.read_up_to = NEVER;
+        }
         self.streaming = progress == Progress::More;
         self.at_end = matches!(progress, Progress::CaughtUp(_) | Progress::Ended);
         self.ended = progress == Progress::Ended || (self.at_end && self.once);
+        if self.ended {
+            self.listing = Some(Listing { time: NEVER, unfinished: BTreeSet::new() });
+        } else if let Some(names) = &fetched.unfinished {
+            self.listing = Some(Listing { time: now, unfinished: names.iter().cloned().collect() });
+        }
         self.rest = match progress {
             Progress::Paused(rest) | Progress::CaughtUp(rest) => (now, rest),
             Progress::More | Progress::Ended => (now, Duration::ZERO),
@@ -136,7 +159,12 @@ impl Puller {
         self.streaming = false;
         self.at_end = false;
         self.error = Some(fault.error.clone());
+        let (last_fetch, _) = self.rest;
         self.rest = (now, fault.delay.unwrap_or_default().max(SOURCE_PAUSE));
+        if self.looper.is_some() {
+            // Tasks may have been waiting since its last fetch.
+            self.read_up_to = self.read_up_to.min(last_fetch);
+        }
         let fatal = self.looper.is_none() && fault.is_final();
         self.running &= !fatal;
         fatal

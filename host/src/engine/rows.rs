@@ -16,7 +16,7 @@ pub enum Table {
     /// Under node 0: each node's name, kind and the settings changed at run time.
     Record = 1,
     Scrap = 2,
-    /// The input of a stage with a `finish` hook.
+    /// The input of a stage with a `finish` hook, or a conveyor's products on their way to callers.
     Kept = 3,
     /// What a `finish` hook has emitted.
     Staged = 4,
@@ -35,6 +35,10 @@ pub enum Table {
     ClosedKeys = 15,
     SeenIds = 16,
     Position = 17,
+    /// At a conveyor: each piece of scrap elsewhere that has one of its parts.
+    Losses = 18,
+    /// At a node with scrap: the conveyors that were told of each piece.
+    LossesTold = 19,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,7 +49,7 @@ pub struct RowKey {
 }
 
 impl Table {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Record,
         Self::Scrap,
         Self::Kept,
@@ -63,6 +67,8 @@ impl Table {
         Self::ClosedKeys,
         Self::SeenIds,
         Self::Position,
+        Self::Losses,
+        Self::LossesTold,
     ];
 
     pub fn numbered(number: u8) -> Option<Self> {

@@ -50,6 +50,8 @@ pub enum Ready {
     /// The count is this field of the latest part that has it.
     CountFrom(FieldPath),
     EndOfInput,
+    /// Every file that gave it a part has been read to its end, and closed by its writer.
+    EndOfFile,
     /// The builder's own word.
     Builder,
     /// The predicate plugin of this name says so.
@@ -62,6 +64,13 @@ pub enum Ready {
 }
 
 impl Ready {
+    /// Whether it is `wanted`, or has that inside it.
+    pub fn mentions(&self, wanted: &Ready) -> bool {
+        let mut found = false;
+        self.visit(&mut |rule| found |= rule == wanted);
+        found
+    }
+
     /// Visits this rule and every rule inside it.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Ready)) {
         visitor(self);
@@ -108,6 +117,8 @@ pub struct ConveyorSettings {
     /// The builder plugin's name. Without one, the parts are collected.
     pub builder: Option<String>,
     pub ready: Ready,
+    /// The config gives no `ready`, and the default waits for the end of input.
+    pub implies_end: bool,
     pub ttl: Option<Duration>,
     pub idle: Option<Duration>,
     /// Whether each later part moves the deadline: to its own, or else to `ttl` after it.
@@ -132,6 +143,7 @@ impl Default for ConveyorSettings {
             label: None,
             builder: None,
             ready: Ready::Builder,
+            implies_end: false,
             ttl: None,
             idle: None,
             postpone: false,

@@ -44,7 +44,7 @@ impl FieldError {
     }
 }
 
-/// The text of each field: a string's decoded characters, or a number's digits as written.
+/// The text of each field: a string's decoded characters, or a number in its plainest spelling.
 /// A field that is missing, null or empty gives `None`.
 ///
 /// It checks that the whole value is JSON, and allocates only for a string that has an escape.
@@ -65,11 +65,50 @@ pub fn extract<'a, const N: usize>(
     for (field, json) in fields.iter_mut().zip(found) {
         *field = match json.as_bytes() {
             [b'"', _, _, ..] => Some(unquote(json)?),
-            [b'-' | b'0'..=b'9', ..] => Some(json.into()),
+            [b'-' | b'0'..=b'9', ..] => Some(plain_number(json)),
             _ => None,
         };
     }
     Ok(fields)
+}
+
+/// One spelling for all JSON numbers that are equal: `1001.0` and `1.001e3` are `1001`.
+#[inline]
+pub fn plain_number(json: &str) -> Cow<'_, str> {
+    let is_integer = json.bytes().all(|byte| !matches!(byte, b'.' | b'e' | b'E'));
+    if is_integer && json != "-0" {
+        json.into()
+    } else {
+        respell(json).map_or(json.into(), Cow::Owned)
+    }
+}
+
+/// It works on the digits, as a float would make one key of two long numbers.
+fn respell(json: &str) -> Option<String> {
+    /// Past this many added zeros, the exponent stays.
+    const MAX_ZEROS: i64 = 64;
+    let (sign, unsigned) = json.strip_prefix('-').map_or(("", json), |rest| ("-", rest));
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let all = [whole, fraction].concat();
+    let digits = all.trim_matches('0');
+    if digits.is_empty() {
+        return Some("0".into());
+    }
+    let trailing = (all.len() - all.trim_end_matches('0').len()) as i64;
+    let power = i64::from(exponent.parse::<i32>().ok()?) + trailing - fraction.len() as i64;
+    let point = digits.len() as i64 + power;
+    let zeros = |count: i64| "0".repeat(count as usize);
+    Some(if power > MAX_ZEROS || point < -MAX_ZEROS {
+        format!("{sign}{digits}e{power}")
+    } else if power >= 0 {
+        format!("{sign}{digits}{}", zeros(power))
+    } else if point > 0 {
+        let (whole, fraction) = digits.split_at(point as usize);
+        format!("{sign}{whole}.{fraction}")
+    } else {
+        format!("{sign}0.{}{digits}", zeros(-point))
+    })
 }
 
 /// Checks that `value` is JSON.

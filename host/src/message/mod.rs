@@ -5,6 +5,7 @@ pub mod field;
 pub(crate) mod harmless;
 mod id;
 pub mod json;
+mod key;
 mod pack;
 mod properties;
 mod scan;

@@ -1,6 +1,8 @@
 //! Drives conveyors. Each runs on a thread of its own, and is given turns from its inbox here.
 
 mod commands;
+mod handover;
+mod ticks;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,22 +11,22 @@ use std::ops::Range;
 use hashbrown::HashSet;
 
 use self::commands::Waiting;
+use self::handover::Handover;
+use self::ticks::Ticks;
 use super::node::{Node, in_force};
 use super::placements::Placements;
 use super::work::{Crew, Lane, Staffing, Stopwatch, Trade};
 use super::{Core, Error, Flow};
 use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
-use crate::engine::chain::{Chain, Step, chain_of};
+use crate::engine::chain::{Chain, chain_of};
 use crate::engine::clock::set_back;
-use crate::engine::conveyor::{
-    Census, Conveyor, Envelope, FORWARDED, Parts, Report, StartError, Tie, Turn,
-};
+use crate::engine::conveyor::{Census, Conveyor, Envelope, Parts, Report, StartError, Tie, Turn};
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::engine::settings::{ConveyorSettings, PartOrder, Ready};
-use crate::message::{Batch, Id, Malformed, Message, Millis, Reason, Scrap};
+use crate::message::{Batch, Id, Malformed, Millis, Reason, Scrap};
 use crate::store::Draft;
 
 /// The purpose of the hidden node that runs a conveyor's closures.
@@ -40,6 +42,7 @@ pub(super) struct Belt {
     pub settings: ConveyorSettings,
     pub inbox: Backlog,
     pub heeds_end: bool,
+    pub handover: Handover,
     /// The consumers of new builds, where they were changed at run time.
     pub consumers: Option<Chain>,
     pub census: Census,
@@ -57,9 +60,7 @@ pub(super) struct Belt {
     ranked: BTreeMap<Reverse<i64>, VecDeque<Range<Seq>>>,
     leased: u64,
     turns_out: usize,
-    ticking: bool,
-    /// The inflow whose end it is acting on.
-    ending: Option<u64>,
+    ticks: Ticks,
     pace: Pace,
     commands: VecDeque<Waiting>,
     commands_in_turn: usize,
@@ -83,12 +84,13 @@ impl Belt {
             .spec
             .as_ref()
             .and_then(|_| in_force(&mut node.record.changed.consumers, &configured));
-        let mut heeds_end = false;
-        settings.ready.visit(&mut |rule| heeds_end |= *rule == Ready::EndOfInput);
+        let heeds_end =
+            [Ready::EndOfInput, Ready::EndOfFile].iter().any(|it| settings.ready.mentions(it));
         let mut belt = Self {
             settings,
             inbox: Backlog::inbox(node.id, rows)?,
             heeds_end,
+            handover: Handover::load(node.id, rows)?,
             consumers: consumers.as_deref().map(chain_of),
             census: Census::default(),
             placements: Placements::default(),
@@ -100,8 +102,7 @@ impl Belt {
             ranked: BTreeMap::new(),
             leased: 0,
             turns_out: 0,
-            ticking: false,
-            ending: None,
+            ticks: Ticks::default(),
             pace: Pace::default(),
             commands: VecDeque::new(),
             commands_in_turn: 0,
@@ -226,6 +227,13 @@ impl Node {
 impl Core {
     /// Adds messages to a conveyor's inbox, and returns their numbers.
     pub(super) fn load_belt(&mut self, id: NodeId, parcel: Parcel) -> Stored<Range<Seq>> {
+        if parcel.batch.has_envelopes() {
+            self.make_way_for_returns(id, &parcel.batch)?;
+        }
+        self.append_to_belt(id, parcel)
+    }
+
+    pub(super) fn append_to_belt(&mut self, id: NodeId, parcel: Parcel) -> Stored<Range<Seq>> {
         self.show_taps(id, Flow::In, &parcel.batch);
         let node = &mut self.nodes[id];
         node.ledger.books.received += parcel.batch.len() as u64;
@@ -238,6 +246,7 @@ impl Core {
     }
 
     pub(super) fn pump_conveyor(&mut self, id: NodeId) -> Stored<()> {
+        self.end_handovers(id);
         match self.nodes[id].belt().staffing {
             Staffing::Vacant => return self.hire_conveyor(id),
             Staffing::Ready if self.phase.lets_work(true) => {}
@@ -280,45 +289,13 @@ impl Core {
         Ok(belt.inbox.horizon_from(belt.cursor, &mut self.draft)?.min(upstream))
     }
 
-    /// Gives a turn to deadlines or to the end of input, if either is due.
-    fn tick(&mut self, id: NodeId) -> Stored<()> {
-        let belt = self.nodes[id].belt();
-        if belt.ticking {
-            return Ok(());
-        }
-        let deadline = belt.census.next_deadline;
-        let may_end = belt.heeds_end && belt.ending.is_none() && belt.inbox.is_empty();
-        let ends = may_end.then(|| self.end_of_input(id)).flatten();
-        let horizon = if deadline <= self.now { self.horizon(id)? } else { Millis::MIN };
-        let belt = self.nodes[id].belt();
-        belt.ending = belt.ending.or(ends);
-        if belt.ending.is_none() && horizon < deadline {
-            // One that is past but held back is looked at again when something upstream moves.
-            self.outlook.wake_at(if deadline > self.now { deadline } else { NEVER });
-            return Ok(());
-        }
-        belt.ticking = true;
-        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
-            conveyor.handle_tick(horizon, ends.is_some(), turn)
-        };
-        self.give_turn(id, Lane::InTurn, work, move |core, (), report| {
-            let node = &mut core.nodes[id];
-            node.belt().ticking = false;
-            if let Some(inflow) = node.belt().ending.take_if(|_| !report.census.flushing) {
-                node.ledger.ended_at = inflow;
-            }
-            core.take_report(id, report, NEVER)
-        });
-        Ok(())
-    }
-
     /// Gives a turn to the next parts, and returns whether there were any.
     fn give_parts(&mut self, id: NodeId) -> Stored<bool> {
         let belt = self.nodes[id].belt();
         // A second turn keeps the thread busy, but would let parts pass a higher priority.
         let most = if belt.settings.order == PartOrder::Fifo { 2 } else { 1 };
         // A part's turn would end every build that is due at once, where ticks end a few at a time.
-        let waits = belt.ticking || belt.ending.is_some();
+        let waits = belt.ticks.is_busy();
         if belt.turns_out >= most || waits || belt.unleased() == 0 {
             return Ok(false);
         }
@@ -382,6 +359,7 @@ impl Core {
             scrapped,
             emitted,
             census,
+            made_whole,
             ..
         } = report;
         let node = &mut self.nodes[id];
@@ -403,36 +381,26 @@ impl Core {
             self.show_taps(id, Flow::Out, &batch);
             match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
                 Some(chain) => {
-                    self.deliver_products(&chain, batch, floor)?;
+                    self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
                     let full = chain.iter().filter(|step| self.room_at(id, &step.node) == 0);
                     let full: Vec<_> = full.map(|step| step.node.clone()).collect();
                     self.nodes[id].belt().filled.extend(full);
                 }
                 None => {
                     let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
-                    let unclaimed = batch.iter().filter(|product| !claimed.contains(&product.id));
+                    let (taken, unclaimed): (Batch, Batch) =
+                        batch.iter().partition(|product| claimed.contains(&product.id));
+                    self.hand_over(id, taken)?;
                     scrap.extend(
-                        unclaimed.map(|product| Scrap::of(product, Reason::Unclaimed, error)),
+                        unclaimed
+                            .iter()
+                            .map(|product| Scrap::of(product, Reason::Unclaimed, error)),
                     );
                 }
             }
         }
-        self.store_scrap(id, scrap)
-    }
-
-    /// Sends products along a chain, on which a conveyor that has a `key` goes by that.
-    pub(super) fn deliver_products(
-        &mut self,
-        chain: &[Step],
-        mut batch: Batch,
-        floor: Millis,
-    ) -> Stored<()> {
-        let mut specs = chain.iter().filter_map(|step| self.nodes.get(&step.node)?.spec.as_ref());
-        if specs.any(|spec| matches!(&spec.kind, Kind::Conveyor(it) if it.key.is_some())) {
-            batch =
-                batch.iter().map(|product| Message { envelope: FORWARDED, ..product }).collect();
-        }
-        self.deliver(chain, Parcel { batch: batch.into(), floor, origin: None })
+        self.store_scrap(id, scrap)?;
+        self.replay_incomplete(id, &made_whole.into_iter().collect(), &Batch::new())
     }
 
     fn hire_conveyor(&mut self, id: NodeId) -> Stored<()> {

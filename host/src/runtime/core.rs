@@ -1,5 +1,6 @@
 //! The state machine that owns every node.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::commit::Commits;
@@ -95,6 +96,8 @@ pub struct Core {
     pub(super) active: Vec<NodeId>,
     /// The nodes that have a station, in the config or not.
     pub(super) stations: Vec<NodeId>,
+    /// The nodes whose replayed scrap a conveyor still waits for.
+    pub(super) returning: BTreeSet<NodeId>,
     pub(super) callers: Callers,
     pub(super) orders: Vec<Order>,
     /// The hires and jobs whose outcome has yet to come.
@@ -144,9 +147,13 @@ impl Core {
 
     fn pass(&mut self) -> Result<(), Error> {
         self.watch_disk()?;
+        self.end_returns()?;
         for at in 0..self.active.len() {
             let id = self.active[at];
             let node = &self.nodes[id];
+            if node.failure.is_some() {
+                continue;
+            }
             let (feed, post, belt) =
                 (node.feed.is_some(), node.post.is_some(), node.belt.is_some());
             let (line, trier) = (node.line.is_some(), node.trier.is_some());

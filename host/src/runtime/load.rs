@@ -1,15 +1,18 @@
 //! Joins a graph to what the store holds.
 
+mod renames;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::conveyors::Belt;
 use super::core::Outlook;
 use super::feeds::Feed;
-use super::node::{Changed, Ledger, Node, NodeKind, Nodes, Record, in_force};
+use super::node::{Ledger, Node, NodeKind, Nodes, Record, in_force};
 use super::parts::{Part, any_name, parts_of};
 use super::queues::{Callers, Line};
 use super::retries::Trier;
+use super::scrap::Losses;
 use super::stations::Duty;
 use super::stop::Phase;
 use super::{Core, Error, Mode, Options, Plan};
@@ -41,6 +44,9 @@ impl Node {
             books_at_start: ledger.books,
             ledger,
             errors: 0,
+            failure: None,
+            losses: Losses::load(id, rows)?,
+            set_aside: Default::default(),
             scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
             seen: Window::load(id, Table::SeenIds, Memory::default(), rows)?,
             routes: Vec::new(),
@@ -79,7 +85,7 @@ impl Node {
         }
         self.check_kind(kind, shared.is_some())?;
         let name = self.name().to_owned();
-        self.record = Record { name, kind, shared, queue: None, changed: Changed::default() };
+        self.record = Record { shared, ..Record::new(name, kind) };
         self.ledger.checkpoint = None;
         Ok(())
     }
@@ -113,6 +119,7 @@ impl Core {
             nodes: Nodes::default(),
             active: Vec::new(),
             stations: Vec::new(),
+            returning: Default::default(),
             callers: Callers::new(),
             orders: Vec::new(),
             jobs_out: 0,
@@ -138,6 +145,7 @@ impl Core {
             core.nodes.insert(Node::load(id, record, true, &core.draft)?);
             parts.insert(id, Part::Stored);
         }
+        core.follow_renames(&plan.graph)?;
         for (name, kind, part) in parts_of(&plan.graph, core.options.mode) {
             let id = core.nodes.id(&name).map_or_else(|| core.add_node(name, kind), Ok)?;
             let shared = match &part {
@@ -158,13 +166,15 @@ impl Core {
             core.load_engines(id, part)?;
         }
         core.map_upstream();
+        core.map_losses(&plan.graph);
         core.recall_stranded()?;
+        core.scrap_handovers()?;
         Ok(core)
     }
 
     pub(super) fn add_node(&mut self, name: String, kind: NodeKind) -> Stored<NodeId> {
         let id = self.nodes.next_id();
-        let record = Record { name, kind, shared: None, queue: None, changed: Changed::default() };
+        let record = Record::new(name, kind);
         self.nodes.insert(Node::load(id, record, false, &no_rows())?);
         Ok(id)
     }
@@ -173,6 +183,7 @@ impl Core {
         let node = &mut self.nodes[id];
         let duty = match part {
             Part::Configured(spec) => {
+                (node.record.was_configured, node.record.input) = (true, renames::input_of(&spec));
                 node.wire(spec);
                 Duty::Work
             }
@@ -186,7 +197,11 @@ impl Core {
                 node.routes = vec![(DEFAULT_OUTPUT.to_owned(), chain_of(&[target]))];
                 Duty::Work
             }
-            Part::Stored => Duty::Keep,
+            Part::Stored => {
+                let is_offline = self.options.mode == Mode::Offline;
+                node.record.was_configured &= is_offline || node.ledger.books.owed() > 0;
+                Duty::Keep
+            }
         };
         match node.record.kind {
             NodeKind::Queue => Line::attach(node, self.options.mode == Mode::Offline, &self.draft)?,

@@ -28,6 +28,9 @@ pub fn replay_key(node: &str, key: &str) -> String {
 impl Core {
     /// The command that has a node go on, once the cause of its state is put right.
     pub(super) fn mend(&self, node: &Node, state: NodeState) -> Option<String> {
+        if node.failure.is_some() {
+            return Some("host reload".into());
+        }
         let (verb, name) = match (state, node.record.kind) {
             (NodeState::Halted, NodeKind::Queue) => ("queue resolve-error", node.name()),
             (NodeState::Halted, _) => {

@@ -14,6 +14,7 @@ use super::conveyors::Belt;
 use super::feeds::Feed;
 use super::queues::Line;
 use super::retries::Trier;
+use super::scrap::Losses;
 use super::stations::Post;
 use crate::config::{self, Kind};
 use crate::connector::HttpSourceSpec;
@@ -22,6 +23,7 @@ use crate::engine::books::Books;
 use crate::engine::chain::Chain;
 use crate::engine::rows::{NodeId, Rows, Table, encode};
 use crate::engine::window::Window;
+use crate::message::Id;
 
 /// Parts the name of a hidden node from its owner's. No name that a user gives can have it.
 const HIDDEN: char = '\x1f';
@@ -105,6 +107,8 @@ pub(super) struct Changed {
     pub scrap_consumers: Option<Override<Vec<String>>>,
     /// Every node that open builds may have as a consumer of their own.
     pub build_consumers: BTreeSet<String>,
+    /// A stage has been seen to give an output another key than its input had.
+    pub changes_keys: bool,
     pub workers: Option<Override<usize>>,
     pub buffer: Option<Override<usize>>,
     pub limit: Option<Override<usize>>,
@@ -121,6 +125,26 @@ pub(super) struct Record {
     pub shared: Option<NodeKind>,
     pub queue: Option<QueueRecord>,
     pub changed: Changed,
+    /// The config had it when it last held nothing, or has had it since.
+    #[serde(default)]
+    pub was_configured: bool,
+    /// The name that it was first stored under, if that is not `name`. Its ids derive from that.
+    #[serde(default)]
+    pub first_name: Option<String>,
+    /// Its earlier names, under which stored messages may still be on their way to it.
+    #[serde(default)]
+    pub aliases: BTreeSet<String>,
+    /// What a source or a looper reads.
+    #[serde(default)]
+    pub input: Option<Id>,
+}
+
+impl Record {
+    pub fn new(name: String, kind: NodeKind) -> Self {
+        let (shared, queue, changed, was_configured, first_name, aliases, input) =
+            Default::default();
+        Self { name, kind, shared, queue, changed, was_configured, first_name, aliases, input }
+    }
 }
 
 /// What changes with nearly every commit.
@@ -148,7 +172,12 @@ pub(super) struct Node {
     pub books_at_start: Books,
     /// The attempts and fetches that have failed in this run, less those that its station counts.
     pub errors: u64,
+    /// The fault that has halted it until the next reload.
+    pub failure: Option<String>,
     pub scrap: Backlog,
+    pub losses: Losses,
+    /// The files that a source has found in this run that it cannot read.
+    pub set_aside: BTreeSet<String>,
     /// The ids that senders gave.
     pub seen: Window,
     /// Where each named output goes.
@@ -166,6 +195,11 @@ pub(super) struct Node {
 impl Node {
     pub fn name(&self) -> &str {
         &self.record.name
+    }
+
+    /// The name that its ids derive from, which a rename does not change.
+    pub fn first_name(&self) -> &str {
+        self.record.first_name.as_ref().unwrap_or(&self.record.name)
     }
 
     /// The name that users know it by, which for a hidden node is its owner's.
@@ -188,6 +222,13 @@ impl Node {
             self.shown_kind(),
             self.name()
         ))
+    }
+
+    pub fn halt_error(&self) -> Option<Error> {
+        let (kind, name, cause) = (self.record.kind, self.name(), self.failure.as_ref()?);
+        Some(Error::conflict(format!(
+            "the {kind} `{name}` has halted: {cause}; mend the cause, and run `host reload`"
+        )))
     }
 
     pub fn shown_name(&self) -> String {
@@ -251,6 +292,7 @@ impl Node {
         }
         self.scrap.save(rows);
         self.seen.save(rows);
+        self.belt.iter_mut().for_each(|belt| belt.handover.save(rows));
         if let Some(post) = &mut self.post {
             post.station.save(rows);
         } else if let Some(inbox) = self.inbox_mut() {
@@ -264,6 +306,7 @@ impl Node {
 pub(super) struct Nodes {
     by_id: BTreeMap<NodeId, Node>,
     by_name: HashMap<String, NodeId>,
+    aliases: HashMap<String, NodeId>,
     touched: BTreeSet<NodeId>,
     highest: NodeId,
 }
@@ -277,11 +320,28 @@ impl Nodes {
         self.id(name).map(|id| &self[id])
     }
 
-    /// The node of this name and kind in the config.
+    /// The node that a stored route means by `name`.
+    pub fn resolve(&self, name: &str) -> Option<NodeId> {
+        self.aliases.get(name).copied().or_else(|| self.id(name))
+    }
+
+    /// Changes a node's record, names included.
+    pub fn amend(&mut self, id: NodeId, change: impl FnOnce(&mut Record)) {
+        let mut node = self.by_id.remove(&id).expect("the node exists");
+        self.by_name.remove(node.name());
+        self.aliases.retain(|_, of| *of != id);
+        change(&mut node.record);
+        self.insert(node);
+    }
+
+    /// The node of this name and kind in the config, unless it is a conveyor that has halted.
     pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
         let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
-        let found = self.get(name).filter(fits).map(|node| node.id);
-        found.ok_or_else(|| {
+        let found = self.get(name).filter(fits);
+        if let Some(error) = found.filter(|node| node.belt.is_some()).and_then(Node::halt_error) {
+            return Err(error);
+        }
+        found.map(|node| node.id).ok_or_else(|| {
             if let Some(node) = self.get(name).filter(|node| node.record.shared == Some(kind)) {
                 return node.is_shared_error();
             }
@@ -295,6 +355,7 @@ impl Nodes {
 
     pub fn insert(&mut self, node: Node) {
         self.by_name.insert(node.name().to_owned(), node.id);
+        self.aliases.extend(node.record.aliases.iter().map(|name| (name.clone(), node.id)));
         self.touched.insert(node.id);
         self.highest = self.highest.max(node.id);
         self.by_id.insert(node.id, node);
@@ -303,6 +364,7 @@ impl Nodes {
     pub fn remove(&mut self, id: NodeId) {
         let node = self.by_id.remove(&id).expect("the node exists");
         self.by_name.remove(node.name());
+        self.aliases.retain(|_, of| *of != id);
         self.touched.remove(&id);
     }
 

@@ -226,6 +226,9 @@ impl Core {
         fresh: Option<Batch>,
         product: Reply<Product>,
     ) -> Stored<()> {
+        let field = self.nodes[id].key_field();
+        let keyed = |batch: Batch| batch.keyed_by(field).unwrap_or(batch);
+        let (batch, fresh) = (keyed(batch), fresh.map(keyed));
         let batch = match fresh {
             Some(fresh) if !fresh.is_empty() => fresh,
             Some(_) if batch.get(0).key.is_empty() => return Ok(()),

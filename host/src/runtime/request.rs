@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::stop::Phase;
@@ -41,13 +42,24 @@ pub enum Answer<T> {
 pub struct Reply<T>(Option<oneshot::Sender<Result<T, Error>>>);
 
 /// An answer that is to come. The request is under way whether or not this is awaited.
-#[derive(Debug)]
 #[must_use = "only the answer says whether the request was done"]
-pub struct Pending<T>(oneshot::Receiver<Result<T, Error>>);
+pub struct Pending<T>(Coming<T>);
+
+enum Coming<T> {
+    Sent(oneshot::Receiver<Result<T, Error>>),
+    /// It is worked out from another answer.
+    Derived(Pin<Box<dyn Future<Output = Result<T, Error>> + Send + Sync>>),
+}
+
+impl<T> std::fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Pending")
+    }
+}
 
 pub fn channel<T>() -> (Reply<T>, Pending<T>) {
     let (sender, receiver) = oneshot::channel();
-    (Reply(Some(sender)), Pending(receiver))
+    (Reply(Some(sender)), Pending(Coming::Sent(receiver)))
 }
 
 impl<T> Default for Reply<T> {
@@ -109,23 +121,39 @@ impl<T> Pending<T> {
         pending
     }
 
+    pub(crate) fn and_then<U>(self, derive: fn(T) -> Result<U, Error>) -> Pending<U>
+    where
+        T: Send + 'static,
+        U: 'static,
+    {
+        Pending(Coming::Derived(Box::pin(self.map(move |it| it.and_then(derive)).fuse())))
+    }
+
     /// Stops waiting, and returns the value if it had already come.
     pub fn give_up(mut self) -> Option<T> {
-        self.0.close();
+        if let Coming::Sent(receiver) = &mut self.0 {
+            receiver.close();
+        }
         self.try_take()?.ok()
     }
 
     /// Blocks until the answer comes. It must not be called from async code.
     pub(crate) fn wait(self) -> Result<T, Error> {
-        self.0.blocking_recv().unwrap_or(Err(Error::Stopped))
+        match self.0 {
+            Coming::Sent(receiver) => receiver.blocking_recv().unwrap_or(Err(Error::Stopped)),
+            Coming::Derived(_) => unreachable!("only clients derive answers, and they await them"),
+        }
     }
 
     /// The answer, if it has come. It is given once.
     pub fn try_take(&mut self) -> Option<Result<T, Error>> {
-        match self.0.try_recv() {
-            Ok(answer) => Some(answer),
-            Err(oneshot::error::TryRecvError::Empty) => None,
-            Err(oneshot::error::TryRecvError::Closed) => Some(Err(Error::Stopped)),
+        match &mut self.0 {
+            Coming::Sent(receiver) => match receiver.try_recv() {
+                Ok(answer) => Some(answer),
+                Err(oneshot::error::TryRecvError::Empty) => None,
+                Err(oneshot::error::TryRecvError::Closed) => Some(Err(Error::Stopped)),
+            },
+            Coming::Derived(answer) => answer.now_or_never(),
         }
     }
 }
@@ -134,7 +162,12 @@ impl<T> Future for Pending<T> {
     type Output = Result<T, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(context).map(|answer| answer.unwrap_or(Err(Error::Stopped)))
+        match &mut self.0 {
+            Coming::Sent(receiver) => {
+                receiver.poll_unpin(context).map(|it| it.unwrap_or(Err(Error::Stopped)))
+            }
+            Coming::Derived(answer) => answer.poll_unpin(context),
+        }
     }
 }
 

@@ -55,7 +55,12 @@ impl Core {
         let needs = self
             .needs_of(node)
             .filter_map(|(name, retry)| Some((name.to_owned(), retry.last()?.ok()?.to_owned())));
-        Some((node.spec.clone()?, Context { node: node.name().to_owned(), needs: needs.collect() }))
+        let mut spec = node.spec.clone()?;
+        if node.record.first_name.is_some() {
+            // Workers derive ids from the name, and work that is done again must get the same.
+            node.first_name().clone_into(&mut Arc::make_mut(&mut spec).name);
+        }
+        Some((spec, Context { node: node.name().to_owned(), needs: needs.collect() }))
     }
 
     /// Whether a run that would otherwise end should wait for this retry.

@@ -1,14 +1,24 @@
 //! Moves messages from node to node, and says how many more there is room for.
 
+use std::sync::Arc;
+
 use super::node::Node;
 use super::stations::Duty;
 use super::{Core, Flow};
+use crate::config::{Input, Kind, SourceSpec};
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Step;
 use crate::engine::rows::{NodeId, Stored};
+use crate::message::field::FieldPath;
 use crate::message::{Batch, Millis, Reason, Scrap};
 
 impl Node {
+    /// Where a conveyor or a queue finds the key of a message.
+    pub(super) fn key_field(&self) -> Option<&FieldPath> {
+        let of_queue = || self.line.as_ref()?.queue.settings.key.as_ref();
+        self.belt.as_ref().map_or_else(of_queue, |belt| belt.settings.key.as_ref())
+    }
+
     /// Counts messages that enter the graph at a source, and go straight on.
     pub(super) fn count_passing(&mut self, count: usize) {
         self.ledger.inflow += count as u64;
@@ -41,17 +51,26 @@ impl Node {
 impl Core {
     /// Gives messages to the nodes of `chain` in turn. A conveyor or a queue has finished with a
     /// message once it has stored it. A station sends it on when its work is done.
-    pub(super) fn deliver(&mut self, mut chain: &[Step], parcel: Parcel) -> Stored<()> {
+    pub(super) fn deliver(&mut self, chain: &[Step], parcel: Parcel) -> Stored<()> {
+        self.deliver_keyed(chain, parcel, false)
+    }
+
+    /// With `is_keyed`, the messages have the keys that the nodes would give them.
+    fn deliver_keyed(&mut self, mut chain: &[Step], parcel: Parcel, is_keyed: bool) -> Stored<()> {
         if parcel.batch.is_empty() {
             return Ok(());
         }
         self.outlook.go_again();
         while let Some((step, then)) = chain.split_first() {
             // Only a queue can have been deleted since the chain was stored.
-            let id = self.nodes.id(&step.node).map_or_else(|| self.add_queue(&step.node), Ok)?;
+            let id =
+                self.nodes.resolve(&step.node).map_or_else(|| self.add_queue(&step.node), Ok)?;
             let node = &self.nodes[id];
-            let plain =
-                || Parcel { batch: parcel.batch.clone(), floor: parcel.floor, origin: None };
+            let plain = || {
+                let keyed = parcel.batch.keyed_by(node.key_field().filter(|_| !is_keyed));
+                let batch = keyed.map_or_else(|| parcel.batch.clone(), Arc::new);
+                Parcel { batch, floor: parcel.floor, origin: None }
+            };
             if node.post.is_some() {
                 if let Some((origin, tickets)) = &parcel.origin {
                     self.nodes[origin.queue].line().queue.add_offspring(tickets);
@@ -86,16 +105,28 @@ impl Core {
     /// Sends on what a source has read.
     pub(super) fn deliver_fetched(
         &mut self,
-        _source: NodeId,
+        source: NodeId,
         chain: &[Step],
         parcel: Parcel,
     ) -> Stored<()> {
-        self.deliver(chain, parcel)
+        // Looking for the conveyor's key a second time would cost as much as reading the row.
+        let is_keyed = match self.nodes[source].spec.as_ref().map(|spec| &spec.kind) {
+            Some(Kind::Source(SourceSpec { input, naming, .. }))
+                if naming.conveyor_key.is_some() =>
+            {
+                matches!(input, Input::Files { .. } | Input::Stdin(_))
+                    || (matches!(input, Input::Http(_)) && naming.key.is_none())
+            }
+            _ => false,
+        };
+        self.deliver_keyed(chain, parcel, is_keyed)
     }
 
     /// How many messages `from` may send to the node `name`.
     pub(super) fn room_at(&self, from: NodeId, name: &str) -> usize {
-        let Some(node) = self.nodes.get(name) else { return usize::MAX };
+        let Some(node) = self.nodes.resolve(name).map(|id| &self.nodes[id]) else {
+            return usize::MAX;
+        };
         if let Some(post) = node.post.as_ref().filter(|post| !matches!(post.duty, Duty::Keep)) {
             let station = &post.station;
             // The one message that waits before a synchronous pipe is the one in its sender's hand.

@@ -1,12 +1,19 @@
 //! Stores scrap, and tells its consumers.
 
+mod losses;
+mod replay;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(super) use self::losses::Losses;
+pub(super) use self::replay::Chosen;
 use super::Core;
 use super::stop::Phase;
 use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::conveyor::LossState;
 use crate::engine::rows::{NodeId, StoreError, Stored};
-use crate::message::{Batch, Id, Message, PropertiesBuf, SCRAP_PROPERTY, Scrap};
+use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap};
 
 /// About how much scrap goes into one batch.
 const BATCH_BYTES: usize = 256 << 10;
@@ -54,7 +61,7 @@ impl Core {
         let route = if tells { teller.scrap_route.clone() } else { Default::default() };
         let maker = Id::of(self.nodes[id].name());
         let (mut packed, mut reports) = (Batch::new(), Batch::new());
-        let mut all = all.into_iter().peekable();
+        let (mut all, mut notices) = (all.into_iter().peekable(), Default::default());
         while let Some(mut scrap) = all.next() {
             let books = &mut self.nodes[id].ledger.books;
             (scrap.id, scrap.time) = (scrap.id.child(maker, books.scraps), self.now);
@@ -67,12 +74,15 @@ impl Core {
             if !route.is_empty() && !scrap.is_of_report() {
                 report(&scrap, &owner, &mut reports);
             }
+            if tells {
+                self.note_loss(id, &scrap, &mut notices);
+            }
             if all.peek().is_none() || packed.bytes().max(reports.bytes()) >= BATCH_BYTES {
                 self.nodes[id].scrap.push(std::mem::take(&mut packed), &mut self.draft)?;
                 self.deliver(&route, Parcel::new(std::mem::take(&mut reports)))?;
             }
         }
-        Ok(())
+        self.send_notices(notices)
     }
 
     /// Stores scrap whose messages the node's books have yet to count.
@@ -84,14 +94,52 @@ impl Core {
         self.store_scrap(id, all)
     }
 
-    /// Stores what a source could not read.
+    /// Stores what a source could not read. A file that is set aside has one piece, until it is
+    /// `mended`.
     pub(super) fn scrap_fetched(
         &mut self,
         id: NodeId,
-        all: Vec<Scrap>,
-        _mended: &[String],
+        mut all: Vec<Scrap>,
+        mended: &[String],
     ) -> Stored<()> {
+        let file_of = |scrap: &Scrap| {
+            let first = scrap.messages.iter().next().filter(|_| scrap.reason == Reason::Unreadable);
+            first.map(|message| message.file.to_owned())
+        };
+        let mut causes = BTreeMap::from_iter(mended.iter().map(|file| (file.clone(), None)));
+        causes.extend(all.iter().filter_map(|it| Some((file_of(it)?, Some(it.error.clone())))));
+        let (mut outdated, mut known) = (Vec::new(), Vec::new());
+        if !causes.is_empty() {
+            self.visit_scrap(id, |seq, packed| {
+                if packed.label == Reason::Unreadable.as_str() {
+                    let scrap = Scrap::unpack(packed)?;
+                    match file_of(&scrap).and_then(|file| causes.get_key_value(&file)) {
+                        Some((file, Some(cause))) if *cause == scrap.error => known.push(file),
+                        Some(_) => outdated.push((seq, scrap.id)),
+                        None => {}
+                    }
+                }
+                Stored::Ok(())
+            })?;
+        }
+        all.retain(|scrap| file_of(scrap).is_none_or(|file| !known.contains(&&file)));
+        for (file, cause) in causes {
+            let set_aside = &mut self.nodes[id].set_aside;
+            _ = if cause.is_some() { set_aside.insert(file) } else { set_aside.remove(&file) };
+        }
+        self.remove_scrap(id, &outdated, LossState::Returning)?;
         self.scrap_received(id, all)
+    }
+
+    /// Removes pieces, given by number and id, and tells the conveyors that lack them why.
+    pub(super) fn remove_scrap(
+        &mut self,
+        id: NodeId,
+        pieces: &[(Seq, Id)],
+        state: LossState,
+    ) -> Stored<()> {
+        self.nodes[id].scrap.finish(&Vec::from_iter(pieces.iter().map(|it| it.0)), &mut self.draft);
+        self.settle_losses(id, pieces.iter().map(|it| it.1), state)
     }
 
     /// The next segment of a node's scrap from `from` on, or with `backwards`, from `from` down.

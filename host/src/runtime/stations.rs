@@ -1,7 +1,13 @@
 //! Drives stages, sinks, the working half of loopers, and the hidden stations.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+mod key_watch;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use self::key_watch::KeyWatch;
 use super::lending::lender_work;
 use super::node::{Node, in_force};
 use super::work::{Crew, Lane, Order, Staffing, Stopwatch, Trade};
@@ -54,6 +60,7 @@ struct Hand {
     /// `None` runs closures.
     handler: Option<Box<dyn Handler>>,
     setup: WorkerSetup,
+    changes_keys: Arc<AtomicBool>,
 }
 
 struct Closure(Option<Callback>);
@@ -155,8 +162,16 @@ impl Core {
     }
 
     fn apply_effects(&mut self, id: NodeId, effects: Vec<Effect>) -> Stored<()> {
-        let mut scrap = Vec::new();
+        // Conveyors must hear of what is lost before a later output can end the build.
+        let (mut scrap, mut others) = (Vec::new(), Vec::new());
         for effect in effects {
+            match effect {
+                Effect::Scrap(one) => scrap.push(one),
+                other => others.push(other),
+            }
+        }
+        self.store_scrap(id, scrap)?;
+        for effect in others {
             match effect {
                 Effect::Emit { output, parcel } => {
                     self.show_taps(id, Flow::Out, &parcel.batch);
@@ -164,7 +179,7 @@ impl Core {
                     self.deliver(&chain, parcel)?;
                 }
                 Effect::Continue { chain, parcel } => self.deliver(&chain, parcel)?,
-                Effect::Scrap(one) => scrap.push(one),
+                Effect::Scrap(_) => unreachable!("scrap is stored first"),
                 Effect::Release { queue, tickets } => {
                     let node = &mut self.nodes[queue];
                     node.ledger.books.passed +=
@@ -205,7 +220,7 @@ impl Core {
                 Effect::Broken(error) => self.fail_node(id, Error::failed, &error),
             }
         }
-        self.store_scrap(id, scrap)
+        Ok(())
     }
 
     pub(super) fn pump_station(&mut self, id: NodeId) -> Stored<()> {
@@ -317,17 +332,19 @@ impl Core {
             self.hire_hand(id);
         }
         self.outlook.flowing = true;
-        let work = move |Hand { handler, setup }: &mut Hand, stopwatch: Stopwatch<'_>| match (
-            handler, &task,
-        ) {
-            (Some(handler), _) => perform(task, &mut **handler, setup, stopwatch),
-            (None, Task::Handle { route, .. }) => {
-                let mut closure = Closure(route.callback.clone());
-                perform(task, &mut closure, setup, stopwatch)
-            }
-            (None, _) => perform(task, &mut Closure(None), setup, stopwatch),
+        let work = move |hand: &mut Hand, stopwatch: Stopwatch<'_>| {
+            let outcome = match (&mut hand.handler, &task) {
+                (Some(handler), _) => perform(task, &mut **handler, &hand.setup, stopwatch),
+                (None, Task::Handle { route, .. }) => {
+                    let mut closure = Closure(route.callback.clone());
+                    perform(task, &mut closure, &hand.setup, stopwatch)
+                }
+                (None, _) => perform(task, &mut Closure(None), &hand.setup, stopwatch),
+            };
+            (outcome, hand.changes_keys.load(Relaxed))
         };
-        self.assign(crew, Lane::InTurn, work, move |core, outcome| {
+        self.assign(crew, Lane::InTurn, work, move |core, (outcome, changes_keys)| {
+            core.nodes[id].record.changed.changes_keys |= changes_keys;
             let post = core.nodes[id].post();
             post.tasks_out -= 1;
             let was_paused = post.station.outage().is_some();
@@ -381,7 +398,8 @@ impl Core {
         let outputs = (!node.routes.is_empty())
             .then(|| node.routes.iter().map(|(name, _)| name.clone()).collect());
         let (maker, checkpoint, interrupted) =
-            (Id::of(node.name()), node.ledger.checkpoint.clone(), node.ledger.delivering);
+            (Id::of(node.first_name()), node.ledger.checkpoint.clone(), node.ledger.delivering);
+        let key_fields = node.losses.key_fields();
         let post = node.post();
         let setup = WorkerSetup {
             node: maker,
@@ -398,9 +416,17 @@ impl Core {
         let make = move || {
             let handler = hiring.map(|(spec, context)| staff.handler(&spec, &context));
             let mut handler = handler.transpose().map_err(Error::invalid)?;
+            let changes_keys = Arc::new(AtomicBool::new(false));
+            if !key_fields.is_empty() {
+                let seen = changes_keys.clone();
+                handler = handler.map(|stage| Box::new(KeyWatch { stage, key_fields, seen }) as _);
+            }
             let opened =
                 handler.as_mut().map(|handler| handler.open(checkpoint.as_deref(), interrupted));
-            Ok((Hand { handler, setup }, opened.transpose().map_err(Error::invalid)?.flatten()))
+            Ok((
+                Hand { handler, setup, changes_keys },
+                opened.transpose().map_err(Error::invalid)?.flatten(),
+            ))
         };
         self.hire(Crew(id, Trade::Station), make, move |core, checkpoint: Option<Vec<u8>>| {
             let node = &mut core.nodes[id];

@@ -155,7 +155,16 @@ impl Core {
             (node.post.as_ref().map(|it| &it.station), node.feed.as_ref().map(|it| &it.puller));
         let fetch_error = puller.and_then(|puller| puller.error.clone());
         let is_offline = self.options.mode == Mode::Offline;
-        if let Some(error) = queue
+        // A queue that a put has made was never in the config.
+        let is_removed = || match queue {
+            Some(queue) => {
+                node.spec.is_none() && node.record.was_configured && !queue.messages.is_empty()
+            }
+            None => !self.active.contains(&node.id),
+        };
+        if let Some(error) = &node.failure {
+            (NodeState::Halted, Some(error.clone()))
+        } else if let Some(error) = queue
             .and_then(|queue| queue.error().or(queue.halts.values().next().map(|it| &*it.error)))
         {
             (NodeState::Halted, Some(error.to_owned()))
@@ -164,11 +173,11 @@ impl Core {
         } else if is_offline {
             let note = "it is shared, so only a running host can show what JetStream has for it";
             (NodeState::Offline, node.record.shared.map(|_| note.into()))
-        } else if queue.is_none() && !self.active.contains(&node.id) {
+        } else if is_removed() {
             (
                 NodeState::Removed,
                 Some(
-                    "the config no longer has this node; put it back to move what it holds".into(),
+                    "the config no longer has this node; put it back, or name it in the `was` of another, to move what it holds".into(),
                 ),
             )
         } else if let Some((name, retry)) = self.unmet_need(node) {
@@ -205,10 +214,14 @@ impl Core {
         {
             (NodeState::Paused, Some("the store's disk is full".into()))
         } else {
-            (
-                NodeState::Running,
-                station.and_then(|station| station.next_error()).map(str::to_owned),
-            )
+            let error = station.and_then(|station| station.next_error()).map(str::to_owned);
+            let set_aside = node.set_aside.first().map(|name| match node.set_aside.len() - 1 {
+                0 => format!("{name} cannot be read, and is set aside as scrap"),
+                more => {
+                    format!("{name} and {more} more cannot be read, and are set aside as scrap")
+                }
+            });
+            (NodeState::Running, error.or(set_aside).or_else(|| self.why_overdue(node)))
         }
     }
 

@@ -1,6 +1,7 @@
 //! How a run starts and ends.
 
 use super::queues::Callers;
+use super::request::failing_with;
 use super::status::{NodeState, NodeStatus};
 use super::work::{Lane, Staffing};
 use super::{Core, Error, Mode};
@@ -113,14 +114,30 @@ impl Core {
         self.end_with(End::PipeClosed, Phase::Closing);
     }
 
-    /// Ends the run because of one node. All else stops cleanly.
+    /// Halts one node of a host that serves. Any other run ends, and all else stops cleanly.
     pub(super) fn fail_node(&mut self, id: NodeId, kind: fn(String) -> Error, error: &str) {
+        if self.options.mode != Mode::Once && self.phase != Phase::Starting {
+            return self.halt_node(id, error);
+        }
         let node = &self.nodes[id];
         let error = kind(format!("{} `{}`: {error}", node.record.kind, node.shown_name()));
         self.end_with(
             End::Failed(error),
             if self.phase == Phase::Starting { Phase::Stopped } else { Phase::Draining },
         );
+    }
+
+    fn halt_node(&mut self, id: NodeId, cause: &str) {
+        let node = &mut self.nodes[id];
+        if node.failure.is_some() {
+            return;
+        }
+        tracing::error!(node = node.owner(), "it has halted, and waits for `host reload`: {cause}");
+        node.failure = Some(cause.to_owned());
+        if let Some((error, belt)) = node.halt_error().zip(node.belt.as_mut()) {
+            std::mem::take(&mut belt.placements).turn_away(&error);
+            failing_with(error, || belt.dismiss_callers());
+        }
     }
 
     /// Ends the run at once. Nothing more is committed, as memory may be ahead of the disk.

@@ -1,7 +1,10 @@
 //! What lies upstream of a node, and what that means for its deadlines and its end of input.
 
+mod holdback;
+
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(super) use self::holdback::{Holdback, Holds};
 use super::Core;
 use super::node::Node;
 use super::stations::Duty;
@@ -119,6 +122,12 @@ impl Core {
 
     fn upstream(&self, id: NodeId) -> impl Iterator<Item = &Node> {
         self.nodes[id].upstream.iter().map(|&id| &self.nodes[id])
+    }
+
+    /// Whether a stage from `from` on, on the way to `to`, has been seen to change keys.
+    pub(super) fn changes_keys(&self, from: NodeId, to: NodeId) -> bool {
+        let mut changing = self.upstream(to).filter(|node| node.record.changed.changes_keys);
+        changing.any(|stage| stage.id == from || stage.upstream.contains(&from))
     }
 
     /// Nothing that is on its way to `id` was waiting before this time.

@@ -1,6 +1,7 @@
 //! What the core asks of its driver.
 
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use super::commit::Commit;
@@ -56,8 +57,14 @@ pub(super) enum Staffing {
     Ready,
 }
 
+/// The panic's own message is in the log.
+const PANICKED: &str = "its worker has hit a bug; what it was working on is stored";
+
+/// Takes the place of a worker that has panicked, whose state cannot be trusted.
+struct Poisoned;
+
 impl Core {
-    /// Has a worker made on its own thread. If that fails, so does the run.
+    /// Has a worker made on its own thread. If that fails, so does its node.
     pub(super) fn hire<W: Send + 'static, R: Send + 'static>(
         &mut self,
         crew: Crew,
@@ -66,7 +73,8 @@ impl Core {
     ) {
         self.jobs_out += 1;
         let recruit = move || {
-            let (worker, welcome) = match make() {
+            let made = catch_unwind(AssertUnwindSafe(make));
+            let (worker, welcome) = match made.unwrap_or_else(|_| Err(Error::invalid(PANICKED))) {
                 Ok((worker, welcome)) => (Some(Box::new(worker) as Worker), Ok(welcome)),
                 Err(error) => (None, Err(error)),
             };
@@ -96,10 +104,19 @@ impl Core {
         let counted = usize::from(crew.1 != Trade::Retry);
         self.jobs_out += counted;
         let job = move |worker: &mut Worker, stopwatch: Stopwatch<'_>| {
-            let done = work(worker.downcast_mut().expect("a crew has one trade"), stopwatch);
+            let done = worker
+                .downcast_mut()
+                .and_then(|worker| catch_unwind(AssertUnwindSafe(|| work(worker, stopwatch))).ok());
+            if done.is_none() {
+                *worker = Box::new(Poisoned);
+            }
             Box::new(move |core: &mut Core| {
                 core.jobs_out -= counted;
-                then(core, done)
+                match done {
+                    Some(done) => return then(core, done),
+                    None => core.fail_node(crew.0, Error::failed, PANICKED),
+                }
+                Ok(())
             }) as Event
         };
         self.orders.push(Order::Work(crew, lane, Box::new(job)));

@@ -19,7 +19,7 @@ use super::{Compacted, OpenError, Survey};
 use crate::engine::rows::{NodeId, RowKey, StoreError, Stored, Table, Visit};
 
 /// The version of everything that docs/architecture.md lists under "Stored format".
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// Keyed by node, table, row number and piece.
 pub(super) const ROWS: TableDefinition<u128, &[u8]> = TableDefinition::new("rows");

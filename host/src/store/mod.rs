@@ -50,7 +50,7 @@ pub enum OpenError {
     )]
     Damaged { path: PathBuf, error: String },
     #[error(
-        "{} has format {found}, and this release reads only format {}; use the release that wrote it, or a later one",
+        "{} has format {found}, and this release reads formats up to {}; use the release that wrote it, or a later one",
         path.display(), disk::FORMAT
     )]
     Format { path: PathBuf, found: u32 },

@@ -52,11 +52,15 @@ fn closed() -> BackendError {
     io::Error::other("the store was closed").into()
 }
 
-/// The store's format, which is written if the store is new. 0 is another program's file.
+/// The store's format, which is written if the store is new or older. 0 is another program's file.
 fn format(database: &Database) -> Result<u32, redb::Error> {
     let read = database.begin_read()?;
     match read.open_table(META) {
-        Ok(meta) => return Ok(meta.get("format")?.map_or(0, |format| format.value())),
+        Ok(meta) => match meta.get("format")?.map_or(0, |format| format.value()) {
+            // Version 2 only adds to version 1, whose rows stay as they are.
+            1 => {}
+            format => return Ok(format),
+        },
         Err(redb::TableError::TableDoesNotExist(_)) if read.list_tables()?.count() == 0 => {}
         Err(redb::TableError::Storage(error)) => return Err(error.into()),
         Err(_) => return Ok(0),

@@ -31,7 +31,7 @@ pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
         }
     }
     for node in &mut graph.nodes {
-        node.shared = false;
+        (node.shared, node.singleton) = (false, false);
         match &mut node.kind {
             // Whatever it really is, the core then pulls from a stub.
             Kind::Source(source) => source.input = Input::Stdin(Reading::default()),

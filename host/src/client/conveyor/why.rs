@@ -84,6 +84,8 @@ struct Search<'a> {
 impl Search<'_> {
     /// The indexes of the messages of the key. A part may have that only in its value as yet.
     fn find(&self, batch: &Batch, side: Side) -> Vec<usize> {
+        let keyed = batch.keyed_by(self.settings.key.as_ref().filter(|_| side == Side::Before));
+        let batch = keyed.as_ref().unwrap_or(batch);
         let named = (side != Side::After).then(|| name_parts(batch, self.settings)).flatten();
         let messages = named.as_ref().unwrap_or(batch).iter().enumerate();
         let found = messages.filter(|(_, message)| {
@@ -193,11 +195,21 @@ impl Why {
                     }
                     open => format!("lacks `{}`", open.brief.missing.join("`, `")),
                 };
-                (KeyState::Open, format!("its build is open, and {wants}"))
+                let deadline =
+                    build.as_ref().and_then(|it| it.brief.deadline.as_ref()?.parse().ok());
+                let is_past =
+                    |now| deadline.is_some_and(|it: jiff::Timestamp| it.as_millisecond() <= now);
+                let here = nodes.iter().find(|node| node.side == Side::Here);
+                let held =
+                    here.and_then(|node| node.overdue.as_ref()).filter(|(now, _)| is_past(*now));
+                let held = held
+                    .map(|(_, why)| format!("; its deadline is past, but {why}"))
+                    .unwrap_or_default();
+                (KeyState::Open, format!("its build is open, and {wants}{held}"))
             }
             Standing::Closed(how) => {
                 let mut summary = format!("its build {}", ending.insert(how));
-                if matches!(how, Ending::Completed | Ending::TimedOut) {
+                if how.has_product() {
                     let whither;
                     (whither, delivered) = fate(&places, nodes);
                     summary += &format!("; the product {whither}");

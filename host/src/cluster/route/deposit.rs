@@ -14,7 +14,7 @@ use crate::config::{self, Kind, Node};
 use crate::connector::name_batch;
 use crate::engine::conveyor::{Product, name_parts};
 use crate::engine::settings::QueueSettings;
-use crate::message::Batch;
+use crate::message::{Batch, Message};
 use crate::runtime::requests::{Accepted, CountIntake, Deposit, Offer, Place, Put, Submit};
 use crate::runtime::{Error, NodeKind, Pending, Reply, awaiting, now};
 
@@ -98,10 +98,14 @@ impl Cluster {
     ) -> Sent {
         match &node.kind {
             Kind::Conveyor(settings) => {
+                offer.batch = offer.batch.keyed_by(settings.key.as_ref()).unwrap_or(offer.batch);
                 offer.batch = name_parts(&offer.batch, settings).unwrap_or(offer.batch);
                 self.place(&node.name, offer, true, Reply::default(), product)
             }
-            Kind::Queue(settings) => self.put(&node.name, settings, offer, wait),
+            Kind::Queue(settings) => {
+                offer.batch = offer.batch.keyed_by(settings.key.as_ref()).unwrap_or(offer.batch);
+                self.put(&node.name, settings, offer, wait)
+            }
             _ => unreachable!("only conveyors and queues are shared"),
         }
     }
@@ -172,13 +176,20 @@ impl Cluster {
 
     fn split(&self, batch: Batch, by_key: bool) -> Vec<(u32, Batch)> {
         let count = self.lanes.len();
+        // Word that some part of a file is lost concerns every partition.
+        let is_for_all = |it: &Message<'_>| it.key.is_empty() && it.is_errand();
         if !by_key {
             return (0..count as u32).map(|number| (number, batch.clone())).collect();
-        } else if batch.len() == 1 {
+        } else if batch.len() == 1 && !is_for_all(&batch.get(0)) {
             return vec![(self.partition_of(batch.get(0).key), batch)];
         }
         let mut shares = vec![Batch::new(); count];
-        batch.iter().for_each(|it| shares[self.partition_of(it.key) as usize].push(it));
+        for message in batch.iter() {
+            match is_for_all(&message) {
+                true => shares.iter_mut().for_each(|share| share.push(message)),
+                false => shares[self.partition_of(message.key) as usize].push(message),
+            }
+        }
         (0..).zip(shares).filter(|(_, share)| !share.is_empty()).collect()
     }
 }

@@ -24,7 +24,11 @@ impl Cluster {
         let (graph, all) = (self.graph(), 1..=self.spec.partitions);
         let node = filter.node.as_deref().and_then(|name| graph.node(name));
         match (node.map(|node| (&node.kind, node)), &filter.key) {
-            (Some((Kind::Source(_) | Kind::Looper(_) | Kind::Retry(_), _)), _) => vec![0],
+            (Some((Kind::Source(_) | Kind::Looper(_) | Kind::Retry(_), node)), _)
+                if !node.singleton =>
+            {
+                vec![0]
+            }
             (Some((Kind::Conveyor(_), node)), Some(key)) if node.shared => {
                 vec![0, self.partition_of(key) + 1]
             }
@@ -41,16 +45,20 @@ impl Cluster {
     }
 
     /// The name is checked here first, as a partition has only some of the nodes.
-    fn count_everywhere<R: Remote<Reply = usize> + Clone>(
+    fn order_everywhere<R: Remote + Clone>(
         self: &Arc<Self>,
         filter: &ScrapFilter,
         request: R,
-    ) -> Pending<usize> {
+        plus: fn(R::Reply, R::Reply) -> R::Reply,
+    ) -> Pending<R::Reply> {
         let (this, places) = (self.clone(), self.places(filter));
         let own = self.at(0, request.clone(), false);
         let counts =
             Vec::from_iter(places[1..].iter().map(|&it| this.at(it, request.clone(), false)));
-        self.answer(async { Ok(own.await? + try_join_all(counts).await?.iter().sum::<usize>()) })
+        self.answer(async move {
+            let own = own.await?;
+            Ok(try_join_all(counts).await?.into_iter().fold(own, plus))
+        })
     }
 }
 
@@ -72,14 +80,14 @@ impl Route for ListScrap {
 
 impl Route for DropScrap {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<usize> {
-        cluster.count_everywhere(&self.filter.clone(), self)
+        cluster.order_everywhere(&self.filter.clone(), self, |a, b| a + b)
     }
 }
 
 impl Route for ReplayScrap {
-    fn route(self, cluster: &Arc<Cluster>) -> Pending<usize> {
-        let Self { filter, corrections: Some(mut corrections) } = self else {
-            return cluster.count_everywhere(&self.filter.clone(), self);
+    fn route(self, cluster: &Arc<Cluster>) -> Pending<Replayed> {
+        let Self { filter, corrections: Some(mut corrections), reopen } = self else {
+            return cluster.order_everywhere(&self.filter.clone(), self, Replayed::plus);
         };
         // Each place is to be given just the corrections of what it has, and none unless all are found.
         let this = cluster.clone();
@@ -102,9 +110,13 @@ impl Route for ReplayScrap {
                 return Err(Error::not_found(format!("there is no scrap {id}")));
             }
             let replays = shares.into_iter().map(|(place, share)| {
-                this.at(place, Self { filter: filter.clone(), corrections: Some(share) }, false)
+                this.at(
+                    place,
+                    Self { filter: filter.clone(), corrections: Some(share), reopen },
+                    false,
+                )
             });
-            Ok(try_join_all(replays).await?.iter().sum())
+            Ok(try_join_all(replays).await?.into_iter().fold(Replayed::default(), Replayed::plus))
         })
     }
 }
@@ -177,7 +189,8 @@ impl Route for ListNeighbours {
             kind: NodeKind::of(&node.kind),
             side,
             is_hidden: false,
-            settings: if let Kind::Conveyor(it) = &node.kind { Some(it.clone()) } else { None },
+            settings: node.conveyor().cloned(),
+            overdue: None,
         };
         let (upstream, mut after) = (graph.upstream_of(name), graph.reached_from(name, |_| true));
         let is_before = |node: &&Node| upstream.contains(&*node.name) && !after.contains(node);
@@ -191,7 +204,7 @@ impl Route for ListNeighbours {
         all.push(neighbour(here, Side::Here));
         for own in after.into_iter().map(|node| neighbour(node, Side::After)) {
             let name = own.name.clone() + STAND_IN;
-            let stand_in = Neighbour { name, is_hidden: true, settings: None, ..own };
+            let stand_in = Neighbour { name, is_hidden: true, settings: None, ..own.clone() };
             all.extend([stand_in, own]);
         }
         Pending::ready(Ok(all))

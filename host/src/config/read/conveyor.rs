@@ -14,7 +14,7 @@ const ON_TIMEOUT: [(&str, OnTimeout); 2] = [("scrap", OnTimeout::Scrap), ("emit"
 const LATE: [(&str, Late); 2] = [("scrap", Late::Scrap), ("reopen", Late::Reopen)];
 const ORDERS: [(&str, PartOrder); 2] =
     [("fifo", PartOrder::Fifo), ("priority", PartOrder::Priority)];
-const RULE_FORMS: &str = r#"a rule such as "end-of-input" or `{ labels = ["order", "payment"] }`"#;
+const RULE_FORMS: &str = r#"a rule such as "end-of-file" or `{ labels = ["order", "payment"] }`"#;
 
 /// The end of input is `ignored` where `ttl` or `idle` ends builds, and on a shared conveyor.
 pub(in crate::config) fn default_ready(ignored: bool) -> Ready {
@@ -33,11 +33,13 @@ impl<'a> Reader<'a> {
         let mut rules = Rules { reader: self, has_builder, max_parts, predicate: None };
         let ready = table.read("ready", |value| rules.rule(value));
         let max_bytes = table.read("max_bytes", |value| value.size(1..=MAX_BUILD_BYTES as u64));
+        let ignores_end = shared || ttl.or(idle).is_some();
         ConveyorSettings {
+            implies_end: ready.is_none() && !ignores_end,
             key,
             label,
             builder,
-            ready: ready.unwrap_or_else(|| default_ready(shared || ttl.or(idle).is_some())),
+            ready: ready.unwrap_or_else(|| default_ready(ignores_end)),
             ttl,
             idle,
             postpone: table.read("postpone", Value::flag).unwrap_or(default.postpone),
@@ -89,6 +91,7 @@ impl Rules<'_, '_> {
     fn word(&self, value: Value) -> Option<Ready> {
         let rule = value.choice(&[
             ("end-of-input", Ready::EndOfInput),
+            ("end-of-file", Ready::EndOfFile),
             ("builder", Ready::Builder),
             ("always", Ready::All(Vec::new())),
             ("never", Ready::Any(Vec::new())),

@@ -184,8 +184,12 @@ impl<'a> Reader<'a> {
             Section::Retries => Kind::Retry(self.retry(table)),
         };
         let (to, scrap) = (self.to(table, &kind), self.scrap(table, &kind));
+        let was = table.read("was", |value| match value.text()? {
+            name if is_name(&name) => Some(name),
+            _ => value.invalid(name_rule()),
+        });
         let singleton = !can_share && self.singleton(table, &kind);
-        Node { name: table.value.key.to_owned(), kind, to, scrap, shared, singleton, was: None }
+        Node { name: table.value.key.to_owned(), kind, to, scrap, shared, singleton, was }
     }
 }
 

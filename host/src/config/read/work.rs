@@ -57,7 +57,18 @@ impl<'a> Reader<'a> {
         });
         let tasks = tasks.unwrap_or(Tasks::Plugin(String::new()));
         let task_function = match (table.get("task"), &tasks) {
+            (Some(task), _) if task.raw().as_bool() == Some(false) => None,
             (Some(task), _) => Some(self.plugins.named(task, &[Role::Stage]).unwrap_or_default()),
+            (None, Tasks::Plugin(plugin)) if self.plugins.exports(plugin, Role::Stage) => {
+                table.value.report_key(
+                    format!("`{plugin}` exports both `task-source` and `stage`"),
+                    format!(
+                        "add `task = \"{plugin}\"` to have its stage work on each task, or \
+                         `task = false` to send the tasks on as they are"
+                    ),
+                );
+                Some(plugin.clone())
+            }
             // One that did not load may have a stage, so its `to` is not held against it.
             (None, Tasks::Plugin(plugin)) => {
                 (!self.plugins.lacks(plugin, &[Role::Stage])).then(|| plugin.clone())

@@ -82,6 +82,7 @@ fn every_conveyor_setting_is_read() {
          max_bytes = '1KiB'",
     );
     let expected = ConveyorSettings {
+        implies_end: false,
         key: field("a.b"),
         label: field("type"),
         builder: Some("invoice".into()),

@@ -46,6 +46,8 @@ pub(super) struct Build {
     pub round: u32,
     /// It takes no more events in that round, as it is expected to end or has.
     pub closing: bool,
+    /// It is known to have a part from a file.
+    pub has_files: bool,
     pub extra: Option<Box<Extra>>,
 }
 
@@ -63,6 +65,12 @@ pub(super) struct Extra {
     /// How many events its snapshot covers, or 0.
     pub snapshot: u32,
     pub snapshot_bytes: usize,
+    /// It has been ready, and waits only for a replayed part.
+    pub is_withheld: bool,
+    /// One of its files that had not ended at the last look.
+    pub awaited_file: Option<Id>,
+    /// The version of a file that its parts were last found to agree with.
+    pub revision: Option<Id>,
 }
 
 impl Build {
@@ -84,6 +92,7 @@ impl Build {
             warm: 0,
             round: 0,
             closing: false,
+            has_files: false,
             extra: None,
         }
     }

@@ -17,7 +17,7 @@ const SNAPSHOT_BYTES_AN_EVENT: usize = 256;
 const MAX_REPLAY_BYTES: usize = 1 << 20;
 
 /// Why a build must be scrapped.
-pub(super) type Loss = (Reason, String);
+pub(super) type Cause = (Reason, String);
 
 pub(super) enum Stop {
     Crash(Crash),
@@ -241,9 +241,9 @@ impl Conveyor {
         slots: &[Slot],
         turn: &Turn<'_>,
         call: &impl Fn(&mut dyn Builder, &[Slot]) -> Result<Vec<Result<T, String>>, Crash>,
-    ) -> Stored<Vec<Result<T, Loss>>> {
+    ) -> Stored<Vec<Result<T, Cause>>> {
         let builder = self.builder_of(slots[0]);
-        let mut attempt = |slots: &[Slot], size: usize| -> Result<Vec<Result<T, Loss>>, Stop> {
+        let mut attempt = |slots: &[Slot], size: usize| -> Result<Vec<Result<T, Cause>>, Stop> {
             let lost = self.warm(builder, slots, size, turn)?;
             let loss = |slot: Slot| lost.iter().find(|it| it.0 == slot).map(|it| Err(it.1.clone()));
             let whole: Vec<_> =
@@ -288,7 +288,7 @@ impl Conveyor {
         keep: bool,
         timed_out: bool,
         turn: &Turn<'_>,
-    ) -> Stored<Vec<Result<Vec<u8>, Loss>>> {
+    ) -> Stored<Vec<Result<Vec<u8>, Cause>>> {
         let mut all = Vec::with_capacity(slots.len());
         for (builder, run) in self.by_builder(slots) {
             if self.builders[builder].builder.is_none() {
@@ -315,7 +315,7 @@ impl Conveyor {
         slots: &[Slot],
         now: Millis,
         turn: &Turn<'_>,
-    ) -> Stored<Vec<Result<Decision, Loss>>> {
+    ) -> Stored<Vec<Result<Decision, Cause>>> {
         let mut all = Vec::with_capacity(slots.len());
         for (builder, run) in self.by_builder(slots) {
             if self.builders[builder].builder.as_ref().is_some_and(|it| it.has_timeout_hook()) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use compact_str::CompactString;
 
 use super::build::Build;
-use super::calls::Loss;
+use super::calls::Cause;
 use super::journal::Reader;
 use crate::engine::rows::{Rows, Stored};
 use crate::message::json::write_string;
@@ -21,7 +21,7 @@ fn write_value(value: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-fn too_big() -> Loss {
+fn too_big() -> Cause {
     let error = format!(
         "the collected product would pass {} MiB, the most for a message; use a builder that makes a smaller one",
         MAX_MESSAGE_BYTES >> 20
@@ -46,7 +46,7 @@ impl Collector {
         build: &Build,
         timed_out: bool,
         rows: &dyn Rows,
-    ) -> Stored<Result<Vec<u8>, Loss>> {
+    ) -> Stored<Result<Vec<u8>, Cause>> {
         if build.bytes as usize > MAX_MESSAGE_BYTES {
             return Ok(Err(too_big()));
         }

@@ -49,11 +49,24 @@ pub enum Ending {
     Expired = 3,
     Cancelled = 4,
     Failed = 5,
+    /// Some of its parts were scrap, or superseded.
+    Incomplete = 6,
 }
 
 impl Ending {
+    pub fn has_product(self) -> bool {
+        matches!(self, Self::Completed | Self::TimedOut)
+    }
+
     pub(super) fn from_note(note: u8) -> Option<Self> {
-        let all = [Self::Completed, Self::TimedOut, Self::Expired, Self::Cancelled, Self::Failed];
+        let all = [
+            Self::Completed,
+            Self::TimedOut,
+            Self::Expired,
+            Self::Cancelled,
+            Self::Failed,
+            Self::Incomplete,
+        ];
         all.into_iter().find(|ending| *ending as u8 == note)
     }
 }
@@ -66,6 +79,7 @@ impl fmt::Display for Ending {
             Self::Expired => "expired",
             Self::Cancelled => "was cancelled",
             Self::Failed => "failed",
+            Self::Incomplete => "was incomplete",
         })
     }
 }
@@ -95,6 +109,12 @@ fn explain_closed(ending: Ending, held: bool) -> String {
     format!("the key is closed, as its build {ending}; {fix}")
 }
 
+/// Whether a piece is a part that came after its key had given a product.
+pub fn came_after_product(scrap: &Scrap) -> bool {
+    let says = |ending| scrap.error == explain_closed(ending, false);
+    scrap.reason == Reason::Late && (says(Ending::Completed) || says(Ending::TimedOut))
+}
+
 /// What a future resolves with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Product {
@@ -114,6 +134,7 @@ impl Conveyor {
         timed_out: Option<Limit>,
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
+        let slots = &self.keep_whole(slots, timed_out.is_some(), turn)?;
         let mut closed = Vec::with_capacity(slots.len());
         for (&slot, product) in
             slots.iter().zip(self.products(slots, false, timed_out.is_some(), turn)?)

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::losses::Loss;
 use crate::engine::chain::Chain;
 use crate::message::Millis;
 
-/// The envelope of a product on its way to a conveyor, whose `key` then comes before the product's.
-/// It decodes as an ordinary part's.
-pub const FORWARDED: &str = "{}";
+/// The envelope with which version 1 of the store marks a product that has yet to get the key of
+/// the conveyor that it waits at. It decodes as an ordinary part's.
+pub(super) const FORWARDED: &str = "{}";
 
 /// It travels as JSON in [`Message::envelope`](crate::message::Message::envelope), so that it
 /// waits, and is stored, in order with the parts.
@@ -77,11 +78,15 @@ pub enum Errand {
     },
     /// Let its key open again, ahead of scrap that is being replayed.
     Reopen,
+    /// The same, unless its key has given a product.
+    Release,
     /// Open the build of its key with what a scrapped build had of its own, ahead of its parts.
     Rebuild {
         builder: Option<String>,
         chain: Option<Chain>,
     },
+    /// Take note of a piece of scrap elsewhere that has a part of its key.
+    Loss(Loss),
 }
 
 impl Errand {
@@ -95,7 +100,11 @@ impl Errand {
 
     /// Whether it is about the build of the message's key.
     pub fn needs_key(&self) -> bool {
-        self.selector().is_none() && !matches!(self, Self::SetStatic | Self::DeleteStatic)
+        match self {
+            Self::SetStatic | Self::DeleteStatic => false,
+            Self::Loss(loss) => loss.file.is_none(),
+            _ => self.selector().is_none(),
+        }
     }
 }
 

@@ -13,7 +13,9 @@ mod collector;
 mod command;
 mod ending;
 mod envelope;
+mod files;
 mod journal;
+mod losses;
 mod memento;
 mod parts;
 mod predicate;
@@ -25,7 +27,7 @@ mod timers;
 mod why;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
@@ -33,23 +35,26 @@ use hashbrown::{HashMap, HashSet};
 use self::build::{Builds, Slot};
 use self::calls::Cached;
 pub use self::command::{Action, Commanded, Peek, Target};
-pub use self::ending::{Ending, Failure, Limit, Product};
-pub use self::envelope::{Envelope, Errand, FORWARDED, KeyTest, Selector, Timing};
+pub use self::ending::{Ending, Failure, Limit, Product, came_after_product};
+pub use self::envelope::{Envelope, Errand, KeyTest, Selector, Timing};
 use self::journal::Journal;
 pub use self::journal::outline::Outline;
+use self::losses::Losses;
+pub use self::losses::{Loss, LossState, Subject};
 pub use self::memento::Memento;
 pub use self::parts::{Attachment, Parts, name_parts};
-use self::readiness::Readiness;
+use self::readiness::{End, Readiness};
 pub use self::round::MAX_PROPERTY_BYTES;
 use self::sweep::Chosen;
 pub use self::sweep::Sweep;
 pub use self::ties::Tie;
+pub use self::timers::HeldKeys;
 pub use self::why::{BuildBrief, BuildPage, BuildSearch, BuildView, Standing};
 use super::backlog::{NEVER, Seq};
 use super::chain::Chain;
 use super::roles::{Builder, KeyFilter, Predicate};
 use super::rows::{NodeId, Rows, Stored, Table};
-use super::settings::ConveyorSettings;
+use super::settings::{ConveyorSettings, Ready};
 use super::window::Window;
 use crate::message::{Batch, Id, Millis, Reason, Scrap};
 
@@ -82,6 +87,8 @@ pub struct Report {
     pub census: Census,
     /// What a command has left for [`Conveyor::handle_sweep`].
     pub sweep: Option<Sweep>,
+    /// Whose `incomplete` scrap, if there is any, lacks nothing any more.
+    pub made_whole: Vec<Subject>,
 }
 
 /// What a conveyor holds.
@@ -91,13 +98,15 @@ pub struct Census {
     pub parts: u64,
     /// No build expires before this.
     pub next_deadline: Millis,
-    /// It has begun to act on the end of input, and needs more ticks before any more parts.
+    /// How many builds are past their deadlines, and wait for messages of their own keys.
+    pub overdue: usize,
+    /// It has begun to act on the end of input or of files, and needs more ticks before any more parts.
     pub flushing: bool,
 }
 
 impl Default for Census {
     fn default() -> Self {
-        Self { open: 0, parts: 0, next_deadline: NEVER, flushing: false }
+        Self { open: 0, parts: 0, next_deadline: NEVER, overdue: 0, flushing: false }
     }
 }
 
@@ -127,6 +136,9 @@ pub struct Conveyor {
     journal: Journal,
     /// When each build may be due, with its serial number. Entries can be out of date.
     timers: BinaryHeap<Reverse<(Millis, u64, Slot)>>,
+    /// The builds, by serial number and slot, that are due and have no timer, as their keys are held.
+    overdue: BTreeSet<(u64, Slot)>,
+    losses: Losses,
     closed: Window,
     /// For each key that has lost parts, by hash, how many pieces of scrap keep it closed.
     held_keys: HashMap<u64, u32>,
@@ -134,8 +146,8 @@ pub struct Conveyor {
     /// or they would overtake those that the caller has to send again.
     refused_keys: HashSet<Id>,
     statics: Arc<Batch>,
-    /// The builds that the end of input has yet to reach.
-    flushing: Chosen,
+    /// The builds that an end has yet to reach.
+    flushing: (End, Chosen),
     round: u32,
     /// The builder has said "ready" with more parts of the build already in the call, so no call
     /// carries two parts of one build any more.
@@ -193,7 +205,9 @@ impl Conveyor {
             held_keys: HashMap::new(),
             refused_keys: HashSet::new(),
             statics,
-            flushing: VecDeque::new(),
+            flushing: Default::default(),
+            overdue: BTreeSet::new(),
+            losses: Losses::load(node, rows)?,
             round: 0,
             cautious: false,
             alone: 0,
@@ -201,7 +215,7 @@ impl Conveyor {
         };
         held_keys.iter().for_each(|&key| conveyor.hold_key(key));
         conveyor.rebuild_timers();
-        let names: std::collections::BTreeSet<_> = conveyor
+        let names: BTreeSet<_> = conveyor
             .builds
             .iter()
             .filter_map(|(_, it)| it.builder_name().map(str::to_owned))
@@ -215,23 +229,36 @@ impl Conveyor {
         Ok(conveyor)
     }
 
-    /// Ends builds that are due by `horizon`, and with `at_end`, those that the end of input makes
-    /// ready. It does a bounded amount, and the census says whether more is due.
+    /// Chooses every build for [`Conveyor::handle_tick`], as the input has ended.
+    pub fn handle_end(&mut self, turn: &Turn<'_>) -> Stored<()> {
+        if self.settings.ready.mentions(&Ready::EndOfFile) {
+            for (_, slot) in self.builds.in_order(|build| !build.has_files) {
+                self.builds[slot].has_files = !self.files_of(slot, turn)?.is_empty();
+            }
+        }
+        self.flushing = (End::Input, self.builds.in_order(|_| true).into());
+        Ok(())
+    }
+
+    /// Ends the builds that an end has made ready, or else those that are due by `horizon` and whose
+    /// keys are not `held`. It does a bounded amount, and the census says whether more is due.
     pub fn handle_tick(
         &mut self,
         horizon: Millis,
-        at_end: bool,
+        held: &HeldKeys,
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
-        if at_end && self.flushing.is_empty() && self.readiness.uses_end_of_input() {
-            self.flushing = self.builds.in_order(|_| true).into();
+        self.release_overdue(held);
+        if self.flushing.1.is_empty() {
+            self.expire_due(horizon, held, turn)
+        } else {
+            self.flush(turn)
         }
-        if self.flushing.is_empty() { self.expire_due(horizon, turn) } else { self.flush(turn) }
     }
 
     /// Scraps every open build, because a host without a store is stopping.
     pub fn abandon(&mut self, turn: &mut Turn<'_>) -> Stored<()> {
-        self.flushing.clear();
+        self.flushing.1.clear();
         for (_, slot) in self.builds.in_order(|_| true) {
             let error =
                 "the host stopped before the build was ready, and has no store to keep it in";
@@ -270,9 +297,14 @@ impl Conveyor {
             self.rebuild_timers();
         }
         let next_deadline = self.next_deadline();
-        let flushing = !self.flushing.is_empty();
-        self.report.census =
-            Census { open: self.builds.len(), parts: self.parts_held, next_deadline, flushing };
+        let (overdue, flushing) = (self.overdue.len(), !self.flushing.1.is_empty());
+        self.report.census = Census {
+            open: self.builds.len(),
+            parts: self.parts_held,
+            next_deadline,
+            overdue,
+            flushing,
+        };
         Ok(std::mem::take(&mut self.report))
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::build::Slot;
+use super::ending::Ending;
 use super::envelope::{Envelope, Errand, FORWARDED, Selector, Timing};
 use super::journal::Happening;
 use super::round::{Feed, Opens};
@@ -162,10 +163,14 @@ impl Conveyor {
                         .and_then(|chain| if live { Some(chain.clone()) } else { lasting(chain) });
                     self.set_consumers(chain, each.as_ref(), &one, turn)?
                 }
-                Errand::Reopen => {
+                Errand::Loss(loss) => self.handle_loss(message.key, loss, turn).map(Ok)?,
+                Errand::Reopen | Errand::Release => {
                     let key = Id::of(message.key);
                     self.release_keys(&vec![key; feed.attachment.releases as usize]);
-                    if !self.is_held(key) {
+                    let ending = self.closed.get(key).and_then(Ending::from_note);
+                    let stays =
+                        *errand == Errand::Release && ending.is_some_and(Ending::has_product);
+                    if !self.is_held(key) && !stays {
                         self.closed.forget(key, turn.now);
                     }
                     Ok(())

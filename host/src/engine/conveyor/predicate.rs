@@ -1,7 +1,7 @@
 //! Asks the ready predicate about builds.
 
 use super::build::Slot;
-use super::calls::Loss;
+use super::calls::Cause;
 use super::ending::Ending;
 use super::{Conveyor, Turn};
 use crate::engine::backlog::NEVER;
@@ -10,7 +10,7 @@ use crate::engine::rows::Stored;
 use crate::message::Reason;
 
 /// A build, and its product so far. The lack of one matters only if the predicate wants it.
-type Asked = (Slot, Option<Result<Vec<u8>, Loss>>);
+type Asked = (Slot, Option<Result<Vec<u8>, Cause>>);
 
 impl Conveyor {
     /// Returns those of these builds that are now ready.
@@ -42,7 +42,7 @@ impl Conveyor {
                     if std::mem::replace(&mut build.tally.words.predicate, word) != word {
                         self.journal.touch(slot, build, false);
                     }
-                    ready.extend(self.readiness.is_met(&build.tally, false).then_some(slot));
+                    ready.extend(self.readiness.is_met(&build.tally, None).then_some(slot));
                 }
                 Err((reason, error)) => {
                     self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)?
@@ -53,7 +53,7 @@ impl Conveyor {
     }
 
     /// One verdict for each build. A crash is pinned on the build that causes it.
-    fn verdicts(&mut self, asked: &[Asked]) -> Vec<Result<Verdict, Loss>> {
+    fn verdicts(&mut self, asked: &[Asked]) -> Vec<Result<Verdict, Cause>> {
         let mut answer = self.check(asked);
         if asked.len() == 1 && answer.as_ref().is_err_and(|crash| crash.worn) {
             answer = self.check(asked);

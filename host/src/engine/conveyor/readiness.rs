@@ -56,6 +56,17 @@ fn announced(field: &FieldPath, value: &[u8]) -> Option<u32> {
     count?.trim().parse().ok()
 }
 
+/// How much of a build's input has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum End {
+    /// The files that gave it parts.
+    #[default]
+    File,
+    /// All input, of which it had none from a file.
+    Input,
+    Both,
+}
+
 /// A [`Ready`] whose labels are numbered.
 #[derive(Debug)]
 enum Rule {
@@ -64,6 +75,7 @@ enum Rule {
     Count(u32),
     Expected,
     EndOfInput,
+    EndOfFile,
     Builder,
     Predicate,
     All(Vec<Rule>),
@@ -72,24 +84,35 @@ enum Rule {
 }
 
 impl Rule {
-    fn holds(&self, tally: &Tally, at_end: bool) -> bool {
+    fn holds(&self, tally: &Tally, end: Option<End>) -> bool {
         match self {
             Self::Seen(label) => tally.count(*label) > 0,
             Self::Exactly(label, count) => tally.count(*label) == *count,
             Self::Count(count) => tally.total == *count,
             Self::Expected => tally.words.expected > 0 && tally.total == tally.words.expected,
-            Self::EndOfInput => at_end,
+            Self::EndOfInput => matches!(end, Some(End::Input | End::Both)),
+            Self::EndOfFile => matches!(end, Some(End::File | End::Both)),
             Self::Builder => tally.words.builder,
             Self::Predicate => tally.words.predicate,
-            Self::All(rules) => rules.iter().all(|rule| rule.holds(tally, at_end)),
-            Self::Any(rules) => rules.iter().any(|rule| rule.holds(tally, at_end)),
-            Self::Not(rule) => !rule.holds(tally, at_end),
+            Self::All(rules) => rules.iter().all(|rule| rule.holds(tally, end)),
+            Self::Any(rules) => rules.iter().any(|rule| rule.holds(tally, end)),
+            Self::Not(rule) => !rule.holds(tally, end),
         }
+    }
+
+    /// Whether it holds by an exact count, which shows that no part is missing.
+    fn is_counted(&self, tally: &Tally) -> bool {
+        let by_count = match self {
+            Self::Exactly(..) | Self::Count(_) | Self::Expected => true,
+            Self::All(rules) | Self::Any(rules) => rules.iter().any(|it| it.is_counted(tally)),
+            _ => false,
+        };
+        by_count && self.holds(tally, Some(End::Both))
     }
 
     fn missing(&self, tally: &Tally, labels: &mut Vec<usize>) {
         match self {
-            _ if self.holds(tally, false) => {}
+            _ if self.holds(tally, None) => {}
             Self::Seen(label) => labels.push(*label),
             Self::Exactly(label, count) if tally.count(*label) < *count => labels.push(*label),
             Self::All(rules) | Self::Any(rules) => {
@@ -106,14 +129,12 @@ pub(super) struct Readiness {
     labels: Vec<String>,
     count_field: Option<FieldPath>,
     predicate: Option<String>,
-    end_of_input: bool,
 }
 
 impl Readiness {
     pub fn new(ready: &Ready) -> Self {
         let (labels, count_field, predicate) = Default::default();
-        let mut readiness =
-            Self { rule: Rule::Builder, labels, count_field, predicate, end_of_input: false };
+        let mut readiness = Self { rule: Rule::Builder, labels, count_field, predicate };
         readiness.rule = readiness.compile(ready);
         readiness
     }
@@ -134,10 +155,8 @@ impl Readiness {
                 self.count_field = Some(field.clone());
                 Rule::Expected
             }
-            Ready::EndOfInput => {
-                self.end_of_input = true;
-                Rule::EndOfInput
-            }
+            Ready::EndOfInput => Rule::EndOfInput,
+            Ready::EndOfFile => Rule::EndOfFile,
             Ready::Builder => Rule::Builder,
             Ready::Plugin(name) => {
                 self.predicate = Some(name.clone());
@@ -179,13 +198,13 @@ impl Readiness {
         self.predicate.as_deref()
     }
 
-    pub fn uses_end_of_input(&self) -> bool {
-        self.end_of_input
+    pub fn is_counted(&self, tally: &Tally) -> bool {
+        self.rule.is_counted(tally)
     }
 
     #[inline]
-    pub fn is_met(&self, tally: &Tally, at_end: bool) -> bool {
-        self.rule.holds(tally, at_end)
+    pub fn is_met(&self, tally: &Tally, end: Option<End>) -> bool {
+        self.rule.holds(tally, end)
     }
 
     /// The labels that a build is still waiting for.

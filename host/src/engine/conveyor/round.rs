@@ -222,6 +222,14 @@ impl Conveyor {
                 None => return Ok(Plan::Taken),
             },
         };
+        if let Some(revision) = self.unchecked_revision(slot, &message) {
+            if begun && self.builds[slot].round == self.round {
+                return Ok(Plan::Cut);
+            } else if self.end_if_superseded(slot, &message, turn)? {
+                return self.plan(index, round, turn);
+            }
+            self.builds[slot].extra().revision = Some(revision);
+        }
         let builder = self.builder_of(slot);
         let build = &mut self.builds[slot];
         let in_round = begun && build.round == self.round;
@@ -290,7 +298,7 @@ impl Conveyor {
             counted,
             expected_before,
         });
-        build.closing = is_part && self.readiness.is_met(&build.tally, false);
+        build.closing = is_part && self.readiness.is_met(&build.tally, None);
         round.builder = builder;
         round.since = round.since.min(message.time);
         round.messages += 1;
@@ -402,7 +410,9 @@ impl Conveyor {
         turn: &mut Turn<'_>,
     ) {
         self.parts_held += u64::from(happening == Happening::Part);
-        self.journal.record(slot, &mut self.builds[slot], happening, message, turn.rows);
+        let build = &mut self.builds[slot];
+        build.has_files |= !message.file.is_empty();
+        self.journal.record(slot, build, happening, message, turn.rows);
     }
 
     /// Plays a planned round, and returns the messages that must go round again.
@@ -515,7 +525,7 @@ impl Conveyor {
             }
             if happening == Happening::Part {
                 build.closing =
-                    self.predicate.is_none() && self.readiness.is_met(&build.tally, false);
+                    self.predicate.is_none() && self.readiness.is_met(&build.tally, None);
                 if build.closing || self.predicate.is_some() {
                     ready.push(slot);
                 }

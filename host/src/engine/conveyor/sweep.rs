@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::build::{Build, Slot};
 use super::command::{Action, Commanded};
+use super::readiness::End;
 use super::{Conveyor, Turn};
 use crate::engine::rows::Stored;
 
@@ -30,13 +31,16 @@ impl Conveyor {
         Ok(())
     }
 
-    /// Ends some of the builds that the end of input makes ready, oldest first.
+    /// Ends some of the builds that the end of their input makes ready, oldest first.
     pub(super) fn flush(&mut self, turn: &mut Turn<'_>) -> Stored<()> {
-        let mut flushing = std::mem::take(&mut self.flushing);
+        let (end, mut flushing) = std::mem::take(&mut self.flushing);
         // A build that only a future has opened has nothing to make a product of.
-        let is_ready = |build: &Build| build.parts > 0 && self.readiness.is_met(&build.tally, true);
+        let is_ready = |build: &Build| {
+            let end = if end == End::Input && build.has_files { End::Both } else { end };
+            build.parts > 0 && self.readiness.is_met(&build.tally, Some(end))
+        };
         let ready = self.next_step(&mut flushing, is_ready);
-        self.flushing = flushing;
+        self.flushing = (end, flushing);
         self.finish(&ready, None, turn)
     }
 

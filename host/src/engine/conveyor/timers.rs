@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use hashbrown::HashMap;
+
 use super::build::{Build, Slot};
 use super::ending::{Ending, Limit};
 use super::journal::Happening;
@@ -11,7 +13,17 @@ use crate::engine::backlog::NEVER;
 use crate::engine::roles::Decision;
 use crate::engine::rows::Stored;
 use crate::engine::settings::{ConveyorSettings, OnTimeout};
-use crate::message::{Message, Millis, Reason, millis, rfc3339};
+use crate::message::{Id, Message, Millis, Reason, millis, rfc3339};
+
+/// For each key with messages that are stuck upstream, when the earliest began to wait.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HeldKeys(pub HashMap<Id, Millis>);
+
+impl HeldKeys {
+    pub fn since(&self, key: &str) -> Millis {
+        if self.0.is_empty() { NEVER } else { self.0.get(&Id::of(key)).map_or(NEVER, |it| *it) }
+    }
+}
 
 impl Build {
     /// When its time is up, and by which limit.
@@ -71,20 +83,44 @@ impl Conveyor {
 
     pub(super) fn expire_all_due(&mut self, horizon: Millis, turn: &mut Turn<'_>) -> Stored<()> {
         while self.is_due(horizon) {
-            self.expire_due(horizon, turn)?;
+            self.expire_due(horizon, &HeldKeys::default(), turn)?;
         }
         Ok(())
     }
 
+    /// Sets the timers of the overdue builds whose keys are no longer `held`.
+    pub(super) fn release_overdue(&mut self, held: &HeldKeys) {
+        for (serial, slot) in std::mem::take(&mut self.overdue) {
+            let Some(build) = self.builds.get(slot).filter(|it| it.serial == serial) else {
+                continue;
+            };
+            if held.since(&build.key) < build.due(&self.settings).0 {
+                self.overdue.insert((serial, slot));
+            } else {
+                self.arm(slot);
+            }
+        }
+    }
+
     /// Times out some of the builds that are due by `horizon`, earliest first.
-    pub(super) fn expire_due(&mut self, horizon: Millis, turn: &mut Turn<'_>) -> Stored<()> {
+    pub(super) fn expire_due(
+        &mut self,
+        horizon: Millis,
+        held: &HeldKeys,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
         let (mut due, mut bytes) = (Vec::new(), 0);
         while due.len() < STEP_BUILDS && bytes < STEP_BYTES && self.is_due(horizon) {
             let Reverse((_, _, slot)) = self.timers.pop().expect("one is due");
             let build = &mut self.builds[slot];
             build.armed = NEVER;
+            let (deadline, limit) = build.due(&self.settings);
+            if held.since(&build.key) < deadline {
+                self.overdue.insert((build.serial, slot));
+                continue;
+            }
             bytes += build.bytes as usize;
-            due.push((slot, build.due(&self.settings).1));
+            due.push((slot, limit));
         }
         // The hook must not be able to extend a build to a time that is due again at once.
         self.time_out(&due, turn.now.max(horizon), turn)
@@ -120,6 +156,9 @@ impl Conveyor {
                 }
                 Ok(Decision::Finish) => emitted.push((slot, limit)),
                 Ok(_) if self.settings.on_timeout == OnTimeout::Emit => emitted.push((slot, limit)),
+                Ok(_) if let Some(loss) = self.loss_of(slot, turn)? => {
+                    self.scrap_incomplete(slot, &loss, turn)?
+                }
                 Ok(_) => {
                     let error = self.explain_expiry(slot, limit);
                     self.scrap_build(slot, Reason::Expired, error, Some(Ending::Expired), turn)?;

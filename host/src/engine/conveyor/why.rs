@@ -97,6 +97,9 @@ fn in_words(ready: &Ready, expected: u32) -> String {
             format!("its parts number exactly {expected}, as `{field}` says")
         }
         Ready::EndOfInput => "the input ends".into(),
+        Ready::EndOfFile => {
+            "the files that gave it parts are read, and closed by their writers".into()
+        }
         Ready::Builder => "its builder says so".into(),
         Ready::Plugin(name) => format!("the plugin `{name}` says so"),
         Ready::All(rules) if rules.is_empty() => "it gets anything".into(),

@@ -131,7 +131,7 @@ impl Request for Submit {
         };
         match conveyor.map(|node| node.id).filter(|_| self.product.is_awaited()) {
             Some(conveyor) => core.load_awaited(conveyor, batch, fresh, self.product)?,
-            None => core.deliver(&chain, Parcel::new(fresh.unwrap_or(batch)))?,
+            None => core.deliver_fetched(id, &chain, Parcel::new(fresh.unwrap_or(batch)))?,
         }
         Ok(Answer::Durable(accepted))
     }

@@ -27,7 +27,7 @@ pub use queue::{
     Peek, Put, QueueStatus, ResolveError, Settle, Take, Watch,
 };
 pub use retry::{ControlRetry, RetryStatus, RetryVerb};
-pub use scrap::{Corrections, DropScrap, ReplayScrap};
+pub use scrap::{Corrections, DropScrap, ReplayScrap, Replayed};
 pub use scrap_search::{ListScrap, ScrapCursor, ScrapFilter, ScrapRun, ScrapStep};
 pub(crate) use shared::{
     AwaitHead, AwaitMessages, AwaitRoom, CountIntake, Deposit, Disown, HeadMark,

@@ -5,26 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::ScrapFilter;
-use crate::engine::backlog::{NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, Step, chain_of};
-use crate::engine::conveyor::{Attachment, Envelope, Errand};
+use crate::engine::conveyor::{LossState, came_after_product};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Stored};
-use crate::message::{Batch, Id, MAX_MESSAGE_BYTES, Message, Reason, Scrap};
+use crate::engine::settings::Late;
+use crate::message::{
+    Batch, Id, KEYS_PROPERTY, MAX_MESSAGE_BYTES, Message, PropertiesBuf, REVISION_PROPERTY, Reason,
+    Scrap,
+};
 use crate::runtime::conveyors::CLOSURES;
 use crate::runtime::node::{Node, hidden_name};
+use crate::runtime::scrap::Chosen;
 use crate::runtime::{Answer, Core, Error, Reply, Request};
 
-/// How many keys one batch opens again, and how many pieces one batch replays.
-const AT_ONCE: usize = 1024;
 /// A replay holds all its scrap in memory, so it takes on no further piece past this size.
 const MAX_REPLAY_BYTES: usize = 512 << 20;
 
-impl Core {
-    fn remove_scrap(&mut self, id: NodeId, seqs: impl Iterator<Item = Seq>) {
-        self.nodes[id].scrap.finish(&seqs.collect::<Vec<_>>(), &mut self.draft);
-    }
-}
+const SUPERSEDED: &str = "its key has parts from two versions of a file; drop the `superseded` \
+                          piece, or to count both, replay with `--reopen`";
 
 /// Deletes scrap for good. The answer is how many pieces that was.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,7 +41,7 @@ impl Request for DropScrap {
             let holds_keys = core.nodes[id].belt.is_some();
             core.visit_scrap(id, |seq, packed| {
                 if chooses(packed) {
-                    seqs.push(seq);
+                    seqs.push((seq, packed.id));
                     if holds_keys && Scrap::unpack(packed)?.holds_key {
                         released.push(Id::of(packed.key));
                     }
@@ -50,7 +49,7 @@ impl Request for DropScrap {
                 Stored::Ok(())
             })?;
             dropped += seqs.len();
-            core.remove_scrap(id, seqs.into_iter());
+            core.remove_scrap(id, &seqs, LossState::Dropped)?;
             core.nodes[id].belt.iter_mut().for_each(|belt| belt.released.append(&mut released));
         }
         Ok(Answer::Durable(dropped))
@@ -61,16 +60,48 @@ impl Request for DropScrap {
 pub type Corrections = BTreeMap<Id, Vec<Vec<u8>>>;
 
 /// Sends scrap through its node again. At a conveyor, all of a key's scrap goes together, with a
-/// fresh deadline. The answer is how many pieces that was.
+/// fresh deadline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReplayScrap {
     pub filter: ScrapFilter,
     /// With these, it replays just the pieces that they name, and each of those must be there.
     pub corrections: Option<Corrections>,
+    /// Whether parts may go into a key that has given its product, or beside those that supersede them.
+    pub reopen: bool,
 }
 
-/// A piece of scrap, with its number and its way back.
-type Chosen = (Seq, Scrap, Option<Chain>);
+/// What a replay has done.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Replayed {
+    /// The pieces that it replayed.
+    pub count: usize,
+    /// How many pieces it left as they are, by the reason.
+    #[serde(default)]
+    pub left: BTreeMap<String, usize>,
+}
+
+impl Replayed {
+    pub(crate) fn plus(mut self, other: Self) -> Self {
+        other.left.into_iter().for_each(|(why, count)| *self.left.entry(why).or_default() += count);
+        Self { count: self.count + other.count, ..self }
+    }
+
+    /// It is an error to have left every piece.
+    pub(crate) fn unless_refused(self) -> Result<Self, Error> {
+        match self.count == 0 && !self.left.is_empty() {
+            true => Err(Error::conflict(Vec::from_iter(self.reasons()).join("\n"))),
+            false => Ok(self),
+        }
+    }
+
+    /// A line for each reason that pieces were left for.
+    pub fn reasons(&self) -> impl Iterator<Item = String> {
+        self.left.iter().map(|(why, &count)| match count {
+            1 => format!("1 piece is left, as {why}"),
+            _ => format!("{count} pieces are left, each as {why}"),
+        })
+    }
+}
 
 /// Where a piece of scrap goes on from. `None` is into the conveyor that made it, as parts.
 fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Error> {
@@ -116,9 +147,38 @@ fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Er
     })
 }
 
+/// What has been chosen so far.
+#[derive(Default)]
+struct Tally {
+    bytes: usize,
+    /// The corrected pieces that have not been found.
+    absent: BTreeSet<Id>,
+    answer: Replayed,
+}
+
 impl ReplayScrap {
-    /// A node's chosen scrap. `bytes` counts the size of all that is chosen.
-    fn choose(&self, core: &mut Core, id: NodeId, bytes: &mut usize) -> Result<Vec<Chosen>, Error> {
+    /// Why replaying a piece could only do harm.
+    fn objection(&self, node: &Node, scrap: &Scrap, is_corrected: bool) -> Option<&'static str> {
+        let reopens = node.belt.as_ref().is_some_and(|belt| belt.settings.late == Late::Reopen);
+        match scrap.reason {
+            Reason::Unreadable => Some("its file is read again once that or the config is mended"),
+            Reason::Gone if !is_corrected => Some("the input that it reports is gone; drop it"),
+            Reason::Malformed if !is_corrected && node.losses.is_lacked(scrap.id) => {
+                Some("it is still malformed; correct it with `--value` or `--edited`, or drop it")
+            }
+            _ if self.reopen || reopens => None,
+            Reason::Superseded => Some(SUPERSEDED),
+            _ if came_after_product(scrap) => Some(
+                "its key has given a product, and a second would have only the late parts; to \
+                 make that, replay with `--reopen`",
+            ),
+            _ => None,
+        }
+    }
+
+    /// A node's chosen scrap.
+    fn choose(&self, core: &mut Core, id: NodeId, tally: &mut Tally) -> Result<Vec<Chosen>, Error> {
+        let Tally { bytes, absent, answer } = tally;
         let test = self.filter.test()?;
         let is_named = |packed: Message<'_>| {
             self.corrections.as_ref().is_none_or(|all| all.contains_key(&packed.id)) && test(packed)
@@ -147,7 +207,13 @@ impl ReplayScrap {
             }
             Ok(())
         })?;
-        let prepare = |(seq, mut scrap): (Seq, Scrap)| {
+        let node = &core.nodes[id];
+        let superseded = chosen
+            .iter()
+            .filter(|(_, scrap)| self.objection(node, scrap, false) == Some(SUPERSEDED));
+        let superseded = BTreeSet::from_iter(superseded.map(|(_, scrap)| scrap.key.clone()));
+        let mut prepared = Vec::new();
+        for (seq, mut scrap) in chosen {
             let values = self.corrections.as_ref().and_then(|all| all.get(&scrap.id));
             if let Some(values) = values.filter(|it| it.len() != scrap.contents().count()) {
                 return Err(Error::invalid(format!(
@@ -158,90 +224,62 @@ impl ReplayScrap {
                     values.len()
                 )));
             }
-            let mut values = values.into_iter().flatten();
-            // A refused part may have opened a build that went on without it. Under its old id, it
-            // would give a second product the id of the first.
-            let is_refused = scrap.reason == Reason::Refused;
-            let fresh = scrap.messages.iter().map(|it| Message {
-                id: if is_refused { it.id.child(scrap.id, 0) } else { it.id },
-                time: core.now,
-                value: (!it.is_errand()).then(|| values.next()).flatten().map_or(it.value, |it| it),
-                ..it
-            });
-            scrap.messages = fresh.collect();
-            let way = way_back(core, &core.nodes[id], &scrap)?;
-            Ok((seq, scrap, way))
-        };
-        chosen.into_iter().map(prepare).collect()
+            absent.remove(&scrap.id);
+            let values = values.map_or(&[][..], Vec::as_slice);
+            let is_corrected = scrap.contents().zip(values).any(|(old, new)| old.value != new);
+            let objection = self.objection(node, &scrap, is_corrected);
+            if let Some(why) = objection.or(superseded.contains(&scrap.key).then_some(SUPERSEDED)) {
+                *answer.left.entry(why.to_owned()).or_default() += 1;
+                continue;
+            }
+            scrap.messages = renewed(node, &scrap, values);
+            prepared.push(Chosen { seq, way: way_back(core, node, &scrap)?, scrap });
+        }
+        answer.count += prepared.len();
+        Ok(prepared)
     }
 }
 
-impl Request for ReplayScrap {
-    type Reply = usize;
+/// The messages of a piece as they are to go on, with `values` in place of their own.
+fn renewed(node: &Node, scrap: &Scrap, values: &[Vec<u8>]) -> Batch {
+    let (mut values, mut renewed) = (values.iter(), Batch::new());
+    let source_key = node.spec.as_ref().and_then(|spec| spec.naming()?.key.as_ref());
+    for old in scrap.messages.iter() {
+        let value = (!old.is_errand()).then(|| values.next()).flatten().map_or(old.value, |it| it);
+        // A destination may have refused the old value under the old id. A refused part may have
+        // opened a build that went on without it, and would give a second product the same id.
+        let is_new = value != old.value || scrap.reason == Reason::Refused;
+        let id = if is_new { old.id.child(scrap.id, 0) } else { old.id };
+        // With its version named, a conveyor checks it against the parts of a rewritten file.
+        let is_lacked = !old.file.is_empty() && node.losses.is_lacked(scrap.id);
+        let first_version = is_lacked.then_some((REVISION_PROPERTY, ""));
+        let kept = old.properties.iter().filter(|(name, _)| *name != KEYS_PROPERTY);
+        let properties: PropertiesBuf = first_version.into_iter().chain(kept).collect();
+        // Both versions are to count, so the earlier is no longer taken for a version.
+        let file = if scrap.reason == Reason::Superseded { "" } else { old.file };
+        let new = Message { id, value, file, properties: properties.view(), ..old };
+        renewed.push(Message { key: &new.key_by(source_key), ..new });
+    }
+    renewed
+}
 
-    fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
+impl Request for ReplayScrap {
+    type Reply = Replayed;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<Replayed>) -> Result<Answer<Replayed>, Error> {
         let corrections = self.corrections.iter().flatten();
         if corrections.clone().flat_map(|it| it.1).any(|value| value.len() > MAX_MESSAGE_BYTES) {
             return Err(Error::invalid("a corrected value is at most 64 MiB"));
         }
-        let (mut nodes, mut bytes, mut replayed) = (Vec::new(), 0, 0);
+        let absent = corrections.map(|(id, _)| *id).collect();
+        let (mut nodes, mut tally) = (Vec::new(), Tally { absent, ..Tally::default() });
         for id in self.filter.nodes(core)? {
-            nodes.push((id, self.choose(core, id, &mut bytes)?));
+            nodes.push((id, self.choose(core, id, &mut tally)?));
         }
-        let mut absent = BTreeSet::from_iter(corrections.map(|(id, _)| id));
-        nodes.iter().flat_map(|it| &it.1).for_each(|(_, scrap, _)| _ = absent.remove(&scrap.id));
-        if let Some(id) = absent.first() {
+        if let Some(id) = tally.absent.first() {
             return Err(Error::not_found(format!("there is no scrap {id}")));
         }
-        for (id, chosen) in nodes {
-            replayed += chosen.len();
-            core.remove_scrap(id, chosen.iter().map(|(seq, ..)| *seq));
-            core.reopen_keys(id, &chosen)?;
-            for run in chosen.chunk_by(|a, b| a.2 == b.2).flat_map(|run| run.chunks(AT_ONCE)) {
-                let messages = run.iter().flat_map(|(_, scrap, _)| scrap.contents()).collect();
-                core.replay(id, messages, run[0].2.clone())?;
-            }
-        }
-        Ok(Answer::Durable(replayed))
-    }
-}
-
-impl Core {
-    /// Opens the keys whose parts go back into a conveyor, and runs the errands of their builds.
-    fn reopen_keys(&mut self, id: NodeId, chosen: &[Chosen]) -> Stored<()> {
-        let parts = || chosen.iter().filter(|(.., way)| way.is_none()).map(|(_, scrap, _)| scrap);
-        let mut holds = BTreeMap::<&str, u32>::new();
-        for scrap in parts().filter(|scrap| !scrap.key.is_empty()) {
-            *holds.entry(&scrap.key).or_default() += u32::from(scrap.holds_key);
-        }
-        let envelope = &Envelope { errand: Errand::Reopen, ..Envelope::default() }.encode();
-        let reopen = Message { time: self.now, envelope, ..Message::default() };
-        let holds: Vec<_> = holds.into_iter().collect();
-        for run in holds.chunk_by(|a, b| a.1 == b.1).flat_map(|run| run.chunks(AT_ONCE)) {
-            let batch: Batch = run.iter().map(|(key, _)| Message { key, ..reopen }).collect();
-            let seqs = self.load_belt(id, Parcel::new(batch))?;
-            let attachment = Attachment { releases: run[0].1, ..Attachment::default() };
-            self.nodes[id].belt().placements.attach(seqs, attachment);
-        }
-        for scrap in parts().filter(|scrap| scrap.contents().count() < scrap.messages.len()) {
-            let errands: Batch = scrap.messages.iter().filter(Message::is_errand).collect();
-            self.load_belt(id, Parcel::new(errands))?;
-        }
-        Ok(())
-    }
-
-    fn replay(&mut self, id: NodeId, messages: Batch, way: Option<Chain>) -> Stored<()> {
-        let node = &mut self.nodes[id];
-        match node.inbox() {
-            Some(_) => node.ledger.inflow += messages.len() as u64,
-            None => node.count_passing(messages.len()),
-        }
-        match way {
-            Some(chain) if node.belt.is_some() => self.deliver_products(&chain, messages, NEVER),
-            way => {
-                let chain = way.unwrap_or_else(|| [Step::node(node.name())].into());
-                self.deliver(&chain, Parcel::new(messages))
-            }
-        }
+        core.replay_scrap(&nodes, self.reopen)?;
+        Ok(Answer::Durable(tally.answer))
     }
 }

@@ -6,6 +6,7 @@ use super::inspect::check_max;
 use crate::engine::conveyor::{BuildPage, BuildSearch, Conveyor, Standing, Turn};
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::ConveyorSettings;
+use crate::message::Millis;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 impl Core {
@@ -85,6 +86,8 @@ pub struct Neighbour {
     pub is_hidden: bool,
     /// Those of a conveyor that is in the config.
     pub settings: Option<ConveyorSettings>,
+    /// The host's time, and what holds back the conveyor's deadlines that are past by then.
+    pub overdue: Option<(Millis, String)>,
 }
 
 /// A conveyor and the nodes that its parts and products can be in, in the order that messages flow.
@@ -109,6 +112,7 @@ impl Request for ListNeighbours {
                 kind: node.record.kind,
                 side,
                 is_hidden: node.is_hidden(),
+                overdue: core.why_overdue(node).map(|why| (core.now, why)),
                 settings: node.spec.as_ref().and(node.belt.as_ref()).map(|it| it.settings.clone()),
             }
         };

@@ -1,0 +1,171 @@
+//! Sends pieces of scrap on their way again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::chain::Chain;
+use crate::engine::conveyor::{Attachment, Envelope, Errand, Loss, LossState, Subject};
+use crate::engine::rows::{NodeId, Stored};
+use crate::message::{Batch, Id, Message, Reason, Scrap};
+use crate::runtime::Core;
+
+/// How many keys one batch opens again, and how many pieces one batch replays.
+const AT_ONCE: usize = 1024;
+
+/// A piece of scrap that is to be replayed.
+pub(in crate::runtime) struct Chosen {
+    pub seq: Seq,
+    pub scrap: Scrap,
+    /// Where it goes on from. `None` is into the conveyor that made it, as parts.
+    pub way: Option<Chain>,
+}
+
+impl Core {
+    /// Replays the chosen scrap of each node. With `reopens`, a key that has given a product opens.
+    pub(in crate::runtime) fn replay_scrap(
+        &mut self,
+        all: &[(NodeId, Vec<Chosen>)],
+        reopens: bool,
+    ) -> Stored<()> {
+        // Word of one piece has a conveyor replay others, which must not find these still there.
+        for (id, chosen) in all {
+            let seqs = Vec::from_iter(chosen.iter().map(|it| it.seq));
+            self.nodes[*id].scrap.finish(&seqs, &mut self.draft);
+        }
+        for (id, chosen) in all {
+            self.settle_losses(*id, chosen.iter().map(|it| it.scrap.id), LossState::Returning)?;
+        }
+        for (id, chosen) in all {
+            self.reopen_keys(*id, chosen, if reopens { Errand::Reopen } else { Errand::Release })?;
+        }
+        self.bracket_keys(all, LossState::Returning)?;
+        // A build's own parts go first, as the builder saw them before the part that it lacked.
+        for is_parts in [true, false] {
+            for (id, chosen) in all {
+                let runs = chosen.chunk_by(|a, b| a.way == b.way);
+                for run in runs
+                    .filter(|run| run[0].way.is_none() == is_parts)
+                    .flat_map(|run| run.chunks(AT_ONCE))
+                {
+                    let messages = run.iter().flat_map(|it| it.scrap.contents());
+                    let messages = messages.map(|it| Message { time: self.now, ..it }).collect();
+                    self.replay(*id, messages, run[0].way.as_ref())?;
+                }
+            }
+        }
+        self.bracket_keys(all, LossState::Dropped)
+    }
+
+    /// Has each key of several pieces wait for the last of them as for a lost part, or stop waiting.
+    /// An end label in the first piece would otherwise end the build without the rest.
+    fn bracket_keys(&mut self, all: &[(NodeId, Vec<Chosen>)], state: LossState) -> Stored<()> {
+        for (id, chosen) in all {
+            let mut later = BTreeMap::new();
+            for Chosen { scrap, .. } in chosen.iter().filter(|it| it.way.is_none() && !it.scrap.key.is_empty()) {
+                later.entry(&scrap.key).and_modify(|last| *last = Some(scrap.id)).or_insert(None);
+            }
+            let (node, mut notices) = (self.nodes[*id].name(), Batch::new());
+            for (key, piece) in later.into_iter().filter_map(|(key, last)| Some((key, last?))) {
+                Loss { piece, node: node.to_owned(), file: None, state }.write(key, self.now, &mut notices);
+            }
+            if !notices.is_empty() {
+                self.append_to_belt(*id, Parcel::new(notices))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens the keys whose parts go back into a conveyor, and runs the errands of their builds.
+    fn reopen_keys(&mut self, id: NodeId, chosen: &[Chosen], errand: Errand) -> Stored<()> {
+        let parts = || chosen.iter().filter(|it| it.way.is_none()).map(|it| &it.scrap);
+        let mut holds = BTreeMap::<&str, u32>::new();
+        for scrap in parts().filter(|scrap| !scrap.key.is_empty()) {
+            *holds.entry(&scrap.key).or_default() += u32::from(scrap.holds_key);
+        }
+        let envelope = &Envelope { errand, ..Envelope::default() }.encode();
+        let reopen = Message { time: self.now, envelope, ..Message::default() };
+        let holds: Vec<_> = holds.into_iter().collect();
+        for run in holds.chunk_by(|a, b| a.1 == b.1).flat_map(|run| run.chunks(AT_ONCE)) {
+            let batch: Batch = run.iter().map(|(key, _)| Message { key, ..reopen }).collect();
+            let seqs = self.append_to_belt(id, Parcel::new(batch))?;
+            let attachment = Attachment { releases: run[0].1, ..Attachment::default() };
+            self.nodes[id].belt().placements.attach(seqs, attachment);
+        }
+        for scrap in parts().filter(|scrap| scrap.contents().count() < scrap.messages.len()) {
+            let errands = scrap.messages.iter().filter(Message::is_errand);
+            let errands: Batch = errands.map(|it| Message { time: self.now, ..it }).collect();
+            self.append_to_belt(id, Parcel::new(errands))?;
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, id: NodeId, messages: Batch, way: Option<&Chain>) -> Stored<()> {
+        let node = &mut self.nodes[id];
+        match node.inbox() {
+            Some(_) => node.ledger.inflow += messages.len() as u64,
+            None => node.count_passing(messages.len()),
+        }
+        self.outlook.go_again();
+        match way {
+            Some(chain) => self.deliver(chain, Parcel::new(messages)),
+            None => self.append_to_belt(id, Parcel::new(messages)).map(drop),
+        }
+    }
+
+    /// Before `batch` enters a conveyor, replays the builds that lacked the pieces which it says are
+    /// returning. Their keys are then open when those pieces arrive.
+    pub(in crate::runtime) fn make_way_for_returns(
+        &mut self,
+        id: NodeId,
+        batch: &Batch,
+    ) -> Stored<()> {
+        let (mut subjects, mut notices) = (BTreeSet::new(), Batch::new());
+        for message in batch.iter() {
+            if let Some(loss) = Loss::of(message).filter(|it| it.state == LossState::Returning) {
+                subjects.insert(loss.subject(message.key));
+                notices.push(message);
+            }
+        }
+        self.replay_incomplete(id, &subjects, &notices)
+    }
+
+    /// Replays all the scrap of each key that has an `incomplete` build among `subjects`. If there is
+    /// any, `notices` go ahead of it.
+    pub(in crate::runtime) fn replay_incomplete(
+        &mut self,
+        id: NodeId,
+        subjects: &BTreeSet<Subject>,
+        notices: &Batch,
+    ) -> Stored<()> {
+        if subjects.is_empty() {
+            return Ok(());
+        }
+        let has_files = matches!(subjects.last(), Some(Subject::File(_)));
+        let (mut keys, mut superseded) = (BTreeSet::new(), BTreeSet::new());
+        self.visit_scrap(id, |_, packed| {
+            let is_of_file = |part: Message<'_>| subjects.contains(&Subject::file(part.file));
+            if packed.label == Reason::Superseded.as_str() {
+                superseded.insert(Id::of(packed.key));
+            } else if packed.label == Reason::Incomplete.as_str()
+                && (subjects.contains(&Subject::key(packed.key))
+                    || (has_files && Scrap::unpack(packed)?.contents().any(is_of_file)))
+            {
+                keys.insert(Id::of(packed.key));
+            }
+            Stored::Ok(())
+        })?;
+        let (keys, mut chosen) = (&keys - &superseded, Vec::new());
+        if keys.is_empty() {
+            return Ok(());
+        }
+        self.visit_scrap(id, |seq, packed| {
+            if keys.contains(&Id::of(packed.key)) {
+                let scrap = Scrap::unpack(packed)?;
+                chosen.extend(scrap.holds_key.then_some(Chosen { seq, scrap, way: None }));
+            }
+            Stored::Ok(())
+        })?;
+        self.append_to_belt(id, Parcel::new(notices.clone()))?;
+        self.replay_scrap(&[(id, chosen)], false)
+    }
+}
