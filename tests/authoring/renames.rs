@@ -91,3 +91,19 @@ fn a_queue_that_has_left_with_messages_shows_as_removed_until_it_is_taken_over()
     folder.run(&["reload"]).ok();
     assert_eq!(folder.run(&["queue", "take", "erp"]).ok().lines(), ["x"]);
 }
+
+#[test]
+fn a_webhook_source_knows_a_resend_under_its_new_name() {
+    let folder = Folder::with_config("");
+    let port = crate::support::ReservedPort::new();
+    for name in ["hooks", "shop"] {
+        folder.configure(&format!(
+            "sources.{name} = {{ http = '{}/in', dedupe.field = 'id', to = 'q' }}\nqueues.q = {{}}",
+            port.address()
+        ));
+        let host = folder.serve();
+        crate::support::Http::tcp(port.address().parse().unwrap()).post("/in", r#"{"id":1}"#).is(202);
+        host.stop();
+    }
+    assert_eq!(folder.run(&["queue", "size", "q"]).stdout, "1\n");
+}

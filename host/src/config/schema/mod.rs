@@ -20,6 +20,7 @@ pub fn schema() -> String {
         ("data", either([text(), json!({ "const": false })]), "The data folder, or false to store nothing. Default: \"data\"."),
         ("listen", text(), "The IP address and port of the HTTP API and the dashboard, such as \"127.0.0.1:8640\"."),
         ("token", text(), "The API's bearer token. By default one is made, and kept in the data folder."),
+        ("zone", text(), "The time zone in which templates write a time, such as \"Europe/London\". Default: UTC."),
         ("plugins", map(plugin()), "WASM components, by name."),
         ("sources", map(source()), "Nodes that read files, standard input, webhooks, NATS or a plugin's tasks."),
         ("stages", map(stage()), "Nodes that turn each message into any number, with a plugin or jq."),
@@ -116,6 +117,7 @@ fn sink() -> Value {
         ("subject", text(), "For `nats`: where to publish. {key} and {label} are filled in."),
         nats_token(),
         scrap(),
+        was(),
     ];
     table(own.into_iter().chain(connection()).chain(work()))
 }
@@ -123,10 +125,10 @@ fn sink() -> Value {
 #[rustfmt::skip]
 fn conveyor() -> Value {
     let own = [
-        ("key", text(), "The field that holds the key, for parts that come without one."),
+        ("key", text(), "The field that holds the key. It comes before a key that an earlier node gave, and after a caller's."),
         ("label", text(), "The field that holds the label, for parts that come without one."),
         ("builder", text(), "A plugin that exports `builder`. Without one, the parts are collected."),
-        ("ready", either([rule()]), "When a build is ready. Default: at the builder's word, and with no `ttl`, `idle` or `shared`, at the end of input."),
+        ("ready", either([rule()]), "When a build is ready. Default: at the builder's word, and with no `ttl`, `idle` or `shared`, at the end of input, which a host that watches files refuses."),
         ("ttl", duration(), "A build times out this long after it opens."),
         ("idle", duration(), "A build times out this long after its last part."),
         ("postpone", flag(), "Each later part moves the deadline."),
@@ -159,7 +161,7 @@ fn rule_definition() -> Value {
         ("any", list(rule()), "Ready when any of these rules holds."),
         ("not", either([rule()]), "Ready when this rule does not hold."),
     ]);
-    either([choice(&["end-of-input", "builder", "always", "never"]), conditions])
+    either([choice(&["end-of-file", "end-of-input", "builder", "always", "never"]), conditions])
 }
 
 #[rustfmt::skip]
@@ -183,7 +185,7 @@ fn looper() -> Value {
         ("table", text(), "For `sql`: a table or view."),
         ("cursor", list(text()), "For `sql`: the columns that grow as rows are added or changed. Default: the primary key."),
         ("look_back", duration(), "For `sql`: how late a row may commit behind the cursor. Default: \"1m\"."),
-        ("task", text(), "A plugin that exports `stage`, to work on each task. Default: `plugin`, if that does."),
+        ("task", either([text(), json!({ "const": false })]), "A plugin that exports `stage`, to work on each task, or false. Required if `plugin` exports one."),
         ("limit", number(1, MAX_FETCH), "The most tasks in a fetch. Default: 100."),
         ("idle", duration(), "The sleep after an empty page or an error. Default: \"1s\"."),
         ("on_failure", choice(&["scrap", "ignore"]), "What becomes of a task that has failed for good. Default: \"scrap\"."),
@@ -201,6 +203,7 @@ fn retry() -> Value {
         ("max_delay", duration(), "The wait doubles up to this. Default: `delay`."),
         ("on_error", text(), "A `scrap-consumer` plugin that is told of each failure, and may cancel."),
         needs(),
+        was(),
     ]))
 }
 
@@ -288,15 +291,19 @@ fn naming() -> [Setting; 2] {
 }
 
 #[rustfmt::skip]
-fn routes() -> [Setting; 2] {
+fn routes() -> [Setting; 3] {
     let any = table([("any", list(text()), "One of these nodes gets the message.")]);
     let route = either([list(text()), requiring(&["any"], any)]);
     let meaning = "The nodes that get its messages, in turn; `{ any = [...] }` for one of them; or a table of routes by output.";
-    [("to", either([route.clone(), map(route)]), meaning), scrap()]
+    [("to", either([route.clone(), map(route)]), meaning), scrap(), was()]
 }
 
 fn scrap() -> Setting {
     ("scrap", list(text()), "The nodes that are told of its scrap, which is stored either way.")
+}
+
+fn was() -> Setting {
+    ("was", text(), "The name that it had before. It takes over what that name held.")
 }
 
 fn needs() -> Setting {

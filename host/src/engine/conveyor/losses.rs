@@ -54,7 +54,8 @@ impl Loss {
     pub fn write(self, key: &str, time: Millis, batch: &mut Batch) {
         // Word of its end must not overtake the parts that came of the piece.
         let priority = if self.state.is_open() { i64::MAX } else { 0 };
-        let envelope = &Envelope { errand: Errand::Loss(self), priority, ..Envelope::default() }.encode();
+        let envelope =
+            &Envelope { errand: Errand::Loss(self), priority, ..Envelope::default() }.encode();
         let id = Id::of(envelope).child(Id::of(key), 0);
         batch.push(Message { id, time, key, envelope, ..Message::default() });
     }

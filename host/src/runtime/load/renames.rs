@@ -62,6 +62,14 @@ impl Core {
                 self.take_over(&was, &spec.name)?;
             }
         }
+        // The hosts of a cluster must give the same ids, and one that joins knows no earlier name.
+        let is_on_all =
+            |it: &&config::Node| matches!(it.kind, Kind::Stage(_)) || it.http_source().is_some();
+        for spec in graph.nodes.iter().filter(|it| graph.cluster.is_some() && is_on_all(it)) {
+            if let Some(id) = self.nodes.id(&spec.name) {
+                self.nodes[id].record.first_name = None;
+            }
+        }
         // A name that the config uses again means the new node.
         let is_reused = |name: &String| configured.contains_key(name.as_str());
         for id in self.nodes.ids(|node| node.record.aliases.iter().any(is_reused)) {

@@ -11,6 +11,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use rustix::process::{Resource, getrlimit};
+use tokio::sync::OnceCell;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -18,7 +19,7 @@ use crate::config::{Kind, Naming, Node};
 use crate::connector::body::check_encoding;
 use crate::connector::{HttpSourceSpec, Refusal, content_type};
 use crate::engine::conveyor::Product;
-use crate::runtime::requests::{Offer, Submit};
+use crate::runtime::requests::{GetFirstName, Offer, Submit};
 use crate::runtime::{Error, Handle, Reply, channel};
 
 /// The most that the bodies at a port take together, before their senders may be known.
@@ -37,6 +38,8 @@ struct Source {
     name: String,
     spec: HttpSourceSpec,
     naming: Naming,
+    /// The name that ids derive from, so that a resend is known after a rename.
+    first_name: OnceCell<String>,
 }
 
 impl Site {
@@ -47,7 +50,7 @@ impl Site {
         let source = |(node, spec): (&Node, &HttpSourceSpec)| {
             let Kind::Source(source) = &node.kind else { return None };
             let (name, naming) = (node.name.clone(), source.naming.clone());
-            Some(Source { name, spec: spec.clone(), naming })
+            Some(Source { name, spec: spec.clone(), naming, first_name: OnceCell::new() })
         };
         let sources: Vec<_> = sources.filter_map(source).collect();
         let specs = || sources.iter().map(|source| &source.spec);
@@ -70,7 +73,7 @@ impl Site {
     async fn take(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         let path = head.uri.path().trim_end_matches('/');
-        let Source { name, spec, naming } =
+        let Source { name, spec, naming, first_name } =
             (self.sources.iter().find(|source| source.spec.path == path))
                 .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no source has this path"))?;
         if ![Method::POST, Method::PUT].contains(&head.method) {
@@ -83,7 +86,9 @@ impl Site {
             Refusal::new(StatusCode::REQUEST_TIMEOUT, cause)
         })??;
         spec.guard.check_body(&head.headers, &body)?;
-        let (batch, identified) = spec.messages(name, naming, &head.headers, &body)?;
+        let ask = || self.host.send(GetFirstName { node: name.clone() });
+        let first_name = first_name.get_or_try_init(ask).await?;
+        let (batch, identified) = spec.messages(first_name, naming, &head.headers, &body)?;
         drop(body);
 
         // Several parts have no one product.

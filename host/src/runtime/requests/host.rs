@@ -46,6 +46,21 @@ impl Request for CheckReady {
     }
 }
 
+/// The name that a node's ids derive from.
+#[derive(Clone, Debug)]
+pub struct GetFirstName {
+    pub node: String,
+}
+
+impl Request for GetFirstName {
+    type Reply = String;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<String>) -> Result<Answer<String>, Error> {
+        let node = core.nodes.get(&self.node);
+        Ok(Answer::Now(node.map_or(self.node, |node| node.first_name().to_owned())))
+    }
+}
+
 /// The store, for work on it as a whole, which must not hold up the core.
 #[derive(Clone, Copy, Debug)]
 pub struct GetStore;

@@ -17,7 +17,7 @@ pub use conveyor::{
     Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, Place, SetResultConsumers,
     SetScrapConsumers, Suspend,
 };
-pub use host::{CheckReady, GetStatus, GetStore, Stop, Submit};
+pub use host::{CheckReady, GetFirstName, GetStatus, GetStore, Stop, Submit};
 pub use inspect::{Diagnose, Held, HeldPage, ListHeld, OpenTap, ReadHeld, Setback, Tapping};
 pub use looper::{LooperChange, LooperStatus, TuneLooper};
 pub use offer::{Accepted, MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};

@@ -199,7 +199,7 @@ impl Core {
         let loss =
             Loss { piece, node: self.nodes[id].owner().to_owned(), file: lack.file.clone(), state };
         loss.write(&lack.key, self.now, notices.entry(lack.conveyor.clone()).or_default());
-}
+    }
 
     pub(super) fn send_notices(&mut self, notices: Notices) -> Stored<()> {
         for (name, batch) in notices {
@@ -209,7 +209,10 @@ impl Core {
                 it.belt.is_some() || it.losses.own.is_some() || it.record.shared.is_some()
             }) {
                 // It takes the place of a message that may have been holding a deadline.
-                self.deliver(&[Step::node(name)], Parcel { floor: Millis::MIN, ..Parcel::new(batch) })?;
+                self.deliver(
+                    &[Step::node(name)],
+                    Parcel { floor: Millis::MIN, ..Parcel::new(batch) },
+                )?;
             }
         }
         Ok(())

@@ -61,12 +61,18 @@ impl Core {
     fn bracket_keys(&mut self, all: &[(NodeId, Vec<Chosen>)], state: LossState) -> Stored<()> {
         for (id, chosen) in all {
             let mut later = BTreeMap::new();
-            for Chosen { scrap, .. } in chosen.iter().filter(|it| it.way.is_none() && !it.scrap.key.is_empty()) {
+            for Chosen { scrap, .. } in
+                chosen.iter().filter(|it| it.way.is_none() && !it.scrap.key.is_empty())
+            {
                 later.entry(&scrap.key).and_modify(|last| *last = Some(scrap.id)).or_insert(None);
             }
             let (node, mut notices) = (self.nodes[*id].name(), Batch::new());
             for (key, piece) in later.into_iter().filter_map(|(key, last)| Some((key, last?))) {
-                Loss { piece, node: node.to_owned(), file: None, state }.write(key, self.now, &mut notices);
+                Loss { piece, node: node.to_owned(), file: None, state }.write(
+                    key,
+                    self.now,
+                    &mut notices,
+                );
             }
             if !notices.is_empty() {
                 self.append_to_belt(*id, Parcel::new(notices))?;
