@@ -458,13 +458,14 @@ fn scrap_broken(
     page.scrap_broken(message, keys, cause);
 }
 
-const UNCLOSED: &str = "a quote opens a cell and does not close it, so set `quote = false` on the \
-                        source if the file does not quote its cells";
+const UNCLOSED: &str = "a quote opens a cell and does not close it (if the file never quotes a \
+                        cell, set `quote = false` on the source)";
 
 const AMBIGUOUS_QUOTE: &str = "a quote opens here and closes on a later line, and the lines look \
-                               like rows of their own: set `quote = false` on the source if quotes \
-                               are ordinary text, or `true` to read the lines as one row (without \
-                               a config, `--quote=false` or `--quote`)";
+                               like rows of their own: remove the two quotes, or set `quote = \
+                               false` on the source if the file never quotes a cell, or `true` to \
+                               read the lines as one row (without a config, `--quote=false` or \
+                               `--quote`)";
 
 const GROWN: &str =
     "this line had no line break when it was read, and more has been written on it since";

@@ -156,9 +156,11 @@ impl Table {
             let first = self.row.spans().next().map(cell).unwrap_or_default();
             let has_digits = first.iter().any(u8::is_ascii_digit);
             let needs_digits = *needs_digits.get_or_insert(has_digits);
-            // In prose, unlike a row, a space follows each comma.
-            let is_prose = self.row.spans().skip(1).map(cell).all(|cell| cell.starts_with(b" "));
-            match self.fits() && (has_digits || !needs_digits) && !is_prose {
+            // In prose, unlike a row, a space follows a comma.
+            let has_space = self.row.spans().skip(1).map(cell).any(|cell| cell.starts_with(b" "));
+            let is_prose =
+                self.layout.delimiter != b'\t' && (has_space || (needs_digits && !has_digits));
+            match self.fits() && self.row.width() > 1 && !is_prose {
                 true => rows += 1,
                 false => others += 1,
             }

@@ -308,3 +308,14 @@ fn a_signed_number_is_no_formula_and_the_guard_can_be_turned_off() {
         }
     }
 }
+
+#[test]
+fn a_checkpoint_from_before_gzip_output_still_marks_what_is_done() {
+    let mut writer = Writer::new("a.txt");
+    append(&writer.path, "1\n2\n");
+    // As the released host stored it after the first line.
+    writer.checkpoint = Some(hex::decode("02e585e39192b4e8f92e00").unwrap());
+    writer.restart(true);
+    writer.commit(&["2", "1"]);
+    assert_eq!(writer.text(), "1\n2\n1\n");
+}
