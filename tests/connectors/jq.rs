@@ -43,3 +43,20 @@ fn an_expression_that_never_ends_costs_only_its_message() {
     assert_eq!(ran.lines(), ["1", "3"]);
     assert_has(&scrap(&folder)[0]["error"], "`limits.time`");
 }
+
+#[test]
+fn a_cell_that_is_no_number_is_scrap_and_is_never_cut() {
+    let folder = with_stage("jq = '.n |= tonumber | .n'\nto = 'out'");
+    let cells = ["1,234.50", "", "007.50", "1 000", "12abc", "-3"];
+    let input = cells.map(|cell| format!("{{\"id\":1,\"n\":{cell:?}}}\n")).concat();
+    assert_eq!(folder.run_with(&["run", "--once"], input).exits(3).lines(), ["7.50", "-3"]);
+    let scrap = scrap(&folder);
+    assert_eq!(scrap.len(), 4);
+    assert_has(scrap[0]["error"].as_str().unwrap(), r#"1,234.50\" as a number"#);
+}
+
+#[test]
+fn check_refuses_a_bad_regex() {
+    let folder = with_stage("jq = 'select(.a | test(\"[a\"))'\nto = 'out'");
+    assert_has(folder.run(&["check"]).exits(2).stderr, "unclosed character class");
+}

@@ -4,6 +4,7 @@
 //! as `"x" * 99999999999` does. So each worker runs it in a [`process`] that can be limited and
 //! killed, and a crash there costs what a plugin's would.
 
+mod language;
 mod process;
 mod program;
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub(super) fn stage(table: &mut Table) -> JqSpec {
 }
 
 /// Each is compiled alone, so that a mistake in one does not hide one in the other.
-fn expression(value: Value) -> Option<String> {
+pub(super) fn expression(value: Value) -> Option<String> {
     let (code, scrub) = value.document.scrubber(|| value.text());
     let spec = JqSpec { jq: Some(code?), ..JqSpec::default() };
     match Jq::start(&spec) {

@@ -43,6 +43,15 @@ fn numbers_and_the_order_of_fields_come_through_exactly() {
 }
 
 #[test]
+fn now_is_the_messages_time() {
+    let message = Message { time: 86_400_250, value: b"1", ..Message::default() };
+    let mut out = Handled::new(Id::default());
+    let mut stage = Jq::start(&spec("[now, (now | todate)]")).unwrap();
+    stage.handle(&Batch::from_iter([message]), &mut out).unwrap();
+    assert_eq!(out.outputs[0].batch.get(0).value, br#"[86400.25,"1970-01-02T00:00:00Z"]"#);
+}
+
+#[test]
 fn route_names_the_output_of_each_result() {
     let route = Some(r#"if . < 0 then "cancelled" else "default" end"#.to_owned());
     let both = JqSpec { route: route.clone(), ..spec(".[]") };
@@ -62,9 +71,14 @@ fn a_route_that_names_no_one_output_fails_its_message() {
 
 #[test]
 fn a_failure_costs_its_own_message_and_all_of_that_ones_outputs() {
-    let found = results(&spec(".[] | 6 / ."), &[r#"[1,"a"]"#, "[3]", "[1", "[0]"]);
-    let starts =
-        ["1 default 2", "0 `jq` failed", "2 the value is not JSON", "3 `jq` yields what JSON"];
+    let found = results(&spec(".[] | 6 / ."), &[r#"[1,"a"]"#, "[3]", "[1", "[0]", "[1e-320]"]);
+    let starts = [
+        "1 default 2",
+        "0 `jq` failed",
+        "2 the value is not JSON",
+        "3 `jq` failed: \"cannot divide 6 by zero",
+        "4 `jq` yields what JSON",
+    ];
     assert_eq!(found.len(), starts.len());
     assert!(found.iter().zip(starts).all(|(found, start)| found.starts_with(start)), "{found:?}");
     assert!(results(&spec(r#"error("x" * 99999)"#), &["1"])[0].len() < 600);
@@ -76,6 +90,14 @@ fn a_mistake_is_reported_with_its_place() {
         (".a |\n  \"é\" | lenght", "`jq`, line 2, column 9: there is no filter `lenght/0`"),
         ("$total", "`jq`, line 1, column 1: there is no variable `$total`"),
         ("select(.a", "`jq`, line 1, column 10: expected closing parenthesis"),
+        (
+            r#".a | sub("(a"; "")"#,
+            r#"`jq`, line 1, column 6: the regex "(a" is invalid: unclosed group"#,
+        ),
+        (
+            r#"test("a"; "q")"#,
+            "`jq`, line 1, column 1: there is no regex flag `q`; use g, i, m, n, p, s or x",
+        ),
         (".a |", "`jq`, line 1, column 5: expected term"),
     ] {
         assert_eq!(Jq::start(&spec(code)).err().unwrap().to_string(), expected);
