@@ -8,6 +8,7 @@ mod jobs;
 mod jq;
 mod nats;
 mod nats_logins;
+mod openapi;
 mod sql;
 mod webhooks;
 

@@ -65,6 +65,14 @@ fn complete(document: &mut OpenApi) {
             operation.operation_id =
                 Some(Vec::from_iter([method].into_iter().chain(words)).join("-"));
             operation.tags = Some(steps().take(1).map(str::to_owned).collect());
+            for (status, response) in &mut operation.responses.responses {
+                // OpenAPI requires a description, and most responses need none but their status.
+                if let (RefOr::T(response), Ok(status)) = (response, status.parse::<StatusCode>())
+                    && response.description.is_empty()
+                {
+                    response.description = status.canonical_reason().unwrap_or_default().to_owned();
+                }
+            }
             operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
             let parameters = operation.parameters.get_or_insert_default();
             if let Some(name) = variable {
