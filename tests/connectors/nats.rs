@@ -1,5 +1,8 @@
 //! The NATS source and sink, with a real server.
 
+mod consumers;
+mod losses;
+
 use std::collections::BTreeSet;
 
 use async_nats::jetstream::consumer::{self, AckPolicy};
@@ -27,12 +30,16 @@ fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
 }
 
 fn publish(nats: &Nats, values: &[String]) {
+    publish_on(nats, "in.a", values);
+}
+
+fn publish_on(nats: &Nats, subject: &'static str, values: &[String]) {
     let jetstream = nats.jetstream();
     for values in values.chunks(1000) {
         block_on(async {
             let mut answers = Vec::new();
             for value in values {
-                answers.push(jetstream.publish("in.a", value.clone().into()).await.unwrap());
+                answers.push(jetstream.publish(subject, value.clone().into()).await.unwrap());
             }
             for answer in answers {
                 answer.await.unwrap();
@@ -64,6 +71,11 @@ fn until_acknowledged(stream: &Stream) {
 }
 
 #[track_caller]
+fn assert_no_scrap(folder: &Folder) {
+    assert_eq!(scrap(folder), Vec::<serde_json::Value>::new());
+}
+
+#[track_caller]
 fn until_problem(folder: &Folder, name: &str, text: &str) {
     until(text, || node(folder, name)["problem"].as_str().is_some_and(|it| it.contains(text)));
 }
@@ -90,6 +102,7 @@ fn a_source_gives_each_message_once_and_in_order_through_kills_of_host_and_serve
     publish(&nats, &values[30_000..]);
     until_acknowledged(&stream);
     assert!(lines(&folder, "out.txt", values.len()) == values);
+    assert_no_scrap(&folder);
 }
 
 #[test]
@@ -259,6 +272,7 @@ fn a_sink_and_a_source_carry_on_when_the_leader_of_three_servers_dies() {
     found.sort();
     values.sort();
     assert!(found == values);
+    assert_no_scrap(&folder);
 }
 
 #[test]

@@ -1,21 +1,21 @@
-//! A source's durable consumer: found or made, checked, and pulled from.
+//! Pulls from a source's durable consumer, and follows how far it has come.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::jetstream::consumer::{AckPolicy, Config, Consumer, Info};
-use async_nats::jetstream::response::Response;
-use async_nats::jetstream::stream::ConsumerErrorKind;
-use async_nats::jetstream::{self, Context, ErrorCode};
+use async_nats::jetstream::{self, Context};
 use async_nats::{Client, StatusCode, Subscriber};
 use futures_util::StreamExt;
-use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{NatsSourceSpec, TIMEOUT};
+use super::gaps::{Coverage, Gap, Mark, Position};
+use super::info::{ConsumerInfo, StreamInfo, request};
+use super::unreadable::{Unreadable, examine_next};
+use super::{NatsSourceSpec, TIMEOUT, setup};
 use crate::connector::excerpt;
 use crate::engine::roles::Fault;
 
@@ -29,15 +29,23 @@ const PULL_MESSAGES: usize = 4096;
 const RECOVERY_BYTES: usize = 32 << 20;
 /// Room for a message's subjects, which count against a pull's bytes.
 const SUBJECT_BYTES: usize = 16 << 10;
-/// Enough for several hosts that each have some pulls between the server and the disk.
-const MAX_ACK_PENDING: i64 = 100_000;
+/// How often an idle source asks whether the server holds messages back, or has removed some.
+const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 /// How late the server's timer for redeliveries may be.
 const TIMER_SLACK: Duration = Duration::from_millis(500);
 
 pub(super) struct Attachment {
     client: Client,
     context: Context,
-    consumer: Consumer<Config>,
+    /// As of the last survey.
+    consumer: ConsumerInfo,
+    coverage: Coverage,
+    /// Whether the user is allowed to ask about the stream.
+    sees_stream: bool,
+    /// `None` before the first.
+    last_survey: Option<Instant>,
+    /// Whether the last pull found nothing.
+    was_idle: bool,
     inbox: String,
     replies: Subscriber,
     pulls: u64,
@@ -48,12 +56,19 @@ pub(super) struct Attachment {
     hold_until: Option<Instant>,
     /// Those messages, by their place in the stream, until the host has room for them.
     recovered: BTreeMap<u64, jetstream::Message>,
+    /// The messages that may have broken the last connection, and have yet to be examined.
+    suspects: Option<RangeInclusive<u64>>,
 }
 
+#[derive(Default)]
 pub(super) struct Pulled {
     pub messages: Vec<jetstream::Message>,
-    /// Whether the server had no more.
+    pub unreadable: Vec<Unreadable>,
+    pub gap: Option<Gap>,
+    /// Whether the server would send no more.
     pub is_drained: bool,
+    /// Whether it also has no more. One that is paused, or waits for acknowledgements, sends none.
+    pub is_caught_up: bool,
 }
 
 impl Attachment {
@@ -61,47 +76,141 @@ impl Attachment {
         spec: &NatsSourceSpec,
         client: Client,
         context: Context,
+        after_broken_pull: bool,
     ) -> Result<Self, Fault> {
         let connects = client.statistics().connects.load(Ordering::Relaxed);
-        let stream = match &spec.stream {
-            Some(stream) => stream.clone(),
-            None => find_stream(&context, spec.subject.as_deref().unwrap_or_default()).await?,
-        };
-        let consumer = find_or_make(&context, &stream, spec).await?;
-        let Info { config, num_ack_pending, .. } = consumer.cached_info();
-        if let Some(flaw) = flaw(config, spec) {
-            return Err(Fault::failed(format_args!(
-                "the consumer `{}` of the stream `{stream}` {flaw}; change or delete it, or name \
-                 another `consumer`",
-                spec.consumer
-            )));
-        }
-        let hold_until =
-            (*num_ack_pending > 0).then(|| Instant::now() + config.ack_wait + TIMER_SLACK);
+        let consumer = setup::consumer(&context, spec).await?;
+        let hold_until = (consumer.num_ack_pending > 0)
+            .then(|| Instant::now() + consumer.config.common.ack_wait + TIMER_SLACK);
+        let suspects = (after_broken_pull && consumer.num_ack_pending > 0)
+            .then_some(consumer.ack_floor.stream_sequence + 1..=consumer.delivered.stream_sequence);
         let inbox = client.new_inbox();
         let replies = client.subscribe(format!("{inbox}.*")).await.map_err(lost)?;
-        let recovered = BTreeMap::new();
         Ok(Self {
             client,
             context,
             consumer,
+            coverage: Coverage::Unknown,
+            sees_stream: true,
+            last_survey: None,
+            was_idle: false,
             inbox,
             replies,
             pulls: 0,
             connects,
             hold_until,
-            recovered,
+            recovered: BTreeMap::new(),
+            suspects,
         })
+    }
+
+    pub fn stream(&self) -> &str {
+        &self.consumer.stream_name
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        self.coverage
+    }
+
+    /// Whether the last survey found every message delivered and acknowledged.
+    pub fn is_settled(&self) -> bool {
+        self.consumer.num_pending == 0 && self.consumer.num_ack_pending == 0
     }
 
     /// Takes what is there, up to `limit`. After a fault, attach anew: the server will hand out
     /// again whatever it had sent.
-    pub async fn pull(&mut self, limit: usize) -> Result<Pulled, Fault> {
+    pub async fn pull(&mut self, limit: usize, position: &mut Position) -> Result<Pulled, Fault> {
+        let Some(last_survey) = self.last_survey else {
+            // Deliveries that are repeated would hide what was removed while the source was away.
+            return Ok(Pulled { gap: self.survey(position).await?, ..Pulled::default() });
+        };
+        if let Some(suspects) = self.suspects.take() {
+            return Ok(Pulled { unreadable: self.examine(suspects).await?, ..Pulled::default() });
+        }
+        let mut pulled = self.pull_in_order(limit).await?;
+        if let Some(last) = pulled.messages.last() {
+            pulled.is_caught_up = pulled.is_drained && last.info().map_err(lost)?.pending == 0;
+            pulled.gap = self.gap_before(&pulled.messages, position).await?;
+        } else if pulled.is_drained && (last_survey.elapsed() >= SURVEY_INTERVAL || !self.was_idle)
+        {
+            pulled.gap = self.survey(position).await?;
+            pulled.is_caught_up = !self.consumer.paused && self.consumer.num_pending == 0;
+        }
+        self.was_idle = pulled.is_drained && pulled.messages.is_empty();
+        Ok(pulled)
+    }
+
+    async fn survey(&mut self, position: &mut Position) -> Result<Option<Gap>, Fault> {
+        let stream = self.stream_info().await;
+        self.consumer = self.consumer_info().await?;
+        let stream = match stream {
+            // The server has answered for the consumer, and it is silent where it denies.
+            Err(fault) if self.last_survey.is_none() && self.check_connection().is_ok() => {
+                tracing::warn!(
+                    "cannot tell what the stream `{0}` removes unread; let the user publish to \
+                     `$JS.API.STREAM.INFO.{0}` ({fault})",
+                    self.stream()
+                );
+                self.sees_stream = false;
+                None
+            }
+            stream => stream?,
+        };
+        self.last_survey = Some(Instant::now());
+        self.coverage = Coverage::of(&self.consumer, stream.as_ref().map(|it| &it.config));
+        position.follow(&self.consumer, stream.as_ref());
+        Ok(stream.and_then(|it| position.catch_up(&self.consumer, it.state, self.coverage)))
+    }
+
+    async fn gap_before(
+        &self,
+        messages: &[jetstream::Message],
+        position: &mut Position,
+    ) -> Result<Option<Gap>, Fault> {
+        let infos = messages.iter().filter_map(|message| message.info().ok());
+        let marks = Vec::from_iter(infos.filter(|info| info.delivered == 1).map(|info| Mark {
+            sequence: info.stream_sequence,
+            deliveries: info.consumer_sequence,
+        }));
+        let may_have_gap = self.coverage != Coverage::Unknown && position.skips(&marks);
+        let stream = if may_have_gap { self.stream_info().await? } else { None };
+        Ok(position.advance(&marks, self.coverage, stream.map_or(0, |it| it.state.first_seq)))
+    }
+
+    /// Examines suspects for about as long as a pull waits, and keeps the rest for later.
+    async fn examine(
+        &mut self,
+        mut suspects: RangeInclusive<u64>,
+    ) -> Result<Vec<Unreadable>, Fault> {
+        let (mut found, until) = (Vec::new(), Instant::now() + WAIT);
+        while !suspects.is_empty() {
+            if Instant::now() >= until {
+                self.suspects = Some(suspects);
+                break;
+            }
+            match examine_next(&self.context, &self.consumer, &mut suspects).await {
+                Ok(unreadable) => found.extend(unreadable),
+                // Most connections break for other reasons, so the source tries to go on.
+                Err(fault) => {
+                    self.check_connection()?;
+                    tracing::warn!(
+                        "cannot look for unreadable headers in the stream `{0}`; let the user \
+                         publish to `$JS.API.STREAM.MSG.GET.{0}` ({fault})",
+                        self.stream()
+                    );
+                    break;
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    async fn pull_in_order(&mut self, limit: usize) -> Result<Pulled, Fault> {
         if let Some(until) = self.hold_until {
             sleep(WAIT).await;
-            let unacknowledged = self.info().await?.num_ack_pending;
+            let unacknowledged = self.consumer_info().await?.num_ack_pending;
             if Instant::now() < until && unacknowledged > 0 {
-                return Ok(Pulled { messages: Vec::new(), is_drained: false });
+                return Ok(Pulled::default());
             }
             self.hold_until = None;
             self.recover(unacknowledged).await?;
@@ -110,7 +219,7 @@ impl Attachment {
             return self.pull_from_server(limit, PULL_BYTES).await;
         }
         let oldest = std::iter::from_fn(|| self.recovered.pop_first()).take(limit);
-        Ok(Pulled { messages: oldest.map(|(_, message)| message).collect(), is_drained: false })
+        Ok(Pulled { messages: oldest.map(|(_, message)| message).collect(), ..Pulled::default() })
     }
 
     /// Gathers what comes again, which the server sends in the order of its timers.
@@ -152,7 +261,7 @@ impl Attachment {
             }
         }
         self.check_connection()?;
-        Ok(Pulled { messages, is_drained })
+        Ok(Pulled { messages, is_drained, ..Pulled::default() })
     }
 
     /// Asks within the consumer's own limits, and returns for how many messages and bytes.
@@ -162,7 +271,8 @@ impl Attachment {
         max_bytes: usize,
         reply: &str,
     ) -> Result<(usize, usize), Fault> {
-        let Info { stream_name, name, config, .. } = self.consumer.cached_info();
+        let ConsumerInfo { stream_name, name, config, .. } = &self.consumer;
+        let config = &config.common;
         let within = |wanted: usize, most: i64| match usize::try_from(most) {
             Ok(most @ 1..) => wanted.min(most),
             _ => wanted,
@@ -198,109 +308,24 @@ impl Attachment {
     fn check_connection(&self) -> Result<(), Fault> {
         let is_unbroken = self.client.connection_state() == State::Connected
             && self.client.statistics().connects.load(Ordering::Relaxed) == self.connects;
-        let why = "the connection broke; if it does at every pull, remove from the stream the \
-                   message whose headers are not UTF-8";
-        is_unbroken.then_some(()).ok_or_else(|| lost(why))
+        is_unbroken.then_some(()).ok_or_else(|| lost("the connection broke"))
     }
 
-    /// Whether every message has been delivered and acknowledged.
-    pub async fn is_settled(&self) -> Result<bool, Fault> {
-        self.info().await.map(|info| info.num_pending == 0 && info.num_ack_pending == 0)
+    async fn consumer_info(&self) -> Result<ConsumerInfo, Fault> {
+        let subject = format!("CONSUMER.INFO.{}.{}", self.stream(), self.consumer.name);
+        request(&self.context, subject, json!({})).await?.map_err(lost)
     }
 
-    async fn info(&self) -> Result<Info, Fault> {
-        self.consumer.get_info().await.map_err(lost)
+    async fn stream_info(&self) -> Result<Option<StreamInfo>, Fault> {
+        if !self.sees_stream {
+            return Ok(None);
+        }
+        let subject = format!("STREAM.INFO.{}", self.stream());
+        request(&self.context, subject, json!({})).await?.map_err(lost)
     }
 }
 
 fn lost(why: impl ToString) -> Fault {
     let why = excerpt(why.to_string().as_bytes());
     Fault::unavailable(format_args!("cannot pull from the NATS consumer: {why}"))
-}
-
-fn no_jetstream(why: impl ToString) -> Fault {
-    Fault::unavailable(format_args!(
-        "cannot ask JetStream: {}; check that it is enabled, and that the user may publish to `$JS.API.>`",
-        excerpt(why.to_string().as_bytes())
-    ))
-}
-
-async fn find_stream(context: &Context, subject: &str) -> Result<String, Fault> {
-    #[derive(Deserialize)]
-    struct Names {
-        streams: Option<Vec<String>>,
-    }
-    let answer = context.request("STREAM.NAMES", &json!({ "subject": subject })).await;
-    let mut streams = match answer.map_err(no_jetstream)? {
-        Response::Ok(Names { streams }) => streams.unwrap_or_default(),
-        Response::Err { error } => return Err(no_jetstream(error)),
-    };
-    match streams.len() {
-        0 => Err(no_stream(subject)),
-        1 => Ok(streams.remove(0)),
-        _ => Err(Fault::failed(format_args!(
-            "`{subject}` is in several streams ({}); choose one with `stream`",
-            excerpt(streams.join(", ").as_bytes())
-        ))),
-    }
-}
-
-pub(super) fn no_stream(subject: &str) -> Fault {
-    Fault::unavailable(format_args!(
-        "no JetStream stream has the subject `{subject}`; add one, as with `nats stream add`"
-    ))
-}
-
-async fn find_or_make(
-    context: &Context,
-    stream: &str,
-    spec: &NatsSourceSpec,
-) -> Result<Consumer<Config>, Fault> {
-    let code = |kind| match kind {
-        ConsumerErrorKind::JetStream(error) => Some((error.code(), error.error_code())),
-        _ => None,
-    };
-    let mut found = context.get_consumer_from_stream(&spec.consumer, stream).await;
-    if let Err(error) = &found
-        && let Some((_, ErrorCode::CONSUMER_NOT_FOUND)) = code(error.kind())
-    {
-        let config = Config {
-            durable_name: Some(spec.consumer.clone()),
-            filter_subject: spec.subject.clone().unwrap_or_default(),
-            ack_policy: AckPolicy::Explicit,
-            ack_wait: spec.ack_wait,
-            max_ack_pending: MAX_ACK_PENDING,
-            ..Config::default()
-        };
-        found = context.create_consumer_on_stream(config, stream).await;
-    }
-    found.map_err(|error| match code(error.kind()) {
-        Some((_, ErrorCode::STREAM_NOT_FOUND)) => Fault::unavailable(format_args!(
-            "JetStream has no stream `{stream}`; add it, as with `nats stream add`"
-        )),
-        Some((400, _)) => Fault::failed(format_args!(
-            "the stream `{stream}` refuses the consumer `{}`: {}; check `subject`, or make the consumer yourself",
-            spec.consumer,
-            excerpt(error.to_string().as_bytes())
-        )),
-        _ => no_jetstream(error),
-    })
-}
-
-/// What could lose or change messages in the config that the server holds. A server ignores
-/// settings that it does not know, so a new consumer is checked too.
-fn flaw(config: &Config, spec: &NatsSourceSpec) -> Option<String> {
-    let flaws = [
-        (config.deliver_subject.is_some(), "is a push consumer"),
-        (config.ack_policy != AckPolicy::Explicit, "does not have explicit acknowledgement"),
-        (config.max_deliver > 0, "gives a message up after `max_deliver` deliveries"),
-        (config.headers_only, "delivers only headers"),
-    ];
-    let filter = if config.filter_subject.is_empty() { ">" } else { &config.filter_subject };
-    match flaws.iter().find(|(is_flawed, _)| *is_flawed) {
-        Some((_, flaw)) => Some((*flaw).to_owned()),
-        None => (spec.subject.as_ref())
-            .filter(|subject| *subject != filter)
-            .map(|subject| format!("reads `{}`, not `{subject}`", excerpt(filter.as_bytes()))),
-    }
 }

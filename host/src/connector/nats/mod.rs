@@ -1,8 +1,12 @@
 //! JetStream, as a source and as a sink.
 
 mod consumer;
+mod gaps;
+mod info;
+mod setup;
 mod sink;
 mod source;
+mod unreadable;
 
 use std::time::Duration;
 

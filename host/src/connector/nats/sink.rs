@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout_at};
 
-use super::consumer::no_stream;
+use super::setup::no_stream;
 use super::{KEY, LABEL, Link, MAX_SUBJECT_BYTES, TIMEOUT};
 use crate::connector::excerpt;
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
