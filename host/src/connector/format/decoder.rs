@@ -11,8 +11,14 @@ use super::layout::Layout;
 use super::record::oversized;
 use super::row::Split;
 use super::table::{Table, Taken};
-use super::{BATCH_BYTES, Origin, Page, Rules, Syntax, count_breaks, find_break, header, salvage};
+use super::{
+    BATCH_BYTES, Origin, Page, Rules, Syntax, count_breaks, find_break, header, line_ends, salvage,
+};
 use crate::message::{MAX_MESSAGE_BYTES, Message, Reason, field};
+
+/// The most lines between two doubtful quotes that are scrapped. More are too many to correct one
+/// by one, and stop the reading.
+const MAX_AMBIGUOUS_LINES: u64 = 100;
 
 /// What follows the text that the decoder has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +75,12 @@ struct Tail {
     scrapped: bool,
 }
 
+impl Tail {
+    fn of(record: &[u8], scrapped: bool) -> Self {
+        Self { len: record.len(), hash: xxh3_64(record), scrapped }
+    }
+}
+
 /// What the text at the cursor starts with.
 enum Frame {
     /// A record of this length, and then a line break. `breaks` are those inside it.
@@ -79,8 +91,8 @@ enum Frame {
     Gap,
     /// A line of this length, on which a quote opens that does not close properly.
     Unclosed(usize),
-    /// Lines that are either one row with a quoted cell, or rows with two stray quotes.
-    Ambiguous,
+    /// Lines of this length that are either one row with a quoted cell, or rows with stray quotes.
+    Ambiguous(usize),
     /// A record that has not ended.
     Open,
 }
@@ -232,7 +244,7 @@ impl Decoder {
                     self.scrap(&rest[..len], UNCLOSED, page);
                     self.advance(rest, len + 1, 0);
                 }
-                Frame::Ambiguous => return Err(AMBIGUOUS_QUOTE.to_owned()),
+                Frame::Ambiguous(len) => self.scrap_lines(rest, len, page)?,
                 Frame::Open if rest.len() > MAX_MESSAGE_BYTES => self.skip_long(rest, page)?,
                 Frame::Open => return self.take_last(rest, end, page),
             }
@@ -304,7 +316,7 @@ impl Decoder {
                 let len = if let Split::Ended(len) = split { len } else { rest.len() };
                 let is_settled = table.fits() && self.origin.rules.reading.quote.is_some();
                 match !is_settled && table.joins_rows(&rest[..len]) {
-                    true if table.fits() => return Frame::Ambiguous,
+                    true if table.fits() => return Frame::Ambiguous(len),
                     true => len,
                     false if split == Split::Unended => return Frame::Open,
                     false => return Frame::Line { len, breaks: count_breaks(&rest[..len]) },
@@ -375,7 +387,9 @@ impl Decoder {
         }
         let (earlier, messages) = (self.cursor.tail, page.fetched.batch.len());
         if self.table.as_mut().is_some_and(|table| table.row.split(rest) != Split::Unended) {
-            self.scrap(rest, UNCLOSED, page);
+            if earlier.is_none_or(|tail| tail.len != rest.len()) {
+                self.scrap(rest, UNCLOSED, page);
+            }
         } else if earlier.is_none() && self.is_unclosed_object(rest) {
             // Any records after the one that lacks its brace are inside it.
             let end = self.cursor.offset + rest.len() as u64;
@@ -387,7 +401,7 @@ impl Decoder {
         }
         let scrapped =
             earlier.is_none_or(|tail| tail.scrapped) && page.fetched.batch.len() == messages;
-        self.cursor.tail = Some(Tail { len: rest.len(), hash: xxh3_64(rest), scrapped });
+        self.cursor.tail = Some(Tail::of(rest, scrapped));
         Ok(Outcome::Drained)
     }
 
@@ -411,6 +425,27 @@ impl Decoder {
         matches!(self.cursor.shape, Some(Shape::JsonValues { .. }))
             && rest.starts_with(b"{")
             && matches!(json::next_piece(rest, &mut false), Piece::Open)
+    }
+
+    /// Scraps each line of the first `len` bytes, so that each can be corrected as a row.
+    fn scrap_lines(&mut self, text: &[u8], len: usize, page: &mut Page) -> Result<(), String> {
+        if count_breaks(&text[..len]) >= MAX_AMBIGUOUS_LINES {
+            return Err(format!("{AMBIGUOUS_QUOTES}: otherwise remove the two quotes"));
+        }
+        self.cursor.tail = None;
+        let mut start = 0;
+        for end in line_ends(&text[..len]).chain([len + 1]) {
+            let line = text[start..end - 1].trim_ascii_end();
+            if !line.is_empty() {
+                self.scrap(line, AMBIGUOUS_QUOTES, page);
+            }
+            match text.get(start..end) {
+                Some(line) => self.advance(line, line.len(), 0),
+                None => self.cursor.tail = Some(Tail::of(&text[start..], true)),
+            }
+            start = end;
+        }
+        Ok(())
     }
 
     fn skip_long(&mut self, rest: &[u8], page: &mut Page) -> Result<(), String> {
@@ -461,11 +496,10 @@ fn scrap_broken(
 const UNCLOSED: &str = "a quote opens a cell and does not close it (if the file never quotes a \
                         cell, set `quote = false` on the source)";
 
-const AMBIGUOUS_QUOTE: &str = "a quote opens here and closes on a later line, and the lines look \
-                               like rows of their own: remove the two quotes, or set `quote = \
-                               false` on the source if the file never quotes a cell, or `true` to \
-                               read the lines as one row (without a config, `--quote=false` or \
-                               `--quote`)";
+const AMBIGUOUS_QUOTES: &str = "two quotes enclose lines that look like rows of their own (set \
+                                `quote = false` on the source if the file never quotes a cell, or \
+                                `true` if such lines are one row; without a config, \
+                                `--quote=false` or `--quote`)";
 
 const GROWN: &str =
     "this line had no line break when it was read, and more has been written on it since";

@@ -270,19 +270,24 @@ fn a_quote_that_does_not_enclose_a_cell_is_text() {
 
 #[test]
 fn stray_quotes_never_join_rows_in_silence() {
-    for (by, last) in [("\t", "\n"), (",", "\n"), (",", "")] {
+    for (by, last) in [("\t", "\n"), (",", "\r\n"), (",", "")] {
         let content = format!("id,t,n\n1,\"a,5\n2,b,6\n3,c\",7{last}").replace(',', by);
         let read = |quote| {
-            let mut rig = Rig::new().with("a.csv", &content);
+            let mut rig = Rig::keyed("id").with("a.csv", &content);
             rig.reading.quote = quote;
             rig
         };
-        assert_mentions(&read(None).error(), &["a.csv:2", "`quote = false`"]);
+        let haul = read(None).run();
+        let keys = Vec::from_iter(haul.scrap.iter().map(|scrap| &scrap.key));
+        assert_eq!((haul.batch.len(), format!("{keys:?}")), (0, r#"["1", "2", "3"]"#.to_owned()));
+        assert_mentions(&haul.scrap[2].error, &["a.csv:4", "`quote = false`"]);
         assert_eq!(rows(read(Some(false))), "id=1 t=\"a n=5|id=2 t=b n=6|id=3 t=c\" n=7");
         assert_eq!(read(Some(true)).run().batch.len(), 1);
     }
     let haul = Rig::keyed("id").with("a.csv", "id,t,n\n1,\"a,5\n2,b,6\n3,c,7\"\n").run();
     assert_eq!((haul.keys(), haul.scrap_places()), (vec!["2", "3"], vec!["a.csv:2".into()]));
+    let many = format!("id,t\n1,\"a\n{}3,c\"\n", "2,b\n".repeat(100));
+    assert_mentions(&Rig::new().with("a.csv", many).error(), &["a.csv:2", "remove the two quotes"]);
     let prose = "to,text\nAda,\"Hello\nyes, thanks\nno, sorry\"\n7,\"a\nb,c\"\n";
     assert_eq!(Rig::keyed("to").with("a.csv", prose).run().keys(), ["Ada", "7"]);
 }
