@@ -102,7 +102,9 @@ fn a_webhook_source_knows_a_resend_under_its_new_name() {
             port.address()
         ));
         let host = folder.serve();
-        crate::support::Http::tcp(port.address().parse().unwrap()).post("/in", r#"{"id":1}"#).is(202);
+        crate::support::Http::tcp(port.address().parse().unwrap())
+            .post("/in", r#"{"id":1}"#)
+            .is(202);
         host.stop();
     }
     assert_eq!(folder.run(&["queue", "size", "q"]).stdout, "1\n");

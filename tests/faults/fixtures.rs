@@ -13,6 +13,9 @@ use crate::support::traffic::*;
 use crate::support::{Folder, Simulation, root};
 
 const RELEASES: [&str; 1] = ["0.1.0"];
+/// Makes the kinds of row that no release has yet, and one more piece of scrap.
+const UNRELEASED: &str = "[sources.rows]\nfile = 'rows.csv'\nto = 'lacking'
+    [conveyors.lacking]\nkey = 'k'\nready = 'never'";
 /// So many that most of what the `finish` hook makes of them waits behind a full queue.
 const WORDS: usize = 300;
 
@@ -38,7 +41,9 @@ fn tables_in(rows: &Draft) -> Vec<Table> {
 
 /// A store with something in every kind of row, and a memento.
 fn make() -> (Vec<u8>, Memento) {
-    let folder = folder_of(RELEASES[RELEASES.len() - 1]);
+    let latest = text(&fixture(RELEASES[RELEASES.len() - 1], "host.toml"));
+    let folder = Folder::with_config(&(latest + UNRELEASED));
+    folder.write("rows.csv", "k,v\n1,too,many\n");
     let store = Store::open(&folder.path("data")).unwrap();
     let mut host = Simulation::on(store.clone(), folder.setup().plan().unwrap(), folder, 0);
     let (sums, orders) = (host.host.conveyor("sums").unwrap(), host.host.queue("orders"));
@@ -66,11 +71,11 @@ fn product_of(host: &mut Simulation, key: &str) -> Value {
     json!([product["key"], product["sum"], product["static"]])
 }
 
-fn assert_store_goes_on(release: &str, store: &[u8]) {
+fn assert_store_goes_on(release: &str, store: &[u8], pieces: u64) {
     let folder = folder_of(release);
     folder.write("data/store.redb", store);
     let report = Survey::of_folder(&folder.path("data")).unwrap().check().unwrap();
-    assert_eq!((report.damage, report.parts, report.scrap), (vec![], 1033, 1));
+    assert_eq!((report.damage, report.parts, report.scrap), (vec![], 1033, pieces));
     let mut host = Simulation::start(&folder.setup(), folder, 0);
     host.advance(60 * SECOND);
     host.assert_balanced();
@@ -94,7 +99,7 @@ fn assert_store_goes_on(release: &str, store: &[u8]) {
     ask(&mut host, |it| it.conveyor("sums").unwrap().part().id("done").value("9").place());
     host.settle();
     let scrap = Vec::from_iter(scrap(&mut host).into_iter().map(|(value, why, _)| (value, why)));
-    assert_eq!(scrap, [("7".into(), Reason::Cancelled), ("9".into(), Reason::Late)]);
+    assert_eq!(scrap[..2], [("7".into(), Reason::Cancelled), ("9".into(), Reason::Late)]);
 }
 
 fn assert_memento_restores(release: &str, memento: Memento) {
@@ -113,7 +118,7 @@ fn stored(release: &str) -> Vec<u8> {
 
 #[test]
 fn the_store_of_each_release_goes_on_where_it_stood() {
-    RELEASES.into_iter().for_each(|release| assert_store_goes_on(release, &stored(release)));
+    RELEASES.into_iter().for_each(|release| assert_store_goes_on(release, &stored(release), 1));
 }
 
 #[test]
@@ -142,6 +147,6 @@ fn this_release_makes_fixtures_that_pass_the_same_tests() {
     packed.write_all(&store).unwrap();
     std::fs::write(out.join("store.redb.gz"), packed.finish().unwrap()).unwrap();
     std::fs::write(out.join("memento.json"), json!(memento).to_string() + "\n").unwrap();
-    assert_store_goes_on(latest, &store);
+    assert_store_goes_on(latest, &store, 2);
     assert_memento_restores(latest, memento);
 }

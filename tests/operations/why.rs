@@ -92,13 +92,13 @@ fn a_halt_is_laid_at_its_own_key_and_a_skipped_product_is_found_in_scrap() {
 }
 
 #[test]
-fn an_expired_build_shows_its_scrap_and_the_part_that_never_reached_it() {
+fn an_incomplete_build_shows_its_scrap_and_the_part_that_never_reached_it() {
     let mut host = Simulation::new(PLANT);
     put(&mut host, "inbox", [part("7", "a"), r#"{"id":"7","type":"b","do":"error"}"#.into()]);
     put(&mut host, "inbox", [r#"{"id":"8","type":"b","do":"error"}"#]);
     host.advance(2 * HOUR);
     let expired = why(&mut host, "7");
-    assert_eq!((expired.ending, expired.delivered), (Some(Ending::Expired), false));
+    assert_eq!((expired.ending, expired.delivered), (Some(Ending::Incomplete), false));
     let scrap = |node, side| (node, side, Holding::Scrap, 1);
     assert_eq!(places(&expired), [scrap("clean", Side::Before), scrap("orders", Side::Here)]);
     assert_eq!(expired.places[1].scrap.as_ref().unwrap().missing, ["b"]);
