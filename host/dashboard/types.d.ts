@@ -87,7 +87,7 @@ export interface Cluster {
 export interface Partition {
   number: number;
   owner: string | null;
-  state: "working" | "loading" | "unowned" | "unreachable";
+  state: "working" | "loading" | "unowned" | "unreachable" | "stopped";
   lag: number;
   held: number;
   problem?: string;

@@ -4,6 +4,7 @@ mod api;
 mod database;
 mod delivery;
 mod files;
+mod formats;
 mod jobs;
 mod jq;
 mod nats;

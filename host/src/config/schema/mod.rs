@@ -29,7 +29,7 @@ pub fn schema() -> String {
         ("loopers", map(looper()), "Nodes that pull tasks from a plugin or a table as there is room for them."),
         ("sinks", map(sink()), "Nodes that deliver to files, standard output, HTTP, SQL, NATS or a plugin."),
         ("retries", map(retry()), "Attempts that are made until one succeeds, and that nodes can wait for with `needs`."),
-        ("cluster", cluster(), "The hosts that share each conveyor and queue that has `shared = true`."),
+        ("cluster", cluster(), "The hosts that share each node that has `shared = true`."),
     ]);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "A Millrace config".into();
@@ -72,6 +72,9 @@ fn source() -> Value {
         ("delimiter", text(), "For CSV: one character, or \"tab\". By default the header decides."),
         ("encoding", text(), "Such as \"windows-1252\". Default: UTF-8, or as a byte order mark says."),
         ("decimal_comma", flag(), "For CSV: true reads 2,55 as 2.55, and false keeps it as written."),
+        ("columns", list(text()), "For CSV: the names of the columns. The file then has no header, unless `header` is set."),
+        ("header", number(1, u32::MAX.into()), "For CSV: the line that the header is on. By default it is looked for."),
+        ("quote", flag(), "For CSV: false takes every quote as text, and true trusts each pair, even around what look like rows."),
         ("token", text(), "For `http`, the bearer token that senders need. For `nats`, the login's token."),
         ("hmac", hmac, "For `http`: senders sign the body with HMAC-SHA256."),
         ("unauthenticated", flag(), "For `http`: lets anyone send."),
@@ -86,6 +89,7 @@ fn source() -> Value {
         ("ack_wait", duration(), "For `nats`: when a consumer that is made sends a message again. Default: \"5s\"."),
         remember(),
         needs(),
+        singleton(),
     ];
     requiring(&["to"], table(own.into_iter().chain(connection()).chain(naming()).chain(routes())))
 }
@@ -105,6 +109,7 @@ fn stage() -> Value {
 fn sink() -> Value {
     let own = [
         ("file", text(), "One file, a value a line. With {key} or {id} in the path, a file for each message."),
+        ("guard_formulas", flag(), "For a CSV or TSV `file`: puts ' before text that a spreadsheet would run. Default: true."),
         ("stdout", flag(), "Writes to standard output."),
         ("http", text(), "A URL, which gets a request for each message."),
         ("sql", text(), "\"sqlite:FILE\" or \"postgres://…\", which gets a row for each message."),
@@ -190,6 +195,7 @@ fn looper() -> Value {
         ("idle", duration(), "The sleep after an empty page or an error. Default: \"1s\"."),
         ("on_failure", choice(&["scrap", "ignore"]), "What becomes of a task that has failed for good. Default: \"scrap\"."),
         remember(),
+        singleton(),
     ];
     table(own.into_iter().chain(naming()).chain(work()).chain(routes()))
 }
@@ -312,4 +318,9 @@ fn needs() -> Setting {
 
 fn shared() -> Setting {
     ("shared", flag(), "It is one node for all the hosts of the `[cluster]`.")
+}
+
+#[rustfmt::skip]
+fn singleton() -> Setting {
+    ("shared", flag(), "One host of the `[cluster]` runs it at a time. Default: true for PostgreSQL. Files, SQLite and plugins must say.")
 }

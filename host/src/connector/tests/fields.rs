@@ -15,7 +15,7 @@ fn a_key_is_a_strings_characters_or_a_numbers_digits() {
     for (json, path, expected) in [
         (r#"{"id":1001}"#, "id", Some("1001")),
         (r#" { "a" : [1, {"id":2}] , "id" : "007" } "#, "id", Some("007")),
-        (r#"{"id":-12345678901234567890.50e1}"#, "id", Some("-12345678901234567890.50e1")),
+        (r#"{"id":-12345678901234567890.50e1}"#, "id", Some("-123456789012345678905")),
         (r#"{"\u0069d":"a\"\ud83d\ude00"}"#, "id", Some("a\"😀")),
         (r#"{"id":1,"id":2}"#, "id", Some("2")),
         (r#"{"id":1,"customer":{"i":2,"id":3}}"#, "customer.id", Some("3")),
