@@ -63,7 +63,7 @@ fn a_file_is_read_once_through_a_kill_and_a_stop_though_each_host_has_its_own_co
         }
     });
     let config = erp.fill(
-        "sources.rows = { file = '*.jsonl', shared = true, to = 'erp' }
+        "sources.rows = { file = 'OWN_FOLDER/*.jsonl', shared = true, to = 'erp' }
         sinks.erp = { http = 'URL', workers = 1 }
         [cluster]\nlease = '4s'\npartitions = 3",
     );

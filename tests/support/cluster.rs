@@ -21,7 +21,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// `config` ends with its `[cluster]` table, which lacks the servers and the names.
+    /// `config` ends with its `[cluster]` table, which lacks the servers and the names. In it,
+    /// `OWN_FOLDER` is each host's folder.
     pub fn start(servers: usize, hosts: usize, config: &str) -> Self {
         let nats = Nats::start(servers);
         let config = format!("{config}\n{}\nname = 'test'", nats.toml());
@@ -35,7 +36,9 @@ impl Cluster {
         for _ in 0..hosts {
             self.joined += 1;
             let name = format!("host-{}", self.joined);
-            let folder = Folder::with_config(&format!("{}\nhost = '{name}'", self.config));
+            let folder = Folder::with_config("");
+            let config = self.config.replace("OWN_FOLDER", folder.root().to_str().unwrap());
+            folder.configure(&format!("{config}\nhost = '{name}'"));
             self.members.insert(name, Member { host: folder.serve(), folder });
         }
         self.settle(&Vec::from_iter(self.members.keys().map(String::as_str)));

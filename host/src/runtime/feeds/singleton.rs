@@ -4,6 +4,7 @@
 //! stores it as a lone host would. So a position and its messages are in one fenced commit, and
 //! nobody sees a message before that. This file has the host's half, and `partition` the other.
 
+mod mounts;
 mod partition;
 
 use std::collections::BTreeMap;

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::mounts::respell;
 use super::{LocalState, Receipt, SourceHealth, SourceState};
+use crate::config::{Input, Kind, SourceSpec};
 use crate::engine::roles::Fetched;
-use crate::engine::rows::{Rows, Table};
+use crate::engine::rows::{Rows, Table, decode, encode};
 use crate::engine::window::Window;
 use crate::runtime::lending::stand_in_name;
 use crate::runtime::node::Node;
@@ -14,10 +16,18 @@ use crate::runtime::requests::{LooperChange, LooperStatus, TuneLooper};
 use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request};
 
 impl Node {
-    /// Returns whether the partition had no position of its own before. A source has no other use
-    /// for its checkpoint, and no positions at all may also mean that its cursor was reset.
-    fn mark_positioned(&mut self) -> bool {
-        self.ledger.checkpoint.replace(Vec::new()).is_none()
+    fn globs(&self) -> &[String] {
+        match self.spec.as_ref().map(|spec| &spec.kind) {
+            Some(Kind::Source(SourceSpec { input: Input::Files { globs, .. }, .. })) => globs,
+            _ => &[],
+        }
+    }
+
+    /// Notes that the partition has its position, which may be none, as after a reset. The note is
+    /// the globs that name any files in it. Returns the note that was there before.
+    fn mark_positioned(&mut self) -> Option<Vec<u8>> {
+        let note = encode(&self.globs());
+        self.ledger.checkpoint.replace(note)
     }
 
     fn generation(&self) -> Option<u32> {
@@ -43,7 +53,11 @@ impl Request for ClaimSource {
         let id = core.singleton(&self.node)?;
         let claim =
             |node: &mut Node| Answer::Durable((SourceState::of(node), node.feed().generation));
-        if !core.nodes[id].mark_positioned() {
+        let node = &mut core.nodes[id];
+        if let Some(note) = node.mark_positioned() {
+            let (old, positions) = (decode::<Vec<String>>(&note)?, node.feed().positions.clone());
+            let positions = respell(positions, (&old, node.globs()), &self.local.state.positions);
+            core.replace_positions(id, positions);
             return Ok(claim(&mut core.nodes[id]));
         }
         self.local.state.restore(core, id);
