@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 
+use millrace::message::Reason;
 use millrace::{NodeState, Setup};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -86,6 +87,39 @@ fn a_file_is_read_once_through_a_kill_and_a_stop_though_each_host_has_its_own_co
     assert_eq!(BTreeSet::from_iter(erp.deliveries()).len(), 200, "a repeat has the same id");
     let last = cluster.http(&runner(&cluster));
     assert_eq!(last.get("/v1/scrap?node=rows").is(200).json()["reason"], "malformed");
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_broken_row_withholds_its_product_and_a_new_name_keeps_the_position() {
+    let (nats, exports) = (Nats::start(1), Folder::with_config(""));
+    let nodes = |source: &str| {
+        format!(
+            "sources.{source} = {{ file = '{}', shared = true, to = 'orders' }}
+            queues.done.shared = true
+            [conveyors.orders]
+            shared = true\nkey = 'no'\nready = {{ labels = ['end'] }}\nlabel = 'kind'\nto = 'done'",
+            exports.path("*.csv").display()
+        )
+    };
+    let [first, second] = join(&nats, &nodes("old")).await;
+    exports.write("a.csv", "no,kind,item\n1,line,Lamp, large\n1,end,\n2,end,\n");
+    assert!(second.take("done", 1).await[0].starts_with(r#"{"key":"2""#));
+    let incomplete = second.scrap().reason(Reason::Incomplete);
+    until("the build to be withheld", async || incomplete.list().await.unwrap().len() == 1).await;
+    first.stop().await.unwrap();
+    let (_, row) = second.scrap().node("old").list().await.unwrap().remove(0);
+    let corrected = r#"{"no":"1","kind":"line","item":"Lamp"}"#;
+    second.scrap().id(row.id).replay_as(corrected).await.unwrap();
+    let product = second.take("done", 1).await.remove(0);
+    assert!(product.contains(corrected) && product.contains(r#""end":"#), "{product}");
+    second.stop().await.unwrap();
+
+    let [third] = join(&nats, &nodes("new")).await;
+    exports.write("b.csv", "no,kind,item\n3,end,\n");
+    assert!(third.take("done", 1).await[0].starts_with(r#"{"key":"3""#));
+    assert_eq!(third.node("orders").await.books.duplicates, 0);
+    assert_eq!(third.scrap().list().await.unwrap().len(), 0);
 }
 
 /// Has a host that ran alone join a cluster, with its store.

@@ -88,7 +88,9 @@ fn cluster(cluster: &ClusterStatus) -> Vec<String> {
     let mut lines =
         vec![format!("\ncluster `{name}`: {count} of {all} working"), table::render(&rows)];
     let runners = hosts.iter().filter(|host| !host.sources.is_empty());
-    lines.extend(runners.map(|it| printable(&format!("{} runs {}", it.name, it.sources.join(", ")))));
+    lines.extend(
+        runners.map(|it| printable(&format!("{} runs {}", it.name, it.sources.join(", ")))),
+    );
     lines.extend(troubles.chain(cluster.problem.clone()).map(|line| printable(&line)));
     lines
 }

@@ -207,8 +207,9 @@ impl SourceHealth {
 
     /// The host's status, with the figures of the partition, which has the messages.
     pub(in crate::runtime) fn complete(&self, stored: NodeStatus) -> NodeStatus {
-        let NodeStatus { books, carried, held, backlog, scrap, oldest, .. } = stored;
+        let NodeStatus { books, carried, held, backlog, scrap, oldest, problem, .. } = stored;
         let host = self.status.clone();
-        NodeStatus { books, carried, held, backlog, scrap, oldest, failing: 0, ..host }
+        let problem = host.problem.or(problem);
+        NodeStatus { books, carried, held, backlog, scrap, oldest, problem, failing: 0, ..host }
     }
 }
