@@ -54,6 +54,7 @@ fn all_stands_for_every_queue_that_is_not_in_error() {
         folder.host("queue mark-error --all stocktaking").ok();
         assert_mentions(&folder.host("queue take notes").exits(5).stderr, &["stocktaking"]);
         folder.host("queue resolve-error --all").ok();
+        assert_mentions(&folder.host("queue resolve-error --all").exits(4).stderr, &["nothing"]);
         assert_eq!(folder.output_of("queue take --all"), "broken\tfirst\n");
     });
 }

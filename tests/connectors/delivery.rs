@@ -1,5 +1,6 @@
 //! The HTTP sink.
 
+use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
 use millrace::{NodeState, Setup};
@@ -7,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::{assert_has, scrap};
-use crate::support::Folder;
+use crate::support::endpoint::Endpoint;
+use crate::support::{Folder, eventually};
 
 #[test]
 fn a_rejected_message_is_scrap_and_one_that_meets_an_outage_arrives() {
@@ -48,9 +50,102 @@ fn a_single_run_keeps_its_messages_when_the_destination_stays_down() {
     assert_eq!(api.taken(), [1]);
 }
 
+#[test]
+fn status_and_success_say_what_is_delivered() {
+    let erp = Endpoint::closed().serve(|body, times| match (body, times) {
+        ("200", _) => (200, r#"{"ok":false,"error":"no stock"}"#.into()),
+        ("422", 2) | ("201", _) => (201, r#"{"ok":true}"#.into()),
+        (status, _) => (status.parse().unwrap(), String::new()),
+    });
+    let folder = Folder::with_config(&erp.fill(
+        r#"sources.in = { stdin = true, to = "erp" }
+           [sinks.erp]
+           http = "URL"
+           status = { 409 = "ok", 422 = "retry", 404 = "fail" }
+           success = ".ok""#,
+    ));
+    folder.run_with(&["run", "--once"], "200\n201\n302\n303\n404\n409\n422\n").exits(3);
+    let mut sent = erp.bodies();
+    sent.sort();
+    assert_eq!(sent, ["200", "201", "302", "303", "404", "409", "422", "422"]);
+    let pieces = scrap(&folder);
+    assert_eq!(pieces.len(), 3);
+    for (piece, why) in pieces.iter().zip(["no stock", "302 Found", "404 Not Found"]) {
+        assert_has(&piece["error"], why);
+    }
+}
+
+#[test]
+fn a_message_fills_in_the_url_and_the_headers_and_a_variable_is_only_text() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let folder = Folder::with_config(&format!(
+        r#"zone = "Etc/GMT-9"
+           sources.in = {{ stdin = true, format = "jsonl", key = "id", to = "api" }}
+           [sinks.api]
+           http = "http://{}/orders/{{key}}?zone={{time:%z}}"
+           headers = {{ X-Note = "${{NOTE}} $${{id}} {{{{{{.to.name}}}}}}" }}"#,
+        listener.local_addr().unwrap()
+    ));
+    let server = std::thread::spawn(move || {
+        let mut socket = listener.accept().unwrap().0;
+        let lines = BufReader::new(&socket).lines().map(Result::unwrap);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        socket.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
+        (head, socket)
+    });
+    folder.write("in.jsonl", r#"{"id":"a/b c","to":{"name":"Ann"}}"#);
+    let mut run = folder.command(&["run", "--once"]);
+    let input = std::fs::File::open(folder.path("in.jsonl")).unwrap();
+    assert!(run.env("NOTE", "{key}{{").stdin(input).status().unwrap().success());
+    let (head, _) = server.join().unwrap();
+    assert_eq!(head[0], "POST /orders/a%2Fb%20c?zone=%2B0900 HTTP/1.1");
+    assert!(head.contains(&"x-note: {key}{{ ${id} {Ann}".to_owned()), "{head:?}");
+}
+
+#[test]
+fn check_refuses_bad_templates_and_rules_and_shows_no_secret() {
+    for (settings, why) in [
+        ("http = 'http://a.test/hunter2/{ky}'", "`{{`"),
+        ("http = 'http://{key}.test/hunter2'", "only in its path or query"),
+        ("http = 'http://a.test', headers.A = '{\"hunter2\":1}'", "`{{`"),
+        ("http = 'http://a.test', status = { 4xx = 'ok' }", "not an HTTP status"),
+        ("http = 'http://a.test', status = { 404 = 'skip' }", "`wait`"),
+        ("http = 'http://a.test', success = '.ok |'", "`success` does not compile"),
+    ] {
+        let folder = Folder::with_config(&format!("queues.q.to = 'a'\nsinks.a = {{ {settings} }}"));
+        let refusal = folder.run(&["check"]).exits(2).stderr;
+        assert!(refusal.contains(why) && !refusal.contains("hunter2"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_is_skipped_during_a_try_is_scrap_only_if_that_fails() {
+    for (last_status, scrapped) in [(503, 1), (200, 0)] {
+        let (answer, answers) = crossbeam_channel::unbounded();
+        let erp = Endpoint::with_status(move |body, times| match (body, times) {
+            ("stuck", 1) => 503,
+            ("stuck", _) => answers.recv().unwrap(),
+            _ => 200,
+        });
+        let folder = Folder::with_config("");
+        let config = erp.fill("queues.q.to = 'erp'\nsinks.erp.http = 'URL'");
+        let host = Setup::parse(&config, folder.root()).unwrap().start().await.unwrap();
+        let queue = host.queue("q");
+        queue.put_all(["stuck", "next"]).await.unwrap();
+        eventually("a second try", || (erp.bodies().len() == 2).then_some(()));
+        let skipped = queue.skip_error();
+        assert_eq!(queue.size().await, Ok(2));
+        answer.send(last_status).unwrap();
+        assert_eq!(skipped.await, Ok(1));
+        assert_eq!(host.scrap().list().await.unwrap().len(), scrapped);
+        eventually("the next message", || (erp.bodies().len() == 3).then_some(()));
+        assert_eq!(erp.bodies(), ["stuck", "stuck", "next"]);
+    }
+}
+
 #[tokio::test]
 async fn a_reload_mends_a_wrong_url_and_leaves_builds_as_they_were() {
-    let (wrong, right) = (Api::up(|_| 404), Api::up(|_| 200));
+    let (wrong, right) = (Api::up(|_| 401), Api::up(|_| 200));
     let folder = Folder::with_config("");
     let setup = |api: &Api, extra: &str| {
         let config = format!(

@@ -109,6 +109,39 @@ fn a_halt_is_resolved_while_no_host_runs() {
     assert_eq!(drain(&mut reconfigured(offline, READER), "out"), ["a2"]);
 }
 
+const ERRATIC: &str = r#"
+    plugins.unruly.path = "@unruly"
+    queues = { q.to = "step", out = {} }
+    stages.step = { plugin = "unruly", retry = { delay = "1m" }, to = "out" }
+"#;
+
+#[test]
+fn a_message_that_is_still_being_tried_can_be_skipped() {
+    for value in ["retry", "unavailable"] {
+        let mut host = Simulation::new(ERRATIC);
+        put(&mut host, "q", [value, "next"]);
+        assert_eq!(ask(&mut host, |it| it.queue("q").resolve_error()), 0);
+        assert_eq!(ask(&mut host, |it| it.queue("q").key("other").skip_error()), 0);
+        assert_eq!(ask(&mut host, |it| it.queue("q").skip_error()), 1);
+        assert_eq!(drain(&mut host, "out"), ["next"]);
+        crash(&mut host);
+        let [(skipped, Reason::Failed, error)] = &scrap(&mut host)[..] else { panic!("{value}") };
+        assert_eq!(skipped, value);
+        assert_says(error, "told to");
+        host.assert_balanced();
+    }
+}
+
+#[test]
+fn skipping_a_halt_spares_the_messages_that_may_yet_get_through() {
+    let mut host = Simulation::new(ERRATIC);
+    put(&mut host, "q", [("a", "retry"), ("b", "error")]);
+    for skipped in [&["error"][..], &["error", "retry"]] {
+        assert_eq!(ask(&mut host, |it| it.queue("q").skip_error()), 1);
+        assert_eq!(Vec::from_iter(scrap(&mut host).into_iter().map(|it| it.0)), skipped);
+    }
+}
+
 #[test]
 fn a_queue_that_scraps_moves_on() {
     let config = READER.replace("workers = 4", "on_failure = 'scrap'");

@@ -14,6 +14,7 @@ pub struct Endpoint {
     address: SocketAddr,
     /// Holds the port, and refuses connections, until `serve`.
     closed: Option<TcpSocket>,
+    headers: HeaderMap,
     /// The `Idempotency-Key` and the body of each.
     requests: Arc<Mutex<Vec<(String, String)>>>,
 }
@@ -25,8 +26,15 @@ impl Endpoint {
         Self {
             address: socket.local_addr().unwrap(),
             closed: Some(socket),
+            headers: HeaderMap::new(),
             requests: Arc::default(),
         }
+    }
+
+    /// Has every answer carry this `Retry-After`.
+    pub fn retry_after(mut self, seconds: u32) -> Self {
+        self.headers.insert(http::header::RETRY_AFTER, seconds.into());
+        self
     }
 
     /// `answer` gets a request's body, and how many requests have had that body, this one included.
@@ -35,14 +43,15 @@ impl Endpoint {
         mut self,
         answer: impl Fn(&str, usize) -> (u16, String) + Send + Sync + 'static,
     ) -> Self {
-        let (answer, requests) = (Arc::new(answer), self.requests.clone());
+        let (answer, requests, own) =
+            (Arc::new(answer), self.requests.clone(), self.headers.clone());
         let respond = async move |headers: HeaderMap, body: String| {
             let id = headers.get("idempotency-key").map_or("", |id| id.to_str().unwrap());
             requests.lock().push((id.to_owned(), body.clone()));
             let times = requests.lock().iter().filter(|it| it.1 == body).count();
             let (status, body) =
                 RUNTIME.spawn_blocking(move || answer(&body, times)).await.unwrap();
-            (StatusCode::from_u16(status).unwrap(), body)
+            (StatusCode::from_u16(status).unwrap(), own, body)
         };
         let _context = RUNTIME.enter();
         let listener = self.closed.take().unwrap().listen(128).unwrap();

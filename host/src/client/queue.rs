@@ -217,7 +217,8 @@ impl Queue {
         self.resolve(false)
     }
 
-    /// The same, but the messages that failed become scrap.
+    /// The same, but those messages become scrap. If none has failed for good, so do those that are
+    /// failing and would be tried again.
     pub fn skip_error(&self) -> Pending<usize> {
         self.resolve(true)
     }

@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::error::{ConfigError, ConfigErrors, Quote};
 use super::value::Value;
+use crate::template::Piece;
 
 pub(super) type Span = Range<usize>;
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
@@ -76,14 +77,14 @@ impl Document<'_> {
     }
 
     /// Replaces each `${NAME}` with the variable's value, and each `$${` with `${`.
-    pub fn substitute(&self, written: &str) -> Result<String, Vec<ConfigError>> {
+    pub fn substitute<'w>(&self, written: &'w str) -> Result<Vec<Piece<'w>>, Vec<ConfigError>> {
         const ESCAPE: &str = "write `$${` for a literal `${`";
-        let (mut text, mut errors, mut rest) = (String::new(), Vec::new(), written);
+        let (mut pieces, mut errors, mut rest) = (Vec::new(), Vec::new(), written);
         while let Some((before, after)) = rest.split_once("${") {
-            text.push_str(before);
+            pieces.push(Piece::Written(before));
             rest = after;
             if before.ends_with('$') {
-                text.push('{');
+                pieces.push(Piece::Verbatim("{".to_owned()));
                 continue;
             }
             let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_variable(name))
@@ -95,7 +96,7 @@ impl Document<'_> {
             rest = after;
             match (self.environment)(name) {
                 Ok(value) => {
-                    text.push_str(&value);
+                    pieces.push(Piece::Verbatim(value.clone()));
                     self.substituted.borrow_mut().push((name.to_owned(), value));
                 }
                 Err(error) => {
@@ -107,7 +108,8 @@ impl Document<'_> {
                 }
             }
         }
-        if errors.is_empty() { Ok(text + rest) } else { Err(errors) }
+        pieces.push(Piece::Written(rest));
+        if errors.is_empty() { Ok(pieces) } else { Err(errors) }
     }
 
     /// Runs `read`. Also returns a function that puts the names of the variables that it used in

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use jiff::tz::TimeZone;
 use toml::Spanned;
 use toml::de::DeValue;
 
@@ -15,6 +16,7 @@ use super::document::{Document, SECRET_KEYS, Span};
 use super::error::{ConfigError, closest, list, suggest};
 use super::units::{parse_interval, parse_size};
 use crate::message::field::FieldPath;
+use crate::template::{Piece, Template};
 
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
@@ -170,12 +172,16 @@ impl<'a> Value<'a> {
         items
     }
 
-    pub fn text_or_empty(self) -> Option<String> {
+    fn pieces(self) -> Option<Vec<Piece<'a>>> {
         let Some(written) = self.raw().as_str() else { return self.mistyped("text in quotes") };
         let report = |errors: Vec<ConfigError>| {
             errors.into_iter().for_each(|error| self.document.report(self.raw.span(), error));
         };
         self.document.substitute(written).map_err(report).ok()
+    }
+
+    pub fn text_or_empty(self) -> Option<String> {
+        Some(self.pieces()?.iter().map(Piece::as_str).collect())
     }
 
     pub fn text(self) -> Option<String> {
@@ -184,6 +190,12 @@ impl<'a> Value<'a> {
             return self.refuse(format!("`{}` is empty", self.key), "give it a value");
         }
         Some(text)
+    }
+
+    /// Text with placeholders, whose times will be written in `zone`.
+    pub fn template(self, zone: &TimeZone) -> Option<Template> {
+        self.text()?;
+        Template::parse(&self.pieces()?, zone).map_or_else(|fix| self.invalid(fix), Some)
     }
 
     /// Text that `parse` accepts. Its error is the fix, and must not repeat the text.

@@ -1,154 +1,167 @@
 //! Sends each message as the body of a request. Retries, rate and pauses are the engine's.
 
+mod secrets;
+mod status;
+mod success;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName};
 use http::{Method, StatusCode};
-use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
-use percent_encoding::percent_decode_str;
 use reqwest::{Client, Response, Url};
 use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 
-use super::excerpt::{EXCERPT_BYTES, excerpt};
-use crate::config::Secret;
+use self::secrets::Secrets;
+use self::success::Success;
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
 use crate::http_client;
 use crate::message::{Batch, Message};
+use crate::template::{HeaderTemplate, Template, UrlTemplate};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-
-/// A server's mistake must not stop a sink for days.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// A response is read to its end so that its connection can be used again. Past these, a new
 /// connection is cheaper.
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 const RESPONSE_TIME: Duration = Duration::from_secs(2);
 
-/// Hiding anything shorter would garble a response, and protect nothing.
-const MIN_SECRET_BYTES: usize = 4;
-
-/// A part of a URL's path this long is taken for a token, as many webhooks have one there.
-const PATH_TOKEN_BYTES: usize = 16;
+/// The most of an answer that `success` is run on.
+const MAX_ANSWER_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HttpSinkSpec {
-    /// Errors show only its scheme, host and port. A user and password become Basic authentication.
-    pub url: Secret,
+    /// A user and password become Basic authentication.
+    pub url: UrlTemplate,
     pub method: Method,
     /// Without a `Content-Type`, each value's own is sent: JSON, text or bytes.
-    pub headers: Vec<(String, Secret)>,
+    pub headers: Vec<(HeaderName, HeaderTemplate)>,
     /// For each request, from connecting to the response.
     pub timeout: Duration,
+    /// What these statuses mean, in place of their defaults. `None` is a delivery.
+    pub status: BTreeMap<StatusCode, Option<FaultKind>>,
+    /// A jq expression that must be true of a 2xx answer.
+    pub success: Option<String>,
 }
 
 impl HttpSinkSpec {
     /// A `POST` with the default settings.
-    pub fn new(url: Secret) -> Self {
-        Self { url, method: Method::POST, headers: Vec::new(), timeout: Duration::from_secs(30) }
+    pub fn new(url: UrlTemplate) -> Self {
+        Self {
+            url,
+            method: Method::POST,
+            headers: Vec::new(),
+            timeout: Duration::from_secs(30),
+            status: BTreeMap::new(),
+            success: None,
+        }
     }
 
-    /// Finds what [`HttpSink::new`] would refuse.
-    pub fn check(&self) -> Result<(), String> {
-        self.parse().map(drop)
+    /// An entry of `headers`. The error is the fix, and does not repeat the value.
+    pub fn header(name: &str, value: Template) -> Result<(HeaderName, HeaderTemplate), String> {
+        // A name that is not one may be a whole header, value and all.
+        let name = HeaderName::try_from(name)
+            .map_err(|_| "a header's name may hold no space or colon; give its value apart")?;
+        if [IDEMPOTENCY_KEY, header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
+            return Err(format!("the header `{name}` is set for each message; remove it"));
+        }
+        let value = HeaderTemplate::new(value).ok_or_else(|| {
+            format!("the header `{name}` holds a line break, or is not printable ASCII; mend that")
+        })?;
+        Ok((name, value))
     }
 
-    pub fn check_header(name: &str, value: &str) -> Result<(), String> {
-        parse_header(name, value).map(drop)
-    }
-
-    fn parse(&self) -> Result<(Url, HeaderMap), String> {
-        let url = Url::parse(&self.url.0)
-            .map_err(|error| error.to_string())
-            .and_then(|url| match url.scheme() {
-                "http" | "https" => Ok(url),
-                _ => Err("it must begin with `http://` or `https://`".to_owned()),
-            })
-            .map_err(|why| format!("the URL is not valid: {why}"))?;
+    fn fill(&self, message: Message<'_>) -> Result<(Url, HeaderMap), String> {
+        let url = self.url.fill(message).map_err(|why| format!("cannot fill in the URL: {why}"))?;
         let mut headers = HeaderMap::new();
-        for (name, Secret(value)) in &self.headers {
-            let (name, value) = parse_header(name, value)?;
+        for (name, value) in &self.headers {
+            let cannot = |why| format!("cannot fill in the header `{name}`: {why}");
+            let value = value.fill(message).map_err(cannot)?;
             headers.try_append(name, value).map_err(|_| "there are too many headers")?;
         }
         Ok((url, headers))
     }
 }
 
-fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    // A name that is not one may be a whole header, value and all.
-    let name = HeaderName::try_from(name)
-        .map_err(|_| "a header's name may hold no space or colon; give its value apart")?;
-    if [IDEMPOTENCY_KEY, header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
-        return Err(format!("the header `{name}` is set for each message; remove it"));
-    }
-    let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
-        format!("the header `{name}` holds a line break or control character; remove that")
-    })?;
-    value.set_sensitive(true);
-    Ok((name, value))
-}
-
 pub struct HttpSink {
     client: Client,
-    url: Url,
-    method: Method,
-    headers: HeaderMap,
-    timeout: Duration,
-    /// What is hidden in a response, since servers quote what they refuse.
-    secrets: Vec<Vec<u8>>,
+    spec: HttpSinkSpec,
+    success: Option<Success>,
 }
 
 impl HttpSink {
     /// `client` comes from [`http_client::new`]. Sinks with clones of one share its connections.
     pub fn new(spec: &HttpSinkSpec, client: Client) -> Result<Self, String> {
-        let (url, headers) = spec.parse()?;
-        let secrets = secrets(&url, &spec.headers);
-        let (method, timeout) = (spec.method.clone(), spec.timeout);
-        Ok(Self { client, url, method, headers, timeout, secrets })
+        let success = spec.success.as_deref().map(Success::start).transpose()?;
+        Ok(Self { client, spec: spec.clone(), success })
     }
 
-    async fn send(&self, message: Message<'_>) -> Result<(), Fault> {
-        let origin = || self.url.origin().ascii_serialization();
-        let request = self.client.request(self.method.clone(), self.url.clone());
+    async fn send(&mut self, message: Message<'_>) -> Result<(), Fault> {
+        let (url, headers) = self.spec.fill(message).map_err(Fault::failed)?;
+        let request = self.client.request(self.spec.method.clone(), url.clone());
         let mut response = request
             .header(header::CONTENT_TYPE, content_type(message.value))
             .header(IDEMPOTENCY_KEY, message.id.to_string())
-            .headers(self.headers.clone())
+            .headers(headers.clone())
             .body(message.value.to_vec())
-            .timeout(self.timeout)
+            .timeout(self.spec.timeout)
             .send()
             .await
-            .map_err(|error| {
-                let why = http_client::describe(error);
-                Fault::unavailable(format_args!("no answer from {}: {why}", origin()))
-            })?;
-        let body = read_start(&mut response).await;
-        let status = response.status();
-        let Some(kind) = fault_kind(status) else { return Ok(()) };
-        let mut error = format!("{} answered {status}", origin());
+            .map_err(|error| self.unanswered(error))?;
+        let (status, secrets) = (response.status(), Secrets { url: &url, headers: &headers });
+        let kind =
+            self.spec.status.get(&status).copied().unwrap_or_else(|| status::kind(&response));
+        let answered = || format!("{} answered {status}", self.spec.url.origin());
+        let mut body = Vec::new();
+        if kind.is_none()
+            && status.is_success()
+            && let Some(success) = &mut self.success
+        {
+            let judged = match read(&mut response, MAX_ANSWER_BYTES, &mut body).await {
+                Ok(true) => success.judge(message, &body),
+                Ok(false) => Err(Fault::failed(format_args!(
+                    "`success` reads at most {} MiB",
+                    MAX_ANSWER_BYTES >> 20
+                ))),
+                Err(error) => Err(Fault::retry(format_args!(
+                    "the answer broke off ({})",
+                    http_client::describe(error)
+                ))),
+            };
+            return judged.map_err(|fault| {
+                let (why, body) = (secrets.quote(fault.error.as_bytes()), secrets.quote(&body));
+                Fault { error: format!("{}, but {why}: {body}", answered()), ..fault }
+            });
+        }
+        // The status has settled the outcome, so a body that breaks off is no fault.
+        let start = read(&mut response, MAX_RESPONSE_BYTES, &mut body);
+        tokio::time::timeout(RESPONSE_TIME, start).await.ok();
+        let Some(kind) = kind else { return Ok(()) };
+        let mut error = answered();
         if status.is_redirection() {
             error += "; redirects are not followed, so give the sink the final URL";
+            if status == StatusCode::FOUND {
+                error += r#", or `status = { 302 = "ok" }` if this means delivered"#;
+            }
         } else if !body.is_empty() {
-            error += &format!(": {}", self.quote(&body));
+            error += &format!(": {}", secrets.quote(&body));
         }
-        Err(Fault { kind, delay: retry_after(response.headers(), Timestamp::now()), error })
+        Err(status::fault(kind, &response, error))
     }
 
-    fn quote(&self, body: &[u8]) -> String {
-        let mut hidden = body.to_vec();
-        for secret in &self.secrets {
-            for at in memchr::memmem::find_iter(body, secret).take_while(|&at| at < EXCERPT_BYTES) {
-                hidden[at..at + secret.len()].fill(b'*');
-            }
+    fn unanswered(&self, error: reqwest::Error) -> Fault {
+        // The rest of a request was checked with the config, so a message has made its URL too long.
+        if error.is_builder() {
+            let why = http_client::describe(error);
+            return Fault::failed(format_args!("cannot make the request: {why}"));
         }
-        excerpt(&hidden)
+        // Without a connection, no other message would fare better.
+        let delay = error.is_connect().then_some(Duration::ZERO);
+        let (origin, why) = (self.spec.url.origin(), http_client::describe(error));
+        Fault { delay, ..Fault::unavailable(format_args!("no answer from {origin}: {why}")) }
     }
 }
 
@@ -167,21 +180,6 @@ impl Handler for HttpSink {
     }
 }
 
-/// Each piece of the URL and headers that may be a credential, as it is sent and as it is meant.
-fn secrets(url: &Url, headers: &[(String, Secret)]) -> Vec<Vec<u8>> {
-    let decode = |text: &str| percent_decode_str(text).collect::<Vec<u8>>();
-    let login = [url.username(), url.password().unwrap_or_default()];
-    let query = url.query().unwrap_or_default().split('&');
-    let query = query.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-    let path = url.path().split('/').filter(|part| part.len() >= PATH_TOKEN_BYTES);
-    let words = headers.iter().flat_map(|(_, value)| value.0.split([' ', ',', ';', '=', '"']));
-    let pieces = login.into_iter().chain(query).chain(path).chain(words);
-    let basic = BASE64_STANDARD.encode(login.map(decode).join(&b':'));
-    let forms =
-        pieces.flat_map(|piece| [piece.into(), decode(piece), piece.replace('/', "\\/").into()]);
-    forms.chain([basic.into()]).filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect()
-}
-
 pub fn content_type(value: &[u8]) -> &'static str {
     match str::from_utf8(value) {
         Ok(text) if serde_json::from_str::<IgnoredAny>(text).is_ok() => "application/json",
@@ -190,38 +188,11 @@ pub fn content_type(value: &[u8]) -> &'static str {
     }
 }
 
-/// The status has settled the outcome, so a body that breaks off is no fault.
-async fn read_start(response: &mut Response) -> Vec<u8> {
-    let mut body = Vec::new();
-    let read = async {
-        while body.len() < MAX_RESPONSE_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
-    };
-    tokio::time::timeout(RESPONSE_TIME, read).await.ok();
-    body
-}
-
-fn fault_kind(status: StatusCode) -> Option<FaultKind> {
-    match status.as_u16() {
-        200..=299 => None,
-        300..=399 | 401 | 403 | 404 | 429 | 502..=504 => Some(FaultKind::Unavailable),
-        408 => Some(FaultKind::Retry),
-        400..=499 => Some(FaultKind::Failed),
-        _ => Some(FaultKind::Retry),
+/// Reads into `body` until it has more than `most` bytes. Returns whether it ended before that.
+async fn read(response: &mut Response, most: usize, body: &mut Vec<u8>) -> reqwest::Result<bool> {
+    while body.len() <= most {
+        let Some(chunk) = response.chunk().await? else { return Ok(true) };
+        body.extend_from_slice(&chunk);
     }
-}
-
-/// The header holds seconds or a date.
-fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
-    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
-    let delay = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => {
-            DateTimeParser::new().parse_timestamp(text).ok()?.duration_since(now).try_into().ok()?
-        }
-    };
-    Some(delay.min(MAX_RETRY_AFTER))
+    Ok(false)
 }

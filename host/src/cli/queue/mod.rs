@@ -7,6 +7,7 @@ mod watch;
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Method;
 
 use self::consume::Consumer;
@@ -15,7 +16,7 @@ use super::call::{Call, Called, parse};
 use super::input::Input;
 use super::link::{Link, Offline, Place};
 use super::send::{Resend, Sender};
-use super::{Exit, Outcome, output, table};
+use super::{Exit, Failure, Outcome, output, table};
 use crate::QueueStatus;
 use crate::api::form::Form;
 use crate::api::params::{
@@ -143,7 +144,7 @@ enum Verb {
         #[arg(long)]
         all: bool,
     },
-    /// Clear the mark, and let halted deliveries go on
+    /// Clear the mark, and let halted deliveries go on; exits 4 if there is nothing to resolve
     #[command(after_help = example!("queue resolve-error orders", "queue resolve-error orders --key 7 --skip"))]
     ResolveError {
         #[command(flatten)]
@@ -279,11 +280,18 @@ impl Verb {
                 let (name, reason) = if all { (None, name) } else { (name, reason) };
                 let reason = reason.unwrap_or_default();
                 let mark = |queue: Named| queue.post("mark-error").body(reason.clone());
-                return for_each(link, name, mark, json).await;
+                return for_each(link, name, mark, json).await.map(|_| Exit::Done);
             }
             Self::ResolveError { which, resolution } => {
                 let resolve = |queue: Named| queue.post("resolve-error").with(&resolution);
-                return for_each(link, which.name, resolve, json).await;
+                let mut resolved = 0;
+                for reply in for_each(link, which.name, resolve, json).await? {
+                    resolved += parse::<Resolved>(&reply)?.count;
+                }
+                return match resolved {
+                    0 => Err(Failure::new(Exit::NothingThere, nothing_to_resolve(&resolution))),
+                    _ => Ok(Exit::Done),
+                };
             }
             Self::Delete { queue, force } => {
                 Call::queue(Method::DELETE, Some(&queue.name), "").with(&force)
@@ -306,13 +314,26 @@ async fn statuses(link: &mut Link, name: Option<&str>) -> Called<Vec<QueueStatus
     }
 }
 
-/// Makes a request of one queue, or with no name, of each.
+#[derive(serde::Deserialize)]
+struct Resolved {
+    count: u64,
+}
+
+fn nothing_to_resolve(resolution: &Resolution) -> &'static str {
+    if resolution.skip {
+        "there is nothing to skip: no such delivery is halted or failing"
+    } else {
+        "there is nothing to resolve; for a delivery that is still being tried, add `--skip`"
+    }
+}
+
+/// Makes a request of one queue, or with no name, of each, and returns the replies.
 async fn for_each(
     link: &mut Link,
     name: Option<String>,
     call: impl Fn(Named) -> Call,
     json: bool,
-) -> Outcome {
+) -> Outcome<Vec<Bytes>> {
     let names = match name {
         Some(name) => vec![name],
         None => statuses(link, None).await?.into_iter().map(|queue| queue.name).collect(),
@@ -323,7 +344,8 @@ async fn for_each(
         replies.push(link.send(&call(Named { name })).await?.bytes().await?);
     }
     link.let_go().await;
-    replies.iter().try_fold(Exit::Done, |_, reply| output::if_json(reply, json))
+    replies.iter().try_for_each(|reply| output::if_json(reply, json).map(drop))?;
+    Ok(replies)
 }
 
 async fn list(link: &mut Link, json: bool) -> Outcome {

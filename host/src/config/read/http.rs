@@ -1,26 +1,36 @@
 //! HTTP sources and sinks.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use http::uri::PathAndQuery;
-use http::{HeaderName, Method};
+use http::{HeaderName, Method, StatusCode};
+use jiff::tz::TimeZone;
 
 use super::conveyor::remember;
-use super::read_token;
+use super::{jq, read_token};
 use crate::config::Secret;
 use crate::config::value::{Table, Value};
 use crate::connector::{Dedupe, Guard, HttpSinkSpec, HttpSourceSpec};
+use crate::engine::roles::FaultKind;
 use crate::message::MAX_MESSAGE_BYTES;
+use crate::template::{HeaderTemplate, Template, UrlTemplate};
 
 pub(super) const SOURCE_KEYS: [&str; 7] =
     ["hmac", "unauthenticated", "dedupe", "max_body", "max_connections", "timeout", "wait"];
-pub(super) const SINK_KEYS: [&str; 3] = ["method", "headers", "timeout"];
+pub(super) const SINK_KEYS: [&str; 5] = ["method", "headers", "timeout", "status", "success"];
 pub(in crate::config) const MAX_CONNECTIONS: u64 = 100_000;
 const METHODS: [(&str, Method); 4] = [
     ("POST", Method::POST),
     ("PUT", Method::PUT),
     ("PATCH", Method::PATCH),
     ("DELETE", Method::DELETE),
+];
+const STATUS_MEANINGS: [(&str, Option<FaultKind>); 4] = [
+    ("ok", None),
+    ("retry", Some(FaultKind::Retry)),
+    ("wait", Some(FaultKind::Unavailable)),
+    ("fail", Some(FaultKind::Failed)),
 ];
 
 pub(super) fn source(value: Value, table: &mut Table) -> Option<HttpSourceSpec> {
@@ -100,43 +110,57 @@ fn header_name(value: Value) -> Option<String> {
     })
 }
 
-pub(super) fn sink(
-    value: Value,
-    table: &mut Table,
-    _zone: &jiff::tz::TimeZone,
-) -> Option<HttpSinkSpec> {
+pub(super) fn sink(value: Value, table: &mut Table, zone: &TimeZone) -> Option<HttpSinkSpec> {
     value.hide();
     let method = table.read("method", |value| value.choice(&METHODS));
-    let (headers, timeout) =
-        (table.read("headers", headers), table.read("timeout", Value::duration));
-    let default = HttpSinkSpec::new(Secret(value.text()?));
-    if let Err(cause) = default.check() {
-        return value.refuse(cause, r#"write a URL such as "https://erp.example.com/invoices""#);
-    }
+    let headers = table.read("headers", |value| headers(value, zone));
+    let timeout = table.read("timeout", Value::duration);
+    let (status, success) = (table.read("status", status), table.read("success", jq::expression));
+    let default = match UrlTemplate::new(value.template(zone)?) {
+        Ok(url) => HttpSinkSpec::new(url),
+        Err(why) => {
+            let fix = r#"write a URL such as "https://erp.example.com/invoices""#;
+            return value.refuse(format!("the URL is not valid: {why}"), fix);
+        }
+    };
     Some(HttpSinkSpec {
         method: method.unwrap_or(default.method),
         headers: headers.unwrap_or_default(),
         timeout: timeout.unwrap_or(default.timeout),
+        status: status.unwrap_or_default(),
+        success,
         url: default.url,
     })
 }
 
-fn headers(value: Value) -> Option<Vec<(String, Secret)>> {
+fn headers(value: Value, zone: &TimeZone) -> Option<Vec<(HeaderName, HeaderTemplate)>> {
     if !value.raw().is_table() {
         return value.mistyped(r#"a table, such as `{ Authorization = "Bearer ${TOKEN}" }`"#);
     }
     let header = |header: Value| {
-        let text = header.text()?;
-        match HttpSinkSpec::check_header(header.key, &text) {
-            Ok(()) => Some((header.key.to_owned(), Secret(text))),
-            Err(why) => {
-                // A name that is not one may be a whole header, value and all.
-                if HeaderName::try_from(header.key).is_err() {
-                    header.document.hide(header.key_span());
-                }
-                header.refuse("this header cannot be sent", why)
-            }
+        // A name that is not one may be a whole header, value and all.
+        let is_name = HeaderName::try_from(header.key).is_ok();
+        if !is_name {
+            header.document.hide(header.key_span());
         }
+        let template = if is_name { header.template(zone)? } else { Template::default() };
+        HttpSinkSpec::header(header.key, template)
+            .map_or_else(|why| header.refuse("this header cannot be sent", why), Some)
     };
     Some(value.children().into_iter().filter_map(header).collect())
+}
+
+fn status(value: Value) -> Option<BTreeMap<StatusCode, Option<FaultKind>>> {
+    if !value.raw().is_table() {
+        return value.mistyped(r#"a table, such as `{ 409 = "ok" }`"#);
+    }
+    let rule = |rule: Value| {
+        let status = rule.key.parse::<StatusCode>().ok();
+        let status = status.filter(|status| (200..600).contains(&status.as_u16()));
+        if status.is_none() {
+            rule.report_key("this is not an HTTP status", "write a number from 200 to 599");
+        }
+        status.zip(rule.choice(&STATUS_MEANINGS))
+    };
+    Some(value.children().into_iter().filter_map(rule).collect())
 }

@@ -2,15 +2,26 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::tz::TimeZone;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use super::*;
+use crate::connector::excerpt::EXCERPT_BYTES;
 use crate::http_client::test_server::{RUNTIME, Server, closed_port};
 use crate::message::Id;
+use crate::template::Piece;
+
+fn try_spec(url: &str, headers: &[(&str, &str)]) -> Result<HttpSinkSpec, String> {
+    let parse = |text| Template::parse(&[Piece::Written(text)], &TimeZone::UTC).unwrap();
+    let headers = headers.iter().map(|&(name, value)| HttpSinkSpec::header(name, parse(value)));
+    let headers = headers.collect::<Result<_, _>>()?;
+    Ok(HttpSinkSpec { headers, ..HttpSinkSpec::new(UrlTemplate::new(parse(url))?) })
+}
 
 fn spec(url: String, headers: &[(&str, &str)]) -> HttpSinkSpec {
-    let headers = headers.iter().map(|&(name, value)| (name.into(), Secret(value.into())));
-    HttpSinkSpec { headers: headers.collect(), ..HttpSinkSpec::new(Secret(url)) }
+    try_spec(&url, headers).unwrap()
 }
 
 fn sink(spec: &HttpSinkSpec) -> HttpSink {
@@ -67,9 +78,9 @@ fn the_status_says_who_is_at_fault() {
     let server = Server::start();
     for (kind, statuses) in [
         (None, &[200, 202, 204][..]),
-        (Some(FaultKind::Unavailable), &[401, 403, 404, 429, 502, 503, 504]),
-        (Some(FaultKind::Retry), &[408, 500, 507]),
-        (Some(FaultKind::Failed), &[400, 409, 413, 422]),
+        (Some(FaultKind::Unavailable), &[401, 403, 407, 429, 502, 503, 504]),
+        (Some(FaultKind::Retry), &[404, 408, 409, 423, 425, 500, 507]),
+        (Some(FaultKind::Failed), &[400, 410, 413, 422]),
     ] {
         for status in statuses {
             let fault = answer_to(&server, &format!("status={status}")).err();
@@ -81,29 +92,98 @@ fn the_status_says_who_is_at_fault() {
 }
 
 #[test]
-fn a_redirect_is_neither_followed_nor_taken_for_delivery() {
+fn a_redirect_is_never_followed() {
     let (server, other) = (Server::start(), Server::start());
-    for status in [301, 302, 303, 307, 308] {
+    let (waits, fails) = (Some(FaultKind::Unavailable), Some(FaultKind::Failed));
+    for (status, kind) in [(301, waits), (302, fails), (303, None), (307, waits), (308, waits)] {
         let query = format!("status={status}&location=http://{}/", other.address);
-        assert_eq!(answer_to(&server, &query).unwrap_err().kind, FaultKind::Unavailable);
+        assert_eq!(answer_to(&server, &query).err().map(|fault| fault.kind), kind, "{status}");
     }
     assert!(other.received().is_empty());
 }
 
 #[test]
+fn an_answer_can_ask_the_whole_sink_to_wait() {
+    let server = Server::start();
+    for (query, kind, seconds) in [
+        ("status=429&retry-after=7", FaultKind::Unavailable, Some(7)),
+        ("status=429", FaultKind::Unavailable, Some(0)),
+        ("status=503", FaultKind::Unavailable, None),
+        ("status=500&retry-after=7", FaultKind::Throttled, Some(7)),
+        ("status=413&retry-after=7", FaultKind::Throttled, Some(7)),
+        ("status=400&retry-after=7", FaultKind::Failed, None),
+    ] {
+        let fault = answer_to(&server, query).unwrap_err();
+        assert_eq!((fault.kind, fault.delay), (kind, seconds.map(Duration::from_secs)), "{query}");
+    }
+}
+
+#[test]
 fn retry_after_is_seconds_or_a_date_and_at_most_an_hour() {
-    let fault = answer_to(&Server::start(), "status=429&retry-after=7").unwrap_err();
-    assert_eq!(fault.delay, Some(Duration::from_secs(7)));
+    let now = httpdate::parse_http_date("Sun, 01 Nov 2026 07:28:00 GMT").unwrap();
     for (text, seconds) in [
-        ("Wed, 21 Oct 2026 07:28:30 GMT", Some(30)),
-        ("Wed, 21 Oct 2026 07:00:00 GMT", None),
-        ("99999999999", Some(3600)),
+        ("Sun, 01 Nov 2026 07:28:30 GMT", Some(30)),
+        ("Sunday, 01-Nov-26 07:28:30 GMT", Some(30)),
+        ("Sun Nov  1 07:28:30 2026", Some(30)),
+        ("Sun, 01 Nov 2026 07:00:00 GMT", Some(0)),
+        ("2.0", Some(2)),
+        ("999999999999999999999999", Some(3600)),
         ("soon", None),
+        ("NaN", None),
     ] {
         let headers = HeaderMap::from_iter([(header::RETRY_AFTER, text.parse().unwrap())]);
-        let delay = retry_after(&headers, "2026-10-21T07:28:00Z".parse().unwrap());
-        assert_eq!(delay, seconds.map(Duration::from_secs), "{text}");
+        assert_eq!(status::retry_after(&headers, now), seconds.map(Duration::from_secs), "{text}");
     }
+    let of_a_slow_clock = HeaderMap::from_iter([
+        (header::DATE, "Sun, 01 Nov 2026 07:00:00 GMT".parse().unwrap()),
+        (header::RETRY_AFTER, "Sun, 01 Nov 2026 07:00:05 GMT".parse().unwrap()),
+    ]);
+    assert_eq!(status::retry_after(&of_a_slow_clock, now), Some(Duration::from_secs(5)));
+}
+
+#[test]
+fn success_judges_the_body_of_a_2xx() {
+    let server = Server::start();
+    let judge = |query: &str, success: &str, answer: &[u8]| {
+        let mut spec = spec(server.url(query), &[("X-Token", "hunter2")]);
+        (spec.success, spec.timeout) = (Some(success.into()), Duration::from_secs(2));
+        deliver(&mut sink(&spec), answer)
+    };
+    judge("", ".ok", b"\xef\xbb\xbf{\"ok\":true}").unwrap();
+    judge("", ".id", br#"{"id":"false"}"#).unwrap();
+    judge("", r#". == "OK""#, b"OK").unwrap();
+    judge("status=303", ".ok", b"moved").unwrap();
+    let filler = vec![b' '; 1 << 16];
+    for (query, success, answer, kind, why) in [
+        ("", ".ok", &br#"{"ok":false}"#[..], FaultKind::Failed, r#"true of it: {"ok":false}"#),
+        ("", ".ok", b"{}", FaultKind::Failed, "not true"),
+        ("", ".[]", b"[]", FaultKind::Failed, "not true"),
+        ("", ".[]", b"[true,false]", FaultKind::Failed, "not true"),
+        ("", ".ok", b"hunter2", FaultKind::Failed, "has no result"),
+        ("reply=endless", "true", &filler, FaultKind::Failed, "at most 4 MiB"),
+        ("reply=stalled", "true", b"1", FaultKind::Retry, "broke off"),
+        ("status=500", "true", b"1", FaultKind::Retry, "500"),
+    ] {
+        let Fault { kind: found, error, .. } = judge(query, success, answer).unwrap_err();
+        assert!(found == kind && error.contains(why) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_message_that_cannot_fill_in_its_request_fails_unsent() {
+    let server = Server::start();
+    let mut sink = sink(&spec(server.url("hunter2={.a}{.a}"), &[("X-B", "hunter2 {.b}")]));
+    let long = format!(r#"{{"a":"{}","b":1}}"#, "/".repeat(16_000));
+    for (value, why) in [
+        ("{}", "cannot fill in the URL: the value has no field `a`"),
+        (r#"{"a":1}"#, "cannot fill in the header `x-b`: the value has no field `b`"),
+        (&long, "cannot make the request"),
+    ] {
+        let Fault { kind, error, .. } = deliver(&mut sink, value.as_bytes()).unwrap_err();
+        assert_eq!(kind, FaultKind::Failed, "{error}");
+        assert!(error.contains(why) && !error.contains("hunter2"), "{error}");
+    }
+    assert!(server.received().is_empty());
 }
 
 #[test]
@@ -136,7 +216,7 @@ fn secrets_that_a_server_quotes_are_hidden() {
         "http://user:p%40ssword@{}/hooks/0123456789abcdefgh?status=400&reply=mirror&key=in-query",
         server.address
     );
-    let mut sink = sink(&spec(url, &[("X-Auth", "Bearer in-header")]));
+    let mut sink = sink(&spec(url.clone(), &[("X-Auth", "Bearer in-header")]));
     let error = deliver(&mut sink, b"1").unwrap_err().error;
     let basic = BASE64_STANDARD.encode("user:p@ssword");
     assert_eq!(server.received()[0].head.headers["authorization"], format!("Basic {basic}"));
@@ -145,20 +225,21 @@ fn secrets_that_a_server_quotes_are_hidden() {
         assert!(!error.contains(secret), "{error}");
     }
     let across_the_cut = format!("{}p@ssword", "x".repeat(EXCERPT_BYTES - 4));
-    assert!(sink.quote(across_the_cut.as_bytes()).ends_with("x****…"));
+    let secrets = Secrets { url: &url.parse().unwrap(), headers: &HeaderMap::new() };
+    assert!(secrets.quote(across_the_cut.as_bytes()).ends_with("x****…"));
 }
 
 #[test]
 fn bad_settings_are_refused_without_being_quoted() {
-    let url = || "http://example.test/".to_owned();
+    let url = "http://example.test/";
     for (spec, why) in [
-        (spec("ftp://user:hunter2@example.test/".into(), &[]), "must begin with"),
-        (spec("example.test/?key=hunter2".into(), &[]), "not valid"),
-        (spec(url(), &[("Authorization: hunter2", "")]), "no space or colon"),
-        (spec(url(), &[("X-Token", "hunter2\r\nX-Other: 1")]), "line break"),
-        (spec(url(), &[("Idempotency-Key", "hunter2")]), "set for each message"),
+        (try_spec("ftp://user:hunter2@example.test/", &[]), "must begin with"),
+        (try_spec("example.test/?key=hunter2", &[]), "relative URL"),
+        (try_spec(url, &[("Authorization: hunter2", "")]), "no space or colon"),
+        (try_spec(url, &[("X-Token", "hunter2\r\nX-Other: 1")]), "line break"),
+        (try_spec(url, &[("Idempotency-Key", "hunter2")]), "set for each message"),
     ] {
-        let error = spec.check().unwrap_err();
+        let error = spec.unwrap_err();
         assert!(error.contains(why) && !error.contains("hunter2"), "{error}");
     }
 }

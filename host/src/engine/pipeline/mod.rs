@@ -6,6 +6,8 @@
 
 mod finish;
 mod lend;
+mod outage;
+mod resolve;
 mod settle;
 mod worker;
 
@@ -15,6 +17,7 @@ use hashbrown::HashMap;
 
 use self::finish::Keeper;
 pub use self::finish::Progress;
+pub use self::outage::Outage;
 use self::settle::Finished;
 pub use self::worker::{Outcome, Task, WorkerSetup, perform};
 use super::backlog::{Backlog, NEVER, Parcel, Seq, Ticket};
@@ -22,7 +25,7 @@ use super::books::Books;
 use super::chain::Chain;
 use super::lanes::{LaneId, Lanes, Lease, Want, lane_for};
 use super::pace::{Gate, Pace};
-use super::roles::{Fault, FaultKind};
+use super::roles::FaultKind;
 use super::rows::{NodeId, Rows, Stored};
 use super::settings::{Order, WorkSettings};
 use crate::message::{Millis, Scrap};
@@ -96,15 +99,6 @@ pub struct Desk<'a> {
     pub effects: &'a mut Vec<Effect>,
 }
 
-/// The destination is at fault, and only probes go out.
-#[derive(Clone, Debug)]
-pub struct Outage {
-    pub since: Millis,
-    pub error: String,
-    probes: u32,
-    until: Millis,
-}
-
 #[derive(Debug)]
 struct Job {
     lease: Lease,
@@ -131,7 +125,11 @@ pub struct Station {
     behind: HashMap<LaneId, Vec<Finished>>,
     /// How many messages those are the results of.
     behind_count: usize,
+    /// The failed messages that become scrap if the try that they are in fails too.
+    skipping: BTreeSet<Seq>,
     outage: Option<Outage>,
+    /// The destination has asked to be sent nothing before this.
+    throttled_until: Option<Millis>,
     successes: u64,
     /// How many attempts have failed since it was loaded.
     pub errors: u64,
@@ -162,7 +160,9 @@ impl Station {
             failed: HashMap::new(),
             behind: HashMap::new(),
             behind_count: 0,
+            skipping: BTreeSet::new(),
             outage: None,
+            throttled_until: None,
             successes: 0,
             errors: 0,
             suspects: HashMap::new(),
@@ -289,15 +289,22 @@ impl Station {
         self.due.iter().copied().filter(|(_, seq)| !self.lanes.is_frozen(self.failed[seq].0))
     }
 
+    /// When a failed message that is due at `due` may go.
+    fn retry_time(&self, due: Millis) -> Millis {
+        self.outage.as_ref().map_or(due, |outage| outage.admits_retry_at(due))
+    }
+
     /// When it next has a task to give, if there is room downstream.
     pub fn next_wake(&self, now: Millis) -> Millis {
         if !self.may_start() || self.keeper.as_ref().is_some_and(Keeper::is_occupied) {
             return NEVER;
         }
         let fresh = self.lanes.has_more(&self.inbox, self.visible());
-        let work = if fresh { now } else { self.retries().next().map_or(NEVER, |(due, _)| due) };
+        let fresh =
+            if fresh { self.outage.as_ref().map_or(now, Outage::admits_fresh_at) } else { NEVER };
+        let retry = self.retries().next().map_or(NEVER, |(due, _)| self.retry_time(due));
         let gate = self.gate.map_or(now, |gate| gate.opens(now));
-        work.max(gate).max(self.outage.as_ref().map_or(now, |outage| outage.until))
+        fresh.min(retry).max(gate).max(self.throttled_until.unwrap_or(now)).max(now)
     }
 
     /// The next task, of at most `max` messages. `at_end` says that the end of input has reached it.
@@ -354,11 +361,12 @@ impl Station {
             exclusive: self.is_exclusive(),
         };
         // A probe tries another message if there is one, in case the last was at fault after all.
-        let mut lease = if probing { Lease::new() } else { self.lease_retries(&want, now) };
+        let fresh_first = probing && !self.outage.as_ref().is_some_and(Outage::repeats_first);
+        let mut lease = if fresh_first { Lease::new() } else { self.lease_retries(&want, now) };
         if lease.seqs.is_empty() {
             lease = self.lanes.pick(&mut self.inbox, &want, desk.rows)?;
         }
-        if lease.seqs.is_empty() && probing {
+        if lease.seqs.is_empty() && fresh_first {
             lease = self.lease_retries(&want, now);
         }
         if lease.seqs.is_empty() {
@@ -378,9 +386,9 @@ impl Station {
 
     fn lease_retries(&mut self, want: &Want, now: Millis) -> Lease {
         let mut lease = Lease::new();
-        let due = self
-            .retries()
-            .take_while(|&(due, seq)| due <= now && lease.try_add(seq, &self.inbox, want));
+        let due = self.retries().take_while(|&(due, seq)| {
+            self.retry_time(due) <= now && lease.try_add(seq, &self.inbox, want)
+        });
         due.collect::<Vec<_>>().iter().for_each(|entry| _ = self.due.remove(entry));
         lease
     }
@@ -477,17 +485,6 @@ impl Station {
     /// Sends on what a `finish` hook has made. Returns whether there was any.
     pub fn release_finished(&mut self, desk: &mut Desk<'_>) -> Stored<bool> {
         self.keeper.as_mut().map_or(Ok(false), |keeper| keeper.release(desk))
-    }
-
-    /// The destination is at fault: only probes go out, further and further apart.
-    fn pause(&mut self, fault: &Fault, now: Millis) {
-        let new = || Outage { since: now, error: String::new(), probes: 0, until: now };
-        let outage = self.outage.get_or_insert_with(new);
-        outage.error.clone_from(&fault.error);
-        if outage.until <= now {
-            outage.probes += 1;
-            outage.until = self.settings.retry.due(outage.probes, fault, self.next_job, now);
-        }
     }
 
     fn lane_at(&mut self, seq: Seq, rows: &mut dyn Rows) -> Stored<LaneId> {

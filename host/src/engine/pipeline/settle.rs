@@ -78,10 +78,12 @@ impl Station {
         desk.effects.extend(finished.checkpoint.take().map(Effect::Checkpoint));
         let got_through = finished.faults.len() < finished.seqs.len();
         // A destination that turns a message down is there.
-        let is_refusal = |fault: &Fault| matches!(fault.kind, FaultKind::Retry | FaultKind::Failed);
+        let is_refusal = |fault: &Fault| {
+            matches!(fault.kind, FaultKind::Retry | FaultKind::Throttled | FaultKind::Failed)
+        };
         if finished.at == desk.now && (got_through || finished.faults.values().any(is_refusal)) {
             self.successes += u64::from(got_through);
-            self.outage = None;
+            self.resume(desk.now);
         }
         if finished.faults.is_empty() && (self.failed.is_empty() || self.nature.sink) {
             return self.pass(finished, desk);
@@ -204,18 +206,20 @@ impl Station {
                 desk.effects.push(Effect::PipeClosed);
                 true
             }
-            FaultKind::Unavailable => {
-                let earlier =
-                    if self.nature.bulk { None } else { self.suspects.insert(seq, self.successes) };
-                let others_got_through = earlier.is_some_and(|earlier| earlier < self.successes);
-                if !others_got_through && at == desk.now {
-                    self.pause(fault, at);
-                }
-                !others_got_through
+            FaultKind::Unavailable => !self.handle_unavailable(seq, fault, at, desk.now),
+            FaultKind::Throttled => {
+                self.throttle(fault, at);
+                false
             }
             FaultKind::Retry | FaultKind::Failed | FaultKind::Crashed => false,
         };
-        let error = fault.error.clone();
+        // A message that had no turn this time still has its earlier error.
+        let earlier = self.inbox.trouble(seq).filter(|_| fault.kind == FaultKind::Deferred);
+        let error = earlier.map_or(&fault.error, |trouble| &trouble.error).clone();
+        if self.skipping.contains(&seq) {
+            self.scrap(seq, message, Reason::Failed, error, desk);
+            return true;
+        }
         if blameless {
             // Later results of its lane may be on their way, unless this is a sink's only lease.
             let nothing_overtakes = self.nature.sink || self.nature.keeps || lane == LaneId::FREE;
@@ -250,7 +254,7 @@ impl Station {
         true
     }
 
-    fn scrap(
+    pub(super) fn scrap(
         &self,
         seq: Seq,
         message: Message<'_>,
@@ -265,7 +269,13 @@ impl Station {
         desk.effects.push(Effect::Scrap(Scrap { onward, ..Scrap::of(message, reason, error) }));
     }
 
-    fn set_trouble(&mut self, seq: Seq, lane: LaneId, trouble: Trouble, desk: &mut Desk<'_>) {
+    pub(super) fn set_trouble(
+        &mut self,
+        seq: Seq,
+        lane: LaneId,
+        trouble: Trouble,
+        desk: &mut Desk<'_>,
+    ) {
         self.hold_failed(seq, lane, &trouble, desk);
         self.inbox.set_trouble(seq, trouble, desk.rows);
     }
@@ -273,10 +283,8 @@ impl Station {
     /// Moves the next tries and the next probe along with a clock that has been set back.
     pub fn set_back(&mut self, by: Millis, rows: &mut dyn Rows) {
         self.gate.iter_mut().for_each(|gate| gate.set_back(by));
-        if let Some(outage) = &mut self.outage {
-            set_back(&mut outage.since, by);
-            set_back(&mut outage.until, by);
-        }
+        self.outage.iter_mut().for_each(|outage| outage.set_back(by));
+        self.throttled_until.iter_mut().for_each(|until| set_back(until, by));
         for (_, seq) in std::mem::take(&mut self.due) {
             let mut trouble = self.inbox.trouble(seq).expect("it has failed").clone();
             set_back(&mut trouble.due, by);
@@ -323,6 +331,7 @@ impl Station {
     fn let_go(&mut self, seq: Seq, desk: &mut Desk<'_>) -> Option<LaneId> {
         let lane = self.failed.remove(&seq)?;
         self.suspects.remove(&seq);
+        self.skipping.remove(&seq);
         self.due.remove(&(self.inbox.trouble(seq)?.due, seq));
         if !self.nature.keeps {
             self.lanes.unblock(lane);
@@ -332,25 +341,6 @@ impl Station {
             desk.effects.push(Effect::Halt { queue, seq, ticket, error: None });
         }
         Some(lane)
-    }
-
-    /// Gives a message that has halted its key a fresh set of attempts, or with `skip`, scraps it.
-    pub fn resolve(&mut self, seq: Seq, skip: bool, desk: &mut Desk<'_>) -> Stored<()> {
-        let (origin, ticket) = self.inbox.ticket(seq).expect("only a queue's message halts");
-        let error = self.inbox.trouble(seq).expect("it has failed").error.clone();
-        if skip {
-            let batch = self.inbox.read(&[seq], desk.rows)?.join();
-            self.scrap(seq, batch.get(0), Reason::Failed, error, desk);
-            return self.retire(&[seq], Some(origin), vec![ticket], desk);
-        }
-        self.set_trouble(
-            seq,
-            self.failed[&seq],
-            Trouble { attempts: 0, due: desk.now, error },
-            desk,
-        );
-        desk.effects.push(Effect::Halt { queue: origin.queue, seq, ticket, error: None });
-        Ok(())
     }
 
     /// Scraps all that it holds, because a host without a store is stopping. No task may be out.

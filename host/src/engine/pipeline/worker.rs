@@ -173,7 +173,7 @@ fn pinning_crashes(
             Err(crash) => all.fail(index, crash.into()),
         }
         match all.faults.get(faults).map(|(_, fault)| fault.kind) {
-            Some(FaultKind::Unavailable | FaultKind::PipeClosed) => {
+            Some(FaultKind::Unavailable | FaultKind::Throttled | FaultKind::PipeClosed) => {
                 all.fail_from(index + 1, batch, &deferred);
                 break;
             }
@@ -213,6 +213,7 @@ fn in_transactions(
             }
         }
     }
+    all.checkpoint = sink.checkpoint();
     all
 }
 

@@ -87,7 +87,8 @@ pub struct Crash {
 #[error("{error}")]
 pub struct Fault {
     pub kind: FaultKind,
-    /// The least time to wait before the next try.
+    /// The least time to wait before the next try. With `Unavailable` or `Throttled` it holds all of
+    /// a node's messages, and even zero says that no other would fare better.
     pub delay: Option<Duration>,
     pub error: String,
 }
@@ -96,6 +97,8 @@ pub struct Fault {
 pub enum FaultKind {
     /// Another try may work.
     Retry,
+    /// Another try may work, and the destination has asked to be sent nothing until then.
+    Throttled,
     /// The destination is at fault, and the message is not.
     Unavailable,
     /// No try will work.
@@ -109,6 +112,9 @@ pub enum FaultKind {
 }
 
 impl Fault {
+    /// The error of a message that has had no turn.
+    pub const NOT_TRIED: &str = "an earlier message has failed";
+
     pub fn new(kind: FaultKind, error: impl fmt::Display) -> Self {
         Self { kind, delay: None, error: error.to_string() }
     }
@@ -131,7 +137,7 @@ impl Fault {
     }
 
     pub fn deferred() -> Self {
-        Self::new(FaultKind::Deferred, "an earlier message has failed")
+        Self::new(FaultKind::Deferred, Self::NOT_TRIED)
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use super::{Accepted, Offer};
-use crate::engine::backlog::NEVER;
+use crate::engine::backlog::{NEVER, Ticket};
 use crate::engine::lanes::{KEYLESS, lane_of};
 use crate::engine::queue::{LeaseId, Queue};
 use crate::engine::rows::{NodeId, Rows, Table};
@@ -426,27 +426,44 @@ pub struct ResolveError {
     pub queue: String,
     /// Only the delivery that has halted this key.
     pub key: Option<String>,
-    /// Scrap the failed messages, rather than try them again.
+    /// Scrap the halted messages, rather than try them again, or if there are none, those that
+    /// are failing.
     pub skip: bool,
 }
 
 impl Request for ResolveError {
     type Reply = usize;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let Some(id) = core.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
         let (queue, lane) = (&core.nodes[id].line().queue, self.key.as_deref().map(lane_of));
-        let chosen =
-            queue.halts.iter().filter(|(_, halt)| lane.is_none_or(|lane| lane == halt.ticket.lane));
-        let halts: Vec<_> = chosen.map(|(place, _)| *place).collect();
+        let is_chosen = |ticket: &Ticket| lane.is_none_or(|lane| lane == ticket.lane);
+        let halts = queue.halts.iter().filter(|(_, halt)| is_chosen(&halt.ticket));
+        let mut chosen: Vec<_> = halts.map(|(place, _)| *place).collect();
         let unmarks = lane.is_none() && queue.mark.is_some();
+        // Whoever skips a halt does not mean the messages that may yet get through.
+        if self.skip && chosen.is_empty() {
+            chosen = core.failing_offspring(id, is_chosen);
+        }
         if unmarks {
             core.set_mark(id, None);
         }
-        for &(station, seq) in &halts {
-            core.at_station(station, |station, desk| station.resolve(seq, self.skip, desk))?;
+        for &(station, seq) in &chosen {
+            core.at_station(station, |station, desk| {
+                if self.skip {
+                    return station.skip(seq, desk);
+                }
+                station.resolve(seq, desk);
+                Ok(())
+            })?;
         }
-        Ok(Answer::Durable(halts.len() + usize::from(unmarks)))
+        let count = chosen.len() + usize::from(unmarks);
+        if !core.is_skipping(&chosen) {
+            return Ok(Answer::Durable(count));
+        }
+        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+            Ok(if core.is_skipping(&chosen) { Answer::Later } else { Answer::Durable(count) })
+        })
     }
 }
 

@@ -1,0 +1,47 @@
+//! What an operator can do about the failing messages of a queue.
+
+use super::{Desk, Effect, Station};
+use crate::engine::backlog::{NEVER, Seq, Ticket, Trouble};
+use crate::engine::roles::Fault;
+use crate::engine::rows::{NodeId, Stored};
+use crate::message::Reason;
+
+impl Station {
+    /// What came of `queue`'s messages, and has failed a try of its own, in order.
+    pub fn failing_from(&self, queue: NodeId) -> impl Iterator<Item = (Seq, Ticket)> {
+        let tried = self.inbox.troubles().filter(|(_, trouble)| trouble.error != Fault::NOT_TRIED);
+        tried.filter_map(move |(seq, _)| {
+            let (origin, ticket) = self.inbox.ticket(seq)?;
+            (origin.queue == queue).then_some((seq, ticket))
+        })
+    }
+
+    /// Gives a message that has halted its key a fresh set of attempts.
+    pub fn resolve(&mut self, seq: Seq, desk: &mut Desk<'_>) {
+        let (origin, ticket) = self.inbox.ticket(seq).expect("only a queue's message halts");
+        let error = self.inbox.trouble(seq).expect("it has failed").error.clone();
+        let trouble = Trouble { attempts: 0, due: desk.now, error };
+        self.set_trouble(seq, self.failed[&seq], trouble, desk);
+        desk.effects.push(Effect::Halt { queue: origin.queue, seq, ticket, error: None });
+    }
+
+    /// Scraps a failing message. One that a worker has in hand is scrapped if that try fails too.
+    pub fn skip(&mut self, seq: Seq, desk: &mut Desk<'_>) -> Stored<()> {
+        let Some(Trouble { due, error, .. }) = self.inbox.trouble(seq).cloned() else {
+            return Ok(());
+        };
+        if due != NEVER && !self.due.contains(&(due, seq)) {
+            self.skipping.insert(seq);
+            return Ok(());
+        }
+        let (origin, ticket) = self.inbox.ticket(seq).unzip();
+        let batch = self.inbox.read(&[seq], desk.rows)?.join();
+        self.scrap(seq, batch.get(0), Reason::Failed, error, desk);
+        self.retire(&[seq], origin, ticket.into_iter().collect(), desk)
+    }
+
+    /// Whether a skipped message is still in its last try.
+    pub fn is_skipping(&self, seq: Seq) -> bool {
+        self.skipping.contains(&seq)
+    }
+}

@@ -1,0 +1,78 @@
+//! An HTTP URL, with placeholders in its path and query.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Url;
+
+use super::Template;
+use crate::message::Message;
+
+/// All but the unreserved characters of RFC 3986.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Neither its errors nor `Debug` show more than its scheme, host and port.
+#[derive(Clone, PartialEq)]
+pub struct UrlTemplate {
+    template: Template,
+    /// The URL with a harmless value for each placeholder. Every filled one has its shape.
+    sample: Url,
+}
+
+impl UrlTemplate {
+    pub fn new(template: Template) -> Result<Self, String> {
+        if template.has_placeholders() && !ends_authority(&template.prefix) {
+            return Err("it must begin with a scheme and a host, and a placeholder can stand \
+                        only in its path or query"
+                .to_owned());
+        }
+        let sample = parse(&template.sample("x"))?;
+        if !matches!(sample.scheme(), "http" | "https") {
+            return Err("it must begin with `http://` or `https://`".to_owned());
+        }
+        Ok(Self { template, sample })
+    }
+
+    /// Its scheme, host and port.
+    pub fn origin(&self) -> String {
+        self.sample.origin().ascii_serialization()
+    }
+
+    pub fn fill(&self, message: Message<'_>) -> Result<Url, String> {
+        if !self.template.has_placeholders() {
+            return Ok(self.sample.clone());
+        }
+        let escape = |value: &str, text: &mut String| {
+            text.extend(utf8_percent_encode(value, ESCAPED));
+        };
+        let url = parse(&self.template.fill(message, escape)?)?;
+        // No escape protects `.` or `..`. Parsing resolves them, which leaves another shape.
+        if !empty_segments(&url).eq(empty_segments(&self.sample)) {
+            return Err("a segment of its path would be empty, `.` or `..`".to_owned());
+        }
+        Ok(url)
+    }
+}
+
+impl fmt::Debug for UrlTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("UrlTemplate").field(&self.origin()).field(&self.template).finish()
+    }
+}
+
+fn parse(text: &str) -> Result<Url, String> {
+    Url::parse(text).map_err(|error| error.to_string())
+}
+
+/// Whether what follows `prefix` can no longer change the login, host or port.
+fn ends_authority(prefix: &str) -> bool {
+    match (parse(prefix), parse(&format!("{prefix}x"))) {
+        (Ok(url), Ok(longer)) => url.authority() == longer.authority(),
+        _ => false,
+    }
+}
+
+/// For each segment of the path, whether it is empty.
+fn empty_segments(url: &Url) -> impl Iterator<Item = bool> {
+    url.path().split('/').map(str::is_empty)
+}
