@@ -258,7 +258,11 @@ fn a_sink_stores_each_message_once_and_in_its_keys_order_through_kills_of_host_a
 #[test]
 #[ignore = "needs nats-server"]
 fn a_sink_and_a_source_carry_on_when_the_leader_of_three_servers_dies() {
-    let mut nats = Nats::start(3);
+    assert_survives_the_leader(Nats::start(3));
+    assert_survives_the_leader(Nats::recent(3));
+}
+
+fn assert_survives_the_leader(mut nats: Nats) {
     let stream = nats.add_stream("in", Config::default());
     let stdin = "[sources.lines]\nstdin = true\nto = 'out'";
     let folder = Folder::with_config(&(source(&nats, TO_FILE) + &sink(&nats, "in.a") + stdin));

@@ -31,6 +31,8 @@ const RECOVERY_BYTES: usize = 32 << 20;
 const SUBJECT_BYTES: usize = 16 << 10;
 /// How often an idle source asks whether the server holds messages back, or has removed some.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+/// In the status that ends a pull, how many of the messages asked for were not sent.
+const UNSENT_HEADER: &str = "Nats-Pending-Messages";
 /// How late the server's timer for redeliveries may be.
 const TIMER_SLACK: Duration = Duration::from_millis(500);
 
@@ -243,21 +245,26 @@ impl Attachment {
     async fn pull_from_server(&mut self, limit: usize, max_bytes: usize) -> Result<Pulled, Fault> {
         self.pulls += 1;
         let reply = format!("{}.{}", self.inbox, self.pulls);
-        let (limit, max_bytes) = self.ask(limit, max_bytes, &reply).await?;
+        let (batch, max_bytes) = self.ask(limit, max_bytes, &reply).await?;
         let (mut messages, mut bytes, mut is_drained) = (Vec::new(), 0, false);
-        while messages.len() < limit && bytes < max_bytes {
+        let mut expected = batch;
+        while messages.len() < expected && bytes < max_bytes {
             let message = self.next_reply().await?;
             if message.reply.is_some() {
                 bytes += message.length;
                 messages.push(jetstream::Message { message, context: self.context.clone() });
             } else if message.subject.as_str() == reply {
+                // The status that ends a pull can overtake messages that wait to be replicated.
+                let unsent = message.headers.as_ref().and_then(|it| it.get(UNSENT_HEADER));
+                let unsent = unsent.and_then(|count| count.as_str().parse().ok());
+                expected = unsent.map_or(messages.len(), |unsent| batch.saturating_sub(unsent));
                 let status = message.description.unwrap_or_default();
                 is_drained =
                     matches!(message.status, Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT));
-                if is_drained || (status.contains("Exceeds MaxBytes") && !messages.is_empty()) {
-                    break;
+                let is_full = status == "Batch Completed" || status.contains("Exceeds MaxBytes");
+                if !(is_drained || (is_full && expected > 0)) {
+                    return Err(lost(if status.is_empty() { "it is gone" } else { &status }));
                 }
-                return Err(lost(if status.is_empty() { "it is gone" } else { &status }));
             }
         }
         self.check_connection()?;
