@@ -80,7 +80,7 @@ pub const ROUTES: &str = "\
     scrap    replay         POST    /v1/scrap/replay                  id
     scrap    drop           POST    /v1/scrap/drop                    id";
 
-const SWITCHES: [&str; 5] = ["all", "applied", "reset", "skip", "force"];
+const SWITCHES: [&str; 6] = ["all", "applied", "reopen", "reset", "skip", "force"];
 /// These list what came of several keys of a conveyor, between which a cluster keeps no order.
 const ACROSS_KEYS: [&str; 2] = ["scrap list", "queue listen"];
 const HOSTS: usize = 2;
@@ -358,6 +358,7 @@ scenarios! {
     commands;
     consumers;
     scrap;
+    losses;
     bad_requests;
     queue, by_url: CommandsByUrl, without_a_host: CommandsWithoutHost;
     delivery;
@@ -385,7 +386,7 @@ macro_rules! shared_scenarios {
     };
 }
 
-shared_scenarios!(loaders, commands, consumers, scrap, queue, delivery, endings, watching);
+shared_scenarios!(loaders, commands, consumers, scrap, losses, queue, delivery, endings, watching);
 
 #[test]
 fn every_operation_of_conveyors_queues_and_scrap_is_played_on_a_cluster() {

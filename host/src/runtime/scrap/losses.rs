@@ -20,6 +20,9 @@ use crate::runtime::node::Node;
 use crate::runtime::topology::Holds;
 use crate::runtime::{Core, Mode};
 
+/// Word of a loss holds every deadline, as it takes the place of a message that may have held one.
+const NOTICE_FLOOR: Millis = Millis::MIN;
+
 /// A conveyor that a node's messages can reach.
 #[derive(Clone)]
 struct Receiver {
@@ -208,14 +211,23 @@ impl Core {
             if node.is_some_and(|it| {
                 it.belt.is_some() || it.losses.own.is_some() || it.record.shared.is_some()
             }) {
-                // It takes the place of a message that may have been holding a deadline.
                 self.deliver(
                     &[Step::node(name)],
-                    Parcel { floor: Millis::MIN, ..Parcel::new(batch) },
+                    Parcel { floor: NOTICE_FLOOR, ..Parcel::new(batch) },
                 )?;
             }
         }
         Ok(())
+    }
+
+    /// Whether word of a loss has yet to leave for a shared conveyor after the node `id`. What the
+    /// node lends meanwhile could get there first.
+    pub(in crate::runtime) fn owes_notices(&self, id: NodeId) -> bool {
+        let Losses { receivers, own, .. } = &self.nodes[id].losses;
+        let mut inboxes = receivers.iter().filter_map(|it| self.nodes.get(&it.name)?.inbox());
+        self.options.mode == Mode::Partition
+            && own.is_none()
+            && inboxes.any(|inbox| inbox.horizon() == NOTICE_FLOOR)
     }
 
     /// Tells the conveyors that lack these pieces that they are dropped, or are returning.
