@@ -76,11 +76,17 @@ fn scrapped(facts: &[Fact]) -> impl Iterator<Item = (&str, Reason, &Vec<Token>)>
     })
 }
 
+fn is_skipped(facts: &[Fact], token: &Token) -> bool {
+    facts.iter().any(|fact| matches!(fact, Fact::Skipped(tokens) if tokens.contains(token)))
+}
+
 fn check_fates(facts: &[Fact], firsts: &[&Parcel]) -> Result<(), Breach> {
     let ends = firsts.iter().map(|parcel| &parcel.tokens).chain(scrapped(facts).map(|it| it.2));
     let mut ended = BTreeSet::new();
-    ends.flatten()
-        .try_for_each(|token| require(ended.insert(token), || Breach::Doubled(*token)))?;
+    // A delivery that a crash has made the host repeat can be skipped.
+    ends.flatten().try_for_each(|token| {
+        require(ended.insert(token) || is_skipped(facts, token), || Breach::Doubled(*token))
+    })?;
     facts.iter().try_for_each(|fact| match fact {
         Fact::Entered(token) => require(ended.contains(token), || Breach::Lost(*token)),
         _ => Ok(()),
@@ -133,7 +139,9 @@ fn check_scrap(scenario: &Scenario, facts: &[Fact]) -> Result<(), Breach> {
     };
     scrapped(facts).filter(by_worker).try_for_each(|(node, _, tokens)| {
         let is_guilty = tokens.iter().any(|token| scenario.temper(*token, node) != Temper::Mild);
-        require(is_guilty, || Breach::Innocent(tokens.clone()))
+        require(is_guilty || tokens.iter().all(|token| is_skipped(facts, token)), || {
+            Breach::Innocent(tokens.clone())
+        })
     })
 }
 

@@ -63,6 +63,8 @@ pub enum Fact {
     Promised(Vec<Token>),
     /// At the end, this is in the scrap of that node.
     Scrap(String, Reason, Vec<Token>),
+    /// That scrap is of a fault that would have passed, so the operator has skipped it.
+    Skipped(Vec<Token>),
     /// The status of a host that is at rest.
     Books(Status),
     /// At the end, the futures that have not resolved.

@@ -42,10 +42,10 @@ impl Callers<'_> {
     }
 
     /// Clears whatever holds work back. With `cancels`, that includes the builds that are open.
-    pub fn clear_the_way(&mut self, cancels: bool) {
+    pub fn clear_the_way(&mut self, stopped: impl Iterator<Item = String>, cancels: bool) {
         let orders = self.host.conveyor("orders").unwrap();
         drop((orders.resume(), self.host.looper("tasks").start()));
-        drop(["inbox", "outbox", "pickup"].map(|name| self.host.queue(name).skip_error()));
+        stopped.for_each(|name| drop(self.host.queue(&name).skip_error()));
         drop(cancels.then(|| orders.command().foreach().cancel()));
     }
 }

@@ -21,6 +21,9 @@ use parking_lot::Mutex;
 use super::history::{Fact, History, Parcel, Token, tokens};
 use super::scenario::{Bug, Scenario, Temper};
 
+pub const HICCUP: &str = "a hiccup";
+pub const NOBODY_IN: &str = "nobody is in";
+
 /// Each role is one of these, with what that role keeps.
 #[derive(Clone)]
 struct Worker<T> {
@@ -147,9 +150,9 @@ impl Worker<()> {
         if self.has(Temper::Fails, message) {
             Some(Fault::failed("a bad token"))
         } else if self.one_in(15) {
-            Some(Fault::retry("a hiccup"))
+            Some(Fault::retry(HICCUP))
         } else {
-            (self.node == "door" && self.one_in(20)).then(|| Fault::unavailable("nobody is in"))
+            (self.node == "door" && self.one_in(20)).then(|| Fault::unavailable(NOBODY_IN))
         }
     }
 

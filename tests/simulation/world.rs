@@ -14,7 +14,7 @@ use super::callers::Callers;
 use super::disk::{Disk, Mishap};
 use super::history::{Fact, History, Token, tokens};
 use super::scenario::{Bug, Scenario};
-use super::workers::plan;
+use super::workers::{HICCUP, NOBODY_IN, plan};
 
 const START: i64 = 2_000_000_000_000;
 const HOUR: i64 = 3_600_000;
@@ -151,7 +151,10 @@ impl<'a> World<'a> {
         self.audit()?;
         let scrap = self.host.run(self.callers.host.scrap().list());
         for (node, scrap) in scrap.ok_or("no answer")?.map_err(|error| error.to_string())? {
-            let tokens = scrap.contents().flat_map(|message| tokens(message.value)).collect();
+            let tokens = Vec::from_iter(scrap.contents().flat_map(|message| tokens(message.value)));
+            if [HICCUP, NOBODY_IN].contains(&&*scrap.error) {
+                self.note(Fact::Skipped(tokens.clone()));
+            }
             self.note(Fact::Scrap(node, scrap.reason, tokens));
         }
         self.note(Fact::Wrote(self.site.disk.digest()));
@@ -229,7 +232,7 @@ impl<'a> World<'a> {
     fn calm(&mut self) -> Result<(), String> {
         let mut held = Vec::new();
         for turn in 0..CALM_TURNS {
-            self.callers.clear_the_way(turn > 1);
+            self.clear_the_way(turn > 1);
             self.callers.settle(true);
             (0..3).for_each(|sender| self.callers.send(sender, &mut self.random));
             self.callers.receive(&mut self.random, Duration::from_secs(24 * 3600));
@@ -242,11 +245,18 @@ impl<'a> World<'a> {
             };
             held = status.nodes.into_iter().filter(|node| !is_done(node)).collect();
             if held.is_empty() && self.callers.has_sent_all() && self.has_fetched_all() {
-                self.callers.clear_the_way(true);
+                self.clear_the_way(true);
                 return self.rest();
             }
         }
         Err(format!("the work never ends: {held:?}"))
+    }
+
+    /// It skips only where there is a mark or a halt, so other faults must pass by themselves.
+    fn clear_the_way(&mut self, cancels: bool) {
+        let queues = self.host.run(self.callers.host.queues().list()).and_then(Result::ok);
+        let stopped = queues.into_iter().flatten().filter(|it| !it.ok || !it.halted.is_empty());
+        self.callers.clear_the_way(stopped.map(|queue| queue.name), cancels);
     }
 
     fn has_fetched_all(&mut self) -> bool {
