@@ -115,6 +115,29 @@ async fn what_waits_for_a_destination_can_be_taken_or_stopped_from_any_host() {
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
+async fn a_message_that_is_failing_on_loan_can_be_skipped_from_any_host() {
+    for on_failure in ["halt", "scrap"] {
+        let erp = Endpoint::with_status(|body, _| if body == "stuck" { 403 } else { 200 });
+        let nodes = erp.fill(&format!(
+            "queues.outbox = {{ shared = true, to = 'erp', on_failure = '{on_failure}' }}
+            sinks.erp.http = 'URL'"
+        ));
+        let nats = Nats::start(1);
+        let [one, other] = join(&nats, &nodes).await;
+        one.queue("outbox").put_all(["stuck", "next"]).await.unwrap();
+        until("a second try", async || erp.bodies().len() > 1).await;
+        assert_eq!(other.queue("outbox").key("a").skip_error().await, Ok(0));
+        assert_eq!(other.queue("outbox").skip_error().await, Ok(1));
+        until("the rest to go", async || one.queue("outbox").size().await == Ok(0)).await;
+        assert_eq!(erp.bodies().last().unwrap(), "next");
+        let [(_, piece)] = &one.scrap().list().await.unwrap()[..] else { panic!("{on_failure}") };
+        assert_eq!(piece.messages.get(0).value, b"stuck");
+        assert!(piece.error.contains("403"), "{}", piece.error);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
 async fn a_product_that_fails_is_scrap_in_jetstream_and_not_on_a_disk() {
     let nodes = |command| {
         format!(

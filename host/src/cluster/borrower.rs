@@ -149,7 +149,8 @@ impl Debt {
         host.send_here(Relay(loan)).await?;
         loop {
             let gives_back = terms != Terms::Renewed || *self.cluster.leaving.borrow();
-            let follow = Follow { loan: self.id, wait: REPORT_INTERVAL, gives_back };
+            let skipping = if let Terms::Skipping(keys) = terms { Some(keys) } else { None };
+            let follow = Follow { loan: self.id, wait: REPORT_INTERVAL, gives_back, skipping };
             let (progress, is_over) = host.send_here(follow).await?;
             if terms != Terms::Over {
                 terms = self.repay(progress).await;

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::backlog::{Backlog, NEVER, Route, Seq, Ticket};
@@ -33,6 +34,20 @@ impl LaneId {
 
 pub fn lane_of(key: &str) -> u64 {
     if key.is_empty() { KEYLESS } else { xxh3_64(key.as_bytes()).max(KEYLESS + 1) }
+}
+
+/// One key of a queue, or all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyChoice(Option<u64>);
+
+impl KeyChoice {
+    pub fn new(key: Option<&str>) -> Self {
+        Self(key.map(lane_of))
+    }
+
+    pub fn has(self, ticket: &Ticket) -> bool {
+        self.0.is_none_or(|lane| lane == ticket.lane)
+    }
 }
 
 #[derive(Debug, Default)]

@@ -13,6 +13,7 @@ use super::{Answer, Core, Error, Reply, Request};
 use crate::config::Kind;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::clock::set_back;
+use crate::engine::lanes::KeyChoice;
 use crate::engine::pipeline::Nature;
 use crate::engine::roles::{Fault, FaultKind};
 use crate::engine::rows::{NodeId, Stored};
@@ -59,6 +60,8 @@ struct Lent {
     term: Millis,
     until: Millis,
     is_stuck: bool,
+    /// The keys whose failing messages an operator is skipping.
+    skipping: Option<KeyChoice>,
 }
 
 #[derive(Default)]
@@ -79,6 +82,11 @@ impl Lending {
     pub fn set_back(&mut self, by: Millis) {
         let ends = self.loans.values_mut().map(|loan| &mut loan.until);
         ends.chain(self.recalls.values_mut()).for_each(|until| set_back(until, by));
+    }
+
+    /// Whether a loan of `station` that [`Core::recall_failing`] has recalled is still out.
+    pub fn awaits_failing(&self, station: NodeId) -> bool {
+        self.loans.values().any(|loan| loan.station == station && loan.skipping.is_some())
     }
 
     fn recalls(&self, station: NodeId) -> bool {
@@ -143,7 +151,17 @@ impl Borrow {
         let (borrower, count, since, term) =
             (self.borrower, batch.len(), core.now, millis(self.term));
         let until = since + term;
-        let lent = Lent { station: id, job, borrower, count, since, term, until, is_stuck: false };
+        let lent = Lent {
+            station: id,
+            job,
+            borrower,
+            count,
+            since,
+            term,
+            until,
+            is_stuck: false,
+            skipping: None,
+        };
         let node = &mut core.nodes[id];
         let loan = Loan {
             // A loan of an earlier owner must not name one of this.
@@ -209,6 +227,8 @@ pub enum Terms {
     Recalled,
     /// It is all settled, or has lapsed.
     Over,
+    /// It is recalled, and what is failing of these keys counts as failed for good.
+    Skipping(KeyChoice),
 }
 
 impl Core {
@@ -235,6 +255,21 @@ impl Core {
         self.at_station(station, |it, desk| it.settle_lent(job, vec![seq], Some(&fault), desk))?;
         self.nodes[station].scrap_route = own;
         Ok(())
+    }
+
+    /// Recalls the loans that have these keys of `queue`, with word of what is failing. Returns
+    /// their stations.
+    pub(super) fn recall_failing(&mut self, queue: NodeId, keys: KeyChoice) -> Vec<NodeId> {
+        let mut stations = Vec::new();
+        for loan in self.lending.loans.values_mut() {
+            let station = &self.nodes[loan.station].post().station;
+            // What goes to a shared node is only logged, and cannot fail.
+            if station.settings.order != Order::Input && station.has_lent(loan.job, queue, keys) {
+                loan.skipping = Some(keys);
+                stations.push(loan.station);
+            }
+        }
+        stations
     }
 
     /// Takes back the loans that have lapsed.
@@ -275,8 +310,10 @@ impl Request for Repay {
         }
         let is_recalled = lender.is_frozen(job) || core.lending.recalls(station);
         (lent.until, lent.is_stuck) = (core.now + lent.term, is_stuck);
+        let terms = if is_recalled { Terms::Recalled } else { Terms::Renewed };
+        let terms = lent.skipping.map_or(terms, Terms::Skipping);
         core.lending.loans.insert(self.loan, lent);
-        Ok(Answer::Now(if is_recalled { Terms::Recalled } else { Terms::Renewed }))
+        Ok(Answer::Now(terms))
     }
 }
 

@@ -30,6 +30,7 @@ mod room;
 mod routing;
 mod scrap;
 mod shard;
+mod skip;
 mod staff;
 mod stations;
 mod status;

@@ -12,30 +12,6 @@ impl Core {
         self.stations.iter().filter_map(|&id| self.nodes[id].post.as_deref())
     }
 
-    /// What has come of a queue's chosen messages and is failing, each by its node and number there.
-    pub(super) fn failing_offspring(
-        &self,
-        queue: NodeId,
-        is_chosen: impl Fn(&Ticket) -> bool,
-    ) -> Vec<(NodeId, Seq)> {
-        let posts =
-            self.stations.iter().filter_map(|&id| Some((id, self.nodes[id].post.as_ref()?)));
-        let failing =
-            posts.flat_map(|(id, post)| post.station.failing_from(queue).map(move |it| (id, it)));
-        failing
-            .filter(|(_, (_, ticket))| is_chosen(ticket))
-            .map(|(id, (seq, _))| (id, seq))
-            .collect()
-    }
-
-    /// Whether a worker still has any of these skipped messages in hand.
-    pub(super) fn is_skipping(&self, skipped: &[(NodeId, Seq)]) -> bool {
-        skipped.iter().any(|&(id, seq)| {
-            self.stations.contains(&id)
-                && self.nodes[id].post.as_ref().is_some_and(|post| post.station.is_skipping(seq))
-        })
-    }
-
     /// The messages of a queue that can be taken back, in order. One that a worker has in
     /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
     pub(super) fn recallable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {

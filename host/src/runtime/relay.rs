@@ -10,7 +10,7 @@ use super::lending::{Failed, Loan, Progress};
 use super::node::{Node, hidden_name};
 use super::{Answer, Core, Error, Reply, Request};
 use crate::engine::backlog::{Parcel, Seq};
-use crate::engine::lanes::lane_of;
+use crate::engine::lanes::{KeyChoice, lane_of};
 use crate::engine::rows::{NodeId, Stored};
 
 pub(super) fn relay_name(node: &str) -> String {
@@ -74,6 +74,8 @@ pub struct Follow {
     pub wait: Duration,
     /// Withdraw every message that no worker has in hand.
     pub gives_back: bool,
+    /// The keys whose failing messages are withdrawn as failed for good.
+    pub skipping: Option<KeyChoice>,
 }
 
 impl Request for Follow {
@@ -89,7 +91,7 @@ impl Request for Follow {
             let mut relayed = core.callers.relayed.remove(&self.loan).ok_or(Error::Stopped)?;
             let gives_back = self.gives_back || core.nodes[relayed.relay].routes.is_empty();
             if is_overdue || gives_back || relayed.has_news(core) {
-                relayed.settle(core, gives_back, &mut progress)?;
+                relayed.settle(core, gives_back, self.skipping, &mut progress)?;
             }
             let is_over = relayed.left.is_empty();
             if !is_over {
@@ -116,7 +118,13 @@ impl Relayed {
             || queue.halts.values().any(|halt| self.find(halt.ticket.seq).is_some())
     }
 
-    fn settle(&mut self, core: &mut Core, gives_back: bool, progress: &mut Progress) -> Stored<()> {
+    fn settle(
+        &mut self,
+        core: &mut Core,
+        gives_back: bool,
+        skipping: Option<KeyChoice>,
+        progress: &mut Progress,
+    ) -> Stored<()> {
         let queue = &core.nodes[self.relay].line.as_ref().expect("a relay is a queue").queue;
         let first = self.left.first().map_or(Seq::MAX, |it| it.here);
         let mut pending = queue.messages.pending(first).peekable();
@@ -129,7 +137,9 @@ impl Relayed {
             let is_free = |seq: Seq| recallable.contains(&seq) || !queue.is_out(seq);
             // A failed message goes back with the later ones of its key, which must not pass it.
             let (mut failed, mut first_failed) = (BTreeSet::new(), BTreeMap::new());
-            for (&(station, _), halt) in &queue.halts {
+            let skipped = skipping.map(|keys| core.failing(self.relay, keys)).unwrap_or_default();
+            let skipped = skipped.iter().map(|(held, halt)| (held, halt));
+            for (&(station, _), halt) in queue.halts.iter().chain(skipped) {
                 if let Some(it) = self.find(halt.ticket.seq).filter(|it| is_free(it.here))
                     && failed.insert(it.here)
                 {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 
 use super::settle::Finished;
-use super::{Desk, Station};
+use super::{Desk, Job, Station};
 use crate::engine::backlog::Seq;
-use crate::engine::lanes::{KEYLESS, LaneId, Lease, lane_for};
+use crate::engine::lanes::{KEYLESS, KeyChoice, LaneId, Lease, lane_for};
 use crate::engine::roles::{Fault, Handled};
-use crate::engine::rows::Stored;
+use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::Order;
 use crate::message::{Batch, Id};
 
@@ -36,6 +36,14 @@ impl Station {
     /// The messages that a job still has. It is over when there are none.
     pub fn lent(&self, id: u64) -> &[Seq] {
         self.jobs.get(&id).map_or(&[], |job| &job.lease.seqs)
+    }
+
+    /// Whether a job has messages of these keys of `queue`.
+    pub fn has_lent(&self, id: u64, queue: NodeId, keys: KeyChoice) -> bool {
+        self.jobs.get(&id).is_some_and(|Job { lease, .. }| {
+            lease.route.origin.is_some_and(|origin| origin.queue == queue)
+                && lease.tickets.iter().any(|ticket| keys.has(ticket))
+        })
     }
 
     /// Whether a job's messages are of a queue that has since been marked in error.

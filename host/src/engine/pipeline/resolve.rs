@@ -8,11 +8,11 @@ use crate::message::Reason;
 
 impl Station {
     /// What came of `queue`'s messages, and has failed a try of its own, in order.
-    pub fn failing_from(&self, queue: NodeId) -> impl Iterator<Item = (Seq, Ticket)> {
+    pub fn failing_from(&self, queue: NodeId) -> impl Iterator<Item = (Seq, Ticket, &str)> {
         let tried = self.inbox.troubles().filter(|(_, trouble)| trouble.error != Fault::NOT_TRIED);
-        tried.filter_map(move |(seq, _)| {
+        tried.filter_map(move |(seq, trouble)| {
             let (origin, ticket) = self.inbox.ticket(seq)?;
-            (origin.queue == queue).then_some((seq, ticket))
+            (origin.queue == queue).then_some((seq, ticket, &*trouble.error))
         })
     }
 

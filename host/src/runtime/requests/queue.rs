@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use super::{Accepted, Offer};
-use crate::engine::backlog::{NEVER, Ticket};
-use crate::engine::lanes::{KEYLESS, lane_of};
+use crate::engine::backlog::NEVER;
+use crate::engine::lanes::{KEYLESS, KeyChoice};
 use crate::engine::queue::{LeaseId, Queue};
 use crate::engine::rows::{NodeId, Rows, Table};
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::queues::{Producer, Taker};
+use crate::runtime::skip::Skip;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 const MAX_QUEUE_NAME_BYTES: usize = 1024;
@@ -436,34 +437,29 @@ impl Request for ResolveError {
 
     fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let Some(id) = core.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
-        let (queue, lane) = (&core.nodes[id].line().queue, self.key.as_deref().map(lane_of));
-        let is_chosen = |ticket: &Ticket| lane.is_none_or(|lane| lane == ticket.lane);
-        let halts = queue.halts.iter().filter(|(_, halt)| is_chosen(&halt.ticket));
-        let mut chosen: Vec<_> = halts.map(|(place, _)| *place).collect();
-        let unmarks = lane.is_none() && queue.mark.is_some();
-        // Whoever skips a halt does not mean the messages that may yet get through.
-        if self.skip && chosen.is_empty() {
-            chosen = core.failing_offspring(id, is_chosen);
-        }
+        let keys = KeyChoice::new(self.key.as_deref());
+        let unmarks = self.key.is_none() && core.nodes[id].line().queue.mark.is_some();
         if unmarks {
             core.set_mark(id, None);
         }
-        for &(station, seq) in &chosen {
+        let answer = move |count: usize| Answer::Durable(count + usize::from(unmarks));
+        if self.skip {
+            let skip = Skip::begin(core, id, keys)?;
+            return match skip.poll(core)? {
+                Some(count) => Ok(answer(count)),
+                None => core.keep_vigil(reply, Duration::MAX, move |core, _| {
+                    Ok(skip.poll(core)?.map_or(Answer::Later, answer))
+                }),
+            };
+        }
+        let halted = core.halted(id, keys);
+        for &(station, seq) in &halted {
             core.at_station(station, |station, desk| {
-                if self.skip {
-                    return station.skip(seq, desk);
-                }
                 station.resolve(seq, desk);
                 Ok(())
             })?;
         }
-        let count = chosen.len() + usize::from(unmarks);
-        if !core.is_skipping(&chosen) {
-            return Ok(Answer::Durable(count));
-        }
-        core.keep_vigil(reply, Duration::MAX, move |core, _| {
-            Ok(if core.is_skipping(&chosen) { Answer::Later } else { Answer::Durable(count) })
-        })
+        Ok(answer(halted.len()))
     }
 }
 
