@@ -9,7 +9,13 @@ import { byUrgency, pageOf, tally } from "../parts/nodes.js";
 /** @import { Context, Page, Partition } from "../types.js" */
 
 /** @type {Record<Partition["state"], Tone>} */
-const TONES = { working: "good", loading: "warn", unowned: "bad", unreachable: "bad", stopped: "bad" };
+const TONES = {
+  working: "good",
+  loading: "warn",
+  unowned: "bad",
+  unreachable: "bad",
+  stopped: "bad",
+};
 
 /** @param {Partition} partition */
 const toneOf = ({ state, problem }) => (problem ? "bad" : TONES[state]);

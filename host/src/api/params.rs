@@ -214,10 +214,10 @@ groups! {
     }
 
     pub struct Resolution {
-        /// Only the delivery that has halted this key
+        /// Only the deliveries of this key
         #[arg(long, allow_negative_numbers = true)]
         pub key: Option<String>,
-        /// Scrap the messages that failed, rather than try them again
+        /// Scrap the halted messages, or if there are none, those that are failing
         #[arg(long)]
         pub skip: bool,
     }

@@ -209,7 +209,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn path(self, base: &Path) -> Option<PathBuf> {
-        Some(base.join(self.text()?))
+        self.parsed(|text| super::units::check_local_path(text).map(|()| base.join(text)))
     }
 
     pub fn field(self) -> Option<FieldPath> {
