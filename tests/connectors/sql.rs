@@ -126,3 +126,102 @@ fn a_sink_behind_a_queue_writes_batches_and_nothing_overtakes_a_refused_row() {
     assert_eq!(latest(), [19; 100]);
     assert_has(&scrap(&folder)[0]["error"], "CHECK constraint failed");
 }
+
+#[test]
+fn a_cursor_that_does_not_fit_leaves_the_good_one() {
+    let database = Database::sqlite();
+    database.run(&format!("{ORDERS}; CREATE TABLE live (id integer PRIMARY KEY)"));
+    database.run("INSERT INTO orders VALUES (1, 0), (2, 0); INSERT INTO live VALUES (1)");
+    let folder = polling(&database, r#"table = "orders""#);
+    let cursor = |words: &[&str]| folder.run(&[&["looper", "cursor", "rows"], words].concat());
+    let host = folder.serve();
+    lines(&folder, "out.jsonl", 2);
+    for (bad, why) in [("1", "JSON object"), (r#"{"n":1}"#, "`id`"), (r#"{"id":"x"}"#, "a number")]
+    {
+        assert_has(cursor(&[bad]).exits(2).stderr, why);
+    }
+    assert_eq!(cursor(&[]).ok().stdout.trim(), r#"{"id":2}"#);
+    host.stop().ok();
+
+    folder.configure(&folder.lines("host.toml").join("\n").replace("\"orders\"", "\"live\""));
+    assert_has(
+        folder.run(&["run", "--once"]).exits(2).stderr,
+        r#"the cursor {"id":2} is of `orders`"#,
+    );
+    let _host = folder.serve();
+    cursor(&["{}"]).ok();
+    assert_eq!(ids(&lines(&folder, "out.jsonl", 3)), [1, 2, 1]);
+}
+
+/// A sink without `upsert`, fed directly or through a queue, of a table that would take a row twice.
+fn inserting(database: &Database, through: &str) -> Folder {
+    let id = if database.url().starts_with("sqlite") { "integer" } else { "serial" };
+    database.run(&format!(
+        "DROP TABLE IF EXISTS millrace_marks; DROP TABLE IF EXISTS copy;
+         CREATE TABLE copy (place {id} PRIMARY KEY, id integer)"
+    ));
+    let queue = if through == "db" {
+        ""
+    } else {
+        r#"queues.outbox = { key = "id", workers = 64, to = "db" }"#
+    };
+    Folder::with_config(&format!(
+        r#"sources.in = {{ file = "*.jsonl", to = "{through}" }}
+           {queue}
+           sinks.db = {{ sql = "{}", table = "copy" }}"#,
+        database.url()
+    ))
+}
+
+fn rows(database: &Database, settings: &str) -> Vec<String> {
+    let folder = polling(database, settings);
+    folder.run(&["run", "--once"]).ok();
+    folder.lines("out.jsonl")
+}
+
+/// Putting the store back as it was before the transaction is a crash just after that.
+fn a_crash_inserts_no_row_twice(database: &Database) {
+    for through in ["db", "outbox"] {
+        let folder = inserting(database, through);
+        let host = folder.serve();
+        database.run("ALTER TABLE copy RENAME TO away");
+        folder.write("a.jsonl", String::from_iter((0..20).map(|id| format!("{{\"id\":{id}}}\n"))));
+        until("the rows to wait", || node(&folder, "db")["held"] == 20);
+        host.stop();
+        database.run("ALTER TABLE away RENAME TO copy");
+        let before = std::fs::read(folder.path("data/store.redb")).unwrap();
+        folder.run(&["run", "--once"]).ok();
+        folder.write("data/store.redb", before);
+        folder.write("b.jsonl", "{\"id\":20}\n");
+        folder.run(&["run", "--once"]).ok();
+        let mut copied = ids(&rows(database, r#"table = "copy""#));
+        copied.sort_unstable();
+        assert_eq!(copied, Vec::from_iter(0..=20), "through {through}");
+    }
+}
+
+#[test]
+fn a_crash_inserts_no_sqlite_row_twice() {
+    a_crash_inserts_no_row_twice(&Database::sqlite());
+}
+
+#[test]
+#[ignore = "installs and starts PostgreSQL"]
+fn a_crash_inserts_no_postgres_row_twice() {
+    a_crash_inserts_no_row_twice(&Database::postgres());
+}
+
+#[test]
+fn a_running_sink_clears_the_marks_that_the_host_has_committed() {
+    let database = Database::sqlite();
+    for through in ["db", "outbox"] {
+        let folder = inserting(&database, through);
+        let _host = folder.serve();
+        for id in 1..=3 {
+            folder.write(&format!("{id}.jsonl"), format!("{{\"id\":{id}}}\n"));
+            until("the row", || node(&folder, "db")["books"]["passed"] == id);
+        }
+        let marks = rows(&database, r#"table = "millrace_marks", cursor = "number""#);
+        assert_eq!((marks.len(), &json(&marks[0])["number"]), (1, &3.into()), "through {through}");
+    }
+}

@@ -30,6 +30,7 @@ impl Looper {
     }
 
     /// Fetches from `cursor`, or from the start, and takes again the tasks that it has seen.
+    /// A SQL looper refuses a cursor that does not fit its table, and keeps the one that it has.
     pub fn reset_cursor(&self, cursor: Option<&str>) -> Pending<LooperStatus> {
         self.set(LooperChange {
             cursor: Some(cursor.map(str::to_owned)),

@@ -8,7 +8,7 @@ use crate::config::value::{Table, Value};
 use crate::connector::{Database, SqlSinkSpec, SqlSourceSpec};
 
 pub(super) const SOURCE_KEYS: [&str; 3] = ["table", "cursor", "look_back"];
-pub(super) const SINK_KEYS: [&str; 2] = ["table", "upsert"];
+pub(super) const SINK_KEYS: [&str; 3] = ["table", "upsert", "mark"];
 
 pub(super) fn source(value: Value, table: &mut Table, base: &Path) -> Option<SqlSourceSpec> {
     let (place, cursor) = (place(value, table, base), columns(table, "cursor"));
@@ -20,7 +20,10 @@ pub(super) fn source(value: Value, table: &mut Table, base: &Path) -> Option<Sql
 
 pub(super) fn sink(value: Value, table: &mut Table, base: &Path) -> Option<SqlSinkSpec> {
     let (place, upsert) = (place(value, table, base), columns(table, "upsert"));
-    place.map(|(database, table)| SqlSinkSpec { database, table, upsert })
+    let mark = table.read("mark", Value::flag);
+    let (database, table) = place?;
+    let default = SqlSinkSpec::new(database, table, upsert);
+    Some(SqlSinkSpec { mark: mark.unwrap_or(default.mark), ..default })
 }
 
 fn place(value: Value, table: &mut Table, base: &Path) -> Option<(Database, String)> {

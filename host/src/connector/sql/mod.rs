@@ -3,8 +3,11 @@
 //! Values cross as JSON text, so that no number passes through a float. They are always bound, and
 //! a column's name is taken from the database's own catalogue and quoted.
 
+mod cursor;
 mod look_back;
+mod marks;
 mod postgres;
+mod reader;
 mod sink;
 mod source;
 mod sqlite;
@@ -14,13 +17,23 @@ mod tests;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 pub use sink::{SqlSink, SqlSinkSpec};
 pub use source::{SqlSource, SqlSourceSpec};
 
 use crate::config::Secret;
 use crate::engine::roles::Fault;
-use table::{Insert, Select, Table};
+use table::{Select, Table, Write};
+
+/// How long a server may work on a query or a transaction.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The property of a row that has values which its JSON alone would misrepresent. It is a JSON
+/// object of their columns and each one's [`table::Hint`].
+const HINTS: &str = "sql.types";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Database {
@@ -30,14 +43,14 @@ pub enum Database {
 }
 
 impl Database {
-    /// Reads `sqlite:PATH`, where the path is relative to `base`, or a `postgres://` URL.
+    /// Reads `sqlite:PATH` or a `postgres://` URL. Paths are relative to `base`.
     pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
         match url.split_once(':') {
             Some(("sqlite", path)) if !path.is_empty() => {
                 Ok(Self::Sqlite(base.join(path.strip_prefix("//").unwrap_or(path))))
             }
             Some(("postgres" | "postgresql", _)) => {
-                postgres::parse(url).map(|_| Self::Postgres(Secret(url.to_owned())))
+                postgres::resolve(url, base).map(|url| Self::Postgres(Secret(url)))
             }
             _ => Err("a database is `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/NAME`".into()),
         }
@@ -54,13 +67,14 @@ impl Database {
     }
 }
 
-/// What differs between databases. A fault of kind `Failed` blames a name or a value, and leaves the
-/// connection fit for use. After any other the caller makes a new one.
+/// What differs between databases. A fault of kind `Failed` blames a name or a value, and one of
+/// kind `Retry` a transaction that was too slow or lost a conflict. Those leave the connection fit
+/// for use. After any other the caller makes a new one.
 trait Connection: Send {
     fn describe(&mut self, table: &str) -> Result<Table, Fault>;
 
-    /// Whether a query yields any row.
-    fn exists(&mut self, sql: &str) -> Result<bool, Fault>;
+    /// Runs a statement whose results, if it has any, are all text.
+    fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault>;
 
     /// Hands over rows until `take` returns false.
     fn select(
@@ -69,8 +83,18 @@ trait Connection: Send {
         take: &mut dyn FnMut(Row) -> bool,
     ) -> Result<(), Fault>;
 
-    /// Makes all the inserts in one transaction, or none.
-    fn insert(&mut self, inserts: &[Insert<'_>]) -> Result<(), Fault>;
+    /// Does all of `write` in one transaction, or none.
+    fn write(&mut self, write: &Write<'_>) -> Result<(), Fault>;
+
+    /// Whether it still leads to the database that the config names.
+    fn is_current(&self) -> bool {
+        true
+    }
+
+    /// Whether it may stay open while there is nothing to do.
+    fn may_idle(&self) -> bool {
+        true
+    }
 }
 
 /// Keeps only a fault that blames the config. One that may pass is no reason not to start.
@@ -83,6 +107,27 @@ struct Row {
     cells: Vec<String>,
     /// The whole row as a JSON object, or why it cannot be one. Empty unless [`Select::whole`].
     value: Result<String, String>,
+    /// The property [`HINTS`], if the row needs it.
+    hints: Option<String>,
+    /// Unknown unless [`Select::digest`].
+    digest: Digest,
+}
+
+/// A hash of a row's values, under a short one of its columns' names. The default is unknown.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Digest(#[serde(with = "postcard::fixint::le")] u64);
+
+impl Digest {
+    const VALUE_BITS: u32 = 48;
+
+    fn new(names: u64, values: u64) -> Self {
+        Self(((names | 1) << Self::VALUE_BITS) | (values >> (u64::BITS - Self::VALUE_BITS)))
+    }
+
+    /// A row has not changed just because its table has gained or lost a column.
+    fn contradicts(self, other: Self) -> bool {
+        self != other && self.0 >> Self::VALUE_BITS == other.0 >> Self::VALUE_BITS
+    }
 }
 
 /// A JSON string's characters, or any other JSON as it is written.
@@ -98,11 +143,11 @@ fn json_string(text: &str) -> String {
 }
 
 /// A JSON object of names and their values' JSON.
-fn json_object<'a>(fields: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+fn json_object<'a>(fields: impl Iterator<Item = (&'a str, impl AsRef<str>)>) -> String {
     let mut object = String::from("{");
     for (name, json) in fields {
         let comma = if object.len() > 1 { "," } else { "" };
-        object.extend([comma, &json_string(name), ":", json]);
+        object.extend([comma, &json_string(name), ":", json.as_ref()]);
     }
     object + "}"
 }

@@ -1,12 +1,21 @@
 //! A table's shape, and the parts of statements that both databases spell alike.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
 use crate::connector::excerpt::excerpt;
 
 pub struct Table {
     /// As the config wrote it.
     pub name: String,
     pub quoted: String,
+    /// The schema, if the config wrote one.
+    pub schema: Option<String>,
     pub columns: Vec<Column>,
+    /// Whether a new row gets the highest primary key that is left, plus one.
+    pub reuses_ids: bool,
 }
 
 #[derive(Clone)]
@@ -16,7 +25,46 @@ pub struct Column {
     pub type_name: String,
     /// Its place in the primary key, if it has one.
     pub key_place: Option<i32>,
+    pub kind: Kind,
     pub generated: bool,
+    /// It takes a value in an insert, but none in an update.
+    pub identity: bool,
+    pub nullable: bool,
+    pub has_default: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Text,
+    Number,
+    Time,
+    Json,
+    Jsonb,
+    Other,
+}
+
+/// What a value is, where its JSON could stand for two things.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hint {
+    Blob,
+    /// Text that is spelled like a blob.
+    Text,
+    /// JSON's own `null`, and not the database's NULL.
+    Json,
+}
+
+/// A row's hints by column, as JSON. `None` if there are none.
+pub fn hints<'a>(hints: impl Iterator<Item = (&'a str, Hint)>) -> Option<String> {
+    let hints = Some(BTreeMap::from_iter(hints)).filter(|hints| !hints.is_empty())?;
+    serde_json::to_string(&hints).ok()
+}
+
+/// A value to write.
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    pub json: &'a str,
+    pub hint: Option<Hint>,
 }
 
 impl PartialEq for Column {
@@ -28,6 +76,10 @@ impl PartialEq for Column {
 impl Column {
     pub fn quoted(&self) -> String {
         quote(&self.name)
+    }
+
+    pub fn is_json(&self) -> bool {
+        matches!(self.kind, Kind::Json | Kind::Jsonb)
     }
 }
 
@@ -61,6 +113,8 @@ pub struct Select<'a> {
     pub limit: usize,
     pub cells: &'a [Column],
     pub whole: bool,
+    pub digest: bool,
+    pub descending: bool,
 }
 
 impl Select<'_> {
@@ -76,8 +130,9 @@ impl Select<'_> {
                 tests.push(format!("({}) {operator} ({slots})", list(columns, of_table)));
             }
         }
-        let (table, tests, order) =
-            (&self.table.quoted, tests.join(" AND "), list(self.cursor, of_table));
+        let direction = if self.descending { " DESC" } else { "" };
+        let order = list(self.cursor, |column| of_table(column) + direction);
+        let (table, tests) = (&self.table.quoted, tests.join(" AND "));
         format!("FROM {table} AS t WHERE {tests} ORDER BY {order} LIMIT {}", self.limit)
     }
 
@@ -87,29 +142,57 @@ impl Select<'_> {
     }
 }
 
+/// One transaction of a sink.
+pub struct Write<'a> {
+    /// The statements that record it. No row is to blame if they fail.
+    pub mark: &'a str,
+    pub inserts: &'a [Insert<'a>],
+    /// How long it may take, where the database can stop it.
+    pub timeout: Duration,
+}
+
 /// Rows that set the same columns, and of which no two have the same `upsert` values.
 pub struct Insert<'a> {
     pub table: &'a Table,
     pub columns: &'a [&'a Column],
     pub upsert: &'a [Column],
-    /// Each row's JSON for each column.
-    pub rows: Vec<&'a [&'a str]>,
+    /// Each row's value for each column.
+    pub rows: Vec<&'a [Cell<'a>]>,
 }
 
 impl Insert<'_> {
-    /// The statement that inserts what the SQL in `rows` yields.
-    pub fn statement(&self, rows: &str) -> String {
-        let columns = list(self.columns, |column| column.quoted());
-        let insert = format!("INSERT INTO {} ({columns}) {rows}", self.table.quoted);
-        if self.upsert.is_empty() {
-            return insert;
+    /// `value` spells the value for a numbered column, and `rows` makes a source of a list of those.
+    pub fn statement(
+        &self,
+        value: impl Fn(usize, &Column) -> String,
+        rows: impl FnOnce(String) -> String,
+    ) -> String {
+        let table = &self.table.quoted;
+        let mut values =
+            Vec::from_iter(self.columns.iter().zip(1..).map(|(c, n)| (*c, value(n, c))));
+        let mut on_conflict = String::new();
+        if !self.upsert.is_empty() {
+            let keys = values.iter().filter(|(column, _)| self.upsert.contains(column));
+            let matches = keys.map(|(column, value)| format!("o.{} = {value}", column.quoted()));
+            let matches = Vec::from_iter(matches).join(" AND ");
+            // NOT NULL is checked before a conflict is looked for, so the old row fills the gaps.
+            let gaps = self.table.columns.iter().filter(|column| {
+                !(column.nullable || column.has_default || self.columns.contains(column))
+            });
+            values.extend(gaps.map(|column| {
+                (
+                    column,
+                    format!("(SELECT o.{} FROM {table} AS o WHERE {matches})", column.quoted()),
+                )
+            }));
+            let others = self.columns.iter().filter(|c| !c.identity && !self.upsert.contains(c));
+            let changes = list(others, |column| format!("{0} = excluded.{0}", column.quoted()));
+            let action = if changes.is_empty() { "NOTHING" } else { "UPDATE SET" };
+            let key = list(self.upsert, Column::quoted);
+            on_conflict = format!("ON CONFLICT ({key}) DO {action} {changes}");
         }
-        let others = self.columns.iter().filter(|column| !self.upsert.contains(column));
-        let changes = list(others, |column| format!("{0} = excluded.{0}", column.quoted()));
-        let action = if changes.is_empty() { "NOTHING" } else { "UPDATE SET" };
-        format!(
-            "{insert} ON CONFLICT ({}) DO {action} {changes}",
-            list(self.upsert, Column::quoted)
-        )
+        let columns = list(&values, |(column, _)| column.quoted());
+        let rows = rows(list(values, |(_, value)| value));
+        format!("INSERT INTO {table} ({columns}) {rows} {on_conflict}")
     }
 }

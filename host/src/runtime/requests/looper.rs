@@ -2,10 +2,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Kind;
+use crate::config::{Kind, Tasks};
 use crate::engine::books::Books;
+use crate::engine::roles::Fault;
+use crate::engine::rows::NodeId;
 use crate::engine::settings::MAX_WORKERS;
 use crate::runtime::node::Override;
+use crate::runtime::work::{Crew, Order, Trade};
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 const MAX_LIMIT: usize = 100_000;
@@ -64,11 +67,10 @@ impl Request for TuneLooper {
     fn apply(
         self,
         core: &mut Core,
-        _: &mut Reply<LooperStatus>,
+        reply: &mut Reply<LooperStatus>,
     ) -> Result<Answer<LooperStatus>, Error> {
         let id = core.nodes.configured(&self.looper, NodeKind::Looper)?;
-        let only_reads = self.change == LooperChange::default();
-        let LooperChange { workers, limit, idle, buffer, running, cursor } = self.change;
+        let LooperChange { workers, limit, idle, buffer, .. } = self.change;
         for (name, value, least, most) in [
             ("workers", workers, 1, MAX_WORKERS),
             ("limit", limit, 1, MAX_LIMIT),
@@ -85,6 +87,38 @@ impl Request for TuneLooper {
                 "`idle` is so short that an idle looper would spin; give 1ms or more",
             ));
         }
+        let kind = core.nodes[id].spec.as_ref().map(|spec| &spec.kind);
+        let (Some(Kind::Looper(looper)), Some(Some(cursor))) = (kind, &self.change.cursor) else {
+            return Ok(self.change(core, id));
+        };
+        let Tasks::Sql(spec) = &looper.tasks else { return Ok(self.change(core, id)) };
+        // Only the database can say whether the cursor fits. The check has a worker of its own, in a
+        // crew that a looper does not otherwise have, since the one that polls may be absent or busy.
+        let (spec, cursor, reply) = (spec.clone(), cursor.clone(), reply.take());
+        let crew = Crew(id, Trade::Retry);
+        let check = move || Ok(((), spec.check_cursor(&cursor)));
+        core.hire(crew, check, move |core, checked| {
+            core.orders.push(Order::Dismiss(crew));
+            let answer = checked.map(|()| self.change(core, id)).map_err(refusal);
+            core.answer(reply, answer)
+        });
+        Ok(Answer::Later)
+    }
+}
+
+fn refusal(fault: Fault) -> Error {
+    match fault.is_final() {
+        true => Error::invalid(format!("the cursor is unchanged: {fault}")),
+        false => Error::conflict(format!(
+            "the cursor is unchanged, as the new one cannot be checked: {fault}"
+        )),
+    }
+}
+
+impl TuneLooper {
+    fn change(self, core: &mut Core, id: NodeId) -> Answer<LooperStatus> {
+        let only_reads = self.change == LooperChange::default();
+        let LooperChange { workers, limit, idle, buffer, running, cursor } = self.change;
         if let Some(cursor) = cursor {
             core.set_cursor(id, cursor.map(String::into_bytes));
         }
@@ -119,6 +153,6 @@ impl Request for TuneLooper {
             books: node.ledger.books,
             error: feed.puller.error.clone(),
         };
-        Ok(if only_reads { Answer::Now(status) } else { Answer::Durable(status) })
+        if only_reads { Answer::Now(status) } else { Answer::Durable(status) }
     }
 }

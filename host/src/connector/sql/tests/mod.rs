@@ -1,8 +1,12 @@
 //! Each case runs against both databases, unless it is about one.
 
+mod look_back;
+mod marks;
+mod pgbouncer;
 mod server;
 mod sink;
 mod source;
+mod tls;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +14,9 @@ use tempfile::TempDir;
 use tokio::runtime::EnterGuard;
 
 use super::*;
-use crate::engine::roles::{FaultKind, Fetched, Handled, Handler, Poll, Progress, Source};
+use crate::engine::roles::{
+    FaultKind, Fetched, Handled, Handler, Poll, Progress, Source, Transactional,
+};
 use crate::http_client::test_server::RUNTIME;
 use crate::message::{Batch, Id, Message, Millis};
 use server::Server;
@@ -38,7 +44,7 @@ use on_both;
 struct Db {
     database: Database,
     server: Option<Server>,
-    _folder: TempDir,
+    folder: TempDir,
     _runtime: EnterGuard<'static>,
 }
 
@@ -46,14 +52,14 @@ impl Db {
     fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let database = Database::parse("sqlite:shop.db", folder.path()).unwrap();
-        Self { database, server: None, _folder: folder, _runtime: RUNTIME.enter() }
+        Self { database, server: None, folder, _runtime: RUNTIME.enter() }
     }
 
     fn postgres() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let server = Server::start(folder.path());
         let database = Database::parse(&server.url(), folder.path()).unwrap();
-        Self { database, server: Some(server), _folder: folder, _runtime: RUNTIME.enter() }
+        Self { database, server: Some(server), folder, _runtime: RUNTIME.enter() }
     }
 
     fn run(&self, sql: &str) {
@@ -70,9 +76,32 @@ impl Db {
         SqlSourceSpec::new(self.database.clone(), table.into(), cursor)
     }
 
-    fn sink(&self, table: &str, upsert: &[&str]) -> SqlSink {
+    fn sink_spec(&self, table: &str, upsert: &[&str]) -> SqlSinkSpec {
         let upsert = upsert.iter().map(|name| name.to_string()).collect();
-        SqlSink::new(&SqlSinkSpec { database: self.database.clone(), table: table.into(), upsert })
+        SqlSinkSpec::new(self.database.clone(), table.into(), upsert)
+    }
+
+    fn sink(&self, table: &str, upsert: &[&str]) -> SqlSink {
+        SqlSink::new(&self.sink_spec(table, upsert))
+    }
+
+    /// The PostgreSQL database, for a role that has the usual password.
+    fn as_user(&self, role: &str) -> Database {
+        let url = self.server.as_ref().unwrap().url().replace("//test:", &format!("//{role}:"));
+        Database::parse(&url, self.folder.path()).unwrap()
+    }
+
+    /// The first column of each row, which must be text.
+    fn column(&self, sql: &str) -> Vec<String> {
+        let rows = self.database.connect().unwrap().query(sql).unwrap();
+        rows.into_iter().map(|mut row| row.swap_remove(0)).collect()
+    }
+
+    /// Renames a new SQLite file over this one.
+    fn replace(&self, sql: &str) {
+        let new = self.folder.path().join("new.db");
+        rusqlite::Connection::open(&new).unwrap().execute_batch(sql).unwrap();
+        std::fs::rename(new, self.folder.path().join("shop.db")).unwrap();
     }
 
     /// Every row, in the order of the primary key.
@@ -87,11 +116,19 @@ struct Looper {
     source: SqlSource,
     positions: BTreeMap<String, Vec<u8>>,
     limit: usize,
+    /// The id of every message so far.
+    ids: Vec<Id>,
 }
 
 impl Looper {
     fn new(spec: SqlSourceSpec) -> Self {
-        Self { source: SqlSource::new(&spec, "node"), spec, positions: BTreeMap::new(), limit: 2 }
+        Self {
+            source: SqlSource::new(&spec, "node"),
+            spec,
+            positions: BTreeMap::new(),
+            limit: 2,
+            ids: Vec::new(),
+        }
     }
 
     fn restart(&mut self) {
@@ -102,6 +139,7 @@ impl Looper {
     fn poll(&mut self, now: Millis) -> Result<Fetched, Fault> {
         let fetched = self.source.poll(Poll { now, limit: self.limit })?;
         assert!(fetched.batch.len() <= self.limit);
+        self.ids.extend(fetched.batch.iter().map(|task| task.id));
         for (name, position) in fetched.positions.clone() {
             match position {
                 Some(position) => self.positions.insert(name, position),
@@ -130,12 +168,28 @@ impl Looper {
     }
 }
 
-fn write(sink: &mut SqlSink, values: &[&str]) -> Vec<(u32, Fault)> {
-    let batch: Batch =
-        values.iter().map(|v| Message { value: v.as_bytes(), ..Message::default() }).collect();
+const MINUTE: Millis = 60_000;
+
+fn batch(values: &[&str]) -> Batch {
+    values.iter().map(|v| Message { value: v.as_bytes(), ..Message::default() }).collect()
+}
+
+fn handle(sink: &mut SqlSink, batch: &Batch) -> Handled {
     let mut out = Handled::new(Id::default());
-    sink.handle(&batch, &mut out).unwrap();
-    out.faults
+    sink.handle(batch, &mut out).unwrap();
+    out
+}
+
+fn write(sink: &mut SqlSink, values: &[&str]) -> Vec<(u32, Fault)> {
+    handle(sink, &batch(values)).faults
+}
+
+/// A query for the numbers `n` from `first` to `last`, with `columns` made of them.
+fn series(columns: &str, first: i64, last: i64) -> String {
+    format!(
+        "WITH RECURSIVE s (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last})
+         SELECT {columns} FROM s"
+    )
 }
 
 #[track_caller]
@@ -149,11 +203,17 @@ fn a_bad_url_is_refused_without_being_quoted() {
         "mysql://u:hunter2@h/d",
         "postgres://u:p@h/d?hunter2=1",
         "postgres://u:p@h:hunter2",
+        "postgres://u:p@h/d?sslmode=hunter2",
+        "postgres://u:hunter2@h/d?sslmode=verify-ca",
+        "postgres://u:hunter2@h/d?sslmode=require&sslrootcert=system",
         "sqlite:",
     ] {
         assert!(!Database::parse(url, Path::new("")).unwrap_err().contains("hunter2"));
     }
-    let good = Database::parse("postgresql://u:hunter2@h/d?sslmode=verify-full", Path::new(""));
+    let good = Database::parse(
+        "postgresql://u:hunter2?@h/d?sslmode=verify-full&application_name=a",
+        Path::new(""),
+    );
     assert!(!format!("{:?}", good.unwrap()).contains("hunter2"));
 }
 
@@ -161,7 +221,7 @@ fn a_bad_url_is_refused_without_being_quoted() {
 fn a_missing_sqlite_file_is_named_and_not_created() {
     let db = Db::sqlite();
     assert_fault(&write(&mut db.sink("t", &[]), &["{}"])[0].1, FaultKind::Unavailable, "shop.db");
-    assert_eq!(std::fs::read_dir(&db._folder).unwrap().count(), 0);
+    assert_eq!(std::fs::read_dir(&db.folder).unwrap().count(), 0);
 }
 
 #[test]
@@ -170,15 +230,12 @@ fn a_refused_connection_says_why_without_the_password() {
     let db = Db::postgres();
     let server = db.server.as_ref().unwrap();
     let refusal = |url: String, why| {
-        let fault = Database::Postgres(Secret(url)).connect().err().unwrap();
+        let fault = Database::parse(&url, Path::new("")).unwrap().connect().err().unwrap();
         assert_fault(&fault, FaultKind::Unavailable, why);
         assert!(!fault.error.contains(server::PASSWORD), "{fault}");
     };
     refusal(server.url().replace('@', "-wrong@"), "password authentication failed");
     refusal(server.url() + "?sslmode=require", "does not support tls");
-    server.offer_untrusted_tls();
-    refusal(server.url(), "ssl_cert_file");
-    assert!(Database::Postgres(Secret(server.url() + "?sslmode=disable")).connect().is_ok());
 }
 
 #[test]

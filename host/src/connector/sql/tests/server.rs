@@ -20,9 +20,12 @@ fn other_user() -> Option<u32> {
     rustix::process::geteuid().is_root().then_some(65534)
 }
 
-static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut install =
-        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/conda-install"));
+static PROGRAMS: LazyLock<PathBuf> =
+    LazyLock::new(|| install("conda-install", &["postgresql-17", "postgresql=17"]));
+
+/// Runs one of the project's scripts that install a server, and returns the folder of its programs.
+pub fn install(script: &str, arguments: &[&str]) -> PathBuf {
+    let mut install = Command::new(format!("{}/../scripts/{script}", env!("CARGO_MANIFEST_DIR")));
     if other_user().is_some() {
         // No other user can enter root's own cache.
         let cache = std::env::temp_dir().join("millrace-root-cache");
@@ -30,8 +33,8 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         assert_eq!(fs::symlink_metadata(&cache).unwrap().uid(), 0, "{cache:?} is not root's");
         install.env("XDG_CACHE_HOME", cache);
     }
-    run(install.args(["postgresql-17", "postgresql=17"])).unwrap().trim().into()
-});
+    run(install.args(arguments)).unwrap().trim().into()
+}
 
 fn run(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
@@ -43,7 +46,7 @@ fn run(command: &mut Command) -> Result<String, String> {
 
 pub struct Server {
     folder: PathBuf,
-    port: u16,
+    pub port: u16,
 }
 
 impl Server {
@@ -81,21 +84,29 @@ impl Server {
         self.control(&["restart"]).unwrap();
     }
 
-    pub fn offer_untrusted_tls(&self) {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    /// Turns TLS on, with a new self-signed certificate for `name`, and returns that. OpenSSL marks
+    /// such a certificate as an authority's, and other tools do not.
+    pub fn offer_tls(&self, name: &str, is_authority: bool) -> String {
+        let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+        if is_authority {
+            params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        }
+        let key = rcgen::KeyPair::generate().unwrap();
         let pem = |kind, der: &[u8]| {
             format!(
                 "-----BEGIN {kind}-----\n{}\n-----END {kind}-----\n",
                 BASE64_STANDARD.encode(der)
             )
         };
-        self.put("data/server.crt", &pem("CERTIFICATE", identity.cert.der()));
-        self.put("data/server.key", &pem("PRIVATE KEY", &identity.signing_key.serialize_der()));
+        let certificate = pem("CERTIFICATE", params.self_signed(&key).unwrap().der());
+        self.put("data/server.crt", &certificate);
+        self.put("data/server.key", &pem("PRIVATE KEY", &key.serialize_der()));
         self.session()("ALTER SYSTEM SET ssl = on");
         self.restart();
+        certificate
     }
 
-    fn put(&self, name: &str, text: &str) {
+    pub fn put(&self, name: &str, text: &str) {
         let path = self.folder.join(name);
         fs::write(&path, text).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
@@ -106,7 +117,8 @@ impl Server {
         run(self.command("pg_ctl").args(["--wait", "--log=log"]).args(arguments))
     }
 
-    fn command(&self, program: &str) -> Command {
+    /// A program of PostgreSQL's, or one at an absolute path, to run as the server's user.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(PROGRAMS.join(program));
         command.current_dir(&self.folder).env("PGDATA", self.folder.join("data"));
         if let Some(user) = other_user() {

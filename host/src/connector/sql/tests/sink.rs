@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::*;
 
 on_both!(
@@ -5,6 +7,8 @@ on_both!(
     a_bad_row_fails_alone,
     names_and_values_are_never_read_as_sql,
     a_table_that_is_not_ready_blames_no_row,
+    an_upsert_of_some_columns_works_beside_required_ones,
+    an_empty_cell_is_null_unless_its_column_is_text,
 );
 
 fn an_upsert_changes_only_the_columns_given_and_the_last_wins(db: &Db) {
@@ -60,7 +64,7 @@ fn names_and_values_are_never_read_as_sql(db: &Db) {
     let row = |n| format!(r#"{{"select":"{n}'); DROP TABLE t; --\\","a\"b ?1 $1":"é\n"}}"#);
     let rows = [1, 2, 3].map(row);
     assert_eq!(write(&mut db.sink(table, &["select"]), &rows.each_ref().map(|row| &**row)), []);
-    assert_eq!(db.rows(table), rows);
+    assert_eq!(Looper::new(db.spec(table, &["select"])).drain(0), rows);
 }
 
 fn a_table_that_is_not_ready_blames_no_row(db: &Db) {
@@ -78,6 +82,133 @@ fn a_table_that_is_not_ready_blames_no_row(db: &Db) {
     assert_eq!(write(&mut sink, &[r#"{"id":1}"#]), []);
     db.run("ALTER TABLE t ADD COLUMN added text");
     assert_eq!(write(&mut sink, &[r#"{"id":1,"added":"x"}"#]), []);
+}
+
+fn an_upsert_of_some_columns_works_beside_required_ones(db: &Db) {
+    db.run(
+        "CREATE TABLE t (id integer NOT NULL PRIMARY KEY, code text NOT NULL UNIQUE, name text NOT NULL, n integer);
+         INSERT INTO t VALUES (1, 'a', 'Alder', 0), (2, 'b', 'Birch', 0)",
+    );
+    let faults = write(&mut db.sink("t", &["id"]), &[r#"{"id":1,"n":5}"#, r#"{"id":3,"n":6}"#]);
+    assert_eq!((faults.len(), faults[0].0), (1, 1));
+    assert_fault(&faults[0].1, FaultKind::Failed, "null");
+    assert_eq!(write(&mut db.sink("t", &["code"]), &[r#"{"code":"b","n":7}"#]), []);
+    assert_eq!(
+        db.rows("t"),
+        [
+            r#"{"id":1,"code":"a","name":"Alder","n":5}"#,
+            r#"{"id":2,"code":"b","name":"Birch","n":7}"#
+        ]
+    );
+}
+
+fn an_empty_cell_is_null_unless_its_column_is_text(db: &Db) {
+    for type_name in ["integer", "real", "numeric(4,2)", "date", "boolean", "uuid", "jsonb"] {
+        assert_eq!(round_trip(db, type_name, r#""""#).unwrap(), "null");
+        assert_eq!(db.column("SELECT 'x' FROM t WHERE v IS NULL").len(), 1);
+    }
+    for type_name in ["text", "varchar(3)"] {
+        assert_eq!(round_trip(db, type_name, r#""""#).unwrap(), r#""""#);
+    }
+}
+
+/// Makes two tables of `columns`, fills `t` with `rows`, and has a looper and a sink copy it to `copy`.
+fn copy(db: &Db, columns: &str, rows: &str) {
+    db.run(&format!(
+        "CREATE TABLE t ({columns}); CREATE TABLE copy ({columns}); INSERT INTO t {rows}"
+    ));
+    let mut looper = Looper { limit: 100, ..Looper::new(db.spec("t", &[])) };
+    let rows = looper.poll(0).unwrap().batch;
+    for upsert in [&[][..], &["id"]] {
+        assert_eq!(handle(&mut db.sink("copy", upsert), &rows).faults, []);
+    }
+}
+
+#[test]
+fn a_sqlite_blob_is_copied_as_one_whatever_its_column() {
+    let db = Db::sqlite();
+    copy(
+        &db,
+        "id integer PRIMARY KEY, a TEXT, b INTEGER, c UUID, d BLOB, e",
+        r"VALUES (1, x'00ff', x'', x'31', x'02', x'03'), (2, '\x00ff', '\x', '\x31', '\x02', '\x03')",
+    );
+    let quoted =
+        "SELECT concat_ws(' ', quote(a), quote(b), quote(c), quote(d), quote(e)) FROM copy";
+    assert_eq!(
+        db.column(quoted),
+        ["X'00FF' X'' X'31' X'02' X'03'", r"'\x00ff' '\x' '\x31' '\x02' '\x03'"]
+    );
+    round_trip(&db, "BINARY(2)", r#""\\x00ff""#).unwrap();
+    assert_eq!(db.column("SELECT quote(v) FROM t"), ["X'00FF'"]);
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn postgres_identities_and_json_nulls_are_copied_as_they_are() {
+    let db = Db::postgres();
+    copy(
+        &db,
+        "id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n integer GENERATED ALWAYS AS IDENTITY, a jsonb, b json",
+        r#"OVERRIDING SYSTEM VALUE VALUES (7, 70, 'null', NULL), (8, 80, NULL, 'null'), (9, 90, '"x"', '[null]')"#,
+    );
+    assert_eq!(
+        db.column("SELECT copy::text FROM copy ORDER BY id"),
+        ["(7,70,null,)", "(8,80,,null)", r#"(9,90,"""x""",[null])"#]
+    );
+    assert_eq!(round_trip(&db, "jsonb NOT NULL", "null").unwrap(), "null");
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn postgres_blames_a_row_for_any_code_but_the_table_for_a_privilege() {
+    let db = Db::postgres();
+    db.run(&format!(
+        "CREATE EXTENSION ltree; CREATE TABLE t (id integer PRIMARY KEY, path ltree);
+         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN RAISE 'not three' USING ERRCODE = 'ZX001'; END $$;
+         CREATE TRIGGER refuse BEFORE INSERT ON t FOR EACH ROW WHEN (new.id = 3) EXECUTE FUNCTION refuse();
+         ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY some_ids ON t USING (id <> 2);
+         CREATE ROLE clerk LOGIN PASSWORD '{}'",
+        server::PASSWORD
+    ));
+    let mut sink =
+        SqlSink::new(&SqlSinkSpec { database: db.as_user("clerk"), ..db.sink_spec("t", &[]) });
+    let rows =
+        [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#, r#"{"id":4,"path":"a..b"}"#, r#"{"id":5}"#];
+    let faults = write(&mut sink, &rows);
+    assert_eq!(faults.len(), rows.len());
+    faults.iter().for_each(|(_, it)| assert_fault(it, FaultKind::Unavailable, "permission denied"));
+    db.run("GRANT INSERT ON t TO clerk");
+    let faults = write(&mut sink, &rows);
+    assert_eq!(Vec::from_iter(faults.iter().map(|fault| fault.0)), [1, 2, 3]);
+    for ((_, fault), why) in faults.iter().zip(["row-level security", "not three", "ltree"]) {
+        assert_fault(fault, FaultKind::Failed, why);
+    }
+    assert_eq!(db.column("SELECT id::text FROM t ORDER BY id"), ["1", "5"]);
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn a_slow_batch_is_halved_but_a_locked_table_is_waited_for() {
+    let db = Db::postgres();
+    db.run(
+        "CREATE TABLE t (id integer PRIMARY KEY); CREATE SEQUENCE timeouts;
+         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             PERFORM nextval('timeouts'), pg_sleep(600) FROM added HAVING count(*) > 2 OR min(id) < 0;
+             RETURN NULL; END $$;
+         CREATE TRIGGER dawdle AFTER INSERT ON t REFERENCING NEW TABLE AS added EXECUTE FUNCTION dawdle()",
+    );
+    let mut sink =
+        SqlSink::new(&SqlSinkSpec { timeout: Duration::from_secs(2), ..db.sink_spec("t", &[]) });
+    assert_eq!(write(&mut sink, &[r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#]), []);
+    assert_eq!(
+        (db.rows("t").len(), &*db.column("SELECT last_value::text FROM timeouts")[0]),
+        (3, "1")
+    );
+    assert_fault(&write(&mut sink, &[r#"{"id":-1}"#])[0].1, FaultKind::Retry, "statement timeout");
+    let other = db.server.as_ref().unwrap().session();
+    other("BEGIN; LOCK t");
+    assert_fault(&write(&mut sink, &[r#"{"id":4}"#])[0].1, FaultKind::Unavailable, "lock timeout");
 }
 
 /// Writes a row that has `json` in a column of `type_name`, and reads that column back.

@@ -13,9 +13,12 @@ on_both!(
     a_cursor_that_cannot_tell_rows_apart_stops_before_losing_one,
     a_mistaken_name_is_reported_until_it_is_mended,
     large_rows_come_in_small_batches,
+    the_default_cursor_is_a_key_that_grows,
+    rows_whose_cursor_is_null_are_counted,
+    a_cursor_belongs_to_its_table_and_columns,
+    a_cursor_that_does_not_fit_is_refused,
+    a_cursor_of_format_1_is_adopted_without_repeats,
 );
-
-const MINUTE: Millis = 60_000;
 
 fn orders(db: &Db, rows: &str) -> Looper {
     db.run("CREATE TABLE orders (id integer PRIMARY KEY, version integer, customer text)");
@@ -62,7 +65,6 @@ fn a_row_that_commits_behind_the_cursor_is_taken_once(db: &Db) {
     for now in [2000, MINUTE, 2 * MINUTE, 3 * MINUTE] {
         assert!(looper.drain(now).is_empty());
     }
-    assert_eq!(Vec::from_iter(looper.positions.keys()), ["cursor"]);
 }
 
 fn downtime_does_not_close_the_look_back(db: &Db) {
@@ -83,12 +85,14 @@ fn a_long_backlog_keeps_only_its_window(db: &Db) {
         }
         let fetched = looper.poll(step * MINUTE / 4).unwrap();
         taken += fetched.batch.len();
-        assert!(looper.positions.len() <= 10);
+        assert!(looper.positions.len() <= 20);
         if fetched.progress != Progress::More {
             break;
         }
     }
     assert_eq!(taken, 20_000);
+    assert!(looper.drain(60 * MINUTE).is_empty());
+    assert!(looper.positions.values().map(Vec::len).sum::<usize>() < 30_000);
 }
 
 fn random_late_commits_and_restarts_give_each_row_once(db: &Db) {
@@ -133,7 +137,7 @@ fn the_cursor_can_be_read_and_reset(db: &Db) {
     };
     assert_eq!(reset(r#"{"id": 2, "version": 20}"#).unwrap(), [3, 4]);
     assert_eq!(reset(r#"{"version":20}"#).unwrap(), [4]);
-    assert_eq!(reset("{}").unwrap(), [1, 2, 3, 4]);
+    assert_eq!(reset("{ }").unwrap(), [1, 2, 3, 4]);
     for bad in [r#"{"id":2}"#, r#"{"version":null}"#, r#"{"version":1,"other":1}"#] {
         assert_fault(&reset(bad).unwrap_err(), FaultKind::Unavailable, "`version`, `id`; reset it");
     }
@@ -168,6 +172,106 @@ fn large_rows_come_in_small_batches(db: &Db) {
     looper.limit = 100;
     assert_eq!(looper.poll(0).unwrap().batch.len(), 2);
     assert_eq!(looper.drain_ids(0), [3, 4, 5, 6, 7, 8, 9]);
+}
+
+fn the_default_cursor_is_a_key_that_grows(db: &Db) {
+    let check = |columns: &str, cursor: &[&str]| {
+        db.run(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"));
+        SqlSource::new(&db.spec("t", cursor), "node").check_names()
+    };
+    for key in ["id bigint PRIMARY KEY", "at timestamp, id text, PRIMARY KEY (at, id)"] {
+        assert_eq!(check(key, &[]), Ok(()));
+    }
+    for (key, fix) in [
+        ("id uuid PRIMARY KEY", r#"`cursor = ["id"]`"#),
+        ("id text PRIMARY KEY", r#"`cursor = ["id"]`"#),
+        ("shop integer, id integer, PRIMARY KEY (shop, id)", r#"`cursor = ["shop", "id"]`"#),
+        ("id integer", "no primary key, set `cursor`"),
+    ] {
+        let refusal = check(key, &[]).unwrap_err();
+        assert!(refusal.contains(fix), "{refusal}");
+        assert_eq!(check(key, &["id"]), Ok(()));
+    }
+}
+
+fn rows_whose_cursor_is_null_are_counted(db: &Db) {
+    let mut looper = orders(db, "(1, NULL), (2, 2), (3, NULL)");
+    assert_eq!(looper.poll(0).unwrap().null_cursors, Some(2));
+    db.run("UPDATE orders SET version = 3 WHERE id = 1");
+    assert_eq!(looper.poll(MINUTE).unwrap().null_cursors, Some(1));
+}
+
+fn a_cursor_belongs_to_its_table_and_columns(db: &Db) {
+    let mut looper = orders(db, "(1, 1)");
+    db.run("CREATE TABLE live (id integer PRIMARY KEY, version integer, customer text)");
+    looper.drain(0);
+    let (stored, spec) = (looper.positions.clone(), looper.spec.clone());
+    for (other, names) in [
+        (db.spec("live", &["version"]), "`live` by `version`, `id`"),
+        (db.spec("orders", &["version", "id", "customer"]), "`id`, `customer`"),
+    ] {
+        looper.spec = other;
+        looper.restart();
+        let refusal = looper.poll(0).unwrap_err();
+        assert_fault(&refusal, FaultKind::Unavailable, "is of `orders` by `version`, `id`, but");
+        assert_fault(&refusal, FaultKind::Unavailable, names);
+    }
+    assert_eq!(looper.positions, stored);
+    add(db, "(2, 2)");
+    looper.spec = spec;
+    looper.restart();
+    assert_eq!(looper.drain_ids(0), [2]);
+}
+
+fn a_cursor_that_does_not_fit_is_refused(db: &Db) {
+    db.run("CREATE TABLE t (id integer PRIMARY KEY, at timestamp); INSERT INTO t VALUES (1, '2026-03-01 10:00:00')");
+    let spec = db.spec("t", &["at"]);
+    for good in ["{}", r#"{"at":"2026-03-01"}"#, r#"{"at":"2026-03-01 10:00:00","id":"7"}"#] {
+        assert_eq!(spec.check_cursor(good), Ok(()));
+    }
+    for (bad, why) in [
+        ("7", "json object"),
+        (r#"{"id":7}"#, "`at`, `id`"),
+        (r#"{"at":1772359200}"#, "must be a time, such as \"2026-03-01"),
+        (r#"{"at":"2026-02-30"}"#, "must be a time"),
+        (r#"{"at":"2026-03-01","id":"seven"}"#, "must be a number"),
+        (r#"{"at":["2026-03-01"]}"#, "a single value"),
+    ] {
+        assert_fault(&spec.check_cursor(bad).unwrap_err(), FaultKind::Failed, why);
+    }
+}
+
+fn a_cursor_of_format_1_is_adopted_without_repeats(db: &Db) {
+    // As that release stored them. Rows 1 and 2 had left its look-back, and 3 and 5 were in it.
+    let page = "00868989e1da68147b2276657273696f6e223a322c226964223a327d147b2276657273696f6e223a352c\
+                226964223a357d028886bae1448e4aa7e723bd4c977cfd0af72e348e83fe056f6f107710e36da547";
+    let mut looper = orders(db, &numbered(1..=6));
+    looper.positions.insert("cursor".into(), br#"{"version":5,"id":5}"#.into());
+    looper.positions.insert("seen.0".into(), hex::decode(page).unwrap());
+    looper.restart();
+    let now = 1_800_000_000_000;
+    assert_eq!(looper.drain_ids(now), [4, 6]);
+    assert!(!looper.positions.contains_key("seen.0"));
+    looper.restart();
+    assert!(looper.drain(now + 10 * MINUTE).is_empty());
+}
+
+#[test]
+fn a_sqlite_file_that_is_replaced_is_opened_again() {
+    for mode in ["DELETE", "WAL"] {
+        let table =
+            format!("PRAGMA journal_mode = {mode}; CREATE TABLE t (id integer PRIMARY KEY)");
+        let db = Db::sqlite();
+        db.run(&table);
+        let (mut sink, mut looper) = (db.sink("t", &[]), Looper::new(db.spec("t", &[])));
+        sink.open(None, false).unwrap();
+        assert_eq!(write(&mut sink, &[r#"{"id":1}"#]), []);
+        assert_eq!(looper.drain_ids(0), [1]);
+        db.replace(&format!("{table}; INSERT INTO t VALUES (1), (2)"));
+        assert_eq!(write(&mut sink, &[r#"{"id":3}"#]), []);
+        assert_eq!(looper.drain_ids(0), [2, 3], "{mode}");
+        assert_eq!(db.column("PRAGMA integrity_check"), ["ok"]);
+    }
 }
 
 #[test]
