@@ -207,15 +207,19 @@ impl LookBack {
             Some((&last, places)) if places.len() < STRIDE => last,
             last => last.map_or(0, |(last, _)| last + 1),
         };
-        let recent = self.is_recent(taken).then_some(taken);
+        let places = self.pages.entry(page).or_default();
         for (place, digest) in rows {
             let before = self.rows.insert(place, Entry { digest, taken, page, met: 0 });
-            let before = before.map(|entry| entry.page);
-            if before != Some(page) {
-                self.pages.entry(page).or_default().push(place);
+            if before.as_ref().is_none_or(|entry| entry.page != page) {
+                places.push(place);
             }
-            self.changed_pages.extend(before.into_iter().chain([page]));
-            self.oldest_recent = self.oldest_recent.or(recent);
+            if let Some(entry) = before {
+                self.changed_pages.insert(entry.page);
+            }
+        }
+        self.changed_pages.insert(page);
+        if self.is_recent(taken) {
+            self.oldest_recent.get_or_insert(taken);
         }
     }
 

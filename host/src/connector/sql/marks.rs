@@ -111,7 +111,7 @@ impl Marks {
         }
         let message = fingerprint(message);
         let Some(count) = self.written.remove(&message) else { return false };
-        self.written.extend((count > 1).then(|| (message, count - 1)));
+        self.written.extend((count > 1).then_some((message, count - 1)));
         true
     }
 
