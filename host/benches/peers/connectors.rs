@@ -176,7 +176,7 @@ fn http() {
 fn sql(database: &str, url: &str, execute: &dyn Fn(&str)) {
     let read = |count| {
         let config =
-            format!("loopers.in = {{ sql = '{url}', table = 'lines', to = 'out' }}\n{TO_FILE}");
+            format!("loopers.in = {{ sql = '{url}', table = 'lines', cursor = 'InvoiceNo', to = 'out' }}\n{TO_FILE}");
         to_file(&Job::new(&config), count)
     };
     let empty = || execute(&format!("DROP TABLE IF EXISTS lines; {TABLE}"));

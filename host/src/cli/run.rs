@@ -81,9 +81,6 @@ impl Run {
         let watch = self.watch.then(|| Watch::new(&self.config.path()));
         let triggers = if serves { Triggers::new(watch)? } else { Triggers::default() };
         let setup = self.setup()?;
-        if serves {
-            setup.graph().check_watching().map_err(crate::Error::invalid)?;
-        }
         if self.watch {
             let refuse = |why| Failure::new(Exit::Usage, format!("`--watch` cannot reload: {why}"));
             check_change(setup.graph(), setup.graph()).map_err(refuse)?;

@@ -63,7 +63,7 @@ fn start(
     is_whole: impl FnOnce() -> bool,
 ) -> Result<Reloaded, Error> {
     check_change(&handle.graph(), next.graph())?;
-    next.graph().check_watching().map_err(Error::invalid)?;
+    next.check_watching()?;
     let workshop = next.workshop()?;
     workshop.rehearse(next.graph())?;
     if !is_whole() {

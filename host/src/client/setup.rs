@@ -151,11 +151,19 @@ impl Setup {
         self.start_with(async { Ok(store) }).await
     }
 
+    pub(super) fn check_watching(&self) -> Result<(), Error> {
+        match self.options.mode {
+            Mode::Serve => self.graph.check_watching().map_err(Error::invalid),
+            _ => Ok(()),
+        }
+    }
+
     /// A host that its cluster refuses has not opened `store`, so its earlier release still can.
     async fn start_with(
         &self,
         store: impl Future<Output = Result<Arc<Store>, Error>>,
     ) -> Result<Host, Error> {
+        self.check_watching()?;
         let link = match &self.graph.cluster {
             Some(_) if self.options.mode == Mode::Once => {
                 return Err(Error::invalid(

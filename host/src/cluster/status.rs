@@ -55,6 +55,7 @@ fn add(sums: &mut Vec<NodeStatus>, node: &NodeStatus) {
         (sum.state, sum.mend) = (node.state, node.mend.clone());
     }
     sum.problem = sum.problem.take().or_else(|| node.problem.clone());
+    sum.null_cursors = sum.null_cursors.or(node.null_cursors);
     sum.books = sum.books.plus(&node.books);
     sum.progress = sum.progress.or(node.progress);
     sum.errors += node.errors;

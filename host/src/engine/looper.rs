@@ -41,6 +41,7 @@ pub struct Puller {
     listing: Option<Listing>,
     pub error: Option<String>,
     pub bytes: Option<(u64, u64)>,
+    pub null_cursors: Option<u64>,
 }
 
 impl Puller {
@@ -60,6 +61,7 @@ impl Puller {
             listing: None,
             error: None,
             bytes: None,
+            null_cursors: None,
         }
     }
 
@@ -114,8 +116,9 @@ impl Puller {
     /// Of the `found` messages, `new` were not seen before. A looper's `fetched` has only the
     /// positions that have changed.
     pub fn handle_fetched(&mut self, fetched: &Fetched, found: usize, new: usize, now: Millis) {
-        let asked = self.out.pop_front().unwrap_or(0);
+        self.out.pop_front();
         self.error = None;
+        self.null_cursors = fetched.null_cursors.or(self.null_cursors);
         self.bytes = fetched.bytes.or(self.bytes);
         if let Some(time) = fetched.read_up_to {
             self.read_up_to = self.read_up_to.max(time);
@@ -132,7 +135,7 @@ impl Puller {
             (Some(_), _) if self.once => Progress::Ended,
             (Some(_), _) => Progress::Paused(SOURCE_PAUSE),
         };
-        if self.looper.is_some() && (!moved || (1..asked).contains(&found)) {
+        if self.looper.is_some() && (!moved || fetched.read_up_to.is_some()) {
             self.read_up_to = NEVER;
         }
         self.streaming = progress == Progress::More;

@@ -134,6 +134,7 @@ impl Borrow {
         if !matches!(post.duty, Duty::Lend)
             || station.inbox.is_empty()
             || lending.recalls(id)
+            || core.owes_notices(id)
             || lending.loans.values().filter(is_moving).count() >= MAX_MOVING
         {
             return Ok(None);

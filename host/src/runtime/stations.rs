@@ -2,6 +2,7 @@
 
 mod key_watch;
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -47,6 +48,8 @@ pub(super) struct Post {
     tasks_out: usize,
     /// No task goes out until this many commits are done, the last with the sink's checkpoint.
     opens_at: u64,
+    /// The checkpoints that the sink has not heard are on disk, each with the number of its commit.
+    checkpoints: VecDeque<(u64, Vec<u8>)>,
 }
 
 impl Post {
@@ -135,8 +138,15 @@ impl Core {
         } else {
             Staffing::Ready
         };
-        self.nodes[id].post =
-            Some(Box::new(Post { station, duty, staffing, workers: 0, tasks_out: 0, opens_at: 0 }));
+        self.nodes[id].post = Some(Box::new(Post {
+            station,
+            duty,
+            staffing,
+            workers: 0,
+            tasks_out: 0,
+            opens_at: 0,
+            checkpoints: VecDeque::new(),
+        }));
         self.stations.push(id);
         self.apply_effects(id, effects)
     }
@@ -214,6 +224,9 @@ impl Core {
                     self.stir(queue);
                 }
                 Effect::Checkpoint(checkpoint) => {
+                    let (commit, post) = (self.commits.begun + 1, self.nodes[id].post());
+                    post.checkpoints.pop_back_if(|(earlier, _)| *earlier == commit);
+                    post.checkpoints.push_back((commit, checkpoint.clone()));
                     self.nodes[id].ledger.checkpoint = Some(checkpoint)
                 }
                 Effect::PipeClosed => self.stop_quietly(),
@@ -323,6 +336,8 @@ impl Core {
         let crew = Crew(id, Trade::Station);
         let post = self.nodes[id].post();
         post.tasks_out += 1;
+        let stored = post.checkpoints.partition_point(|(commit, _)| *commit <= self.commits.done);
+        let committed = post.checkpoints.drain(..stored).next_back();
         // A `finish` hook's state is in one instance.
         let most = if post.station.nature.keeps { 1 } else { post.station.settings.workers };
         if post.workers > most {
@@ -334,7 +349,10 @@ impl Core {
         self.outlook.flowing = true;
         let work = move |hand: &mut Hand, stopwatch: Stopwatch<'_>| {
             let outcome = match (&mut hand.handler, &task) {
-                (Some(handler), _) => perform(task, &mut **handler, &hand.setup, stopwatch),
+                (Some(handler), _) => {
+                    committed.iter().for_each(|(_, checkpoint)| handler.committed(checkpoint));
+                    perform(task, &mut **handler, &hand.setup, stopwatch)
+                }
                 (None, Task::Handle { route, .. }) => {
                     let mut closure = Closure(route.callback.clone());
                     perform(task, &mut closure, &hand.setup, stopwatch)

@@ -94,6 +94,9 @@ pub struct NodeStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<u64>>)]
     pub progress: Option<(u64, u64)>,
+    /// For a looper on a table, the rows that it does not take, as their cursor is NULL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub null_cursors: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -221,7 +224,9 @@ impl Core {
                     format!("{name} and {more} more cannot be read, and are set aside as scrap")
                 }
             });
-            (NodeState::Running, error.or(set_aside).or_else(|| self.why_overdue(node)))
+            let passed_over = puller.and_then(|it| it.null_cursors).filter(|rows| *rows > 0);
+            let passed_over = passed_over.map(|rows| format!("rows that are not taken, as their cursor is NULL: {rows}"));
+            (NodeState::Running, error.or(set_aside).or(passed_over).or_else(|| self.why_overdue(node)))
         }
     }
 
@@ -262,6 +267,7 @@ impl Core {
             open_builds: census.map(|census| census.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
             progress: node.feed.as_ref().and_then(|feed| feed.puller.bytes),
+ null_cursors: node.feed.as_ref().and_then(|feed| feed.puller.null_cursors),
         }
     }
 

@@ -37,7 +37,7 @@ impl Request for Deposit {
         reply: &mut Reply<Accepted>,
     ) -> Result<Answer<Accepted>, Error> {
         let Self { node: name, kind, offer, applied, product, .. } = self;
-        let id = match core.nodes.id(&name) {
+        let id = match core.nodes.resolve(&name) {
             Some(id) => id,
             None if kind == NodeKind::Queue => core.add_queue(&name)?,
             None => {
