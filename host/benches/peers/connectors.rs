@@ -175,8 +175,9 @@ fn http() {
 /// `execute` runs statements in the database at `url`.
 fn sql(database: &str, url: &str, execute: &dyn Fn(&str)) {
     let read = |count| {
-        let config =
-            format!("loopers.in = {{ sql = '{url}', table = 'lines', cursor = 'InvoiceNo', to = 'out' }}\n{TO_FILE}");
+        let config = format!(
+            "loopers.in = {{ sql = '{url}', table = 'lines', cursor = 'InvoiceNo', to = 'out' }}\n{TO_FILE}"
+        );
         to_file(&Job::new(&config), count)
     };
     let empty = || execute(&format!("DROP TABLE IF EXISTS lines; {TABLE}"));

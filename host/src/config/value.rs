@@ -209,7 +209,8 @@ impl<'a> Value<'a> {
     }
 
     pub fn path(self, base: &Path) -> Option<PathBuf> {
-        self.parsed(|text| super::units::check_local_path(text).map(|()| base.join(text)))
+        let text = self.text()?;
+        super::units::check_local_path(&text).map_or_else(|fix| self.invalid(fix), |()| Some(base.join(&text)))
     }
 
     pub fn field(self) -> Option<FieldPath> {

@@ -225,8 +225,12 @@ impl Core {
                 }
             });
             let passed_over = puller.and_then(|it| it.null_cursors).filter(|rows| *rows > 0);
-            let passed_over = passed_over.map(|rows| format!("rows that are not taken, as their cursor is NULL: {rows}"));
-            (NodeState::Running, error.or(set_aside).or(passed_over).or_else(|| self.why_overdue(node)))
+            let passed_over = passed_over
+                .map(|rows| format!("rows that are not taken, as their cursor is NULL: {rows}"));
+            (
+                NodeState::Running,
+                error.or(set_aside).or(passed_over).or_else(|| self.why_overdue(node)),
+            )
         }
     }
 
@@ -267,7 +271,7 @@ impl Core {
             open_builds: census.map(|census| census.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
             progress: node.feed.as_ref().and_then(|feed| feed.puller.bytes),
- null_cursors: node.feed.as_ref().and_then(|feed| feed.puller.null_cursors),
+            null_cursors: node.feed.as_ref().and_then(|feed| feed.puller.null_cursors),
         }
     }
 

@@ -143,7 +143,7 @@ fn only_a_source_that_feeds_just_a_conveyor_reads_its_fields() {
         one.naming,
         Naming { key: None, label, conveyor_key, conveyor_label, ..one.naming.clone() }
     );
-    assert_eq!(two.naming, Naming { key: field("id"), ..Naming::default() });
+    assert_eq!(two.naming, Naming { key: field("id"), downstream_keys: vec![field("no").unwrap()], ..Naming::default() });
     let reading = Reading { delimiter: Some(b'\t'), ..Reading::default() };
     assert_eq!(
         one.input,
@@ -230,10 +230,10 @@ fn a_named_retry_keeps_its_delay_and_has_no_limit_unless_told() {
 }
 
 #[test]
-fn a_loopers_task_function_is_its_task_or_else_its_own_stage() {
+fn a_loopers_task_function_is_its_task() {
     let graph = graph(
         "loopers.bare = { plugin = 'sequence', to = [] }
-         loopers.own = { plugin = 'crawl' }
+         loopers.own = { plugin = 'crawl', task = 'crawl' }
          loopers.named = { plugin = 'crawl', task = 'clean', limit = 5, idle = '2s', on_failure = 'ignore' }",
     );
     let [bare, own, named] = ["bare", "own", "named"].map(|name| spec!(graph, Looper, name));
