@@ -210,7 +210,8 @@ impl<'a> Value<'a> {
 
     pub fn path(self, base: &Path) -> Option<PathBuf> {
         let text = self.text()?;
-        super::units::check_local_path(&text).map_or_else(|fix| self.invalid(fix), |()| Some(base.join(&text)))
+        super::units::check_local_path(&text)
+            .map_or_else(|fix| self.invalid(fix), |()| Some(base.join(&text)))
     }
 
     pub fn field(self) -> Option<FieldPath> {

@@ -143,7 +143,14 @@ fn only_a_source_that_feeds_just_a_conveyor_reads_its_fields() {
         one.naming,
         Naming { key: None, label, conveyor_key, conveyor_label, ..one.naming.clone() }
     );
-    assert_eq!(two.naming, Naming { key: field("id"), downstream_keys: vec![field("no").unwrap()], ..Naming::default() });
+    assert_eq!(
+        two.naming,
+        Naming {
+            key: field("id"),
+            downstream_keys: vec![field("no").unwrap()],
+            ..Naming::default()
+        }
+    );
     let reading = Reading { delimiter: Some(b'\t'), ..Reading::default() };
     assert_eq!(
         one.input,
