@@ -160,7 +160,7 @@ fn status(value: Value) -> Option<BTreeMap<StatusCode, Option<FaultKind>>> {
         if status.is_none() {
             rule.report_key("this is not an HTTP status", "write a number from 200 to 599");
         }
-        status.zip(rule.choice(&STATUS_MEANINGS))
+        Some((status?, rule.choice(&STATUS_MEANINGS)?))
     };
     Some(value.children().into_iter().filter_map(rule).collect())
 }

@@ -50,7 +50,7 @@ impl Reader<'_> {
     pub(super) fn singleton(&self, table: &mut Table, kind: &Kind) -> bool {
         match sameness(kind) {
             Sameness::Apart => {
-                if table.value.child("shared").is_some() {
+                if matches!(kind, Kind::Source(_)) || table.value.child("shared").is_some() {
                     let purpose = "conveyors, queues, loopers, and sources of files or of a plugin";
                     table.only_for(purpose, false, &["shared"]);
                 }

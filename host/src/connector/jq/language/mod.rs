@@ -83,7 +83,7 @@ impl Expression {
 
         let arena = Arena::default();
         let modules = Loader::new(prelude).load(&arena, File { code: MAIN, path: () });
-        let modules = modules.ok().expect("a name alone parses");
+        let modules = modules.expect("a name alone parses");
         // The first filter of a name is the one that is called.
         let funs = natives.into_iter().chain(jaq_core::funs()).chain(jaq_std::funs());
         let filter = Compiler::default()

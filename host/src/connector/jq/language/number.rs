@@ -116,7 +116,7 @@ impl ops::Rem for Value {
             false => value.as_f64().map(|number| Self::from(number.trunc()).0),
         };
         match whole(&self).zip(whole(&other)) {
-            Some((_, Val::Num(divisor))) if divisor == Num::Int(0) => Err(by_zero(&self)),
+            Some((_, Val::Num(Num::Int(0)))) => Err(by_zero(&self)),
             Some((left, right)) => computed(left % right),
             None => Err(Error::math(self, Math::Rem, other)),
         }

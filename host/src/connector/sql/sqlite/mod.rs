@@ -182,7 +182,7 @@ struct Layout {
 
 impl Layout {
     fn of(statement: &rusqlite::Statement<'_>, select: &Select<'_>) -> Self {
-        let names = statement.column_names().into_iter().skip(select.cells.len());
+        let names = statement.column_names().skip(select.cells.len());
         let names = Vec::from_iter(names.map(str::to_owned));
         let hash = names.iter().fold(0, |hash, name| xxh3_64_with_seed(name.as_bytes(), hash));
         Self { names, hash }
