@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{assert_has, lines, scrap};
+use super::{assert_has, lines, scrap, until};
 use crate::support::Folder;
 
 const COPY: &str = r#"
@@ -13,10 +13,10 @@ const COPY: &str = r#"
 #[test]
 fn a_file_written_in_two_halves_gives_each_row_once_and_whole() {
     let folder = Folder::with_config(COPY);
-    let host = folder.serve();
     folder.write("in/a.csv", "id,price\n1,2.50\n2,13");
-    assert_eq!(lines(&folder, "out.jsonl", 1), [r#"{"id":"1","price":"2.50"}"#]);
     let mut file = std::fs::File::options().append(true).open(folder.path("in/a.csv")).unwrap();
+    let host = folder.serve();
+    assert_eq!(lines(&folder, "out.jsonl", 1), [r#"{"id":"1","price":"2.50"}"#]);
     file.write_all(b".75\n3,1.00\n").unwrap();
     lines(&folder, "out.jsonl", 3);
     host.stop().ok();
@@ -25,6 +25,42 @@ fn a_file_written_in_two_halves_gives_each_row_once_and_whole() {
         [r#"{"id":"2","price":"13.75"}"#, r#"{"id":"3","price":"1.00"}"#]
     );
     assert!(scrap(&folder).is_empty());
+}
+
+#[test]
+fn a_log_gives_each_line_once_when_it_is_rotated_during_a_run_and_between_two() {
+    let folder = Folder::with_config(&COPY.replace("*.csv", "app.log"));
+    let rename = |old, new| std::fs::rename(folder.path(old), folder.path(new)).unwrap();
+    let open = || std::fs::File::options().append(true).open(folder.path("in/app.log")).unwrap();
+    folder.write("in/app.log", "1\n");
+    let (mut first, host) = (open(), folder.serve());
+    lines(&folder, "out.jsonl", 1);
+    rename("in/app.log", "in/app.log.1");
+    first.write_all(b"2\n").unwrap();
+    folder.write("in/app.log", "3\n");
+    lines(&folder, "out.jsonl", 3);
+    host.kill();
+    open().write_all(b"4\n").unwrap();
+    rename("in/app.log.1", "in/app.log.2");
+    std::fs::copy(folder.path("in/app.log"), folder.path("in/app.log.1")).unwrap();
+    open().set_len(0).unwrap();
+    open().write_all(b"5\n").unwrap();
+    folder.run(&["run", "--once"]).ok();
+    assert_eq!(folder.lines("out.jsonl"), ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
+fn a_bad_file_is_scrap_until_it_is_mended_and_the_host_serves_on() {
+    let folder = Folder::with_config(&COPY.replace("to =", "key = 'id', to ="));
+    folder.write("in/a.csv", "other,n\n1,2\n");
+    folder.write("in/b.csv", "id,n\n2,3\n");
+    let host = folder.serve();
+    lines(&folder, "out.jsonl", 1);
+    until("the scrap", || scrap(&folder).iter().any(|piece| piece["reason"] == "unreadable"));
+    folder.write("in/a.csv", "id,n\n1,2\n");
+    assert_eq!(lines(&folder, "out.jsonl", 2)[1], r#"{"id":"1","n":"2"}"#);
+    until("no scrap", || scrap(&folder).is_empty());
+    host.stop().ok();
 }
 
 #[test]

@@ -1,12 +1,23 @@
 //! Files as sources and sinks.
 
 mod append;
+mod content;
+mod digest;
 mod each;
+mod listing;
+mod notifications;
 mod pass;
 mod pattern;
+mod pending;
 mod position;
+mod positions;
+mod rotation;
+mod siblings;
 mod sink;
 mod source;
+mod text;
+mod tracker;
+mod writer;
 
 use std::fs::{self, File};
 use std::io;

@@ -1,27 +1,19 @@
 //! One pass over a file, from where the last one stopped to where the file now ends.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use flate2::read::MultiGzDecoder;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::content::{Content, HEAD_BYTES};
 use super::has_extension;
 use super::pattern::Found;
-use super::position::{Position, Stamp};
+use super::position::{Checkpoint, Position, State};
+use super::text::{Start, Text};
 use crate::config::Format;
-use crate::connector::format::{Cursor, Decoder, End, Origin, Outcome, Page, Rules, Syntax};
-use crate::message::{Id, MAX_MESSAGE_BYTES, Message};
-
-/// A gzip file may unpack to this many times its size, or to `UNPACKED_FLOOR` if that is more.
-const UNPACKED_RATIO: u64 = 200;
-const UNPACKED_FLOOR: u64 = 256 << 20;
-
-/// How much of a file's start shows whether it is text, and goes into its identity.
-const HEAD_BYTES: u64 = 8192;
+use crate::connector::format::{End, Origin, Page, Rules, Syntax};
+use crate::message::{Id, MAX_MESSAGE_BYTES, Message, REVISION_PROPERTY};
 
 pub enum Trouble {
     /// The file cannot be read at present.
@@ -39,204 +31,213 @@ impl From<io::Error> for Trouble {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Going,
-    Finished,
+    /// All that the file had has been read.
+    Drained,
     /// What is left may still be being written.
     HeldBack,
-    /// What was read before is no longer there, so the file must be read anew.
+    /// What was read before is no longer there.
     Replaced,
     /// The file was rewritten during the pass.
     Disturbed,
 }
 
-pub struct Pass {
-    file: File,
-    key: String,
-    origin: Origin,
-    stamp: Stamp,
-    head: Vec<u8>,
-    /// What the end of the file means.
-    end: End,
-    /// The position to go on from, until the text before it has been checked.
-    earlier: Option<Position>,
-    /// `None` for a file that is one message.
-    text: Option<Text>,
-    whole_hash: u64,
+/// How a file compares with what has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likeness {
+    /// It starts with all of that.
+    Same,
+    /// It is the start of that.
+    Shorter,
+    /// Its gzip data breaks off before that ends.
+    Damaged,
+    Different,
 }
 
-struct Text {
-    input: Box<dyn Read + Send>,
-    decoder: Decoder,
-    is_gzip: bool,
-    is_hungry: bool,
-    is_exhausted: bool,
-    /// Why a gzip stream broke off.
-    damage: Option<io::Error>,
+pub struct Pass {
+    pub content: Content,
+    key: String,
+    origin: Origin,
+    /// Where the last pass stopped.
+    earlier: Position,
+    /// `None` until the file has been compared with `earlier`.
+    likeness: Option<Likeness>,
+    /// What the end of the file means.
+    end: End,
+    ends: Option<u64>,
+    /// `None` for a file that is one message.
+    text: Option<Text>,
+    whole: Vec<u8>,
+}
+
+/// Where the messages of the file called `name` say that they come from.
+pub fn origin(rules: &Arc<Rules>, name: &str, position: &Position) -> Origin {
+    let origin = Origin::new(rules.clone(), name, position.identity);
+    match position.revision {
+        Some(id) => {
+            origin.with_properties([(REVISION_PROPERTY, id.to_string())].into_iter().collect())
+        }
+        None => origin,
+    }
 }
 
 impl Pass {
-    /// `replaces` is the identity of the file that had this name before, or else the node's id.
     pub fn open(
         name: &str,
         found: &Found,
+        mut content: Content,
         rules: &Arc<Rules>,
-        earlier: Option<Position>,
-        replaces: Id,
+        mut earlier: Position,
         end: End,
     ) -> io::Result<Self> {
-        let mut file = File::open(&found.path)?;
-        let stamp = Stamp::of(&file.metadata()?);
-        let mut head = Vec::new();
-        (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
-        file.rewind()?;
-        let identity = earlier.as_ref().map_or_else(
-            || {
-                let file = Id::of(name).child(Id::of(&head), stamp.len);
-                file.child(Id::from(stamp.modified_nanos), 0).child(replaces, 0)
-            },
-            |earlier| earlier.identity,
-        );
-        let origin = || Origin { rules: rules.clone(), name: name.to_owned(), identity };
-        let is_gzip = has_extension(&found.path, "gz");
-        let unpack = |file: &File| -> io::Result<Box<dyn Read + Send>> {
-            let bytes = file.try_clone()?.take(stamp.len);
-            Ok(match is_gzip {
-                true => Box::new(rules.text(MultiGzDecoder::new(bytes))),
-                false => Box::new(rules.text(bytes)),
-            })
-        };
-        let inner = if is_gzip { found.path.with_extension("") } else { found.path.clone() };
-        let syntax = match (rules.reading.format, syntax_by_extension(&inner)) {
-            (Some(Format::Jsonl), Some(Syntax::Json)) => Some(Syntax::Json),
-            (Some(format), _) => Syntax::of(format),
-            (None, Some(syntax)) => Some(syntax),
-            (None, None) => {
-                let mut head = Vec::new();
-                // Damage to a gzip stream is reported when the pass reaches it.
-                unpack(&file)?.take(HEAD_BYTES).read_to_end(&mut head).ok();
-                file.rewind()?;
-                is_text(&head).then_some(Syntax::Lines)
+        let stamp = content.stamp;
+        let (syntax, start) =
+            layout(&content, rules, earlier.log.as_deref().unwrap_or(name), &earlier)?;
+        let sample = content.sample(start.hole)?;
+        if earlier.state == State::New {
+            let file = Id::of(name).child(Id::of(sample), stamp.len);
+            let file = file.child(Id::from(stamp.modified_nanos), 0);
+            earlier.identity = file.child(earlier.identity, 0);
+        }
+        let origin = origin(rules, name, &earlier);
+        let text = syntax.map(|it| Text::open(&content, origin.clone(), it, start, &earlier));
+        Ok(Self {
+            key: found.key.clone(),
+            origin,
+            earlier,
+            likeness: None,
+            end,
+            ends: content.ends(stamp.len),
+            text: text.transpose()?,
+            whole: Vec::new(),
+            content,
+        })
+    }
+
+    /// How the file compares with what was read before the pass.
+    pub fn compare(&mut self) -> Result<Likeness, Trouble> {
+        loop {
+            if let Some(likeness) = self.check()? {
+                return Ok(likeness);
             }
-        };
-        let text = match syntax {
-            Some(syntax) => Some(Text {
-                input: unpack(&file)?,
-                decoder: Decoder::new(origin(), syntax),
-                is_gzip,
-                is_hungry: true,
-                is_exhausted: false,
-                damage: None,
-            }),
-            None => None,
-        };
-        let key = found.key.clone();
-        Ok(Self { file, key, origin: origin(), stamp, head, end, earlier, text, whole_hash: 0 })
-    }
-
-    pub fn stamp(&self) -> Stamp {
-        self.stamp
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.text.is_none()
+        }
     }
 
     /// How much of the file has been read.
     pub fn bytes_read(&self) -> u64 {
-        (&self.file).stream_position().unwrap_or(0)
+        if self.text.as_ref().is_some_and(Text::is_verifying) { 0 } else { self.content.offset() }
     }
 
-    /// Where the pass stands, unless it is still checking what was read before.
-    pub fn position(&self, is_finished: bool) -> Option<Position> {
-        let (cursor, hash) = match &self.text {
-            _ if self.earlier.is_some() => return None,
-            Some(text) => (text.decoder.cursor().clone(), text.decoder.hash()),
-            None if is_finished => (Cursor::default(), self.whole_hash),
-            None => return None,
+    /// Where the pass stands after `step`, if that is to be stored.
+    pub fn position(&self, step: Option<Step>) -> Option<Position> {
+        let state = match step {
+            Some(Step::Drained) if self.end == End::Final => State::Finished,
+            Some(Step::Drained) => State::Drained,
+            _ => State::Reading,
         };
-        let (identity, stamp) = (self.origin.identity, self.stamp);
-        Some(Position { identity, stamp, cursor, hash, is_finished, missing_since: None })
+        let mut position = Position { state, stamp: self.content.stamp, ..self.earlier.clone() };
+        (position.is_text, position.ends) = (self.text.is_some(), self.ends);
+        match (self.likeness?, &self.text) {
+            (Likeness::Same, Some(text)) => text.record(&self.content, &mut position),
+            (Likeness::Same, None) if state == State::Finished => {
+                (position.hash, position.digest) = (self.whole_hash(), None);
+            }
+            (Likeness::Damaged, _) if state == State::Finished => {
+                (position.checkpoint, position.ends) = (Checkpoint::default(), None);
+            }
+            _ => return None,
+        }
+        if state == State::Finished {
+            position.old_names.clear();
+        }
+        Some(position)
     }
 
-    /// Does a bounded amount of work.
-    pub fn step(&mut self, page: &mut Page) -> Result<Step, Trouble> {
-        let Some(text) = &mut self.text else { return Ok(self.read_whole(page)?) };
-        if text.is_hungry && !text.is_exhausted {
-            text.fill(self.stamp.len, &self.origin.name)?;
-            if is_rewritten(&self.file, self.stamp, &self.head)? {
-                return Ok(Step::Disturbed);
-            }
+    /// Does a bounded amount of work. With `watch`, a file that changes has not ended.
+    pub fn step(&mut self, page: &mut Page, watch: bool) -> Result<Step, Trouble> {
+        if watch && self.end == End::Final && self.content.stamp_now()? != self.content.stamp {
+            self.end = End::ForNow;
         }
-        if let Some(earlier) = &self.earlier {
-            match text.decoder.seek(&earlier.cursor, earlier.hash) {
-                Some(true) => self.earlier = None,
-                None if !text.is_exhausted => return Ok(Step::Going),
-                _ => return Ok(Step::Replaced),
-            }
+        if self.text.is_none() && self.end != End::Final {
+            return Ok(Step::HeldBack);
         }
-        let end = if text.is_exhausted && text.damage.is_none() { self.end } else { End::NotYet };
-        let outcome = text.decoder.decode(end, page).map_err(Trouble::Content)?;
-        text.is_hungry = outcome == Outcome::Starved;
-        Ok(match (outcome, &text.damage) {
-            (Outcome::Drained, _) => Step::Finished,
-            (Outcome::Starved, Some(damage)) if self.end == End::Final => {
-                let cause = format!("the gzip data is damaged or cut short here ({damage})");
-                text.decoder.abandon(&cause, page);
-                Step::Finished
-            }
-            (Outcome::Starved, _) if text.is_exhausted => Step::HeldBack,
-            _ => Step::Going,
-        })
+        if self.likeness.is_none() {
+            self.likeness = self.check()?;
+        }
+        let Some(likeness) = self.likeness else { return Ok(Step::Going) };
+        let stepped = match (likeness, &mut self.text) {
+            (Likeness::Same, Some(text)) => text.decode(&self.content, self.end, page),
+            (Likeness::Damaged, Some(text)) => Ok(text.break_off(self.end, page)),
+            _ if self.content.is_rewritten()? => Ok(Step::Disturbed),
+            (Likeness::Same, None) => Ok(self.push_whole(page)?),
+            _ => Ok(Step::Replaced),
+        };
+        match stepped {
+            // Gzip data that was sound a moment ago can fail to unpack.
+            Err(Trouble::Io(_)) if self.content.is_rewritten()? => Ok(Step::Disturbed),
+            stepped => stepped,
+        }
     }
 
-    fn read_whole(&mut self, page: &mut Page) -> io::Result<Step> {
-        let is_oversized = self.stamp.len > MAX_MESSAGE_BYTES as u64;
-        let len = if is_oversized { HEAD_BYTES } else { self.stamp.len };
-        let mut value = Vec::with_capacity(len as usize);
-        (&self.file).take(len).read_to_end(&mut value)?;
-        if Stamp::of(&self.file.metadata()?) != self.stamp {
+    fn check(&mut self) -> Result<Option<Likeness>, Trouble> {
+        if let Some(text) = &mut self.text {
+            return text.check(&self.content, &self.earlier);
+        }
+        let len = if self.is_oversized() { HEAD_BYTES } else { self.content.stamp.len };
+        self.whole.reserve_exact(len as usize);
+        self.content.raw(0..len)?.read_to_end(&mut self.whole)?;
+        let is_same = !self.earlier.has_given() || self.earlier.hash == self.whole_hash();
+        Ok(Some(if is_same { Likeness::Same } else { Likeness::Different }))
+    }
+
+    fn push_whole(&self, page: &mut Page) -> io::Result<Step> {
+        if self.content.stamp_now()? != self.content.stamp {
             return Ok(Step::Disturbed);
         }
-        self.whole_hash = xxh3_64(&value) ^ self.stamp.len;
-        let message = Message { key: &self.key, ..self.origin.message(&value, 0, 0) };
-        match &self.earlier {
-            Some(earlier) if earlier.hash != self.whole_hash => return Ok(Step::Replaced),
-            Some(_) => self.earlier = None,
-            None if is_oversized => page.scrap_oversized(message),
-            None => self.origin.push_any(message, page),
-        }
-        Ok(Step::Finished)
-    }
-}
-
-impl Text {
-    fn fill(&mut self, file_len: u64, name: &str) -> Result<(), Trouble> {
-        match self.decoder.fill(&mut self.input) {
-            Ok(is_exhausted) => self.is_exhausted = is_exhausted,
-            Err(error) if self.is_gzip && error.raw_os_error().is_none() => {
-                self.is_exhausted = true;
-                self.damage = Some(error).filter(|_| file_len > 0);
+        let message = Message { key: &self.key, ..self.origin.message(&self.whole, 0, 0) };
+        if self.earlier.hash != self.whole_hash() {
+            match self.is_oversized() {
+                true => page.scrap_oversized(message),
+                false => self.origin.push_any(message, page),
             }
-            Err(error) => return Err(error.into()),
         }
-        let limit = file_len.saturating_mul(UNPACKED_RATIO).max(UNPACKED_FLOOR);
-        if self.decoder.cursor().offset > limit {
-            return Err(Trouble::Content(format!(
-                "{name}: it unpacks to more than the limit of {UNPACKED_RATIO} times its size: if \
-                 that is right, unpack it first"
-            )));
-        }
-        Ok(())
+        Ok(Step::Drained)
+    }
+
+    fn is_oversized(&self) -> bool {
+        self.content.stamp.len > MAX_MESSAGE_BYTES as u64
+    }
+
+    fn whole_hash(&self) -> u64 {
+        xxh3_64(&self.whole) ^ self.content.stamp.len
     }
 }
 
-/// Whether a file that had `stamp` and began with `head` has changed other than by growing.
-fn is_rewritten(file: &File, stamp: Stamp, head: &[u8]) -> io::Result<bool> {
-    let now = Stamp::of(&file.metadata()?);
-    if now.len <= stamp.len {
-        return Ok(now.len < stamp.len || now.modified_nanos != stamp.modified_nanos);
-    }
-    let mut head_now = vec![0; head.len()];
-    Ok(file.read_exact_at(&mut head_now, 0).is_err() || head_now != head)
+/// The syntax of a file that goes by `name`, or `None` if it is one message, and how it starts.
+fn layout(
+    content: &Content,
+    rules: &Rules,
+    name: &str,
+    earlier: &Position,
+) -> io::Result<(Option<Syntax>, Start)> {
+    let whole = (None, Start { hole: 0, head: Vec::new() });
+    let name = Path::new(name);
+    let inner = if has_extension(name, "gz") { &name.with_extension("") } else { name };
+    let stated = match (rules.reading.format, syntax_by_extension(inner)) {
+        (Some(Format::Whole), _) => return Ok(whole),
+        (Some(Format::Jsonl), Some(Syntax::Json)) => Some(Syntax::Json),
+        (Some(format), _) => Syntax::of(format),
+        (None, syntax) => syntax,
+    };
+    let hole = if stated.is_some() || earlier.is_text { content.hole()? } else { 0 };
+    let mut head = Vec::new();
+    // Damage to gzip data is reported by its verification.
+    content.after_hole(hole, content.stamp.len)?.take(HEAD_BYTES).read_to_end(&mut head).ok();
+    let syntax = stated.or_else(|| {
+        let mut text = Vec::new();
+        rules.text(&head[..]).read_to_end(&mut text).ok();
+        is_text(&text).then_some(Syntax::Lines)
+    });
+    Ok(if syntax.is_some() { (syntax, Start { hole, head }) } else { whole })
 }
 
 fn syntax_by_extension(path: &Path) -> Option<Syntax> {

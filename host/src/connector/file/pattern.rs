@@ -1,13 +1,15 @@
 //! Finds the files that a source's globs match.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::{DirEntry, WalkDir};
 
+use super::folder_of;
 use super::position::Stamp;
 
 /// The host's own sink files and folders and its data folder, which a glob must never read.
@@ -16,13 +18,46 @@ pub struct OwnFiles {
     pub paths: Vec<PathBuf>,
 }
 
-/// A file that matched.
-#[derive(Clone, Debug)]
+/// A file that matched, or a file or folder that could not be looked at.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Found {
     pub path: PathBuf,
     /// Its path from the folder that all the globs share.
     pub key: String,
     pub stamp: Stamp,
+    pub is_link: bool,
+    pub error: Option<String>,
+}
+
+impl Found {
+    /// `None` for what is no regular file, a dead link, or a file that has just gone.
+    fn new(
+        path: PathBuf,
+        name: &Path,
+        shared: &Path,
+        metadata: io::Result<Metadata>,
+        is_link: bool,
+    ) -> Option<Self> {
+        let (stamp, error) = match metadata {
+            Ok(metadata) if metadata.is_file() => (Stamp::of(&metadata), None),
+            Err(error) if !is_absent(&error) => (Stamp::default(), Some(error.to_string())),
+            _ => return None,
+        };
+        let key = text_of(name.strip_prefix(shared).unwrap_or(name));
+        Some(Self { path, key, stamp, is_link, error })
+    }
+}
+
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+#[derive(Default)]
+pub struct Scan {
+    /// By their names as the globs spell them.
+    pub files: BTreeMap<String, Found>,
+    /// How many files and folders were looked at.
+    pub entries: usize,
 }
 
 pub struct Patterns {
@@ -62,26 +97,46 @@ impl Pattern {
             takes_hidden: rest.starts_with('.') || rest.contains("/."),
         })
     }
+
+    /// The root itself matches, if it is a file.
+    fn matches(&self, below: &Path) -> bool {
+        below.as_os_str().is_empty() || self.matcher.is_match(below)
+    }
+
+    /// Whether it passes over a dot file, as uploads in progress often are, or an office program's
+    /// lock file.
+    fn skips(&self, name: &OsStr) -> bool {
+        !self.takes_hidden && matches!(name.as_encoded_bytes(), [b'.', ..] | [b'~', b'$', ..])
+    }
+
+    fn name_of(&self, below: &Path) -> PathBuf {
+        self.root.iter().chain(below).collect()
+    }
 }
 
 impl Patterns {
     pub fn new(base: &Path, globs: &[String], own: OwnFiles) -> Result<Self, String> {
         let base = if base.as_os_str().is_empty() { Path::new(".") } else { base };
-        let patterns = globs.iter().map(|glob| Pattern::new(base, glob));
-        Ok(Self { base: base.to_owned(), patterns: patterns.collect::<Result<_, _>>()?, own })
+        let base = std::path::absolute(base).unwrap_or_else(|_| base.to_owned());
+        let patterns = globs.iter().map(|glob| Pattern::new(&base, glob));
+        Ok(Self { patterns: patterns.collect::<Result<_, _>>()?, base, own })
     }
 
-    /// The files that match now, by their names as the globs spell them.
-    pub fn scan(&self) -> Result<BTreeMap<String, Found>, String> {
-        let own: Vec<_> = self.own.paths.iter().filter_map(|p| p.canonicalize().ok()).collect();
-        let shared = self.shared_folder();
-        let mut found = BTreeMap::new();
+    pub fn path_of(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.base.join(name).components().collect()
+    }
+
+    /// Lists the files that match now. Each folder is given to `enter` before it is read.
+    pub fn scan(&self, mut enter: impl FnMut(&Path)) -> Scan {
+        let (own, shared) = (self.own_paths(), self.shared_folder());
+        let mut scan = Scan::default();
         for pattern in &self.patterns {
-            let root = self.base.join(&pattern.root).components().collect::<PathBuf>();
-            let real_root = root.canonicalize().unwrap_or_else(|_| root.clone());
-            let below = |path: &Path| path.strip_prefix(&root).unwrap_or(path).to_owned();
+            let root = self.path_of(&pattern.root);
+            if !root.is_dir() {
+                enter(folder_of(&root));
+            }
             // The real path of each folder on the way down, which saves resolving every file.
-            let mut real = vec![real_root];
+            let mut real = vec![root.canonicalize().unwrap_or_else(|_| root.clone())];
             let is_wanted = |entry: &DirEntry| {
                 if entry.depth() > 0 {
                     real.truncate(entry.depth());
@@ -89,35 +144,80 @@ impl Patterns {
                     let target = entry.path_is_symlink().then(|| path.canonicalize().ok());
                     real.push(target.flatten().unwrap_or(path));
                 }
-                let is_skipped = entry.depth() > 0 && is_hidden(entry) && !pattern.takes_hidden;
+                let is_skipped = entry.depth() > 0 && pattern.skips(entry.file_name());
                 !is_skipped && !own.iter().any(|own| real[entry.depth()].starts_with(own))
             };
             let walk = WalkDir::new(&root).follow_links(true).max_depth(pattern.depth);
             for entry in walk.into_iter().filter_entry(is_wanted) {
-                let matched = match entry {
-                    Ok(entry) if entry.file_type().is_file() => {
-                        let below = below(entry.path());
-                        if entry.depth() > 0 && !pattern.matcher.is_match(&below) {
-                            continue;
-                        }
-                        fs::metadata(entry.path()).map(|metadata| {
-                            let name: PathBuf = pattern.root.iter().chain(&below).collect();
-                            let key = text_of(name.strip_prefix(&shared).unwrap_or(&name));
-                            let (path, stamp) = (entry.into_path(), Stamp::of(&metadata));
-                            found.insert(text_of(&name), Found { path, key, stamp });
-                        })
-                    }
-                    Ok(_) => continue,
-                    // A loop of links has no cause in I/O, and holds nothing new.
-                    Err(error) => error.into_io_error().map_or(Ok(()), Err),
+                scan.entries += 1;
+                let (path, depth) = match &entry {
+                    Ok(entry) => (entry.path(), entry.depth()),
+                    Err(error) => (error.path().unwrap_or(&root), error.depth()),
                 };
-                // Nor does a dead link, or a file that has just gone.
-                if let Some(error) = matched.err().filter(|e| e.kind() != ErrorKind::NotFound) {
-                    return Err(format!("cannot list `{}`: {error}", pattern.written));
+                let below = path.strip_prefix(&root).unwrap_or(path).to_owned();
+                let (path, is_entered) = (path.to_owned(), depth < pattern.depth);
+                let (metadata, is_link) = match entry {
+                    Ok(entry) if entry.file_type().is_dir() && is_entered => {
+                        enter(&path);
+                        continue;
+                    }
+                    Ok(entry) if entry.file_type().is_file() && pattern.matches(&below) => {
+                        (fs::metadata(&path), entry.path_is_symlink())
+                    }
+                    Err(error) if is_entered || pattern.matches(&below) => {
+                        // A loop of links has no cause in I/O, and holds nothing new.
+                        let Some(error) = error.into_io_error() else { continue };
+                        (Err(error), false)
+                    }
+                    _ => continue,
+                };
+                let name = pattern.name_of(&below);
+                if let Some(found) = Found::new(path, &name, &shared, metadata, is_link) {
+                    scan.files.insert(text_of(&name), found);
                 }
             }
         }
-        Ok(found)
+        scan
+    }
+
+    /// What a scan would now find at each of `paths`, by name. `None` if one of them is a folder
+    /// that a scan would enter.
+    pub fn find(&self, paths: &HashSet<PathBuf>) -> Option<Vec<(String, Option<Found>)>> {
+        let (own, shared) = (self.own_paths(), self.shared_folder());
+        let mut all = Vec::new();
+        for pattern in &self.patterns {
+            let root = self.path_of(&pattern.root);
+            for path in paths {
+                let Ok(below) = path.strip_prefix(&root) else { continue };
+                if below.iter().any(|part| pattern.skips(part)) || is_among(&own, path) {
+                    continue;
+                }
+                let metadata = fs::metadata(path);
+                if metadata.as_ref().is_ok_and(Metadata::is_dir) {
+                    if below.iter().count() < pattern.depth {
+                        return None;
+                    }
+                } else if pattern.matches(below) {
+                    let name = pattern.name_of(below);
+                    let found =
+                        Found::new(path.clone(), &name, &shared, metadata, path.is_symlink());
+                    all.push((text_of(&name), found));
+                }
+            }
+        }
+        Some(all)
+    }
+
+    /// The file called `name`, whether or not a glob has it, unless it is the host's own.
+    pub fn look_up(&self, name: &str) -> Option<Found> {
+        let path = self.path_of(name);
+        let metadata = fs::metadata(&path);
+        let found = Found::new(path, Path::new(name), Path::new(""), metadata, false)?;
+        (!is_among(&self.own_paths(), &found.path)).then_some(found)
+    }
+
+    fn own_paths(&self) -> Vec<PathBuf> {
+        self.own.paths.iter().filter_map(|path| path.canonicalize().ok()).collect()
     }
 
     fn shared_folder(&self) -> PathBuf {
@@ -134,19 +234,18 @@ impl Patterns {
     /// The error for globs that match nothing.
     pub fn no_match(&self) -> String {
         let globs: Vec<_> = self.patterns.iter().map(|p| format!("`{}`", p.written)).collect();
-        let base = std::path::absolute(&self.base).unwrap_or_else(|_| self.base.clone());
         format!(
             "no file matches {} from {}: check the path (the host's own output and data are never \
              read)",
             globs.join(" or "),
-            base.display()
+            self.base.display()
         )
     }
 }
 
-/// Whether it is a dot file, as uploads in progress often are, or an office program's lock file.
-fn is_hidden(entry: &DirEntry) -> bool {
-    matches!(entry.file_name().as_encoded_bytes(), [b'.', ..] | [b'~', b'$', ..])
+/// Whether `path` leads to one of the real paths `own`, or below one.
+fn is_among(own: &[PathBuf], path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| own.iter().any(|own| real.starts_with(own)))
 }
 
 /// A path as text, which differs for any two paths.

@@ -4,7 +4,7 @@
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::json::{self, Piece};
 use super::layout::Layout;
@@ -105,8 +105,6 @@ pub struct Decoder {
     /// Text from the cursor on is `buffer[start..]`.
     buffer: Vec<u8>,
     start: usize,
-    /// Of all the text before the cursor.
-    hasher: Xxh3Default,
 }
 
 impl Decoder {
@@ -118,17 +116,11 @@ impl Decoder {
             table: None,
             buffer: Vec::new(),
             start: 0,
-            hasher: Xxh3Default::new(),
         }
     }
 
     pub fn cursor(&self) -> &Cursor {
         &self.cursor
-    }
-
-    /// The hash of the text before the cursor.
-    pub fn hash(&self) -> u64 {
-        self.hasher.digest()
     }
 
     /// The text that the cursor has passed since text was last added.
@@ -156,19 +148,6 @@ impl Decoder {
         self.buffer.extend_from_slice(text);
     }
 
-    /// Passes over the text before `earlier`, a cursor whose text had `hash`. Once it has seen
-    /// enough, it says whether the text is the same, and if so stands where that cursor stood.
-    pub fn seek(&mut self, earlier: &Cursor, hash: u64) -> Option<bool> {
-        let len = (earlier.offset - self.cursor.offset).min(self.waiting() as u64) as usize;
-        self.hasher.update(&self.buffer[self.start..][..len]);
-        self.start += len;
-        self.cursor.offset += len as u64;
-        if self.cursor.offset < earlier.offset {
-            return None;
-        }
-        Some(self.resume(earlier)? && self.hash() == hash)
-    }
-
     /// Stands where `earlier` stood, given the text from there on. Once it has seen enough, it
     /// says whether a last record that was taken there without a line break is still the same.
     pub fn resume(&mut self, earlier: &Cursor) -> Option<bool> {
@@ -187,7 +166,6 @@ impl Decoder {
         page.reserve(buffer.len());
         let outcome = self.decode_text(text, end, page);
         let used = (self.cursor.offset - base) as usize;
-        self.hasher.update(&text[..used]);
         self.start += used;
         self.buffer = buffer;
         outcome.map_err(|cause| match self.cursor.shape {

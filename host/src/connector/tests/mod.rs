@@ -1,9 +1,11 @@
 mod fields;
 mod formats;
+mod rotation;
 mod sinks;
 mod sources;
 mod stdio;
 mod tables;
+mod watching;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +16,7 @@ use super::{FileSource, OwnFiles};
 use crate::config::{Naming, Reading};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::field::FieldPath;
-use crate::message::{Batch, Id, Message, Millis, Scrap};
+use crate::message::{Batch, Id, KEYS_PROPERTY, Message, Millis, REVISION_PROPERTY, Reason, Scrap};
 
 /// A folder and a file source on it, with a store for its positions and a clock.
 struct Rig {
@@ -40,12 +42,16 @@ struct Haul {
     scrap: Vec<Scrap>,
     progress: Progress,
     read_up_to: Option<Millis>,
+    unfinished: Vec<String>,
+    mended: Vec<String>,
 }
 
 impl Haul {
     fn add(&mut self, fetched: Fetched) {
         self.batch.extend(fetched.batch.iter());
         self.scrap.extend(fetched.scrap);
+        self.mended.extend(fetched.mended);
+        self.unfinished = fetched.unfinished.unwrap_or_default();
         (self.progress, self.read_up_to) = (fetched.progress, fetched.read_up_to);
     }
 
@@ -59,6 +65,19 @@ impl Haul {
 
     fn places(&self) -> Vec<String> {
         self.batch.iter().map(|message| message.place().unwrap()).collect()
+    }
+
+    /// Its messages' values of the property that tells versions of a file apart.
+    fn revisions(&self) -> Vec<Option<&str>> {
+        self.batch.iter().map(|message| message.properties.get(REVISION_PROPERTY)).collect()
+    }
+
+    fn reasons(&self) -> Vec<Reason> {
+        self.scrap.iter().map(|scrap| scrap.reason).collect()
+    }
+
+    fn is_caught_up(&self) -> bool {
+        matches!(self.progress, Progress::CaughtUp(_))
     }
 
     fn scrap_places(&self) -> Vec<String> {
@@ -121,6 +140,7 @@ impl Rig {
         let poll = Poll { now: self.now, limit: self.limit };
         let fetched = self.source.as_mut().unwrap().poll(poll)?;
         assert!(fetched.batch.len() <= self.limit);
+        assert!(fetched.progress == Progress::More || fetched.unfinished.is_some());
         for (name, position) in fetched.positions.clone() {
             match position {
                 Some(position) => self.stored.insert(name, position),
@@ -150,6 +170,22 @@ impl Rig {
     fn run_after(&mut self, millis: Millis) -> Haul {
         self.now += millis;
         self.run()
+    }
+
+    /// Lets `seconds` pass, with a round four times in each.
+    fn run_for(&mut self, seconds: usize) -> Haul {
+        let mut haul = Haul::default();
+        for _ in 0..4 * seconds {
+            (self.now, haul.progress) = (self.now + 250, Progress::More);
+            while haul.progress == Progress::More {
+                haul.add(self.poll().unwrap());
+            }
+        }
+        haul
+    }
+
+    fn restart(&mut self) {
+        self.source = None;
     }
 
     fn error(&mut self) -> String {

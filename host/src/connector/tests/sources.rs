@@ -87,6 +87,19 @@ fn matching_nothing_is_an_error_only_if_nothing_was_ever_read() {
 }
 
 #[test]
+fn a_file_that_the_globs_no_longer_have_is_left_where_it_stands() {
+    let mut rig = Rig::new().with("a.txt", "1\n2\n").with("b.log", "3\n");
+    rig.limit = 1;
+    rig.poll().unwrap();
+    for (glob, line) in [("*.log", "3"), ("*", "2")] {
+        rig.restart();
+        rig.globs = vec![glob.into()];
+        let haul = rig.run_after(60_000);
+        assert_eq!((haul.values(), haul.scrap.len()), (vec![line], 0));
+    }
+}
+
+#[test]
 fn a_file_that_was_taken_away_and_is_delivered_again_is_new() {
     let mut rig = Rig::new().with("a.txt", "1\n");
     rig.run();
@@ -118,6 +131,7 @@ fn a_file_written_in_two_halves_gives_each_row_once_and_whole() {
     let content = "id,amount\n1,100\n2,\"2\n00\"\n3,300\n";
     for cut in 0..content.len() {
         let mut rig = Rig::watching().with("a.csv", &content[..cut]);
+        let _writer = fs::File::options().append(true).open(rig.path("a.csv")).unwrap();
         let mut values = Vec::new();
         for (wait, more) in [(0, ""), (1_500, ""), (5_000, &content[cut..]), (10, ""), (1_500, "")]
         {
@@ -132,24 +146,6 @@ fn a_file_written_in_two_halves_gives_each_row_once_and_whole() {
             .map(|(id, amount)| format!(r#"{{"id":"{id}","amount":"{amount}"}}"#));
         assert_eq!(values, expected, "cut at {cut}");
     }
-}
-
-#[test]
-fn it_has_caught_up_only_when_every_file_has_settled_and_been_read() {
-    let mut rig = Rig::watching();
-    let (start, haul) = (rig.now, rig.run());
-    assert!(matches!(haul.progress, Progress::CaughtUp(_)));
-    assert_eq!(haul.read_up_to, Some(start));
-    rig.write("a.txt", "1\n2");
-    rig.write("b.jsonl", "{}");
-    for (wait, values) in [(250, &[][..]), (1_000, &["1", "{}"]), (8_000, &[])] {
-        let haul = rig.run_after(wait);
-        assert!(matches!(haul.progress, Progress::Paused(_)));
-        assert_eq!((&haul.values()[..], haul.read_up_to), (values, Some(start)));
-    }
-    let haul = rig.run_after(1_000);
-    assert!(matches!(haul.progress, Progress::CaughtUp(_)));
-    assert_eq!((haul.values(), haul.read_up_to), (vec!["2"], Some(rig.now)));
 }
 
 #[test]
@@ -185,4 +181,128 @@ fn a_file_rewritten_in_mid_read_gives_no_spliced_line() {
         let lines: Vec<_> = haul.values().into_iter().filter(|line| *line != "old line").collect();
         assert!(lines == vec!["a newer line"; count]);
     }
+}
+
+#[test]
+fn each_version_of_a_file_has_its_own_revision_and_the_first_has_none() {
+    let mut rig = Rig::keyed("id").with("a.csv", "id,n\n1,a\n2,b\n");
+    assert_eq!(rig.run().revisions(), [None, None]);
+    let mut seen = HashSet::new();
+    for content in ["id,n\n1,x\n2,b\n", "id,n\n1,y\n2,b\n", "id,n\n1,x\n2,b\n"] {
+        // An editor's backup does not make the file a log.
+        fs::copy(rig.path("a.csv"), rig.path("a.csv.bak")).unwrap();
+        rig.globs = vec!["*.csv".into()];
+        rig.write("a.csv", content);
+        let haul = rig.run();
+        let revision = haul.revisions()[0].unwrap();
+        assert_eq!((haul.keys(), haul.scrap.len()), (vec!["1", "2"], 0));
+        assert!(seen.insert(revision.to_owned()));
+        append(&rig.path("a.csv"), "3,c\n4,too,wide\n");
+        let later = rig.run();
+        assert_eq!(later.revisions(), [Some(revision)]);
+        assert_eq!(
+            later.scrap[0].messages.get(0).properties.get(REVISION_PROPERTY),
+            Some(revision)
+        );
+    }
+}
+
+#[test]
+fn nothing_comes_from_a_gzip_member_that_fails_its_checksum_or_lacks_it() {
+    let sound = [gzip("1\n"), gzip("2\n".repeat(200_000)), gzip("3\n")];
+    let mut wrong = sound.clone();
+    let checksum_at = wrong[1].len() - 8;
+    wrong[1][checksum_at] ^= 1;
+    for damaged in [wrong.concat(), [&sound[0], &sound[1][..checksum_at]].concat()] {
+        let mut rig = Rig::new().with("a.log.gz", damaged);
+        let haul = rig.run();
+        assert_eq!((haul.values(), haul.reasons()), (vec!["1"], vec![Reason::Malformed]));
+        let message = haul.scrap[0].messages.get(0);
+        assert_eq!((message.file, message.properties.get(KEYS_PROPERTY)), ("a.log.gz", Some("{}")));
+        rig.write("a.log.gz", sound.concat());
+        assert_eq!(rig.run().batch.len(), 200_001);
+    }
+}
+
+#[test]
+fn a_run_ends_with_the_error_of_a_bad_file_after_the_others_are_read() {
+    let mut rig = Rig::keyed("id").with("a.csv", "other,n\n1,2\n").with("b.csv", "id,n\n2,3\n");
+    let fetched = rig.poll().unwrap();
+    assert_eq!((fetched.batch.len(), fetched.scrap.len()), (1, 0));
+    assert_mentions(&rig.error(), &["a.csv", "`id`"]);
+    rig.write("a.csv", "id,n\n1,2\n");
+    let haul = rig.run();
+    assert_eq!((haul.keys(), haul.scrap.len()), (vec!["1"], 0));
+}
+
+/// How many bytes this thread has read from files.
+fn bytes_read() -> u64 {
+    let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
+    counts.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_large_file_that_has_only_grown_is_not_read_again_and_any_other_is_checked_in_full() {
+    let line = format!("{}\n", "x".repeat(99_999));
+    let plain: fn(&str) -> Vec<u8> = |text| text.into();
+    for (mark, encode) in [(&b""[..], plain), (b"\xff\xfe", |text| utf16(text, u16::to_le_bytes))] {
+        let count = (17 << 20) / encode(&line).len();
+        let mut rig = Rig::new().with("a.log", [mark, &encode(&line).repeat(count)].concat());
+        assert_eq!(rig.run().batch.len(), count);
+        let before = bytes_read();
+        for short in ["é", "b"] {
+            append(&rig.path("a.log"), encode(&format!("{short}\n")));
+            assert_eq!(rig.run().values(), [short]);
+        }
+        assert!(bytes_read() - before < 1 << 20);
+        let mut content = fs::read(rig.path("a.log")).unwrap();
+        rig.write("a.log", &content);
+        assert!(rig.run().batch.is_empty());
+        content[8 << 20] = b'y';
+        fs::write(rig.path("a.log"), content).unwrap();
+        assert_eq!(rig.run().batch.len(), count + 2);
+    }
+}
+
+#[test]
+fn the_positions_that_the_first_release_stored_are_continued() {
+    let mut rig = Rig::new()
+        .with("in/a.csv", "id,n\n1,a\n2,b\n3,c\n")
+        .with("in/b.log.1", "one\ntwo\nthree\n")
+        .with("in/b.log", "four\n")
+        .with("in/c.bin", "\0\x01whole")
+        .with("in/d.jsonl.gz", [gzip("{\"n\":1}\n"), gzip("{\"n\":2}\n")].concat());
+    // It had read up to `2,b`, up to `two` as `b.log`, all of `c.bin`, and one member.
+    let stored = [
+        (
+            "in/a.csv",
+            "d641655757d9268cbf94e0123fb758c09183a80501b5cb97d694f3bbfb180cb5cb97d694f3bbfb18ea96\
+             afaca9e6f7f631090200000001032c0002026964016e02026964016e0201038299abdebadaddc0f50100\
+             c7a6cecd82afc88d790100",
+        ),
+        (
+            "in/b.log",
+            "17245ded3680b0a4c1d19f25454e64eea183a80501b5cb97d694f3bbfb1808b5cb97d694f3bbfb18ea96\
+             afaca9e6f7f63108020000000100009d8093d19c85a1b16e0100",
+        ),
+        (
+            "in/c.bin",
+            "9f5f7092dbf5b1bbdc523e8c5fac6983b183a80501b5cb97d694f3bbfb1807b5cb97d694f3bbfb18ea96\
+             afaca9e6f7f631000000000000008987c2afd2898cae4a0100",
+        ),
+        (
+            "in/d.jsonl.gz",
+            "0f52e5bf12315b56e4427d20f8db64fdc183a80501b5cb97d694f3bbfb181cb5dd8bd894f3bbfb18eaba\
+             97b0a9e6f7f6310801000000010100efa8b2b8c8b8c5400100",
+        ),
+    ];
+    rig.stored = stored.map(|(name, bytes)| (name.into(), hex::decode(bytes).unwrap())).into();
+    // The copy must not be older than the stored times, whatever this machine's clock says.
+    let later = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_900_000_000);
+    fs::File::open(rig.path("in/b.log.1")).unwrap().set_modified(later).unwrap();
+    let haul = rig.run();
+    let mut values = haul.values();
+    values.sort_unstable();
+    assert_eq!(values, ["four", "three", r#"{"id":"3","n":"c"}"#, r#"{"n":2}"#]);
+    assert!(haul.scrap.is_empty() && rig.run().batch.is_empty());
 }

@@ -1,0 +1,570 @@
+//! Keeps each position with its file, as files come, go, are renamed and are rotated.
+//!
+//! Every listed file has a position, and every position that is not finished is pending.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::sync::Arc;
+
+use super::content::Content;
+use super::listing::Listing;
+use super::pass::{self, Likeness};
+use super::pattern::{Found, Patterns, is_absent};
+use super::pending::{BUSY_WAIT, Pending, SETTLE};
+use super::position::{Checkpoint, Position, Stamp, State};
+use super::positions::Positions;
+use super::rotation::{Family, Rotation, Successor};
+use super::siblings::{Siblings, Suffix, stems};
+use crate::connector::format::{Page, Rules};
+use crate::message::{Id, Millis, Reason};
+
+/// How long the position of a file that has gone is kept, in case it comes back.
+const REMEMBER_MISSING: Millis = 7 * 24 * 3_600_000;
+const FORGET_INTERVAL: Millis = 3_600_000;
+
+pub struct Tracker {
+    node: String,
+    pub rules: Arc<Rules>,
+    pub watch: bool,
+    pub listing: Listing,
+    pub positions: Positions,
+    pub pending: BTreeMap<String, Pending>,
+    siblings: Siblings,
+    /// The logs of which a file has left for a place not yet known, and since when.
+    in_doubt: HashMap<String, Millis>,
+    /// When the round began.
+    pub now: Millis,
+    /// All that was there at this time had been listed before this round.
+    listed_before: Option<Millis>,
+    forget_at: Millis,
+}
+
+/// What a turn has learnt of its file.
+#[derive(Clone, Copy, Default)]
+pub struct Evidence<'a> {
+    /// Its name, if it differs from what was read.
+    pub replaced: Option<&'a str>,
+    /// Whether it is quiet, and no writer is known to have it open.
+    pub is_at_rest: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traced {
+    /// Each position is with its file.
+    InPlace,
+    Moved,
+    /// It is too early to tell.
+    InDoubt,
+}
+
+impl Tracker {
+    pub fn new(node: &str, patterns: Arc<Patterns>, rules: Arc<Rules>, watch: bool) -> Self {
+        Self {
+            node: node.to_owned(),
+            rules,
+            watch,
+            listing: Listing::new(patterns, watch),
+            positions: Positions::default(),
+            pending: BTreeMap::new(),
+            siblings: Siblings::default(),
+            in_doubt: HashMap::new(),
+            now: 0,
+            listed_before: None,
+            forget_at: Millis::MIN,
+        }
+    }
+
+    /// Forgets all that it knows, and takes `positions`.
+    pub fn reset(&mut self, positions: Positions) {
+        if self.listing.as_of.is_some() {
+            let patterns = self.listing.patterns.clone();
+            *self = Self::new(&self.node, patterns, self.rules.clone(), self.watch);
+        }
+        for (name, _) in positions.iter().filter(|(name, it)| it.is_rotated_copy(name)) {
+            self.listing.follow(name, true);
+        }
+        self.positions = positions;
+    }
+
+    /// Takes in what has happened to the files since the last round.
+    pub fn refresh(&mut self, now: Millis, page: &mut Page) {
+        let last = std::mem::replace(&mut self.now, now);
+        self.pending.values_mut().for_each(|pending| pending.tick(last, now));
+        (self.listed_before, self.siblings) = (self.listing.as_of, Siblings::default());
+        self.listing.refresh(now);
+        let mut changed = self.listing.take_changed();
+        if self.listed_before.is_none() {
+            changed.extend(self.positions.iter().map(|(name, _)| name.clone()));
+        }
+        changed.iter().for_each(|name| self.observe(name));
+        self.follow_renames(page);
+        let is_missing = |name: &&String| {
+            self.listing.get(name).is_none() && !self.listing.is_out_of_sight(name)
+        };
+        let missing: Vec<String> = self.pending.keys().filter(is_missing).cloned().collect();
+        let mut logs: BTreeSet<String> = self.in_doubt.keys().cloned().collect();
+        for name in missing {
+            if self.listing.patterns.look_up(&name).is_none() {
+                logs.insert(self.log_of(&name));
+            } else {
+                self.leave_if_unwanted(&name, page);
+            }
+        }
+        for log in logs {
+            self.trace(&log, Evidence::default(), page);
+        }
+        self.forget_missing();
+    }
+
+    /// Takes a file that is there as missing, if no glob has it any longer.
+    fn leave_if_unwanted(&mut self, name: &str, page: &mut Page) {
+        self.relist(name);
+        if self.listing.get(name).is_none() {
+            self.pending.remove(name);
+            self.positions.update(name, |position| {
+                position.missing_since.get_or_insert(self.now);
+                mend(name, position, page);
+            });
+        }
+    }
+
+    /// Takes in the listing's entry for `name`.
+    fn observe(&mut self, name: &str) {
+        let stamp = self.listing.get(name).map(|found| found.stamp);
+        match (self.positions.get(name), stamp) {
+            (None, None) => return drop(self.pending.remove(name)),
+            (None, Some(stamp)) => {
+                let identity = Id::of(&self.node);
+                self.positions.add(name, Position { identity, stamp, ..Position::default() });
+            }
+            (Some(Position { missing_since: Some(_), .. }), Some(stamp)) => {
+                self.revive(name, stamp)
+            }
+            _ => {}
+        }
+        let Some(position) = self.positions.get(name) else { return };
+        let is_done = match stamp {
+            Some(stamp) => position.covers(&stamp) && !position.is_set_aside,
+            // A log that was missing can have come and been rotated while the host was stopped.
+            None => {
+                position.missing_since.is_some()
+                    && (self.listed_before.is_some() || position.log.is_none())
+            }
+        };
+        if is_done {
+            self.pending.remove(name);
+            return;
+        }
+        let new = || Pending::new(stamp.unwrap_or(position.stamp), self.now, self.listed_before);
+        let pending = self.pending.entry(name.to_owned()).or_insert_with(new);
+        pending.observe(stamp.unwrap_or(pending.stamp), self.now);
+    }
+
+    /// A file with `stamp` has come under a name that was missing.
+    fn revive(&mut self, name: &str, stamp: Stamp) {
+        let Some(position) = self.positions.get(name) else { return };
+        let then = position.stamp;
+        let is_back = (then.len, then.modified_nanos) == (stamp.len, stamp.modified_nanos)
+            || (then.inode.is_unique() && then.inode == stamp.inode);
+        // A file that is saved by removing it and writing it again is gone only for a moment.
+        let is_brief = position.missing_since.is_some_and(|since| self.now - since < SETTLE);
+        let position = match is_back || is_brief || position.state == State::New {
+            true => Position { missing_since: None, ..position.clone() },
+            false => self.next_version(name, position),
+        };
+        self.positions.put(name, position);
+    }
+
+    fn next_version(&self, name: &str, position: &Position) -> Position {
+        if position.has_given() {
+            tracing::warn!(node = self.node, "{name}: the file has changed, and is read anew");
+        }
+        position.next_version()
+    }
+
+    /// Moves the position of each file that has a new name, unless it is that of a rotated copy.
+    fn follow_renames(&mut self, page: &mut Page) {
+        let inode_at = |name: &str| self.listing.get(name).map(|found| found.stamp.inode);
+        let renamed = |new: &String| {
+            let stamp = self.listing.get(new)?.stamp;
+            let old = self.positions.name_of(stamp.inode)?;
+            let is_renamed =
+                inode_at(old) != Some(stamp.inode) && self.log_of(old) != self.log_of(new);
+            is_renamed.then(|| (old.clone(), (new.clone(), stamp)))
+        };
+        let renames: BTreeMap<_, _> = self.pending.keys().filter_map(renamed).collect();
+        let mut moves = Vec::new();
+        for (old, (name, stamp)) in &renames {
+            let Some(mut position) = self.positions.remove(old) else { continue };
+            // An editor moves a file to `a.csv~` before it writes the next version.
+            if Suffix::of(name, old).is_some() && position.has_given() {
+                self.put_next(
+                    old,
+                    Position { is_set_aside: false, ..self.next_version(old, &position) },
+                );
+            }
+            let successor = Successor { name: name.clone(), stamp: *stamp, likeness: None };
+            let pending = self.pending.remove(old);
+            mend(old, &mut position, page);
+            position.log = None;
+            moves.extend(
+                (position.state != State::New).then_some((old, position, pending, successor)),
+            );
+        }
+        for (old, position, pending, successor) in moves {
+            if let Some(mut overwritten) = self.positions.remove(&successor.name) {
+                self.report_gone(&successor.name, &overwritten, false, page);
+                mend(&successor.name, &mut overwritten, page);
+            }
+            self.carry(old, position, pending, &successor);
+        }
+        for (old, (new, _)) in &renames {
+            self.relist(old);
+            self.relist(new);
+        }
+    }
+
+    /// The log that `name` is a rotated copy of, or else `name` itself.
+    fn log_of(&self, name: &str) -> String {
+        let stated = self.positions.get(name).and_then(|position| position.log.as_deref());
+        let known = || stems(name).find(|stem| self.positions.get(stem).is_some());
+        stated.or_else(known).unwrap_or(name).to_owned()
+    }
+
+    /// Whether the file called `name`, which now has `stamp`, must be traced before it is read.
+    pub fn may_have_rotated(&self, name: &str, stamp: Stamp) -> bool {
+        let (Some(position), Some(pending)) = (self.positions.get(name), self.pending.get(name))
+        else {
+            return false;
+        };
+        let is_fresh = position.state == State::New && position.stamp.len > 0;
+        let is_unsure = !stamp.extends(&position.stamp)
+            || pending.is_behind(self.now)
+            || (position.is_at_start() && !is_fresh);
+        // A new file can be the copy of one that has been emptied or removed since it was listed.
+        let has_changed = |stem: &str| {
+            let live = self.positions.get(stem).filter(|it| it.missing_since.is_none());
+            let stamp = || self.listing.patterns.look_up(stem).map(|found| found.stamp);
+            live.is_some_and(|position| stamp() != Some(position.stamp))
+        };
+        (stamp != position.stamp && is_unsure)
+            || (position.is_at_start() && stems(name).any(has_changed))
+            || self.in_doubt.contains_key(&self.log_of(name))
+    }
+
+    /// Whether `content`, of the file called `name`, only repeats a log that is still there.
+    pub fn is_spare_copy(&self, name: &str, content: &Content) -> bool {
+        let repeats = |stem: &&str| {
+            let log = self.listing.get(stem).and_then(|found| Content::open(&found.path).ok());
+            log.is_some_and(|log| content.is_start_of(&log))
+        };
+        let is_unread = |position: &Position| position.is_at_start() && position.log.is_none();
+        let stem =
+            stems(name).filter(|_| self.positions.get(name).is_some_and(is_unread)).find(repeats);
+        if let Some(stem) = stem {
+            tracing::info!(node = self.node, "{name} is not read, as it is a copy of {stem}");
+        }
+        stem.is_some()
+    }
+
+    /// Matches the positions of the log that `name` belongs to with the files that are there now.
+    pub fn trace(&mut self, name: &str, evidence: Evidence, page: &mut Page) -> Traced {
+        let log = self.log_of(name);
+        let since = self.in_doubt.get(&log).map_or(self.now, |&since| since.min(self.now));
+        // A file that is being saved again is empty or missing for a moment.
+        let is_there = self.listing.get(&log).is_some() && self.pending.contains_key(&log);
+        let wait = if is_there { BUSY_WAIT } else { SETTLE };
+        let is_final = !self.watch || evidence.is_at_rest || self.now - since >= wait;
+        let traced = match self.find_rotation(&log, evidence.replaced, is_final) {
+            Err(error) if is_final && !is_absent(&error) => {
+                tracing::warn!(
+                    node = self.node,
+                    "cannot look for a rotated copy of {log}: {error}"
+                );
+                Ok(Some(self.without_copies(&log, evidence.replaced)))
+            }
+            traced => traced,
+        };
+        self.in_doubt.remove(&log);
+        match traced {
+            Ok(Some(rotation)) => self.apply(&log, rotation, page),
+            _ => {
+                self.in_doubt.insert(log, since);
+                Traced::InDoubt
+            }
+        }
+    }
+
+    /// The positions of `log` and of its rotated copies, but for those known to be missing.
+    fn members<'a>(&'a self, log: &'a str) -> impl Iterator<Item = (&'a str, &'a Position)> {
+        let is_member = move |(name, position): &(&str, &Position)| {
+            (position.missing_since.is_none() || self.pending.contains_key(*name))
+                && self.log_of(name) == log
+        };
+        self.positions.starting_with(log).map(|(name, it)| (name.as_str(), it)).filter(is_member)
+    }
+
+    /// `None` if a file has left, and its copy may yet appear.
+    fn find_rotation(
+        &mut self,
+        log: &str,
+        replaced: Option<&str>,
+        is_final: bool,
+    ) -> io::Result<Option<Rotation>> {
+        let patterns = &self.listing.patterns;
+        let names = self.siblings.of(log, patterns)?;
+        // A sibling that is read in its own right is no one's copy.
+        let is_apart = |name: &String| {
+            let position = self.positions.get(name).filter(|it| it.missing_since.is_none());
+            position.is_some_and(Position::has_given) && self.log_of(name) != log
+        };
+        let look_up = |name: String| patterns.look_up(&name).map(|found| (name, found));
+        let mut files: BTreeMap<String, Found> =
+            names.into_iter().filter(|name| !is_apart(name)).filter_map(look_up).collect();
+        // A name that is not UTF-8 can be found only in the listing.
+        let unspelt = self.listing.get(log).filter(|found| found.path.to_str().is_none());
+        files.extend(unspelt.map(|found| (log.to_owned(), found.clone())));
+        let has_siblings = files.keys().any(|name| name != log);
+        let is_suspect = replaced.is_some() || self.in_doubt.contains_key(log);
+        if !has_siblings
+            && !is_suspect
+            && self
+                .members(log)
+                .all(|(name, position)| files.contains_key(name) && position.state != State::New)
+        {
+            // The next pass checks the file.
+            return Ok(Some(Rotation::default()));
+        }
+        let (positions, rules) = (self.members(log).collect(), &self.rules);
+        let family =
+            Family { log, files: &files, positions, rules, replaced, takes_any_suffix: is_final };
+        let rotation = family.trace()?;
+        let is_beyond_doubt = |name: &String| {
+            self.positions.get(name).is_none_or(|position| match position.state {
+                State::New => position.stamp.len == 0 || files.contains_key(name),
+                State::Finished if position.is_rotated_copy(name) => self.siblings.are_current(),
+                State::Finished => files.is_empty(),
+                State::Reading | State::Drained => false,
+            })
+        };
+        let mut lost = rotation.departures.iter().filter(|(_, copy)| copy.is_none());
+        Ok((is_final || lost.all(|(name, _)| is_beyond_doubt(name))).then_some(rotation))
+    }
+
+    /// What is known to have left when the siblings of `log` cannot be read.
+    fn without_copies(&self, log: &str, replaced: Option<&str>) -> Rotation {
+        let has_left = |name: &&str| replaced == Some(name) || self.listing.get(name).is_none();
+        let departures = self.members(log).map(|(name, _)| name).filter(has_left);
+        let departures = departures.map(|name| (name.to_owned(), None)).collect();
+        Rotation { departures, missed: Vec::new(), has_newer_copy: replaced == Some(log) }
+    }
+
+    fn apply(&mut self, log: &str, rotation: Rotation, page: &mut Page) -> Traced {
+        let Rotation { departures, missed, has_newer_copy } = rotation;
+        let first = self.positions.get(log).map(Position::successor).unwrap_or_default();
+        let read_up_to = self.pending.get(log).map_or(self.listed_before, |it| it.read_up_to);
+        let (mut touched, mut moves) = (BTreeSet::new(), Vec::new());
+        for (name, copy) in departures {
+            let Some(mut position) = self.positions.remove(&name) else { continue };
+            let is_rotated =
+                |copy: &Successor| Suffix::of(&copy.name, log) == Some(Suffix::Rotated);
+            match &copy {
+                Some(copy) => {
+                    if lacks_unread(&position, copy) {
+                        self.report_gone(&name, &position, false, page);
+                    }
+                    mend(&name, &mut position, page);
+                    if name == log && is_rotated(copy) {
+                        self.put_next(
+                            log,
+                            Position { log: Some(name.clone()), ..position.successor() },
+                        );
+                    } else if !position.is_rotated_copy(&name) && !is_rotated(copy) {
+                        self.put_next(&name, self.next_version(&name, &position));
+                    }
+                }
+                None => self.lose(&name, position.clone(), name == log && has_newer_copy, page),
+            }
+            if let Some(copy) = copy {
+                touched.insert(copy.name.clone());
+                moves.push((name.clone(), position, self.pending.remove(&name), copy));
+            }
+            touched.insert(name);
+        }
+        for (old, position, pending, copy) in moves {
+            self.carry(&old, Position { log: Some(log.to_owned()), ..position }, pending, &copy);
+        }
+        for name in missed {
+            let known = self.positions.get(&name).filter(|it| it.missing_since.is_none());
+            if known.is_some_and(Position::has_given) {
+                continue;
+            }
+            let is_followed = known.is_some_and(|position| position.log.is_some());
+            let Some(Found { stamp, .. }) = self.listing.patterns.look_up(&name) else { continue };
+            if is_followed {
+                let renew = |it: &mut Position| (it.stamp, it.state) = (stamp, State::New);
+                self.positions.update(&name, renew);
+                continue;
+            }
+            let log = Some(log.to_owned());
+            self.positions
+                .put(&name, Position { stamp, log, is_set_aside: false, ..first.clone() });
+            self.pending.insert(name.clone(), Pending::new(stamp, self.now, read_up_to));
+            touched.insert(name);
+        }
+        touched.iter().for_each(|name| self.relist(name));
+        if let Some(pending) = self.pending.get_mut(log).filter(|_| !touched.is_empty()) {
+            pending.read_up_to = pending.read_up_to.min(read_up_to);
+        }
+        if touched.is_empty() { Traced::InPlace } else { Traced::Moved }
+    }
+
+    /// Stores the position of the next file to be called `name`, which need not be there yet.
+    fn put_next(&mut self, name: &str, position: Position) {
+        self.listing.follow(name, false);
+        let missing_since = self.listing.get(name).is_none().then_some(self.now);
+        self.positions.put(name, Position { missing_since, ..position });
+    }
+
+    /// Takes in that the file of `position` is nowhere to be found.
+    fn lose(&mut self, name: &str, mut position: Position, was_rotated: bool, page: &mut Page) {
+        self.listing.follow(name, false);
+        let is_there = self.listing.get(name).is_some();
+        // Writing a new version is how a file that is set aside is mended.
+        if !(is_there && position.is_set_aside) {
+            self.report_gone(name, &position, was_rotated && position.has_given(), page);
+        }
+        if let Some(pending) = self.pending.get_mut(name) {
+            pending.unread_at = None;
+        }
+        if is_there && !position.is_rotated_copy(name) {
+            return self.positions.put(name, self.next_version(name, &position));
+        }
+        mend(name, &mut position, page);
+        self.pending.remove(name);
+        let is_worth_keeping = position.state != State::New || position.is_vacant();
+        if is_worth_keeping && !position.is_rotated_copy(name) {
+            position.missing_since.get_or_insert(self.now);
+            self.positions.put(name, position);
+        }
+    }
+
+    /// Scraps what is known to have been unread in the file of `position`, or `may_have_been`.
+    fn report_gone(&self, name: &str, position: &Position, may_have_been: bool, page: &mut Page) {
+        let now = self.listing.get(name).map(|found| found.stamp);
+        let unread_at = self.pending.get(name).and_then(|pending| pending.unread_at);
+        let had_unread = unread_at.is_some_and(|then| !now.is_some_and(|now| now.extends(&then)))
+            || (position.state == State::Reading
+                && (position.has_given() || !position.is_set_aside));
+        let offset = position.cursor.offset;
+        let cause = if had_unread {
+            format!("it was removed, emptied or replaced when only {offset} bytes had been read")
+        } else if may_have_been {
+            format!("it was rotated, and any lines after its first {offset} bytes were not read")
+        } else {
+            return;
+        };
+        let cause = format!(
+            "{cause}, and no copy that can be read has the rest: keep files and rotated logs for \
+             longer, plain or as gzip, and put the rest in a new file if you have it"
+        );
+        let origin = pass::origin(&self.rules, name, position);
+        let mut message = origin.message(&[], 0, offset);
+        message.id = message.id.child(Id::of(name), position.stamp.modified_nanos as u64);
+        page.scrap_unknown_records(message, Reason::Gone, &cause);
+    }
+
+    /// Puts `position`, which was that of `old`, under the name of its `successor`.
+    fn carry(
+        &mut self,
+        old: &str,
+        mut position: Position,
+        pending: Option<Pending>,
+        successor: &Successor,
+    ) {
+        let Successor { name, stamp, likeness } = successor;
+        if position.has_given() && !position.old_names.iter().any(|known| known == old) {
+            position.old_names.push(old.to_owned());
+        }
+        if !position.has_given() {
+            // Only its length and time can show where it has gone after the next rotation.
+            position = Position { stamp: *stamp, log: position.log.take(), ..position.successor() };
+        } else if likeness.is_some() {
+            position.state = match (position.state, likeness) {
+                (_, Some(Likeness::Shorter)) => State::Finished,
+                (State::Finished, _) => State::Drained,
+                (state, _) => state,
+            };
+            (position.checkpoint, position.ends) = (Checkpoint::default(), None);
+        }
+        if likeness.is_some() || stamp.is_unwritten_since(&position.stamp) {
+            position.stamp = *stamp;
+        }
+        if position.covers(stamp) {
+            position.old_names.clear();
+        }
+        self.positions.put(name, Position { missing_since: None, ..position });
+        let read_up_to = pending.map_or(self.listed_before, |pending| pending.read_up_to);
+        self.pending.insert(name.clone(), Pending::new(*stamp, self.now, read_up_to));
+    }
+
+    /// Looks at `name` again after its position has changed.
+    pub fn relist(&mut self, name: &str) {
+        let is_copy = self.positions.get(name).is_some_and(|it| it.is_rotated_copy(name));
+        self.listing.follow(name, is_copy);
+        self.observe(name);
+    }
+
+    /// Takes in that `name` has been read to its end and closed.
+    pub fn finish(&mut self, name: &str) {
+        self.pending.remove(name);
+        // What is later saved as `a.csv.bak` is no part of `a.csv`.
+        let log = self.positions.get(name).and_then(|position| position.log.as_ref());
+        if log.is_some_and(|log| Suffix::of(name, log) == Some(Suffix::Other)) {
+            self.positions.update(name, |position| position.log = None);
+            self.relist(name);
+        }
+    }
+
+    fn forget_missing(&mut self) {
+        if self.now < self.forget_at {
+            return;
+        }
+        self.forget_at = self.now + FORGET_INTERVAL;
+        let is_old = |since: Millis| self.now - since >= REMEMBER_MISSING;
+        let old = self.positions.iter().filter(|(_, it)| it.missing_since.is_some_and(is_old));
+        for name in old.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.positions.remove(&name);
+            self.pending.remove(&name);
+        }
+    }
+
+    /// The names that messages have carried of the files that are not finished or are set aside.
+    pub fn unfinished(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for name in self.pending.keys() {
+            let position = self.positions.get(name);
+            // What an earlier version has given is not finished until the next one is.
+            let counts =
+                |it: &&Position| it.has_given() || it.is_set_aside || it.revision.is_some();
+            if let Some(position) = position.filter(counts) {
+                names.extend(position.old_names.iter().chain([name]));
+            }
+        }
+        names.into_iter().cloned().collect()
+    }
+}
+
+/// Whether the log of `position` was seen to be longer than its plain `copy` is.
+fn lacks_unread(position: &Position, copy: &Successor) -> bool {
+    let is_plain = |name: &str| !name.ends_with(".gz");
+    copy.likeness == Some(Likeness::Shorter)
+        || (is_plain(&copy.name) && copy.stamp.len < position.stamp.len)
+}
+
+/// Says that the file called `name` is no longer set aside, if it was.
+pub fn mend(name: &str, position: &mut Position, page: &mut Page) {
+    if std::mem::take(&mut position.is_set_aside) {
+        page.fetched.mended.push(name.to_owned());
+    }
+}
