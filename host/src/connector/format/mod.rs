@@ -18,7 +18,6 @@ mod sheet;
 mod table;
 
 use std::io::Read;
-use std::sync::Arc;
 
 pub(super) use decoder::{Cursor, Decoder, End, Outcome};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -31,7 +30,6 @@ use row::Row;
 pub(super) use sheet::Sheet;
 
 use crate::config::{Format, Naming, Reading};
-use crate::message::PropertiesBuf;
 use crate::message::field::FieldPath;
 
 /// About how much a source reads in one poll.
@@ -61,11 +59,10 @@ impl Syntax {
 }
 
 /// A source's settings, as its readers use them.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Rules {
     pub reading: Reading,
-    pub notes: Arc<Notes>,
-    properties: PropertiesBuf,
+    pub notes: Notes,
     /// The key field that the input must have.
     key: Option<FieldPath>,
     /// The conveyor's key field, if it is another. It wins in a record that has it.
@@ -92,8 +89,7 @@ impl Rules {
         }
         Self {
             reading: reading.clone(),
-            notes: Arc::default(),
-            properties: PropertiesBuf::default(),
+            notes: Notes::default(),
             preferred_key: naming.conveyor_key.clone().filter(|field| Some(field) != key.as_ref()),
             key,
             key_fields,

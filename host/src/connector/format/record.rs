@@ -111,17 +111,17 @@ pub struct Origin {
     pub rules: Arc<Rules>,
     pub name: String,
     pub identity: Id,
+    properties: PropertiesBuf,
 }
 
 impl Origin {
     pub fn new(rules: Arc<Rules>, name: &str, identity: Id) -> Self {
-        Self { rules, name: name.to_owned(), identity }
+        Self { rules, name: name.to_owned(), identity, properties: PropertiesBuf::default() }
     }
 
     /// Puts `properties` on each of its messages, and on its scrap.
-    pub fn with_properties(mut self, properties: PropertiesBuf) -> Self {
-        Arc::make_mut(&mut self.rules).properties = properties;
-        self
+    pub fn with_properties(self, properties: PropertiesBuf) -> Self {
+        Self { properties, ..self }
     }
 
     /// The message for the record that starts on `line` and ends at the offset `end`.
@@ -131,7 +131,7 @@ impl Origin {
             id: self.identity.child(Id::default(), end),
             label: &self.rules.label,
             value,
-            properties: self.rules.properties.view(),
+            properties: self.properties.view(),
             file: &self.name,
             line,
             ..Message::default()
