@@ -19,10 +19,11 @@ fn gather(fields: &[FieldPath], read: impl Fn(&FieldPath) -> Vec<String>) -> Key
 }
 
 /// The keys of a CSV row, or `None` for a line that is no record. Without `has_end`, the cells are
-/// only the first of the row.
+/// only the first of the row. `sound` is the last row that was read whole, as JSON.
 pub fn row_keys<'a>(
     cells: &[String],
     has_end: bool,
+    sound: &[u8],
     layout: &Layout,
     fields: &'a [FieldPath],
 ) -> Option<Keys<'a>> {
@@ -47,10 +48,23 @@ pub fn row_keys<'a>(
         };
         let mut keys: Vec<_> = found.into_iter().map(|cell| cell.trim()).filter(is_key).collect();
         keys.dedup();
+        // A row that is cut short has lost its key, and some other cell stands in its place.
+        if has_end && left >= width {
+            let members = field::members(sound).unwrap_or_default();
+            let usual = members.get(left).and_then(|(_, json)| field::unquote(json).ok());
+            keys.retain(|key| usual.as_ref().is_some_and(|usual| is_alike(key, usual.trim())));
+        }
         keys.into_iter().map(str::to_owned).collect()
     });
     let is_stray = has_end && cells.len() != columns && is_note(cells, columns, !keys.is_empty());
     (!is_stray).then_some(keys)
+}
+
+/// Whether two cells have the same kinds of character, and about the same length.
+fn is_alike(a: &str, b: &str) -> bool {
+    let kinds =
+        |it: &str| (has_digit(it), has_letter(it), it.contains(|c: char| !c.is_alphanumeric()));
+    kinds(a) == kinds(b) && a.len().max(b.len()) <= 2 * a.len().min(b.len())
 }
 
 /// Whether a line that does not fit its table is a note or totals. In doubt it is a record, since

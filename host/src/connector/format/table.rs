@@ -186,7 +186,7 @@ impl Table {
                 cells = split(by).map(str::to_owned).collect();
             }
         }
-        salvage::row_keys(&cells, has_end, &self.layout, &rules.key_fields)
+        salvage::row_keys(&cells, has_end, &self.value, &self.layout, &rules.key_fields)
     }
 }
 

@@ -63,8 +63,9 @@ impl Core {
             }
         }
         // The hosts of a cluster must give the same ids, and one that joins knows no earlier name.
-        let is_on_all =
-            |it: &&config::Node| matches!(it.kind, Kind::Stage(_)) || it.http_source().is_some() || it.singleton;
+        let is_on_all = |it: &&config::Node| {
+            matches!(it.kind, Kind::Stage(_)) || it.http_source().is_some() || it.singleton
+        };
         for spec in graph.nodes.iter().filter(|it| graph.cluster.is_some() && is_on_all(it)) {
             if let Some(id) = self.nodes.id(&spec.name) {
                 self.nodes[id].record.first_name = None;
