@@ -93,6 +93,8 @@ impl FileSource {
             let (stamp, read) = (pending.stamp, position.stamp);
             let has_unread = match position.state {
                 _ if position.is_set_aside => false,
+                // A copy's name can have passed to a later copy, which has its own position.
+                _ if position.is_rotated_copy(name) && stamp != read => false,
                 State::New => stamp.len > 0,
                 _ => stamp.extends(&read) && stamp.len > read.len,
             };

@@ -363,6 +363,12 @@ impl Tracker {
         let Rotation { departures, missed, has_newer_copy } = rotation;
         let first = self.positions.get(log).map(Position::successor).unwrap_or_default();
         let read_up_to = self.pending.get(log).map_or(self.listed_before, |it| it.read_up_to);
+        // What came to an empty log is in the generations that were missed.
+        if let Some(pending) = self.pending.get_mut(log).filter(|_| !missed.is_empty()) {
+            pending
+                .unread_at
+                .take_if(|_| self.positions.get(log).is_some_and(|it| it.stamp.len == 0));
+        }
         let (mut touched, mut moves) = (BTreeSet::new(), Vec::new());
         for (name, copy) in departures {
             let Some(mut position) = self.positions.remove(&name) else { continue };

@@ -92,7 +92,7 @@ fn await_later_file_time(rig: &Rig) {
 
 #[test]
 fn each_line_comes_once_however_and_whenever_a_log_is_rotated() {
-    for seed in 0..400 {
+    for seed in 0..std::env::var("SEEDS").map_or(400, |it| it.parse().unwrap()) {
         let mut random = fastrand::Rng::with_seed(seed);
         let scheme =
             Scheme { copies: random.bool(), packs_from: random.choice([1, 2, 9]).unwrap() };
@@ -123,12 +123,13 @@ fn each_line_comes_once_however_and_whenever_a_log_is_rotated() {
                 }
                 8 => rig.restart(),
                 _ => {
-                    hauls.push(rig.catch_up());
+                    // A run that is under way takes a file as it was when it was opened.
+                    hauls.extend([rig.catch_up(), rig.catch_up()]);
                     unseen_rotations = 0;
                 }
             }
         }
-        hauls.push(rig.catch_up());
+        hauls.extend([rig.catch_up(), rig.catch_up()]);
         let case =
             format!("seed {seed}: {scheme:?}, {:?}, watch {}, {steps:?}", rig.globs, rig.watch);
         let number = |line: &str| line["event ".len()..].parse().unwrap();
