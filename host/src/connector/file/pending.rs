@@ -96,6 +96,7 @@ impl Pending {
             _ if !watch => 0,
             Some(_) => BUSY_WAIT,
             None if position.state == State::New && position.log.is_none() => SETTLE,
+            None if position.log.is_some() && self.reached.is_none() => 0,
             None => {
                 let skipped = position.ends.map_or(0, |_| position.checkpoint.file_offset);
                 (position.stamp.len.saturating_sub(skipped) / REREAD_BYTES_PER_MILLI).cast_signed()

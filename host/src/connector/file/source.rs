@@ -3,7 +3,7 @@
 //! It works in rounds. A round takes in what has happened to the files, and gives a turn to each
 //! that is due, in the order of their names, with a log's rotated copies before the log.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -48,6 +48,8 @@ struct Round {
     turn: Turn,
     /// Whether something has happened that calls for another round at once.
     is_eventful: bool,
+    /// The logs whose files were found to have moved. They wait for the next round to order them.
+    rotated: HashSet<String>,
     bytes_done: u64,
     bytes_in_all: u64,
 }
@@ -59,6 +61,23 @@ struct Turn {
     /// What the end of the file means, once it has been opened.
     end: Option<End>,
     is_at_rest: bool,
+}
+
+impl Round {
+    fn trace(
+        &mut self,
+        tracker: &mut Tracker,
+        name: &str,
+        evidence: Evidence,
+        page: &mut Page,
+    ) -> Traced {
+        let (log, traced) = (tracker.log_of(name), tracker.trace(name, evidence, page));
+        if traced == Traced::Moved {
+            self.rotated.insert(log);
+            self.is_eventful = true;
+        }
+        traced
+    }
 }
 
 impl FileSource {
@@ -109,6 +128,7 @@ impl FileSource {
             queue: due.into_iter().map(|(.., name, len)| (name.clone(), len)).collect(),
             turn: Turn::default(),
             is_eventful: false,
+            rotated: HashSet::new(),
             bytes_done: 0,
         })
     }
@@ -127,7 +147,7 @@ impl FileSource {
             (Ok(Some(Step::Replaced)), _) => {
                 let evidence =
                     Evidence { replaced: Some(&name), is_at_rest: round.turn.is_at_rest };
-                round.is_eventful |= self.tracker.trace(&name, evidence, page) == Traced::Moved;
+                round.trace(&mut self.tracker, &name, evidence, page);
             }
             (Ok(Some(step @ (Step::Drained | Step::HeldBack))), Some(pass)) => {
                 round.is_eventful |= self.reach_end(&name, pass, step);
@@ -173,6 +193,9 @@ impl FileSource {
         else {
             return Ok(None);
         };
+        if round.rotated.contains(&tracker.log_of(name)) {
+            return Ok(None);
+        }
         if let Some(error) = &found.error {
             return Err(io::Error::other(error.clone()));
         }
@@ -192,9 +215,8 @@ impl FileSource {
         }
         (round.turn.end, round.turn.is_at_rest) = (Some(end), is_at_rest);
         if tracker.may_have_rotated(name, stamp) {
-            let traced = tracker.trace(name, Evidence { replaced: None, is_at_rest }, page);
-            round.is_eventful |= traced == Traced::Moved;
-            if traced != Traced::InPlace {
+            let evidence = Evidence { replaced: None, is_at_rest };
+            if round.trace(tracker, name, evidence, page) != Traced::InPlace {
                 return Ok(None);
             }
         }

@@ -225,7 +225,7 @@ impl Tracker {
     }
 
     /// The log that `name` is a rotated copy of, or else `name` itself.
-    fn log_of(&self, name: &str) -> String {
+    pub fn log_of(&self, name: &str) -> String {
         let stated = self.positions.get(name).and_then(|position| position.log.as_deref());
         let known = || stems(name).find(|stem| self.positions.get(stem).is_some());
         stated.or_else(known).unwrap_or(name).to_owned()

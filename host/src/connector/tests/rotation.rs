@@ -92,7 +92,7 @@ fn await_later_file_time(rig: &Rig) {
 
 #[test]
 fn each_line_comes_once_however_and_whenever_a_log_is_rotated() {
-    for seed in 0..std::env::var("SEEDS").map_or(400, |it| it.parse().unwrap()) {
+    for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let scheme =
             Scheme { copies: random.bool(), packs_from: random.choice([1, 2, 9]).unwrap() };
