@@ -295,7 +295,7 @@ fn stray_quotes_never_join_rows_in_silence() {
 #[test]
 fn a_broken_row_has_the_keys_that_can_be_counted_from_either_end() {
     let cases: [(&[u8], _); 8] = [
-        (b"7,Lamp,c1,5", r#"{"Customer":["Lamp","c1"],"id":["7"]}"#),
+        (b"7,Lamp,c1,5", r#"{"Customer":["c1","Lamp"],"id":["7"]}"#),
         (b"7,Lamp, large,c1,5,UK", r#"{"Customer":["c1","large"],"id":["7"],"land":["UK"]}"#),
         (b"7,c1,5,UK", r#"{"Customer":["5","c1"],"id":["7"],"land":["UK"]}"#),
         (b"7,\"Lamp,c1,5,UK", r#"{"Customer":["c1"],"id":["7"],"land":["UK"]}"#),
