@@ -35,37 +35,37 @@ pub mod api;
 pub mod cli;
 mod client;
 mod cluster;
+mod codec;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
 pub mod connector;
 #[doc(hidden)]
 pub mod engine;
-mod http_client;
 pub mod message;
 #[doc(hidden)]
-pub mod nats_client;
-#[cfg(test)]
-#[expect(dead_code, reason = "the other tests use the rest")]
-#[path = "../../tests/support/nats.rs"]
-mod nats_server;
+pub mod net;
 #[doc(hidden)]
 pub mod plugin;
 #[doc(hidden)]
 pub mod runtime;
 #[doc(hidden)]
+pub mod settings;
+#[doc(hidden)]
 pub mod store;
 mod template;
+mod terminal;
+#[doc(hidden)]
+pub mod transform;
 
 pub use client::*;
-pub use config::ConfigErrors;
 pub use engine::books::Books;
 pub use engine::conveyor::{
     BuildBrief, BuildPage, BuildSearch, BuildView, Ending, Limit, Memento, Peek, Product,
 };
 pub use engine::retry::RetryState;
 pub use engine::roles::Fault;
-pub use runtime::requests::{
+pub use runtime::ops::{
     Accepted, ConsumerLists, Corrections, HaltedKey, Held, LooperChange, LooperStatus, QueueStatus,
     Replayed, RetryStatus, ScrapFilter, Setback, Side,
 };
@@ -73,3 +73,4 @@ pub use runtime::{
     ClusterStatus, DiskStatus, Edge, End, Error, Flow, HostStatus, NodeKind, NodeState, NodeStatus,
     PartitionState, PartitionStatus, Pending, Reloaded, Status, Summary,
 };
+pub use settings::ConfigErrors;

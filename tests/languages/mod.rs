@@ -6,8 +6,9 @@ mod scaffolds;
 
 use std::sync::LazyLock;
 
-use millrace::config::{Allow, Limits, PluginSpec, Secret};
+use millrace::config::{Allow, Limits, PluginSpec};
 use millrace::plugin::{Plugin, Plugins};
+use millrace::settings::Secret;
 use parking_lot::{Mutex, MutexGuard};
 
 /// Compiling an interpreter takes every core, so tests do it one at a time.

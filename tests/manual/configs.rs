@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use millrace::config::{self, ConfigErrors, PluginSpec};
+use millrace::config::{self, PluginSpec};
 use millrace::engine::roles::Role;
+use millrace::settings::ConfigErrors;
 
 use super::page::{Block, Page};
 use super::{assert_none, validator};

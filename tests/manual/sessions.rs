@@ -34,7 +34,7 @@ fn steady(word: &str) -> &str {
         "TIME"
     } else if word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         "ID"
-    } else if millrace::config::parse_duration(word).is_ok() {
+    } else if millrace::settings::parse_duration(word).is_ok() {
         "AGE"
     } else {
         word

@@ -84,7 +84,7 @@ fn a_halt_is_laid_at_its_own_key_and_a_skipped_product_is_found_in_scrap() {
     assert_eq!(halted.places[0].mend.as_deref(), Some("host queue resolve-error outbox --key=bad"));
 
     let skip =
-        millrace::runtime::requests::ResolveError { queue: "outbox".into(), key: None, skip: true };
+        millrace::runtime::ops::ResolveError { queue: "outbox".into(), key: None, skip: true };
     ask(&mut host, |it| it.handle().send(skip));
     let skipped = why(&mut host, "bad");
     assert_eq!(places(&skipped), [("erp", Side::After, Holding::Scrap, 1)]);

@@ -19,7 +19,7 @@ use super::refusal::{Refusal, Replied, invalid};
 use super::routes::Routes;
 use crate::engine::conveyor::{Action, Commanded, Selector, Target};
 use crate::message::{Id, Message, MessageView, rfc3339};
-use crate::runtime::requests::{Command, MAX_NAME_BYTES};
+use crate::runtime::ops::{Command, MAX_NAME_BYTES};
 use crate::{Client, Conveyor, Ending, Error, Limit, Memento, Peek};
 
 /// A build's parts are at most 1 GiB, which a memento has in Base64.

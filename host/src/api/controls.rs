@@ -10,7 +10,7 @@ use super::form::nothing;
 use super::params::{Cursor, Grace, QueueChoice, Readiness, Tuning, Wait};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
-use crate::runtime::requests::{ControlRetry, GetStatus, RetryVerb};
+use crate::runtime::ops::{ControlRetry, GetStatus, RetryVerb};
 use crate::{Client, Error, LooperChange, LooperStatus, Reloaded, RetryState, RetryStatus, Status};
 
 pub fn routes() -> Routes {

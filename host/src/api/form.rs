@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::refusal::{Replied, invalid};
 use crate::message::{Batch, Message, MessageView, Scrap, ScrapView, field};
-use crate::runtime::requests::Handout;
+use crate::runtime::ops::Handout;
 
 pub const NDJSON: &str = "application/x-ndjson";
 /// In a request, [`Batch::encode`]. In a reply, frames: a line of JSON that lists [`Packed`]

@@ -18,7 +18,7 @@ use super::routes::Routes;
 use crate::client::Draft;
 use crate::engine::conveyor::{Errand, Target};
 use crate::message::{Id, Message, PropertiesBuf, TIMED_OUT_PROPERTY};
-use crate::runtime::requests::{Consumer, ConsumerEdit, SetScrapConsumers};
+use crate::runtime::ops::{Consumer, ConsumerEdit, SetScrapConsumers};
 use crate::runtime::{Reply, channel};
 use crate::{Accepted, Client, ConsumerLists, Conveyor, Item, Product};
 

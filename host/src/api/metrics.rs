@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 use super::refusal::Replied;
 use super::routes::Routes;
 use crate::runtime::STAND_IN;
-use crate::runtime::requests::GetStatus;
+use crate::runtime::ops::GetStatus;
 use crate::{
     Client, ClusterStatus, Error, NodeKind, NodeState, NodeStatus, PartitionState, Status,
 };

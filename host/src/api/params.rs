@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::config::parse_duration;
 use crate::engine::conveyor::{Selector, Target, Timing};
 use crate::message::{Id, Millis, Reason, millis};
 use crate::runtime::now;
+use crate::settings::parse_duration;
 
 /// A duration as people write it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

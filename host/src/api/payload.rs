@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use super::form::BATCH;
 use super::refusal::{Refusal, Replied, invalid};
 use crate::Client;
-use crate::connector::body::{NDJSON_TYPES, check_encoding, has_type, records};
+use crate::connector::http::body::{NDJSON_TYPES, check_encoding, has_type, records};
 use crate::message::{Batch, MAX_MESSAGE_BYTES};
 
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";

@@ -17,9 +17,7 @@ use super::payload::{Idempotency, Payload, Value};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use crate::message::MessageView;
-use crate::runtime::requests::{
-    ExtendLease, Handout, MAX_NAME_BYTES, Peek, ResolveError, Settle, Take,
-};
+use crate::runtime::ops::{ExtendLease, Handout, MAX_NAME_BYTES, Peek, ResolveError, Settle, Take};
 use crate::{Accepted, Client, Error, QueueStatus};
 
 /// How long a taker waits for its turn while another consumer has the head.

@@ -19,7 +19,7 @@ use super::queues::{Count, count};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use super::streams::reply;
-use crate::connector::body::records;
+use crate::connector::http::body::records;
 use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text, meant_by};
 use crate::{Client, Corrections, Error, Replayed, ScrapFilter, ScrapPage, ScrapTally, Scraps};
 

@@ -16,7 +16,7 @@ use super::form::Form;
 use super::refusal::Replied;
 use super::routes::Routes;
 use super::streams;
-use crate::runtime::requests::GetStore;
+use crate::runtime::ops::GetStore;
 use crate::store::{Compacted, Report, Store, Survey};
 use crate::{Client, Error};
 

@@ -19,7 +19,7 @@ use super::queues::in_turn;
 use super::refusal::{Replied, describe, invalid};
 use super::routes::Routes;
 use crate::message::MessageView;
-use crate::runtime::requests::{Handout, Take};
+use crate::runtime::ops::{Handout, Take};
 use crate::{Client, Error, Lease, PeekListener, TakeListener};
 
 /// The most messages in one write, and how long the reader has to take it.

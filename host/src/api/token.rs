@@ -7,8 +7,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq;
 
 use super::refusal::{Refusal, Replied};
-use crate::config::Secret;
 use crate::message::Id;
+use crate::settings::Secret;
 use crate::{Client, Error};
 
 const FILE_NAME: &str = "token";

@@ -14,9 +14,9 @@ use super::{Exit, Failure};
 use crate::Error;
 use crate::api::form::Packed;
 use crate::api::params::{Span, Wait};
-use crate::http_client::with_causes;
 use crate::message::Batch;
-use crate::runtime::requests::Handout;
+use crate::net::http_client::with_causes;
+use crate::runtime::ops::Handout;
 
 /// Why a request has no answer.
 #[derive(Debug)]

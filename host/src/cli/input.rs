@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::{Exit, Failure, Outcome};
-use crate::connector::body::{BYTE_ORDER_MARK, lines};
+use crate::connector::http::body::{BYTE_ORDER_MARK, lines};
 use crate::message::{Batch, MAX_MESSAGE_BYTES, Message};
 
 const READ_BYTES: usize = 256 << 10;

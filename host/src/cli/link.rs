@@ -18,9 +18,10 @@ use tokio::time::sleep;
 use super::call::{Call, Called, Fault, Reply};
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
 use crate::api::{router, socket};
+use crate::net::http_client;
 use crate::runtime::shell_word;
 use crate::store::{FILE_NAME, OpenError, Store, holder};
-use crate::{Error, Host, Setup, config, http_client};
+use crate::{Error, Host, Setup, config};
 
 /// How long to wait for a store that something else has open.
 const PATIENCE: Duration = Duration::from_secs(120);

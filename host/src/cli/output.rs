@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::call::parse;
 use super::{Exit, Failure, Outcome, table};
-pub(super) use crate::message::harmless::Stdout;
+pub(super) use crate::terminal::Stdout;
 
 pub fn failure(error: io::Error) -> Failure {
     match error.kind() {

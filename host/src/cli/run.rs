@@ -11,8 +11,9 @@ use super::signals::Signals;
 use super::table::{self, counted};
 use super::watch::Watch;
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, logging, terminal};
-use crate::config::{Destination, Kind, OneLine, parse_duration};
+use crate::config::{Destination, Kind, OneLine};
 use crate::runtime::check_change;
+use crate::settings::parse_duration;
 use crate::store::{OpenError, holder};
 use crate::{Books, End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary, api};
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::logging;
 use crate::Client;
-use crate::message::harmless::harmless;
+use crate::terminal::harmless;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const PROGRESS_STYLE: &str = "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left";

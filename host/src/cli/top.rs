@@ -14,7 +14,7 @@ use super::call::Call;
 use super::link::{Offline, Place};
 use super::terminal::printable;
 use super::{Exit, Outcome, output, table};
-use crate::config::parse_interval;
+use crate::settings::parse_interval;
 use crate::{NodeKind, NodeState, NodeStatus, Status};
 
 /// How many of the queues that puts have made it follows.

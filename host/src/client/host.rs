@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Conveyor, Looper, Node, Queue, Queues, Retry, Scraps, Setup, registry};
-use crate::runtime::requests::{CheckReady, GetStatus, ScrapFilter, Stop};
+use crate::runtime::ops::{CheckReady, GetStatus, ScrapFilter, Stop};
 use crate::runtime::{End, Error, Handle, Pending, Status, Summary};
 
 /// A running host. Dropping it begins a clean stop; [`Host::stop`] also waits for that.

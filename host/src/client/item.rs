@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::message::field::{self, FieldPath};
 use crate::message::{Batch, Id, MAX_MESSAGE_BYTES, Message, PropertiesBuf};
 use crate::runtime::Error;
-use crate::runtime::requests::{MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
+use crate::runtime::ops::{MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
 
 /// One message of many: a value, a `(key, value)` or a `(key, label, value)`.
 pub trait Item {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use super::{Lease, QueueMessage};
-use crate::runtime::requests::{Claim, Handout, Heads, Take, Watch};
+use crate::runtime::ops::{Claim, Handout, Heads, Take, Watch};
 use crate::runtime::{Error, Handle, Pending};
 
 /// Is shown heads, and competes with nobody.

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::runtime::requests::{LooperChange, LooperStatus, TuneLooper};
+use crate::runtime::ops::{LooperChange, LooperStatus, TuneLooper};
 use crate::runtime::{Handle, Pending};
 
 /// Pulls tasks as there is room for them. Each change holds across restarts, and loses no task.

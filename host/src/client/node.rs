@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::engine::conveyor::name_parts;
 use crate::message::{Batch, Message};
-use crate::runtime::requests::{Held, ListHeld, OpenTap, Tapping};
+use crate::runtime::ops::{Held, ListHeld, OpenTap, Tapping};
 use crate::runtime::{Error, Flow, Handle, Pending};
 
 /// How often a tap is read, and the most that it shows each time. The two bound its cost.

@@ -7,7 +7,7 @@ use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 use super::item::{Item, Template};
 use super::{PeekListener, TakeListener};
 use crate::message::{Batch, Id, Message};
-use crate::runtime::requests::{
+use crate::runtime::ops::{
     Accepted, DeleteQueue, ExtendLease, GetQueue, Handout, Heads, ListQueues, MarkError, Peek, Put,
     QueueStatus, ResolveError, Settle, Take,
 };

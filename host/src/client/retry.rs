@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use futures_util::TryFutureExt;
 
-use crate::runtime::requests::{ControlRetry, RetryStatus, RetryVerb};
+use crate::runtime::ops::{ControlRetry, RetryStatus, RetryVerb};
 use crate::runtime::{Handle, Pending};
 
 /// A named retry, which tries until it succeeds. It starts afresh with the host.

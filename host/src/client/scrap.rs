@@ -4,7 +4,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Id, Reason, Scrap, ScrapBrief, rfc3339};
-use crate::runtime::requests::{
+use crate::runtime::ops::{
     Corrections, DropScrap, ListScrap, ReplayScrap, Replayed, ScrapFilter, ScrapRun, ScrapStep,
 };
 use crate::runtime::{Error, Handle, Pending};

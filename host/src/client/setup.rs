@@ -3,10 +3,11 @@ use std::sync::Arc;
 
 use super::Host;
 use crate::cluster::Link;
-use crate::config::{self, ConfigErrors, Graph, Inspect, OneLine};
+use crate::config::{self, Graph, Inspect, OneLine};
 use crate::message::Scrap;
 use crate::plugin::Plugins;
 use crate::runtime::{self, Error, Mode, Options, Pending, Plan, Workshop, channel};
+use crate::settings::ConfigErrors;
 use crate::store::Store;
 
 /// A valid config with its plugins compiled, from which hosts start.

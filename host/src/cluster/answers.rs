@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use super::Cluster;
 use super::calls::{Form, Owed};
-use super::roster::HostId;
+use super::membership::HostId;
 use super::wire::{CallId, Note, Outcome};
-use crate::runtime::requests::Disown;
+use crate::runtime::ops::Disown;
 
 /// A caller that has not asked for this long is taken to have died.
 const FORGET_AFTER: Duration = Duration::from_secs(10);

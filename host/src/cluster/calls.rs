@@ -11,7 +11,7 @@ use super::lane::{Lane, Ticket};
 use super::wire::{Call, Outcome};
 use crate::engine::rows::{decode, encode};
 use crate::message::Malformed;
-use crate::runtime::requests::*;
+use crate::runtime::ops::*;
 use crate::runtime::singleton::TuneShared;
 use crate::runtime::{Borrow, Error, Recall, Repay, Reply, Request, Shard, channel};
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 
-use super::decisions::Entry;
+use super::commit_log::Entry;
 use crate::engine::rows::{NodeId, RowKey, Rows, Stored, Table};
 use crate::message::{Malformed, Millis};
 use crate::store::{Changes, Store};

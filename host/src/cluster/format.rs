@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::jetstream::{RETRY_DELAY, START_PATIENCE, Topic, Unwritten, persist, read_roster};
-use super::roster::{Lease, Roster};
+use super::membership::{Lease, Roster};
 use crate::config::ClusterSpec;
 use crate::message::Millis;
 use crate::runtime::Error;

@@ -13,10 +13,10 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::format;
-use super::roster::{HostId, Roster};
+use super::membership::{HostId, Roster};
 use super::streams::{check_stream, open_stream};
 use crate::config::ClusterSpec;
-use crate::nats_client;
+use crate::net::nats_client;
 use crate::runtime::Error;
 
 /// How long one request to JetStream may take. Whoever makes it tries again.
@@ -258,7 +258,7 @@ impl JetStream {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::nats_server::Nats;
+    use crate::net::nats_server::Nats;
 
     #[tokio::test]
     #[ignore = "needs nats-server"]

@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::intake::UNFINISHED_MILLIS;
+use super::input_cursor::UNFINISHED_MILLIS;
 use super::jetstream::{RETRY_DELAY, Topic};
-use super::roster::HostId;
+use super::membership::HostId;
 use super::wire::{Call, CallId, Input, Outcome, Piece};
 use crate::engine::rows::encode;
 use crate::runtime::{Error, now};

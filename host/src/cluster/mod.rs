@@ -4,23 +4,23 @@
 //! that any host writes to, and its commits go to that log in place of a disk.
 
 mod answers;
-mod borrower;
 mod calls;
 mod checkpoint;
-mod decisions;
+mod commit_log;
 mod format;
-mod intake;
+mod input_cursor;
 mod jetstream;
-mod keeper;
 mod lane;
-mod post;
+mod lease_holder;
+mod lease_manager;
+mod membership;
+mod notes;
+mod owner;
 mod reader;
-mod roster;
 mod route;
 mod singleton;
 mod status;
 mod streams;
-mod tenure;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -35,13 +35,13 @@ use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::task::JoinHandle;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use self::borrower::Lender;
 use self::jetstream::JetStream;
 use self::lane::Lane;
-use self::roster::HostId;
+use self::lease_holder::Lender;
+use self::membership::HostId;
 use self::status::Board;
 use crate::config::{ClusterSpec, Graph};
-use crate::runtime::requests::CheckReady;
+use crate::runtime::ops::CheckReady;
 use crate::runtime::{Error, Handle, Pending, Plan, STACK_BYTES, channel};
 
 /// Part of the format: it decides which partition has a key.
@@ -96,7 +96,7 @@ struct Cluster {
     host: Handle,
     plan: watch::Sender<Plan>,
     lanes: Vec<Arc<Lane>>,
-    outbox: post::Outbox,
+    outbox: notes::Outbox,
     /// A partition works only with one of these, so there are as many threads as processors.
     turns: Semaphore,
     loads: Semaphore,
@@ -165,8 +165,8 @@ impl Link {
         for (lane, log) in cluster.lanes.iter().zip(&cluster.jetstream.logs) {
             runtime.spawn(lane.clone().run(log.input.clone(), id, cluster.jetstream.piece_bytes()));
         }
-        runtime.spawn(post::send(cluster.clone(), unsent));
-        runtime.spawn(post::receive(cluster.clone(), inbox));
+        runtime.spawn(notes::send(cluster.clone(), unsent));
+        runtime.spawn(notes::receive(cluster.clone(), inbox));
         let (reply, joined) = channel();
         let waiting = cluster.clone();
         runtime.spawn(async move {
@@ -186,9 +186,9 @@ impl Cluster {
         let member = async {
             // The host answers only once it has started.
             if self.host.send_here(CheckReady).await != Err(Error::Stopped) {
-                tokio::spawn(borrower::run(self.clone(), Lender::Host));
-                tokio::spawn(borrower::serve_queues(self.clone()));
-                keeper::run(self.clone()).await;
+                tokio::spawn(lease_holder::run(self.clone(), Lender::Host));
+                tokio::spawn(lease_holder::serve_queues(self.clone()));
+                lease_manager::run(self.clone()).await;
             }
             self.has_left.send_replace(true);
         };

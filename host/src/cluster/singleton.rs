@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::Cluster;
-use super::tenure::ShardHandle;
+use super::owner::ShardHandle;
 use crate::config::Graph;
 use crate::engine::roles::{Fault, Fetched};
 use crate::runtime::Error;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::roster::{HostId, Roster};
+use super::membership::{HostId, Roster};
 use super::wire::Note;
 use super::{Cluster, singleton};
 use crate::runtime::{

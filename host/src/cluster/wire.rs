@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::roster::HostId;
+use super::membership::HostId;
 use crate::engine::backlog::Pieces;
 use crate::message::{Batch, Millis};
 

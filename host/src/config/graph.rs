@@ -7,13 +7,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::connector::{
-    HttpSinkSpec, HttpSourceSpec, JqSpec, NatsSinkSpec, NatsSourceSpec, SqlSinkSpec, SqlSourceSpec,
+    HttpSinkSpec, HttpSourceSpec, NatsSinkSpec, NatsSourceSpec, SqlSinkSpec, SqlSourceSpec,
 };
 use crate::engine::settings::{
     ConveyorSettings, LooperSettings, Memory, Policy, QueueSettings, WorkSettings,
 };
 use crate::message::field::FieldPath;
-use crate::nats_client::NatsSpec;
+use crate::net::nats_client::NatsSpec;
+use crate::settings::Secret;
+use crate::transform::JqSpec;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Graph {
@@ -40,16 +42,6 @@ pub struct ClusterSpec {
     pub replicas: Option<usize>,
     /// All shared nodes use the same ones.
     pub partitions: u32,
-}
-
-/// Text that must reach no log or reply.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub String);
-
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("(secret)")
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,8 +4,6 @@
 //! `check` then looks at the graph as a whole. Neither stops at a mistake, so one run shows all.
 
 mod check;
-mod document;
-mod error;
 mod graph;
 mod one_line;
 mod read;
@@ -15,22 +13,19 @@ pub mod script;
 #[cfg(test)]
 mod tests;
 mod topology;
-mod units;
-mod value;
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub use error::{ConfigError, ConfigErrors};
 pub use graph::*;
 pub use one_line::{OneLine, wire};
 pub use schema::schema;
-pub use units::{parse_duration, parse_interval, parse_size};
 
 use crate::engine::roles::Role;
-use document::Environment;
+use crate::settings::document::{self, Environment};
+use crate::settings::{ConfigError, ConfigErrors};
 
 /// Compiles a plugin and returns its roles, or says why it does not load.
 pub type Inspect<'a> = &'a dyn Fn(&PluginSpec) -> Result<Vec<Role>, String>;
@@ -52,15 +47,21 @@ pub fn load(path: &Path, inspect: Inspect) -> Result<Graph, ConfigErrors> {
 
 /// Validates `text`. Errors call it `name`, and its paths are relative to `base`.
 pub fn parse(text: &str, name: &str, base: &Path, inspect: Inspect) -> Result<Graph, ConfigErrors> {
-    document::read(text, name, PROCESS_ENVIRONMENT, |root| read::graph(root, base, inspect))
+    document::read(text, name, &read::TOP_LEVEL_KEYS, PROCESS_ENVIRONMENT, |root| {
+        read::graph(root, base, inspect)
+    })
 }
 
 /// Finds the data folder, and reads nothing else: other variables may be unset and plugins missing.
 pub fn locate(path: &Path) -> Result<Location, ConfigErrors> {
     let (text, base) = open(path)?;
-    document::read(&text, &path.to_string_lossy(), PROCESS_ENVIRONMENT, |root| {
-        read::location(root, &base)
-    })
+    document::read(
+        &text,
+        &path.to_string_lossy(),
+        &read::TOP_LEVEL_KEYS,
+        PROCESS_ENVIRONMENT,
+        |root| read::location(root, &base),
+    )
 }
 
 /// The plugins' files that the config names, as far as it can be read. None is compiled.

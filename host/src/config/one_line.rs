@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 
-use super::error::list;
 use super::read::{GLOB_FIX, default_ready, glob, is_name};
-use super::units::{check_local_path, parse_delimiter, parse_encoding, parse_interval};
 use super::{
-    ConfigError, ConfigErrors, Destination, Format, Graph, Input, Inspect, Kind, Logic, Naming,
-    Node, PluginSpec, Reading, Route, Secret, SinkSpec, SourceSpec, StageSpec, resolve,
+    Destination, Format, Graph, Input, Inspect, Kind, Logic, Naming, Node, PluginSpec, Reading,
+    Route, SinkSpec, SourceSpec, StageSpec, resolve,
 };
 use crate::engine::roles::{DEFAULT_OUTPUT, Role};
 use crate::engine::settings::{ConveyorSettings, MAX_WORKERS, Order, Ready, WorkSettings};
 use crate::message::field::FieldPath;
+use crate::settings::error::list;
+use crate::settings::units::{check_local_path, parse_delimiter, parse_encoding, parse_interval};
+use crate::settings::{ConfigError, ConfigErrors, Secret};
 
 const SOURCE: &str = "input";
 const CONVEYOR: &str = "conveyor";

@@ -7,11 +7,12 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde_json::Value as Json;
 
-use super::document::{self, Environment};
-use super::error::{ConfigError, suggest};
-use super::value::{Table, Value};
-use super::{ConfigErrors, Graph, Input, Inspect, Kind, Node, PROCESS_ENVIRONMENT, open, read};
+use super::{Graph, Input, Inspect, Kind, Node, PROCESS_ENVIRONMENT, open, read};
 use crate::message::Reason;
+use crate::settings::ConfigErrors;
+use crate::settings::document::{self, Environment};
+use crate::settings::error::{ConfigError, suggest};
+use crate::settings::value::{Table, Value};
 
 const VERBS: [&str; 6] = ["feed", "end", "advance", "restart", "expect", "scrap"];
 
@@ -76,23 +77,24 @@ pub fn load(config: &Path, path: &Path, inspect: Inspect) -> Result<Script, Conf
         return Err(ConfigError { file: Some(name.into_owned()), ..error }.into());
     }
     let (text, base) = open(path)?;
-    let variables = document::read(&text, &name, PROCESS_ENVIRONMENT, |root| {
+    let variables = document::read(&text, &name, &[], PROCESS_ENVIRONMENT, |root| {
         root.child("env").map(|table| texts_by_name(table, |_| true)).unwrap_or_default()
     })?;
     let environment: Environment =
         &|name| variables.get(name).cloned().map_or_else(|| PROCESS_ENVIRONMENT(name), Ok);
-    let graph = document::read(&config_text, &config.to_string_lossy(), environment, |root| {
-        read::graph(root, &config_base, inspect)
-    })?;
+    let graph = document::read(
+        &config_text,
+        &config.to_string_lossy(),
+        &read::TOP_LEVEL_KEYS,
+        environment,
+        |root| read::graph(root, &config_base, inspect),
+    )?;
     let breaks = text.trim_start_matches('\u{feff}').match_indices('\n').map(|(at, _)| at);
     let reader = Reader { graph: &graph, base: &base, breaks: breaks.collect() };
-    let read = document::read(&text, &name, environment, |root| table(root, |it| reader.root(it)))?;
+    let read =
+        document::read(&text, &name, &[], environment, |root| root.table(|it| reader.root(it)))?;
     let (retries, tests) = read.unwrap_or_default();
     Ok(Script { graph, retries, tests })
-}
-
-fn table<'a, T>(value: Value<'a>, read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
-    value.table_below(&[], read)
 }
 
 /// The entries of a table whose keys are the user's own.
@@ -162,10 +164,10 @@ impl Reader<'_> {
 
     fn test(&self, test: Value) -> Option<Test> {
         let fix = r#"list them, as in `steps = [{ feed = "NODE", values = ["text"] }]`"#;
-        let steps = table(test, |it| it.require("steps", fix))??.some_items();
+        let steps = test.table(|it| it.require("steps", fix))??.some_items();
         let checks = |step: &Value| step.child("expect").or(step.child("scrap")).is_some();
         let read =
-            steps.iter().map(|&step| table(step.called("step"), |it| self.step(it)).flatten());
+            steps.iter().map(|&step| step.called("step").table(|it| self.step(it)).flatten());
         let read = Vec::from_iter(read).into_iter().collect::<Option<Vec<_>>>()?;
         if !steps.is_empty() && !steps.iter().any(checks) {
             test.report_key("this test expects nothing", "add a step with `expect` or `scrap`");
@@ -279,7 +281,7 @@ impl Reader<'_> {
 
     fn scrap(&self, piece: Value) -> Option<ScrapPattern> {
         let reasons = Vec::from_iter(Reason::value_variants().iter().map(|it| (it.as_str(), *it)));
-        table(piece, |piece| ScrapPattern {
+        piece.table(|piece| ScrapPattern {
             node: piece.read("node", |name| self.node(name, "a node", |_| true)),
             reason: piece.read("reason", |reason| reason.choice(&reasons)),
             key: piece.read("key", word),

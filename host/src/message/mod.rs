@@ -2,7 +2,6 @@
 
 mod batch;
 pub mod field;
-pub(crate) mod harmless;
 mod id;
 pub mod json;
 mod key;

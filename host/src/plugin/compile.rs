@@ -96,7 +96,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn http_client(&self) -> Result<reqwest::Client, String> {
-        self.http.get_or_init(crate::http_client::new).clone()
+        self.http.get_or_init(crate::net::http_client::new).clone()
     }
 }
 

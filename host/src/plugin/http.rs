@@ -16,7 +16,7 @@ use wasmtime_wasi_http::{Error, RequestOptions, Result, WasiBody, WasiHttpHooks}
 use super::bindings::log::Level;
 use super::log::Log;
 use crate::config::{Allow, PluginSpec};
-use crate::http_client;
+use crate::net::http_client;
 
 type Pending<T> = Box<dyn Future<Output = Result<T>> + Send>;
 

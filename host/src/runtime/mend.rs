@@ -1,6 +1,6 @@
 //! The commands that mend a node, written so that a shell takes any name in them as text.
 
-use super::node::Node;
+use super::core::node::Node;
 use super::{Core, NodeKind, NodeState};
 
 /// One word of a command line. No command line can carry a NUL, so that shows as U+FFFD.

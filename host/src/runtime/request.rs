@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::stop::Phase;
-use super::work::Event;
+use super::core::lifecycle::Phase;
+use super::exec::action::Event;
 use super::{Core, Error};
 
 /// An operation. The Rust API, HTTP and the command line only translate to these.

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::disk::{Disk, FORMAT, first_piece, row_of};
-use super::draft::{Change, Changes};
-use super::medium::Medium;
+use super::file::Medium;
+use super::write_set::{Change, Changes};
 use super::{FILE_NAME, OpenError, Survey};
 use crate::engine::rows::{StoreError, Stored};
 

@@ -11,10 +11,10 @@ use redb::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::draft::{Change, Changes};
-use super::medium::Medium;
+use super::file::Medium;
 use super::opening::Opening;
-use super::pages::Link;
+use super::salvage::pages::Link;
+use super::write_set::{Change, Changes};
 use super::{Compacted, OpenError, Survey};
 use crate::engine::rows::{NodeId, RowKey, StoreError, Stored, Table, Visit};
 

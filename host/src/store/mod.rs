@@ -5,15 +5,14 @@
 
 mod backup;
 mod cache;
+mod coalescer;
 mod contents;
 mod disk;
-mod draft;
-mod gathering;
-mod medium;
+mod file;
 mod opening;
-mod pages;
+mod salvage;
 mod scratch;
-mod survey;
+mod write_set;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,10 +24,10 @@ pub use self::backup::{Backup, Copied};
 use self::cache::Cache;
 pub use self::contents::Report;
 use self::disk::Disk;
-pub use self::draft::{Changes, Draft};
-use self::medium::Medium;
-pub use self::medium::{Space, holder};
-pub use self::survey::Survey;
+use self::file::Medium;
+pub use self::file::{Space, holder};
+pub use self::salvage::scan::Survey;
+pub use self::write_set::{Changes, Draft};
 use crate::engine::rows::{RowKey, StoreError, Stored};
 use crate::message::Batch;
 

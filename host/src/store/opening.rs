@@ -15,9 +15,9 @@ use redb::{
 };
 
 use super::OpenError;
+use super::coalescer::{Done, Gathering};
 use super::disk::{FORMAT, ROWS};
-use super::gathering::{Done, Gathering};
-use super::medium::Medium;
+use super::file::Medium;
 
 const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
 /// Batches have a cache of their own, so redb needs room only for its tree and a write buffer.

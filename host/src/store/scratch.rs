@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
-use super::draft::Change;
+use super::write_set::Change;
 use super::{Changes, OpenError, Store};
 use crate::engine::rows::{RowKey, Stored};
 

@@ -20,7 +20,7 @@ use crate::cli::signals::Signals;
 use crate::cli::terminal::{printable, say};
 use crate::cli::{Exit, Failure, Outcome, output};
 use crate::message::{Id, json};
-use crate::runtime::requests::Handout;
+use crate::runtime::ops::Handout;
 use crate::{Error, QueueStatus};
 
 /// Short, as the messages of a command that is killed come back only when it lapses.

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use crate::api::form::Form;
-use crate::message::harmless::for_stdout;
 use crate::message::{Message, ValueView, json};
+use crate::terminal::for_stdout;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {

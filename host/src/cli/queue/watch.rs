@@ -13,7 +13,7 @@ use crate::cli::link::Link;
 use crate::cli::signals::Signals;
 use crate::cli::{Exit, Outcome, output};
 use crate::message::Id;
-use crate::runtime::requests::Handout;
+use crate::runtime::ops::Handout;
 
 const RECONNECT: Duration = Duration::from_millis(100);
 

@@ -6,7 +6,7 @@ use super::{Draft, Keys};
 use crate::engine::conveyor::{Action, Commanded, Memento, Peek};
 use crate::message::Id;
 use crate::runtime::Pending;
-use crate::runtime::requests::Command;
+use crate::runtime::ops::Command;
 
 impl Draft {
     fn command(&self, action: Action) -> Pending<Commanded> {

@@ -5,7 +5,7 @@ use crate::engine::chain::Callback;
 use crate::engine::roles::Fault;
 use crate::message::{Id, Message, ScrapView};
 use crate::runtime::Pending;
-use crate::runtime::requests::{Consumer, ConsumerEdit, SetResultConsumers, SetScrapConsumers};
+use crate::runtime::ops::{Consumer, ConsumerEdit, SetResultConsumers, SetScrapConsumers};
 
 /// Gives a loader, which has an `edit` and a `closure`, the methods that make its chain.
 macro_rules! chain {

@@ -8,7 +8,7 @@ use crate::client::item::{Item, Template};
 use crate::config::Kind;
 use crate::engine::conveyor::{Envelope, Errand, KeyTest, Product, Selector, Target, Timing};
 use crate::message::{Millis, millis};
-use crate::runtime::requests::Place;
+use crate::runtime::ops::Place;
 use crate::runtime::{Pending, Reply, channel};
 
 /// A moment: a [`SystemTime`], or milliseconds since the Unix epoch.

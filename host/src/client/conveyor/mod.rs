@@ -21,7 +21,7 @@ pub use self::part::{PartLoader, StaticPartLoader};
 pub use self::receipt::Receipt;
 pub use self::why::{Holding, KeyState, Whereabouts, Why};
 use crate::config::Kind;
-use crate::runtime::requests::{ConsumerLists, ListConsumers, Suspend};
+use crate::runtime::ops::{ConsumerLists, ListConsumers, Suspend};
 use crate::runtime::{Error, Handle, Pending};
 
 /// Assembles parts by key into products. Its loaders send it parts and commands.

@@ -1,7 +1,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::runtime::requests::Accepted;
+use crate::runtime::ops::Accepted;
 use crate::runtime::{Error, Pending, Reply, channel};
 
 /// Resolves once what was placed is on disk. It is sent whether or not this is awaited.

@@ -11,7 +11,7 @@ use crate::Client;
 use crate::engine::conveyor::{BuildPage, BuildSearch, BuildView, Ending, Standing, name_parts};
 use crate::engine::settings::ConveyorSettings;
 use crate::message::{Batch, Reason, SCRAP_PROPERTY, Scrap, ScrapBrief};
-use crate::runtime::requests::{
+use crate::runtime::ops::{
     Diagnose, Explain, ListNeighbours, Neighbour, ReadHeld, SearchBuilds, Side,
 };
 use crate::runtime::{Error, Handle, NodeKind, Pending, replay_key};

@@ -11,7 +11,7 @@ use crate::cluster::calls::{Remote, uncertain};
 use crate::cluster::lane::Lane;
 use crate::config::{Kind, Node};
 use crate::engine::conveyor::{Commanded, Selector, Target};
-use crate::runtime::requests::{
+use crate::runtime::ops::{
     Accepted, Command, Consumer, ConsumerEdit, ListConsumers, SetResultConsumers,
     SetScrapConsumers, Suspend,
 };

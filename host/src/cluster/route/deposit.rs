@@ -15,7 +15,7 @@ use crate::connector::name_batch;
 use crate::engine::conveyor::{Product, name_parts};
 use crate::engine::settings::QueueSettings;
 use crate::message::{Batch, Message};
-use crate::runtime::requests::{Accepted, CountIntake, Deposit, Offer, Place, Put, Submit};
+use crate::runtime::ops::{Accepted, CountIntake, Deposit, Offer, Place, Put, Submit};
 use crate::runtime::{Error, NodeKind, Pending, Reply, awaiting, now};
 
 /// Only the owner can count duplicates, so a sender that has given ids waits this long for it.

@@ -12,7 +12,7 @@ use crate::cluster::calls::Remote;
 use crate::cluster::lane::Lane;
 use crate::config::{Kind, Node};
 use crate::engine::conveyor::{BuildPage, BuildSearch};
-use crate::runtime::requests::*;
+use crate::runtime::ops::*;
 use crate::runtime::{Error, NodeKind, Pending, STAND_IN};
 
 /// A page of builds goes on from a partition, and in the bits below this, from a build in it.

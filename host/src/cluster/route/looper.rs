@@ -6,7 +6,7 @@ use super::Route;
 use crate::cluster::{Cluster, singleton};
 use crate::config::Kind;
 use crate::runtime::Pending;
-use crate::runtime::requests::{LooperChange, LooperStatus, TuneLooper};
+use crate::runtime::ops::{LooperChange, LooperStatus, TuneLooper};
 use crate::runtime::singleton::TuneShared;
 
 impl Route for TuneLooper {

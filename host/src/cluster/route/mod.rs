@@ -14,7 +14,7 @@ use futures_util::future::{BoxFuture, try_join_all};
 use super::Cluster;
 use super::lane::Lane;
 use crate::config::{Graph, Kind, Node};
-use crate::runtime::requests::*;
+use crate::runtime::ops::*;
 use crate::runtime::{Error, Pending, Plan, Reply, Request, Router, channel};
 
 type Answered<T> = BoxFuture<'static, Result<T, Error>>;

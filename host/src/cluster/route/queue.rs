@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::{Answered, Route};
 use crate::cluster::Cluster;
 use crate::config::{Kind, Node};
-use crate::runtime::requests::*;
+use crate::runtime::ops::*;
 use crate::runtime::{Error, Pending, Recall, Reply, channel};
 
 /// The longest that one wait lasts at an owner. A longer one is made of several.

@@ -4,11 +4,11 @@ use toml::de::DeValue;
 
 use super::routes::distinct;
 use super::{MAX_COUNT, Reader};
-use crate::config::value::{Table, Value};
 use crate::engine::roles::Role;
 use crate::engine::settings::{
     ConveyorSettings, Late, MAX_BUILD_BYTES, Memory, OnTimeout, PartOrder, Ready,
 };
+use crate::settings::value::{Table, Value};
 
 const ON_TIMEOUT: [(&str, OnTimeout); 2] = [("scrap", OnTimeout::Scrap), ("emit", OnTimeout::Emit)];
 const LATE: [(&str, Late); 2] = [("scrap", Late::Scrap), ("reopen", Late::Reopen)];

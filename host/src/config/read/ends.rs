@@ -2,11 +2,11 @@
 
 use super::routes::distinct;
 use super::{Reader, http, nats, sql};
-use crate::config::units::{check_local_path, parse_delimiter, parse_encoding};
-use crate::config::value::{Table, Value};
 use crate::config::{Destination, Format, Input, Naming, Reading, SinkSpec, SourceSpec};
 use crate::engine::roles::Role;
 use crate::engine::settings::{Order, WorkSettings};
+use crate::settings::units::{check_local_path, parse_delimiter, parse_encoding};
+use crate::settings::value::{Table, Value};
 
 const FORMATS: [(&str, Format); 4] = [
     ("csv", Format::Csv),

@@ -9,11 +9,11 @@ use jiff::tz::TimeZone;
 
 use super::conveyor::remember;
 use super::{jq, read_token};
-use crate::config::Secret;
-use crate::config::value::{Table, Value};
 use crate::connector::{Dedupe, Guard, HttpSinkSpec, HttpSourceSpec};
 use crate::engine::roles::FaultKind;
 use crate::message::MAX_MESSAGE_BYTES;
+use crate::settings::Secret;
+use crate::settings::value::{Table, Value};
 use crate::template::{HeaderTemplate, Template, UrlTemplate};
 
 pub(super) const SOURCE_KEYS: [&str; 7] =

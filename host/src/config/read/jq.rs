@@ -1,9 +1,9 @@
 //! Stages that are jq expressions.
 
 use super::plugins::limits;
-use crate::config::value::{Table, Value};
-use crate::connector::{Jq, JqError, JqSpec};
 use crate::engine::roles::DEFAULT_OUTPUT;
+use crate::settings::value::{Table, Value};
+use crate::transform::{Jq, JqError, JqSpec};
 
 pub(super) const KEYS: [&str; 3] = ["jq", "route", "limits"];
 

@@ -27,8 +27,9 @@ use plugins::Plugins;
 pub(super) use plugins::json;
 pub(super) use work::{MAX_BUFFER, MAX_FETCH, MAX_QUEUE};
 
-use super::value::{Table, Value};
-use super::{Graph, Inspect, Kind, Location, Node, Secret, check, resolve};
+use super::{Graph, Inspect, Kind, Location, Node, check, resolve};
+use crate::settings::Secret;
+use crate::settings::value::{Table, Value};
 
 pub(super) const TOP_LEVEL_KEYS: [&str; 3] = ["data", "listen", "token"];
 const MAX_NAME_BYTES: usize = 200;

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::conveyor::remember;
-use crate::config::units::parse_interval;
-use crate::config::value::{Table, Value};
-use crate::config::{ClusterSpec, Secret};
+use crate::config::ClusterSpec;
 use crate::connector::{MAX_SUBJECT_BYTES, NatsSinkSpec, NatsSourceSpec};
-use crate::nats_client::{Login, NatsSpec, Tls, is_plain, parse_url};
+use crate::net::nats_client::{Login, NatsSpec, Tls, is_plain, parse_url};
+use crate::settings::Secret;
+use crate::settings::units::parse_interval;
+use crate::settings::value::{Table, Value};
 
 pub(super) const SOURCE_KEYS: [&str; 8] =
     ["subject", "stream", "consumer", "ack_wait", "user", "password", "credentials", "tls"];

@@ -6,11 +6,12 @@ use std::path::Path;
 use serde_json::Value as Json;
 use toml::de::DeValue;
 
-use crate::config::document::is_variable;
-use crate::config::error::{closest, did_you_mean, list};
-use crate::config::value::{Table, Value};
-use crate::config::{Allow, Folder, Inspect, Limits, PluginSpec, Secret};
+use crate::config::{Allow, Folder, Inspect, Limits, PluginSpec};
 use crate::engine::roles::Role;
+use crate::settings::Secret;
+use crate::settings::document::is_variable;
+use crate::settings::error::{closest, did_you_mean, list};
+use crate::settings::value::{Table, Value};
 
 /// From the least that a component starts in, to all that one can address.
 const MEMORY_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=4 << 30;

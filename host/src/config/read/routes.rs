@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Reader, Section};
-use crate::config::error::{closest, did_you_mean};
-use crate::config::value::{Table, Value};
 use crate::config::{Kind, Route};
 use crate::engine::roles::DEFAULT_OUTPUT;
+use crate::settings::error::{closest, did_you_mean};
+use crate::settings::value::{Table, Value};
 
 const RECEIVERS: [Section; 4] =
     [Section::Stages, Section::Conveyors, Section::Queues, Section::Sinks];

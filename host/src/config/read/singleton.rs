@@ -1,9 +1,9 @@
 //! `shared` on a source or a looper.
 
 use super::Reader;
-use crate::config::value::{Table, Value};
 use crate::config::{Input, Kind, Tasks};
 use crate::connector::Database;
+use crate::settings::value::{Table, Value};
 
 const CHOICE: &str = "in a cluster, write `shared = true` if every host sees the same input, so \
                       that one reads it; or `shared = false` if each host has its own";

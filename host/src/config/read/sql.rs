@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::routes::distinct;
-use crate::config::parse_duration;
-use crate::config::value::{Table, Value};
 use crate::connector::{Database, SqlSinkSpec, SqlSourceSpec};
+use crate::settings::parse_duration;
+use crate::settings::value::{Table, Value};
 
 pub(super) const SOURCE_KEYS: [&str; 3] = ["table", "cursor", "look_back"];
 pub(super) const SINK_KEYS: [&str; 3] = ["table", "upsert", "mark"];

@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::conveyor::remember;
 use super::ends::naming;
 use super::{MAX_COUNT, Reader, jq, sql};
-use crate::config::units::parse_rate;
-use crate::config::value::{Table, Value};
 use crate::config::{Logic, LooperSpec, RetrySpec, StageSpec, Tasks};
 use crate::engine::roles::Role;
 use crate::engine::settings::{
     LooperSettings, MAX_WORKERS, OnFailure, Order, Policy, QueueSettings, WorkSettings,
 };
+use crate::settings::units::parse_rate;
+use crate::settings::value::{Table, Value};
 
 pub(in crate::config) const MAX_BUFFER: u64 = 10_000_000;
 pub(in crate::config) const MAX_FETCH: u64 = 1_000_000;

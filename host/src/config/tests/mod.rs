@@ -49,8 +49,10 @@ fn environment(name: &str) -> Result<String, VarError> {
 /// Whatever the reader takes, in any test, the schema must take too.
 fn read_alone(text: &str) -> Result<Graph, ConfigErrors> {
     let base = Path::new("/job");
-    document::read(text, "host.toml", &environment, |root| read::graph(root, base, &inspect))
-        .inspect(|_| validator::validate(text).unwrap_or_else(|why| panic!("{why}")))
+    document::read(text, "host.toml", &read::TOP_LEVEL_KEYS, &environment, |root| {
+        read::graph(root, base, &inspect)
+    })
+    .inspect(|_| validator::validate(text).unwrap_or_else(|why| panic!("{why}")))
 }
 
 fn read_with_plugins(text: &str) -> Result<Graph, ConfigErrors> {

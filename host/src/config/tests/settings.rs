@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::*;
 use crate::engine::settings::*;
 use crate::message::field::FieldPath;
-use crate::nats_client::Login;
+use crate::net::nats_client::Login;
+use crate::settings::{Secret, parse_duration, parse_size};
 
 fn graph(text: &str) -> Graph {
     read_with_plugins(text).unwrap_or_else(|errors| panic!("{errors}"))

@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::position::Inode;
 use super::{create_folder, folder_of, sync_folder};
-use crate::connector::format::{Flaw, GZIP_MAGIC, Members, gzip};
+use crate::codec::{Flaw, GZIP_MAGIC, Members, gzip};
 
 const SEALED_BYTES: u64 = 4096;
 

@@ -13,7 +13,7 @@ use tempfile::TempPath;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::{create_folder, folder_of, sync_folder};
-use crate::connector::format::FileType;
+use crate::codec::FileType;
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::{Batch, Id, Message};
 

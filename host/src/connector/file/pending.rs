@@ -3,7 +3,7 @@
 
 use super::position::{Position, Stamp, State};
 use super::writer::Writer;
-use crate::connector::format::End;
+use crate::codec::End;
 use crate::message::Millis;
 
 /// A new file waits this long for its first pass, and a closed one is finished after this much quiet.

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
-use crate::connector::format::Cursor;
+use crate::codec::Cursor;
 use crate::message::{Id, Millis};
 
 /// Tells one file from another, whatever their names. The birth time matters because a new file

@@ -13,7 +13,7 @@ use super::pass::{Likeness, Pass, Trouble};
 use super::pattern::Found;
 use super::position::{Position, Stamp, State};
 use super::siblings::Suffix;
-use crate::connector::format::{End, Rules};
+use crate::codec::{End, Rules};
 
 /// A log can be written for this long between being copied and being emptied.
 const COPY_NANOS: u128 = 60_000_000_000;

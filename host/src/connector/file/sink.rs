@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::append::{Appender, Checkpoint, unfit};
-use crate::connector::format::{FileType, Sheet, write_each, write_line};
+use crate::codec::{FileType, Sheet, write_each, write_line};
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::Batch;
 

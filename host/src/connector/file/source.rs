@@ -17,8 +17,8 @@ use super::position::{Position, State};
 use super::positions::Positions;
 use super::tracker::{Evidence, Traced, Tracker, mend};
 use super::writer::Writer;
+use crate::codec::{End, Page, Rules};
 use crate::config::{Naming, Reading};
-use crate::connector::format::{End, Page, Rules};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::{Id, Message, Millis, Reason, Scrap};
 

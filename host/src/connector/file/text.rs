@@ -8,7 +8,7 @@ use super::content::{CHUNK_BYTES, Content, UNPACKED_RATIO, Verifier};
 use super::digest::Digest;
 use super::pass::{Likeness, Step, Trouble};
 use super::position::{Checkpoint, Position};
-use crate::connector::format::{Decoder, End, Origin, Outcome, Page, Syntax};
+use crate::codec::{Decoder, End, Origin, Outcome, Page, Syntax};
 
 /// How a file's text begins.
 pub struct Start {

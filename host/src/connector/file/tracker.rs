@@ -15,7 +15,7 @@ use super::position::{Checkpoint, Position, Stamp, State};
 use super::positions::Positions;
 use super::rotation::{Family, Rotation, Successor};
 use super::siblings::{Siblings, Suffix, stems};
-use crate::connector::format::{Page, Rules};
+use crate::codec::{Page, Rules};
 use crate::message::{Id, Millis, Reason};
 
 /// How long the position of a file that has gone is kept, in case it comes back.

@@ -16,8 +16,8 @@ use super::gaps::{Coverage, Gap, Mark, Position};
 use super::info::{ConsumerInfo, StreamInfo, request};
 use super::unreadable::{Unreadable, examine_next};
 use super::{NatsSourceSpec, TIMEOUT, setup};
-use crate::connector::excerpt;
 use crate::engine::roles::Fault;
+use crate::net::excerpt;
 
 /// How long a pull waits for its first message.
 const WAIT: Duration = Duration::from_millis(100);

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::connector::excerpt;
 use crate::engine::roles::Fault;
+use crate::net::excerpt;
 
 #[derive(Deserialize)]
 pub(super) struct ConsumerInfo {

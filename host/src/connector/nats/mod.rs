@@ -19,7 +19,7 @@ pub use sink::{NatsSink, NatsSinkSpec};
 pub use source::{NatsSource, NatsSourceSpec};
 
 use crate::engine::roles::Fault;
-use crate::nats_client::{self, NatsSpec};
+use crate::net::nats_client::{self, NatsSpec};
 
 /// How long a server may be silent before it counts as lost.
 const TIMEOUT: Duration = Duration::from_secs(5);

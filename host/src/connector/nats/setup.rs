@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::NatsSourceSpec;
 use super::info::{ConsumerConfig, ConsumerInfo, no_jetstream, request};
-use crate::connector::excerpt;
 use crate::engine::roles::Fault;
+use crate::net::excerpt;
 
 /// Enough for several hosts that each have some pulls between the server and the disk.
 const MAX_ACK_PENDING: i64 = 100_000;

@@ -13,10 +13,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::setup::no_stream;
 use super::{KEY, LABEL, Link, MAX_SUBJECT_BYTES, TIMEOUT};
-use crate::connector::excerpt;
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
 use crate::message::{Batch, Message};
-use crate::nats_client::{NatsSpec, token};
+use crate::net::excerpt;
+use crate::net::nats_client::{NatsSpec, token};
 
 /// The most messages, and about the most bytes, that await the stream's answer.
 const WINDOW: usize = 4096;

@@ -21,7 +21,7 @@ use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::engine::rows::{decode, encode};
 use crate::engine::settings::Memory;
 use crate::message::{Batch, Id, Message, Millis, PropertiesBuf, Reason, Scrap};
-use crate::nats_client::NatsSpec;
+use crate::net::nats_client::NatsSpec;
 
 /// The name of the one position that the source stores.
 const POSITION: &str = "consumer";

@@ -24,8 +24,8 @@ use serde::{Deserialize, Serialize};
 pub use sink::{SqlSink, SqlSinkSpec};
 pub use source::{SqlSource, SqlSourceSpec};
 
-use crate::config::Secret;
 use crate::engine::roles::Fault;
+use crate::settings::Secret;
 use table::{Select, Table, Write};
 
 /// How long a server may work on a query or a transaction.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::connector::excerpt::excerpt;
+use crate::net::excerpt::excerpt;
 
 pub struct Table {
     /// As the config wrote it.

@@ -7,6 +7,7 @@
 //! [`Conveyor::handle_command`]. After each, [`Conveyor::end_turn`] gives the [`Report`], which
 //! must be committed together with the rows.
 
+mod attachments;
 mod build;
 mod calls;
 mod collector;
@@ -22,7 +23,6 @@ mod predicate;
 mod readiness;
 mod round;
 mod sweep;
-mod ties;
 mod timers;
 mod why;
 
@@ -32,6 +32,7 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
+pub use self::attachments::Tie;
 use self::build::{Builds, Slot};
 use self::calls::Cached;
 pub use self::command::{Action, Commanded, Peek, Target};
@@ -47,7 +48,6 @@ use self::readiness::{End, Readiness};
 pub use self::round::MAX_PROPERTY_BYTES;
 use self::sweep::Chosen;
 pub use self::sweep::Sweep;
-pub use self::ties::Tie;
 pub use self::timers::HeldKeys;
 pub use self::why::{BuildBrief, BuildPage, BuildSearch, BuildView, Standing};
 use super::backlog::{NEVER, Seq};

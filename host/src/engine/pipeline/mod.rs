@@ -5,8 +5,8 @@
 //! comes of the work is returned as [`Effect`]s, which must be committed together with `rows`.
 
 mod finish;
-mod lend;
 mod outage;
+mod remote;
 mod resolve;
 mod settle;
 mod worker;

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::config::Folder;
-use crate::http_client::test_server::{RUNTIME, Server, closed_port};
+use crate::net::http_client::test_server::{RUNTIME, Server, closed_port};
 
 /// A stage that may read `in` and write `out`, which lie beside the file `private`.
 fn with_folders() -> (TempDir, Plugin) {

@@ -14,9 +14,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Once};
 
 use super::{Context, Plugin, Plugins};
-use crate::config::{Allow, Limits, PluginSpec, Secret};
+use crate::config::{Allow, Limits, PluginSpec};
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
 use crate::message::{Batch, Id, Message};
+use crate::settings::Secret;
 
 fn target() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../target")

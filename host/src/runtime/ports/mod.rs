@@ -16,7 +16,8 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
 use self::site::Site;
-use super::{Error, Handle, threads};
+use super::exec::threads;
+use super::{Error, Handle};
 use crate::config::Graph;
 
 /// How long the last replies have, once a port is closed.

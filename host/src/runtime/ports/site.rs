@@ -16,10 +16,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::config::{Kind, Naming, Node};
-use crate::connector::body::check_encoding;
+use crate::connector::http::body::check_encoding;
 use crate::connector::{HttpSourceSpec, Refusal, content_type};
 use crate::engine::conveyor::Product;
-use crate::runtime::requests::{GetFirstName, Offer, Submit};
+use crate::runtime::ops::{GetFirstName, Offer, Submit};
 use crate::runtime::{Error, Handle, Reply, channel};
 
 /// The most that the bodies at a port take together, before their senders may be known.

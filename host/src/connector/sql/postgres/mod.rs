@@ -22,9 +22,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::table::{Cell, Column, Hint, Insert, Kind, Select, Table, Write, hints, list, quote};
 use super::{Connection, Digest, Row, TIMEOUT, json_object, json_string, text_of};
-use crate::connector::excerpt::excerpt;
 use crate::engine::roles::{Fault, FaultKind};
-use crate::http_client;
+use crate::net::excerpt::excerpt;
+use crate::net::http_client;
 pub use address::resolve;
 use address::{Address, Trust};
 

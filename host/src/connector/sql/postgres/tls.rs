@@ -17,7 +17,7 @@ use rustls::{
 use rustls_platform_verifier::ConfigVerifierExt;
 
 use super::address::Trust;
-use crate::http_client;
+use crate::net::http_client;
 
 pub fn config(trust: &Trust) -> Result<ClientConfig, Box<dyn Error>> {
     http_client::install_crypto();

@@ -17,8 +17,8 @@ use super::*;
 use crate::engine::roles::{
     FaultKind, Fetched, Handled, Handler, Poll, Progress, Source, Transactional,
 };
-use crate::http_client::test_server::RUNTIME;
 use crate::message::{Batch, Id, Message, Millis};
+use crate::net::http_client::test_server::RUNTIME;
 use server::Server;
 
 /// Makes a test of each function for each database.

@@ -1,0 +1,325 @@
+//! How a run starts and ends.
+
+use crate::engine::backlog::NEVER;
+use crate::engine::clock::set_back;
+use crate::engine::pipeline::Station;
+use crate::engine::rows::NodeId;
+use crate::message::{Millis, Reason, Scrap};
+use crate::runtime::exec::action::{Lane, Staffing};
+use crate::runtime::nodes::queue::Callers;
+use crate::runtime::ops::status::{NodeState, NodeStatus};
+use crate::runtime::request::failing_with;
+use crate::runtime::{Core, Error, Mode};
+
+/// How long a stop waits for work that no store would keep.
+const DRAIN_MILLIS: Millis = 5000;
+/// How long it waits for leases, whose messages a consumer may be just about to acknowledge.
+const SETTLE_MILLIS: Millis = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::runtime) enum Phase {
+    /// The first workers are being made.
+    Starting,
+    Running,
+    /// Open builds have their time to finish, and callers may open no more.
+    Finishing,
+    /// Sources are no longer read, and only work that no store would keep goes on.
+    Draining,
+    /// The last jobs are coming in.
+    Closing,
+    Stopped,
+}
+
+impl Phase {
+    pub fn takes_input(self) -> bool {
+        matches!(self, Self::Running | Self::Finishing)
+    }
+
+    /// Whether work may start. It is `perishable` if a stop would cost its messages.
+    pub fn lets_work(self, perishable: bool) -> bool {
+        self.takes_input() || (self == Self::Draining && perishable)
+    }
+
+    pub fn is_closing(self) -> bool {
+        self >= Self::Closing
+    }
+}
+
+/// Why a run has ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum End {
+    /// It was told to stop.
+    #[default]
+    Stopped,
+    /// Its sources are exhausted, and nothing more can move.
+    Exhausted,
+    /// The reader of standard output has gone.
+    PipeClosed,
+    Failed(Error),
+}
+
+/// What a run has done.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub end: End,
+    /// Whether a store keeps what the nodes still hold.
+    pub stored: bool,
+    /// Whether no build was left open, and no part left waiting.
+    pub builds_finished: bool,
+    /// Each node as the run left it. Its books count this run alone, and balance with `carried`.
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Default)]
+pub(in crate::runtime) struct Stopping {
+    /// The first reason to stop, unless a failure came later.
+    end: Option<End>,
+    /// When the present phase is over.
+    until: Millis,
+    /// When leases are no longer waited for.
+    settled_by: Option<Millis>,
+    builds_finished: Option<bool>,
+    /// When it began to make way for a reload. From then on its callers wait for the next core.
+    pub paused_since: Option<Millis>,
+    /// It was aborted with no thought of stopping.
+    pub is_cut_short: bool,
+}
+
+impl Stopping {
+    pub fn set_back(&mut self, by: Millis) {
+        set_back(&mut self.until, by);
+    }
+}
+
+impl Core {
+    /// Lets open builds finish until `until`, and then stops. A second call can only hasten that.
+    pub(in crate::runtime) fn stop(&mut self, until: Millis) {
+        match self.phase {
+            Phase::Starting => self.end_with(End::Stopped, Phase::Stopped),
+            Phase::Running | Phase::Finishing if until <= self.now => {
+                self.end_with(End::Stopped, Phase::Draining)
+            }
+            Phase::Running => (self.phase, self.stopping.until) = (Phase::Finishing, until),
+            Phase::Finishing => self.stopping.until = self.stopping.until.min(until),
+            _ => {}
+        }
+    }
+
+    pub(super) fn stop_for_reload(&mut self) {
+        self.stopping.paused_since = Some(self.now);
+        self.end_with(End::Stopped, Phase::Closing);
+    }
+
+    pub(in crate::runtime) fn stop_quietly(&mut self) {
+        self.end_with(End::PipeClosed, Phase::Closing);
+    }
+
+    /// Halts one node of a host that serves. Any other run ends, and all else stops cleanly.
+    pub(in crate::runtime) fn fail_node(
+        &mut self,
+        id: NodeId,
+        kind: fn(String) -> Error,
+        error: &str,
+    ) {
+        if self.options.mode != Mode::Once && self.phase != Phase::Starting {
+            return self.halt_node(id, error);
+        }
+        let node = &self.nodes[id];
+        let error = kind(format!("{} `{}`: {error}", node.record.kind, node.shown_name()));
+        self.end_with(
+            End::Failed(error),
+            if self.phase == Phase::Starting { Phase::Stopped } else { Phase::Draining },
+        );
+    }
+
+    fn halt_node(&mut self, id: NodeId, cause: &str) {
+        let node = &mut self.nodes[id];
+        if node.failure.is_some() {
+            return;
+        }
+        tracing::error!(node = node.owner(), "it has halted, and waits for `host reload`: {cause}");
+        node.failure = Some(cause.to_owned());
+        if let Some((error, belt)) = node.halt_error().zip(node.belt.as_mut()) {
+            std::mem::take(&mut belt.placements).turn_away(&error);
+            failing_with(error, || belt.dismiss_callers());
+        }
+    }
+
+    /// Ends the run at once. Nothing more is committed, as memory may be ahead of the disk.
+    pub(super) fn abort(&mut self, error: Error) {
+        self.orders.clear();
+        self.stopping.is_cut_short = self.phase <= Phase::Running;
+        self.end_with(End::Failed(error), Phase::Stopped);
+    }
+
+    fn end_with(&mut self, end: End, phase: Phase) {
+        let is_worse =
+            matches!(end, End::Failed(_)) && !matches!(self.stopping.end, Some(End::Failed(_)));
+        if self.stopping.end.is_none() || is_worse {
+            self.stopping.end = Some(end);
+        }
+        if phase > self.phase {
+            self.phase = phase;
+            self.stopping.until = self.now + DRAIN_MILLIS;
+        }
+        self.outlook.wake_at(self.now);
+    }
+
+    fn builds_finished(&self) -> bool {
+        let mut belts = self.active.iter().filter_map(|&id| self.nodes[id].belt.as_ref());
+        belts.all(|belt| belt.census.open == 0 && belt.inbox.is_empty())
+    }
+
+    /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
+    pub(in crate::runtime) fn is_still(&self) -> bool {
+        self.jobs_out == 0 && self.is_all_durable() && self.outlook.wake > self.now
+    }
+
+    /// Whether there is nothing left for a run that ends with its input to wait for.
+    fn is_exhausted(&self) -> bool {
+        let nodes = || self.active.iter().map(|&id| &self.nodes[id]);
+        let all_read =
+            nodes().filter_map(|node| node.feed.as_ref()).all(|feed| feed.puller.is_exhausted());
+        // A source that is only held up by a full queue goes on when someone takes from that.
+        let is_stuck = || {
+            nodes().any(|node| {
+                matches!(self.state_of(node).0, NodeState::Halted | NodeState::Suspended)
+            })
+        };
+        self.is_still() && !self.outlook.expects_work && (all_read || is_stuck())
+    }
+
+    pub(super) fn consider_stop(&mut self) -> Result<(), Error> {
+        let is_overdue = self.stopping.until <= self.now;
+        match self.phase {
+            Phase::Starting if self.jobs_out == 0 => {
+                self.phase = Phase::Running;
+                self.outlook.wake_at(self.now);
+            }
+            Phase::Running | Phase::Finishing
+                if self.options.mode == Mode::Once && self.is_exhausted() =>
+            {
+                self.end_with(End::Exhausted, Phase::Closing);
+            }
+            Phase::Finishing => {
+                let has_flushed = self.is_all_durable() && !self.outlook.flowing;
+                if is_overdue || (self.builds_finished() && has_flushed) {
+                    self.end_with(End::Stopped, Phase::Draining);
+                }
+                self.outlook.wake_at(self.stopping.until);
+            }
+            Phase::Draining => {
+                if is_overdue || self.is_still() {
+                    self.end_with(End::Stopped, Phase::Closing);
+                }
+                self.outlook.wake_at(self.stopping.until);
+            }
+            Phase::Closing if self.is_still() => match self.awaits_leases_until() {
+                Some(time) => self.outlook.wake_at(time),
+                None => self.close()?,
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Without a host, the only leases are those of the command that is closing the store.
+    /// A reload hands them over.
+    fn awaits_leases_until(&mut self) -> Option<Millis> {
+        if self.stopping.paused_since.is_some() {
+            return None;
+        }
+        let until = *self.stopping.settled_by.get_or_insert(self.now + SETTLE_MILLIS);
+        let lenders =
+            self.nodes.ids(|node| node.line.as_ref().is_some_and(|it| it.queue.has_loans()));
+        (self.options.mode != Mode::Offline && self.now < until && !lenders.is_empty())
+            .then_some(until)
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
+        self.outlook.wake_at(self.now);
+        if self.stopping.builds_finished.is_some() {
+            self.phase = Phase::Stopped;
+            return Ok(());
+        }
+        self.stopping.builds_finished = Some(self.builds_finished());
+        let abandons = !self.is_durable() && self.stopping.end != Some(End::PipeClosed);
+        // What a `finish` hook has made must be downstream before the nodes there give up.
+        for id in self.stations.clone() {
+            while abandons && self.at_station(id, Station::release_finished)? {}
+        }
+        for id in self.active.clone() {
+            let node = &mut self.nodes[id];
+            if let Some(post) = node.post.as_ref() {
+                // A sink that never opened has yet to look into what an earlier run left half done.
+                node.ledger.delivering &=
+                    post.staffing != Staffing::Ready || !post.station.inbox.is_empty();
+                if abandons {
+                    self.at_station(id, Station::abandon)?;
+                }
+            } else if node.belt.as_ref().is_some_and(|belt| belt.staffing == Staffing::Ready) {
+                if abandons {
+                    self.abandon_conveyor(id)?;
+                } else if self.stopping.paused_since.is_some() {
+                    self.collect_ties(id);
+                }
+            }
+        }
+        let queues = self.nodes.ids(|node| abandons && node.line.is_some());
+        queues.into_iter().try_for_each(|id| self.abandon_queue(id))
+    }
+
+    fn abandon_queue(&mut self, id: NodeId) -> Result<(), Error> {
+        while let Some(messages) = self.nodes[id].line().queue.abandon(&mut self.draft)? {
+            self.nodes[id].ledger.books.scrapped += messages.len() as u64;
+            let error = "the host stopped before this was taken, and has no store to keep it in";
+            let stopped = |message| Scrap::of(message, Reason::Stopped, error);
+            self.store_scrap(id, messages.iter().map(stopped).collect())?;
+        }
+        Ok(())
+    }
+
+    fn abandon_conveyor(&mut self, id: NodeId) -> Result<(), Error> {
+        let node = &mut self.nodes[id];
+        let inbox = &mut node.belt().inbox;
+        let seqs: Vec<_> = inbox.pending(0).collect();
+        let parts = inbox.read(&seqs, &mut self.draft)?.join();
+        inbox.clear(&mut self.draft);
+        node.ledger.books.scrapped += seqs.len() as u64;
+        let error = "the host stopped before the part was applied, and has no store to keep it in";
+        let stopped = |part| Scrap::of(part, Reason::Stopped, error);
+        self.store_scrap(id, parts.iter().map(stopped).collect())?;
+        self.give_turn(
+            id,
+            Lane::InTurn,
+            |conveyor, turn, _| conveyor.abandon(turn),
+            move |core, (), report| core.take_report(id, report, NEVER),
+        );
+        Ok(())
+    }
+
+    /// Tells everyone who still waits that the host has stopped, as dropping the core would.
+    pub(in crate::runtime) fn dismiss_callers(&mut self) {
+        self.callers = Callers::new();
+        for &id in &self.active {
+            let node = &mut self.nodes[id];
+            node.belt.iter_mut().for_each(|belt| belt.dismiss_callers());
+            node.trier
+                .iter_mut()
+                .for_each(|it| (it.awaiting_end, it.awaiting_attempt) = Default::default());
+        }
+    }
+
+    /// How the run has ended, once it has.
+    pub(in crate::runtime) fn summary(&self) -> Option<Summary> {
+        (self.phase == Phase::Stopped).then(|| Summary {
+            end: self.stopping.end.clone().unwrap_or_default(),
+            stored: self.is_durable(),
+            builds_finished: self
+                .stopping
+                .builds_finished
+                .unwrap_or_else(|| self.builds_finished()),
+            nodes: self.node_statuses(true),
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Gives a node that has a new name what the store has under its old one.
+
+use crate::config::{self, Graph, Input, Kind, Tasks};
+use crate::connector::Database;
+use crate::engine::rows::NodeId;
+use crate::message::Id;
+use crate::runtime::core::node::Node;
+use crate::runtime::{Core, Error, NodeKind};
+
+/// Identifies what a source or a looper reads, if it keeps a position in that.
+pub(super) fn input_of(node: &config::Node) -> Option<Id> {
+    let words = match &node.kind {
+        Kind::Source(source) => match &source.input {
+            Input::Files { base, globs, .. } => {
+                globs.iter().map(|glob| base.join(glob).display().to_string()).collect()
+            }
+            Input::Nats(spec) => {
+                let servers =
+                    spec.nats.servers.iter().map(|it| format!("{}:{}", it.host(), it.port()));
+                let place = [&spec.stream, &spec.subject].map(|it| it.clone().unwrap_or_default());
+                servers.chain(place).collect()
+            }
+            Input::Http(spec) => vec![spec.address.to_string(), spec.path.clone()],
+            Input::Plugin(name) => vec![name.clone()],
+            Input::Stdin(_) => return None,
+        },
+        Kind::Looper(looper) => match &looper.tasks {
+            Tasks::Plugin(name) => vec![name.clone()],
+            Tasks::Sql(spec) => match &spec.database {
+                Database::Sqlite(path) => vec![path.display().to_string(), spec.table.clone()],
+                // The login is left out, as its hash would be stored and a rotation would change it.
+                Database::Postgres(url) => {
+                    let place = url.0.rsplit('@').next().and_then(|it| it.split('?').next());
+                    vec![place.unwrap_or_default().to_owned(), spec.table.clone()]
+                }
+            },
+        },
+        _ => return None,
+    };
+    Some(Id::of(words.join("\0")))
+}
+
+impl Core {
+    pub(super) fn follow_renames(&mut self, graph: &Graph) -> Result<(), Error> {
+        let configured = graph.by_name();
+        for spec in &graph.nodes {
+            if let Some(was) = &spec.was {
+                self.take_over(was, &spec.name)?;
+            }
+        }
+        for spec in graph.nodes.iter().filter(|spec| spec.was.is_none()) {
+            let Some(input) = input_of(spec).filter(|_| self.nodes.id(&spec.name).is_none()) else {
+                continue;
+            };
+            let has_left = |node: &&Node| {
+                (node.record.kind, node.record.input) == (NodeKind::of(&spec.kind), Some(input))
+                    && !configured.contains_key(node.name())
+            };
+            if let Some(was) =
+                self.nodes.iter().filter(has_left).last().map(|it| it.name().to_owned())
+            {
+                self.take_over(&was, &spec.name)?;
+            }
+        }
+        // The hosts of a cluster must give the same ids, and one that joins knows no earlier name.
+        let is_on_all = |it: &&config::Node| {
+            matches!(it.kind, Kind::Stage(_)) || it.http_source().is_some() || it.singleton
+        };
+        for spec in graph.nodes.iter().filter(|it| graph.cluster.is_some() && is_on_all(it)) {
+            if let Some(id) = self.nodes.id(&spec.name) {
+                self.nodes[id].record.first_name = None;
+            }
+        }
+        // A name that the config uses again means the new node.
+        let is_reused = |name: &String| configured.contains_key(name.as_str());
+        for id in self.nodes.ids(|node| node.record.aliases.iter().any(is_reused)) {
+            self.nodes.amend(id, |record| record.aliases.retain(|name| !is_reused(name)));
+        }
+        Ok(())
+    }
+
+    /// The node `name` and those that serve it.
+    fn family(&self, name: &str) -> Vec<NodeId> {
+        self.nodes.ids(|node| node.owner() == name)
+    }
+
+    fn take_over(&mut self, was: &str, name: &str) -> Result<(), Error> {
+        let (old, new) = (self.family(was), self.family(name));
+        let held =
+            |ids: &[NodeId]| ids.iter().map(|&id| self.nodes[id].ledger.books.owed()).sum::<u64>();
+        let has_taken_over = new.iter().any(|&id| self.nodes[id].record.aliases.contains(was));
+        // A node that has run under its new name has state of its own, which only messages outweigh.
+        if old.is_empty() || has_taken_over || (!new.is_empty() && held(&old) == 0) {
+            return Ok(());
+        } else if held(&new) > 0 {
+            return Err(Error::invalid(format!(
+                "`{name}` cannot take over the {} messages of `{was}`, as it has {} of its own; \
+                 add `was` once it is empty, or put `{was}` back in the config until that is",
+                held(&old),
+                held(&new)
+            )));
+        }
+        for id in new {
+            // It stays for its scrap, under a name that no config can have.
+            let displaced = format!("{name}/{id}");
+            self.nodes.amend(id, |record| record.name.replace_range(..name.len(), &displaced));
+        }
+        for id in old {
+            self.nodes.amend(id, |record| {
+                record.first_name.get_or_insert_with(|| record.name.clone());
+                record.aliases.insert(record.name.clone());
+                record.name.replace_range(..was.len(), name);
+                record.aliases.remove(&record.name);
+            });
+        }
+        tracing::info!(node = name, "it takes over what the store has of `{was}`");
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! The state machine that owns every node.
+
+pub(super) mod clock;
+pub(super) mod commit;
+pub(super) mod disk_space;
+pub(super) mod lifecycle;
+pub(super) mod load;
+pub(super) mod long_poll;
+pub(super) mod node;
+pub(super) mod node_set;
+pub(super) mod reload;
+pub(super) mod routing;
+pub(super) mod scrap;
+pub(super) mod taps;
+pub(super) mod topology;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use self::commit::Commits;
+use self::disk_space::Room;
+use self::lifecycle::{Phase, Stopping};
+use self::node::Nodes;
+use super::exec::action::{Event, Order};
+use super::nodes::queue::Callers;
+use super::remote::leases::Lending;
+use super::{Error, Staff};
+use crate::config::Graph;
+use crate::engine::backlog::NEVER;
+use crate::engine::rows::NodeId;
+use crate::message::{Millis, Scrap};
+use crate::store::Draft;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Run until told to stop.
+    #[default]
+    Serve,
+    /// Stop when the sources are exhausted and nothing more can move.
+    Once,
+    /// Only answer requests about a store, whose config is not at hand.
+    Offline,
+    /// Run the shared nodes, for the keys of one partition of a cluster.
+    Partition,
+}
+
+/// Is shown each piece of scrap as it is made, with its node's name. It must not block.
+pub type ScrapObserver = Arc<dyn Fn(&str, &Scrap) + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub mode: Mode,
+    /// With one, a host without a store does not also keep its scrap in memory.
+    pub on_scrap: Option<ScrapObserver>,
+}
+
+/// A graph, and what makes its workers.
+#[derive(Clone)]
+pub struct Plan {
+    pub graph: Arc<Graph>,
+    pub staff: Arc<dyn Staff>,
+}
+
+/// What one pass over the nodes has found.
+pub(super) struct Outlook {
+    pub wake: Millis,
+    /// Some node will have work at a later time, without any word from outside.
+    pub expects_work: bool,
+    /// More changes are on their way, so a commit gains by waiting for them.
+    pub flowing: bool,
+    /// A worker stands idle until the next commit.
+    pub awaits_commit: bool,
+}
+
+impl Default for Outlook {
+    fn default() -> Self {
+        Self { wake: NEVER, expects_work: false, flowing: false, awaits_commit: false }
+    }
+}
+
+impl Outlook {
+    pub fn wake_at(&mut self, time: Millis) {
+        self.wake = self.wake.min(time);
+    }
+
+    pub fn expect_work_at(&mut self, time: Millis) {
+        self.wake_at(time);
+        self.expects_work |= time != NEVER;
+    }
+
+    /// Something has moved, which may let something else move.
+    pub fn go_again(&mut self) {
+        self.expect_work_at(Millis::MIN);
+        self.flowing = true;
+    }
+}
+
+/// Every node and every message that waits between them. Only this writes to the store, so each
+/// commit is a consistent cut through the whole graph.
+///
+/// Its driver hands it events, calls `advance`, carries out the orders that this returns, and
+/// calls again at the next event or at `next_wake`.
+pub struct Core {
+    pub(super) now: Millis,
+    pub(super) options: Options,
+    pub(super) staff: Arc<dyn Staff>,
+    pub(super) draft: Draft,
+    pub(super) nodes: Nodes,
+    /// The nodes that act by themselves. A queue without `to` acts only when it is stirred.
+    pub(super) active: Vec<NodeId>,
+    /// The nodes that have a station, in the config or not.
+    pub(super) stations: Vec<NodeId>,
+    /// The nodes whose replayed scrap a conveyor still waits for.
+    pub(super) returning: BTreeSet<NodeId>,
+    pub(super) callers: Callers,
+    pub(super) orders: Vec<Order>,
+    /// The hires and jobs whose outcome has yet to come.
+    pub(super) jobs_out: usize,
+    pub(super) outlook: Outlook,
+    pub(super) commits: Commits,
+    pub(super) room: Room,
+    pub(super) lending: Lending,
+    /// What entered a partition's log before this time has come in. `NEVER` if it has no log.
+    pub(super) read_up_to: Millis,
+    /// It has no nodes, and only waits for a stop while the store is out.
+    pub(super) stands_in: bool,
+    pub(super) phase: Phase,
+    pub(super) stopping: Stopping,
+}
+
+impl Core {
+    /// The present, or in a partition the time up to which its log has been read.
+    pub(super) fn input_time(&self) -> Millis {
+        self.now.min(self.read_up_to)
+    }
+
+    pub(super) fn handle(&mut self, event: Event, now: Millis) {
+        self.set_time(now);
+        if self.phase != Phase::Stopped
+            && let Err(error) = event(self)
+        {
+            self.abort(error);
+        }
+    }
+
+    /// Starts whatever can start.
+    pub(super) fn advance(&mut self, now: Millis) -> Vec<Order> {
+        self.set_time(now);
+        self.outlook = Outlook::default();
+        if self.phase != Phase::Stopped
+            && let Err(error) = self.pass()
+        {
+            self.abort(error);
+        }
+        std::mem::take(&mut self.orders)
+    }
+
+    pub(super) fn next_wake(&self) -> Millis {
+        self.outlook.wake
+    }
+
+    fn pass(&mut self) -> Result<(), Error> {
+        self.watch_disk()?;
+        self.end_returns()?;
+        for at in 0..self.active.len() {
+            let id = self.active[at];
+            let node = &self.nodes[id];
+            if node.failure.is_some() {
+                continue;
+            }
+            let (feed, post, belt) =
+                (node.feed.is_some(), node.post.is_some(), node.belt.is_some());
+            let (line, trier) = (node.line.is_some(), node.trier.is_some());
+            if post {
+                self.pump_station(id)?;
+            }
+            if feed {
+                self.pump_feed(id);
+            }
+            if belt {
+                self.pump_conveyor(id)?;
+            }
+            if line {
+                self.pump_queue(id)?;
+            }
+            if trier {
+                self.pump_retry(id);
+            }
+        }
+        if !self.phase.is_closing() {
+            self.tend_loans()?;
+        }
+        if self.stopping.paused_since.is_none() {
+            self.tend_queues()?;
+            self.tend_vigils()?;
+        }
+        self.consider_commit();
+        self.consider_stop()
+    }
+
+    pub(super) fn is_durable(&self) -> bool {
+        self.draft.store().is_durable()
+    }
+}

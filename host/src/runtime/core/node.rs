@@ -1,0 +1,406 @@
+//! A node, and what the store keeps of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::scrap::Losses;
+use crate::config::{self, Kind};
+use crate::connector::HttpSourceSpec;
+use crate::engine::backlog::Backlog;
+use crate::engine::books::Books;
+use crate::engine::chain::Chain;
+use crate::engine::rows::{NodeId, Rows, Table, encode};
+use crate::engine::window::Window;
+use crate::message::Id;
+use crate::runtime::Error;
+use crate::runtime::nodes::conveyor::Belt;
+use crate::runtime::nodes::pool::Post;
+use crate::runtime::nodes::queue::Line;
+use crate::runtime::nodes::retry::Trier;
+use crate::runtime::nodes::source::Feed;
+
+/// Parts the name of a hidden node from its owner's. No name that a user gives can have it.
+const HIDDEN: char = '\x1f';
+
+/// The name of a node that the host adds to serve `owner`.
+pub(in crate::runtime) fn hidden_name(owner: &str, purpose: &str) -> String {
+    format!("{owner}{HIDDEN}{purpose}")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeKind {
+    Source,
+    Stage,
+    Conveyor,
+    Queue,
+    Looper,
+    Sink,
+    Retry,
+}
+
+impl NodeKind {
+    pub fn of(kind: &Kind) -> Self {
+        match kind {
+            Kind::Source(_) => Self::Source,
+            Kind::Stage(_) => Self::Stage,
+            Kind::Conveyor(_) => Self::Conveyor,
+            Kind::Queue(_) => Self::Queue,
+            Kind::Looper(_) => Self::Looper,
+            Kind::Sink(_) => Self::Sink,
+            Kind::Retry(_) => Self::Retry,
+        }
+    }
+
+    pub(super) fn has_station(self) -> bool {
+        matches!(self, Self::Stage | Self::Looper | Self::Sink)
+    }
+}
+
+impl fmt::Display for NodeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A setting changed at run time. It holds until the config's own value changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::runtime) struct Override<T> {
+    pub configured: T,
+    pub set: T,
+}
+
+/// Drops `stored` if the config has changed since, and otherwise returns what it set.
+pub(in crate::runtime) fn in_force<T: PartialEq + Clone>(
+    stored: &mut Option<Override<T>>,
+    configured: &T,
+) -> Option<T> {
+    stored.take_if(|stored| stored.configured != *configured);
+    stored.as_ref().map(|stored| stored.set.clone())
+}
+
+/// A queue's settings, which hold also when the store is opened without the config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::runtime) struct QueueRecord {
+    pub key: Option<String>,
+    pub label: Option<String>,
+    pub max_messages: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub remember: (Duration, usize),
+}
+
+/// What was set at run time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(in crate::runtime) struct Changed {
+    /// Why a queue is marked in error.
+    pub mark: Option<String>,
+    /// A conveyor is suspended, or a looper stopped.
+    pub suspended: bool,
+    pub consumers: Option<Override<Vec<String>>>,
+    pub scrap_consumers: Option<Override<Vec<String>>>,
+    /// Every node that open builds may have as a consumer of their own.
+    pub build_consumers: BTreeSet<String>,
+    /// A stage has been seen to give an output another key than its input had.
+    pub changes_keys: bool,
+    pub workers: Option<Override<usize>>,
+    pub buffer: Option<Override<usize>>,
+    pub limit: Option<Override<usize>>,
+    pub idle: Option<Override<Duration>>,
+}
+
+/// What seldom changes. It is stored as JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::runtime) struct Record {
+    pub name: String,
+    pub kind: NodeKind,
+    /// The kind of the shared node that this sink takes messages to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<NodeKind>,
+    pub queue: Option<QueueRecord>,
+    pub changed: Changed,
+    /// The config had it when it last held nothing, or has had it since.
+    #[serde(default)]
+    pub was_configured: bool,
+    /// The name that it was first stored under, if that is not `name`. Its ids derive from that.
+    #[serde(default)]
+    pub first_name: Option<String>,
+    /// Its earlier names, under which stored messages may still be on their way to it.
+    #[serde(default)]
+    pub aliases: BTreeSet<String>,
+    /// What a source or a looper reads.
+    #[serde(default)]
+    pub input: Option<Id>,
+}
+
+impl Record {
+    pub fn new(name: String, kind: NodeKind) -> Self {
+        let (shared, queue, changed, was_configured, first_name, aliases, input) =
+            Default::default();
+        Self { name, kind, shared, queue, changed, was_configured, first_name, aliases, input }
+    }
+}
+
+/// What changes with nearly every commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::runtime) struct Ledger {
+    pub books: Books,
+    /// A sink's own position.
+    pub checkpoint: Option<Vec<u8>>,
+    /// A sink is open. At start-up it means that the last run died.
+    pub delivering: bool,
+    /// The messages that have entered the graph here, from a source or by a replay.
+    pub inflow: u64,
+    /// The inflow upstream when the end of input last reached it.
+    pub ended_at: u64,
+}
+
+pub(in crate::runtime) struct Node {
+    pub id: NodeId,
+    /// `None` for a hidden node, a queue that a put made, and a node that the config has dropped.
+    pub spec: Option<Arc<config::Node>>,
+    pub record: Record,
+    pub ledger: Ledger,
+    /// As they were last saved.
+    pub saved: (Option<Record>, Ledger),
+    pub books_at_start: Books,
+    /// The attempts and fetches that have failed in this run, less those that its station counts.
+    pub errors: u64,
+    /// The fault that has halted it until the next reload.
+    pub failure: Option<String>,
+    pub scrap: Backlog,
+    pub losses: Losses,
+    /// The files that a source has found in this run that it cannot read.
+    pub set_aside: BTreeSet<String>,
+    /// The ids that senders gave.
+    pub seen: Window,
+    /// Where each named output goes.
+    pub routes: Vec<(String, Chain)>,
+    pub scrap_route: Chain,
+    /// The nodes whose messages can reach it.
+    pub upstream: Vec<NodeId>,
+    pub feed: Option<Box<Feed>>,
+    pub post: Option<Box<Post>>,
+    pub belt: Option<Box<Belt>>,
+    pub line: Option<Box<Line>>,
+    pub trier: Option<Box<Trier>>,
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// The name that its ids derive from, which a rename does not change.
+    pub fn first_name(&self) -> &str {
+        self.record.first_name.as_ref().unwrap_or(&self.record.name)
+    }
+
+    /// The name that users know it by, which for a hidden node is its owner's.
+    pub fn owner(&self) -> &str {
+        self.name().split(HIDDEN).next().unwrap_or_default()
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.name().contains(HIDDEN)
+    }
+
+    /// The kind that users know it as.
+    pub fn shown_kind(&self) -> NodeKind {
+        self.record.shared.unwrap_or(self.record.kind)
+    }
+
+    pub fn is_shared_error(&self) -> Error {
+        Error::conflict(format!(
+            "the {} `{}` is shared, so only a host of its cluster can reach it; start one with `host run`",
+            self.shown_kind(),
+            self.name()
+        ))
+    }
+
+    pub fn halt_error(&self) -> Option<Error> {
+        let (kind, name, cause) = (self.record.kind, self.name(), self.failure.as_ref()?);
+        Some(Error::conflict(format!(
+            "the {kind} `{name}` has halted: {cause}; mend the cause, and run `host reload`"
+        )))
+    }
+
+    pub fn shown_name(&self) -> String {
+        self.name().replace(HIDDEN, "/")
+    }
+
+    pub fn all_errors(&self) -> u64 {
+        self.errors + self.post.as_ref().map_or(0, |post| post.station.errors)
+    }
+
+    pub fn route(&self, output: &str) -> Option<&Chain> {
+        self.routes.iter().find(|(name, _)| name == output).map(|(_, chain)| chain)
+    }
+
+    pub fn http_source(&self) -> Option<&HttpSourceSpec> {
+        self.spec.as_ref()?.http_source()
+    }
+
+    pub fn feed(&mut self) -> &mut Feed {
+        self.feed.as_mut().expect("the node is a source or a looper")
+    }
+
+    pub fn post(&mut self) -> &mut Post {
+        self.post.as_mut().expect("the node has a station")
+    }
+
+    pub fn belt(&mut self) -> &mut Belt {
+        self.belt.as_mut().expect("the node is a conveyor")
+    }
+
+    pub fn line(&mut self) -> &mut Line {
+        self.line.as_mut().expect("the node is a queue")
+    }
+
+    pub fn trier(&mut self) -> &mut Trier {
+        self.trier.as_mut().expect("the node is a retry")
+    }
+
+    pub fn inbox(&self) -> Option<&Backlog> {
+        let station = self.post.as_ref().map(|post| &post.station.inbox);
+        let conveyor = self.belt.as_ref().map(|belt| &belt.inbox);
+        station.or(conveyor).or(self.line.as_ref().map(|line| &line.queue.messages))
+    }
+
+    pub fn inbox_mut(&mut self) -> Option<&mut Backlog> {
+        let station = self.post.as_mut().map(|post| &mut post.station.inbox);
+        let conveyor = self.belt.as_mut().map(|belt| &mut belt.inbox);
+        station.or(conveyor).or(self.line.as_mut().map(|line| &mut line.queue.messages))
+    }
+
+    /// Puts what has changed into `rows`.
+    pub fn save(&mut self, rows: &mut dyn Rows) {
+        if self.saved.0.as_ref() != Some(&self.record) {
+            let json = serde_json::to_vec(&self.record).expect("a record is plain data");
+            rows.put(Table::Record.row(0, self.id.into()), json);
+            self.saved.0 = Some(self.record.clone());
+        }
+        if self.saved.1 != self.ledger {
+            rows.put(Table::Books.row(self.id, 0), encode(&self.ledger));
+            self.saved.1.clone_from(&self.ledger);
+        }
+        self.scrap.save(rows);
+        self.seen.save(rows);
+        self.belt.iter_mut().for_each(|belt| belt.handover.save(rows));
+        if let Some(post) = &mut self.post {
+            post.station.save(rows);
+        } else if let Some(inbox) = self.inbox_mut() {
+            inbox.save(rows);
+        }
+    }
+}
+
+/// Every node. Borrowing one to change it marks it for the next commit.
+#[derive(Default)]
+pub(in crate::runtime) struct Nodes {
+    by_id: BTreeMap<NodeId, Node>,
+    by_name: HashMap<String, NodeId>,
+    aliases: HashMap<String, NodeId>,
+    touched: BTreeSet<NodeId>,
+    highest: NodeId,
+}
+
+impl Nodes {
+    pub fn id(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Node> {
+        self.id(name).map(|id| &self[id])
+    }
+
+    /// The node that a stored route means by `name`.
+    pub fn resolve(&self, name: &str) -> Option<NodeId> {
+        self.aliases.get(name).copied().or_else(|| self.id(name))
+    }
+
+    /// Changes a node's record, names included.
+    pub fn amend(&mut self, id: NodeId, change: impl FnOnce(&mut Record)) {
+        let mut node = self.by_id.remove(&id).expect("the node exists");
+        self.by_name.remove(node.name());
+        self.aliases.retain(|_, of| *of != id);
+        change(&mut node.record);
+        self.insert(node);
+    }
+
+    /// The node of this name and kind in the config, unless it is a conveyor that has halted.
+    pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
+        let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
+        let found = self.get(name).filter(fits);
+        if let Some(error) = found.filter(|node| node.belt.is_some()).and_then(Node::halt_error) {
+            return Err(error);
+        }
+        found.map(|node| node.id).ok_or_else(|| {
+            if let Some(node) = self.get(name).filter(|node| node.record.shared == Some(kind)) {
+                return node.is_shared_error();
+            }
+            Error::no_such_node(kind, name, self.iter().filter(fits).map(Node::name))
+        })
+    }
+
+    pub fn next_id(&self) -> NodeId {
+        self.highest + 1
+    }
+
+    pub fn insert(&mut self, node: Node) {
+        self.by_name.insert(node.name().to_owned(), node.id);
+        self.aliases.extend(node.record.aliases.iter().map(|name| (name.clone(), node.id)));
+        self.touched.insert(node.id);
+        self.highest = self.highest.max(node.id);
+        self.by_id.insert(node.id, node);
+    }
+
+    pub fn remove(&mut self, id: NodeId) {
+        let node = self.by_id.remove(&id).expect("the node exists");
+        self.by_name.remove(node.name());
+        self.aliases.retain(|_, of| *of != id);
+        self.touched.remove(&id);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Node> {
+        self.by_id.values()
+    }
+
+    pub fn ids(&self, chosen: impl Fn(&Node) -> bool) -> Vec<NodeId> {
+        self.iter().filter(|node| chosen(node)).map(|node| node.id).collect()
+    }
+
+    /// Borrows a node to change what is not stored.
+    pub fn unmarked(&mut self, id: NodeId) -> Option<&mut Node> {
+        self.by_id.get_mut(&id)
+    }
+
+    pub fn any_touched(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    pub fn take_touched(&mut self) -> BTreeSet<NodeId> {
+        std::mem::take(&mut self.touched)
+    }
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.by_id[&id]
+    }
+}
+
+impl IndexMut<NodeId> for Nodes {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        self.touched.insert(id);
+        self.by_id.get_mut(&id).expect("the node exists")
+    }
+}

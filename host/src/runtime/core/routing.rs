@@ -1,0 +1,155 @@
+//! Moves messages from node to node, and says how many more there is room for.
+
+use std::sync::Arc;
+
+use super::node::Node;
+use crate::config::{Input, Kind, SourceSpec};
+use crate::engine::backlog::Parcel;
+use crate::engine::chain::Step;
+use crate::engine::rows::{NodeId, Stored};
+use crate::message::field::FieldPath;
+use crate::message::{Batch, Millis, Reason, Scrap};
+use crate::runtime::nodes::pool::Duty;
+use crate::runtime::{Core, Flow};
+
+impl Node {
+    /// Where a conveyor or a queue finds the key of a message.
+    pub(in crate::runtime) fn key_field(&self) -> Option<&FieldPath> {
+        let of_queue = || self.line.as_ref()?.queue.settings.key.as_ref();
+        self.belt.as_ref().map_or_else(of_queue, |belt| belt.settings.key.as_ref())
+    }
+
+    /// Counts messages that enter the graph at a source, and go straight on.
+    pub(in crate::runtime) fn count_passing(&mut self, count: usize) {
+        self.ledger.inflow += count as u64;
+        self.ledger.books.received += count as u64;
+        self.ledger.books.passed += count as u64;
+    }
+
+    pub(in crate::runtime) fn drop_duplicates(&mut self, batch: &mut Batch, now: Millis) {
+        if let Some((fresh, _)) = self.without_duplicates(batch, now) {
+            *batch = fresh;
+        }
+    }
+
+    /// Leaves out the messages whose ids it has seen, and counts them. `None` if there were none.
+    pub(in crate::runtime) fn without_duplicates(
+        &mut self,
+        batch: &Batch,
+        now: Millis,
+    ) -> Option<(Batch, Vec<usize>)> {
+        let fresh: Vec<_> = (0..batch.len())
+            .filter(|&index| self.seen.first_sight(batch.get(index).id, now))
+            .collect();
+        let duplicates = (batch.len() - fresh.len()) as u64;
+        self.ledger.books.received += duplicates;
+        self.ledger.books.duplicates += duplicates;
+        (duplicates > 0).then(|| (fresh.iter().map(|&index| batch.get(index)).collect(), fresh))
+    }
+}
+
+impl Core {
+    /// Gives messages to the nodes of `chain` in turn. A conveyor or a queue has finished with a
+    /// message once it has stored it. A station sends it on when its work is done.
+    pub(in crate::runtime) fn deliver(&mut self, chain: &[Step], parcel: Parcel) -> Stored<()> {
+        self.deliver_keyed(chain, parcel, false)
+    }
+
+    /// With `is_keyed`, the messages have the keys that the nodes would give them.
+    fn deliver_keyed(&mut self, mut chain: &[Step], parcel: Parcel, is_keyed: bool) -> Stored<()> {
+        if parcel.batch.is_empty() {
+            return Ok(());
+        }
+        self.outlook.go_again();
+        while let Some((step, then)) = chain.split_first() {
+            // Only a queue can have been deleted since the chain was stored.
+            let id =
+                self.nodes.resolve(&step.node).map_or_else(|| self.add_queue(&step.node), Ok)?;
+            let node = &self.nodes[id];
+            let plain = || {
+                let keyed = parcel.batch.keyed_by(node.key_field().filter(|_| !is_keyed));
+                let batch = keyed.map_or_else(|| parcel.batch.clone(), Arc::new);
+                Parcel { batch, floor: parcel.floor, origin: None }
+            };
+            if node.post.is_some() {
+                if let Some((origin, tickets)) = &parcel.origin {
+                    self.nodes[origin.queue].line().queue.add_offspring(tickets);
+                }
+                self.show_taps(id, Flow::In, &parcel.batch);
+                let node = &mut self.nodes[id];
+                node.ledger.books.received += parcel.batch.len() as u64;
+                node.post().station.inbox.append(
+                    parcel,
+                    then.into(),
+                    step.callback.clone(),
+                    &mut self.draft,
+                )?;
+                break;
+            } else if node.belt.is_some() {
+                self.load_belt(id, plain())?;
+            } else if node.line.is_some() {
+                self.enqueue(id, plain())?;
+            } else {
+                let error = format!(
+                    "`{}` is now a {}, which takes no messages",
+                    step.node, node.record.kind
+                );
+                let unclaimed = |message| Scrap::of(message, Reason::Unclaimed, &error);
+                self.scrap_received(id, parcel.batch.iter().map(unclaimed).collect())?;
+            }
+            chain = then;
+        }
+        Ok(())
+    }
+
+    /// Sends on what a source has read.
+    pub(in crate::runtime) fn deliver_fetched(
+        &mut self,
+        source: NodeId,
+        chain: &[Step],
+        parcel: Parcel,
+    ) -> Stored<()> {
+        // Looking for the conveyor's key a second time would cost as much as reading the row.
+        let is_keyed = match self.nodes[source].spec.as_ref().map(|spec| &spec.kind) {
+            Some(Kind::Source(SourceSpec { input, naming, .. }))
+                if naming.conveyor_key.is_some() =>
+            {
+                matches!(input, Input::Files { .. } | Input::Stdin(_))
+                    || (matches!(input, Input::Http(_)) && naming.key.is_none())
+            }
+            _ => false,
+        };
+        self.deliver_keyed(chain, parcel, is_keyed)
+    }
+
+    /// How many messages `from` may send to the node `name`.
+    pub(in crate::runtime) fn room_at(&self, from: NodeId, name: &str) -> usize {
+        let Some(node) = self.nodes.resolve(name).map(|id| &self.nodes[id]) else {
+            return usize::MAX;
+        };
+        if let Some(post) = node.post.as_ref().filter(|post| !matches!(post.duty, Duty::Keep)) {
+            let station = &post.station;
+            // The one message that waits before a synchronous pipe is the one in its sender's hand.
+            let in_hand = usize::from(station.settings.buffer == 0 && station.waiting() == 0);
+            station.refill().max(in_hand)
+        } else if let Some(belt) = node.belt.as_ref().filter(|_| node.spec.is_some()) {
+            belt.room()
+        } else if let Some(line) = &node.line {
+            // Holding back a producer on the queue's own cycle would stop its consumer too.
+            let on_cycle = from == node.id || self.nodes[from].upstream.contains(&node.id);
+            if on_cycle { usize::MAX } else { line.queue.room() }
+        } else {
+            usize::MAX
+        }
+    }
+
+    pub(in crate::runtime) fn room_along(&self, from: NodeId, chain: &[Step]) -> usize {
+        chain.iter().map(|step| self.room_at(from, &step.node)).min().unwrap_or(usize::MAX)
+    }
+
+    /// How many messages a node may send, whichever of its outputs they take. Scrap never waits.
+    pub(in crate::runtime) fn room_downstream(&self, id: NodeId) -> usize {
+        let rooms = self.nodes[id].routes.iter().map(|(_, chain)| self.room_along(id, chain));
+        if self.is_congested() { 0 } else { rooms.min().unwrap_or(usize::MAX) }
+    }
+}

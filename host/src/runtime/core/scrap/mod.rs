@@ -1,0 +1,194 @@
+//! Stores scrap, and tells its consumers.
+
+mod losses;
+mod replay;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(in crate::runtime) use self::losses::Losses;
+pub(in crate::runtime) use self::replay::Chosen;
+use super::lifecycle::Phase;
+use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::conveyor::LossState;
+use crate::engine::rows::{NodeId, StoreError, Stored};
+use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap};
+use crate::runtime::Core;
+
+/// About how much scrap goes into one batch.
+const BATCH_BYTES: usize = 256 << 10;
+/// A report leaves out a build's later parts past this size, so that it fits in a message.
+const MAX_REPORTED_BYTES: usize = 8 << 20;
+
+/// Adds the message that tells a consumer of `scrap`.
+fn report(scrap: &Scrap, node: &str, reports: &mut Batch) {
+    let mut bytes = 0;
+    let fits = |message: &Message<'_>| {
+        bytes += message.value.len() + 256;
+        bytes <= MAX_REPORTED_BYTES
+    };
+    let view = Scrap {
+        messages: scrap.messages.iter().take_while(fits).collect(),
+        ..scrap.without_messages()
+    }
+    .view(node);
+    let label = scrap.reason.as_str();
+    let properties: PropertiesBuf = [(SCRAP_PROPERTY, label)].into_iter().collect();
+    let message = Message {
+        id: scrap.id,
+        time: scrap.time,
+        key: &scrap.key,
+        label,
+        properties: properties.view(),
+        ..Message::default()
+    };
+    reports.push_with(message, |value| {
+        serde_json::to_writer(value, &view).expect("a vector takes any write")
+    });
+}
+
+impl Core {
+    /// Stores scrap whose messages the node's books already count as scrapped.
+    pub(in crate::runtime) fn store_scrap(&mut self, id: NodeId, all: Vec<Scrap>) -> Stored<()> {
+        if all.is_empty() {
+            return Ok(());
+        }
+        let keeps = self.is_durable() || self.options.on_scrap.is_none();
+        // Without a store, a report made during the stop could only become scrap itself.
+        let tells = self.is_durable() || self.phase != Phase::Closing;
+        let owner = self.nodes[id].owner().to_owned();
+        let teller = self.nodes.get(&owner).unwrap_or(&self.nodes[id]);
+        let route = if tells { teller.scrap_route.clone() } else { Default::default() };
+        let maker = Id::of(self.nodes[id].name());
+        let (mut packed, mut reports) = (Batch::new(), Batch::new());
+        let (mut all, mut notices) = (all.into_iter().peekable(), Default::default());
+        while let Some(mut scrap) = all.next() {
+            let books = &mut self.nodes[id].ledger.books;
+            (scrap.id, scrap.time) = (scrap.id.child(maker, books.scraps), self.now);
+            books.scraps += 1;
+            self.options.on_scrap.iter().for_each(|observe| observe(&owner, &scrap));
+            if keeps {
+                scrap.pack(&mut packed);
+            }
+            // Reporting a report that failed could go on for ever.
+            if !route.is_empty() && !scrap.is_of_report() {
+                report(&scrap, &owner, &mut reports);
+            }
+            if tells {
+                self.note_loss(id, &scrap, &mut notices);
+            }
+            if all.peek().is_none() || packed.bytes().max(reports.bytes()) >= BATCH_BYTES {
+                self.nodes[id].scrap.push(std::mem::take(&mut packed), &mut self.draft)?;
+                self.deliver(&route, Parcel::new(std::mem::take(&mut reports)))?;
+            }
+        }
+        self.send_notices(notices)
+    }
+
+    /// Stores scrap whose messages the node's books have yet to count.
+    pub(in crate::runtime) fn scrap_received(&mut self, id: NodeId, all: Vec<Scrap>) -> Stored<()> {
+        let count: u64 = all.iter().map(|scrap| scrap.messages.len() as u64).sum();
+        let books = &mut self.nodes[id].ledger.books;
+        books.received += count;
+        books.scrapped += count;
+        self.store_scrap(id, all)
+    }
+
+    /// Stores what a source could not read. A file that is set aside has one piece, until it is
+    /// `mended`.
+    pub(in crate::runtime) fn scrap_fetched(
+        &mut self,
+        id: NodeId,
+        mut all: Vec<Scrap>,
+        mended: &[String],
+    ) -> Stored<()> {
+        let file_of = |scrap: &Scrap| {
+            let first = scrap.messages.iter().next().filter(|_| scrap.reason == Reason::Unreadable);
+            first.map(|message| message.file.to_owned())
+        };
+        let mut causes = BTreeMap::from_iter(mended.iter().map(|file| (file.clone(), None)));
+        causes.extend(all.iter().filter_map(|it| Some((file_of(it)?, Some(it.error.clone())))));
+        let (mut outdated, mut known) = (Vec::new(), Vec::new());
+        if !causes.is_empty() {
+            self.visit_scrap(id, |seq, packed| {
+                if packed.label == Reason::Unreadable.as_str() {
+                    let scrap = Scrap::unpack(packed)?;
+                    match file_of(&scrap).and_then(|file| causes.get_key_value(&file)) {
+                        Some((file, Some(cause))) if *cause == scrap.error => known.push(file),
+                        Some(_) => outdated.push((seq, scrap.id)),
+                        None => {}
+                    }
+                }
+                Stored::Ok(())
+            })?;
+        }
+        all.retain(|scrap| file_of(scrap).is_none_or(|file| !known.contains(&&file)));
+        for (file, cause) in causes {
+            let set_aside = &mut self.nodes[id].set_aside;
+            _ = if cause.is_some() { set_aside.insert(file) } else { set_aside.remove(&file) };
+        }
+        self.remove_scrap(id, &outdated, LossState::Returning)?;
+        self.scrap_received(id, all)
+    }
+
+    /// Removes pieces, given by number and id, and tells the conveyors that lack them why.
+    pub(in crate::runtime) fn remove_scrap(
+        &mut self,
+        id: NodeId,
+        pieces: &[(Seq, Id)],
+        state: LossState,
+    ) -> Stored<()> {
+        self.nodes[id].scrap.finish(&Vec::from_iter(pieces.iter().map(|it| it.0)), &mut self.draft);
+        self.settle_losses(id, pieces.iter().map(|it| it.1), state)
+    }
+
+    /// The next segment of a node's scrap from `from` on, or with `backwards`, from `from` down.
+    pub(in crate::runtime) fn scrap_segment(
+        &mut self,
+        id: NodeId,
+        from: Seq,
+        backwards: bool,
+    ) -> Stored<Option<ScrapSegment>> {
+        let scrap = &mut self.nodes.unmarked(id).expect("the node exists").scrap;
+        let found = if backwards { scrap.segment_up_to(from) } else { scrap.segments(from).next() };
+        let Some((first, segment)) = found else { return Ok(None) };
+        let at = from.saturating_sub(first).min(segment.count() as u64) as usize;
+        let range = if backwards { 0..segment.count().min(at + 1) } else { at..segment.count() };
+        let mut kept = Vec::from_iter(range.filter(|&index| !segment.is_done(index)));
+        let next = if backwards {
+            kept.reverse();
+            first.checked_sub(1)
+        } else {
+            Some(first + segment.count() as u64)
+        };
+        Ok(Some(ScrapSegment { first, batch: scrap.batch(first, &mut self.draft)?, kept, next }))
+    }
+
+    /// Shows `visit` all of a node's packed scrap, oldest first.
+    pub(in crate::runtime) fn visit_scrap<E: From<StoreError>>(
+        &mut self,
+        id: NodeId,
+        mut visit: impl FnMut(Seq, Message<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut from = Some(0);
+        while let Some(seq) = from
+            && let Some(segment) = self.scrap_segment(id, seq, false)?
+        {
+            let ScrapSegment { first, batch, kept, next } = segment;
+            kept.into_iter().try_for_each(|index| visit(first + index as u64, batch.get(index)))?;
+            from = next;
+        }
+        Ok(())
+    }
+}
+
+/// Packed scrap, as it is stored.
+pub(in crate::runtime) struct ScrapSegment {
+    /// The number of the batch's first piece.
+    pub first: Seq,
+    pub batch: Arc<Batch>,
+    /// The indexes of the pieces that are still there, in the order of the reading.
+    pub kept: Vec<usize>,
+    /// Where that goes on.
+    pub next: Option<Seq>,
+}

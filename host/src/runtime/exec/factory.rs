@@ -1,0 +1,304 @@
+//! Makes the workers of each node: plugins and connectors.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use super::threads;
+use crate::config::{Destination, Graph, Input, Kind, Logic, LooperSpec, Naming, Node, Tasks};
+use crate::connector::{
+    FileEachSink, FileSink, FileSource, HttpSink, NatsSink, NatsSource, OwnFiles, SqlSink,
+    SqlSource, SqlSourceSpec, StdinSource, StdoutSink, name_batch,
+};
+use crate::engine::conveyor::Toolbox;
+use crate::engine::pipeline::Nature;
+use crate::engine::roles::{
+    Attempt, Builder, ErrorCallback, Fault, Fetched, Handler, KeyFilter, Poll, Predicate, Role,
+    Source,
+};
+use crate::engine::settings::Ready;
+use crate::net::http_client;
+use crate::plugin::{Context, Plugin, Plugins};
+use crate::runtime::{Error, Mode, NodeKind};
+use crate::transform::Jq;
+
+/// The worker of a named retry.
+pub struct Attempter {
+    pub attempt: Box<dyn Attempt>,
+    pub on_error: Option<Box<dyn ErrorCallback>>,
+}
+
+/// What the core hires from. Each method is called on the thread that will use what it returns,
+/// and only for a node of the kind that fits.
+pub trait Staff: Send + Sync {
+    /// What the handlers of a stage, looper or sink are like.
+    fn nature(&self, node: &Node) -> Nature;
+    fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String>;
+    fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String>;
+    fn toolbox(&self, context: &Context) -> Box<dyn Toolbox>;
+    /// Refuses a plugin that does not exist or lacks the role.
+    fn check_role(&self, plugin: &str, role: Role) -> Result<(), String>;
+    fn attempter(&self, node: &Node, context: &Context) -> Result<Attempter, String>;
+}
+
+/// The real staff: a graph's compiled plugins, and the connectors.
+pub struct Workshop {
+    plugins: Shelf,
+    own_files: Vec<std::path::PathBuf>,
+    watches: bool,
+    /// Made for the first HTTP sink, as that reads the system's certificates.
+    http: OnceLock<Result<reqwest::Client, String>>,
+}
+
+#[derive(Clone)]
+struct Shelf(Arc<BTreeMap<String, Plugin>>);
+
+impl Shelf {
+    fn get(&self, name: &str) -> Result<&Plugin, String> {
+        self.0.get(name).ok_or_else(|| {
+            format!("the config has no plugin `{name}`; add it as `[plugins.{name}]`")
+        })
+    }
+}
+
+impl Workshop {
+    /// Compiles every plugin of `graph`, unless `plugins` has done so before.
+    pub fn new(graph: &Graph, plugins: &Plugins, mode: Mode) -> Result<Self, String> {
+        let load = |(name, spec): (&String, _)| {
+            Ok((name.clone(), plugins.load(spec).map_err(|error| error.to_string())?))
+        };
+        let plugins =
+            Shelf(Arc::new(graph.plugins.iter().map(load).collect::<Result<_, String>>()?));
+        let written = graph.nodes.iter().filter_map(|node| match &node.kind {
+            Kind::Sink(sink) => match &sink.destination {
+                Destination::File(path) => Some(path.clone()),
+                Destination::FileEach { base, template } => {
+                    let fixed = template.split('{').next()?;
+                    Some(base.join(fixed.rsplit_once('/')?.0))
+                }
+                _ => None,
+            },
+            _ => None,
+        });
+        Ok(Self {
+            plugins,
+            own_files: written.chain(graph.data.clone()).collect(),
+            watches: mode != Mode::Once,
+            http: OnceLock::new(),
+        })
+    }
+
+    /// Starts each plugin in the role that `graph` gives it, and returns what is wrong. A node that
+    /// waits for the value of a retry cannot be tried. It must not be called from async code.
+    pub fn rehearse(&self, graph: &Graph) -> Result<(), Error> {
+        let reactor = threads::reactor()?;
+        let _context = reactor.enter();
+        let errors = graph.nodes.iter().filter(|node| node.needs().is_empty()).filter_map(|node| {
+            let error = self
+                .rehearse_node(node, &Context { node: node.name.clone(), needs: Vec::new() })
+                .err()?;
+            Some(format!("{} `{}`: {error}", NodeKind::of(&node.kind), node.name))
+        });
+        Some(errors.collect::<Vec<_>>().join("\n"))
+            .filter(|errors| !errors.is_empty())
+            .map_or(Ok(()), |it| Err(Error::invalid(it)))
+    }
+
+    fn rehearse_node(&self, node: &Node, context: &Context) -> Result<(), String> {
+        match &node.kind {
+            Kind::Source(source) if matches!(source.input, Input::Plugin(_)) => {
+                self.source(node, context).map(drop)
+            }
+            Kind::Looper(looper) => {
+                if matches!(looper.tasks, Tasks::Plugin(_)) {
+                    self.source(node, context)?;
+                }
+                looper.task_function.iter().try_for_each(|_| self.handler(node, context).map(drop))
+            }
+            Kind::Stage(_) | Kind::Sink(_) => self.handler(node, context).map(drop),
+            Kind::Retry(_) => self.attempter(node, context).map(drop),
+            Kind::Conveyor(settings) => {
+                let (mut tools, mut predicates) = (self.toolbox(context), Vec::new());
+                settings.ready.visit(&mut |rule| {
+                    predicates.extend(if let Ready::Plugin(name) = rule {
+                        Some(name)
+                    } else {
+                        None
+                    })
+                });
+                predicates.into_iter().try_for_each(|name| tools.predicate(name).map(drop))?;
+                settings.builder.iter().try_for_each(|name| tools.builder(name).map(drop))
+            }
+            Kind::Source(_) | Kind::Queue(_) => Ok(()),
+        }
+    }
+
+    fn plugin_source(
+        &self,
+        name: &str,
+        naming: &Naming,
+        context: &Context,
+    ) -> Result<Box<dyn Source>, String> {
+        Ok(Box::new(Named(self.plugins.get(name)?.source(context)?, naming.clone())))
+    }
+}
+
+fn sql_source(
+    node: &str,
+    spec: &SqlSourceSpec,
+    looper: &LooperSpec,
+) -> Result<Box<dyn Source>, String> {
+    // A key with dots is inside a JSON column, and so is found in the row's value.
+    let column = looper.naming.key.as_ref().map(ToString::to_string).filter(|it| !it.contains('.'));
+    let spec = SqlSourceSpec { key: column, idle: looper.settings.idle, ..spec.clone() };
+    let mut source = SqlSource::new(&spec, node);
+    source.check_names()?;
+    Ok(Box::new(Named(Box::new(source), looper.naming.clone())))
+}
+
+/// The plugin that does a stage's or a looper's work.
+fn stage_plugin(node: &Node) -> Option<&str> {
+    match &node.kind {
+        Kind::Stage(stage) => match &stage.logic {
+            Logic::Plugin(name) => Some(name),
+            Logic::Jq(_) => None,
+        },
+        Kind::Looper(looper) => looper.task_function.as_deref(),
+        _ => None,
+    }
+}
+
+impl Staff for Workshop {
+    fn nature(&self, node: &Node) -> Nature {
+        if let Kind::Sink(sink) = &node.kind {
+            let bulk = matches!(
+                sink.destination,
+                Destination::File(_)
+                    | Destination::Stdout
+                    | Destination::Sql(_)
+                    | Destination::Nats(_)
+            );
+            let grouped = matches!(sink.destination, Destination::FileEach { .. });
+            return Nature { sink: true, outward: true, bulk, grouped, keeps: false };
+        }
+        let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else {
+            return Nature::default();
+        };
+        Nature {
+            outward: plugin.spec().allow.grants_io(),
+            keeps: plugin.has(Role::Finish),
+            ..Nature::default()
+        }
+    }
+
+    fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String> {
+        match &node.kind {
+            Kind::Source(source) => match &source.input {
+                Input::Files { base, globs, reading } => {
+                    let own = OwnFiles { paths: self.own_files.clone() };
+                    Ok(Box::new(FileSource::new(
+                        &node.name,
+                        base,
+                        globs,
+                        reading,
+                        &source.naming,
+                        self.watches,
+                        own,
+                    )?))
+                }
+                Input::Stdin(reading) => {
+                    Ok(Box::new(StdinSource::new(&node.name, reading, &source.naming)))
+                }
+                Input::Http(_) => Err("it is not read from, but sent to".into()),
+                Input::Nats(spec) => {
+                    Ok(Box::new(NatsSource::new(&node.name, spec, &source.naming, self.watches)))
+                }
+                Input::Plugin(name) => self.plugin_source(name, &source.naming, context),
+            },
+            Kind::Looper(looper) => match &looper.tasks {
+                Tasks::Plugin(name) => self.plugin_source(name, &looper.naming, context),
+                Tasks::Sql(spec) => sql_source(&node.name, spec, looper),
+            },
+            _ => Err("it is not a source".into()),
+        }
+    }
+
+    fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String> {
+        if let Kind::Stage(stage) = &node.kind
+            && let Logic::Jq(spec) = &stage.logic
+        {
+            return Ok(Box::new(Jq::start(spec).map_err(|error| error.to_string())?));
+        }
+        let Kind::Sink(sink) = &node.kind else {
+            return self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?.stage(context);
+        };
+        Ok(match &sink.destination {
+            Destination::File(path) => {
+                Box::new(FileSink::new(path).guarding_formulas(sink.guard_formulas))
+            }
+            Destination::FileEach { base, template } => {
+                Box::new(FileEachSink::new(base, template).guarding_formulas(sink.guard_formulas))
+            }
+            Destination::Stdout => Box::new(StdoutSink::new()),
+            Destination::Http(spec) => {
+                Box::new(HttpSink::new(spec, self.http.get_or_init(http_client::new).clone()?)?)
+            }
+            Destination::Nats(spec) => Box::new(NatsSink::new(&node.name, spec)),
+            Destination::Sql(spec) => Box::new(SqlSink::new(spec)),
+            Destination::Plugin(name) => self.plugins.get(name)?.sink(context)?,
+        })
+    }
+
+    fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {
+        Box::new(Tools(self.plugins.clone(), context.clone()))
+    }
+
+    fn check_role(&self, plugin: &str, role: Role) -> Result<(), String> {
+        let has_role = self.plugins.get(plugin)?.has(role);
+        has_role
+            .then_some(())
+            .ok_or_else(|| format!("the plugin `{plugin}` does not export `{role}`"))
+    }
+
+    fn attempter(&self, node: &Node, context: &Context) -> Result<Attempter, String> {
+        let Kind::Retry(retry) = &node.kind else { return Err("it is not a retry".into()) };
+        let on_error =
+            retry.on_error.as_ref().map(|name| self.plugins.get(name)?.error_callback(context));
+        Ok(Attempter {
+            attempt: self.plugins.get(&retry.plugin)?.attempt(context)?,
+            on_error: on_error.transpose()?,
+        })
+    }
+}
+
+struct Tools(Shelf, Context);
+
+impl Toolbox for Tools {
+    fn builder(&mut self, name: &str) -> Result<Box<dyn Builder>, String> {
+        self.0.get(name)?.builder(&self.1)
+    }
+
+    fn predicate(&mut self, name: &str) -> Result<Box<dyn Predicate>, String> {
+        self.0.get(name)?.predicate(&self.1)
+    }
+
+    fn key_filter(&mut self, name: &str) -> Result<Box<dyn KeyFilter>, String> {
+        self.0.get(name)?.key_filter(&self.1)
+    }
+}
+
+/// Sets the key and label of a source's messages, as its config says.
+struct Named(Box<dyn Source>, Naming);
+
+impl Source for Named {
+    fn open(&mut self, positions: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
+        self.0.open(positions)
+    }
+
+    fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
+        let fetched = self.0.poll(poll)?;
+        Ok(Fetched {
+            batch: name_batch(fetched.batch, self.1.key.as_ref(), self.1.label.as_deref()),
+            ..fetched
+        })
+    }
+}

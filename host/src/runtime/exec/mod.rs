@@ -1,0 +1,8 @@
+//! The executors, which carry out a core's actions, and the factory of their workers.
+
+pub(super) mod action;
+pub(super) mod factory;
+pub(super) mod shard;
+pub(super) mod stepper;
+pub(super) mod threaded;
+pub(super) mod threads;

@@ -1,0 +1,230 @@
+//! Runs the core on the caller's thread and a fake clock, so that a seed fixes all that happens.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+use tokio::runtime::Runtime;
+
+use super::action::{Crew, Event, Job, Lane, Order, Worker};
+use super::threaded::{Mail, TellEnd};
+use super::threads;
+use crate::message::{Millis, millis};
+use crate::runtime::core::commit::Commit;
+use crate::runtime::core::lifecycle::Phase;
+use crate::runtime::{Core, End, Error, Handle, Options, Plan, Summary};
+use crate::store::Store;
+
+/// More steps than this without coming to rest is a livelock.
+const MAX_STEPS: usize = 10_000_000;
+
+#[derive(Default)]
+struct Bench {
+    workers: VecDeque<Worker>,
+    jobs: VecDeque<Job>,
+    /// What has come of its jobs, which the core has yet to hear.
+    events: VecDeque<Event>,
+}
+
+/// A host without threads. Nothing happens between calls.
+///
+/// Each step does one thing that a thread could do next, chosen by the seed.
+pub struct Stepper {
+    plan: Plan,
+    core: Core,
+    now: Millis,
+    random: fastrand::Rng,
+    crews: BTreeMap<Crew, Bench>,
+    commit: Option<Commit>,
+    mailbox: (Handle, Receiver<Mail>, TellEnd),
+    reactor: Runtime,
+}
+
+impl Stepper {
+    /// Starts every node, and does no work yet. It must not be called from async code.
+    pub fn start(
+        plan: Plan,
+        store: Arc<Store>,
+        options: Options,
+        now: Millis,
+        seed: u64,
+    ) -> Result<Self, Error> {
+        let (core, reactor) = (Core::load(&plan, store, options, now)?, threads::reactor()?);
+        let (random, mailbox) = (fastrand::Rng::with_seed(seed), Handle::new(plan.graph.clone()));
+        let mut stepper = Self {
+            plan,
+            core,
+            now,
+            random,
+            crews: BTreeMap::new(),
+            commit: None,
+            mailbox,
+            reactor,
+        };
+        stepper.begin().map(|()| stepper)
+    }
+
+    fn begin(&mut self) -> Result<(), Error> {
+        self.mailbox.2.send_replace(None);
+        while self.core.phase == Phase::Starting {
+            self.step();
+        }
+        match self.summary().map(|summary| summary.end) {
+            Some(End::Failed(error)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Loses all that is not committed, and starts again from the store after `downtime`. Its
+    /// handles stay good, and the requests that were not answered get [`Error::Stopped`].
+    pub fn crash(&mut self, downtime: Duration) -> Result<(), Error> {
+        self.restart(self.core.draft.store().clone(), downtime)
+    }
+
+    /// The same, from another store.
+    pub fn restart(&mut self, store: Arc<Store>, downtime: Duration) -> Result<(), Error> {
+        (self.crews, self.commit) = (BTreeMap::new(), None);
+        self.mailbox.1.try_iter().for_each(drop);
+        self.skip(downtime);
+        self.core = Core::load(&self.plan, store, self.core.options.clone(), self.now)?;
+        self.begin()
+    }
+
+    /// What is sent through it is applied at the next step.
+    pub fn handle(&self) -> &Handle {
+        &self.mailbox.0
+    }
+
+    pub fn now(&self) -> Millis {
+        self.now
+    }
+
+    /// How the run has ended, once it has.
+    pub fn summary(&self) -> Option<Summary> {
+        self.core.summary()
+    }
+
+    /// Steps until `future` is ready. `None` means that the host came to rest first.
+    pub fn run<T>(&mut self, future: impl Future<Output = T>) -> Option<T> {
+        let (mut future, mut is_moving) = (pin!(future), true);
+        for _ in 0..MAX_STEPS {
+            match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(value) => return Some(value),
+                Poll::Pending if is_moving || !self.mailbox.1.is_empty() => is_moving = self.step(),
+                Poll::Pending => break,
+            }
+        }
+        None
+    }
+
+    /// Returns whether there may be more to do at the present time.
+    pub fn step(&mut self) -> bool {
+        let reactor = self.reactor.handle().clone();
+        let _context = reactor.enter();
+        while self.core.phase != Phase::Starting
+            && let Ok(Mail::Request(event)) = self.mailbox.1.try_recv()
+        {
+            self.core.handle(event, self.now);
+        }
+        for order in self.core.advance(self.now) {
+            self.take(order);
+        }
+        if let Some(summary) = self.summary() {
+            self.core.dismiss_callers();
+            self.mailbox.2.send_replace(Some(Arc::new(summary)));
+            return false;
+        }
+        let working =
+            self.crews.iter().filter(|(_, it)| !it.jobs.is_empty() && !it.workers.is_empty());
+        let reporting = self.crews.iter().filter(|(_, it)| !it.events.is_empty());
+        let mut choices: Vec<_> = working.map(|(crew, _)| Some((*crew, true))).collect();
+        choices.extend(
+            reporting
+                .map(|(crew, _)| Some((*crew, false)))
+                .chain(self.commit.is_some().then_some(None)),
+        );
+        let Some(choice) = self.random.choice(choices) else {
+            return self.core.next_wake() <= self.now;
+        };
+        let event = match choice {
+            None => self.commit.take().map(Commit::run),
+            Some((crew, works)) => {
+                self.crews.get_mut(&crew).and_then(|bench| bench.next(works, &mut self.random))
+            }
+        };
+        event.into_iter().for_each(|event| self.core.handle(event, self.now));
+        true
+    }
+
+    fn take(&mut self, order: Order) {
+        match order {
+            Order::Commit(commit) => self.commit = Some(commit),
+            Order::Hire(crew, recruit) => {
+                let (bench, (worker, welcome)) = (self.crews.entry(crew).or_default(), recruit());
+                bench.workers.extend(worker);
+                bench.events.push_back(welcome);
+            }
+            Order::Dismiss(crew) => _ = self.crews.entry(crew).or_default().workers.pop_back(),
+            Order::Work(crew, Lane::InTurn, job) => {
+                self.crews.entry(crew).or_default().jobs.push_back(job)
+            }
+            Order::Work(crew, Lane::Urgent, job) => {
+                self.crews.entry(crew).or_default().jobs.push_front(job)
+            }
+        }
+    }
+
+    /// Steps until nothing more happens at the present time.
+    ///
+    /// # Panics
+    /// If the host never comes to rest.
+    pub fn settle(&mut self) {
+        self.advance(Duration::ZERO);
+    }
+
+    /// Moves the clock on, stopping at each time when something is due.
+    pub fn advance(&mut self, duration: Duration) {
+        assert!(self.advance_within(duration, MAX_STEPS), "the host does not come to rest");
+    }
+
+    /// The same. It returns false if at some time the host has not come to rest after `steps`.
+    pub fn advance_within(&mut self, duration: Duration, steps: usize) -> bool {
+        let until = self.now.saturating_add(millis(duration));
+        while (0..steps).any(|_| !self.step()) {
+            if self.now >= until || self.core.phase == Phase::Stopped {
+                return true;
+            }
+            self.now = self.core.next_wake().clamp(self.now + 1, until);
+        }
+        false
+    }
+
+    /// Sets the clock, forwards or back, as an administrator might.
+    pub fn set_clock(&mut self, now: Millis) {
+        self.now = now;
+    }
+
+    /// Moves the clock on, and lets nothing happen meanwhile.
+    pub fn skip(&mut self, duration: Duration) {
+        self.now = self.now.saturating_add(millis(duration));
+    }
+}
+
+impl Bench {
+    /// Has a worker do a job, or else returns an event for the core.
+    fn next(&mut self, works: bool, random: &mut fastrand::Rng) -> Option<Event> {
+        if works {
+            let (mut worker, job) = (self.workers.pop_front()?, self.jobs.pop_front()?);
+            // Batches are sized by the time that they take, so this makes them vary.
+            let took = Duration::from_micros(1 << random.u32(6..14));
+            self.events.push_back(job(&mut worker, &|| took));
+            self.workers.push_back(worker);
+            return None;
+        }
+        // Parallel workers can finish in any order.
+        self.events.remove(random.usize(..self.events.len().min(self.workers.len().max(1))))
+    }
+}

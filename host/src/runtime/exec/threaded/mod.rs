@@ -1,0 +1,334 @@
+//! Runs the core on threads and the real clock.
+
+mod commit_delay;
+mod outage;
+
+use std::any::Any;
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use self::commit_delay::Muster;
+use self::outage::Aftermath;
+use super::action::Event;
+use super::threads::{Outbox, Threads, no_thread};
+use crate::config::Graph;
+use crate::message::Millis;
+use crate::runtime::core::lifecycle::Phase;
+use crate::runtime::ports::Ports;
+use crate::runtime::request::{event_of, failing_with};
+use crate::runtime::{
+    Core, End, Error, Mode, Options, Pending, Plan, Reloaded, Reply, Request, Summary, channel,
+};
+use crate::store::Store;
+
+/// The most events between two passes, so that a flood of requests still gets its commits.
+const MAX_EVENTS: usize = 1024;
+/// The longest sleep, so that a change of the system's clock is noticed.
+const MAX_SLEEP_MILLIS: Millis = 1000;
+
+pub fn now() -> Millis {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+pub(in crate::runtime) enum Mail {
+    Request(Event),
+    /// From a worker of the core with this number.
+    Outcome(u64, Event),
+    Reload(Plan, Reply<Reloaded>),
+}
+
+/// Takes the requests that this host's core cannot answer alone.
+pub(crate) trait Router: Send + Sync {
+    /// If it takes the request out of its `Option`, it puts the [`Pending`] answer into the other.
+    fn route(self: Arc<Self>, request: &mut dyn Any, answer: &mut dyn Any);
+
+    /// The host has reloaded.
+    fn replan(&self, plan: Plan);
+}
+
+/// Reaches a running host. It is cheap to clone, and does not keep the host running.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    router: OnceLock<Weak<dyn Router>>,
+    mail: Sender<Mail>,
+    graph: RwLock<Arc<Graph>>,
+    addresses: RwLock<BTreeMap<String, SocketAddr>>,
+    ended: watch::Receiver<Option<Arc<Summary>>>,
+}
+
+impl Shared {
+    fn router(&self) -> Option<Arc<dyn Router>> {
+        self.router.get()?.upgrade()
+    }
+}
+
+pub(in crate::runtime) type TellEnd = watch::Sender<Option<Arc<Summary>>>;
+
+impl Handle {
+    pub(in crate::runtime) fn new(graph: Arc<Graph>) -> (Self, Receiver<Mail>, TellEnd) {
+        let ((mail, received), (tell_end, ended)) = (unbounded(), watch::channel(None));
+        (
+            Self(Arc::new(Shared {
+                router: OnceLock::new(),
+                mail,
+                graph: RwLock::new(graph),
+                addresses: RwLock::default(),
+                ended,
+            })),
+            received,
+            tell_end,
+        )
+    }
+
+    /// Sends a request at once. Those that one thread sends are applied in that order.
+    pub fn send<R: Request>(&self, request: R) -> Pending<R::Reply> {
+        let Some(router) = self.0.router() else { return self.send_here(request) };
+        let (mut request, mut answer) = (Some(request), None);
+        router.route(&mut request, &mut answer);
+        answer.unwrap_or_else(|| self.send_here(request.expect("it was not routed")))
+    }
+
+    pub(crate) fn route_by(&self, router: Weak<dyn Router>) {
+        _ = self.0.router.set(router);
+    }
+
+    /// Sends a request to this host's own core.
+    pub(crate) fn send_here<R: Request>(&self, request: R) -> Pending<R::Reply> {
+        let (event, pending) = event_of(request);
+        _ = self.0.mail.send(Mail::Request(event));
+        pending
+    }
+
+    /// Starts `plan`, which `check_change` has passed, on the same store. If that fails, the old plan
+    /// runs on. Requests that come meanwhile wait, and those that were waiting wait on.
+    pub(crate) fn reload(&self, plan: Plan) -> Pending<Reloaded> {
+        let (reply, pending) = channel();
+        _ = self.0.mail.send(Mail::Reload(plan, reply));
+        pending
+    }
+
+    pub fn graph(&self) -> Arc<Graph> {
+        self.0.graph.read().clone()
+    }
+
+    pub fn address_of(&self, source: &str) -> Option<SocketAddr> {
+        self.0.addresses.read().get(source).copied()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.0.ended.borrow().is_some()
+    }
+
+    /// Waits until the run has ended and the store is closed.
+    pub async fn ended(&self) -> Arc<Summary> {
+        let mut ended = self.0.ended.clone();
+        ended
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|summary| summary.clone())
+            .unwrap_or_default()
+    }
+}
+
+/// Starts a host on threads of its own. The answer comes once every node has started, or once
+/// the host has failed to start and has closed its store.
+pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pending<()>) {
+    let (handle, mail, tell_end) = Handle::new(plan.graph.clone());
+    let shared = handle.0;
+    let (mut started, pending) = channel();
+    let mut driver = Driver {
+        shared: shared.clone(),
+        mail,
+        held: VecDeque::new(),
+        store,
+        options,
+        serial: 0,
+        retired: None,
+        aftermath: Aftermath::default(),
+        ports: Ports::default(),
+    };
+    let run = move || {
+        let ran = catch_unwind(AssertUnwindSafe(|| driver.run_through_outages(plan, &mut started)));
+        let summary = ran.unwrap_or_else(|_| {
+            failure(Error::failed("the host has hit a bug; what it acknowledged is stored"))
+        });
+        drop(driver);
+        started.send(Err(error_of(&summary)));
+        tell_end.send_replace(Some(Arc::new(summary)));
+    };
+    match thread::Builder::new().name("core".into()).spawn(run) {
+        Ok(_) => (Handle(shared), pending),
+        Err(error) => (Handle(shared), Pending::ready(Err(no_thread(&error)))),
+    }
+}
+
+fn failure(error: Error) -> Summary {
+    Summary { end: End::Failed(error), ..Summary::default() }
+}
+
+fn error_of(summary: &Summary) -> Error {
+    match &summary.end {
+        End::Failed(error) => error.clone(),
+        _ => Error::Stopped,
+    }
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    mail: Receiver<Mail>,
+    /// What came while no core could take it.
+    held: VecDeque<Mail>,
+    store: Arc<Store>,
+    options: Options,
+    serial: u64,
+    /// The core that has made way for a reload, until another has taken over its callers.
+    retired: Option<Core>,
+    aftermath: Aftermath,
+    /// It is dropped after the mail, whose senders it can then tell that the host has stopped.
+    ports: Ports,
+}
+
+/// How one core's run went.
+struct Run {
+    summary: Summary,
+    began: bool,
+    /// It stopped to make way for this plan.
+    reload: Option<(Plan, Reply<Reloaded>)>,
+}
+
+/// Who is told once a core has started.
+enum Audience<'a> {
+    Starter(&'a mut Reply<()>),
+    Reloader(&'a mut Reply<Reloaded>),
+}
+
+impl Driver {
+    fn run(&mut self, plan: &mut Plan, started: &mut Reply<()>) -> Summary {
+        let mut run = self.run_core(plan, Audience::Starter(started));
+        while let Some((next, mut reply)) =
+            run.reload.take().filter(|_| run.summary.end == End::Stopped)
+        {
+            run = self.run_core(&next, Audience::Reloader(&mut reply));
+            if run.began {
+                *plan = next;
+            } else {
+                reply.send(Err(error_of(&run.summary)));
+                run = self.run_core(plan, Audience::Starter(&mut Reply::default()));
+            }
+        }
+        run.summary
+    }
+
+    fn run_core(&mut self, plan: &Plan, mut audience: Audience<'_>) -> Run {
+        self.serial += 1;
+        let outbox = Outbox { mail: self.shared.mail.clone(), serial: self.serial };
+        // A run that ends with its input could not wait for senders.
+        let bound =
+            if self.options.mode == Mode::Serve { self.ports.bind(&plan.graph) } else { Ok(()) };
+        let loaded = bound.and_then(|()| {
+            let mut core = Core::load(plan, self.store.clone(), self.options.clone(), now())?;
+            if self.retired.is_none() {
+                core.clear_relays()?;
+            }
+            Ok(core)
+        });
+        let (mut core, mut threads) =
+            match loaded.and_then(|core| Ok((core, Threads::new(outbox)?))) {
+                Ok(both) => both,
+                Err(error) => return Run { summary: failure(error), began: false, reload: None },
+            };
+        let before = self.shared.graph.read().clone();
+        if let Some(old) = &self.retired {
+            core.inherit_retries(&plan.graph, old, &before);
+        }
+        let (mut began, mut reload, mut muster) = (false, None, Muster::default());
+        loop {
+            let mut has_news = false;
+            for order in core.advance(now()) {
+                let (callers, ordered) = (order.callers(), Instant::now());
+                if let Some(event) = threads.carry_out(order) {
+                    muster.handle_commit(callers, self.mail.len(), ordered, Instant::now());
+                    core.handle(event, now());
+                    has_news = true;
+                }
+            }
+            if let Some(summary) = core.summary() {
+                let was_ending = began && reload.is_none() && !core.stopping.is_cut_short;
+                self.aftermath = Aftermath { was_ending, workers: threads.finish() };
+                if let End::Failed(error @ Error::Store { .. }) = &summary.end {
+                    failing_with(error.clone(), || drop((core, reload)));
+                    return Run { summary, began, reload: None };
+                }
+
+                if began && reload.is_some() {
+                    self.retired = Some(core);
+                }
+                return Run { summary, began, reload };
+            }
+            if !began && core.phase != Phase::Starting {
+                began = true;
+                if let Some(old) = self.retired.take() {
+                    core.inherit(old);
+                }
+                *self.shared.graph.write() = plan.graph.clone();
+                let addresses = self.ports.serve(&plan.graph, &Handle(self.shared.clone()));
+                *self.shared.addresses.write() = addresses;
+                match &mut audience {
+                    Audience::Starter(reply) => reply.take().send(Ok(())),
+                    Audience::Reloader(reply) => {
+                        self.shared.router().inspect(|router| router.replan(plan.clone()));
+                        reply.take().send(Ok(core.reloaded(&before, &plan.graph)))
+                    }
+                }
+            }
+            let mut patience = if has_news {
+                muster.patience(Instant::now)
+            } else {
+                let sleep = core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS);
+                Duration::from_millis(sleep.unsigned_abs())
+            };
+            for _ in 0..MAX_EVENTS {
+                let is_open = began && reload.is_none();
+                let held = self.held.pop_front_if(|_| is_open);
+                let Some(mail) = held.or_else(|| self.receive(patience)) else { break };
+                muster.handle_request();
+                patience = muster.patience(Instant::now);
+                match mail {
+                    Mail::Outcome(serial, event) if serial == self.serial => {
+                        core.handle(event, now())
+                    }
+                    Mail::Outcome(..) => {}
+                    mail if !is_open => self.held.push_back(mail),
+                    Mail::Request(event) => core.handle(event, now()),
+                    Mail::Reload(_, reply) if core.phase != Phase::Running => {
+                        reply.send(Err(Error::Stopped))
+                    }
+                    Mail::Reload(next, reply) => match core.make_way(&next.graph, now()) {
+                        Ok(()) => reload = Some((next, reply)),
+                        Err(error) => reply.send(Err(error)),
+                    },
+                }
+            }
+            muster.end();
+        }
+    }
+
+    fn receive(&self, patience: Duration) -> Option<Mail> {
+        if patience.is_zero() {
+            self.mail.try_recv().ok()
+        } else {
+            self.mail.recv_timeout(patience).ok()
+        }
+    }
+}

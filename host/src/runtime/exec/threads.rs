@@ -1,0 +1,161 @@
+//! A thread for each worker, and one that commits.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender, select_biased, unbounded};
+use tokio::runtime::Runtime;
+
+use super::action::{Crew, Event, Job, Lane, Order, Recruit, Trade};
+use super::threaded::Mail;
+use crate::runtime::Error;
+use crate::runtime::core::commit::Commit;
+
+/// Room for parsers that recurse.
+pub(crate) const STACK_BYTES: usize = 8 << 20;
+
+/// Where a core's threads send what has come of their work.
+#[derive(Clone)]
+pub(in crate::runtime) struct Outbox {
+    pub mail: Sender<Mail>,
+    pub serial: u64,
+}
+
+impl Outbox {
+    fn send(&self, event: Event) {
+        _ = self.mail.send(Mail::Outcome(self.serial, event));
+    }
+}
+
+/// A crew's jobs. `None` sends one worker home.
+struct Lines {
+    in_turn: (Sender<Option<Job>>, Receiver<Option<Job>>),
+    urgent: (Sender<Option<Job>>, Receiver<Option<Job>>),
+}
+
+pub(in crate::runtime) struct Threads {
+    outbox: Outbox,
+    crews: BTreeMap<Crew, Lines>,
+    commits: Option<Sender<Commit>>,
+    /// The threads that have the store open.
+    store_users: Vec<JoinHandle<()>>,
+    /// Drives the timers and I/O of plugins and connectors, whatever runtime the caller has. It lasts
+    /// until the last worker has left.
+    reactor: Arc<Runtime>,
+}
+
+pub(super) fn no_thread(error: &std::io::Error) -> Error {
+    Error::failed(format!(
+        "cannot start a thread: {error}; lower `workers`, or raise the system's limit"
+    ))
+}
+
+pub(in crate::runtime) fn reactor() -> Result<Runtime, Error> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder
+        .worker_threads(1)
+        .thread_name("reactor")
+        .enable_all()
+        .build()
+        .map_err(|error| no_thread(&error))
+}
+
+impl Threads {
+    pub fn new(outbox: Outbox) -> Result<Self, Error> {
+        Ok(Self {
+            outbox,
+            crews: BTreeMap::new(),
+            commits: None,
+            store_users: Vec::new(),
+            reactor: reactor()?.into(),
+        })
+    }
+
+    /// Returns what came of the order, if that is known at once.
+    pub fn carry_out(&mut self, order: Order) -> Option<Event> {
+        let begun = match order {
+            Order::Commit(commit) if commit.is_lone => return Some(commit.run()),
+            Order::Commit(commit) => self.commit(commit),
+            Order::Hire(crew, recruit) => self.hire(crew, recruit),
+            Order::Dismiss(crew) => Ok(_ = self.lines(crew).in_turn.0.send(None)),
+            Order::Work(crew, Lane::InTurn, job) => {
+                Ok(_ = self.lines(crew).in_turn.0.send(Some(job)))
+            }
+            Order::Work(crew, Lane::Urgent, job) => {
+                Ok(_ = self.lines(crew).urgent.0.send(Some(job)))
+            }
+        };
+        begun.err().map(|error| Box::new(move |_: &mut _| Err(error)) as Event)
+    }
+
+    fn lines(&mut self, crew: Crew) -> &Lines {
+        self.crews
+            .entry(crew)
+            .or_insert_with(|| Lines { in_turn: unbounded(), urgent: unbounded() })
+    }
+
+    fn spawn(
+        &self,
+        name: &str,
+        run: impl FnOnce(&Outbox) + Send + 'static,
+    ) -> Result<JoinHandle<()>, Error> {
+        let (outbox, reactor) = (self.outbox.clone(), self.reactor.clone());
+        let guarded = move || {
+            let _context = reactor.enter();
+            if catch_unwind(AssertUnwindSafe(|| run(&outbox))).is_err() {
+                outbox.send(Box::new(|_| {
+                    Err(Error::failed(
+                        "a worker has hit a bug; what the host acknowledged is stored",
+                    ))
+                }));
+            }
+        };
+        let builder = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
+        builder.spawn(guarded).map_err(|error| no_thread(&error))
+    }
+
+    fn commit(&mut self, commit: Commit) -> Result<(), Error> {
+        if self.commits.is_none() {
+            let (sender, commits) = unbounded::<Commit>();
+            let writer = self.spawn("writer", move |outbox| {
+                commits.iter().for_each(|commit| outbox.send(commit.run()))
+            })?;
+            self.store_users.push(writer);
+            self.commits = Some(sender);
+        }
+        if let Some(commits) = &self.commits {
+            _ = commits.send(commit);
+        }
+        Ok(())
+    }
+
+    fn hire(&mut self, crew: Crew, recruit: Recruit) -> Result<(), Error> {
+        let lines = self.lines(crew);
+        let (in_turn, urgent) = (lines.in_turn.1.clone(), lines.urgent.1.clone());
+        let work = move |outbox: &Outbox| {
+            let (worker, welcome) = recruit();
+            outbox.send(welcome);
+            let Some(mut worker) = worker else { return };
+            while let Ok(Some(job)) =
+                select_biased! { recv(urgent) -> job => job, recv(in_turn) -> job => job }
+            {
+                let began = Instant::now();
+                outbox.send(job(&mut worker, &|| began.elapsed()));
+            }
+        };
+        let thread = self.spawn(&format!("{:?}", crew.1).to_lowercase(), work)?;
+        self.store_users.extend((crew.1 == Trade::Conveyor).then_some(thread));
+        Ok(())
+    }
+
+    /// Sends every worker home, and waits for those that have the store open. What it returns
+    /// lives until the others have left too.
+    pub fn finish(self) -> Weak<Runtime> {
+        drop((self.crews, self.commits));
+        self.store_users.into_iter().for_each(|thread| _ = thread.join());
+        Arc::downgrade(&self.reactor)
+    }
+}

@@ -1,0 +1,105 @@
+//! A conveyor's commands: when each gets its turn among the parts.
+
+use crate::engine::backlog::{NEVER, Seq};
+use crate::engine::conveyor::{Conveyor, Sweep, Turn};
+use crate::engine::rows::{NodeId, Stored};
+use crate::message::Millis;
+use crate::runtime::Core;
+use crate::runtime::exec::action::{Lane, Stopwatch};
+
+/// With more parts waiting than this, or after this long, a command overtakes them.
+const COMMAND_BACKLOG: u64 = 8192;
+const COMMAND_PATIENCE: Millis = 250;
+
+type Then<T> = Box<dyn FnOnce(&mut Core, T) + Send>;
+type Command = Then<Lane>;
+
+pub(super) struct Waiting {
+    /// It waits for the messages before this number, until that time.
+    pub after: Seq,
+    pub until: Millis,
+    /// It goes on with a command that is under way, and only as fast as the disk.
+    is_step: bool,
+    command: Command,
+}
+
+impl Core {
+    /// Runs `command` once the parts before it have their turns, or ahead of them if they are many.
+    pub(in crate::runtime) fn command_conveyor(
+        &mut self,
+        id: NodeId,
+        command: impl FnOnce(&mut Core, Lane) + Send + 'static,
+    ) {
+        let belt = self.nodes[id].belt();
+        let patience = if belt.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_PATIENCE };
+        let (after, until) = (belt.inbox.end(), self.now + patience);
+        belt.commands.push_back(Waiting {
+            after,
+            until,
+            is_step: false,
+            command: Box::new(command),
+        });
+    }
+
+    pub(super) fn run_command(&mut self, id: NodeId, parts_move: bool) -> bool {
+        let is_congested = self.is_congested();
+        let belt = self.nodes[id].belt();
+        let Some(&Waiting { after, until, is_step, .. }) = belt.commands.front() else {
+            return false;
+        };
+        let overtakes = parts_move && !belt.has_reached(after);
+        if (overtakes && self.now < until) || (is_step && is_congested) {
+            return false;
+        }
+        // Commands keep their own order.
+        let lane =
+            if overtakes && belt.commands_in_turn == 0 { Lane::Urgent } else { Lane::InTurn };
+        let waiting = belt.commands.pop_front().expect("it was just seen");
+        (waiting.command)(self, lane);
+        true
+    }
+
+    /// Gives a command its turn, and as many more as it needs. `then` gets its answer after the last.
+    pub(in crate::runtime) fn give_command<R: Send + 'static>(
+        &mut self,
+        id: NodeId,
+        lane: Lane,
+        may_sweep: bool,
+        work: impl FnOnce(&mut Conveyor, &mut Turn<'_>) -> Stored<R> + Send + 'static,
+        then: Then<R>,
+    ) {
+        let belt = self.nodes[id].belt();
+        let in_turn = usize::from(lane == Lane::InTurn);
+        belt.commands_in_turn += in_turn;
+        belt.sweeping = may_sweep;
+        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
+            work(conveyor, turn)
+        };
+        self.give_turn(id, lane, work, move |core, answer, mut report| {
+            let belt = core.nodes[id].belt();
+            belt.commands_in_turn -= in_turn;
+            belt.sweeping &= !may_sweep;
+            match report.sweep.take() {
+                Some(sweep) => {
+                    core.sweep_on(id, sweep, Box::new(move |core, ()| then(core, answer)))
+                }
+                None => then(core, answer),
+            }
+            core.take_report(id, report, NEVER)
+        });
+    }
+
+    fn sweep_on(&mut self, id: NodeId, sweep: Sweep, then: Then<()>) {
+        let command = Box::new(move |core: &mut Core, lane| {
+            core.give_command(
+                id,
+                lane,
+                true,
+                |conveyor, turn| conveyor.handle_sweep(sweep, turn),
+                then,
+            );
+        });
+        let step = Waiting { after: 0, until: NEVER, is_step: true, command };
+        self.nodes[id].belt().commands.push_front(step);
+    }
+}

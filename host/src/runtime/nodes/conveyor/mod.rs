@@ -1,0 +1,458 @@
+//! Drives conveyors. Each runs on a thread of its own, and is given turns from its inbox here.
+
+mod commands;
+mod handover;
+pub(in crate::runtime) mod placements;
+mod ticks;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+
+use hashbrown::HashSet;
+
+use self::commands::Waiting;
+use self::handover::Handover;
+use self::placements::Placements;
+use self::ticks::Ticks;
+use crate::config::Kind;
+use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
+use crate::engine::chain::{Chain, chain_of};
+use crate::engine::clock::set_back;
+use crate::engine::conveyor::{Census, Conveyor, Envelope, Parts, Report, StartError, Tie, Turn};
+use crate::engine::pace::Pace;
+use crate::engine::roles::DEFAULT_OUTPUT;
+use crate::engine::rows::{NodeId, Rows, Stored};
+use crate::engine::settings::{ConveyorSettings, PartOrder, Ready};
+use crate::message::{Batch, Id, Malformed, Millis, Reason, Scrap};
+use crate::runtime::core::node::{Node, in_force};
+use crate::runtime::exec::action::{Crew, Lane, Staffing, Stopwatch, Trade};
+use crate::runtime::{Core, Error, Flow};
+use crate::store::Draft;
+
+/// The purpose of the hidden node that runs a conveyor's closures.
+pub(in crate::runtime) const CLOSURES: &str = "consumers";
+
+/// The most that other nodes may have waiting at a conveyor.
+const MAX_WAITING: u64 = 32 << 10;
+const MAX_WAITING_SIZE: u64 = 16 << 20;
+/// A turn takes no further segment past this size, so that a source's batch is not copied.
+const TURN_SIZE: usize = 128 << 10;
+
+pub(in crate::runtime) struct Belt {
+    pub settings: ConveyorSettings,
+    pub inbox: Backlog,
+    pub heeds_end: bool,
+    pub handover: Handover,
+    /// The consumers of new builds, where they were changed at run time.
+    pub consumers: Option<Chain>,
+    pub census: Census,
+    pub placements: Placements,
+    pub staffing: Staffing,
+    /// Keys that scrap no longer holds closed, which the next turn is told of.
+    pub released: Vec<Id>,
+    /// The nodes that its products have filled. It waits for them, until its consumers are changed.
+    pub filled: BTreeSet<String>,
+    /// What callers have attached to its builds, on the way to the next core.
+    pub ties: Vec<Tie>,
+    /// In arrival order, the first message that no turn has been given.
+    cursor: Seq,
+    /// In priority order, the messages that no turn has been given.
+    ranked: BTreeMap<Reverse<i64>, VecDeque<Range<Seq>>>,
+    leased: u64,
+    turns_out: usize,
+    ticks: Ticks,
+    pace: Pace,
+    commands: VecDeque<Waiting>,
+    commands_in_turn: usize,
+    /// A command on many builds has a turn out. It may need more, and nothing comes between them.
+    sweeping: bool,
+}
+
+impl Belt {
+    pub fn set_back(&mut self, by: Millis) {
+        self.commands.iter_mut().for_each(|waiting| set_back(&mut waiting.until, by));
+    }
+
+    pub fn attach(node: &mut Node, rows: &mut dyn Rows) -> Stored<()> {
+        let settings = match node.spec.as_ref().map(|spec| &spec.kind) {
+            Some(Kind::Conveyor(settings)) => settings.clone(),
+            _ => ConveyorSettings::default(),
+        };
+        node.seen.memory = settings.remember;
+        let configured = node.configured_consumers();
+        let consumers = node
+            .spec
+            .as_ref()
+            .and_then(|_| in_force(&mut node.record.changed.consumers, &configured));
+        let heeds_end =
+            [Ready::EndOfInput, Ready::EndOfFile].iter().any(|it| settings.ready.mentions(it));
+        let mut belt = Self {
+            settings,
+            inbox: Backlog::inbox(node.id, rows)?,
+            heeds_end,
+            handover: Handover::load(node.id, rows)?,
+            consumers: consumers.as_deref().map(chain_of),
+            census: Census::default(),
+            placements: Placements::default(),
+            staffing: Staffing::Vacant,
+            released: Vec::new(),
+            filled: BTreeSet::new(),
+            ties: Vec::new(),
+            cursor: 0,
+            ranked: BTreeMap::new(),
+            leased: 0,
+            turns_out: 0,
+            ticks: Ticks::default(),
+            pace: Pace::default(),
+            commands: VecDeque::new(),
+            commands_in_turn: 0,
+            sweeping: false,
+        };
+        if belt.settings.order == PartOrder::Priority {
+            let mut seqs = belt.inbox.front(0, usize::MAX, 1);
+            while let Some(&last) = seqs.last() {
+                let batch = belt.inbox.read(&seqs, rows)?.join();
+                belt.rank(seqs.into_iter(), &batch)?;
+                seqs = belt.inbox.front(last + 1, usize::MAX, 1);
+            }
+        }
+        node.belt = Some(Box::new(belt));
+        Ok(())
+    }
+
+    fn rank(&mut self, seqs: impl Iterator<Item = Seq>, batch: &Batch) -> Stored<()> {
+        let mut latest = ("", 0);
+        for (seq, message) in seqs.zip(batch.iter()) {
+            if message.envelope != latest.0 {
+                latest = (
+                    message.envelope,
+                    Envelope::decode(message.envelope).map_err(|_| Malformed)?.priority,
+                );
+            }
+            let runs = self.ranked.entry(Reverse(latest.1)).or_default();
+            match runs.back_mut().filter(|run| run.end == seq) {
+                Some(run) => run.end += 1,
+                None => runs.push_back(seq..seq + 1),
+            }
+        }
+        Ok(())
+    }
+
+    /// How many more messages other nodes may give it.
+    pub fn room(&self) -> usize {
+        let room = MAX_WAITING.saturating_sub(self.inbox.len());
+        if room < MAX_WAITING / 4 || self.inbox.size() >= MAX_WAITING_SIZE {
+            0
+        } else {
+            room as usize
+        }
+    }
+
+    pub fn dismiss_callers(&mut self) {
+        (self.placements, self.commands) = Default::default();
+    }
+
+    pub fn inherit_callers(&mut self, old: Self) {
+        (self.placements, self.commands) = (old.placements, old.commands);
+    }
+
+    fn unleased(&self) -> u64 {
+        self.inbox.len() - self.leased
+    }
+
+    /// Whether every message before `seq` has been given to a turn.
+    fn has_reached(&self, seq: Seq) -> bool {
+        self.unleased() == 0 || self.cursor >= seq
+    }
+
+    fn lease(&mut self) -> Vec<Seq> {
+        let mut seqs = Vec::new();
+        if self.settings.order == PartOrder::Fifo {
+            let first = self.inbox.pending(self.cursor).next().unwrap_or(self.cursor);
+            let before_command = self
+                .commands
+                .front()
+                .map_or(u64::MAX, |waiting| waiting.after.saturating_sub(first).max(1));
+            seqs = self.inbox.front(
+                first,
+                before_command.min(self.pace.size() as u64) as usize,
+                TURN_SIZE,
+            );
+            seqs.extend(self.placements.inseparable_from(seqs.last()));
+            self.cursor = seqs.last().map_or(self.cursor, |last| last + 1);
+        }
+        let mut size = 0;
+        while ((seqs.len() < self.pace.size() && size < TURN_SIZE)
+            || !self.placements.inseparable_from(seqs.last()).is_empty())
+            && let Some(mut highest) = self.ranked.first_entry()
+        {
+            let runs = highest.get_mut();
+            if let Some(seq) = runs[0].next() {
+                let (_, segment) = self.inbox.segment_of(seq);
+                size += segment.size() / segment.count();
+                seqs.push(seq);
+            }
+            runs.pop_front_if(|run| run.is_empty());
+            if runs.is_empty() {
+                highest.remove();
+            }
+        }
+        if self.settings.order == PartOrder::Priority {
+            // No other turn is out, so every other message still waits.
+            let given: HashSet<_> = seqs.iter().collect();
+            let waiting = self.inbox.pending(self.cursor).find(|seq| !given.contains(seq));
+            self.cursor = waiting.unwrap_or(self.inbox.end());
+        }
+        self.leased += seqs.len() as u64;
+        seqs
+    }
+}
+
+impl Node {
+    /// The nodes that the config gives a conveyor's products to.
+    pub(in crate::runtime) fn configured_consumers(&self) -> Vec<String> {
+        self.route(DEFAULT_OUTPUT)
+            .iter()
+            .flat_map(|chain| chain.iter())
+            .map(|step| step.node.clone())
+            .collect()
+    }
+
+    /// Where the product of a new build goes, if anywhere.
+    pub(in crate::runtime) fn consumers(&self) -> Option<&Chain> {
+        self.belt.as_ref().and_then(|belt| belt.consumers.as_ref()).or(self.route(DEFAULT_OUTPUT))
+    }
+}
+
+impl Core {
+    /// Adds messages to a conveyor's inbox, and returns their numbers.
+    pub(in crate::runtime) fn load_belt(
+        &mut self,
+        id: NodeId,
+        parcel: Parcel,
+    ) -> Stored<Range<Seq>> {
+        if parcel.batch.has_envelopes() {
+            self.make_way_for_returns(id, &parcel.batch)?;
+        }
+        self.append_to_belt(id, parcel)
+    }
+
+    pub(in crate::runtime) fn append_to_belt(
+        &mut self,
+        id: NodeId,
+        parcel: Parcel,
+    ) -> Stored<Range<Seq>> {
+        self.show_taps(id, Flow::In, &parcel.batch);
+        let node = &mut self.nodes[id];
+        node.ledger.books.received += parcel.batch.len() as u64;
+        let (belt, batch) = (node.belt(), parcel.batch.clone());
+        let seqs = belt.inbox.append(parcel, Chain::default(), None, &mut self.draft)?;
+        if belt.settings.order == PartOrder::Priority {
+            belt.rank(seqs.clone(), &batch)?;
+        }
+        Ok(seqs)
+    }
+
+    pub(in crate::runtime) fn pump_conveyor(&mut self, id: NodeId) -> Stored<()> {
+        self.end_handovers(id);
+        match self.nodes[id].belt().staffing {
+            Staffing::Vacant => return self.hire_conveyor(id),
+            Staffing::Ready if self.phase.lets_work(true) => {}
+            _ => return Ok(()),
+        }
+        self.admit_placements(id)?;
+        let mut filled = std::mem::take(&mut self.nodes[id].belt().filled);
+        filled.retain(|name| self.room_at(id, name) == 0);
+        self.nodes[id].belt().filled = filled;
+        while !self.nodes[id].belt().sweeping {
+            let node = &self.nodes[id];
+            let moves = self.phase.lets_work(!self.is_durable())
+                && !node.record.changed.suspended
+                && self.has_room_for_products(node);
+            if moves {
+                self.tick(id)?;
+            }
+            let went_on = self.run_command(id, moves) || (moves && self.give_parts(id)?);
+            if !went_on {
+                break;
+            }
+        }
+        let belt = self.nodes[id].belt();
+        self.outlook.flowing |= belt.turns_out > 0;
+        let next = belt.commands.front().filter(|_| !belt.sweeping);
+        self.outlook.wake_at(next.map_or(NEVER, |waiting| waiting.until));
+        Ok(())
+    }
+
+    fn has_room_for_products(&self, node: &Node) -> bool {
+        !self.is_congested()
+            && node.belt.iter().all(|belt| belt.filled.is_empty())
+            && node.consumers().is_none_or(|chain| self.room_along(node.id, chain) > 0)
+    }
+
+    /// No part that has yet to be given to a turn was waiting before this time.
+    fn horizon(&mut self, id: NodeId) -> Stored<Millis> {
+        let upstream = self.upstream_horizon(id);
+        let belt = self.nodes[id].belt();
+        Ok(belt.inbox.horizon_from(belt.cursor, &mut self.draft)?.min(upstream))
+    }
+
+    /// Gives a turn to the next parts, and returns whether there were any.
+    fn give_parts(&mut self, id: NodeId) -> Stored<bool> {
+        let belt = self.nodes[id].belt();
+        // A second turn keeps the thread busy, but would let parts pass a higher priority.
+        let most = if belt.settings.order == PartOrder::Fifo { 2 } else { 1 };
+        // A part's turn would end every build that is due at once, where ticks end a few at a time.
+        let waits = belt.ticks.is_busy();
+        if belt.turns_out >= most || waits || belt.unleased() == 0 {
+            return Ok(false);
+        }
+        let floor = belt.inbox.horizon();
+        let seqs = belt.lease();
+        let (pieces, attachments) =
+            (belt.inbox.read(&seqs, &mut self.draft)?, belt.placements.attachments(&seqs));
+        let horizon = self.horizon(id)?;
+        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, stopwatch: Stopwatch<'_>| {
+            let parts = Parts { batch: pieces.join(), seqs, attachments, horizon };
+            conveyor.handle_parts(&parts, turn)?;
+            Ok((parts, stopwatch()))
+        };
+        self.give_turn(id, Lane::InTurn, work, move |core, (parts, took), mut report| {
+            let belt = core.nodes[id].belt();
+            belt.pace.observe(parts.seqs.len(), took);
+            belt.leased -= parts.seqs.len() as u64;
+            belt.inbox.finish(&parts.seqs, &mut core.draft);
+            core.settle_placements(id, &parts, std::mem::take(&mut report.rejected));
+            core.take_report(id, report, floor)
+        });
+        Ok(true)
+    }
+
+    /// Has the conveyor do `work`. Its changes join the draft just before `then` is called, so one
+    /// commit has both them and what `then` makes of the report.
+    pub(in crate::runtime) fn give_turn<R: Send + 'static>(
+        &mut self,
+        id: NodeId,
+        lane: Lane,
+        work: impl FnOnce(&mut Conveyor, &mut Turn<'_>, Stopwatch<'_>) -> Stored<R> + Send + 'static,
+        then: impl FnOnce(&mut Core, R, Report) -> Stored<()> + Send + 'static,
+    ) {
+        let belt = self.nodes[id].belt();
+        belt.turns_out += 1;
+        let (now, pace, consumers) = (self.now, belt.pace.size(), belt.consumers.clone());
+        let released = std::mem::take(&mut belt.released);
+        let job = move |(conveyor, draft): &mut (Conveyor, Draft), stopwatch: Stopwatch<'_>| {
+            conveyor.release_keys(&released);
+            let mut turn = Turn { now, rows: draft, consumers, pace };
+            let returned = work(conveyor, &mut turn, stopwatch)?;
+            let report = conveyor.end_turn(&mut turn)?;
+            Ok((returned, report, draft.take()))
+        };
+        self.assign(Crew(id, Trade::Conveyor), lane, job, move |core, done: Stored<_>| {
+            let (returned, report, changes) = done?;
+            core.nodes[id].belt().turns_out -= 1;
+            core.draft.absorb(changes);
+            Ok(then(core, returned, report)?)
+        });
+    }
+
+    /// Sends on what came of a turn. `floor` is the earliest that its parts were waiting.
+    pub(in crate::runtime) fn take_report(
+        &mut self,
+        id: NodeId,
+        report: Report,
+        floor: Millis,
+    ) -> Stored<()> {
+        let Report {
+            products,
+            mut scrap,
+            resolved,
+            extra_parts,
+            passed,
+            scrapped,
+            emitted,
+            census,
+            made_whole,
+            ..
+        } = report;
+        let node = &mut self.nodes[id];
+        let books = &mut node.ledger.books;
+        books.received = books.received.wrapping_add_signed(extra_parts);
+        books.passed += passed;
+        books.scrapped += scrapped;
+        books.emitted += emitted;
+        node.belt().census = census;
+        let mut claimed = HashSet::new();
+        for (seq, outcome) in resolved {
+            let future = self.nodes[id].belt().placements.take_future(seq);
+            claimed.extend(
+                outcome.as_ref().ok().filter(|_| future.is_awaited()).map(|product| product.id),
+            );
+            self.reply_when_durable(future, outcome.map_err(Error::from));
+        }
+        for (chain, batch) in products {
+            self.show_taps(id, Flow::Out, &batch);
+            match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
+                Some(chain) => {
+                    self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
+                    let full = chain.iter().filter(|step| self.room_at(id, &step.node) == 0);
+                    let full: Vec<_> = full.map(|step| step.node.clone()).collect();
+                    self.nodes[id].belt().filled.extend(full);
+                }
+                None => {
+                    let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
+                    let (taken, unclaimed): (Batch, Batch) =
+                        batch.iter().partition(|product| claimed.contains(&product.id));
+                    self.hand_over(id, taken)?;
+                    scrap.extend(
+                        unclaimed
+                            .iter()
+                            .map(|product| Scrap::of(product, Reason::Unclaimed, error)),
+                    );
+                }
+            }
+        }
+        self.store_scrap(id, scrap)?;
+        self.replay_incomplete(id, &made_whole.into_iter().collect(), &Batch::new())
+    }
+
+    fn hire_conveyor(&mut self, id: NodeId) -> Stored<()> {
+        let Some((spec, context)) = self.context_if_ready(id) else { return Ok(()) };
+        let mut held_keys = Vec::new();
+        self.visit_scrap(id, |_, packed| {
+            held_keys.extend(Scrap::unpack(packed)?.holds_key.then(|| Id::of(packed.key)));
+            Stored::Ok(())
+        })?;
+        let belt = self.nodes[id].belt();
+        belt.staffing = Staffing::Hiring;
+        let (settings, staff, now) = (belt.settings.clone(), self.staff.clone(), self.now);
+        let mut draft = Draft::new(self.draft.store().clone());
+        let make = move || {
+            let loaded = Conveyor::load(
+                (id, &spec.name),
+                settings,
+                staff.toolbox(&context),
+                &held_keys,
+                &mut draft,
+            );
+            let mut conveyor = loaded.map_err(|error| match error {
+                StartError::Plugin(error) => Error::invalid(error),
+                StartError::Store(error) => error.into(),
+            })?;
+            let report =
+                conveyor.end_turn(&mut Turn { now, rows: &mut draft, consumers: None, pace: 1 })?;
+            Ok(((conveyor, draft), report.census))
+        };
+        self.hire(Crew(id, Trade::Conveyor), make, move |core, census| {
+            let node = &mut core.nodes[id];
+            (node.belt().census, node.belt().staffing) = (census, Staffing::Ready);
+            if census.open == 0 && node.belt().inbox.is_empty() {
+                node.record.changed.build_consumers.clear();
+                core.map_upstream();
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! When a conveyor acts on its deadlines, on the ends of files, and on the end of input.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::engine::backlog::NEVER;
+use crate::engine::conveyor::{Conveyor, HeldKeys, Turn};
+use crate::engine::looper::Listing;
+use crate::engine::rows::{NodeId, Stored};
+use crate::engine::settings::Ready;
+use crate::message::Millis;
+use crate::runtime::Core;
+use crate::runtime::core::node::Node;
+use crate::runtime::core::topology::{Holdback, Holds};
+use crate::runtime::exec::action::{Lane, Stopwatch};
+
+/// A deadline that is held for less than this is only waiting for the flow, and is not reported.
+const NOTABLE_DELAY: Millis = 1000;
+
+#[derive(Default)]
+pub(super) struct Ticks {
+    is_out: bool,
+    /// The inflow whose end it is acting on.
+    ending: Option<u64>,
+    holds: Holds,
+    /// What the last tick was given.
+    held_keys: Arc<HeldKeys>,
+    /// Where those keys wait, and what holds a deadline that is past for all keys.
+    holders: (Option<NodeId>, Option<NodeId>),
+    /// The listing that it acts on once the parts before that are in. A newer one would never be
+    /// reached under a steady load.
+    awaited: Option<Listing>,
+    acted_on: Option<ActedOn>,
+}
+
+/// The last listing that was acted on.
+struct ActedOn {
+    listing: Listing,
+    /// The messages that the conveyor had received by then.
+    received: u64,
+    /// Some build was too new for it, or was held.
+    is_behind: bool,
+}
+
+impl Ticks {
+    pub fn is_busy(&self) -> bool {
+        self.is_out || self.ending.is_some()
+    }
+}
+
+impl Core {
+    /// What has yet to be given to a turn, of all that sources have read.
+    fn unapplied(&mut self, id: NodeId) -> Stored<Holdback> {
+        let node = &mut self.nodes[id];
+        let (upstream, field) = (node.upstream.clone(), node.key_field().cloned());
+        let mut holds = std::mem::take(&mut node.belt().ticks.holds);
+        let mut found = self.holdback(&upstream, (id, field.as_ref()), &mut holds)?;
+        let belt = self.nodes[id].belt();
+        belt.ticks.holds = holds;
+        found.hold(belt.inbox.horizon_from(belt.cursor, &mut self.draft)?, id);
+        Ok(found)
+    }
+
+    /// What the sources of files upstream all say, if that can make another build ready.
+    fn new_listing(&self, id: NodeId) -> Option<Listing> {
+        let node = &self.nodes[id];
+        let belt = node.belt.as_ref()?;
+        if belt.census.open == 0 || !belt.settings.ready.mentions(&Ready::EndOfFile) {
+            return None;
+        }
+        let sources = node.upstream.iter().map(|&id| &self.nodes[id]);
+        let mut all = Listing { time: NEVER, unfinished: BTreeSet::new() };
+        for source in sources.filter(|it| it.spec.as_ref().is_some_and(|it| it.reads_files())) {
+            let listing = source.feed.as_ref()?.puller.listing()?;
+            all.time = all.time.min(listing.time);
+            all.unfinished.extend(listing.unfinished.iter().cloned());
+        }
+        let is_new = belt.ticks.acted_on.as_ref().is_none_or(|last| {
+            last.listing.unfinished != all.unfinished
+                || last.received != node.ledger.books.received
+                || (last.is_behind && last.listing.time != all.time)
+        });
+        is_new.then_some(all)
+    }
+
+    /// Gives a turn to deadlines or to an end, if any is due.
+    pub(super) fn tick(&mut self, id: NodeId) -> Stored<()> {
+        let belt = self.nodes[id].belt();
+        if belt.ticks.is_out {
+            return Ok(());
+        }
+        let census = belt.census;
+        let may_end = belt.heeds_end && !census.flushing && belt.inbox.is_empty();
+        let ends = may_end.then(|| self.end_of_input(id)).flatten();
+        let awaited = self.nodes[id].belt().ticks.awaited.take().or_else(|| self.new_listing(id));
+        if census.next_deadline > self.now {
+            self.outlook.wake_at(census.next_deadline);
+            if ends.is_none() && awaited.is_none() && !census.flushing && census.overdue == 0 {
+                self.nodes[id].belt().ticks.holders = (None, None);
+                return Ok(());
+            }
+        }
+
+        let mut held = self.unapplied(id)?;
+        let is_in = |it: &Listing| held.horizon > it.time || held.horizon == NEVER;
+        let (listing, awaited) = match awaited {
+            Some(listing) if is_in(&listing) && !census.flushing => (Some(listing), None),
+            awaited => (None, awaited),
+        };
+        for &source in &self.nodes[id].upstream {
+            self.nodes[source]
+                .feed
+                .iter()
+                .for_each(|feed| held.hold(feed.puller.horizon(), source));
+        }
+        let horizon = held.horizon.min(self.input_time());
+        let is_due = census.next_deadline <= horizon;
+
+        let node = &mut self.nodes[id];
+        let (received, ticks) = (node.ledger.books.received, &mut node.belt().ticks);
+        (ticks.awaited, ticks.ending) = (awaited, ticks.ending.or(ends));
+        ticks.holders = (held.keys_at, held.by.filter(|_| !is_due));
+        let frees_keys = census.overdue > 0 && !Arc::ptr_eq(&ticks.held_keys, &held.keys);
+        if !(is_due || frees_keys || ends.is_some() || listing.is_some() || census.flushing) {
+            // What is held back is looked at again when something upstream moves.
+            return Ok(());
+        }
+        (ticks.is_out, ticks.held_keys) = (true, held.keys.clone());
+        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
+            let mut acted_on = None;
+            if let Some(listing) = listing {
+                let is_behind = conveyor.handle_listing(&listing, &held.keys, turn)?;
+                acted_on = Some(ActedOn { listing, received, is_behind });
+            }
+            if ends.is_some() {
+                conveyor.handle_end(turn)?;
+            }
+            conveyor.handle_tick(horizon, &held.keys, turn).map(|()| acted_on)
+        };
+        self.give_turn(id, Lane::InTurn, work, move |core, acted_on, report| {
+            let node = &mut core.nodes[id];
+            let ticks = &mut node.belt().ticks;
+            (ticks.is_out, ticks.acted_on) = (false, acted_on.or(ticks.acted_on.take()));
+            if let Some(inflow) = ticks.ending.take_if(|_| !report.census.flushing) {
+                node.ledger.ended_at = inflow;
+            }
+            core.take_report(id, report, NEVER)
+        });
+        Ok(())
+    }
+
+    /// What keeps a conveyor from ending builds whose deadlines are past.
+    pub(in crate::runtime) fn why_overdue(&self, node: &Node) -> Option<String> {
+        let belt = node.belt.as_ref()?;
+        let (keys_at, all_by) = belt.ticks.holders;
+        let is_late = belt.census.next_deadline < self.now - NOTABLE_DELAY;
+        let all_by = all_by.filter(|&by| is_late && by != node.id);
+        let holder = &self.nodes[all_by.or(keys_at.filter(|_| belt.census.overdue > 0))?];
+        let (kind, name) = (holder.shown_kind(), holder.shown_name());
+        // Two conveyors on a cycle could each be the other's holder.
+        let problem = holder.belt.is_none().then(|| self.state_of(holder).1).flatten();
+        let cause = problem.map(|it| format!(": {it}")).unwrap_or_default();
+        Some(match all_by {
+            None => format!(
+                "the deadlines of keys with messages at the {kind} `{name}` wait for those{cause}"
+            ),
+            Some(_) if holder.feed.is_some() => {
+                format!("deadlines wait for the {kind} `{name}` to catch up{cause}")
+            }
+            Some(_) => format!(
+                "deadlines wait for messages at the {kind} `{name}` that may be of any key{cause}"
+            ),
+        })
+    }
+}

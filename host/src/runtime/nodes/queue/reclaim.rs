@@ -1,0 +1,91 @@
+//! Takes back messages that a queue has sent on, and that no worker has in hand.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::engine::backlog::{Seq, Ticket};
+use crate::engine::rows::{NodeId, Stored};
+use crate::runtime::nodes::pool::{Duty, Post};
+use crate::runtime::{Core, Mode};
+
+impl Core {
+    fn posts(&self) -> impl Iterator<Item = &Post> {
+        self.stations.iter().filter_map(|&id| self.nodes[id].post.as_deref())
+    }
+
+    /// The messages of a queue that can be taken back, in order. One that a worker has in
+    /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
+    pub(in crate::runtime) fn recallable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
+        let mut last_in_use = BTreeMap::new();
+        for ticket in self.posts().flat_map(|post| post.station.tickets_in_use(id)) {
+            let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
+            *last = ticket.seq.max(*last);
+        }
+        let delivering = self.nodes[id].line.iter().flat_map(|line| line.queue.delivering());
+        delivering.filter(move |it| last_in_use.get(&it.lane) < Some(&it.seq))
+    }
+
+    pub(in crate::runtime) fn recall(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
+        if seqs.is_empty() {
+            return Ok(());
+        }
+        let queue = &self.nodes[id].line().queue;
+        let mut left = seqs.iter().map(|&seq| queue.offspring_of(seq)).sum();
+        for station in self.stations.clone() {
+            left -= self.at_station(station, |it, desk| it.withdraw(id, seqs, left, desk))?;
+        }
+        self.nodes[id].line().queue.recall(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
+    }
+
+    /// Takes back the first `max` messages while `hand_out` runs, so that its caller gets the true
+    /// head. A halted key stays out.
+    pub(super) fn with_front_recalled<T>(
+        &mut self,
+        id: NodeId,
+        max: usize,
+        hand_out: impl FnOnce(&mut Self) -> Stored<T>,
+    ) -> Stored<T> {
+        let queue = &self.nodes[id].line().queue;
+        if !queue.is_delivering() || queue.error().is_some() {
+            return hand_out(self);
+        }
+        let halted: BTreeSet<_> = queue.halts.values().map(|halt| halt.ticket.lane).collect();
+        let free = self.recallable(id).filter(|it| !halted.contains(&it.lane));
+        let front = Vec::from_iter(free.take(max));
+        self.recall(id, &front.iter().map(|it| it.seq).collect())?;
+        let handed = hand_out(self)?;
+        // What was only leased, or not handed out after all, must not be overtaken.
+        let messages = &self.nodes[id].line().queue.messages;
+        let staying = front.iter().filter(|it| messages.pending(it.seq).next() == Some(it.seq));
+        let lanes: BTreeSet<_> = staying.map(|it| it.lane).collect();
+        if !lanes.is_empty() {
+            let behind = self.recallable(id).filter(|it| lanes.contains(&it.lane));
+            self.recall(id, &behind.map(|it| it.seq).collect())?;
+        }
+        Ok(handed)
+    }
+
+    pub(in crate::runtime) fn recall_all(&mut self, id: NodeId) -> Stored<()> {
+        self.recall(id, &self.recallable(id).map(|it| it.seq).collect())
+    }
+
+    /// Whether a queue's messages go on to a conveyor or a queue, which must get none twice.
+    fn reaches_storage(&self, queue: NodeId) -> bool {
+        let senders = self.nodes.iter().filter(|it| it.id == queue || it.upstream.contains(&queue));
+        let steps = senders.flat_map(|node| &node.routes).flat_map(|(_, chain)| chain.iter());
+        steps.filter_map(|step| self.nodes.get(&step.node)).any(|node| node.post.is_none())
+    }
+
+    /// Takes back what waits at nodes that the config no longer has, before later messages overtake it.
+    pub(in crate::runtime) fn recall_stranded(&mut self) -> Stored<()> {
+        let is_removed =
+            |post: &&Post| matches!(post.duty, Duty::Keep) && self.options.mode != Mode::Offline;
+        let mut stranded = BTreeMap::<_, BTreeSet<_>>::new();
+        for (_, queue, ticket) in
+            self.posts().filter(is_removed).flat_map(|it| it.station.tickets())
+        {
+            stranded.entry(queue).or_default().insert(ticket.seq);
+        }
+        stranded.retain(|&queue, _| !self.reaches_storage(queue));
+        stranded.into_iter().try_for_each(|(queue, seqs)| self.recall(queue, &seqs))
+    }
+}

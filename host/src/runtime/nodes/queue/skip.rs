@@ -1,0 +1,82 @@
+//! Scraps the messages of a queue that an operator has given up on, wherever they are failing.
+
+use std::collections::BTreeMap;
+
+use crate::engine::backlog::Seq;
+use crate::engine::lanes::KeyChoice;
+use crate::engine::queue::Halt;
+use crate::engine::rows::{NodeId, Stored};
+use crate::runtime::Core;
+
+/// A message at a station.
+type Held = (NodeId, Seq);
+
+/// A skip that may have to wait for a worker's try, or for a borrower's report.
+pub(in crate::runtime) struct Skip {
+    queue: NodeId,
+    keys: KeyChoice,
+    skipped: Vec<Held>,
+    /// The stations whose loans it has recalled, and how many messages each had scrapped before.
+    lenders: BTreeMap<NodeId, u64>,
+}
+
+impl Skip {
+    pub fn begin(core: &mut Core, queue: NodeId, keys: KeyChoice) -> Stored<Self> {
+        let (mut skipped, mut lenders) = (core.halted(queue, keys), BTreeMap::new());
+        // Whoever skips a halt does not mean the messages that may yet get through.
+        if skipped.is_empty() {
+            skipped.extend(core.failing(queue, keys).into_iter().map(|(held, _)| held));
+            let stations = core.recall_failing(queue, keys).into_iter();
+            lenders.extend(stations.map(|id| (id, core.nodes[id].ledger.books.scrapped)));
+        }
+        core.skip_each(&skipped)?;
+        Ok(Self { queue, keys, skipped, lenders })
+    }
+
+    /// How many messages it has skipped, once it is over.
+    pub fn poll(&self, core: &mut Core) -> Stored<Option<usize>> {
+        if !self.lenders.is_empty() {
+            let reported = core.halted(self.queue, self.keys);
+            core.skip_each(&reported)?;
+        }
+        let is_in_hand = |&(id, seq): &Held| {
+            core.nodes[id].post.as_ref().is_some_and(|post| post.station.is_skipping(seq))
+        };
+        if self.skipped.iter().any(is_in_hand)
+            || self.lenders.keys().any(|&id| core.lending.awaits_failing(id))
+        {
+            return Ok(None);
+        }
+        let since = |(&id, before): (&NodeId, &u64)| core.nodes[id].ledger.books.scrapped - before;
+        Ok(Some(self.skipped.len() + self.lenders.iter().map(since).sum::<u64>() as usize))
+    }
+}
+
+impl Core {
+    /// The deliveries that have halted these keys of a queue.
+    pub(in crate::runtime) fn halted(&self, queue: NodeId, keys: KeyChoice) -> Vec<Held> {
+        let halts = self.nodes[queue].line.iter().flat_map(|line| &line.queue.halts);
+        halts.filter(|(_, halt)| keys.has(&halt.ticket)).map(|(held, _)| *held).collect()
+    }
+
+    /// Those that are failing, each as the halt that it would be if it had failed for good.
+    pub(in crate::runtime) fn failing(&self, queue: NodeId, keys: KeyChoice) -> Vec<(Held, Halt)> {
+        let mut found = Vec::new();
+        for &id in &self.stations {
+            let failing = self.nodes[id].post.iter().flat_map(|it| it.station.failing_from(queue));
+            for (seq, ticket, error) in failing.filter(|(_, ticket, _)| keys.has(ticket)) {
+                found.push(((id, seq), Halt { ticket, error: error.to_owned() }));
+            }
+        }
+        found
+    }
+
+    fn skip_each(&mut self, messages: &[Held]) -> Stored<()> {
+        for &(id, seq) in messages {
+            self.at_station(id, |station, desk| station.skip(seq, desk))?;
+            // The next message of its key may have had its turn in this pass.
+            self.outlook.go_again();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Drives named retries, and the nodes that need them.
+
+use std::sync::Arc;
+
+use crate::config::{self, Kind};
+use crate::engine::retry::{Retry, RetryState};
+use crate::engine::rows::NodeId;
+use crate::plugin::Context;
+use crate::runtime::core::node::Node;
+use crate::runtime::exec::action::{Crew, Lane, Staffing, Stopwatch, Trade};
+use crate::runtime::ops::RetryStatus;
+use crate::runtime::{Attempter, Core, Error, Reply};
+
+pub(in crate::runtime) struct Trier {
+    pub retry: Retry,
+    staffing: Staffing,
+    /// Who waits for it to end.
+    pub awaiting_end: Vec<Reply<RetryStatus>>,
+    /// Who waits for its first outcome.
+    pub awaiting_attempt: Vec<Reply<RetryStatus>>,
+}
+
+impl Trier {
+    pub fn attach(node: &mut Node) {
+        if let Some(Kind::Retry(spec)) = node.spec.as_ref().map(|spec| &spec.kind) {
+            let (retry, staffing) = (Retry::new(spec.policy), Staffing::Vacant);
+            node.trier = Some(Box::new(Self {
+                retry,
+                staffing,
+                awaiting_end: Vec::new(),
+                awaiting_attempt: Vec::new(),
+            }));
+        }
+    }
+}
+
+impl Core {
+    fn needs_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a str, &'a Retry)> {
+        let names = node.spec.iter().flat_map(|spec| spec.needs());
+        names.filter_map(|name| Some((&**name, &self.nodes.get(name)?.trier.as_ref()?.retry)))
+    }
+
+    /// The first retry that `node` needs and that has not succeeded, one that has ended first.
+    pub(in crate::runtime) fn unmet_need<'a>(
+        &'a self,
+        node: &'a Node,
+    ) -> Option<(&'a str, &'a Retry)> {
+        let unmet = self.needs_of(node).filter(|(_, retry)| retry.state() != RetryState::Succeeded);
+        unmet.min_by_key(|(_, retry)| retry.state() == RetryState::Trying)
+    }
+
+    /// What a node's workers are made from, once all that it needs has succeeded.
+    pub(super) fn context_if_ready(&self, id: NodeId) -> Option<(Arc<config::Node>, Context)> {
+        let node = &self.nodes[id];
+        if self.unmet_need(node).is_some() || self.phase.is_closing() {
+            return None;
+        }
+        let needs = self
+            .needs_of(node)
+            .filter_map(|(name, retry)| Some((name.to_owned(), retry.last()?.ok()?.to_owned())));
+        let mut spec = node.spec.clone()?;
+        if node.record.first_name.is_some() {
+            // Workers derive ids from the name, and work that is done again must get the same.
+            node.first_name().clone_into(&mut Arc::make_mut(&mut spec).name);
+        }
+        Some((spec, Context { node: node.name().to_owned(), needs: needs.collect() }))
+    }
+
+    /// Whether a run that would otherwise end should wait for this retry.
+    fn is_wanted(&self, name: &str) -> bool {
+        let needs_it = |node: &&Node| self.needs_of(node).any(|(needed, _)| needed == name);
+        let mut needing = self.active.iter().map(|&id| &self.nodes[id]).filter(needs_it).peekable();
+        // Under `any`, its work waits upstream until it is ready.
+        let holds =
+            |&id: &NodeId| self.nodes[id].post.as_ref().is_some_and(|it| it.waits_for_reader());
+        let has_work = |node: &Node| {
+            node.feed.is_some()
+                || node.inbox().is_none_or(|inbox| !inbox.is_empty())
+                || node.upstream.iter().any(holds)
+        };
+        needing.peek().is_none() || needing.any(has_work)
+    }
+
+    pub(in crate::runtime) fn pump_retry(&mut self, id: NodeId) {
+        let crew = Crew(id, Trade::Retry);
+        let trier = self.nodes[id].trier.as_ref().expect("the node is a retry");
+        if trier.staffing == Staffing::Vacant {
+            return self.hire_attempter(crew);
+        }
+        if trier.staffing != Staffing::Ready
+            || trier.retry.state() != RetryState::Trying
+            || !self.phase.takes_input()
+        {
+            return;
+        }
+        self.outlook.expects_work |= self.is_wanted(self.nodes[id].name());
+        let retry = &mut self.nodes[id].trier().retry;
+        let Some(attempt) = retry.poll_attempt(self.now) else {
+            return self.outlook.wake_at(retry.next_wake());
+        };
+        let work = move |attempter: &mut Attempter, _: Stopwatch<'_>| {
+            let outcome = attempter.attempt.attempt(attempt.number);
+            let told = attempter.on_error.as_mut().zip(outcome.as_ref().err());
+            let cancel =
+                told.map(|(callback, fault)| callback.on_error(attempt.number, &fault.error));
+            (outcome, cancel.unwrap_or(Ok(false)))
+        };
+        self.assign(crew, Lane::InTurn, work, move |core, (outcome, cancel)| {
+            let node = &mut core.nodes[id];
+            let previous = node.trier().retry.last().and_then(Result::err).map(str::to_owned);
+            node.errors += u64::from(outcome.is_err());
+            match &outcome {
+                Ok(_) => {
+                    tracing::info!(node = node.name(), "attempt {} has succeeded", attempt.number)
+                }
+                Err(fault) if previous.as_ref() == Some(&fault.error) => {}
+                Err(fault) => tracing::warn!(
+                    node = node.name(),
+                    "attempt {} has failed: {fault}",
+                    attempt.number
+                ),
+            }
+            if let Err(crash) = &cancel {
+                tracing::warn!(node = node.name(), "its `on_error` plugin has failed: {crash}");
+            }
+            node.trier().retry.handle_outcome(attempt, outcome, cancel == Ok(true), core.now);
+            core.answer_retry_waiters(id);
+            Ok(())
+        });
+    }
+
+    fn hire_attempter(&mut self, crew: Crew) {
+        let Some((spec, context)) = self.context_if_ready(crew.0) else { return };
+        self.nodes[crew.0].trier().staffing = Staffing::Hiring;
+        let staff = self.staff.clone();
+        let make = move || Ok((staff.attempter(&spec, &context).map_err(Error::invalid)?, ()));
+        self.hire(crew, make, move |core, ()| {
+            core.nodes[crew.0].trier().staffing = Staffing::Ready;
+            Ok(())
+        });
+    }
+
+    pub(in crate::runtime) fn answer_retry_waiters(&mut self, id: NodeId) {
+        let status = self.retry_status(id);
+        let trier = self.nodes[id].trier();
+        trier.awaiting_end.retain(Reply::is_awaited);
+        trier.awaiting_attempt.retain(Reply::is_awaited);
+        let has_ended = status.state != RetryState::Trying;
+        if has_ended || status.attempts > 0 {
+            trier.awaiting_attempt.drain(..).for_each(|reply| reply.send(Ok(status.clone())));
+        }
+        if has_ended {
+            trier.awaiting_end.drain(..).for_each(|reply| reply.send(status.clone().succeeded()));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! A shared source or looper, which one host of a cluster runs at a time.
+//!
+//! The node is in two cores. A host's has the worker, and sends each page to a partition's, which
+//! stores it as a lone host would. So a position and its messages are in one fenced commit, and
+//! nobody sees a message before that. This file has the host's half, and `partition` the other.
+
+mod mounts;
+mod partition;
+
+use std::collections::BTreeMap;
+
+use tokio::sync::mpsc;
+
+pub(crate) use self::partition::{AwaitFetch, AwaitRetune, ClaimSource, StorePage, TuneShared};
+use super::{Feed, Role};
+use crate::engine::roles::{Fault, Fetched};
+use crate::engine::rows::{NodeId, Rows, Table};
+use crate::engine::settings::LooperSettings;
+use crate::runtime::core::node::{Changed, Node};
+use crate::runtime::{Answer, Core, Error, Flow, NodeStatus, Reply, Request};
+
+/// Where a host sends what it polls. It polls only while the other end is open.
+pub(super) struct Outbox {
+    polls: mpsc::UnboundedSender<Result<Fetched, Fault>>,
+    /// The polls that await a [`ConfirmPoll`]. The puller counts them as out, which bounds them.
+    unconfirmed: usize,
+}
+
+/// Where a source stands, and how a looper is tuned.
+pub struct SourceState {
+    positions: BTreeMap<String, Vec<u8>>,
+    changed: Changed,
+    fetching: Option<LooperSettings>,
+    workers_and_buffer: Option<(usize, usize)>,
+}
+
+impl SourceState {
+    fn of(node: &mut Node) -> Self {
+        let work = node.post.as_ref().map(|post| &post.station.settings);
+        Self {
+            workers_and_buffer: work.map(|work| (work.workers, work.buffer)),
+            changed: node.record.changed.clone(),
+            positions: node.feed().positions.clone(),
+            fetching: node.feed().puller.looper,
+        }
+    }
+
+    fn restore(self, core: &mut Core, id: NodeId) {
+        core.replace_positions(id, self.positions);
+        let node = &mut core.nodes[id];
+        let Some((post, work)) = node.post.as_mut().zip(self.workers_and_buffer) else { return };
+        (post.station.settings.workers, post.station.settings.buffer) = work;
+        let Changed { suspended, workers, buffer, limit, idle, .. } = self.changed;
+        let others = std::mem::take(&mut node.record.changed);
+        node.record.changed = Changed { suspended, workers, buffer, limit, idle, ..others };
+        let puller = &mut node.feed().puller;
+        (puller.looper, puller.running) = (self.fetching.or(puller.looper), !suspended);
+    }
+}
+
+/// What a host's own store has of a source.
+pub struct LocalState {
+    state: SourceState,
+    /// The rows of the tasks that it remembers.
+    seen: Vec<(u64, Vec<u8>)>,
+}
+
+impl Feed {
+    /// Whether it is a singleton that this host runs now.
+    pub(super) fn is_owned(&self) -> bool {
+        matches!(&self.role, Role::Fetches(Some(outbox)) if !outbox.polls.is_closed())
+    }
+
+    /// Forgets the polls that were on their way. The next owner makes them again.
+    pub(super) fn disown(&mut self) {
+        if let Role::Fetches(outbox) = &mut self.role
+            && let Some(outbox) = outbox.take()
+        {
+            (0..outbox.unconfirmed).for_each(|_| self.puller.handle_stale());
+            self.generation += 1;
+        }
+    }
+}
+
+impl Core {
+    fn singleton(&self, name: &str) -> Result<NodeId, Error> {
+        let is_singleton =
+            |node: &&Node| node.feed.as_ref().is_some_and(|it| !matches!(it.role, Role::Whole));
+        let found = self.nodes.get(name).filter(is_singleton).map(|node| node.id);
+        found.ok_or_else(|| Error::not_found(format!("there is no shared source `{name}`")))
+    }
+
+    pub(super) fn send_poll(&mut self, id: NodeId, mut polled: Result<Fetched, Fault>) {
+        if let Ok(fetched) = &mut polled
+            && self.nodes[id].post.is_none()
+        {
+            fetched.batch.set_time(self.now);
+            self.show_taps(id, Flow::In, &fetched.batch);
+        }
+        if let Role::Fetches(Some(outbox)) = &mut self.nodes[id].feed().role {
+            outbox.unconfirmed += 1;
+            _ = outbox.polls.send(polled);
+        }
+    }
+}
+
+/// Reads what the first owner of a source adopts.
+pub struct ExportSource(pub String);
+
+impl Request for ExportSource {
+    type Reply = LocalState;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<LocalState>,
+    ) -> Result<Answer<LocalState>, Error> {
+        let (id, mut seen) = (core.singleton(&self.0)?, Vec::new());
+        core.draft.scan(id, Table::SeenIds, &mut |number, row| {
+            seen.push((number, row.to_vec()));
+            Ok(())
+        })?;
+        Ok(Answer::Now(LocalState { state: SourceState::of(&mut core.nodes[id]), seen }))
+    }
+}
+
+/// Has this host poll a source from `state` on, until `polls` is closed.
+pub struct RunSource {
+    pub node: String,
+    pub state: SourceState,
+    pub polls: mpsc::UnboundedSender<Result<Fetched, Fault>>,
+}
+
+impl Request for RunSource {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let id = core.singleton(&self.node)?;
+        let feed = core.nodes[id].feed();
+        feed.disown();
+        feed.role = Role::Fetches(Some(Outbox { polls: self.polls, unconfirmed: 0 }));
+        self.state.restore(core, id);
+        Ok(Answer::Now(()))
+    }
+}
+
+/// A page that JetStream has.
+pub struct Receipt {
+    /// Without its messages and scrap.
+    page: Fetched,
+    found: usize,
+    /// How many of those found were not seen before.
+    new: usize,
+}
+
+/// Ends the oldest poll that a source has sent, so that it makes another.
+pub struct ConfirmPoll {
+    pub node: String,
+    pub outcome: Result<Receipt, Fault>,
+}
+
+impl Request for ConfirmPoll {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let id = core.singleton(&self.node)?;
+        let feed = core.nodes[id].feed();
+        let Role::Fetches(Some(outbox)) = &mut feed.role else { return Err(Error::Stopped) };
+        outbox.unconfirmed -= 1;
+        match self.outcome {
+            Ok(Receipt { mut page, found, new }) => {
+                feed.handle_page(&mut page, found, new, core.now);
+                // With this copy the host can go on alone, if the source stops being shared.
+                page.positions.into_iter().for_each(|(name, at)| core.store_position(id, name, at));
+            }
+            Err(fault) => core.handle_source_fault(id, &fault),
+        }
+        Ok(Answer::Now(()))
+    }
+}
+
+/// How a source fares on the host that runs it.
+#[derive(Clone, PartialEq)]
+pub struct SourceHealth {
+    pub(in crate::runtime) status: NodeStatus,
+    fetch_error: Option<String>,
+}
+
+pub struct CheckSource(pub String);
+
+impl Request for CheckSource {
+    type Reply = SourceHealth;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<SourceHealth>,
+    ) -> Result<Answer<SourceHealth>, Error> {
+        let node = &core.nodes[core.singleton(&self.0)?];
+        let fetch_error = node.feed.as_ref().and_then(|feed| feed.puller.error.clone());
+        Ok(Answer::Now(SourceHealth { status: core.node_status(node, false), fetch_error }))
+    }
+}

@@ -1,0 +1,215 @@
+//! A partition's half of a shared source or looper: its position, its tuning and its messages.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::mounts::respell;
+use super::{LocalState, Receipt, SourceHealth, SourceState};
+use crate::config::{Input, Kind, SourceSpec};
+use crate::engine::roles::Fetched;
+use crate::engine::rows::{Rows, Table, decode, encode};
+use crate::engine::window::Window;
+use crate::runtime::core::node::Node;
+use crate::runtime::ops::{LooperChange, LooperStatus, TuneLooper};
+use crate::runtime::remote::leases::stand_in_name;
+use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request};
+
+impl Node {
+    fn globs(&self) -> &[String] {
+        match self.spec.as_ref().map(|spec| &spec.kind) {
+            Some(Kind::Source(SourceSpec { input: Input::Files { globs, .. }, .. })) => globs,
+            _ => &[],
+        }
+    }
+
+    /// Notes that the partition has its position, which may be none, as after a reset. The note is
+    /// the globs that name any files in it. Returns the note that was there before.
+    fn mark_positioned(&mut self) -> Option<Vec<u8>> {
+        let note = encode(&self.globs());
+        self.ledger.checkpoint.replace(note)
+    }
+
+    fn generation(&self) -> Option<u32> {
+        self.feed.as_ref().map(|feed| feed.generation)
+    }
+}
+
+/// Answers with where a source stands, and the generation that its pages must name. One that has
+/// never run in this cluster adopts `local`.
+pub struct ClaimSource {
+    pub node: String,
+    pub local: LocalState,
+}
+
+impl Request for ClaimSource {
+    type Reply = (SourceState, u32);
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        let id = core.singleton(&self.node)?;
+        let claim =
+            |node: &mut Node| Answer::Durable((SourceState::of(node), node.feed().generation));
+        let node = &mut core.nodes[id];
+        if let Some(note) = node.mark_positioned() {
+            let (old, positions) = (decode::<Vec<String>>(&note)?, node.feed().positions.clone());
+            let positions = respell(positions, (&old, node.globs()), &self.local.state.positions);
+            core.replace_positions(id, positions);
+            return Ok(claim(&mut core.nodes[id]));
+        }
+        self.local.state.restore(core, id);
+        for (number, row) in self.local.seen {
+            core.draft.put(Table::SeenIds.row(id, number), row);
+        }
+        // A window is loaded from committed rows.
+        let commit = core.commits.begun + 1;
+        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+            if core.commits.done < commit {
+                return Ok(Answer::Later);
+            }
+            let node = &mut core.nodes[id];
+            node.seen = Window::load(id, Table::SeenIds, node.seen.memory, &core.draft)?;
+            Ok(claim(node))
+        })
+    }
+}
+
+/// Stores a page. The answer is `None` if the looper has been tuned since it was claimed.
+pub struct StorePage {
+    pub node: String,
+    pub generation: u32,
+    pub page: Fetched,
+}
+
+impl Request for StorePage {
+    type Reply = Option<Receipt>;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        let id = core.singleton(&self.node)?;
+        if core.nodes[id].generation() != Some(self.generation) {
+            return Ok(Answer::Now(None));
+        }
+        let Fetched { progress, read_up_to, bytes, null_cursors, .. } = self.page;
+        let (positions, found) = (self.page.positions.clone(), self.page.batch.len());
+        let page =
+            Fetched { positions, progress, read_up_to, bytes, null_cursors, ..Fetched::default() };
+        let duplicates = |core: &Core| core.nodes[id].ledger.books.duplicates;
+        let before = duplicates(core);
+        core.store_fetched(id, self.page)?;
+        let new = found - (duplicates(core) - before) as usize;
+        Ok(Answer::Durable(Some(Receipt { page, found, new })))
+    }
+}
+
+/// Answers once there is room for another page of a source.
+pub struct AwaitFetch(pub String);
+
+impl Request for AwaitFetch {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let (id, tasks) = (core.singleton(&self.0)?, stand_in_name(&self.0));
+        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+            // The tasks of a task function wait in the looper's stand-in, and count for its buffer.
+            let [own, lender] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
+                .map(|node| Some(&node?.post.as_ref()?.station));
+            let is_full = own
+                .zip(lender)
+                .is_some_and(|(own, lender)| lender.waiting() > own.settings.buffer as u64);
+            Ok(if is_full || core.room_to_fetch(id) == 0 { Answer::Later } else { Answer::Now(()) })
+        })
+    }
+}
+
+/// Answers once a looper has been tuned since the claim that gave `generation`.
+pub struct AwaitRetune {
+    pub node: String,
+    pub generation: u32,
+}
+
+impl Request for AwaitRetune {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let id = core.singleton(&self.node)?;
+        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+            let is_same = core.nodes[id].generation() == Some(self.generation);
+            Ok(if is_same { Answer::Later } else { Answer::Now(()) })
+        })
+    }
+}
+
+/// A [`TuneLooper`] for a shared looper.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TuneShared {
+    looper: String,
+    workers: Option<usize>,
+    limit: Option<usize>,
+    idle: Option<Duration>,
+    buffer: Option<usize>,
+    running: Option<bool>,
+    /// With no `cursor`, it goes back to the start.
+    moves_cursor: bool,
+    cursor: Option<String>,
+}
+
+impl From<TuneLooper> for TuneShared {
+    fn from(TuneLooper { looper, change }: TuneLooper) -> Self {
+        let LooperChange { workers, limit, idle, buffer, running, cursor } = change;
+        let (moves_cursor, cursor) = (cursor.is_some(), cursor.flatten());
+        Self { looper, workers, limit, idle, buffer, running, moves_cursor, cursor }
+    }
+}
+
+impl Request for TuneShared {
+    type Reply = LooperStatus;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<LooperStatus>,
+    ) -> Result<Answer<LooperStatus>, Error> {
+        let Self { looper, workers, limit, idle, buffer, running, moves_cursor, cursor } = self;
+        let (id, cursor) = (core.singleton(&looper)?, moves_cursor.then_some(cursor));
+        let change = LooperChange { workers, limit, idle, buffer, running, cursor };
+        let only_reads = change == LooperChange::default();
+        let tasks = core.nodes.get(&stand_in_name(&looper)).and_then(Node::inbox);
+        let tasks = tasks.map_or(0, |inbox| inbox.len());
+        let mut answer = TuneLooper { looper, change }.apply(core, reply)?;
+        if let Answer::Now(status) | Answer::Durable(status) = &mut answer {
+            status.held += tasks;
+        }
+        let node = &mut core.nodes[id];
+        if !only_reads {
+            node.feed().generation += 1;
+        }
+        if moves_cursor {
+            node.mark_positioned();
+        }
+        Ok(answer)
+    }
+}
+
+impl SourceHealth {
+    /// Has the partition's node give the same error as the host's.
+    pub(in crate::runtime) fn share_error(&self, core: &mut Core) {
+        if let Ok(id) = core.singleton(&self.status.name) {
+            core.nodes[id].feed().puller.error.clone_from(&self.fetch_error);
+        }
+    }
+
+    /// The host's status, with the figures of the partition, which has the messages.
+    pub(in crate::runtime) fn complete(&self, stored: NodeStatus) -> NodeStatus {
+        let NodeStatus { books, carried, held, backlog, scrap, oldest, problem, .. } = stored;
+        let host = self.status.clone();
+        let problem = host.problem.or(problem);
+        NodeStatus { books, carried, held, backlog, scrap, oldest, problem, failing: 0, ..host }
+    }
+}

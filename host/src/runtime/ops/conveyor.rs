@@ -1,0 +1,439 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Accepted, MAX_NAME_BYTES, Offer};
+use crate::engine::chain::{Callback, Chain, Step, chain_of, lasting};
+use crate::engine::conveyor::{
+    Action, Commanded, Envelope, Errand, Failure, MAX_PROPERTY_BYTES, Product, Selector, Target,
+    Timing,
+};
+use crate::engine::roles::Role;
+use crate::engine::rows::NodeId;
+use crate::engine::settings::ConveyorSettings;
+use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, PropertiesBuf, Reason, rfc3339};
+use crate::runtime::core::lifecycle::Phase;
+use crate::runtime::core::node::{Node, Override, hidden_name};
+use crate::runtime::nodes::conveyor::CLOSURES;
+use crate::runtime::remote::leases::stand_in_name;
+use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, Staff};
+
+fn check_timing(timing: &Timing, now: Millis) -> Result<(), Error> {
+    match timing.deadline(now).filter(|&deadline| deadline <= now) {
+        Some(past) => Err(Error::invalid(format!(
+            "it has already expired, at {}; give a later time or a longer ttl",
+            rfc3339(past)
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_selector(selector: Option<&Selector>) -> Result<(), Error> {
+    match selector {
+        Some(Selector::Glob(pattern)) => Selector::glob(pattern).map(drop).map_err(Error::invalid),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a plugin that the conveyor could not start in that role.
+fn check_plugins(
+    staff: &dyn Staff,
+    builder: Option<&str>,
+    selector: Option<&Selector>,
+) -> Result<(), Error> {
+    let filter = selector.and_then(|selector| match selector {
+        Selector::Plugin(name) => Some((&**name, Role::KeyFilter)),
+        _ => None,
+    });
+    let mut wanted = builder.map(|name| (name, Role::Builder)).into_iter().chain(filter);
+    wanted.try_for_each(|(name, role)| staff.check_role(name, role)).map_err(Error::invalid)
+}
+
+/// Places parts, or one of the errands that keep their order with parts. The answer means stored.
+#[derive(Debug, Default)]
+pub struct Place {
+    pub conveyor: String,
+    /// Each message has the encoded `envelope`, and its key if the errand needs one.
+    pub offer: Offer,
+    pub envelope: Envelope,
+    /// Is told when every message has been applied, or why one was not.
+    pub applied: Reply<()>,
+    /// Gets the product of the first message's build.
+    pub product: Reply<Product>,
+}
+
+impl Place {
+    fn check(&self, core: &mut Core) -> Result<NodeId, Error> {
+        let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+        let settings = &core.nodes[id].belt.as_ref().expect("it is a conveyor").settings;
+        self.check_for(settings, &*core.staff, core.now)?;
+        if !matches!(self.envelope.errand, Errand::Await | Errand::DeleteStatic) {
+            core.require_room(&self.conveyor, &self.offer)?;
+        }
+        Ok(id)
+    }
+
+    /// Refuses what is wrong whatever the conveyor holds.
+    pub(crate) fn check_for(
+        &self,
+        settings: &ConveyorSettings,
+        staff: &dyn Staff,
+        now: Millis,
+    ) -> Result<(), Error> {
+        let Envelope { errand, timing, .. } = &self.envelope;
+        self.offer.check()?;
+        check_timing(timing, now)?;
+        check_selector(errand.selector())?;
+        let builder =
+            if let Errand::Create { builder } = errand { builder.as_deref() } else { None };
+        check_plugins(staff, builder, errand.selector())?;
+        let batch = &self.offer.batch;
+        let Some(index) = batch.first_keyless().filter(|_| errand.needs_key()) else {
+            return Ok(());
+        };
+        let cause = match errand {
+            Errand::Part => settings.explain_no_key(batch.get(index).value),
+            _ => "it needs the key of a build; give it an id".to_owned(),
+        };
+        Err(Error::invalid(if batch.len() > 1 {
+            format!("part {}: {cause}", index + 1)
+        } else {
+            cause
+        }))
+    }
+}
+
+impl Request for Place {
+    type Reply = Accepted;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Accepted>,
+    ) -> Result<Answer<Accepted>, Error> {
+        let id = match self.check(core) {
+            Ok(id) => id,
+            Err(error) => {
+                self.applied.send(Err(error.clone()));
+                self.product.send(Err(error.clone()));
+                return Err(error);
+            }
+        };
+        core.nodes[id].belt().placements.blocked.push_back((self, reply.take()));
+        core.admit_placements(id)?;
+        Ok(Answer::Later)
+    }
+}
+
+/// Acts on builds ahead of the parts that wait.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Command {
+    pub conveyor: String,
+    /// Its own id, from which that of a build that it opens derives.
+    pub id: Id,
+    pub target: Target,
+    pub action: Action,
+}
+
+impl Command {
+    fn check(&self, core: &mut Core) -> Result<(), Error> {
+        if matches!(self.action, Action::Create { .. } | Action::Restore(_)) {
+            core.require_room(&self.conveyor, &Offer::default())?;
+        }
+        match &self.target {
+            Target::Key(key) if key.is_empty() => {
+                return Err(Error::invalid("the command needs the key of a build; give it an id"));
+            }
+            Target::Key(key) if key.len() > MAX_NAME_BYTES => {
+                return Err(Error::invalid("the key is too long"));
+            }
+            Target::Each(_) if self.action.needs_key() => {
+                return Err(Error::invalid("this command is for one build; give it an id"));
+            }
+            Target::Each(selector) => check_selector(Some(selector)).and(check_plugins(
+                &*core.staff,
+                None,
+                Some(selector),
+            ))?,
+            Target::Key(_) => {}
+        }
+        match &self.action {
+            Action::Create { timing, .. } | Action::Reschedule(timing) => {
+                check_timing(timing, core.now)
+            }
+            Action::Complete(value) if value.len() > MAX_MESSAGE_BYTES => Err(Error::invalid(
+                format!("the product is past the limit of {} MiB", MAX_MESSAGE_BYTES >> 20),
+            )),
+            Action::AddProperties(properties)
+                if properties
+                    .iter()
+                    .map(|(name, value)| name.len() + value.len())
+                    .sum::<usize>()
+                    > MAX_PROPERTY_BYTES =>
+            {
+                Err(Error::invalid(format!(
+                    "a build's properties are at most {MAX_PROPERTY_BYTES} bytes"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Request for Command {
+    type Reply = Commanded;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Commanded>,
+    ) -> Result<Answer<Commanded>, Error> {
+        let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+        self.check(core)?;
+        let (Self { id, target, action, .. }, reply) = (self, reply.take());
+        let only_reads = action.only_reads();
+        let only_open = core.phase != Phase::Running;
+        let may_sweep = matches!(target, Target::Each(_)) && !only_reads;
+        let then = Box::new(move |core: &mut Core, answer: Result<Commanded, Failure>| {
+            let answer = answer.map_err(|failure| match failure {
+                Failure::Scrapped { reason: Reason::Refused, error } => Error::Invalid { error },
+                failure => failure.into(),
+            });
+            if only_reads { reply.send(answer) } else { core.reply_when_durable(reply, answer) }
+        });
+        core.command_conveyor(node, move |core, lane| {
+            core.give_command(
+                node,
+                lane,
+                may_sweep,
+                move |conveyor, turn| conveyor.handle_command(id, &target, action, only_open, turn),
+                then,
+            );
+        });
+        Ok(Answer::Later)
+    }
+}
+
+/// Suspends or resumes a conveyor. The answer says whether that changed anything.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Suspend {
+    pub conveyor: String,
+    pub suspended: bool,
+}
+
+impl Request for Suspend {
+    type Reply = bool;
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<bool>) -> Result<Answer<bool>, Error> {
+        let (id, reply) =
+            (core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?, reply.take());
+        core.command_conveyor(id, move |core, _| {
+            let was =
+                std::mem::replace(&mut core.nodes[id].record.changed.suspended, self.suspended);
+            core.reply_when_durable(reply, Ok(was != self.suspended));
+        });
+        Ok(Answer::Later)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Consumer {
+    Node(String),
+    #[serde(skip)]
+    Closure(Callback),
+}
+
+/// A chain of consumers, made from the one in force.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ConsumerEdit {
+    /// What takes the place of the chain in force, if anything.
+    pub first: Option<Vec<Consumer>>,
+    pub then: Vec<Consumer>,
+}
+
+impl Core {
+    fn edit_chain(
+        &self,
+        id: NodeId,
+        current: Option<&Chain>,
+        edit: &ConsumerEdit,
+    ) -> Result<Chain, Error> {
+        let step = |consumer: &Consumer| match consumer {
+            Consumer::Closure(callback) => Ok(Step {
+                node: hidden_name(self.nodes[id].name(), CLOSURES),
+                callback: Some(callback.clone()),
+            }),
+            Consumer::Node(name)
+                if self.options.mode == Mode::Partition
+                    && self.nodes.get(&stand_in_name(name)).is_some_and(|it| it.spec.is_some()) =>
+            {
+                Ok(Step::node(stand_in_name(name)))
+            }
+            Consumer::Node(name) => {
+                match self.nodes.get(name).filter(|it| it.spec.is_some() || it.line.is_some()) {
+                    Some(node) if node.inbox().is_some() && node.feed.is_none() => {
+                        Ok(Step::node(name))
+                    }
+                    Some(node) => Err(Error::invalid(format!(
+                        "`{name}` is a {}, which takes no messages",
+                        node.record.kind
+                    ))),
+                    None => Err(Error::not_found(format!(
+                        "there is no node `{name}`; a consumer is a stage, sink, queue or conveyor"
+                    ))),
+                }
+            }
+        };
+        let added: Vec<_> =
+            edit.first.iter().flatten().chain(&edit.then).map(step).collect::<Result<_, _>>()?;
+        if let Some(name) = self.closes_cycle(id, &added) {
+            return Err(Error::invalid(format!(
+                "`{name}` leads back to this conveyor, and a cycle must pass through a queue"
+            )));
+        }
+        let kept = current
+            .filter(|_| edit.first.is_none())
+            .into_iter()
+            .flat_map(|chain| chain.iter().cloned());
+        Ok(kept.chain(added).collect())
+    }
+}
+
+/// What is stored of a chain that was set at run time.
+fn stored_form(chain: Option<&Chain>, configured: Vec<String>) -> Option<Override<Vec<String>>> {
+    let set = lasting(chain?)?.iter().map(|step| step.node.clone()).collect();
+    Some(Override { configured, set })
+}
+
+/// Sets where products go. The answer means stored.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SetResultConsumers {
+    pub conveyor: String,
+    /// Which open builds. `None` is the conveyor's own chain, which each new build gets.
+    pub target: Option<Target>,
+    /// `None` goes back to the config's `to`.
+    pub edit: Option<ConsumerEdit>,
+    /// The rest is for a change to open builds, which waits its turn among the parts.
+    pub id: Id,
+    pub priority: i64,
+    pub timing: Timing,
+    pub properties: PropertiesBuf,
+    #[serde(skip)]
+    pub applied: Reply<()>,
+}
+
+impl Request for SetResultConsumers {
+    type Reply = Accepted;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Accepted>,
+    ) -> Result<Answer<Accepted>, Error> {
+        let Self { conveyor, target, edit, priority, timing, applied, .. } = self;
+        let id = core.nodes.configured(&conveyor, NodeKind::Conveyor)?;
+        let chain =
+            edit.map(|edit| core.edit_chain(id, core.nodes[id].consumers(), &edit)).transpose()?;
+        // Builds keep the chain that they have, whatever is set later.
+        let in_use = chain
+            .iter()
+            .flat_map(|chain| chain.iter())
+            .map(|step| step.node.clone())
+            .collect::<Vec<_>>();
+        let answer = match target {
+            None => {
+                let node = &mut core.nodes[id];
+                node.record.changed.consumers =
+                    stored_form(chain.as_ref(), node.configured_consumers());
+                node.belt().consumers = chain;
+                core.reply_when_durable(applied, Ok(()));
+                Answer::Durable(Accepted { accepted: 1, duplicates: 0, id: self.id })
+            }
+            Some(target) => {
+                let (key, each) = match target {
+                    Target::Key(key) => (key, None),
+                    Target::Each(selector) => (String::new(), Some(selector)),
+                };
+                let envelope =
+                    Envelope { errand: Errand::Consumers { chain, each }, priority, timing };
+                let (text, properties) = (envelope.encode(), self.properties.view());
+                let message = Message {
+                    id: self.id,
+                    key: &key,
+                    envelope: &text,
+                    properties,
+                    ..Message::default()
+                };
+                let offer = Offer { batch: [message].into_iter().collect(), identified: false };
+                Place { conveyor, offer, envelope, applied, product: Reply::default() }
+                    .apply(core, reply)?
+            }
+        };
+        core.nodes[id].belt().filled.clear();
+        let known = &mut core.nodes[id].record.changed.build_consumers;
+        if in_use.into_iter().filter(|name| known.insert(name.clone())).count() > 0 {
+            core.map_upstream();
+        }
+        Ok(answer)
+    }
+}
+
+/// Sets who is told of a conveyor's scrap.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetScrapConsumers {
+    pub conveyor: String,
+    /// `None` goes back to the config's `scrap`.
+    pub edit: Option<ConsumerEdit>,
+}
+
+impl Request for SetScrapConsumers {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+        let chain = self
+            .edit
+            .map(|edit| core.edit_chain(id, Some(&core.nodes[id].scrap_route), &edit))
+            .transpose()?;
+        let node = &mut core.nodes[id];
+        let configured = node.spec.as_ref().map(|spec| spec.scrap.clone()).unwrap_or_default();
+        node.record.changed.scrap_consumers = stored_form(chain.as_ref(), configured.clone());
+        node.scrap_route = chain.unwrap_or_else(|| chain_of(&configured));
+        core.map_upstream();
+        Ok(Answer::Durable(()))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListConsumers {
+    pub conveyor: String,
+}
+
+/// The chains that new builds, and scrap, go along. A closure shows as `(closure)`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ConsumerLists {
+    pub results: Vec<String>,
+    pub scraps: Vec<String>,
+}
+
+impl Request for ListConsumers {
+    type Reply = ConsumerLists;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<ConsumerLists>,
+    ) -> Result<Answer<ConsumerLists>, Error> {
+        let node = &core.nodes[core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?];
+        let name = |step: &Step| match &step.callback {
+            Some(closure) => format!("{closure:?}"),
+            None => match core.nodes.get(&step.node) {
+                Some(node) if node.spec.is_some() => node.owner().to_owned(),
+                node => node.map_or_else(|| step.node.clone(), Node::shown_name),
+            },
+        };
+        let results = node.consumers().iter().flat_map(|chain| chain.iter()).map(name).collect();
+        Ok(Answer::Now(ConsumerLists {
+            results,
+            scraps: node.scrap_route.iter().map(name).collect(),
+        }))
+    }
+}

@@ -1,0 +1,153 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Accepted, Offer};
+use crate::engine::backlog::Parcel;
+use crate::engine::conveyor::Product;
+use crate::engine::roles::DEFAULT_OUTPUT;
+use crate::engine::rows::NodeId;
+use crate::message::millis;
+use crate::runtime::core::lifecycle::Phase;
+use crate::runtime::{Answer, Core, Error, Flow, NodeKind, Reply, Request, Status};
+use crate::store::Store;
+
+#[derive(Clone, Debug, Default)]
+pub struct GetStatus {
+    /// The most queues that are not in the config: the halted first, and then the fullest.
+    pub max_queues: Option<usize>,
+    /// Of those queues, only the ones with this in their names.
+    pub contains: Option<String>,
+    /// The books count from the host's start, and not from the store's.
+    pub this_run: bool,
+}
+
+impl Request for GetStatus {
+    type Reply = Status;
+    const WHILE_STOPPING: bool = true;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Result<Answer<Status>, Error> {
+        Ok(Answer::Now(core.status(&self)))
+    }
+}
+
+/// Fails unless the host takes new messages.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckReady;
+
+impl Request for CheckReady {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        match core.room.disk.filter(|disk| disk.full) {
+            _ if core.phase != Phase::Running => Err(Error::Stopped),
+            Some(disk) => Err(Error::DiskFull { error: disk.problem() }),
+            None => Ok(Answer::Now(())),
+        }
+    }
+}
+
+/// The name that a node's ids derive from.
+#[derive(Clone, Debug)]
+pub struct GetFirstName {
+    pub node: String,
+}
+
+impl Request for GetFirstName {
+    type Reply = String;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<String>) -> Result<Answer<String>, Error> {
+        let node = core.nodes.get(&self.node);
+        Ok(Answer::Now(node.map_or(self.node, |node| node.first_name().to_owned())))
+    }
+}
+
+/// The store, for work on it as a whole, which must not hold up the core.
+#[derive(Clone, Copy, Debug)]
+pub struct GetStore;
+
+impl Request for GetStore {
+    type Reply = Arc<Store>;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Arc<Store>>,
+    ) -> Result<Answer<Arc<Store>>, Error> {
+        let store = Some(core.draft.store().clone()).filter(|store| store.is_durable());
+        store.map(Answer::Now).ok_or_else(|| Error::not_found("this host has no store"))
+    }
+}
+
+/// Begins a stop. For as long as `grace`, open builds may finish, and callers may open no more.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stop {
+    pub grace: Duration,
+}
+
+impl Request for Stop {
+    type Reply = ();
+    const WHILE_STOPPING: bool = true;
+    const WITHOUT_STORE: bool = true;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        core.stop(core.now.saturating_add(millis(self.grace)));
+        Ok(Answer::Now(()))
+    }
+}
+
+/// Lets messages in at a source, as if it had read them. It is refused when there is no room.
+#[derive(Debug)]
+pub struct Submit {
+    pub source: String,
+    pub offer: Offer,
+    /// Gets the product of the first message's build, if the source feeds just a conveyor.
+    pub product: Reply<Product>,
+}
+
+impl Core {
+    /// The source of this name, if it may take messages.
+    pub(super) fn open_source(&self, name: &str) -> Result<NodeId, Error> {
+        let id = self.nodes.configured(name, NodeKind::Source)?;
+        match self.unmet_need(&self.nodes[id]) {
+            Some((retry, _)) => Err(Error::conflict(format!("`{name}` needs the retry `{retry}`"))),
+            None => Ok(id),
+        }
+    }
+}
+
+impl Request for Submit {
+    type Reply = Accepted;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
+        let id = core.open_source(&self.source)?;
+        self.offer.check()?;
+        core.require_room(&self.source, &self.offer)?;
+        let Offer { mut batch, identified } = self.offer;
+        let mut accepted = Accepted::of(&batch);
+        let is_resend = || {
+            identified && batch.iter().all(|message| core.nodes[id].seen.get(message.id).is_some())
+        };
+        if core.room_downstream(id) == 0 && !is_resend() {
+            let error = format!("the nodes after `{}` are full; send it again later", self.source);
+            return Err(Error::Full { error, refused: (0..batch.len()).collect() });
+        }
+        batch.set_time(core.now);
+        let node = &mut core.nodes[id];
+        node.seen.trim(core.now, &mut core.draft);
+        let fresh = identified.then(|| node.without_duplicates(&batch, core.now)).flatten();
+        let fresh = fresh.map(|(fresh, _)| fresh);
+        accepted = accepted.keeping(fresh.as_ref().unwrap_or(&batch).len());
+        node.count_passing(accepted.accepted);
+        let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
+        core.show_taps(id, Flow::In, fresh.as_ref().unwrap_or(&batch));
+        let conveyor = match &chain[..] {
+            [only] => core.nodes.get(&only.node).filter(|node| node.belt.is_some()),
+            _ => None,
+        };
+        match conveyor.map(|node| node.id).filter(|_| self.product.is_awaited()) {
+            Some(conveyor) => core.load_awaited(conveyor, batch, fresh, self.product)?,
+            None => core.deliver_fetched(id, &chain, Parcel::new(fresh.unwrap_or(batch)))?,
+        }
+        Ok(Answer::Durable(accepted))
+    }
+}

@@ -1,0 +1,158 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Kind, Tasks};
+use crate::engine::books::Books;
+use crate::engine::roles::Fault;
+use crate::engine::rows::NodeId;
+use crate::engine::settings::MAX_WORKERS;
+use crate::runtime::core::node::Override;
+use crate::runtime::exec::action::{Crew, Order, Trade};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+
+const MAX_LIMIT: usize = 100_000;
+const MAX_BUFFER: usize = 10_000_000;
+
+/// What to change. Whatever is `None` stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LooperChange {
+    pub workers: Option<usize>,
+    /// The most tasks in a fetch.
+    pub limit: Option<usize>,
+    /// The sleep after an empty page or an error.
+    pub idle: Option<Duration>,
+    /// The most tasks that wait for a worker.
+    pub buffer: Option<usize>,
+    pub running: Option<bool>,
+    /// Where to fetch from next. `Some(None)` is the start.
+    pub cursor: Option<Option<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct LooperStatus {
+    pub name: String,
+    pub running: bool,
+    pub workers: usize,
+    pub limit: usize,
+    pub idle_ms: u64,
+    pub buffer: usize,
+    /// Where the next fetch starts. There is none before the first page.
+    pub cursor: Option<String>,
+    /// The tasks that are fetched and not finished.
+    pub held: u64,
+    pub books: Books,
+    /// The error of the latest fetch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// Changes a looper, if `change` has anything, and answers with its status.
+#[derive(Clone, Debug)]
+pub struct TuneLooper {
+    pub looper: String,
+    pub change: LooperChange,
+}
+
+fn set<T: Copy>(value: Option<T>, configured: T, live: &mut T, stored: &mut Option<Override<T>>) {
+    if let Some(set) = value {
+        *live = set;
+        *stored = Some(Override { configured, set });
+    }
+}
+
+impl Request for TuneLooper {
+    type Reply = LooperStatus;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<LooperStatus>,
+    ) -> Result<Answer<LooperStatus>, Error> {
+        let id = core.nodes.configured(&self.looper, NodeKind::Looper)?;
+        let LooperChange { workers, limit, idle, buffer, .. } = self.change;
+        for (name, value, least, most) in [
+            ("workers", workers, 1, MAX_WORKERS),
+            ("limit", limit, 1, MAX_LIMIT),
+            ("buffer", buffer, 0, MAX_BUFFER),
+        ] {
+            if let Some(value) = value.filter(|value| !(least..=most).contains(value)) {
+                return Err(Error::invalid(format!(
+                    "`{name}` cannot be {value}; it is from {least} to {most}"
+                )));
+            }
+        }
+        if idle.is_some_and(|idle| idle < Duration::from_millis(1)) {
+            return Err(Error::invalid(
+                "`idle` is so short that an idle looper would spin; give 1ms or more",
+            ));
+        }
+        let kind = core.nodes[id].spec.as_ref().map(|spec| &spec.kind);
+        let (Some(Kind::Looper(looper)), Some(Some(cursor))) = (kind, &self.change.cursor) else {
+            return Ok(self.change(core, id));
+        };
+        let Tasks::Sql(spec) = &looper.tasks else { return Ok(self.change(core, id)) };
+        // Only the database can say whether the cursor fits. The check has a worker of its own, in a
+        // crew that a looper does not otherwise have, since the one that polls may be absent or busy.
+        let (spec, cursor, reply) = (spec.clone(), cursor.clone(), reply.take());
+        let crew = Crew(id, Trade::Retry);
+        let check = move || Ok(((), spec.check_cursor(&cursor)));
+        core.hire(crew, check, move |core, checked| {
+            core.orders.push(Order::Dismiss(crew));
+            let answer = checked.map(|()| self.change(core, id)).map_err(refusal);
+            core.answer(reply, answer)
+        });
+        Ok(Answer::Later)
+    }
+}
+
+fn refusal(fault: Fault) -> Error {
+    match fault.is_final() {
+        true => Error::invalid(format!("the cursor is unchanged: {fault}")),
+        false => Error::conflict(format!(
+            "the cursor is unchanged, as the new one cannot be checked: {fault}"
+        )),
+    }
+}
+
+impl TuneLooper {
+    fn change(self, core: &mut Core, id: NodeId) -> Answer<LooperStatus> {
+        let only_reads = self.change == LooperChange::default();
+        let LooperChange { workers, limit, idle, buffer, running, cursor } = self.change;
+        if let Some(cursor) = cursor {
+            core.set_cursor(id, cursor.map(String::into_bytes));
+        }
+        let node = &mut core.nodes[id];
+        let (Some(Kind::Looper(spec)), Some(feed), Some(post)) =
+            (node.spec.as_ref().map(|it| &it.kind), &mut node.feed, &mut node.post)
+        else {
+            unreachable!("a looper in the config has both its halves");
+        };
+        let (changed, work) = (&mut node.record.changed, &mut post.station.settings);
+        let fetching = feed.puller.looper.get_or_insert_default();
+        set(workers, spec.work.workers, &mut work.workers, &mut changed.workers);
+        set(buffer, spec.work.buffer, &mut work.buffer, &mut changed.buffer);
+        set(limit, spec.settings.limit, &mut fetching.limit, &mut changed.limit);
+        set(idle, spec.settings.idle, &mut fetching.idle, &mut changed.idle);
+        let (limit, idle_ms) = (fetching.limit, fetching.idle.as_millis() as u64);
+        if let Some(running) = running {
+            (changed.suspended, feed.puller.running) = (!running, running);
+            if running {
+                feed.puller.wake();
+            }
+        }
+        let status = LooperStatus {
+            name: self.looper,
+            running: feed.puller.running,
+            workers: work.workers,
+            limit,
+            idle_ms,
+            buffer: work.buffer,
+            cursor: feed.cursor().map(|cursor| String::from_utf8_lossy(cursor).into_owned()),
+            held: post.station.held(),
+            books: node.ledger.books,
+            error: feed.puller.error.clone(),
+        };
+        if only_reads { Answer::Now(status) } else { Answer::Durable(status) }
+    }
+}

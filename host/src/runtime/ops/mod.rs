@@ -1,0 +1,37 @@
+//! Every operation, as a typed request and reply.
+
+pub(super) mod cluster_status;
+mod conveyor;
+mod host;
+pub(crate) mod inject;
+mod inspect;
+mod looper;
+mod offer;
+mod queue;
+mod retry;
+mod scrap;
+mod scrap_search;
+mod shared;
+pub(super) mod status;
+mod why;
+
+pub use conveyor::{
+    Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, Place, SetResultConsumers,
+    SetScrapConsumers, Suspend,
+};
+pub use host::{CheckReady, GetFirstName, GetStatus, GetStore, Stop, Submit};
+pub use inspect::{Diagnose, Held, HeldPage, ListHeld, OpenTap, ReadHeld, Setback, Tapping};
+pub use looper::{LooperChange, LooperStatus, TuneLooper};
+pub use offer::{Accepted, MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
+pub(crate) use queue::WATCH_CAPACITY;
+pub use queue::{
+    Claim, DeleteQueue, ExtendLease, GetQueue, HaltedKey, Handout, Heads, ListQueues, MarkError,
+    Peek, Put, QueueStatus, ResolveError, Settle, Take, Watch,
+};
+pub use retry::{ControlRetry, RetryStatus, RetryVerb};
+pub use scrap::{Corrections, DropScrap, ReplayScrap, Replayed};
+pub use scrap_search::{ListScrap, ScrapCursor, ScrapFilter, ScrapRun, ScrapStep};
+pub(crate) use shared::{
+    AwaitHead, AwaitMessages, AwaitRoom, CountIntake, Deposit, Disown, HeadMark,
+};
+pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, Side};

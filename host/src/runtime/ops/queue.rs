@@ -1,0 +1,519 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use super::{Accepted, Offer};
+use crate::engine::backlog::NEVER;
+use crate::engine::lanes::{KEYLESS, KeyChoice};
+use crate::engine::queue::{LeaseId, Queue};
+use crate::engine::rows::{NodeId, Rows, Table};
+use crate::message::{Batch, Millis, millis};
+use crate::runtime::nodes::queue::skip::Skip;
+use crate::runtime::nodes::queue::{Producer, Taker};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+
+const MAX_QUEUE_NAME_BYTES: usize = 1024;
+/// How many notices a peek listener can be behind before it misses some.
+pub(crate) const WATCH_CAPACITY: usize = 1024;
+const MAX_HALTS_SHOWN: usize = 100;
+
+impl Core {
+    /// The queue of this name, if it exists. One that does not is taken to be empty.
+    fn find_queue(&self, name: &str) -> Result<Option<NodeId>, Error> {
+        if name.is_empty() || name.len() > MAX_QUEUE_NAME_BYTES || name.contains(char::is_control) {
+            return Err(Error::invalid(format!(
+                "a queue's name is 1 to {MAX_QUEUE_NAME_BYTES} bytes of text, without control characters"
+            )));
+        }
+        match self.nodes.get(name) {
+            Some(node) if node.record.shared == Some(NodeKind::Queue) => {
+                Err(node.is_shared_error())
+            }
+            Some(node) if node.line.is_none() => {
+                Err(Error::invalid(format!("`{name}` is a {}, not a queue", node.shown_kind())))
+            }
+            found => Ok(found.map(|node| node.id)),
+        }
+    }
+
+    fn find_or_add_queue(&mut self, name: &str) -> Result<NodeId, Error> {
+        Ok(self.find_queue(name)?.map_or_else(|| self.add_queue(name), Ok)?)
+    }
+
+    /// One queue if it exists, or with no name, all in the order of their names.
+    fn choose_queues(&self, name: Option<&str>) -> Result<Vec<NodeId>, Error> {
+        self.choose_among(name, |_| true)
+    }
+
+    /// The same, but of all queues only those that hold something.
+    fn choose_filled(&self, name: Option<&str>) -> Result<Vec<NodeId>, Error> {
+        self.choose_among(name, |queue| !queue.messages.is_empty())
+    }
+
+    fn choose_among(
+        &self,
+        name: Option<&str>,
+        counts: fn(&Queue) -> bool,
+    ) -> Result<Vec<NodeId>, Error> {
+        let Some(name) = name else {
+            let mut all = self.nodes.ids(|node| {
+                !node.is_hidden() && node.line.as_ref().is_some_and(|it| counts(&it.queue))
+            });
+            all.sort_by_key(|&id| self.nodes[id].name());
+            return Ok(all);
+        };
+        Ok(self.find_queue(name)?.into_iter().collect())
+    }
+
+    fn until(&self, wait: Option<Duration>) -> Millis {
+        wait.map_or(NEVER, |wait| self.now.saturating_add(millis(wait)))
+    }
+
+    fn find_lease(&self, queue: &str, lease: LeaseId) -> Result<(NodeId, usize), Error> {
+        let size = |id: NodeId| Some((id, self.nodes[id].line.as_ref()?.queue.loan_size(lease)?));
+        self.find_queue(queue)?.and_then(size).ok_or_else(|| {
+            Error::not_found(format!("the lease {lease} is over, so what it had not acknowledged is back in the queue; ask for a longer one"))
+        })
+    }
+
+    fn set_mark(&mut self, id: NodeId, mark: Option<String>) {
+        let node = &mut self.nodes[id];
+        node.line().queue.mark.clone_from(&mark);
+        node.record.changed.mark = mark;
+        self.spread_error(id);
+        self.stir(id);
+    }
+
+    fn queue_status(&mut self, id: NodeId) -> Result<QueueStatus, Error> {
+        let name = self.nodes[id].name().to_owned();
+        let queue = &mut self.nodes.unmarked(id).expect("the queue exists").line().queue;
+        let mut halted = Vec::new();
+        for halt in
+            queue.halts.values().filter(|halt| halt.ticket.lane != KEYLESS).take(MAX_HALTS_SHOWN)
+        {
+            let key = queue
+                .messages
+                .read(&[halt.ticket.seq], &mut self.draft)?
+                .join()
+                .get(0)
+                .key
+                .to_owned();
+            halted.push(HaltedKey { key, error: halt.error.clone() });
+        }
+        Ok(QueueStatus {
+            name,
+            size: queue.messages.len(),
+            bytes: queue.messages.value_bytes(),
+            in_flight: queue.in_flight(),
+            ok: queue.error().is_none(),
+            error: queue.error().map(str::to_owned),
+            halted,
+        })
+    }
+}
+
+/// Appends messages, making the queue if need be. The answer means stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Put {
+    pub queue: String,
+    pub offer: Offer,
+    /// How long to wait for room in a queue that has a limit. `None` is for ever.
+    pub wait: Option<Duration>,
+}
+
+impl Request for Put {
+    type Reply = Accepted;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Accepted>,
+    ) -> Result<Answer<Accepted>, Error> {
+        self.offer.check()?;
+        core.require_room(&self.queue, &self.offer)?;
+        let id = core.find_or_add_queue(&self.queue)?;
+        let producer = Producer {
+            offer: self.offer,
+            until: core.until(self.wait),
+            reply: reply.take(),
+            done: (0, 0),
+        };
+        let is_first = core
+            .callers
+            .waiting
+            .get(&self.queue)
+            .is_none_or(|waiting| waiting.producers.is_empty());
+        if let Some(producer) = core.serve_producer(id, producer, is_first)? {
+            core.callers.waiting.entry(self.queue).or_default().producers.push_back(producer);
+            core.stir(id);
+        }
+        Ok(Answer::Later)
+    }
+}
+
+/// Hands out the next messages. The answer is empty if none came in time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Take {
+    /// `None` takes from every queue that is not in error and has no taker of its own.
+    pub queue: Option<String>,
+    /// The most messages from each queue. It gives fewer past about 4 MiB.
+    pub max: usize,
+    /// How long to wait for the first. `None` is for ever.
+    pub wait: Option<Duration>,
+    /// With a lease, the messages stay until they are acknowledged. Without, they are removed.
+    pub lease: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Handout {
+    pub queue: String,
+    pub messages: Arc<Batch>,
+    pub lease: Option<LeaseId>,
+}
+
+impl Request for Take {
+    type Reply = Vec<Handout>;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        if self.max == 0 || self.lease.is_some_and(|lease| lease.is_zero()) {
+            return Err(Error::invalid(
+                "the number of messages, and the length of a lease, must be above zero",
+            ));
+        }
+        let (name, queues) = (self.queue.clone(), core.choose_filled(self.queue.as_deref())?);
+        let taker = Taker { until: core.until(self.wait), take: self, reply: reply.take() };
+        match name {
+            Some(name) => {
+                if let Some(taker) = core.serve_taker(queues.first().copied(), taker)? {
+                    core.callers.stirred.insert(name.clone());
+                    core.callers.waiting.entry(name).or_default().takers.push_back(taker);
+                }
+            }
+            None => {
+                let waits = core.serve_taker_of_all(taker, queues)?;
+                core.callers.takers.extend(waits);
+            }
+        }
+        Ok(Answer::Later)
+    }
+}
+
+/// Acknowledges leased messages, or gives them back. The answer is how many were removed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settle {
+    pub queue: String,
+    pub lease: LeaseId,
+    /// The messages to remove, by their place in the handout. `None` is all.
+    pub acknowledge: Option<Vec<usize>>,
+    /// Whether the rest return to their places now.
+    pub release: bool,
+}
+
+impl Request for Settle {
+    type Reply = usize;
+    const WHILE_STOPPING: bool = true;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
+        let (id, size) = core.find_lease(&self.queue, self.lease)?;
+        if let Some(index) = self.acknowledge.iter().flatten().find(|&&index| index >= size) {
+            return Err(Error::invalid(format!(
+                "the lease has {size} messages, counted from 0, so there is no message {index}"
+            )));
+        }
+        let node = &mut core.nodes[id];
+        let queue = &mut node.line().queue;
+        let removed = match self.acknowledge {
+            Some(indexes) => queue.acknowledge(self.lease, indexes.into_iter(), &mut core.draft)?,
+            None => queue.acknowledge(self.lease, 0..size, &mut core.draft)?,
+        };
+        if self.release {
+            queue.release(self.lease, &mut core.draft)?;
+        }
+        node.ledger.books.passed += removed as u64;
+        core.stir(id);
+        Ok(if removed > 0 { Answer::Durable(removed) } else { Answer::Now(0) })
+    }
+}
+
+/// Has a lease last for `time` from now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExtendLease {
+    pub queue: String,
+    pub lease: LeaseId,
+    pub time: Duration,
+}
+
+impl Request for ExtendLease {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let ((id, _), until) =
+            (core.find_lease(&self.queue, self.lease)?, core.until(Some(self.time)));
+        core.nodes[id].line().queue.extend(self.lease, until);
+        core.stir(id);
+        Ok(Answer::Now(()))
+    }
+}
+
+/// Says that a queue has a take listener of its own, or with `false`, one less. Takers of all
+/// queues leave such a queue alone.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    /// `None` is a listener of all queues, which claims none.
+    pub queue: Option<String>,
+    pub claimed: bool,
+}
+
+impl Request for Claim {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let Some(queue) = self.queue else { return Ok(Answer::Now(())) };
+        core.find_queue(&queue)?;
+        core.callers.stirred.insert(queue.clone());
+        let claims = &mut core.callers.waiting.entry(queue).or_default().claims;
+        *claims = if self.claimed { *claims + 1 } else { claims.saturating_sub(1) };
+        Ok(Answer::Now(()))
+    }
+}
+
+/// Queues by name, each with its head as a batch of one, or `None` if it now shows none.
+pub type Heads = Vec<(String, Option<Arc<Batch>>)>;
+
+/// The head of one queue, or with no name, of every queue that has one and is not in error.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peek {
+    pub queue: Option<String>,
+}
+
+impl Request for Peek {
+    type Reply = Heads;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<Heads>) -> Result<Answer<Heads>, Error> {
+        let queues = core.choose_filled(self.queue.as_deref())?;
+        queues
+            .iter()
+            .filter(|_| self.queue.is_some())
+            .try_for_each(|&id| core.refuse_if_halted(id))?;
+        Ok(Answer::Durable(core.heads(queues)?))
+    }
+}
+
+/// The heads as they are, and then a queue's head at each put and each change of head.
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub queue: Option<String>,
+}
+
+impl Request for Watch {
+    type Reply = (Heads, broadcast::Receiver<Heads>);
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        let heads = core.heads(core.choose_queues(self.queue.as_deref())?)?;
+        let (sender, receiver) = broadcast::channel(WATCH_CAPACITY);
+        core.callers.watchers.push((self.queue, sender));
+        Ok(Answer::Durable((heads, receiver)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct QueueStatus {
+    pub name: String,
+    /// Its messages, with those in flight.
+    pub size: u64,
+    /// About how large their values are in all.
+    pub bytes: u64,
+    /// The messages that are leased, or out for delivery.
+    pub in_flight: usize,
+    /// False while it is marked in error.
+    pub ok: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The first hundred keys that a failed delivery has halted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub halted: Vec<HaltedKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct HaltedKey {
+    pub key: String,
+    pub error: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetQueue {
+    pub queue: String,
+}
+
+impl Request for GetQueue {
+    type Reply = QueueStatus;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<QueueStatus>,
+    ) -> Result<Answer<QueueStatus>, Error> {
+        Ok(Answer::Now(match core.find_queue(&self.queue)? {
+            Some(id) => core.queue_status(id)?,
+            None => QueueStatus {
+                name: self.queue,
+                size: 0,
+                bytes: 0,
+                in_flight: 0,
+                ok: true,
+                error: None,
+                halted: Vec::new(),
+            },
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ListQueues;
+
+impl Request for ListQueues {
+    type Reply = Vec<QueueStatus>;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        _: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        core.choose_queues(None)?
+            .into_iter()
+            .map(|id| core.queue_status(id))
+            .collect::<Result<_, _>>()
+            .map(Answer::Now)
+    }
+}
+
+/// Stops a queue handing out messages.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MarkError {
+    pub queue: String,
+    pub reason: String,
+}
+
+impl Request for MarkError {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let id = core.find_or_add_queue(&self.queue)?;
+        core.set_mark(
+            id,
+            Some(if self.reason.is_empty() {
+                "no reason was given".to_owned()
+            } else {
+                self.reason
+            }),
+        );
+        Ok(Answer::Durable(()))
+    }
+}
+
+/// Clears the mark, and lets halted deliveries go on. The answer is how many things were resolved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResolveError {
+    pub queue: String,
+    /// Only the delivery that has halted this key.
+    pub key: Option<String>,
+    /// Scrap the halted messages, rather than try them again, or if there are none, those that
+    /// are failing.
+    pub skip: bool,
+}
+
+impl Request for ResolveError {
+    type Reply = usize;
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
+        let Some(id) = core.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
+        let keys = KeyChoice::new(self.key.as_deref());
+        let unmarks = self.key.is_none() && core.nodes[id].line().queue.mark.is_some();
+        if unmarks {
+            core.set_mark(id, None);
+        }
+        let answer = move |count: usize| Answer::Durable(count + usize::from(unmarks));
+        if self.skip {
+            let skip = Skip::begin(core, id, keys)?;
+            return match skip.poll(core)? {
+                Some(count) => Ok(answer(count)),
+                None => core.keep_vigil(reply, Duration::MAX, move |core, _| {
+                    Ok(skip.poll(core)?.map_or(Answer::Later, answer))
+                }),
+            };
+        }
+        let halted = core.halted(id, keys);
+        for &(station, seq) in &halted {
+            core.at_station(station, |station, desk| {
+                station.resolve(seq, desk);
+                Ok(())
+            })?;
+        }
+        Ok(answer(halted.len()))
+    }
+}
+
+/// Deletes a queue that is not in the config. The answer is how many messages went with it.
+#[derive(Clone, Debug)]
+pub struct DeleteQueue {
+    pub queue: String,
+    /// Delete it even if it holds messages.
+    pub force: bool,
+}
+
+impl DeleteQueue {
+    pub(crate) fn in_config(&self) -> Error {
+        let name = &self.queue;
+        Error::conflict(format!(
+            "the queue `{name}` is in the config; drain it, or remove it there first"
+        ))
+    }
+}
+
+impl Request for DeleteQueue {
+    type Reply = u64;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<u64>) -> Result<Answer<u64>, Error> {
+        let name = &self.queue;
+        let id = core
+            .find_queue(name)?
+            .ok_or_else(|| Error::not_found(format!("there is no queue `{name}`")))?;
+        let node = &mut core.nodes[id];
+        let size = node.line().queue.messages.len();
+        if node.spec.is_some() {
+            return Err(self.in_config());
+        } else if !node.scrap.is_empty() {
+            return Err(Error::conflict(format!("`{name}` has scrap; replay or drop that first")));
+        } else if size > 0 && !self.force {
+            return Err(Error::conflict(format!(
+                "the queue `{name}` holds {size} messages; drain it first, or use `force` to lose them"
+            )));
+        }
+        core.recall_all(id)?;
+        if core.nodes[id].line().queue.is_delivering() {
+            return Err(Error::conflict(format!(
+                "a message of `{name}` is being delivered; try again"
+            )));
+        }
+        core.set_mark(id, None);
+        let node = &mut core.nodes[id];
+        node.line().queue.messages.clear(&mut core.draft);
+        node.seen.clear(&mut core.draft);
+        core.show_head(id, false)?;
+        core.draft.delete(Table::Record.row(0, id.into()));
+        core.draft.delete(Table::Books.row(id, 0));
+        core.nodes.remove(id);
+        core.map_upstream();
+        Ok(Answer::Durable(size))
+    }
+}

@@ -1,0 +1,195 @@
+//! What a cluster asks of a core, beyond what users do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Accepted, Offer, Place};
+use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::conveyor::Product;
+use crate::message::{Batch, Message, PropertiesBuf, Reason, Scrap};
+use crate::runtime::nodes::conveyor::Belt;
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+
+/// Takes in messages from a partition's log. Their sender may have been told that they are stored,
+/// so it refuses nothing and waits for nothing: a node that this config lacks is made, and keeps
+/// them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Deposit {
+    pub node: String,
+    pub kind: NodeKind,
+    pub offer: Offer,
+    /// Whether the sender waits for `applied`, and for `product`.
+    pub wants: [bool; 2],
+    #[serde(skip)]
+    pub applied: Reply<()>,
+    #[serde(skip)]
+    pub product: Reply<Product>,
+}
+
+impl Request for Deposit {
+    type Reply = Accepted;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Accepted>,
+    ) -> Result<Answer<Accepted>, Error> {
+        let Self { node: name, kind, offer, applied, product, .. } = self;
+        let id = match core.nodes.resolve(&name) {
+            Some(id) => id,
+            None if kind == NodeKind::Queue => core.add_queue(&name)?,
+            None => {
+                let id = core.add_node(name, NodeKind::Conveyor)?;
+                Belt::attach(&mut core.nodes[id], &mut core.draft)?;
+                id
+            }
+        };
+        if core.nodes[id].belt.is_some() {
+            core.admit(id, Place { offer, applied, product, ..Place::default() }, reply.take())?;
+            return Ok(Answer::Later);
+        }
+        let Offer { mut batch, identified } = offer;
+        let accepted = Accepted::of(&batch);
+        batch.set_time(core.input_time());
+        let node = &mut core.nodes[id];
+        node.seen.trim(core.now, &mut core.draft);
+        if identified {
+            node.drop_duplicates(&mut batch, core.now);
+        }
+        let accepted = accepted.keeping(batch.len());
+        if node.line.is_none() {
+            let unclaimed = |it| Scrap::of(it, Reason::Unclaimed, "the node takes no messages");
+            core.scrap_received(id, batch.iter().map(unclaimed).collect())?;
+        } else if !batch.is_empty() {
+            core.enqueue(id, Parcel::new(batch))?;
+        }
+        Ok(Answer::Durable(accepted))
+    }
+}
+
+/// Keeps as scrap a product that was sent to a caller who has died, unless it went elsewhere too.
+#[derive(Debug)]
+pub struct Disown {
+    pub conveyor: String,
+    pub product: Product,
+}
+
+impl Request for Disown {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+        if core.nodes[node].consumers().is_none() {
+            let Product { id, key, value, properties, .. } = &self.product;
+            let (id, time, properties) = (*id, core.now, PropertiesBuf::from_iter(properties));
+            let product = Message {
+                id,
+                time,
+                key,
+                value,
+                properties: properties.view(),
+                ..Message::default()
+            };
+            let error = "the host that waited for the product has gone, and the conveyor has no \
+                         `to`; give it one, and replay the scrap";
+            core.store_scrap(node, vec![Scrap::of(product, Reason::Unclaimed, error)])?;
+        }
+        Ok(Answer::Durable(()))
+    }
+}
+
+/// Answers once a conveyor is not so far behind that its senders should wait.
+#[derive(Debug)]
+pub struct AwaitRoom {
+    pub node: String,
+}
+
+impl Request for AwaitRoom {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+            let belt = core.nodes.get(&self.node).and_then(|node| node.belt.as_ref());
+            let is_full = belt.is_some_and(|belt| core.is_backlogged(belt));
+            Ok(if is_full { Answer::Later } else { Answer::Now(()) })
+        })
+    }
+}
+
+/// Answers once a take may get something, or after `wait`. It takes nothing itself, so a caller
+/// that has gone meanwhile costs no message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AwaitMessages {
+    /// `None` is any queue that a taker of all may take from.
+    pub queue: Option<String>,
+    pub wait: Duration,
+}
+
+impl Request for AwaitMessages {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        core.keep_vigil(reply, self.wait, move |core, is_overdue| {
+            let has_more = |id| core.nodes[id].line.as_ref().is_some_and(|it| it.queue.has_more());
+            let is_ready = match &self.queue {
+                Some(name) => core.nodes.id(name).is_some_and(has_more),
+                None => core.nodes.iter().any(|it| has_more(it.id) && !core.has_own_taker(it)),
+            };
+            Ok(if is_ready || is_overdue { Answer::Now(()) } else { Answer::Later })
+        })
+    }
+}
+
+/// The number of a queue's head and that of its next message, or `None` while it shows no head.
+pub type HeadMark = Option<(Seq, Seq)>;
+
+/// A queue's head, once a put or a change of head has come after `seen`, or after `wait`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AwaitHead {
+    pub queue: String,
+    pub seen: HeadMark,
+    pub wait: Duration,
+}
+
+impl Request for AwaitHead {
+    type Reply = (HeadMark, Option<Arc<Batch>>);
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        let id = core.nodes.configured(&self.queue, NodeKind::Queue)?;
+        core.keep_vigil(reply, self.wait, move |core, is_overdue| {
+            let queue = &core.nodes[id].line.as_ref().expect("it is a queue").queue;
+            Ok(match queue.head().map(|head| (head, queue.messages.end())) {
+                mark if mark != self.seen => Answer::Durable((mark, core.head(id)?)),
+                mark if is_overdue => Answer::Now((mark, None)),
+                _ => Answer::Later,
+            })
+        })
+    }
+}
+
+/// Counts messages that a source has given straight to a shared node. It is refused while the
+/// source may take none.
+#[derive(Debug)]
+pub struct CountIntake {
+    pub source: String,
+    pub accepted: Accepted,
+}
+
+impl Request for CountIntake {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let id = core.open_source(&self.source)?;
+        let (node, Accepted { accepted, duplicates, .. }) = (&mut core.nodes[id], self.accepted);
+        node.count_passing(accepted);
+        node.ledger.books.received += duplicates as u64;
+        node.ledger.books.duplicates += duplicates as u64;
+        Ok(Answer::Now(()))
+    }
+}

@@ -1,0 +1,4 @@
+//! Messages on their way between cores.
+
+pub(super) mod leases;
+pub(super) mod relay;

@@ -1,0 +1,187 @@
+//! Takes borrowed messages through this host's nodes, and says what has become of each.
+//!
+//! They enter by a hidden queue before their node. So all that comes of a message carries its
+//! ticket, its key keeps its order, and a failure for good halts where it can be found.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::leases::{Failed, Loan, Progress};
+use crate::engine::backlog::{Parcel, Seq};
+use crate::engine::lanes::{KeyChoice, lane_of};
+use crate::engine::rows::{NodeId, Stored};
+use crate::runtime::core::node::{Node, hidden_name};
+use crate::runtime::{Answer, Core, Error, Reply, Request};
+
+pub(in crate::runtime) fn relay_name(node: &str) -> String {
+    hidden_name(node, "relay")
+}
+
+impl Node {
+    pub(in crate::runtime) fn is_relay(&self) -> bool {
+        self.line.is_some() && self.is_hidden()
+    }
+}
+
+/// A borrowed message that is not settled.
+#[derive(Clone, Copy)]
+struct Borrowed {
+    /// Its number in the relay.
+    here: Seq,
+    /// Its number where it was lent.
+    there: Seq,
+    lane: u64,
+}
+
+pub(in crate::runtime) struct Relayed {
+    relay: NodeId,
+    left: Vec<Borrowed>,
+}
+
+/// Sends a loan's messages on their way. [`Follow`] it until none is left.
+#[derive(Debug)]
+pub struct Relay(pub Loan);
+
+impl Request for Relay {
+    type Reply = ();
+
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+        let Loan { id, node, seqs, batch } = self.0;
+        let relay = core.nodes.get(&relay_name(&node)).filter(|it| !it.routes.is_empty());
+        let relay = relay.map(|it| it.id).ok_or_else(|| {
+            Error::not_found(format!("this host's config has no stage, sink or queue `{node}`"))
+        })?;
+        if let Some(disk) = core.room.disk.filter(|_| !core.has_room_for(batch.bytes())) {
+            return Err(Error::DiskFull { error: disk.problem() });
+        }
+        let numbers = (core.nodes[relay].line().queue.messages.end()..).zip(seqs);
+        let left = numbers.zip(batch.iter()).map(|((here, there), message)| Borrowed {
+            here,
+            there,
+            lane: lane_of(message.key),
+        });
+        core.callers.relayed.insert(id, Relayed { relay, left: left.collect() });
+        core.enqueue(relay, Parcel::new(batch))?;
+        Ok(Answer::Now(()))
+    }
+}
+
+/// Waits until a loan is finished or a message of it fails, or for at most `wait`. The answer is
+/// what has been settled since the last, and whether that was all.
+#[derive(Debug)]
+pub struct Follow {
+    pub loan: u64,
+    pub wait: Duration,
+    /// Withdraw every message that no worker has in hand.
+    pub gives_back: bool,
+    /// The keys whose failing messages are withdrawn as failed for good.
+    pub skipping: Option<KeyChoice>,
+}
+
+impl Request for Follow {
+    type Reply = (Progress, bool);
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Self::Reply>,
+    ) -> Result<Answer<Self::Reply>, Error> {
+        let mut progress = Progress::default();
+        core.keep_vigil(reply, self.wait, move |core, is_overdue| {
+            let mut relayed = core.callers.relayed.remove(&self.loan).ok_or(Error::Stopped)?;
+            let gives_back = self.gives_back || core.nodes[relayed.relay].routes.is_empty();
+            if is_overdue || gives_back || relayed.has_news(core) {
+                relayed.settle(core, gives_back, self.skipping, &mut progress)?;
+            }
+            let is_over = relayed.left.is_empty();
+            if !is_over {
+                core.callers.relayed.insert(self.loan, relayed);
+            }
+            // A message that has reached a queue is done only once that is on disk.
+            Ok(match is_over || is_overdue || !progress.failed.is_empty() {
+                true => Answer::Durable((std::mem::take(&mut progress), is_over)),
+                false => Answer::Later,
+            })
+        })
+    }
+}
+
+impl Relayed {
+    fn find(&self, here: Seq) -> Option<Borrowed> {
+        self.left.binary_search_by_key(&here, |it| it.here).ok().map(|at| self.left[at])
+    }
+
+    fn has_news(&self, core: &Core) -> bool {
+        let queue = &core.nodes[self.relay].line.as_ref().expect("a relay is a queue").queue;
+        let first = self.left.first().and_then(|it| queue.messages.pending(it.here).next());
+        first.and_then(|seq| self.find(seq)).is_none()
+            || queue.halts.values().any(|halt| self.find(halt.ticket.seq).is_some())
+    }
+
+    fn settle(
+        &mut self,
+        core: &mut Core,
+        gives_back: bool,
+        skipping: Option<KeyChoice>,
+        progress: &mut Progress,
+    ) -> Stored<()> {
+        let queue = &core.nodes[self.relay].line.as_ref().expect("a relay is a queue").queue;
+        let first = self.left.first().map_or(Seq::MAX, |it| it.here);
+        let mut pending = queue.messages.pending(first).peekable();
+        let done = self.left.extract_if(.., |it| pending.next_if_eq(&it.here).is_none());
+        progress.done.extend(done.map(|it| it.there));
+        drop(pending);
+
+        if gives_back || !queue.halts.is_empty() {
+            let recallable = BTreeSet::from_iter(core.recallable(self.relay).map(|it| it.seq));
+            let is_free = |seq: Seq| recallable.contains(&seq) || !queue.is_out(seq);
+            // A failed message goes back with the later ones of its key, which must not pass it.
+            let (mut failed, mut first_failed) = (BTreeSet::new(), BTreeMap::new());
+            let skipped = skipping.map(|keys| core.failing(self.relay, keys)).unwrap_or_default();
+            let skipped = skipped.iter().map(|(held, halt)| (held, halt));
+            for (&(station, _), halt) in queue.halts.iter().chain(skipped) {
+                if let Some(it) = self.find(halt.ticket.seq).filter(|it| is_free(it.here))
+                    && failed.insert(it.here)
+                {
+                    let (node, error) = (core.nodes[station].owner().into(), halt.error.clone());
+                    progress.failed.push(Failed { seq: it.there, node, error });
+                    let first = first_failed.entry(it.lane).or_insert(it.here);
+                    *first = it.here.min(*first);
+                }
+            }
+            let goes = |it: &mut Borrowed| {
+                let follows = first_failed.get(&it.lane).is_some_and(|first| *first <= it.here);
+                (gives_back || follows) && is_free(it.here)
+            };
+            let going = Vec::from_iter(self.left.extract_if(.., goes));
+            let returned = going.iter().filter(|it| !failed.contains(&it.here));
+            progress.returned.extend(returned.map(|it| it.there));
+            if !going.is_empty() {
+                let out = going.iter().map(|it| it.here).filter(|&seq| queue.is_out(seq));
+                core.recall(self.relay, &out.collect())?;
+                let node = &mut core.nodes[self.relay];
+                node.ledger.books.received -= going.len() as u64;
+                let going = going.iter().map(|it| (it.here, it.lane));
+                node.line().queue.discard(going, &mut core.draft);
+                core.outlook.go_again();
+            }
+        }
+        let queue = &core.nodes[self.relay].line().queue;
+        progress.is_stuck = self.left.iter().all(|it| queue.is_held(it.lane));
+        Ok(())
+    }
+}
+
+impl Core {
+    /// Drops what an earlier run had borrowed, which its lenders have taken back.
+    pub(in crate::runtime) fn clear_relays(&mut self) -> Stored<()> {
+        for id in self.nodes.ids(Node::is_relay) {
+            self.recall_all(id)?;
+            let node = &mut self.nodes[id];
+            while let Some(dropped) = node.line().queue.abandon(&mut self.draft)? {
+                node.ledger.books.received -= dropped.len() as u64;
+            }
+        }
+        Ok(())
+    }
+}

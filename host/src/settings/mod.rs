@@ -1,0 +1,12 @@
+//! Reads settings out of TOML: typed values, units, secrets, and errors with a place and a fix.
+//! It knows no node.
+
+pub(crate) mod document;
+pub(crate) mod error;
+mod secret;
+pub(crate) mod units;
+pub(crate) mod value;
+
+pub use error::{ConfigError, ConfigErrors};
+pub use secret::Secret;
+pub use units::{parse_duration, parse_interval, parse_size};

@@ -1,0 +1,5 @@
+//! The built-in stages.
+
+mod jq;
+
+pub use jq::{Jq, JqError, JqSpec};
