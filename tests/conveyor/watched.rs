@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use millrace::config::Node;
 use millrace::engine::conveyor::Toolbox;
-use millrace::engine::pipeline::Nature;
+use millrace::engine::pipeline::Capabilities;
 use millrace::engine::roles::{
     Answer, Builder, Crash, Decision, Events, Handler, KeyFilter, Predicate, Products, Role, Source,
 };
 use millrace::message::{Id, Millis};
 use millrace::plugin::Context;
-use millrace::runtime::{Attempter, Staff};
+use millrace::runtime::{Attempter, WorkerFactory};
 use millrace::store::Store;
 use parking_lot::Mutex;
 use redb::backends::InMemoryBackend;
@@ -51,7 +51,7 @@ impl Watched {
         let store = Store::on_backend(Opening(self.clone(), failing)).unwrap();
         let folder = Folder::with_config(&config(settings));
         let (mut plan, options) = folder.setup().plan().unwrap();
-        plan.staff = Arc::new(Counted(plan.staff, self.clone()));
+        plan.factory = Arc::new(Counted(plan.factory, self.clone()));
         Rig::of(Simulation::on(store, (plan, options), folder, 0))
     }
 
@@ -127,13 +127,13 @@ macro_rules! pass_on {
     )*};
 }
 
-impl Staff for Counted<Arc<dyn Staff>> {
+impl WorkerFactory for Counted<Arc<dyn WorkerFactory>> {
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {
         Box::new(Counted(self.0.toolbox(context), self.1.clone()))
     }
 
     pass_on! {
-        fn nature(&self, node: &Node) -> Nature;
+        fn capabilities(&self, node: &Node) -> Capabilities;
         fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String>;
         fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String>;
         fn check_role(&self, plugin: &str, role: Role) -> Result<(), String>;

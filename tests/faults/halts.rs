@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use millrace::config::Node;
 use millrace::engine::conveyor::Toolbox;
-use millrace::engine::pipeline::Nature;
+use millrace::engine::pipeline::Capabilities;
 use millrace::engine::roles::{Crash, Fault, Fetched, Handled, Handler, Poll, Role, Source};
 use millrace::message::Batch;
 use millrace::plugin::Context;
-use millrace::runtime::{Attempter, Staff};
+use millrace::runtime::{Attempter, WorkerFactory};
 use millrace::store::Store;
 use millrace::{End, NodeState};
 
 use crate::support::{Folder, Simulation, eventually};
 
 /// The real staff, but for the nodes named after a fault.
-struct Faulty(Arc<dyn Staff>);
+struct Faulty(Arc<dyn WorkerFactory>);
 
 struct Broken;
 
@@ -35,9 +35,9 @@ impl Source for Broken {
     }
 }
 
-impl Staff for Faulty {
-    fn nature(&self, node: &Node) -> Nature {
-        self.0.nature(node)
+impl WorkerFactory for Faulty {
+    fn capabilities(&self, node: &Node) -> Capabilities {
+        self.0.capabilities(node)
     }
 
     fn source(&self, _: &Node, _: &Context) -> Result<Box<dyn Source>, String> {
@@ -69,7 +69,7 @@ fn faulty(once: bool) -> Simulation {
     );
     let setup = if once { folder.setup().once() } else { folder.setup() };
     let (mut plan, options) = setup.plan().unwrap();
-    plan.staff = Arc::new(Faulty(plan.staff));
+    plan.factory = Arc::new(Faulty(plan.factory));
     Simulation::on(Store::open(&folder.path("data")).unwrap(), (plan, options), folder, 0)
 }
 

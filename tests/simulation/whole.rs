@@ -14,11 +14,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use millrace::config::{self, Node};
 use millrace::engine::conveyor::Toolbox;
-use millrace::engine::pipeline::Nature;
+use millrace::engine::pipeline::Capabilities;
 use millrace::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler, Role, Source};
 use millrace::message::{Batch, Millis, Reason};
 use millrace::plugin::Context;
-use millrace::runtime::{Attempter, Options, Plan, Staff, Stepper};
+use millrace::runtime::{Attempter, Options, Plan, Stepper, WorkerFactory};
 use millrace::store::Store;
 use millrace::{Client, Error};
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ use crate::support::{Folder, assert_balanced};
 const TTL: Millis = 500;
 
 /// Stages that fail a line which names them as `bad`. The rest is the real staff's.
-struct Stages(Arc<dyn Staff>);
+struct Stages(Arc<dyn WorkerFactory>);
 
 struct Stage(String);
 
@@ -46,9 +46,9 @@ impl Handler for Stage {
     }
 }
 
-impl Staff for Stages {
-    fn nature(&self, _: &Node) -> Nature {
-        Nature::default()
+impl WorkerFactory for Stages {
+    fn capabilities(&self, _: &Node) -> Capabilities {
+        Capabilities::default()
     }
 
     fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String> {
@@ -94,7 +94,7 @@ fn plan(random: &mut Rng) -> Plan {
     let (real, _) = Folder::with_config("").setup().plan().unwrap();
     Plan {
         graph: Arc::new(graph.unwrap_or_else(|errors| panic!("{errors}"))),
-        staff: Arc::new(Stages(real.staff)),
+        factory: Arc::new(Stages(real.factory)),
     }
 }
 

@@ -8,14 +8,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use millrace::config::{self, Kind, Node, PluginSpec};
 use millrace::engine::conveyor::Toolbox;
-use millrace::engine::pipeline::Nature;
+use millrace::engine::pipeline::Capabilities;
 use millrace::engine::roles::{
     Answer, Attempt, Builder, Crash, DEFAULT_OUTPUT, Decision, Events, Fault, Fetched, Handled,
     Handler, KeyFilter, Poll, Predicate, Products, Progress, Role, Source,
 };
 use millrace::message::{Batch, Id, Message, Millis};
 use millrace::plugin::Context;
-use millrace::runtime::{Attempter, Plan, Staff};
+use millrace::runtime::{Attempter, Plan, WorkerFactory};
 use parking_lot::Mutex;
 
 use super::history::{Fact, History, Parcel, Token, tokens};
@@ -47,7 +47,7 @@ pub fn plan(scenario: &Scenario, history: History, random: Rng) -> Plan {
     let (scenario, random) = (Arc::new(scenario.clone()), Arc::new(Mutex::new(random)));
     Plan {
         graph: Arc::new(graph.unwrap_or_else(|errors| panic!("{errors}"))),
-        staff: Arc::new(Worker { scenario, history, random, node: String::new(), state: () }),
+        factory: Arc::new(Worker { scenario, history, random, node: String::new(), state: () }),
     }
 }
 
@@ -56,7 +56,7 @@ fn trap() -> Crash {
 }
 
 impl<T> Worker<T> {
-    fn hire<U>(&self, node: &str, state: U) -> Box<Worker<U>> {
+    fn spawn<U>(&self, node: &str, state: U) -> Box<Worker<U>> {
         let (scenario, history) = (self.scenario.clone(), self.history.clone());
         Box::new(Worker {
             scenario,
@@ -76,24 +76,24 @@ impl<T> Worker<T> {
     }
 }
 
-impl Staff for Worker<()> {
-    fn nature(&self, node: &Node) -> Nature {
+impl WorkerFactory for Worker<()> {
+    fn capabilities(&self, node: &Node) -> Capabilities {
         let sink = matches!(node.kind, Kind::Sink(_));
         let bulk = sink && self.scenario.seed.is_multiple_of(3);
         let grouped = sink && self.scenario.seed % 3 == 1;
-        Nature { sink, outward: sink || node.name == "check", bulk, grouped, keeps: false }
+        Capabilities { sink, outward: sink || node.name == "check", bulk, grouped, keeps: false }
     }
 
     fn source(&self, node: &Node, _: &Context) -> Result<Box<dyn Source>, String> {
-        Ok(self.hire(&node.name, 0))
+        Ok(self.spawn(&node.name, 0))
     }
 
     fn handler(&self, node: &Node, _: &Context) -> Result<Box<dyn Handler>, String> {
-        Ok(self.hire(&node.name, ()))
+        Ok(self.spawn(&node.name, ()))
     }
 
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {
-        self.hire(&context.node, ())
+        self.spawn(&context.node, ())
     }
 
     fn check_role(&self, _: &str, _: Role) -> Result<(), String> {
@@ -101,7 +101,7 @@ impl Staff for Worker<()> {
     }
 
     fn attempter(&self, node: &Node, _: &Context) -> Result<Attempter, String> {
-        Ok(Attempter { attempt: self.hire(&node.name, ()), on_error: None })
+        Ok(Attempter { attempt: self.spawn(&node.name, ()), on_error: None })
     }
 }
 
@@ -192,7 +192,7 @@ impl Handler for Worker<()> {
 
 impl Toolbox for Worker<()> {
     fn builder(&mut self, _: &str) -> Result<Box<dyn Builder>, String> {
-        Ok(self.hire(&self.node, BTreeMap::new()))
+        Ok(self.spawn(&self.node, BTreeMap::new()))
     }
 
     fn predicate(&mut self, name: &str) -> Result<Box<dyn Predicate>, String> {

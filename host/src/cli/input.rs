@@ -75,7 +75,7 @@ impl Input {
         } else {
             let runtime = Handle::current();
             std::thread::Builder::new()
-                .spawn(move || pump(&sender, &runtime))
+                .spawn(move || read_chunks(&sender, &runtime))
                 .map_err(unreadable)?;
         }
         Ok(messages)
@@ -85,7 +85,7 @@ impl Input {
 /// What one read gave, and its share of [`AHEAD_BYTES`].
 type Chunk = (io::Result<Vec<u8>>, OwnedSemaphorePermit);
 
-fn pump(sender: &mpsc::UnboundedSender<Chunk>, runtime: &Handle) {
+fn read_chunks(sender: &mpsc::UnboundedSender<Chunk>, runtime: &Handle) {
     let room = Arc::new(Semaphore::new(AHEAD_BYTES));
     let mut buffer = vec![0; READ_BYTES];
     loop {

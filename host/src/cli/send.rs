@@ -53,7 +53,7 @@ impl<'a> Sender<'a> {
     }
 
     pub async fn send_all(mut self, mut messages: Messages, json: bool) -> Outcome {
-        if let Err(failure) = self.pump(&mut messages).await {
+        if let Err(failure) = self.send_input(&mut messages).await {
             return Err(match self.sent() {
                 0 => failure,
                 sent => failure.note(format!("the first {sent} messages are stored")),
@@ -66,7 +66,7 @@ impl<'a> Sender<'a> {
         Ok(Exit::Done)
     }
 
-    async fn pump(&mut self, messages: &mut Messages) -> Outcome<()> {
+    async fn send_input(&mut self, messages: &mut Messages) -> Outcome<()> {
         loop {
             let next = match tokio::time::timeout(STALL, messages.next()).await {
                 Ok(next) => next,

@@ -64,12 +64,12 @@ fn start(
 ) -> Result<Reloaded, Error> {
     check_change(&handle.graph(), next.graph())?;
     next.check_watching()?;
-    let workshop = next.workshop()?;
-    workshop.rehearse(next.graph())?;
+    let factory = next.factory()?;
+    factory.rehearse(next.graph())?;
     if !is_whole() {
         return Err(Error::conflict("a file changed while it was being read"));
     }
-    handle.reload(Plan { graph: next.graph.clone(), staff: Arc::new(workshop) }).wait()
+    handle.reload(Plan { graph: next.graph.clone(), factory: Arc::new(factory) }).wait()
 }
 
 fn refused(error: Error) -> Error {

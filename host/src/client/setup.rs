@@ -6,7 +6,7 @@ use crate::cluster::Link;
 use crate::config::{self, Graph, Inspect, OneLine};
 use crate::message::Scrap;
 use crate::plugin::Plugins;
-use crate::runtime::{self, Error, Mode, Options, Pending, Plan, Workshop, channel};
+use crate::runtime::{self, Error, Mode, Options, Pending, Plan, StandardFactory, channel};
 use crate::settings::ConfigErrors;
 use crate::store::Store;
 
@@ -119,14 +119,14 @@ impl Setup {
         &self.graph
     }
 
-    pub(super) fn workshop(&self) -> Result<Workshop, Error> {
-        Workshop::new(&self.graph, &self.plugins, self.options.mode).map_err(Error::invalid)
+    pub(super) fn factory(&self) -> Result<StandardFactory, Error> {
+        StandardFactory::new(&self.graph, &self.plugins, self.options.mode).map_err(Error::invalid)
     }
 
     #[doc(hidden)]
     pub fn plan(&self) -> Result<(Plan, Options), Error> {
         Ok((
-            Plan { graph: self.graph.clone(), staff: Arc::new(self.workshop()?) },
+            Plan { graph: self.graph.clone(), factory: Arc::new(self.factory()?) },
             self.options.clone(),
         ))
     }
@@ -134,7 +134,7 @@ impl Setup {
     /// Starts each plugin once, to see that it takes its config. It touches no file or store.
     pub fn check(&self) -> Pending<()> {
         let setup = self.clone();
-        in_background(move || setup.workshop()?.rehearse(&setup.graph))
+        in_background(move || setup.factory()?.rehearse(&setup.graph))
     }
 
     /// Opens the store, recovers what it holds, and starts every node.

@@ -172,8 +172,12 @@ pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Result<Vec<Owed>
             let product = later(&mut deposit.product, deposit.wants[1]);
             let node = deposit.node.clone();
             let product = Owed { product_of: deposit.wants[1].then(|| node.clone()), ..product };
-            let (stored, room) = (shard.send(deposit), shard.send(AwaitRoom { node }));
-            Ok(vec![Deposit::FORM.answer(async { room.await.and(stored.await) }), applied, product])
+            let (stored, capacity) = (shard.send(deposit), shard.send(AwaitCapacity { node }));
+            Ok(vec![
+                Deposit::FORM.answer(async { capacity.await.and(stored.await) }),
+                applied,
+                product,
+            ])
         }
         SetResultConsumers::NAME => {
             let mut set: SetResultConsumers = SetResultConsumers::FORM.decode(&call.body)?;

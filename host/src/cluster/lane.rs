@@ -164,10 +164,11 @@ impl Lane {
 
     fn gather(&self, size: usize, asks: bool) -> Option<(Input, Vec<Caller>)> {
         let (mut state, mut input, mut callers) = (self.state.lock(), Input::default(), Vec::new());
-        let mut room = size;
-        let fits = |room: usize, it: &Queued| room == size || it.call.body.len() + 64 <= room;
-        while let Some(queued) = state.queued.pop_front_if(|it| fits(room, it)) {
-            room = room.saturating_sub(queued.call.body.len() + 64);
+        let mut capacity = size;
+        let fits =
+            |capacity: usize, it: &Queued| capacity == size || it.call.body.len() + 64 <= capacity;
+        while let Some(queued) = state.queued.pop_front_if(|it| fits(capacity, it)) {
+            capacity = capacity.saturating_sub(queued.call.body.len() + 64);
             input.calls.push((queued.call, queued.ids));
             callers.push(queued.logged);
         }

@@ -104,9 +104,9 @@ impl Puller {
         if since > now { now } else { since.saturating_add(millis(rest)) }
     }
 
-    pub fn poll_fetch(&mut self, room: usize, now: Millis) -> Option<Poll> {
-        let room = room.saturating_sub(self.out.iter().sum());
-        let limit = room.min(self.looper.map_or(SOURCE_LIMIT, |looper| looper.limit));
+    pub fn poll_fetch(&mut self, capacity: usize, now: Millis) -> Option<Poll> {
+        let capacity = capacity.saturating_sub(self.out.iter().sum());
+        let limit = capacity.min(self.looper.map_or(SOURCE_LIMIT, |looper| looper.limit));
         (limit > 0 && self.next_wake(now) <= now).then(|| {
             self.out.push_back(limit);
             Poll { now, limit }

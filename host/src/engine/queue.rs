@@ -78,11 +78,11 @@ impl Queue {
     }
 
     /// How many more messages it takes before its limit holds producers back.
-    pub fn room(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         let by_count =
             self.settings.max_messages.map(|max| max.saturating_sub(self.messages.len()));
         let full = self.settings.max_bytes.is_some_and(|max| self.messages.value_bytes() >= max);
-        if full { 0 } else { by_count.map_or(usize::MAX, |room| room as usize) }
+        if full { 0 } else { by_count.map_or(usize::MAX, |capacity| capacity as usize) }
     }
 
     /// How many messages are leased or out for delivery.

@@ -108,9 +108,9 @@ impl Window {
     pub fn remember(&mut self, id: Id, note: u8, now: Millis) {
         let span = millis(self.memory.time) / 64;
         let open = self.chunks.list.back().is_some_and(|chunk| {
-            let room = if self.unsaved.is_some() { 1 << OFFSET_BITS } else { MIN_CHUNK };
-            let room = room.min(self.memory.count.div_ceil(16));
-            chunk.entries.len() < room && now.saturating_sub(chunk.begun) <= span
+            let capacity = if self.unsaved.is_some() { 1 << OFFSET_BITS } else { MIN_CHUNK };
+            let capacity = capacity.min(self.memory.count.div_ceil(16));
+            chunk.entries.len() < capacity && now.saturating_sub(chunk.begun) <= span
         });
         if !open {
             self.chunks.list.push_back(Chunk { begun: now, newest: now, entries: Vec::new() });

@@ -21,7 +21,7 @@ pub use self::core::reload::{Reloaded, check_change};
 pub use self::core::taps::Flow;
 pub use self::core::{Core, Mode, Options, Plan, ScrapObserver};
 pub use error::Error;
-pub use exec::factory::{Attempter, Staff, Workshop};
+pub use exec::factory::{Attempter, StandardFactory, WorkerFactory};
 pub(crate) use exec::shard::{Decisions, Shard};
 pub use exec::stepper::Stepper;
 pub(crate) use exec::threaded::Router;

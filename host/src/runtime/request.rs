@@ -93,21 +93,21 @@ impl<T> Reply<T> {
 }
 
 thread_local! {
-    static DISMISSAL: RefCell<Option<Error>> = const { RefCell::new(None) };
+    static REFUSAL: RefCell<Option<Error>> = const { RefCell::new(None) };
 }
 
 /// Sends `error` through each reply that `work` drops, wherever in the core it was waiting.
 pub(super) fn failing_with<T>(error: Error, work: impl FnOnce() -> T) -> T {
-    DISMISSAL.set(Some(error));
+    REFUSAL.set(Some(error));
     let outcome = work();
-    DISMISSAL.set(None);
+    REFUSAL.set(None);
     outcome
 }
 
 impl<T> Drop for Reply<T> {
     fn drop(&mut self) {
         if let Some(sender) = self.0.take()
-            && let Ok(Some(error)) = DISMISSAL.try_with(|error| error.borrow().clone())
+            && let Ok(Some(error)) = REFUSAL.try_with(|error| error.borrow().clone())
         {
             _ = sender.send(Err(error));
         }
@@ -175,7 +175,7 @@ pub(super) fn event_of<R: Request>(request: R) -> (Event, Pending<R::Reply>) {
     let (mut reply, pending) = channel();
     let event = move |core: &mut Core| {
         if (core.phase >= Phase::Draining && !R::WHILE_STOPPING)
-            || (core.stands_in && !R::WITHOUT_STORE)
+            || (core.is_placeholder && !R::WITHOUT_STORE)
         {
             return Ok(());
         }

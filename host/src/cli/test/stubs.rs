@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use crate::config::{Allow, Graph, Input, Kind, Node, Reading};
 use crate::engine::conveyor::Toolbox;
-use crate::engine::pipeline::Nature;
+use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{
     Attempt, Crash, Fault, Fetched, Handled, Handler, Poll, Progress, Role, Source,
 };
 use crate::message::{Batch, Id, Millis};
 use crate::plugin::Context;
-use crate::runtime::{Attempter, Staff, Workshop};
+use crate::runtime::{Attempter, StandardFactory, WorkerFactory};
 
 /// The graph as a test runs it. Its plugins can call no host, and write only below `scratch`.
 pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
@@ -47,14 +47,14 @@ pub type Deliveries = Arc<Mutex<BTreeMap<String, Batch>>>;
 
 /// Real stages, builders and predicates, between stubs.
 pub struct Stubs {
-    pub workshop: Workshop,
+    pub standard: StandardFactory,
     pub deliveries: Deliveries,
     pub retries: BTreeMap<String, String>,
 }
 
-impl Staff for Stubs {
-    fn nature(&self, node: &Node) -> Nature {
-        self.workshop.nature(node)
+impl WorkerFactory for Stubs {
+    fn capabilities(&self, node: &Node) -> Capabilities {
+        self.standard.capabilities(node)
     }
 
     fn source(&self, _: &Node, _: &Context) -> Result<Box<dyn Source>, String> {
@@ -64,16 +64,16 @@ impl Staff for Stubs {
     fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String> {
         match node.kind {
             Kind::Sink(_) => Ok(Box::new(Recorder(node.name.clone(), self.deliveries.clone()))),
-            _ => self.workshop.handler(node, context),
+            _ => self.standard.handler(node, context),
         }
     }
 
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {
-        self.workshop.toolbox(context)
+        self.standard.toolbox(context)
     }
 
     fn check_role(&self, plugin: &str, role: Role) -> Result<(), String> {
-        self.workshop.check_role(plugin, role)
+        self.standard.check_role(plugin, role)
     }
 
     fn attempter(&self, node: &Node, _: &Context) -> Result<Attempter, String> {

@@ -20,7 +20,7 @@ use crate::message::{Batch, Id, Message, Millis, Scrap, ScrapView};
 use crate::plugin::Plugins;
 use crate::runtime::ops::inject::{EndInput, Inject};
 use crate::runtime::ops::{GetStatus, Take};
-use crate::runtime::{Mode, Options, Plan, Request, Stepper, Workshop};
+use crate::runtime::{Mode, Options, Plan, Request, StandardFactory, Stepper};
 use crate::store::Store;
 use crate::{End, Error, NodeKind};
 
@@ -54,16 +54,17 @@ impl<'a> Trial<'a> {
     pub fn start(script: &'a Script, plugins: &Plugins) -> Outcome<Self> {
         let scratch = TempDir::new().map_err(|error| Failure::cannot("make a folder", &error))?;
         let graph = confine(&script.graph, scratch.path());
-        let workshop = Workshop::new(&graph, plugins, Mode::Serve).map_err(Error::invalid)?;
+        let standard =
+            StandardFactory::new(&graph, plugins, Mode::Serve).map_err(Error::invalid)?;
         let (deliveries, scrap) = (Deliveries::default(), Arc::<Mutex<Vec<_>>>::default());
-        let staff =
-            Stubs { workshop, deliveries: deliveries.clone(), retries: script.retries.clone() };
+        let factory =
+            Stubs { standard, deliveries: deliveries.clone(), retries: script.retries.clone() };
         let seen = scrap.clone();
         let on_scrap = move |node: &str, piece: &Scrap| seen.lock().push(piece.view(node));
         let options = Options { mode: Mode::Serve, on_scrap: Some(Arc::new(on_scrap)) };
         let store = Store::on_backend(InMemoryBackend::new());
         let store = store.map_err(|error| Failure::new(Exit::Failed, error))?;
-        let plan = Plan { graph: Arc::new(graph), staff: Arc::new(staff) };
+        let plan = Plan { graph: Arc::new(graph), factory: Arc::new(factory) };
         let host = Stepper::start(plan, store, options, START, 0)?;
         Ok(Self { graph: &script.graph, host, deliveries, scrap, fed: 0, _scratch: scratch })
     }

@@ -47,7 +47,7 @@ impl Cluster {
             let graph = &plan.graph;
             let gathers = |node: &&Node| match &node.kind {
                 Kind::Conveyor(_) => !node.shared,
-                _ => plan.staff.nature(node).keeps,
+                _ => plan.factory.capabilities(node).keeps,
             };
             if let Some(node) = graph.reached_from(name, |_| true).into_iter().find(gathers) {
                 return Err(Error::invalid(format!(

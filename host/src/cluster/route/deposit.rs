@@ -15,7 +15,7 @@ use crate::connector::name_batch;
 use crate::engine::conveyor::{Product, name_parts};
 use crate::engine::settings::QueueSettings;
 use crate::message::{Batch, Message};
-use crate::runtime::ops::{Accepted, CountIntake, Deposit, Offer, Place, Put, Submit};
+use crate::runtime::ops::{Accepted, CountAccepted, Deposit, Offer, Place, Put, Submit};
 use crate::runtime::{Error, NodeKind, Pending, Reply, awaiting, now};
 
 /// Only the owner can count duplicates, so a sender that has given ids waits this long for it.
@@ -203,7 +203,7 @@ impl Route for Place {
         };
         let checked = match self.envelope.has_closure() {
             true => Err(super::conveyor::no_closures(&self.conveyor)),
-            false => self.check_for(settings, &*plan.staff, now()),
+            false => self.check_for(settings, &*plan.factory, now()),
         };
         let Self { conveyor, offer, envelope, applied, product } = self;
         if let Err(error) = checked {
@@ -243,7 +243,7 @@ impl Route for Submit {
         let Some(target) = target else { return cluster.host.send_here(self) };
         let (Self { source, offer, product }, this) = (self, cluster.clone());
         cluster.answer(async move {
-            let count = |accepted| CountIntake { source: source.clone(), accepted };
+            let count = |accepted| CountAccepted { source: source.clone(), accepted };
             offer.check()?;
             this.host.send_here(count(Accepted::default())).await?;
             let sent = this.forward(&target, offer, Some(Duration::ZERO), product);

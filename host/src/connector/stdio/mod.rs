@@ -75,7 +75,9 @@ impl StdinSource {
         let Some((input, sender)) = self.input.take() else { return Ok(()) };
         let rules = self.decoder.is_some().then(|| self.origin.rules.clone());
         let thread = std::thread::Builder::new().name(NAME.to_owned());
-        thread.spawn(move || pump(input, rules, &sender).or_else(|e| sender.send(Err(e)))).map(drop)
+        thread
+            .spawn(move || read_chunks(input, rules, &sender).or_else(|e| sender.send(Err(e))))
+            .map(drop)
     }
 
     /// Takes in one chunk or the end, and returns whether either came by `deadline`.
@@ -144,7 +146,11 @@ impl StdinSource {
 }
 
 /// Sends on all of `input`, as UTF-8 if there are `rules` for it.
-fn pump(input: impl Read, rules: Option<Arc<Rules>>, sender: &Sender<Chunk>) -> io::Result<()> {
+fn read_chunks(
+    input: impl Read,
+    rules: Option<Arc<Rules>>,
+    sender: &Sender<Chunk>,
+) -> io::Result<()> {
     let mut input = BufReader::with_capacity(BATCH_BYTES, input);
     // The decoder waits for three bytes, which would hold back a first line that is shorter.
     let is_short_line = matches!(input.fill_buf()?, [] | [b'\n'] | [_, b'\n']);

@@ -4,7 +4,7 @@
 //! only the commit that stores the last of them drops the input and lets them go on.
 
 use super::worker::Task;
-use super::{Desk, Effect};
+use super::{Effect, PoolContext};
 use crate::engine::backlog::{Backlog, Parcel, Seq};
 use crate::engine::chain::Chain;
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled};
@@ -100,7 +100,7 @@ impl Keeper {
         has_input: bool,
         at_end: bool,
         pace: usize,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) -> Stored<Option<Task>> {
         if !self.active || self.busy || self.kept.is_empty() || self.crashes >= MAX_CRASHES {
             return Ok(None);
@@ -110,7 +110,7 @@ impl Keeper {
             let max = if self.crashes > 0 { 1 } else { pace.max(256) };
             let seqs = self.kept.front(self.warm, max, PAGE_SIZE);
             let up_to = seqs.last().map_or(self.warm, |last| last + 1);
-            Task::Replay { pieces: self.kept.read(&seqs, desk.rows)?, up_to }
+            Task::Replay { pieces: self.kept.read(&seqs, cx.rows)?, up_to }
         } else if finish {
             self.finishing = true;
             Task::Finish
@@ -135,75 +135,75 @@ impl Keeper {
         handled
     }
 
-    pub fn handle_progress(&mut self, progress: Progress, desk: &mut Desk<'_>) -> Stored<()> {
+    pub fn handle_progress(&mut self, progress: Progress, cx: &mut PoolContext<'_>) -> Stored<()> {
         self.busy = false;
         match progress {
             Progress::Replayed { up_to } => self.warm = up_to,
             Progress::Page { handled, more } => {
-                self.stage(handled, desk)?;
+                self.stage(handled, cx)?;
                 if !more {
-                    desk.books.passed += self.kept.len();
-                    self.kept.clear(desk.rows);
+                    cx.books.passed += self.kept.len();
+                    self.kept.clear(cx.rows);
                     (self.finishing, self.crashes) = (false, 0);
                 }
             }
             Progress::Crashed(crash) => {
-                self.staged.clear(desk.rows);
+                self.staged.clear(cx.rows);
                 self.warm = 0;
                 self.crashes += 1;
                 if self.crashes == MAX_CRASHES {
                     let error =
                         format!("cannot finish, so none of its result was sent on: {crash}");
-                    desk.effects.push(Effect::Broken(error));
+                    cx.effects.push(Effect::Broken(error));
                 }
             }
         }
         Ok(())
     }
 
-    fn stage(&mut self, page: Handled, desk: &mut Desk<'_>) -> Stored<()> {
+    fn stage(&mut self, page: Handled, cx: &mut PoolContext<'_>) -> Stored<()> {
         let first = self.kept.front(0, 1, 1);
-        let parent = self.kept.read(&first, desk.rows)?.join().get(0).id;
+        let parent = self.kept.read(&first, cx.rows)?.join().get(0).id;
         for output in page.outputs {
             let messages = output.batch.iter().zip(self.staged.len()..).map(|(message, index)| {
                 let id = parent.child(message.id, index);
-                Message { id, time: desk.now, envelope: &output.name, ..message }
+                Message { id, time: cx.now, envelope: &output.name, ..message }
             });
-            self.staged.push(messages.collect::<Batch>(), desk.rows)?;
+            self.staged.push(messages.collect::<Batch>(), cx.rows)?;
         }
         Ok(())
     }
 
-    pub fn release(&mut self, desk: &mut Desk<'_>) -> Stored<bool> {
+    pub fn release(&mut self, cx: &mut PoolContext<'_>) -> Stored<bool> {
         if self.staged.is_empty() || !self.kept.is_empty() {
             return Ok(false);
         }
         let seqs = self.staged.front(0, usize::MAX, PAGE_SIZE);
-        let page = self.staged.read(&seqs, desk.rows)?.join();
+        let page = self.staged.read(&seqs, cx.rows)?.join();
         let output = page.get(0).envelope;
         let run = page.iter().take_while(|message| message.envelope == output);
         let batch: Batch = run.map(|message| Message { envelope: "", ..message }).collect();
-        self.staged.finish(&seqs[..batch.len()], desk.rows);
-        desk.books.emitted += batch.len() as u64;
-        desk.effects.push(Effect::Emit { output: output.to_owned(), parcel: Parcel::new(batch) });
+        self.staged.finish(&seqs[..batch.len()], cx.rows);
+        cx.books.emitted += batch.len() as u64;
+        cx.effects.push(Effect::Emit { output: output.to_owned(), parcel: Parcel::new(batch) });
         Ok(true)
     }
 
-    pub fn abandon(&mut self, desk: &mut Desk<'_>) -> Stored<()> {
+    pub fn abandon(&mut self, cx: &mut PoolContext<'_>) -> Stored<()> {
         while !self.kept.is_empty() {
             let seqs = self.kept.front(0, usize::MAX, PAGE_SIZE);
-            let messages = self.kept.read(&seqs, desk.rows)?.join();
+            let messages = self.kept.read(&seqs, cx.rows)?.join();
             let error = "the host stopped before the stage had finished";
             let first = Scrap::of(messages.get(0), Reason::Stopped, error);
-            desk.books.scrapped += seqs.len() as u64;
-            desk.effects.push(Effect::Scrap(Scrap {
+            cx.books.scrapped += seqs.len() as u64;
+            cx.effects.push(Effect::Scrap(Scrap {
                 key: String::new(),
                 messages: Batch::clone(&messages),
                 ..first
             }));
-            self.kept.finish(&seqs, desk.rows);
+            self.kept.finish(&seqs, cx.rows);
         }
-        self.staged.clear(desk.rows);
+        self.staged.clear(cx.rows);
         Ok(())
     }
 

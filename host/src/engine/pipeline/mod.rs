@@ -1,7 +1,7 @@
 //! A station of a pipeline: the inbox of a stage, sink or looper, and the workers that empty it.
 //!
-//! Call [`Station::poll_task`] until it gives nothing, have a worker [`perform`] each task, and
-//! hand each outcome to [`Station::handle_outcome`]. Call again at [`Station::next_wake`]. What
+//! Call [`WorkerPool::poll_task`] until it gives nothing, have a worker [`perform`] each task, and
+//! hand each outcome to [`WorkerPool::handle_outcome`]. Call again at [`WorkerPool::next_wake`]. What
 //! comes of the work is returned as [`Effect`]s, which must be committed together with `rows`.
 
 mod finish;
@@ -40,7 +40,7 @@ const LEAST_GROUP: usize = 128;
 
 /// What a station's handlers are like.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Nature {
+pub struct Capabilities {
     /// Its work is the delivery itself, so there is no result to hold back.
     pub sink: bool,
     /// It has effects outside the host, so it gets only what is on disk.
@@ -92,7 +92,7 @@ pub enum Effect {
 }
 
 /// Where a station's changes go.
-pub struct Desk<'a> {
+pub struct PoolContext<'a> {
     pub now: Millis,
     pub rows: &'a mut dyn Rows,
     pub books: &'a mut Books,
@@ -110,9 +110,9 @@ struct Job {
 }
 
 #[derive(Debug)]
-pub struct Station {
+pub struct WorkerPool {
     pub settings: WorkSettings,
-    pub nature: Nature,
+    pub capabilities: Capabilities,
     pub inbox: Backlog,
     lanes: Lanes,
     jobs: BTreeMap<u64, Job>,
@@ -140,19 +140,19 @@ pub struct Station {
     keeper: Option<Keeper>,
 }
 
-impl Station {
+impl WorkerPool {
     /// The effects put the queues that feed it back as they were.
     pub fn load(
         id: NodeId,
         settings: WorkSettings,
-        nature: Nature,
-        desk: &mut Desk<'_>,
+        capabilities: Capabilities,
+        cx: &mut PoolContext<'_>,
     ) -> Stored<Self> {
-        let mut station = Self {
+        let mut pool = Self {
             gate: settings.rate.map(Gate::new),
             settings,
-            nature,
-            inbox: Backlog::inbox(id, desk.rows)?,
+            capabilities,
+            inbox: Backlog::inbox(id, cx.rows)?,
             lanes: Lanes::default(),
             jobs: BTreeMap::new(),
             next_job: 0,
@@ -167,16 +167,15 @@ impl Station {
             errors: 0,
             suspects: HashMap::new(),
             pace: Pace::default(),
-            keeper: Keeper::load(id, nature.keeps, desk.rows)?,
+            keeper: Keeper::load(id, capabilities.keeps, cx.rows)?,
         };
-        let troubles: Vec<_> =
-            station.inbox.troubles().map(|(seq, it)| (seq, it.clone())).collect();
+        let troubles: Vec<_> = pool.inbox.troubles().map(|(seq, it)| (seq, it.clone())).collect();
         for (seq, trouble) in troubles {
-            let lane = station.lane_at(seq, desk.rows)?;
-            station.lanes.take_out(seq, lane);
-            station.hold_failed(seq, lane, &trouble, desk);
+            let lane = pool.lane_at(seq, cx.rows)?;
+            pool.lanes.take_out(seq, lane);
+            pool.hold_failed(seq, lane, &trouble, cx);
         }
-        Ok(station)
+        Ok(pool)
     }
 
     /// How many messages it holds, with the input that a `finish` hook keeps.
@@ -216,7 +215,7 @@ impl Station {
     }
 
     /// How many more messages senders may give it.
-    pub fn room(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         let mut waiting = self.waiting();
         let waiting_size = u128::from(self.inbox.size()) * u128::from(waiting)
             / u128::from(self.inbox.len().max(1));
@@ -229,7 +228,7 @@ impl Station {
         if self.settings.buffer == 0 {
             return if waiting == 0 { self.appetite() } else { 0 };
         }
-        if self.nature.bulk {
+        if self.capabilities.bulk {
             // These wait for a commit and not for the sink, and larger commits are cheaper.
             waiting -= (self.inbox.end() - self.inbox.durable).min(waiting) / 16 * 15;
         }
@@ -238,8 +237,8 @@ impl Station {
 
     /// Its room, once that is worth a fetch.
     pub fn refill(&self) -> usize {
-        Some(self.room())
-            .filter(|room| *room >= self.settings.buffer / 2 || *room >= 2048)
+        Some(self.capacity())
+            .filter(|capacity| *capacity >= self.settings.buffer / 2 || *capacity >= 2048)
             .unwrap_or(0)
     }
 
@@ -250,9 +249,9 @@ impl Station {
     }
 
     fn batch_size(&self) -> usize {
-        let size = match self.nature {
-            Nature { bulk: true, .. } => 1 << 16,
-            Nature { grouped: true, .. } => self.pace.size().max(LEAST_GROUP),
+        let size = match self.capabilities {
+            Capabilities { bulk: true, .. } => 1 << 16,
+            Capabilities { grouped: true, .. } => self.pace.size().max(LEAST_GROUP),
             _ => self.pace.size(),
         };
         self.gate.map_or(size, |gate| size.min(gate.burst()))
@@ -260,11 +259,11 @@ impl Station {
 
     /// Whether it has messages that only a commit stands in the way of.
     pub fn awaits_commit(&self) -> bool {
-        self.nature.outward && self.inbox.durable < self.inbox.end()
+        self.capabilities.outward && self.inbox.durable < self.inbox.end()
     }
 
     fn may_start(&self) -> bool {
-        let Nature { sink, outward, keeps, .. } = self.nature;
+        let Capabilities { sink, outward, keeps, .. } = self.capabilities;
         let settings = &self.settings;
         let serial = self.outage.is_some() || keeps || (sink && settings.order == Order::Input);
         // A spare job keeps a worker busy while its last outcome is being settled.
@@ -277,11 +276,12 @@ impl Station {
     }
 
     fn is_exclusive(&self) -> bool {
-        self.settings.workers > 1 && (self.nature.outward || self.settings.order == Order::Key)
+        self.settings.workers > 1
+            && (self.capabilities.outward || self.settings.order == Order::Key)
     }
 
     fn visible(&self) -> Seq {
-        if self.nature.outward { self.inbox.durable } else { Seq::MAX }
+        if self.capabilities.outward { self.inbox.durable } else { Seq::MAX }
     }
 
     /// The failed messages whose queue is not marked in error, by when they are due.
@@ -312,50 +312,50 @@ impl Station {
         &mut self,
         max: usize,
         at_end: bool,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) -> Stored<Option<Task>> {
         let has_input = !self.inbox.is_empty();
         if let Some(keeper) = &mut self.keeper
             && self.jobs.is_empty()
-            && let Some(task) = keeper.poll_task(has_input, at_end, self.pace.size(), desk)?
+            && let Some(task) = keeper.poll_task(has_input, at_end, self.pace.size(), cx)?
         {
             return Ok(Some(task));
         }
-        let Some((id, lease)) = self.lease(max.min(self.batch_size()), desk)? else {
+        let Some((id, lease)) = self.lease(max.min(self.batch_size()), cx)? else {
             return Ok(None);
         };
         let (route, tickets) = (lease.route.clone(), lease.tickets.clone());
         let seqs = lease.seqs.clone();
-        Ok(Some(Task::Handle { id, pieces: self.inbox.read(&seqs, desk.rows)?, route, tickets }))
+        Ok(Some(Task::Handle { id, pieces: self.inbox.read(&seqs, cx.rows)?, route, tickets }))
     }
 
     /// Sends the next messages along `chain` as they are. It is the whole
     /// work of a station without workers. Returns whether there were any.
-    pub fn relay(&mut self, max: usize, chain: Chain, desk: &mut Desk<'_>) -> Stored<bool> {
-        let Some((id, _)) = self.lease(max, desk)? else { return Ok(false) };
+    pub fn relay(&mut self, max: usize, chain: Chain, cx: &mut PoolContext<'_>) -> Stored<bool> {
+        let Some((id, _)) = self.lease(max, cx)? else { return Ok(false) };
         let mut lease = self.jobs.remove(&id).expect("it was just leased").lease;
         self.lanes.end(&mut lease);
-        let batch = self.inbox.read(&lease.seqs, desk.rows)?.join();
+        let batch = self.inbox.read(&lease.seqs, cx.rows)?.join();
         let origin = lease.route.origin.map(|origin| (origin, lease.tickets.clone()));
         let parcel = Parcel { batch, floor: lease.floor, origin };
         let chain = chain.iter().chain(&*lease.route.then).cloned().collect();
-        desk.books.passed += lease.seqs.len() as u64;
-        desk.effects.push(Effect::Continue { chain, parcel });
-        self.retire(&lease.seqs, lease.route.origin, lease.tickets, desk)?;
+        cx.books.passed += lease.seqs.len() as u64;
+        cx.effects.push(Effect::Continue { chain, parcel });
+        self.retire(&lease.seqs, lease.route.origin, lease.tickets, cx)?;
         Ok(true)
     }
 
-    fn lease(&mut self, max: usize, desk: &mut Desk<'_>) -> Stored<Option<(u64, &Lease)>> {
-        let now = desk.now;
+    fn lease(&mut self, max: usize, cx: &mut PoolContext<'_>) -> Stored<Option<(u64, &Lease)>> {
+        let now = cx.now;
         if max == 0 || self.next_wake(now) > now {
             return Ok(None);
         }
-        let probing = self.outage.is_some() && !self.nature.bulk;
+        let probing = self.outage.is_some() && !self.capabilities.bulk;
         let alone = probing || self.keeper.as_mut().is_some_and(Keeper::wants_one);
         let allowance = self.gate.map_or(usize::MAX, |gate| gate.allowance(now));
         let want = Want {
             max: if alone { 1 } else { max.min(allowance) },
-            max_size: if self.nature.bulk { 8 << 20 } else { 128 << 10 },
+            max_size: if self.capabilities.bulk { 8 << 20 } else { 128 << 10 },
             below: self.visible(),
             order: self.settings.order,
             exclusive: self.is_exclusive(),
@@ -364,7 +364,7 @@ impl Station {
         let fresh_first = probing && !self.outage.as_ref().is_some_and(Outage::repeats_first);
         let mut lease = if fresh_first { Lease::new() } else { self.lease_retries(&want, now) };
         if lease.seqs.is_empty() {
-            lease = self.lanes.pick(&mut self.inbox, &want, desk.rows)?;
+            lease = self.lanes.pick(&mut self.inbox, &want, cx.rows)?;
         }
         if lease.seqs.is_empty() && fresh_first {
             lease = self.lease_retries(&want, now);
@@ -377,7 +377,7 @@ impl Station {
         }
         let keyed = want.order == Order::Key || lease.route.origin.is_some();
         let in_order =
-            !self.nature.sink && (want.order == Order::Input || (keyed && !want.exclusive));
+            !self.capabilities.sink && (want.order == Order::Input || (keyed && !want.exclusive));
         let id = self.next_job;
         self.next_job += 1;
         let job = Job { lease, in_order, exclusive: want.exclusive, finished: None };
@@ -393,14 +393,11 @@ impl Station {
         lease
     }
 
-    pub fn handle_outcome(&mut self, outcome: Outcome, desk: &mut Desk<'_>) -> Stored<()> {
+    pub fn handle_outcome(&mut self, outcome: Outcome, cx: &mut PoolContext<'_>) -> Stored<()> {
         let (id, batch, handled, took) = match outcome {
             Outcome::Handled { id, batch, handled, took } => (id, batch, handled, took),
             Outcome::Kept(progress) => {
-                return self
-                    .keeper
-                    .as_mut()
-                    .map_or(Ok(()), |it| it.handle_progress(progress, desk));
+                return self.keeper.as_mut().map_or(Ok(()), |it| it.handle_progress(progress, cx));
             }
         };
         // Counting what was not tried would make batches that mostly come back ever larger.
@@ -412,7 +409,7 @@ impl Station {
             let keeper = self.keeper.as_mut().expect("other workers pin a crash themselves");
             keeper.handle_crash(crash, &batch)
         });
-        job.finished = Some(Finished::new(&job.lease, batch, handled, desk.now));
+        job.finished = Some(Finished::new(&job.lease, batch, handled, cx.now));
         loop {
             let first_in_order = self.jobs.iter().find(|(_, job)| job.in_order).map(|(id, _)| *id);
             let settles = |(id, job): &(&u64, &Job)| {
@@ -420,7 +417,7 @@ impl Station {
             };
             let Some((&id, _)) = self.jobs.iter().find(settles) else { return Ok(()) };
             let Job { mut lease, finished, .. } = self.jobs.remove(&id).expect("it was just found");
-            self.settle(finished.expect("it was found finished"), desk)?;
+            self.settle(finished.expect("it was found finished"), cx)?;
             self.lanes.end(&mut lease);
         }
     }
@@ -456,7 +453,7 @@ impl Station {
         queue: NodeId,
         recalled: &BTreeSet<Seq>,
         most: usize,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) -> Stored<usize> {
         let found = self
             .tickets()
@@ -467,13 +464,8 @@ impl Station {
             self.drop_result(seq, lane);
             self.lanes.take_out(seq, lane);
         }
-        desk.books.received -= found.len() as u64;
-        self.retire(
-            &found.iter().map(|(seq, _)| *seq).collect::<Vec<_>>(),
-            None,
-            Vec::new(),
-            desk,
-        )?;
+        cx.books.received -= found.len() as u64;
+        self.retire(&found.iter().map(|(seq, _)| *seq).collect::<Vec<_>>(), None, Vec::new(), cx)?;
         Ok(found.len())
     }
 
@@ -483,8 +475,8 @@ impl Station {
     }
 
     /// Sends on what a `finish` hook has made. Returns whether there was any.
-    pub fn release_finished(&mut self, desk: &mut Desk<'_>) -> Stored<bool> {
-        self.keeper.as_mut().map_or(Ok(false), |keeper| keeper.release(desk))
+    pub fn release_finished(&mut self, cx: &mut PoolContext<'_>) -> Stored<bool> {
+        self.keeper.as_mut().map_or(Ok(false), |keeper| keeper.release(cx))
     }
 
     fn lane_at(&mut self, seq: Seq, rows: &mut dyn Rows) -> Stored<LaneId> {

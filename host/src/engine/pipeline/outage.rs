@@ -4,7 +4,7 @@
 //! rounds: one at a time and without delay, each with another key, and the policy's waits lie
 //! between the rounds. Whatever gets through ends the outage.
 
-use super::Station;
+use super::WorkerPool;
 use crate::engine::backlog::Seq;
 use crate::engine::clock::set_back;
 use crate::engine::roles::Fault;
@@ -53,7 +53,7 @@ impl Outage {
     }
 }
 
-impl Station {
+impl WorkerPool {
     /// Sends nothing for as long as `fault` asks.
     pub(super) fn throttle(&mut self, fault: &Fault, now: Millis) {
         if let Some(delay) = fault.delay.filter(|delay| !delay.is_zero()) {
@@ -80,7 +80,7 @@ impl Station {
     ) -> bool {
         let names_wait = fault.delay.is_some_and(|delay| !delay.is_zero());
         let follows_wait = self.outage.as_ref().is_some_and(|outage| outage.next_round <= at);
-        let is_at_fault = if self.nature.bulk {
+        let is_at_fault = if self.capabilities.bulk {
             false
         } else if names_wait && !follows_wait {
             // A limit on the rate turns away whichever message comes after the last that it allows.
@@ -113,7 +113,7 @@ impl Station {
             (outage.round_began, outage.probes) = (now, 0);
         }
         // Where no other key would fare better, one probe is the whole round.
-        let ends_round = self.nature.bulk || fault.delay.is_some();
+        let ends_round = self.capabilities.bulk || fault.delay.is_some();
         outage.probes = if ends_round { MAX_PROBES } else { outage.probes + 1 };
         outage.repeats_first = names_wait && outage.rounds == 1;
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 
 use super::settle::Finished;
-use super::{Desk, Job, Station};
+use super::{Job, PoolContext, WorkerPool};
 use crate::engine::backlog::Seq;
 use crate::engine::lanes::{KEYLESS, KeyChoice, LaneId, Lease, lane_for};
 use crate::engine::roles::{Fault, Handled};
@@ -19,13 +19,17 @@ fn lanes_of<'a>(lease: &'a Lease, batch: &'a Batch) -> impl Iterator<Item = Lane
     })
 }
 
-impl Station {
+impl WorkerPool {
     /// Makes a job of the next messages. Until they are settled, no other job gets later messages
     /// of their keys, and those without a key count as one key.
-    pub fn lend(&mut self, max: usize, desk: &mut Desk<'_>) -> Stored<Option<(u64, Arc<Batch>)>> {
-        let Some((id, _)) = self.lease(max, desk)? else { return Ok(None) };
+    pub fn lend(
+        &mut self,
+        max: usize,
+        cx: &mut PoolContext<'_>,
+    ) -> Stored<Option<(u64, Arc<Batch>)>> {
+        let Some((id, _)) = self.lease(max, cx)? else { return Ok(None) };
         let job = self.jobs.get_mut(&id).expect("it was just leased");
-        let batch = self.inbox.read(&job.lease.seqs, desk.rows)?.join();
+        let batch = self.inbox.read(&job.lease.seqs, cx.rows)?.join();
         if job.exclusive {
             let keyless = lanes_of(&job.lease, &batch).find(|lane| lane.1 == KEYLESS);
             keyless.into_iter().for_each(|lane| self.lanes.occupy(&mut job.lease, lane));
@@ -59,18 +63,18 @@ impl Station {
         id: u64,
         mut seqs: Vec<Seq>,
         fault: Option<&Fault>,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) -> Stored<()> {
         let Some(job) = self.jobs.get_mut(&id).filter(|_| !seqs.is_empty()) else { return Ok(()) };
         seqs.sort_unstable();
         let part = job.lease.split_off(|seq| seqs.binary_search(&seq).is_ok());
-        let batch = self.inbox.read(&part.seqs, desk.rows)?.join();
+        let batch = self.inbox.read(&part.seqs, cx.rows)?.join();
         let mut handled = Handled::new(Id::default());
         fault.into_iter().for_each(|fault| handled.fail_from(0, &batch, fault));
-        self.settle(Finished::new(&part, batch, handled, desk.now), desk)?;
+        self.settle(Finished::new(&part, batch, handled, cx.now), cx)?;
 
         let lease = &mut self.jobs.get_mut(&id).expect("settling ends no job").lease;
-        let rest = self.inbox.read(&lease.seqs, desk.rows)?.join();
+        let rest = self.inbox.read(&lease.seqs, cx.rows)?.join();
         let in_use: HashSet<_> = lanes_of(lease, &rest).collect();
         self.lanes.end_but(lease, |lane| in_use.contains(&lane));
         if rest.is_empty() {

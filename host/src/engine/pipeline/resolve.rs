@@ -1,12 +1,12 @@
 //! What an operator can do about the failing messages of a queue.
 
-use super::{Desk, Effect, Station};
+use super::{Effect, PoolContext, WorkerPool};
 use crate::engine::backlog::{NEVER, Seq, Ticket, Trouble};
 use crate::engine::roles::Fault;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::Reason;
 
-impl Station {
+impl WorkerPool {
     /// What came of `queue`'s messages, and has failed a try of its own, in order.
     pub fn failing_from(&self, queue: NodeId) -> impl Iterator<Item = (Seq, Ticket, &str)> {
         let tried = self.inbox.troubles().filter(|(_, trouble)| trouble.error != Fault::NOT_TRIED);
@@ -17,16 +17,16 @@ impl Station {
     }
 
     /// Gives a message that has halted its key a fresh set of attempts.
-    pub fn resolve(&mut self, seq: Seq, desk: &mut Desk<'_>) {
+    pub fn resolve(&mut self, seq: Seq, cx: &mut PoolContext<'_>) {
         let (origin, ticket) = self.inbox.ticket(seq).expect("only a queue's message halts");
         let error = self.inbox.trouble(seq).expect("it has failed").error.clone();
-        let trouble = Trouble { attempts: 0, due: desk.now, error };
-        self.set_trouble(seq, self.failed[&seq], trouble, desk);
-        desk.effects.push(Effect::Halt { queue: origin.queue, seq, ticket, error: None });
+        let trouble = Trouble { attempts: 0, due: cx.now, error };
+        self.set_trouble(seq, self.failed[&seq], trouble, cx);
+        cx.effects.push(Effect::Halt { queue: origin.queue, seq, ticket, error: None });
     }
 
     /// Scraps a failing message. One that a worker has in hand is scrapped if that try fails too.
-    pub fn skip(&mut self, seq: Seq, desk: &mut Desk<'_>) -> Stored<()> {
+    pub fn skip(&mut self, seq: Seq, cx: &mut PoolContext<'_>) -> Stored<()> {
         let Some(Trouble { due, error, .. }) = self.inbox.trouble(seq).cloned() else {
             return Ok(());
         };
@@ -35,9 +35,9 @@ impl Station {
             return Ok(());
         }
         let (origin, ticket) = self.inbox.ticket(seq).unzip();
-        let batch = self.inbox.read(&[seq], desk.rows)?.join();
-        self.scrap(seq, batch.get(0), Reason::Failed, error, desk);
-        self.retire(&[seq], origin, ticket.into_iter().collect(), desk)
+        let batch = self.inbox.read(&[seq], cx.rows)?.join();
+        self.scrap(seq, batch.get(0), Reason::Failed, error, cx);
+        self.retire(&[seq], origin, ticket.into_iter().collect(), cx)
     }
 
     /// Whether a skipped message is still in its last try.

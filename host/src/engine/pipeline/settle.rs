@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Desk, Effect, Station};
+use super::{Effect, PoolContext, WorkerPool};
 use crate::engine::backlog::{NEVER, Origin, Parcel, Route, Seq, Ticket, Trouble};
 use crate::engine::clock::set_back;
 use crate::engine::lanes::{LaneId, Lease, lane_for};
@@ -73,20 +73,24 @@ impl Finished {
     }
 }
 
-impl Station {
-    pub(super) fn settle(&mut self, mut finished: Finished, desk: &mut Desk<'_>) -> Stored<()> {
-        desk.effects.extend(finished.checkpoint.take().map(Effect::Checkpoint));
+impl WorkerPool {
+    pub(super) fn settle(
+        &mut self,
+        mut finished: Finished,
+        cx: &mut PoolContext<'_>,
+    ) -> Stored<()> {
+        cx.effects.extend(finished.checkpoint.take().map(Effect::Checkpoint));
         let got_through = finished.faults.len() < finished.seqs.len();
         // A destination that turns a message down is there.
         let is_refusal = |fault: &Fault| {
             matches!(fault.kind, FaultKind::Retry | FaultKind::Throttled | FaultKind::Failed)
         };
-        if finished.at == desk.now && (got_through || finished.faults.values().any(is_refusal)) {
+        if finished.at == cx.now && (got_through || finished.faults.values().any(is_refusal)) {
             self.successes += u64::from(got_through);
-            self.resume(desk.now);
+            self.resume(cx.now);
         }
-        if finished.faults.is_empty() && (self.failed.is_empty() || self.nature.sink) {
-            return self.pass(finished, desk);
+        if finished.faults.is_empty() && (self.failed.is_empty() || self.capabilities.sink) {
+            return self.pass(finished, cx);
         }
         let mut passing = Vec::new();
         let mut given_up = Vec::new();
@@ -98,12 +102,12 @@ impl Station {
                     message.key
                 });
             let is_behind = self.lanes.is_blocked(lane) && !self.failed.contains_key(&seq);
-            match (finished.faults.get(&index), is_behind, self.nature.sink) {
+            match (finished.faults.get(&index), is_behind, self.capabilities.sink) {
                 (None, false, _) | (None, true, true) => passing.push(index),
                 (Some(_), true, true) => self.lanes.put_back(seq, lane),
                 (_, true, false) => behind.entry(lane).or_default().push(index),
                 (Some(fault), false, _) => {
-                    if self.fail(seq, lane, message, fault, finished.at, desk) {
+                    if self.fail(seq, lane, message, fault, finished.at, cx) {
                         given_up.push(index);
                     }
                 }
@@ -113,38 +117,38 @@ impl Station {
             self.behind_count += indexes.len();
             self.behind.entry(lane).or_default().push(finished.select(&indexes));
         }
-        self.pass(finished.select(&passing), desk)?;
+        self.pass(finished.select(&passing), cx)?;
         let given_up = finished.select(&given_up);
-        self.retire(&given_up.seqs, given_up.route.origin, given_up.tickets, desk)
+        self.retire(&given_up.seqs, given_up.route.origin, given_up.tickets, cx)
     }
 
     /// Sends on all that came of messages that are done.
-    fn pass(&mut self, finished: Finished, desk: &mut Desk<'_>) -> Stored<()> {
+    fn pass(&mut self, finished: Finished, cx: &mut PoolContext<'_>) -> Stored<()> {
         let Finished { seqs, route, floor, tickets, batch, outputs, .. } = finished;
         for Output { name, batch, parents } in outputs.into_iter().filter(|it| !it.batch.is_empty())
         {
             let inherited = || parents.iter().map(|&parent| tickets[parent as usize]).collect();
             let origin = route.origin.map(|origin| (origin, inherited()));
-            desk.books.emitted += batch.len() as u64;
-            desk.effects.push(Effect::Emit {
+            cx.books.emitted += batch.len() as u64;
+            cx.effects.push(Effect::Emit {
                 output: name,
                 parcel: Parcel { batch: batch.into(), floor, origin },
             });
         }
-        match self.keeper.as_mut().filter(|_| self.nature.keeps) {
+        match self.keeper.as_mut().filter(|_| self.capabilities.keeps) {
             Some(keeper) => {
-                keeper.keep(Parcel { batch: batch.clone(), floor, origin: None }, desk.rows)?
+                keeper.keep(Parcel { batch: batch.clone(), floor, origin: None }, cx.rows)?
             }
-            None => desk.books.passed += seqs.len() as u64,
+            None => cx.books.passed += seqs.len() as u64,
         }
         if !route.then.is_empty() && !batch.is_empty() {
             let origin = route.origin.map(|origin| (origin, tickets.clone()));
-            desk.effects.push(Effect::Continue {
+            cx.effects.push(Effect::Continue {
                 chain: route.then,
                 parcel: Parcel { batch, floor, origin },
             });
         }
-        self.retire(&seqs, route.origin, tickets, desk)
+        self.retire(&seqs, route.origin, tickets, cx)
     }
 
     /// Removes messages from the inbox, and lets go on whatever waited for them.
@@ -153,24 +157,24 @@ impl Station {
         seqs: &[Seq],
         origin: Option<Origin>,
         tickets: Vec<Ticket>,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) -> Stored<()> {
         let mut freed = Vec::new();
         if !self.failed.is_empty() {
-            freed.extend(seqs.iter().filter_map(|&seq| self.let_go(seq, desk)));
+            freed.extend(seqs.iter().filter_map(|&seq| self.let_go(seq, cx)));
         }
         self.lanes.forget(seqs);
-        self.inbox.finish(seqs, desk.rows);
+        self.inbox.finish(seqs, cx.rows);
         if self.inbox.is_empty() {
             self.outage = None;
         }
         if let Some(origin) = origin.filter(|_| !tickets.is_empty()) {
-            desk.effects.push(Effect::Release { queue: origin.queue, tickets });
+            cx.effects.push(Effect::Release { queue: origin.queue, tickets });
         }
         for lane in freed {
             for finished in self.behind.remove(&lane).unwrap_or_default() {
                 self.behind_count -= finished.seqs.len();
-                self.settle(finished, desk)?;
+                self.settle(finished, cx)?;
             }
         }
         Ok(())
@@ -196,17 +200,17 @@ impl Station {
         message: Message<'_>,
         fault: &Fault,
         at: Millis,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) -> bool {
         let attempts = self.inbox.trouble(seq).map_or(0, |trouble| trouble.attempts);
         self.errors += u64::from(fault.kind != FaultKind::Deferred);
         let blameless = match fault.kind {
             FaultKind::Deferred => true,
             FaultKind::PipeClosed => {
-                desk.effects.push(Effect::PipeClosed);
+                cx.effects.push(Effect::PipeClosed);
                 true
             }
-            FaultKind::Unavailable => !self.handle_unavailable(seq, fault, at, desk.now),
+            FaultKind::Unavailable => !self.handle_unavailable(seq, fault, at, cx.now),
             FaultKind::Throttled => {
                 self.throttle(fault, at);
                 false
@@ -217,19 +221,20 @@ impl Station {
         let earlier = self.inbox.trouble(seq).filter(|_| fault.kind == FaultKind::Deferred);
         let error = earlier.map_or(&fault.error, |trouble| &trouble.error).clone();
         if self.skipping.contains(&seq) {
-            self.scrap(seq, message, Reason::Failed, error, desk);
+            self.scrap(seq, message, Reason::Failed, error, cx);
             return true;
         }
         if blameless {
             // Later results of its lane may be on their way, unless this is a sink's only lease.
-            let nothing_overtakes = self.nature.sink || self.nature.keeps || lane == LaneId::FREE;
-            let tried = fault.kind == FaultKind::Unavailable && !self.nature.bulk;
+            let nothing_overtakes =
+                self.capabilities.sink || self.capabilities.keeps || lane == LaneId::FREE;
+            let tried = fault.kind == FaultKind::Unavailable && !self.capabilities.bulk;
             if nothing_overtakes && !tried && !self.failed.contains_key(&seq) {
                 self.lanes.put_back(seq, lane);
             } else {
                 let due =
                     at.saturating_add(fault.delay.map_or(0, crate::message::millis)).min(NEVER - 1);
-                self.set_trouble(seq, lane, Trouble { attempts, due, error }, desk);
+                self.set_trouble(seq, lane, Trouble { attempts, due, error }, cx);
             }
             return false;
         }
@@ -239,17 +244,17 @@ impl Station {
         if let Some(due) =
             self.settings.retry.next_try(attempts, fault, seed, at).or(halts.then_some(NEVER))
         {
-            self.set_trouble(seq, lane, Trouble { attempts, due, error }, desk);
+            self.set_trouble(seq, lane, Trouble { attempts, due, error }, cx);
             return false;
         }
         if self.settings.on_failure == OnFailure::Ignore {
-            desk.books.ignored += 1;
+            cx.books.ignored += 1;
         } else {
             let reason =
                 if fault.kind == FaultKind::Crashed { Reason::Trapped } else { Reason::Failed };
             let error =
                 if attempts > 1 { format!("{error} (after {attempts} attempts)") } else { error };
-            self.scrap(seq, message, reason, error, desk);
+            self.scrap(seq, message, reason, error, cx);
         }
         true
     }
@@ -260,13 +265,13 @@ impl Station {
         message: Message<'_>,
         reason: Reason,
         error: String,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) {
         let then = &self.inbox.segment_of(seq).1.route.then;
         let onward =
             then.iter().filter(|it| it.callback.is_none()).map(|it| it.node.clone()).collect();
-        desk.books.scrapped += 1;
-        desk.effects.push(Effect::Scrap(Scrap { onward, ..Scrap::of(message, reason, error) }));
+        cx.books.scrapped += 1;
+        cx.effects.push(Effect::Scrap(Scrap { onward, ..Scrap::of(message, reason, error) }));
     }
 
     pub(super) fn set_trouble(
@@ -274,10 +279,10 @@ impl Station {
         seq: Seq,
         lane: LaneId,
         trouble: Trouble,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) {
-        self.hold_failed(seq, lane, &trouble, desk);
-        self.inbox.set_trouble(seq, trouble, desk.rows);
+        self.hold_failed(seq, lane, &trouble, cx);
+        self.inbox.set_trouble(seq, trouble, cx.rows);
     }
 
     /// Moves the next tries and the next probe along with a clock that has been set back.
@@ -299,12 +304,12 @@ impl Station {
         seq: Seq,
         lane: LaneId,
         trouble: &Trouble,
-        desk: &mut Desk<'_>,
+        cx: &mut PoolContext<'_>,
     ) {
         let ticket = self.inbox.ticket(seq);
         if self.failed.insert(seq, lane).is_none() {
             // A result that waited would be lost to a `finish` hook's replay, so there none waits.
-            if !self.nature.keeps {
+            if !self.capabilities.keeps {
                 self.lanes.block(lane);
             }
             let hold = |(origin, ticket): (Origin, Ticket)| Effect::Hold {
@@ -312,11 +317,11 @@ impl Station {
                 lane: ticket.lane,
                 held: true,
             };
-            desk.effects.extend(ticket.map(hold));
+            cx.effects.extend(ticket.map(hold));
         }
         match ticket.filter(|_| trouble.due == NEVER) {
             Some((Origin { queue, .. }, ticket)) => {
-                desk.effects.push(Effect::Halt {
+                cx.effects.push(Effect::Halt {
                     queue,
                     seq,
                     ticket,
@@ -328,36 +333,36 @@ impl Station {
     }
 
     /// Undoes `hold_failed`, and returns the lane if the message had failed.
-    fn let_go(&mut self, seq: Seq, desk: &mut Desk<'_>) -> Option<LaneId> {
+    fn let_go(&mut self, seq: Seq, cx: &mut PoolContext<'_>) -> Option<LaneId> {
         let lane = self.failed.remove(&seq)?;
         self.suspects.remove(&seq);
         self.skipping.remove(&seq);
         self.due.remove(&(self.inbox.trouble(seq)?.due, seq));
-        if !self.nature.keeps {
+        if !self.capabilities.keeps {
             self.lanes.unblock(lane);
         }
         if let Some((Origin { queue, .. }, ticket)) = self.inbox.ticket(seq) {
-            desk.effects.push(Effect::Hold { queue, lane: ticket.lane, held: false });
-            desk.effects.push(Effect::Halt { queue, seq, ticket, error: None });
+            cx.effects.push(Effect::Hold { queue, lane: ticket.lane, held: false });
+            cx.effects.push(Effect::Halt { queue, seq, ticket, error: None });
         }
         Some(lane)
     }
 
     /// Scraps all that it holds, because a host without a store is stopping. No task may be out.
-    pub fn abandon(&mut self, desk: &mut Desk<'_>) -> Stored<()> {
+    pub fn abandon(&mut self, cx: &mut PoolContext<'_>) -> Stored<()> {
         let cause = self.outage.as_ref().map(|outage| outage.error.clone());
         (self.behind, self.behind_count) = Default::default();
         for seq in self.inbox.pending(0).collect::<Vec<_>>() {
-            let batch = self.inbox.read(&[seq], desk.rows)?.join();
+            let batch = self.inbox.read(&[seq], cx.rows)?.join();
             let error = match self.inbox.trouble(seq).map(|it| &it.error).or(cause.as_ref()) {
                 Some(cause) => format!("the host stopped before this was done: {cause}"),
                 None => "the host stopped before this was done".to_owned(),
             };
-            self.scrap(seq, batch.get(0), Reason::Stopped, error, desk);
+            self.scrap(seq, batch.get(0), Reason::Stopped, error, cx);
             let (origin, ticket) = self.inbox.ticket(seq).unzip();
-            self.retire(&[seq], origin, ticket.into_iter().collect(), desk)?;
+            self.retire(&[seq], origin, ticket.into_iter().collect(), cx)?;
         }
         self.lanes = Default::default();
-        self.keeper.as_mut().map_or(Ok(()), |keeper| keeper.abandon(desk))
+        self.keeper.as_mut().map_or(Ok(()), |keeper| keeper.abandon(cx))
     }
 }

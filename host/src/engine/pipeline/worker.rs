@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Nature;
+use super::Capabilities;
 use super::finish::Progress;
 use crate::engine::backlog::{Pieces, Route, Seq, Ticket};
 use crate::engine::lanes::{LaneId, lane_for};
@@ -48,7 +48,7 @@ pub enum Outcome {
 #[derive(Clone, Debug)]
 pub struct WorkerSetup {
     pub node: Id,
-    pub nature: Nature,
+    pub capabilities: Capabilities,
     pub order: Order,
     /// The outputs that lead somewhere. `None` if all are dropped.
     pub outputs: Option<Vec<String>>,
@@ -67,7 +67,7 @@ pub fn perform(
             let lane = |index: usize| {
                 lane_for(&route, tickets.get(index), setup.order, || batch.get(index).key)
             };
-            let mut handled = if setup.nature.keeps {
+            let mut handled = if setup.capabilities.keeps {
                 in_slices(&batch, handler, setup)
             } else {
                 Ok(pinning_crashes(&batch, handler, setup, &lane))
@@ -139,7 +139,7 @@ fn pinning_crashes(
     setup: &WorkerSetup,
     lane: &dyn Fn(usize) -> LaneId,
 ) -> Handled {
-    let Nature { sink, outward, bulk, grouped, .. } = setup.nature;
+    let Capabilities { sink, outward, bulk, grouped, .. } = setup.capabilities;
     // A delivery must not overtake a failed one of its lane, so ordered ones go one at a time.
     let ordered_deliveries = sink && !bulk && !grouped && lane(0) != LaneId::FREE;
     if lane(0) != LaneId::FREE

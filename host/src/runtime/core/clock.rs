@@ -17,12 +17,16 @@ impl Core {
         self.lending.set_back(by);
         for id in self.nodes.ids(|_| true) {
             let node = &mut self.nodes[id];
-            node.line.iter_mut().for_each(|line| line.queue.set_back(by));
-            node.feed.iter_mut().for_each(|feed| feed.puller.set_back(now));
-            node.belt.iter_mut().for_each(|belt| belt.set_back(by));
-            node.trier.iter_mut().for_each(|trier| trier.retry.set_back(by));
-            if let Some(post) = &mut node.post {
-                post.station.set_back(by, &mut self.draft);
+            node.queue_driver.iter_mut().for_each(|queue_driver| queue_driver.queue.set_back(by));
+            node.source_driver
+                .iter_mut()
+                .for_each(|source_driver| source_driver.puller.set_back(now));
+            node.conveyor_driver
+                .iter_mut()
+                .for_each(|conveyor_driver| conveyor_driver.set_back(by));
+            node.retry_driver.iter_mut().for_each(|retry_driver| retry_driver.retry.set_back(by));
+            if let Some(pool_driver) = &mut node.pool_driver {
+                pool_driver.pool.set_back(by, &mut self.draft);
             }
         }
     }

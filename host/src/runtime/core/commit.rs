@@ -6,7 +6,7 @@ use super::lifecycle::Phase;
 use crate::engine::backlog::Seq;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::Millis;
-use crate::runtime::exec::action::{Event, Order};
+use crate::runtime::exec::action::{Action, Event};
 use crate::runtime::{Core, Error, Reply};
 use crate::store::{Changes, Store};
 
@@ -41,7 +41,7 @@ pub(in crate::runtime) struct Commit {
     pub is_lone: bool,
 }
 
-impl Order {
+impl Action {
     /// How many callers it answers, if it is a commit.
     pub fn callers(&self) -> usize {
         if let Self::Commit(commit) = self { commit.notices.len() } else { 0 }
@@ -103,7 +103,7 @@ impl Core {
     pub(super) fn consider_commit(&mut self) {
         let is_awaited_in_line =
             self.commits.begun > self.commits.done && !self.commits.notices.is_empty();
-        if is_awaited_in_line && !self.outlook.flowing {
+        if is_awaited_in_line && !self.pass_result.flowing {
             // Callers wait for the writer, and this thread has nothing else to do.
             self.draft.seal_ahead();
         }
@@ -115,10 +115,11 @@ impl Core {
             return;
         }
         let since = *self.commits.gathering_since.get_or_insert(self.now);
-        let awaited = !self.commits.notices.is_empty() || self.outlook.awaits_commit;
-        let gathers = self.outlook.flowing && !awaited && !self.is_congested() && self.is_durable();
+        let awaited = !self.commits.notices.is_empty() || self.pass_result.awaits_commit;
+        let gathers =
+            self.pass_result.flowing && !awaited && !self.is_congested() && self.is_durable();
         if gathers && (since..since + GATHER_MILLIS).contains(&self.now) {
-            return self.outlook.wake_at(since + GATHER_MILLIS);
+            return self.pass_result.wake_at(since + GATHER_MILLIS);
         }
         let mut ends = Vec::new();
         for id in self.nodes.take_touched() {
@@ -132,22 +133,22 @@ impl Core {
             );
         }
         let changes = self.draft.take();
-        let is_lone =
-            changes.is_empty() || (!self.outlook.flowing && changes.bytes() < SMALL_COMMIT_BYTES);
+        let is_lone = changes.is_empty()
+            || (!self.pass_result.flowing && changes.bytes() < SMALL_COMMIT_BYTES);
         self.commits.gathering_since = None;
         let notices = std::mem::take(&mut self.commits.notices);
         // Looking at a node marks it, so without this an idle host would commit nothing for ever.
         if changes.is_empty()
             && notices.is_empty()
             && ends.is_empty()
-            && !self.outlook.awaits_commit
+            && !self.pass_result.awaits_commit
         {
             return;
         }
         self.commits.begun += 1;
-        self.room.unseen_bytes += changes.bytes() as u64;
+        self.disk_space.unseen_bytes += changes.bytes() as u64;
         let store = self.draft.store().clone();
-        self.orders.push(Order::Commit(Commit { store, changes, notices, ends, is_lone }));
+        self.actions.push(Action::Commit(Commit { store, changes, notices, ends, is_lone }));
     }
 
     fn handle_committed(&mut self, ends: &[(NodeId, Seq)]) {

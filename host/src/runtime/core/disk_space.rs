@@ -44,7 +44,7 @@ impl DiskStatus {
 }
 
 #[derive(Default)]
-pub(in crate::runtime) struct Room {
+pub(in crate::runtime) struct DiskSpace {
     /// `None` if the store is on no disk.
     pub disk: Option<DiskStatus>,
     looked_at: Option<Millis>,
@@ -56,31 +56,32 @@ impl Core {
     /// Looks at the disk, if that is due.
     pub(super) fn watch_disk(&mut self) -> Result<(), Error> {
         let is_fresh = |at: Millis| (at..at.saturating_add(LOOK_MILLIS)).contains(&self.now);
-        let has_written = self.room.unseen_bytes >= LOOK_BYTES || !self.has_room_for(0);
-        let has_settled = self.commits.begun == self.commits.done && self.room.unseen_bytes > 0;
-        if !self.room.looked_at.is_some_and(is_fresh) || (has_settled && has_written) {
+        let has_written = self.disk_space.unseen_bytes >= LOOK_BYTES || !self.has_disk_space_for(0);
+        let has_settled =
+            self.commits.begun == self.commits.done && self.disk_space.unseen_bytes > 0;
+        if !self.disk_space.looked_at.is_some_and(is_fresh) || (has_settled && has_written) {
             self.look_at_disk(0)?;
         }
-        if !self.has_room_for(0) {
-            self.outlook.wake_at(self.room.looked_at.unwrap_or(self.now) + LOOK_MILLIS);
+        if !self.has_disk_space_for(0) {
+            self.pass_result.wake_at(self.disk_space.looked_at.unwrap_or(self.now) + LOOK_MILLIS);
         }
         Ok(())
     }
 
     /// If there is no room for `wanted` bytes, it has the store give back the pages that it can.
     fn look_at_disk(&mut self, wanted: usize) -> Result<(), Error> {
-        let was_full = self.room.disk.is_some_and(|disk| disk.full);
-        self.room.looked_at = Some(self.now);
+        let was_full = self.disk_space.disk.is_some_and(|disk| disk.full);
+        self.disk_space.looked_at = Some(self.now);
         if self.commits.begun == self.commits.done {
-            self.room.unseen_bytes = 0;
+            self.disk_space.unseen_bytes = 0;
         }
         let store = self.draft.store();
-        self.room.disk = store.space().map(DiskStatus::of);
+        self.disk_space.disk = store.space().map(DiskStatus::of);
         let is_wanted = wanted > 0 || self.options.mode != Mode::Offline;
-        if is_wanted && !self.has_room_for(wanted) && store.give_back_space()? {
-            self.room.disk = store.space().map(DiskStatus::of);
+        if is_wanted && !self.has_disk_space_for(wanted) && store.give_back_space()? {
+            self.disk_space.disk = store.space().map(DiskStatus::of);
         }
-        match self.room.disk.filter(|_| self.options.mode != Mode::Offline) {
+        match self.disk_space.disk.filter(|_| self.options.mode != Mode::Offline) {
             Some(disk) if disk.full && !was_full => tracing::warn!("{}", disk.problem()),
             Some(disk) if was_full && !disk.full => tracing::info!("the disk has room again"),
             _ => {}
@@ -90,28 +91,29 @@ impl Core {
 
     /// Whether input may come in. It may reach half-way into the reserve, and is counted twice, as
     /// pages round it up.
-    pub(in crate::runtime) fn has_room_for(&self, bytes: usize) -> bool {
-        self.room.disk.is_none_or(|disk| {
-            let pending = self.room.unseen_bytes + self.draft.changes().bytes() as u64;
+    pub(in crate::runtime) fn has_disk_space_for(&self, bytes: usize) -> bool {
+        self.disk_space.disk.is_none_or(|disk| {
+            let pending = self.disk_space.unseen_bytes + self.draft.changes().bytes() as u64;
             let free = disk.free_bytes.saturating_sub(pending);
             free > disk.reserve_bytes && free - disk.reserve_bytes / 2 > 2 * bytes as u64
         })
     }
 
     /// Refuses input that the disk has no room for, unless the node `name` has stored it before.
-    pub(in crate::runtime) fn require_room(
+    pub(in crate::runtime) fn require_disk_space(
         &mut self,
         name: &str,
         offer: &Offer,
     ) -> Result<(), Error> {
         let Offer { batch, identified } = offer;
-        if self.has_room_for(batch.bytes()) {
+        if self.has_disk_space_for(batch.bytes()) {
             return Ok(());
         }
         self.look_at_disk(batch.bytes())?;
         let node = self.nodes.get(name).filter(|_| *identified);
         let is_resend = node.is_some_and(|it| batch.iter().all(|m| it.seen.get(m.id).is_some()));
-        match self.room.disk.filter(|_| !is_resend && !self.has_room_for(batch.bytes())) {
+        match self.disk_space.disk.filter(|_| !is_resend && !self.has_disk_space_for(batch.bytes()))
+        {
             Some(disk) => Err(Error::DiskFull { error: disk.problem() }),
             None => Ok(()),
         }

@@ -2,10 +2,10 @@
 
 use crate::engine::backlog::NEVER;
 use crate::engine::clock::set_back;
-use crate::engine::pipeline::Station;
+use crate::engine::pipeline::WorkerPool;
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, Reason, Scrap};
-use crate::runtime::exec::action::{Lane, Staffing};
+use crate::runtime::exec::action::{JobPriority, SpawnState};
 use crate::runtime::nodes::queue::Callers;
 use crate::runtime::ops::status::{NodeState, NodeStatus};
 use crate::runtime::request::failing_with;
@@ -139,15 +139,15 @@ impl Core {
         }
         tracing::error!(node = node.owner(), "it has halted, and waits for `host reload`: {cause}");
         node.failure = Some(cause.to_owned());
-        if let Some((error, belt)) = node.halt_error().zip(node.belt.as_mut()) {
-            std::mem::take(&mut belt.placements).turn_away(&error);
-            failing_with(error, || belt.dismiss_callers());
+        if let Some((error, driver)) = node.halt_error().zip(node.conveyor_driver.as_mut()) {
+            std::mem::take(&mut driver.placements).turn_away(&error);
+            failing_with(error, || driver.release_callers());
         }
     }
 
     /// Ends the run at once. Nothing more is committed, as memory may be ahead of the disk.
     pub(super) fn abort(&mut self, error: Error) {
-        self.orders.clear();
+        self.actions.clear();
         self.stopping.is_cut_short = self.phase <= Phase::Running;
         self.end_with(End::Failed(error), Phase::Stopped);
     }
@@ -162,31 +162,33 @@ impl Core {
             self.phase = phase;
             self.stopping.until = self.now + DRAIN_MILLIS;
         }
-        self.outlook.wake_at(self.now);
+        self.pass_result.wake_at(self.now);
     }
 
     fn builds_finished(&self) -> bool {
-        let mut belts = self.active.iter().filter_map(|&id| self.nodes[id].belt.as_ref());
-        belts.all(|belt| belt.census.open == 0 && belt.inbox.is_empty())
+        let mut conveyors =
+            self.active.iter().filter_map(|&id| self.nodes[id].conveyor_driver.as_ref());
+        conveyors.all(|driver| driver.census.open == 0 && driver.inbox.is_empty())
     }
 
     /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
     pub(in crate::runtime) fn is_still(&self) -> bool {
-        self.jobs_out == 0 && self.is_all_durable() && self.outlook.wake > self.now
+        self.jobs_out == 0 && self.is_all_durable() && self.pass_result.wake > self.now
     }
 
     /// Whether there is nothing left for a run that ends with its input to wait for.
     fn is_exhausted(&self) -> bool {
         let nodes = || self.active.iter().map(|&id| &self.nodes[id]);
-        let all_read =
-            nodes().filter_map(|node| node.feed.as_ref()).all(|feed| feed.puller.is_exhausted());
+        let all_read = nodes()
+            .filter_map(|node| node.source_driver.as_ref())
+            .all(|driver| driver.puller.is_exhausted());
         // A source that is only held up by a full queue goes on when someone takes from that.
         let is_stuck = || {
             nodes().any(|node| {
                 matches!(self.state_of(node).0, NodeState::Halted | NodeState::Suspended)
             })
         };
-        self.is_still() && !self.outlook.expects_work && (all_read || is_stuck())
+        self.is_still() && !self.pass_result.expects_work && (all_read || is_stuck())
     }
 
     pub(super) fn consider_stop(&mut self) -> Result<(), Error> {
@@ -194,7 +196,7 @@ impl Core {
         match self.phase {
             Phase::Starting if self.jobs_out == 0 => {
                 self.phase = Phase::Running;
-                self.outlook.wake_at(self.now);
+                self.pass_result.wake_at(self.now);
             }
             Phase::Running | Phase::Finishing
                 if self.options.mode == Mode::Once && self.is_exhausted() =>
@@ -202,20 +204,20 @@ impl Core {
                 self.end_with(End::Exhausted, Phase::Closing);
             }
             Phase::Finishing => {
-                let has_flushed = self.is_all_durable() && !self.outlook.flowing;
+                let has_flushed = self.is_all_durable() && !self.pass_result.flowing;
                 if is_overdue || (self.builds_finished() && has_flushed) {
                     self.end_with(End::Stopped, Phase::Draining);
                 }
-                self.outlook.wake_at(self.stopping.until);
+                self.pass_result.wake_at(self.stopping.until);
             }
             Phase::Draining => {
                 if is_overdue || self.is_still() {
                     self.end_with(End::Stopped, Phase::Closing);
                 }
-                self.outlook.wake_at(self.stopping.until);
+                self.pass_result.wake_at(self.stopping.until);
             }
             Phase::Closing if self.is_still() => match self.awaits_leases_until() {
-                Some(time) => self.outlook.wake_at(time),
+                Some(time) => self.pass_result.wake_at(time),
                 None => self.close()?,
             },
             _ => {}
@@ -230,14 +232,15 @@ impl Core {
             return None;
         }
         let until = *self.stopping.settled_by.get_or_insert(self.now + SETTLE_MILLIS);
-        let lenders =
-            self.nodes.ids(|node| node.line.as_ref().is_some_and(|it| it.queue.has_loans()));
+        let lenders = self
+            .nodes
+            .ids(|node| node.queue_driver.as_ref().is_some_and(|it| it.queue.has_loans()));
         (self.options.mode != Mode::Offline && self.now < until && !lenders.is_empty())
             .then_some(until)
     }
 
     fn close(&mut self) -> Result<(), Error> {
-        self.outlook.wake_at(self.now);
+        self.pass_result.wake_at(self.now);
         if self.stopping.builds_finished.is_some() {
             self.phase = Phase::Stopped;
             return Ok(());
@@ -245,19 +248,23 @@ impl Core {
         self.stopping.builds_finished = Some(self.builds_finished());
         let abandons = !self.is_durable() && self.stopping.end != Some(End::PipeClosed);
         // What a `finish` hook has made must be downstream before the nodes there give up.
-        for id in self.stations.clone() {
-            while abandons && self.at_station(id, Station::release_finished)? {}
+        for id in self.pools.clone() {
+            while abandons && self.at_pool(id, WorkerPool::release_finished)? {}
         }
         for id in self.active.clone() {
             let node = &mut self.nodes[id];
-            if let Some(post) = node.post.as_ref() {
+            if let Some(pool_driver) = node.pool_driver.as_ref() {
                 // A sink that never opened has yet to look into what an earlier run left half done.
-                node.ledger.delivering &=
-                    post.staffing != Staffing::Ready || !post.station.inbox.is_empty();
+                node.ledger.delivering &= pool_driver.spawn_state != SpawnState::Ready
+                    || !pool_driver.pool.inbox.is_empty();
                 if abandons {
-                    self.at_station(id, Station::abandon)?;
+                    self.at_pool(id, WorkerPool::abandon)?;
                 }
-            } else if node.belt.as_ref().is_some_and(|belt| belt.staffing == Staffing::Ready) {
+            } else if node
+                .conveyor_driver
+                .as_ref()
+                .is_some_and(|conveyor_driver| conveyor_driver.spawn_state == SpawnState::Ready)
+            {
                 if abandons {
                     self.abandon_conveyor(id)?;
                 } else if self.stopping.paused_since.is_some() {
@@ -265,12 +272,12 @@ impl Core {
                 }
             }
         }
-        let queues = self.nodes.ids(|node| abandons && node.line.is_some());
+        let queues = self.nodes.ids(|node| abandons && node.queue_driver.is_some());
         queues.into_iter().try_for_each(|id| self.abandon_queue(id))
     }
 
     fn abandon_queue(&mut self, id: NodeId) -> Result<(), Error> {
-        while let Some(messages) = self.nodes[id].line().queue.abandon(&mut self.draft)? {
+        while let Some(messages) = self.nodes[id].queue_driver().queue.abandon(&mut self.draft)? {
             self.nodes[id].ledger.books.scrapped += messages.len() as u64;
             let error = "the host stopped before this was taken, and has no store to keep it in";
             let stopped = |message| Scrap::of(message, Reason::Stopped, error);
@@ -281,7 +288,7 @@ impl Core {
 
     fn abandon_conveyor(&mut self, id: NodeId) -> Result<(), Error> {
         let node = &mut self.nodes[id];
-        let inbox = &mut node.belt().inbox;
+        let inbox = &mut node.conveyor_driver().inbox;
         let seqs: Vec<_> = inbox.pending(0).collect();
         let parts = inbox.read(&seqs, &mut self.draft)?.join();
         inbox.clear(&mut self.draft);
@@ -291,7 +298,7 @@ impl Core {
         self.store_scrap(id, parts.iter().map(stopped).collect())?;
         self.give_turn(
             id,
-            Lane::InTurn,
+            JobPriority::Normal,
             |conveyor, turn, _| conveyor.abandon(turn),
             move |core, (), report| core.take_report(id, report, NEVER),
         );
@@ -299,12 +306,12 @@ impl Core {
     }
 
     /// Tells everyone who still waits that the host has stopped, as dropping the core would.
-    pub(in crate::runtime) fn dismiss_callers(&mut self) {
+    pub(in crate::runtime) fn release_callers(&mut self) {
         self.callers = Callers::new();
         for &id in &self.active {
             let node = &mut self.nodes[id];
-            node.belt.iter_mut().for_each(|belt| belt.dismiss_callers());
-            node.trier
+            node.conveyor_driver.iter_mut().for_each(|driver| driver.release_callers());
+            node.retry_driver
                 .iter_mut()
                 .for_each(|it| (it.awaiting_end, it.awaiting_attempt) = Default::default());
         }

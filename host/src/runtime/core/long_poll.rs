@@ -8,7 +8,7 @@ use crate::runtime::{Answer, Core, Error, Reply};
 /// Is told whether the time is up, and returns whether it has answered.
 type Look = Box<dyn FnMut(&mut Core, bool) -> Result<bool, Error> + Send>;
 
-pub(in crate::runtime) struct Vigil {
+pub(in crate::runtime) struct LongPoll {
     pub until: Millis,
     look: Look,
 }
@@ -16,7 +16,7 @@ pub(in crate::runtime) struct Vigil {
 impl Core {
     /// Calls `look` at the end of each pass until it gives an answer, as it must once it is told
     /// that `wait` is over.
-    pub(in crate::runtime) fn keep_vigil<T: Send + 'static>(
+    pub(in crate::runtime) fn start_long_poll<T: Send + 'static>(
         &mut self,
         reply: &mut Reply<T>,
         wait: Duration,
@@ -34,15 +34,15 @@ impl Core {
             Ok(true)
         };
         let until = self.now.saturating_add(millis(wait));
-        self.callers.vigils.push(Vigil { until, look: Box::new(look) });
+        self.callers.long_polls.push(LongPoll { until, look: Box::new(look) });
         Ok(Answer::Later)
     }
 
-    pub(super) fn tend_vigils(&mut self) -> Result<(), Error> {
-        for mut vigil in std::mem::take(&mut self.callers.vigils) {
-            if !(vigil.look)(self, vigil.until <= self.now)? {
-                self.outlook.wake_at(vigil.until);
-                self.callers.vigils.push(vigil);
+    pub(super) fn serve_long_polls(&mut self) -> Result<(), Error> {
+        for mut long_poll in std::mem::take(&mut self.callers.long_polls) {
+            if !(long_poll.look)(self, long_poll.until <= self.now)? {
+                self.pass_result.wake_at(long_poll.until);
+                self.callers.long_polls.push(long_poll);
             }
         }
         Ok(())

@@ -18,13 +18,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::commit::Commits;
-use self::disk_space::Room;
+use self::disk_space::DiskSpace;
 use self::lifecycle::{Phase, Stopping};
 use self::node::Nodes;
-use super::exec::action::{Event, Order};
+use super::exec::action::{Action, Event};
 use super::nodes::queue::Callers;
 use super::remote::leases::Lending;
-use super::{Error, Staff};
+use super::{Error, WorkerFactory};
 use crate::config::Graph;
 use crate::engine::backlog::NEVER;
 use crate::engine::rows::NodeId;
@@ -58,11 +58,11 @@ pub struct Options {
 #[derive(Clone)]
 pub struct Plan {
     pub graph: Arc<Graph>,
-    pub staff: Arc<dyn Staff>,
+    pub factory: Arc<dyn WorkerFactory>,
 }
 
 /// What one pass over the nodes has found.
-pub(super) struct Outlook {
+pub(super) struct PassResult {
     pub wake: Millis,
     /// Some node will have work at a later time, without any word from outside.
     pub expects_work: bool,
@@ -72,13 +72,13 @@ pub(super) struct Outlook {
     pub awaits_commit: bool,
 }
 
-impl Default for Outlook {
+impl Default for PassResult {
     fn default() -> Self {
         Self { wake: NEVER, expects_work: false, flowing: false, awaits_commit: false }
     }
 }
 
-impl Outlook {
+impl PassResult {
     pub fn wake_at(&mut self, time: Millis) {
         self.wake = self.wake.min(time);
     }
@@ -103,27 +103,27 @@ impl Outlook {
 pub struct Core {
     pub(super) now: Millis,
     pub(super) options: Options,
-    pub(super) staff: Arc<dyn Staff>,
+    pub(super) factory: Arc<dyn WorkerFactory>,
     pub(super) draft: Draft,
     pub(super) nodes: Nodes,
     /// The nodes that act by themselves. A queue without `to` acts only when it is stirred.
     pub(super) active: Vec<NodeId>,
     /// The nodes that have a station, in the config or not.
-    pub(super) stations: Vec<NodeId>,
+    pub(super) pools: Vec<NodeId>,
     /// The nodes whose replayed scrap a conveyor still waits for.
     pub(super) returning: BTreeSet<NodeId>,
     pub(super) callers: Callers,
-    pub(super) orders: Vec<Order>,
+    pub(super) actions: Vec<Action>,
     /// The hires and jobs whose outcome has yet to come.
     pub(super) jobs_out: usize,
-    pub(super) outlook: Outlook,
+    pub(super) pass_result: PassResult,
     pub(super) commits: Commits,
-    pub(super) room: Room,
+    pub(super) disk_space: DiskSpace,
     pub(super) lending: Lending,
     /// What entered a partition's log before this time has come in. `NEVER` if it has no log.
     pub(super) read_up_to: Millis,
     /// It has no nodes, and only waits for a stop while the store is out.
-    pub(super) stands_in: bool,
+    pub(super) is_placeholder: bool,
     pub(super) phase: Phase,
     pub(super) stopping: Stopping,
 }
@@ -144,19 +144,19 @@ impl Core {
     }
 
     /// Starts whatever can start.
-    pub(super) fn advance(&mut self, now: Millis) -> Vec<Order> {
+    pub(super) fn advance(&mut self, now: Millis) -> Vec<Action> {
         self.set_time(now);
-        self.outlook = Outlook::default();
+        self.pass_result = PassResult::default();
         if self.phase != Phase::Stopped
             && let Err(error) = self.pass()
         {
             self.abort(error);
         }
-        std::mem::take(&mut self.orders)
+        std::mem::take(&mut self.actions)
     }
 
     pub(super) fn next_wake(&self) -> Millis {
-        self.outlook.wake
+        self.pass_result.wake
     }
 
     fn pass(&mut self) -> Result<(), Error> {
@@ -168,31 +168,34 @@ impl Core {
             if node.failure.is_some() {
                 continue;
             }
-            let (feed, post, belt) =
-                (node.feed.is_some(), node.post.is_some(), node.belt.is_some());
-            let (line, trier) = (node.line.is_some(), node.trier.is_some());
-            if post {
-                self.pump_station(id)?;
+            let (is_source, is_pool, is_conveyor) = (
+                node.source_driver.is_some(),
+                node.pool_driver.is_some(),
+                node.conveyor_driver.is_some(),
+            );
+            let (is_queue, is_retry) = (node.queue_driver.is_some(), node.retry_driver.is_some());
+            if is_pool {
+                self.poll_pool(id)?;
             }
-            if feed {
-                self.pump_feed(id);
+            if is_source {
+                self.poll_source(id);
             }
-            if belt {
-                self.pump_conveyor(id)?;
+            if is_conveyor {
+                self.poll_conveyor(id)?;
             }
-            if line {
-                self.pump_queue(id)?;
+            if is_queue {
+                self.poll_queue(id)?;
             }
-            if trier {
-                self.pump_retry(id);
+            if is_retry {
+                self.poll_retry(id);
             }
         }
         if !self.phase.is_closing() {
-            self.tend_loans()?;
+            self.serve_loans()?;
         }
         if self.stopping.paused_since.is_none() {
-            self.tend_queues()?;
-            self.tend_vigils()?;
+            self.serve_queues()?;
+            self.serve_long_polls()?;
         }
         self.consider_commit();
         self.consider_stop()

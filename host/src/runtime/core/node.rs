@@ -19,11 +19,11 @@ use crate::engine::rows::{NodeId, Rows, Table, encode};
 use crate::engine::window::Window;
 use crate::message::Id;
 use crate::runtime::Error;
-use crate::runtime::nodes::conveyor::Belt;
-use crate::runtime::nodes::pool::Post;
-use crate::runtime::nodes::queue::Line;
-use crate::runtime::nodes::retry::Trier;
-use crate::runtime::nodes::source::Feed;
+use crate::runtime::nodes::conveyor::ConveyorDriver;
+use crate::runtime::nodes::pool::PoolDriver;
+use crate::runtime::nodes::queue::QueueDriver;
+use crate::runtime::nodes::retry::RetryDriver;
+use crate::runtime::nodes::source::SourceDriver;
 
 /// Parts the name of a hidden node from its owner's. No name that a user gives can have it.
 const HIDDEN: char = '\x1f';
@@ -58,7 +58,7 @@ impl NodeKind {
         }
     }
 
-    pub(super) fn has_station(self) -> bool {
+    pub(super) fn has_pool(self) -> bool {
         matches!(self, Self::Stage | Self::Looper | Self::Sink)
     }
 }
@@ -185,11 +185,11 @@ pub(in crate::runtime) struct Node {
     pub scrap_route: Chain,
     /// The nodes whose messages can reach it.
     pub upstream: Vec<NodeId>,
-    pub feed: Option<Box<Feed>>,
-    pub post: Option<Box<Post>>,
-    pub belt: Option<Box<Belt>>,
-    pub line: Option<Box<Line>>,
-    pub trier: Option<Box<Trier>>,
+    pub source_driver: Option<Box<SourceDriver>>,
+    pub pool_driver: Option<Box<PoolDriver>>,
+    pub conveyor_driver: Option<Box<ConveyorDriver>>,
+    pub queue_driver: Option<Box<QueueDriver>>,
+    pub retry_driver: Option<Box<RetryDriver>>,
 }
 
 impl Node {
@@ -236,7 +236,7 @@ impl Node {
     }
 
     pub fn all_errors(&self) -> u64 {
-        self.errors + self.post.as_ref().map_or(0, |post| post.station.errors)
+        self.errors + self.pool_driver.as_ref().map_or(0, |driver| driver.pool.errors)
     }
 
     pub fn route(&self, output: &str) -> Option<&Chain> {
@@ -247,36 +247,39 @@ impl Node {
         self.spec.as_ref()?.http_source()
     }
 
-    pub fn feed(&mut self) -> &mut Feed {
-        self.feed.as_mut().expect("the node is a source or a looper")
+    pub fn source_driver(&mut self) -> &mut SourceDriver {
+        self.source_driver.as_mut().expect("the node is a source or a looper")
     }
 
-    pub fn post(&mut self) -> &mut Post {
-        self.post.as_mut().expect("the node has a station")
+    pub fn pool_driver(&mut self) -> &mut PoolDriver {
+        self.pool_driver.as_mut().expect("the node has a station")
     }
 
-    pub fn belt(&mut self) -> &mut Belt {
-        self.belt.as_mut().expect("the node is a conveyor")
+    pub fn conveyor_driver(&mut self) -> &mut ConveyorDriver {
+        self.conveyor_driver.as_mut().expect("the node is a conveyor")
     }
 
-    pub fn line(&mut self) -> &mut Line {
-        self.line.as_mut().expect("the node is a queue")
+    pub fn queue_driver(&mut self) -> &mut QueueDriver {
+        self.queue_driver.as_mut().expect("the node is a queue")
     }
 
-    pub fn trier(&mut self) -> &mut Trier {
-        self.trier.as_mut().expect("the node is a retry")
+    pub fn retry_driver(&mut self) -> &mut RetryDriver {
+        self.retry_driver.as_mut().expect("the node is a retry")
     }
 
     pub fn inbox(&self) -> Option<&Backlog> {
-        let station = self.post.as_ref().map(|post| &post.station.inbox);
-        let conveyor = self.belt.as_ref().map(|belt| &belt.inbox);
-        station.or(conveyor).or(self.line.as_ref().map(|line| &line.queue.messages))
+        let pool = self.pool_driver.as_ref().map(|pool_driver| &pool_driver.pool.inbox);
+        let conveyor = self.conveyor_driver.as_ref().map(|conveyor_driver| &conveyor_driver.inbox);
+        pool.or(conveyor)
+            .or(self.queue_driver.as_ref().map(|queue_driver| &queue_driver.queue.messages))
     }
 
     pub fn inbox_mut(&mut self) -> Option<&mut Backlog> {
-        let station = self.post.as_mut().map(|post| &mut post.station.inbox);
-        let conveyor = self.belt.as_mut().map(|belt| &mut belt.inbox);
-        station.or(conveyor).or(self.line.as_mut().map(|line| &mut line.queue.messages))
+        let pool = self.pool_driver.as_mut().map(|pool_driver| &mut pool_driver.pool.inbox);
+        let conveyor =
+            self.conveyor_driver.as_mut().map(|conveyor_driver| &mut conveyor_driver.inbox);
+        pool.or(conveyor)
+            .or(self.queue_driver.as_mut().map(|queue_driver| &mut queue_driver.queue.messages))
     }
 
     /// Puts what has changed into `rows`.
@@ -292,9 +295,11 @@ impl Node {
         }
         self.scrap.save(rows);
         self.seen.save(rows);
-        self.belt.iter_mut().for_each(|belt| belt.handover.save(rows));
-        if let Some(post) = &mut self.post {
-            post.station.save(rows);
+        self.conveyor_driver
+            .iter_mut()
+            .for_each(|conveyor_driver| conveyor_driver.handover.save(rows));
+        if let Some(pool_driver) = &mut self.pool_driver {
+            pool_driver.pool.save(rows);
         } else if let Some(inbox) = self.inbox_mut() {
             inbox.save(rows);
         }
@@ -338,7 +343,9 @@ impl Nodes {
     pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
         let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
         let found = self.get(name).filter(fits);
-        if let Some(error) = found.filter(|node| node.belt.is_some()).and_then(Node::halt_error) {
+        if let Some(error) =
+            found.filter(|node| node.conveyor_driver.is_some()).and_then(Node::halt_error)
+        {
             return Err(error);
         }
         found.map(|node| node.id).ok_or_else(|| {

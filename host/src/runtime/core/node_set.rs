@@ -7,14 +7,14 @@ use crate::config::{self, Graph, Kind, Route};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::runtime::Mode;
 use crate::runtime::nodes::conveyor::CLOSURES;
-use crate::runtime::nodes::pool::Duty;
+use crate::runtime::nodes::pool::PoolMode;
 use crate::runtime::remote::leases::stand_in_name;
 use crate::runtime::remote::relay::relay_name;
 
 /// A node's part in the graph.
 pub(in crate::runtime) enum Part {
     Configured(Arc<config::Node>),
-    Hidden(Duty),
+    Hidden(PoolMode),
     /// It stands for this node, which is in another core.
     Elsewhere(Arc<config::Node>),
     /// What a cluster has for this node comes in here.
@@ -98,7 +98,7 @@ fn add_own(graph: &Graph, node: &config::Node, parts: &mut Parts) {
         parts.push((
             hidden_name(&node.name, CLOSURES),
             NodeKind::Sink,
-            Part::Hidden(Duty::Closures),
+            Part::Hidden(PoolMode::Closures),
         ));
     }
     for (output, route) in &node.to {
@@ -108,11 +108,11 @@ fn add_own(graph: &Graph, node: &config::Node, parts: &mut Parts) {
                 | Kind::Sink(config::SinkSpec { work, .. }) => Some(work.buffer),
                 _ => None,
             };
-            let duty = Duty::Any {
+            let mode = PoolMode::Any {
                 targets: targets.clone(),
                 buffer: targets.iter().filter_map(buffer).min(),
             };
-            parts.push((any_name(&node.name, output), NodeKind::Stage, Part::Hidden(duty)));
+            parts.push((any_name(&node.name, output), NodeKind::Stage, Part::Hidden(mode)));
         }
     }
 }

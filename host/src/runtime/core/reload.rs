@@ -11,7 +11,7 @@ use crate::engine::backlog::NEVER;
 use crate::engine::retry::RetryState;
 use crate::engine::rows::NodeId;
 use crate::message::Millis;
-use crate::runtime::exec::action::{Lane, Staffing};
+use crate::runtime::exec::action::{JobPriority, SpawnState};
 use crate::runtime::{Core, Error, NodeKind, NodeState, NodeStatus};
 
 /// What a reload has done.
@@ -87,10 +87,10 @@ impl Core {
     pub(super) fn collect_ties(&mut self, id: NodeId) {
         self.give_turn(
             id,
-            Lane::InTurn,
+            JobPriority::Normal,
             |conveyor, _, _| Ok(conveyor.ties()),
             move |core, ties, report| {
-                core.nodes[id].belt().ties = ties;
+                core.nodes[id].conveyor_driver().ties = ties;
                 core.take_report(id, report, NEVER)
             },
         );
@@ -105,13 +105,13 @@ impl Core {
         old_graph: &Graph,
     ) {
         for node in old.nodes.iter() {
-            let (Some(spec), Some(trier)) = (&node.spec, &node.trier) else { continue };
+            let (Some(spec), Some(driver)) = (&node.spec, &node.retry_driver) else { continue };
             let Kind::Retry(retry) = &spec.kind else { continue };
-            if trier.retry.state() == RetryState::Succeeded
+            if driver.retry.state() == RetryState::Succeeded
                 && self.nodes[node.id].spec == node.spec
                 && graph.plugins.get(&retry.plugin) == old_graph.plugins.get(&retry.plugin)
             {
-                self.nodes[node.id].trier().retry = trier.retry.clone();
+                self.nodes[node.id].retry_driver().retry = driver.retry.clone();
             }
         }
     }
@@ -124,8 +124,8 @@ impl Core {
         for id in old.nodes.ids(|_| true) {
             let before = &mut old.nodes[id];
             self.inherit_node(before, pause.max(0));
-            self.inherit_belt(before);
-            self.inherit_trier(before);
+            self.inherit_conveyor(before);
+            self.inherit_retry(before);
         }
         self.map_upstream();
     }
@@ -141,29 +141,29 @@ impl Core {
         if node.spec.as_ref().zip(old.spec.as_ref()).is_some_and(|(a, b)| a.scrap == b.scrap) {
             node.scrap_route = old.scrap_route.clone();
         }
-        if let Some((line, before)) = node.line.as_mut().zip(old.line.take()) {
-            line.shown = before.shown;
-            line.queue.inherit_loans(before.queue, pause);
-            self.stir(old.id);
+        if let Some((driver, before)) = node.queue_driver.as_mut().zip(old.queue_driver.take()) {
+            driver.shown = before.shown;
+            driver.queue.inherit_loans(before.queue, pause);
+            self.mark_dirty(old.id);
         }
     }
 
-    fn inherit_belt(&mut self, old: &mut Node) {
-        let (id, Some(mut before)) = (old.id, old.belt.take()) else { return };
+    fn inherit_conveyor(&mut self, old: &mut Node) {
+        let (id, Some(mut before)) = (old.id, old.conveyor_driver.take()) else { return };
         let node = &mut self.nodes[id];
-        if node.spec.is_none() || node.belt.is_none() {
+        if node.spec.is_none() || node.conveyor_driver.is_none() {
             return before.placements.turn_away(&removed(old));
         }
         if node.configured_consumers() == old.configured_consumers() {
-            node.belt().consumers = before.consumers.take();
+            node.conveyor_driver().consumers = before.consumers.take();
         }
         let ties = std::mem::take(&mut before.ties);
-        node.belt().inherit_callers(*before);
-        if !ties.is_empty() && node.belt().staffing == Staffing::Ready {
+        node.conveyor_driver().inherit_callers(*before);
+        if !ties.is_empty() && node.conveyor_driver().spawn_state == SpawnState::Ready {
             // No command may end a build ahead of this.
             self.give_turn(
                 id,
-                Lane::Urgent,
+                JobPriority::Urgent,
                 move |conveyor, _, _| {
                     conveyor.retie(ties);
                     Ok(())
@@ -173,14 +173,14 @@ impl Core {
         }
     }
 
-    fn inherit_trier(&mut self, old: &mut Node) {
-        let Some(before) = old.trier.take() else { return };
-        let Some(trier) = &mut self.nodes[old.id].trier else {
+    fn inherit_retry(&mut self, old: &mut Node) {
+        let Some(before) = old.retry_driver.take() else { return };
+        let Some(driver) = &mut self.nodes[old.id].retry_driver else {
             let waiting = before.awaiting_end.into_iter().chain(before.awaiting_attempt);
             return waiting.for_each(|reply| reply.send(Err(removed(old))));
         };
-        trier.awaiting_end = before.awaiting_end;
-        trier.awaiting_attempt = before.awaiting_attempt;
+        driver.awaiting_end = before.awaiting_end;
+        driver.awaiting_attempt = before.awaiting_attempt;
     }
 
     pub(in crate::runtime) fn reloaded(&self, before: &Graph, after: &Graph) -> Reloaded {

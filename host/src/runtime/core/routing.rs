@@ -9,14 +9,14 @@ use crate::engine::chain::Step;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Millis, Reason, Scrap};
-use crate::runtime::nodes::pool::Duty;
+use crate::runtime::nodes::pool::PoolMode;
 use crate::runtime::{Core, Flow};
 
 impl Node {
     /// Where a conveyor or a queue finds the key of a message.
     pub(in crate::runtime) fn key_field(&self) -> Option<&FieldPath> {
-        let of_queue = || self.line.as_ref()?.queue.settings.key.as_ref();
-        self.belt.as_ref().map_or_else(of_queue, |belt| belt.settings.key.as_ref())
+        let of_queue = || self.queue_driver.as_ref()?.queue.settings.key.as_ref();
+        self.conveyor_driver.as_ref().map_or_else(of_queue, |driver| driver.settings.key.as_ref())
     }
 
     /// Counts messages that enter the graph at a source, and go straight on.
@@ -60,7 +60,7 @@ impl Core {
         if parcel.batch.is_empty() {
             return Ok(());
         }
-        self.outlook.go_again();
+        self.pass_result.go_again();
         while let Some((step, then)) = chain.split_first() {
             // Only a queue can have been deleted since the chain was stored.
             let id =
@@ -71,23 +71,23 @@ impl Core {
                 let batch = keyed.map_or_else(|| parcel.batch.clone(), Arc::new);
                 Parcel { batch, floor: parcel.floor, origin: None }
             };
-            if node.post.is_some() {
+            if node.pool_driver.is_some() {
                 if let Some((origin, tickets)) = &parcel.origin {
-                    self.nodes[origin.queue].line().queue.add_offspring(tickets);
+                    self.nodes[origin.queue].queue_driver().queue.add_offspring(tickets);
                 }
                 self.show_taps(id, Flow::In, &parcel.batch);
                 let node = &mut self.nodes[id];
                 node.ledger.books.received += parcel.batch.len() as u64;
-                node.post().station.inbox.append(
+                node.pool_driver().pool.inbox.append(
                     parcel,
                     then.into(),
                     step.callback.clone(),
                     &mut self.draft,
                 )?;
                 break;
-            } else if node.belt.is_some() {
-                self.load_belt(id, plain())?;
-            } else if node.line.is_some() {
+            } else if node.conveyor_driver.is_some() {
+                self.load_conveyor_driver(id, plain())?;
+            } else if node.queue_driver.is_some() {
                 self.enqueue(id, plain())?;
             } else {
                 let error = format!(
@@ -123,33 +123,40 @@ impl Core {
     }
 
     /// How many messages `from` may send to the node `name`.
-    pub(in crate::runtime) fn room_at(&self, from: NodeId, name: &str) -> usize {
+    pub(in crate::runtime) fn capacity_at(&self, from: NodeId, name: &str) -> usize {
         let Some(node) = self.nodes.resolve(name).map(|id| &self.nodes[id]) else {
             return usize::MAX;
         };
-        if let Some(post) = node.post.as_ref().filter(|post| !matches!(post.duty, Duty::Keep)) {
-            let station = &post.station;
+        if let Some(pool_driver) = node
+            .pool_driver
+            .as_ref()
+            .filter(|pool_driver| !matches!(pool_driver.mode, PoolMode::Keep))
+        {
+            let pool = &pool_driver.pool;
             // The one message that waits before a synchronous pipe is the one in its sender's hand.
-            let in_hand = usize::from(station.settings.buffer == 0 && station.waiting() == 0);
-            station.refill().max(in_hand)
-        } else if let Some(belt) = node.belt.as_ref().filter(|_| node.spec.is_some()) {
-            belt.room()
-        } else if let Some(line) = &node.line {
+            let in_hand = usize::from(pool.settings.buffer == 0 && pool.waiting() == 0);
+            pool.refill().max(in_hand)
+        } else if let Some(conveyor_driver) =
+            node.conveyor_driver.as_ref().filter(|_| node.spec.is_some())
+        {
+            conveyor_driver.capacity()
+        } else if let Some(queue_driver) = &node.queue_driver {
             // Holding back a producer on the queue's own cycle would stop its consumer too.
             let on_cycle = from == node.id || self.nodes[from].upstream.contains(&node.id);
-            if on_cycle { usize::MAX } else { line.queue.room() }
+            if on_cycle { usize::MAX } else { queue_driver.queue.capacity() }
         } else {
             usize::MAX
         }
     }
 
-    pub(in crate::runtime) fn room_along(&self, from: NodeId, chain: &[Step]) -> usize {
-        chain.iter().map(|step| self.room_at(from, &step.node)).min().unwrap_or(usize::MAX)
+    pub(in crate::runtime) fn capacity_along(&self, from: NodeId, chain: &[Step]) -> usize {
+        chain.iter().map(|step| self.capacity_at(from, &step.node)).min().unwrap_or(usize::MAX)
     }
 
     /// How many messages a node may send, whichever of its outputs they take. Scrap never waits.
-    pub(in crate::runtime) fn room_downstream(&self, id: NodeId) -> usize {
-        let rooms = self.nodes[id].routes.iter().map(|(_, chain)| self.room_along(id, chain));
-        if self.is_congested() { 0 } else { rooms.min().unwrap_or(usize::MAX) }
+    pub(in crate::runtime) fn capacity_downstream(&self, id: NodeId) -> usize {
+        let capacities =
+            self.nodes[id].routes.iter().map(|(_, chain)| self.capacity_along(id, chain));
+        if self.is_congested() { 0 } else { capacities.min().unwrap_or(usize::MAX) }
     }
 }

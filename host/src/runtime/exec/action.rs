@@ -12,48 +12,48 @@ use crate::runtime::{Core, Error};
 pub(in crate::runtime) type Event = Box<dyn FnOnce(&mut Core) -> Result<(), Error> + Send>;
 
 /// A source, a handler or a conveyor. Only one thread ever uses it.
-pub(in crate::runtime) type Worker = Box<dyn Any + Send>;
+pub(in crate::runtime) type AnyWorker = Box<dyn Any + Send>;
 
 /// Says how long the job has taken so far.
 pub(in crate::runtime) type Stopwatch<'a> = &'a dyn Fn() -> Duration;
 
-pub(in crate::runtime) type Job = Box<dyn FnOnce(&mut Worker, Stopwatch<'_>) -> Event + Send>;
+pub(in crate::runtime) type Job = Box<dyn FnOnce(&mut AnyWorker, Stopwatch<'_>) -> Event + Send>;
 
-pub(in crate::runtime) type Recruit = Box<dyn FnOnce() -> (Option<Worker>, Event) + Send>;
+pub(in crate::runtime) type MakeWorker = Box<dyn FnOnce() -> (Option<AnyWorker>, Event) + Send>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::runtime) enum Trade {
-    Feed,
-    Station,
+pub(in crate::runtime) enum WorkerKind {
+    Source,
+    Pool,
     Conveyor,
     Retry,
 }
 
 /// The workers that share one line of jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::runtime) struct Crew(pub NodeId, pub Trade);
+pub(in crate::runtime) struct WorkerGroup(pub NodeId, pub WorkerKind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::runtime) enum Lane {
-    InTurn,
+pub(in crate::runtime) enum JobPriority {
+    Normal,
     /// Ahead of the crew's other jobs.
     Urgent,
 }
 
-pub(in crate::runtime) enum Order {
-    Hire(Crew, Recruit),
+pub(in crate::runtime) enum Action {
+    Spawn(WorkerGroup, MakeWorker),
     /// One worker leaves, once the jobs before this have been taken.
-    Dismiss(Crew),
-    Work(Crew, Lane, Job),
+    Stop(WorkerGroup),
+    Work(WorkerGroup, JobPriority, Job),
     Commit(Commit),
 }
 
 /// How far a node's first worker has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::runtime) enum Staffing {
+pub(in crate::runtime) enum SpawnState {
     #[default]
-    Vacant,
-    Hiring,
+    NotSpawned,
+    Spawning,
     Ready,
 }
 
@@ -65,45 +65,47 @@ struct Poisoned;
 
 impl Core {
     /// Has a worker made on its own thread. If that fails, so does its node.
-    pub(in crate::runtime) fn hire<W: Send + 'static, R: Send + 'static>(
+    pub(in crate::runtime) fn spawn_worker<W: Send + 'static, R: Send + 'static>(
         &mut self,
-        crew: Crew,
+        group: WorkerGroup,
         make: impl FnOnce() -> Result<(W, R), Error> + Send + 'static,
         then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
     ) {
         self.jobs_out += 1;
-        let recruit = move || {
+        let make_worker = move || {
             let made = catch_unwind(AssertUnwindSafe(make));
-            let (worker, welcome) = match made.unwrap_or_else(|_| Err(Error::invalid(PANICKED))) {
-                Ok((worker, welcome)) => (Some(Box::new(worker) as Worker), Ok(welcome)),
+            let (worker, report) = match made.unwrap_or_else(|_| Err(Error::invalid(PANICKED))) {
+                Ok((worker, report)) => (Some(Box::new(worker) as AnyWorker), Ok(report)),
                 Err(error) => (None, Err(error)),
             };
             let event = move |core: &mut Core| {
                 core.jobs_out -= 1;
-                match welcome {
-                    Ok(welcome) => return then(core, welcome),
-                    Err(Error::Invalid { error }) => core.fail_node(crew.0, Error::invalid, &error),
+                match report {
+                    Ok(report) => return then(core, report),
+                    Err(Error::Invalid { error }) => {
+                        core.fail_node(group.0, Error::invalid, &error)
+                    }
                     Err(error) => return Err(error),
                 }
                 Ok(())
             };
             (worker, Box::new(event) as Event)
         };
-        self.orders.push(Order::Hire(crew, Box::new(recruit)));
+        self.actions.push(Action::Spawn(group, Box::new(make_worker)));
     }
 
     /// Has a worker of `crew` do `work`, and hands what came of it to `then`.
     pub(in crate::runtime) fn assign<W: 'static, R: Send + 'static>(
         &mut self,
-        crew: Crew,
-        lane: Lane,
+        group: WorkerGroup,
+        priority: JobPriority,
         work: impl FnOnce(&mut W, Stopwatch<'_>) -> R + Send + 'static,
         then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
     ) {
         // A named retry stores nothing, so a stop need not wait for it.
-        let counted = usize::from(crew.1 != Trade::Retry);
+        let counted = usize::from(group.1 != WorkerKind::Retry);
         self.jobs_out += counted;
-        let job = move |worker: &mut Worker, stopwatch: Stopwatch<'_>| {
+        let job = move |worker: &mut AnyWorker, stopwatch: Stopwatch<'_>| {
             let done = worker
                 .downcast_mut()
                 .and_then(|worker| catch_unwind(AssertUnwindSafe(|| work(worker, stopwatch))).ok());
@@ -114,11 +116,11 @@ impl Core {
                 core.jobs_out -= counted;
                 match done {
                     Some(done) => return then(core, done),
-                    None => core.fail_node(crew.0, Error::failed, PANICKED),
+                    None => core.fail_node(group.0, Error::failed, PANICKED),
                 }
                 Ok(())
             }) as Event
         };
-        self.orders.push(Order::Work(crew, lane, Box::new(job)));
+        self.actions.push(Action::Work(group, priority, Box::new(job)));
     }
 }

@@ -10,7 +10,7 @@ use crate::connector::{
     SqlSource, SqlSourceSpec, StdinSource, StdoutSink, name_batch,
 };
 use crate::engine::conveyor::Toolbox;
-use crate::engine::pipeline::Nature;
+use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{
     Attempt, Builder, ErrorCallback, Fault, Fetched, Handler, KeyFilter, Poll, Predicate, Role,
     Source,
@@ -29,9 +29,9 @@ pub struct Attempter {
 
 /// What the core hires from. Each method is called on the thread that will use what it returns,
 /// and only for a node of the kind that fits.
-pub trait Staff: Send + Sync {
+pub trait WorkerFactory: Send + Sync {
     /// What the handlers of a stage, looper or sink are like.
-    fn nature(&self, node: &Node) -> Nature;
+    fn capabilities(&self, node: &Node) -> Capabilities;
     fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String>;
     fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String>;
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox>;
@@ -41,7 +41,7 @@ pub trait Staff: Send + Sync {
 }
 
 /// The real staff: a graph's compiled plugins, and the connectors.
-pub struct Workshop {
+pub struct StandardFactory {
     plugins: Shelf,
     own_files: Vec<std::path::PathBuf>,
     watches: bool,
@@ -60,7 +60,7 @@ impl Shelf {
     }
 }
 
-impl Workshop {
+impl StandardFactory {
     /// Compiles every plugin of `graph`, unless `plugins` has done so before.
     pub fn new(graph: &Graph, plugins: &Plugins, mode: Mode) -> Result<Self, String> {
         let load = |(name, spec): (&String, _)| {
@@ -167,8 +167,8 @@ fn stage_plugin(node: &Node) -> Option<&str> {
     }
 }
 
-impl Staff for Workshop {
-    fn nature(&self, node: &Node) -> Nature {
+impl WorkerFactory for StandardFactory {
+    fn capabilities(&self, node: &Node) -> Capabilities {
         if let Kind::Sink(sink) = &node.kind {
             let bulk = matches!(
                 sink.destination,
@@ -178,15 +178,15 @@ impl Staff for Workshop {
                     | Destination::Nats(_)
             );
             let grouped = matches!(sink.destination, Destination::FileEach { .. });
-            return Nature { sink: true, outward: true, bulk, grouped, keeps: false };
+            return Capabilities { sink: true, outward: true, bulk, grouped, keeps: false };
         }
         let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else {
-            return Nature::default();
+            return Capabilities::default();
         };
-        Nature {
+        Capabilities {
             outward: plugin.spec().allow.grants_io(),
             keeps: plugin.has(Role::Finish),
-            ..Nature::default()
+            ..Capabilities::default()
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::action::{Crew, Job, Lane, Order, Worker};
+use super::action::{Action, AnyWorker, Job, JobPriority, WorkerGroup};
 use crate::engine::backlog::NEVER;
 use crate::engine::rows::Rows;
 use crate::message::Millis;
@@ -21,8 +21,8 @@ const SLICE: Duration = Duration::from_millis(25);
 
 pub struct Shard {
     core: Core,
-    workers: BTreeMap<Crew, Worker>,
-    jobs: VecDeque<(Crew, Job)>,
+    workers: BTreeMap<WorkerGroup, AnyWorker>,
+    jobs: VecDeque<(WorkerGroup, Job)>,
     /// Of each singleton that this host runs.
     health: BTreeMap<String, SourceHealth>,
 }
@@ -73,8 +73,9 @@ impl Shard {
     /// Whether a deadline has passed that waits for [`Self::handle_read`].
     pub fn is_held_back(&self) -> bool {
         let nodes = self.core.active.iter().map(|&id| &self.core.nodes[id]);
-        let belts = nodes.filter(|it| !it.record.changed.suspended).flat_map(|it| &it.belt);
-        let deadlines = belts.map(|belt| belt.census.next_deadline);
+        let conveyors =
+            nodes.filter(|it| !it.record.changed.suspended).flat_map(|it| &it.conveyor_driver);
+        let deadlines = conveyors.map(|driver| driver.census.next_deadline);
         deadlines.filter(|&it| it > self.core.read_up_to).min().unwrap_or(NEVER) <= self.core.now
     }
 
@@ -83,8 +84,8 @@ impl Shard {
         let began = Instant::now();
         self.advance(false)?;
         while self.next_wake() <= self.core.now && began.elapsed() < SLICE {
-            if let Some((crew, job)) = self.jobs.pop_front() {
-                let worker = self.workers.get_mut(&crew).expect("a job is for a worker");
+            if let Some((group, job)) = self.jobs.pop_front() {
+                let worker = self.workers.get_mut(&group).expect("a job is for a worker");
                 let taken = Instant::now();
                 self.core.handle(job(worker, &|| taken.elapsed()), now());
             }
@@ -100,17 +101,17 @@ impl Shard {
     fn advance(&mut self, may_commit: bool) -> Result<Option<Decisions>, Error> {
         self.core.commits.are_held = !may_commit;
         let mut decisions = None;
-        for order in self.core.advance(now()) {
-            match order {
-                Order::Commit(commit) => decisions = Some(Decisions(commit)),
-                Order::Hire(crew, recruit) => {
-                    let (worker, welcome) = recruit();
-                    self.workers.extend(worker.map(|worker| (crew, worker)));
-                    self.core.handle(welcome, now());
+        for action in self.core.advance(now()) {
+            match action {
+                Action::Commit(commit) => decisions = Some(Decisions(commit)),
+                Action::Spawn(group, make_worker) => {
+                    let (worker, report) = make_worker();
+                    self.workers.extend(worker.map(|worker| (group, worker)));
+                    self.core.handle(report, now());
                 }
-                Order::Dismiss(crew) => _ = self.workers.remove(&crew),
-                Order::Work(crew, Lane::InTurn, job) => self.jobs.push_back((crew, job)),
-                Order::Work(crew, Lane::Urgent, job) => self.jobs.push_front((crew, job)),
+                Action::Stop(group) => _ = self.workers.remove(&group),
+                Action::Work(group, JobPriority::Normal, job) => self.jobs.push_back((group, job)),
+                Action::Work(group, JobPriority::Urgent, job) => self.jobs.push_front((group, job)),
             }
         }
         match self.core.summary().map(|summary| summary.end) {

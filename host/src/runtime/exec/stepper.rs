@@ -9,8 +9,8 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use tokio::runtime::Runtime;
 
-use super::action::{Crew, Event, Job, Lane, Order, Worker};
-use super::threaded::{Mail, TellEnd};
+use super::action::{Action, AnyWorker, Event, Job, JobPriority, WorkerGroup};
+use super::threaded::{CoreInput, TellEnd};
 use super::threads;
 use crate::message::{Millis, millis};
 use crate::runtime::core::commit::Commit;
@@ -23,7 +23,7 @@ const MAX_STEPS: usize = 10_000_000;
 
 #[derive(Default)]
 struct Bench {
-    workers: VecDeque<Worker>,
+    workers: VecDeque<AnyWorker>,
     jobs: VecDeque<Job>,
     /// What has come of its jobs, which the core has yet to hear.
     events: VecDeque<Event>,
@@ -37,9 +37,9 @@ pub struct Stepper {
     core: Core,
     now: Millis,
     random: fastrand::Rng,
-    crews: BTreeMap<Crew, Bench>,
+    groups: BTreeMap<WorkerGroup, Bench>,
     commit: Option<Commit>,
-    mailbox: (Handle, Receiver<Mail>, TellEnd),
+    mailbox: (Handle, Receiver<CoreInput>, TellEnd),
     reactor: Runtime,
 }
 
@@ -59,7 +59,7 @@ impl Stepper {
             core,
             now,
             random,
-            crews: BTreeMap::new(),
+            groups: BTreeMap::new(),
             commit: None,
             mailbox,
             reactor,
@@ -86,7 +86,7 @@ impl Stepper {
 
     /// The same, from another store.
     pub fn restart(&mut self, store: Arc<Store>, downtime: Duration) -> Result<(), Error> {
-        (self.crews, self.commit) = (BTreeMap::new(), None);
+        (self.groups, self.commit) = (BTreeMap::new(), None);
         self.mailbox.1.try_iter().for_each(drop);
         self.skip(downtime);
         self.core = Core::load(&self.plan, store, self.core.options.clone(), self.now)?;
@@ -125,25 +125,25 @@ impl Stepper {
         let reactor = self.reactor.handle().clone();
         let _context = reactor.enter();
         while self.core.phase != Phase::Starting
-            && let Ok(Mail::Request(event)) = self.mailbox.1.try_recv()
+            && let Ok(CoreInput::Request(event)) = self.mailbox.1.try_recv()
         {
             self.core.handle(event, self.now);
         }
-        for order in self.core.advance(self.now) {
-            self.take(order);
+        for action in self.core.advance(self.now) {
+            self.take(action);
         }
         if let Some(summary) = self.summary() {
-            self.core.dismiss_callers();
+            self.core.release_callers();
             self.mailbox.2.send_replace(Some(Arc::new(summary)));
             return false;
         }
         let working =
-            self.crews.iter().filter(|(_, it)| !it.jobs.is_empty() && !it.workers.is_empty());
-        let reporting = self.crews.iter().filter(|(_, it)| !it.events.is_empty());
-        let mut choices: Vec<_> = working.map(|(crew, _)| Some((*crew, true))).collect();
+            self.groups.iter().filter(|(_, it)| !it.jobs.is_empty() && !it.workers.is_empty());
+        let reporting = self.groups.iter().filter(|(_, it)| !it.events.is_empty());
+        let mut choices: Vec<_> = working.map(|(group, _)| Some((*group, true))).collect();
         choices.extend(
             reporting
-                .map(|(crew, _)| Some((*crew, false)))
+                .map(|(group, _)| Some((*group, false)))
                 .chain(self.commit.is_some().then_some(None)),
         );
         let Some(choice) = self.random.choice(choices) else {
@@ -151,28 +151,29 @@ impl Stepper {
         };
         let event = match choice {
             None => self.commit.take().map(Commit::run),
-            Some((crew, works)) => {
-                self.crews.get_mut(&crew).and_then(|bench| bench.next(works, &mut self.random))
+            Some((group, works)) => {
+                self.groups.get_mut(&group).and_then(|bench| bench.next(works, &mut self.random))
             }
         };
         event.into_iter().for_each(|event| self.core.handle(event, self.now));
         true
     }
 
-    fn take(&mut self, order: Order) {
-        match order {
-            Order::Commit(commit) => self.commit = Some(commit),
-            Order::Hire(crew, recruit) => {
-                let (bench, (worker, welcome)) = (self.crews.entry(crew).or_default(), recruit());
+    fn take(&mut self, action: Action) {
+        match action {
+            Action::Commit(commit) => self.commit = Some(commit),
+            Action::Spawn(group, make_worker) => {
+                let (bench, (worker, report)) =
+                    (self.groups.entry(group).or_default(), make_worker());
                 bench.workers.extend(worker);
-                bench.events.push_back(welcome);
+                bench.events.push_back(report);
             }
-            Order::Dismiss(crew) => _ = self.crews.entry(crew).or_default().workers.pop_back(),
-            Order::Work(crew, Lane::InTurn, job) => {
-                self.crews.entry(crew).or_default().jobs.push_back(job)
+            Action::Stop(group) => _ = self.groups.entry(group).or_default().workers.pop_back(),
+            Action::Work(group, JobPriority::Normal, job) => {
+                self.groups.entry(group).or_default().jobs.push_back(job)
             }
-            Order::Work(crew, Lane::Urgent, job) => {
-                self.crews.entry(crew).or_default().jobs.push_front(job)
+            Action::Work(group, JobPriority::Urgent, job) => {
+                self.groups.entry(group).or_default().jobs.push_front(job)
             }
         }
     }

@@ -9,8 +9,8 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Sender, select_biased, unbounded};
 use tokio::runtime::Runtime;
 
-use super::action::{Crew, Event, Job, Lane, Order, Recruit, Trade};
-use super::threaded::Mail;
+use super::action::{Action, Event, Job, JobPriority, MakeWorker, WorkerGroup, WorkerKind};
+use super::threaded::CoreInput;
 use crate::runtime::Error;
 use crate::runtime::core::commit::Commit;
 
@@ -20,13 +20,13 @@ pub(crate) const STACK_BYTES: usize = 8 << 20;
 /// Where a core's threads send what has come of their work.
 #[derive(Clone)]
 pub(in crate::runtime) struct Outbox {
-    pub mail: Sender<Mail>,
+    pub input: Sender<CoreInput>,
     pub serial: u64,
 }
 
 impl Outbox {
     fn send(&self, event: Event) {
-        _ = self.mail.send(Mail::Outcome(self.serial, event));
+        _ = self.input.send(CoreInput::Outcome(self.serial, event));
     }
 }
 
@@ -38,7 +38,7 @@ struct Lines {
 
 pub(in crate::runtime) struct Threads {
     outbox: Outbox,
-    crews: BTreeMap<Crew, Lines>,
+    groups: BTreeMap<WorkerGroup, Lines>,
     commits: Option<Sender<Commit>>,
     /// The threads that have the store open.
     store_users: Vec<JoinHandle<()>>,
@@ -67,7 +67,7 @@ impl Threads {
     pub fn new(outbox: Outbox) -> Result<Self, Error> {
         Ok(Self {
             outbox,
-            crews: BTreeMap::new(),
+            groups: BTreeMap::new(),
             commits: None,
             store_users: Vec::new(),
             reactor: reactor()?.into(),
@@ -75,25 +75,25 @@ impl Threads {
     }
 
     /// Returns what came of the order, if that is known at once.
-    pub fn carry_out(&mut self, order: Order) -> Option<Event> {
-        let begun = match order {
-            Order::Commit(commit) if commit.is_lone => return Some(commit.run()),
-            Order::Commit(commit) => self.commit(commit),
-            Order::Hire(crew, recruit) => self.hire(crew, recruit),
-            Order::Dismiss(crew) => Ok(_ = self.lines(crew).in_turn.0.send(None)),
-            Order::Work(crew, Lane::InTurn, job) => {
-                Ok(_ = self.lines(crew).in_turn.0.send(Some(job)))
+    pub fn carry_out(&mut self, action: Action) -> Option<Event> {
+        let begun = match action {
+            Action::Commit(commit) if commit.is_lone => return Some(commit.run()),
+            Action::Commit(commit) => self.commit(commit),
+            Action::Spawn(group, make_worker) => self.spawn_worker(group, make_worker),
+            Action::Stop(group) => Ok(_ = self.lines(group).in_turn.0.send(None)),
+            Action::Work(group, JobPriority::Normal, job) => {
+                Ok(_ = self.lines(group).in_turn.0.send(Some(job)))
             }
-            Order::Work(crew, Lane::Urgent, job) => {
-                Ok(_ = self.lines(crew).urgent.0.send(Some(job)))
+            Action::Work(group, JobPriority::Urgent, job) => {
+                Ok(_ = self.lines(group).urgent.0.send(Some(job)))
             }
         };
         begun.err().map(|error| Box::new(move |_: &mut _| Err(error)) as Event)
     }
 
-    fn lines(&mut self, crew: Crew) -> &Lines {
-        self.crews
-            .entry(crew)
+    fn lines(&mut self, group: WorkerGroup) -> &Lines {
+        self.groups
+            .entry(group)
             .or_insert_with(|| Lines { in_turn: unbounded(), urgent: unbounded() })
     }
 
@@ -132,12 +132,12 @@ impl Threads {
         Ok(())
     }
 
-    fn hire(&mut self, crew: Crew, recruit: Recruit) -> Result<(), Error> {
-        let lines = self.lines(crew);
+    fn spawn_worker(&mut self, group: WorkerGroup, make_worker: MakeWorker) -> Result<(), Error> {
+        let lines = self.lines(group);
         let (in_turn, urgent) = (lines.in_turn.1.clone(), lines.urgent.1.clone());
         let work = move |outbox: &Outbox| {
-            let (worker, welcome) = recruit();
-            outbox.send(welcome);
+            let (worker, report) = make_worker();
+            outbox.send(report);
             let Some(mut worker) = worker else { return };
             while let Ok(Some(job)) =
                 select_biased! { recv(urgent) -> job => job, recv(in_turn) -> job => job }
@@ -146,15 +146,15 @@ impl Threads {
                 outbox.send(job(&mut worker, &|| began.elapsed()));
             }
         };
-        let thread = self.spawn(&format!("{:?}", crew.1).to_lowercase(), work)?;
-        self.store_users.extend((crew.1 == Trade::Conveyor).then_some(thread));
+        let thread = self.spawn(&format!("{:?}", group.1).to_lowercase(), work)?;
+        self.store_users.extend((group.1 == WorkerKind::Conveyor).then_some(thread));
         Ok(())
     }
 
     /// Sends every worker home, and waits for those that have the store open. What it returns
     /// lives until the others have left too.
     pub fn finish(self) -> Weak<Runtime> {
-        drop((self.crews, self.commits));
+        drop((self.groups, self.commits));
         self.store_users.into_iter().for_each(|thread| _ = thread.join());
         Arc::downgrade(&self.reactor)
     }

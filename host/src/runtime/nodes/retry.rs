@@ -7,26 +7,26 @@ use crate::engine::retry::{Retry, RetryState};
 use crate::engine::rows::NodeId;
 use crate::plugin::Context;
 use crate::runtime::core::node::Node;
-use crate::runtime::exec::action::{Crew, Lane, Staffing, Stopwatch, Trade};
+use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
 use crate::runtime::ops::RetryStatus;
 use crate::runtime::{Attempter, Core, Error, Reply};
 
-pub(in crate::runtime) struct Trier {
+pub(in crate::runtime) struct RetryDriver {
     pub retry: Retry,
-    staffing: Staffing,
+    spawn_state: SpawnState,
     /// Who waits for it to end.
     pub awaiting_end: Vec<Reply<RetryStatus>>,
     /// Who waits for its first outcome.
     pub awaiting_attempt: Vec<Reply<RetryStatus>>,
 }
 
-impl Trier {
+impl RetryDriver {
     pub fn attach(node: &mut Node) {
         if let Some(Kind::Retry(spec)) = node.spec.as_ref().map(|spec| &spec.kind) {
-            let (retry, staffing) = (Retry::new(spec.policy), Staffing::Vacant);
-            node.trier = Some(Box::new(Self {
+            let (retry, spawn_state) = (Retry::new(spec.policy), SpawnState::NotSpawned);
+            node.retry_driver = Some(Box::new(Self {
                 retry,
-                staffing,
+                spawn_state,
                 awaiting_end: Vec::new(),
                 awaiting_attempt: Vec::new(),
             }));
@@ -37,7 +37,8 @@ impl Trier {
 impl Core {
     fn needs_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a str, &'a Retry)> {
         let names = node.spec.iter().flat_map(|spec| spec.needs());
-        names.filter_map(|name| Some((&**name, &self.nodes.get(name)?.trier.as_ref()?.retry)))
+        names
+            .filter_map(|name| Some((&**name, &self.nodes.get(name)?.retry_driver.as_ref()?.retry)))
     }
 
     /// The first retry that `node` needs and that has not succeeded, one that has ended first.
@@ -71,32 +72,33 @@ impl Core {
         let needs_it = |node: &&Node| self.needs_of(node).any(|(needed, _)| needed == name);
         let mut needing = self.active.iter().map(|&id| &self.nodes[id]).filter(needs_it).peekable();
         // Under `any`, its work waits upstream until it is ready.
-        let holds =
-            |&id: &NodeId| self.nodes[id].post.as_ref().is_some_and(|it| it.waits_for_reader());
+        let holds = |&id: &NodeId| {
+            self.nodes[id].pool_driver.as_ref().is_some_and(|it| it.waits_for_reader())
+        };
         let has_work = |node: &Node| {
-            node.feed.is_some()
+            node.source_driver.is_some()
                 || node.inbox().is_none_or(|inbox| !inbox.is_empty())
                 || node.upstream.iter().any(holds)
         };
         needing.peek().is_none() || needing.any(has_work)
     }
 
-    pub(in crate::runtime) fn pump_retry(&mut self, id: NodeId) {
-        let crew = Crew(id, Trade::Retry);
-        let trier = self.nodes[id].trier.as_ref().expect("the node is a retry");
-        if trier.staffing == Staffing::Vacant {
-            return self.hire_attempter(crew);
+    pub(in crate::runtime) fn poll_retry(&mut self, id: NodeId) {
+        let group = WorkerGroup(id, WorkerKind::Retry);
+        let driver = self.nodes[id].retry_driver.as_ref().expect("the node is a retry");
+        if driver.spawn_state == SpawnState::NotSpawned {
+            return self.spawn_attempter(group);
         }
-        if trier.staffing != Staffing::Ready
-            || trier.retry.state() != RetryState::Trying
+        if driver.spawn_state != SpawnState::Ready
+            || driver.retry.state() != RetryState::Trying
             || !self.phase.takes_input()
         {
             return;
         }
-        self.outlook.expects_work |= self.is_wanted(self.nodes[id].name());
-        let retry = &mut self.nodes[id].trier().retry;
+        self.pass_result.expects_work |= self.is_wanted(self.nodes[id].name());
+        let retry = &mut self.nodes[id].retry_driver().retry;
         let Some(attempt) = retry.poll_attempt(self.now) else {
-            return self.outlook.wake_at(retry.next_wake());
+            return self.pass_result.wake_at(retry.next_wake());
         };
         let work = move |attempter: &mut Attempter, _: Stopwatch<'_>| {
             let outcome = attempter.attempt.attempt(attempt.number);
@@ -105,9 +107,10 @@ impl Core {
                 told.map(|(callback, fault)| callback.on_error(attempt.number, &fault.error));
             (outcome, cancel.unwrap_or(Ok(false)))
         };
-        self.assign(crew, Lane::InTurn, work, move |core, (outcome, cancel)| {
+        self.assign(group, JobPriority::Normal, work, move |core, (outcome, cancel)| {
             let node = &mut core.nodes[id];
-            let previous = node.trier().retry.last().and_then(Result::err).map(str::to_owned);
+            let previous =
+                node.retry_driver().retry.last().and_then(Result::err).map(str::to_owned);
             node.errors += u64::from(outcome.is_err());
             match &outcome {
                 Ok(_) => {
@@ -123,34 +126,39 @@ impl Core {
             if let Err(crash) = &cancel {
                 tracing::warn!(node = node.name(), "its `on_error` plugin has failed: {crash}");
             }
-            node.trier().retry.handle_outcome(attempt, outcome, cancel == Ok(true), core.now);
+            node.retry_driver().retry.handle_outcome(
+                attempt,
+                outcome,
+                cancel == Ok(true),
+                core.now,
+            );
             core.answer_retry_waiters(id);
             Ok(())
         });
     }
 
-    fn hire_attempter(&mut self, crew: Crew) {
-        let Some((spec, context)) = self.context_if_ready(crew.0) else { return };
-        self.nodes[crew.0].trier().staffing = Staffing::Hiring;
-        let staff = self.staff.clone();
-        let make = move || Ok((staff.attempter(&spec, &context).map_err(Error::invalid)?, ()));
-        self.hire(crew, make, move |core, ()| {
-            core.nodes[crew.0].trier().staffing = Staffing::Ready;
+    fn spawn_attempter(&mut self, group: WorkerGroup) {
+        let Some((spec, context)) = self.context_if_ready(group.0) else { return };
+        self.nodes[group.0].retry_driver().spawn_state = SpawnState::Spawning;
+        let factory = self.factory.clone();
+        let make = move || Ok((factory.attempter(&spec, &context).map_err(Error::invalid)?, ()));
+        self.spawn_worker(group, make, move |core, ()| {
+            core.nodes[group.0].retry_driver().spawn_state = SpawnState::Ready;
             Ok(())
         });
     }
 
     pub(in crate::runtime) fn answer_retry_waiters(&mut self, id: NodeId) {
         let status = self.retry_status(id);
-        let trier = self.nodes[id].trier();
-        trier.awaiting_end.retain(Reply::is_awaited);
-        trier.awaiting_attempt.retain(Reply::is_awaited);
+        let driver = self.nodes[id].retry_driver();
+        driver.awaiting_end.retain(Reply::is_awaited);
+        driver.awaiting_attempt.retain(Reply::is_awaited);
         let has_ended = status.state != RetryState::Trying;
         if has_ended || status.attempts > 0 {
-            trier.awaiting_attempt.drain(..).for_each(|reply| reply.send(Ok(status.clone())));
+            driver.awaiting_attempt.drain(..).for_each(|reply| reply.send(Ok(status.clone())));
         }
         if has_ended {
-            trier.awaiting_end.drain(..).for_each(|reply| reply.send(status.clone().succeeded()));
+            driver.awaiting_end.drain(..).for_each(|reply| reply.send(status.clone().succeeded()));
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::core::node::{Node, Override, hidden_name};
 use crate::runtime::nodes::conveyor::CLOSURES;
 use crate::runtime::remote::leases::stand_in_name;
-use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, Staff};
+use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, WorkerFactory};
 
 fn check_timing(timing: &Timing, now: Millis) -> Result<(), Error> {
     match timing.deadline(now).filter(|&deadline| deadline <= now) {
@@ -35,7 +35,7 @@ fn check_selector(selector: Option<&Selector>) -> Result<(), Error> {
 
 /// Refuses a plugin that the conveyor could not start in that role.
 fn check_plugins(
-    staff: &dyn Staff,
+    factory: &dyn WorkerFactory,
     builder: Option<&str>,
     selector: Option<&Selector>,
 ) -> Result<(), Error> {
@@ -44,7 +44,7 @@ fn check_plugins(
         _ => None,
     });
     let mut wanted = builder.map(|name| (name, Role::Builder)).into_iter().chain(filter);
-    wanted.try_for_each(|(name, role)| staff.check_role(name, role)).map_err(Error::invalid)
+    wanted.try_for_each(|(name, role)| factory.check_role(name, role)).map_err(Error::invalid)
 }
 
 /// Places parts, or one of the errands that keep their order with parts. The answer means stored.
@@ -63,10 +63,10 @@ pub struct Place {
 impl Place {
     fn check(&self, core: &mut Core) -> Result<NodeId, Error> {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
-        let settings = &core.nodes[id].belt.as_ref().expect("it is a conveyor").settings;
-        self.check_for(settings, &*core.staff, core.now)?;
+        let settings = &core.nodes[id].conveyor_driver.as_ref().expect("it is a conveyor").settings;
+        self.check_for(settings, &*core.factory, core.now)?;
         if !matches!(self.envelope.errand, Errand::Await | Errand::DeleteStatic) {
-            core.require_room(&self.conveyor, &self.offer)?;
+            core.require_disk_space(&self.conveyor, &self.offer)?;
         }
         Ok(id)
     }
@@ -75,7 +75,7 @@ impl Place {
     pub(crate) fn check_for(
         &self,
         settings: &ConveyorSettings,
-        staff: &dyn Staff,
+        factory: &dyn WorkerFactory,
         now: Millis,
     ) -> Result<(), Error> {
         let Envelope { errand, timing, .. } = &self.envelope;
@@ -84,7 +84,7 @@ impl Place {
         check_selector(errand.selector())?;
         let builder =
             if let Errand::Create { builder } = errand { builder.as_deref() } else { None };
-        check_plugins(staff, builder, errand.selector())?;
+        check_plugins(factory, builder, errand.selector())?;
         let batch = &self.offer.batch;
         let Some(index) = batch.first_keyless().filter(|_| errand.needs_key()) else {
             return Ok(());
@@ -117,7 +117,7 @@ impl Request for Place {
                 return Err(error);
             }
         };
-        core.nodes[id].belt().placements.blocked.push_back((self, reply.take()));
+        core.nodes[id].conveyor_driver().placements.blocked.push_back((self, reply.take()));
         core.admit_placements(id)?;
         Ok(Answer::Later)
     }
@@ -136,7 +136,7 @@ pub struct Command {
 impl Command {
     fn check(&self, core: &mut Core) -> Result<(), Error> {
         if matches!(self.action, Action::Create { .. } | Action::Restore(_)) {
-            core.require_room(&self.conveyor, &Offer::default())?;
+            core.require_disk_space(&self.conveyor, &Offer::default())?;
         }
         match &self.target {
             Target::Key(key) if key.is_empty() => {
@@ -149,7 +149,7 @@ impl Command {
                 return Err(Error::invalid("this command is for one build; give it an id"));
             }
             Target::Each(selector) => check_selector(Some(selector)).and(check_plugins(
-                &*core.staff,
+                &*core.factory,
                 None,
                 Some(selector),
             ))?,
@@ -268,8 +268,12 @@ impl Core {
                 Ok(Step::node(stand_in_name(name)))
             }
             Consumer::Node(name) => {
-                match self.nodes.get(name).filter(|it| it.spec.is_some() || it.line.is_some()) {
-                    Some(node) if node.inbox().is_some() && node.feed.is_none() => {
+                match self
+                    .nodes
+                    .get(name)
+                    .filter(|it| it.spec.is_some() || it.queue_driver.is_some())
+                {
+                    Some(node) if node.inbox().is_some() && node.source_driver.is_none() => {
                         Ok(Step::node(name))
                     }
                     Some(node) => Err(Error::invalid(format!(
@@ -343,7 +347,7 @@ impl Request for SetResultConsumers {
                 let node = &mut core.nodes[id];
                 node.record.changed.consumers =
                     stored_form(chain.as_ref(), node.configured_consumers());
-                node.belt().consumers = chain;
+                node.conveyor_driver().consumers = chain;
                 core.reply_when_durable(applied, Ok(()));
                 Answer::Durable(Accepted { accepted: 1, duplicates: 0, id: self.id })
             }
@@ -367,7 +371,7 @@ impl Request for SetResultConsumers {
                     .apply(core, reply)?
             }
         };
-        core.nodes[id].belt().filled.clear();
+        core.nodes[id].conveyor_driver().filled.clear();
         let known = &mut core.nodes[id].record.changed.build_consumers;
         if in_use.into_iter().filter(|name| known.insert(name.clone())).count() > 0 {
             core.map_upstream();

@@ -38,7 +38,7 @@ impl Request for CheckReady {
     type Reply = ();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        match core.room.disk.filter(|disk| disk.full) {
+        match core.disk_space.disk.filter(|disk| disk.full) {
             _ if core.phase != Phase::Running => Err(Error::Stopped),
             Some(disk) => Err(Error::DiskFull { error: disk.problem() }),
             None => Ok(Answer::Now(())),
@@ -121,13 +121,13 @@ impl Request for Submit {
     fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
         let id = core.open_source(&self.source)?;
         self.offer.check()?;
-        core.require_room(&self.source, &self.offer)?;
+        core.require_disk_space(&self.source, &self.offer)?;
         let Offer { mut batch, identified } = self.offer;
         let mut accepted = Accepted::of(&batch);
         let is_resend = || {
             identified && batch.iter().all(|message| core.nodes[id].seen.get(message.id).is_some())
         };
-        if core.room_downstream(id) == 0 && !is_resend() {
+        if core.capacity_downstream(id) == 0 && !is_resend() {
             let error = format!("the nodes after `{}` are full; send it again later", self.source);
             return Err(Error::Full { error, refused: (0..batch.len()).collect() });
         }
@@ -141,7 +141,7 @@ impl Request for Submit {
         let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
         core.show_taps(id, Flow::In, fresh.as_ref().unwrap_or(&batch));
         let conveyor = match &chain[..] {
-            [only] => core.nodes.get(&only.node).filter(|node| node.belt.is_some()),
+            [only] => core.nodes.get(&only.node).filter(|node| node.conveyor_driver.is_some()),
             _ => None,
         };
         match conveyor.map(|node| node.id).filter(|_| self.product.is_awaited()) {

@@ -17,7 +17,7 @@ impl Request for Inject {
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Self { node: name, mut page } = self;
         let id = core.nodes.id(&name).ok_or_else(|| Error::not_found("there is no such node"))?;
-        if core.nodes[id].feed.is_some() {
+        if core.nodes[id].source_driver.is_some() {
             core.store_fetched(id, page)?;
         } else {
             page.batch.set_time(core.now);
@@ -37,7 +37,7 @@ impl Request for EndInput {
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         for id in core.nodes.ids(|node| self.0.iter().any(|name| name == node.name())) {
-            core.nodes[id].feed().puller.raise_end();
+            core.nodes[id].source_driver().puller.raise_end();
         }
         Ok(Answer::Now(()))
     }

@@ -12,7 +12,7 @@ use crate::engine::settings::ConveyorSettings;
 use crate::message::{MessageView, rfc3339};
 use crate::runtime::core::taps::{Flow, Tap, Tray};
 use crate::runtime::mend::resolve_key;
-use crate::runtime::nodes::pool::Duty;
+use crate::runtime::nodes::pool::PoolMode;
 use crate::runtime::{Answer, Core, Error, NodeKind, NodeState, Reply, Request};
 
 /// The most that a listing gives at once.
@@ -108,7 +108,7 @@ impl Request for ListHeld {
         check_max(self.max)?;
         let id = core.shown_node(&self.node)?;
         let node = &core.nodes[id];
-        let halts = node.line.iter().flat_map(|line| &line.queue.halts);
+        let halts = node.queue_driver.iter().flat_map(|driver| &driver.queue.halts);
         // Each message's place, and the place of its failure.
         let chosen: Vec<_> = if self.failing {
             let own = node.inbox().into_iter().flat_map(Backlog::troubles).map(|it| (id, it.0));
@@ -185,10 +185,12 @@ impl Request for Diagnose {
         }
         let key = core.key_at(id, seq)?;
         let node = &core.nodes[id];
-        if let Some(line) = node.line.as_ref().filter(|line| line.queue.error().is_none()) {
+        if let Some(driver) =
+            node.queue_driver.as_ref().filter(|driver| driver.queue.error().is_none())
+        {
             // The halts of other keys are nothing to this one.
             let lane = lane_of(&key);
-            let halt = line.queue.halts.values().find(|halt| halt.ticket.lane == lane);
+            let halt = driver.queue.halts.values().find(|halt| halt.ticket.lane == lane);
             let halt = halt.map(|halt| (halt.error.clone(), resolve_key(node.name(), &key)));
             return Ok(Answer::Now(halt.unzip()));
         }
@@ -226,7 +228,10 @@ impl Request for OpenTap {
 
     fn apply(self, core: &mut Core, _: &mut Reply<Tapping>) -> Result<Answer<Tapping>, Error> {
         let node = &core.nodes[core.shown_node(&self.node)?];
-        let works = node.post.as_ref().is_some_and(|post| matches!(post.duty, Duty::Work));
+        let works = node
+            .pool_driver
+            .as_ref()
+            .is_some_and(|pool_driver| matches!(pool_driver.mode, PoolMode::Work));
         let flow = match node.record.kind {
             NodeKind::Retry => {
                 let fix = "`host retry status` shows its attempts";
@@ -236,9 +241,11 @@ impl Request for OpenTap {
             NodeKind::Stage | NodeKind::Looper if works => self.flow,
             _ => Flow::In,
         };
-        let belt = node.belt.as_ref().filter(|_| flow == Flow::In);
-        let tapping =
-            Tapping { tray: Arc::default(), settings: belt.map(|it| it.settings.clone()) };
+        let conveyor_driver = node.conveyor_driver.as_ref().filter(|_| flow == Flow::In);
+        let tapping = Tapping {
+            tray: Arc::default(),
+            settings: conveyor_driver.map(|it| it.settings.clone()),
+        };
         let (node, tray) = (node.name().to_owned(), Arc::downgrade(&tapping.tray));
         core.add_tap(Tap { node, flow, most: self.most, tray })?;
         Ok(Answer::Now(tapping))

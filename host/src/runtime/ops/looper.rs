@@ -8,7 +8,7 @@ use crate::engine::roles::Fault;
 use crate::engine::rows::NodeId;
 use crate::engine::settings::MAX_WORKERS;
 use crate::runtime::core::node::Override;
-use crate::runtime::exec::action::{Crew, Order, Trade};
+use crate::runtime::exec::action::{Action, WorkerGroup, WorkerKind};
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 const MAX_LIMIT: usize = 100_000;
@@ -95,10 +95,10 @@ impl Request for TuneLooper {
         // Only the database can say whether the cursor fits. The check has a worker of its own, in a
         // crew that a looper does not otherwise have, since the one that polls may be absent or busy.
         let (spec, cursor, reply) = (spec.clone(), cursor.clone(), reply.take());
-        let crew = Crew(id, Trade::Retry);
+        let group = WorkerGroup(id, WorkerKind::Retry);
         let check = move || Ok(((), spec.check_cursor(&cursor)));
-        core.hire(crew, check, move |core, checked| {
-            core.orders.push(Order::Dismiss(crew));
+        core.spawn_worker(group, check, move |core, checked| {
+            core.actions.push(Action::Stop(group));
             let answer = checked.map(|()| self.change(core, id)).map_err(refusal);
             core.answer(reply, answer)
         });
@@ -123,35 +123,37 @@ impl TuneLooper {
             core.set_cursor(id, cursor.map(String::into_bytes));
         }
         let node = &mut core.nodes[id];
-        let (Some(Kind::Looper(spec)), Some(feed), Some(post)) =
-            (node.spec.as_ref().map(|it| &it.kind), &mut node.feed, &mut node.post)
+        let (Some(Kind::Looper(spec)), Some(source_driver), Some(pool_driver)) =
+            (node.spec.as_ref().map(|it| &it.kind), &mut node.source_driver, &mut node.pool_driver)
         else {
             unreachable!("a looper in the config has both its halves");
         };
-        let (changed, work) = (&mut node.record.changed, &mut post.station.settings);
-        let fetching = feed.puller.looper.get_or_insert_default();
+        let (changed, work) = (&mut node.record.changed, &mut pool_driver.pool.settings);
+        let fetching = source_driver.puller.looper.get_or_insert_default();
         set(workers, spec.work.workers, &mut work.workers, &mut changed.workers);
         set(buffer, spec.work.buffer, &mut work.buffer, &mut changed.buffer);
         set(limit, spec.settings.limit, &mut fetching.limit, &mut changed.limit);
         set(idle, spec.settings.idle, &mut fetching.idle, &mut changed.idle);
         let (limit, idle_ms) = (fetching.limit, fetching.idle.as_millis() as u64);
         if let Some(running) = running {
-            (changed.suspended, feed.puller.running) = (!running, running);
+            (changed.suspended, source_driver.puller.running) = (!running, running);
             if running {
-                feed.puller.wake();
+                source_driver.puller.wake();
             }
         }
         let status = LooperStatus {
             name: self.looper,
-            running: feed.puller.running,
+            running: source_driver.puller.running,
             workers: work.workers,
             limit,
             idle_ms,
             buffer: work.buffer,
-            cursor: feed.cursor().map(|cursor| String::from_utf8_lossy(cursor).into_owned()),
-            held: post.station.held(),
+            cursor: source_driver
+                .cursor()
+                .map(|cursor| String::from_utf8_lossy(cursor).into_owned()),
+            held: pool_driver.pool.held(),
             books: node.ledger.books,
-            error: feed.puller.error.clone(),
+            error: source_driver.puller.error.clone(),
         };
         if only_reads { Answer::Now(status) } else { Answer::Durable(status) }
     }

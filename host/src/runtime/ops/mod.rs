@@ -32,6 +32,6 @@ pub use retry::{ControlRetry, RetryStatus, RetryVerb};
 pub use scrap::{Corrections, DropScrap, ReplayScrap, Replayed};
 pub use scrap_search::{ListScrap, ScrapCursor, ScrapFilter, ScrapRun, ScrapStep};
 pub(crate) use shared::{
-    AwaitHead, AwaitMessages, AwaitRoom, CountIntake, Deposit, Disown, HeadMark,
+    AwaitCapacity, AwaitHead, AwaitMessages, CountAccepted, Deposit, Disown, HeadMark,
 };
 pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, Side};

@@ -31,7 +31,7 @@ impl Core {
             Some(node) if node.record.shared == Some(NodeKind::Queue) => {
                 Err(node.is_shared_error())
             }
-            Some(node) if node.line.is_none() => {
+            Some(node) if node.queue_driver.is_none() => {
                 Err(Error::invalid(format!("`{name}` is a {}, not a queue", node.shown_kind())))
             }
             found => Ok(found.map(|node| node.id)),
@@ -59,7 +59,7 @@ impl Core {
     ) -> Result<Vec<NodeId>, Error> {
         let Some(name) = name else {
             let mut all = self.nodes.ids(|node| {
-                !node.is_hidden() && node.line.as_ref().is_some_and(|it| counts(&it.queue))
+                !node.is_hidden() && node.queue_driver.as_ref().is_some_and(|it| counts(&it.queue))
             });
             all.sort_by_key(|&id| self.nodes[id].name());
             return Ok(all);
@@ -72,7 +72,8 @@ impl Core {
     }
 
     fn find_lease(&self, queue: &str, lease: LeaseId) -> Result<(NodeId, usize), Error> {
-        let size = |id: NodeId| Some((id, self.nodes[id].line.as_ref()?.queue.loan_size(lease)?));
+        let size =
+            |id: NodeId| Some((id, self.nodes[id].queue_driver.as_ref()?.queue.loan_size(lease)?));
         self.find_queue(queue)?.and_then(size).ok_or_else(|| {
             Error::not_found(format!("the lease {lease} is over, so what it had not acknowledged is back in the queue; ask for a longer one"))
         })
@@ -80,15 +81,15 @@ impl Core {
 
     fn set_mark(&mut self, id: NodeId, mark: Option<String>) {
         let node = &mut self.nodes[id];
-        node.line().queue.mark.clone_from(&mark);
+        node.queue_driver().queue.mark.clone_from(&mark);
         node.record.changed.mark = mark;
         self.spread_error(id);
-        self.stir(id);
+        self.mark_dirty(id);
     }
 
     fn queue_status(&mut self, id: NodeId) -> Result<QueueStatus, Error> {
         let name = self.nodes[id].name().to_owned();
-        let queue = &mut self.nodes.unmarked(id).expect("the queue exists").line().queue;
+        let queue = &mut self.nodes.unmarked(id).expect("the queue exists").queue_driver().queue;
         let mut halted = Vec::new();
         for halt in
             queue.halts.values().filter(|halt| halt.ticket.lane != KEYLESS).take(MAX_HALTS_SHOWN)
@@ -132,7 +133,7 @@ impl Request for Put {
         reply: &mut Reply<Accepted>,
     ) -> Result<Answer<Accepted>, Error> {
         self.offer.check()?;
-        core.require_room(&self.queue, &self.offer)?;
+        core.require_disk_space(&self.queue, &self.offer)?;
         let id = core.find_or_add_queue(&self.queue)?;
         let producer = Producer {
             offer: self.offer,
@@ -147,7 +148,7 @@ impl Request for Put {
             .is_none_or(|waiting| waiting.producers.is_empty());
         if let Some(producer) = core.serve_producer(id, producer, is_first)? {
             core.callers.waiting.entry(self.queue).or_default().producers.push_back(producer);
-            core.stir(id);
+            core.mark_dirty(id);
         }
         Ok(Answer::Later)
     }
@@ -191,7 +192,7 @@ impl Request for Take {
         match name {
             Some(name) => {
                 if let Some(taker) = core.serve_taker(queues.first().copied(), taker)? {
-                    core.callers.stirred.insert(name.clone());
+                    core.callers.dirty.insert(name.clone());
                     core.callers.waiting.entry(name).or_default().takers.push_back(taker);
                 }
             }
@@ -227,7 +228,7 @@ impl Request for Settle {
             )));
         }
         let node = &mut core.nodes[id];
-        let queue = &mut node.line().queue;
+        let queue = &mut node.queue_driver().queue;
         let removed = match self.acknowledge {
             Some(indexes) => queue.acknowledge(self.lease, indexes.into_iter(), &mut core.draft)?,
             None => queue.acknowledge(self.lease, 0..size, &mut core.draft)?,
@@ -236,7 +237,7 @@ impl Request for Settle {
             queue.release(self.lease, &mut core.draft)?;
         }
         node.ledger.books.passed += removed as u64;
-        core.stir(id);
+        core.mark_dirty(id);
         Ok(if removed > 0 { Answer::Durable(removed) } else { Answer::Now(0) })
     }
 }
@@ -255,8 +256,8 @@ impl Request for ExtendLease {
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let ((id, _), until) =
             (core.find_lease(&self.queue, self.lease)?, core.until(Some(self.time)));
-        core.nodes[id].line().queue.extend(self.lease, until);
-        core.stir(id);
+        core.nodes[id].queue_driver().queue.extend(self.lease, until);
+        core.mark_dirty(id);
         Ok(Answer::Now(()))
     }
 }
@@ -276,7 +277,7 @@ impl Request for Claim {
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Some(queue) = self.queue else { return Ok(Answer::Now(())) };
         core.find_queue(&queue)?;
-        core.callers.stirred.insert(queue.clone());
+        core.callers.dirty.insert(queue.clone());
         let claims = &mut core.callers.waiting.entry(queue).or_default().claims;
         *claims = if self.claimed { *claims + 1 } else { claims.saturating_sub(1) };
         Ok(Answer::Now(()))
@@ -438,7 +439,7 @@ impl Request for ResolveError {
     fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let Some(id) = core.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
         let keys = KeyChoice::new(self.key.as_deref());
-        let unmarks = self.key.is_none() && core.nodes[id].line().queue.mark.is_some();
+        let unmarks = self.key.is_none() && core.nodes[id].queue_driver().queue.mark.is_some();
         if unmarks {
             core.set_mark(id, None);
         }
@@ -447,15 +448,15 @@ impl Request for ResolveError {
             let skip = Skip::begin(core, id, keys)?;
             return match skip.poll(core)? {
                 Some(count) => Ok(answer(count)),
-                None => core.keep_vigil(reply, Duration::MAX, move |core, _| {
+                None => core.start_long_poll(reply, Duration::MAX, move |core, _| {
                     Ok(skip.poll(core)?.map_or(Answer::Later, answer))
                 }),
             };
         }
         let halted = core.halted(id, keys);
-        for &(station, seq) in &halted {
-            core.at_station(station, |station, desk| {
-                station.resolve(seq, desk);
+        for &(pool, seq) in &halted {
+            core.at_pool(pool, |pool, cx| {
+                pool.resolve(seq, cx);
                 Ok(())
             })?;
         }
@@ -489,7 +490,7 @@ impl Request for DeleteQueue {
             .find_queue(name)?
             .ok_or_else(|| Error::not_found(format!("there is no queue `{name}`")))?;
         let node = &mut core.nodes[id];
-        let size = node.line().queue.messages.len();
+        let size = node.queue_driver().queue.messages.len();
         if node.spec.is_some() {
             return Err(self.in_config());
         } else if !node.scrap.is_empty() {
@@ -500,14 +501,14 @@ impl Request for DeleteQueue {
             )));
         }
         core.recall_all(id)?;
-        if core.nodes[id].line().queue.is_delivering() {
+        if core.nodes[id].queue_driver().queue.is_delivering() {
             return Err(Error::conflict(format!(
                 "a message of `{name}` is being delivered; try again"
             )));
         }
         core.set_mark(id, None);
         let node = &mut core.nodes[id];
-        node.line().queue.messages.clear(&mut core.draft);
+        node.queue_driver().queue.messages.clear(&mut core.draft);
         node.seen.clear(&mut core.draft);
         core.show_head(id, false)?;
         core.draft.delete(Table::Record.row(0, id.into()));

@@ -63,7 +63,7 @@ pub struct ControlRetry {
 impl Core {
     pub(in crate::runtime) fn retry_status(&self, id: NodeId) -> RetryStatus {
         let node = &self.nodes[id];
-        let retry = &node.trier.as_ref().expect("the node is a retry").retry;
+        let retry = &node.retry_driver.as_ref().expect("the node is a retry").retry;
         RetryStatus {
             name: node.name().to_owned(),
             state: retry.state(),
@@ -87,14 +87,14 @@ impl Request for ControlRetry {
         reply: &mut Reply<RetryStatus>,
     ) -> Result<Answer<RetryStatus>, Error> {
         let id = core.nodes.configured(&self.retry, NodeKind::Retry)?;
-        let trier = core.nodes[id].trier();
+        let driver = core.nodes[id].retry_driver();
         let mut changed = None;
         match self.verb {
             RetryVerb::Status => {}
-            RetryVerb::Wait => trier.awaiting_end.push(reply.take()),
-            RetryVerb::Last => trier.awaiting_attempt.push(reply.take()),
-            RetryVerb::Cancel => changed = Some(trier.retry.cancel()),
-            RetryVerb::Start => changed = Some(trier.retry.start()),
+            RetryVerb::Wait => driver.awaiting_end.push(reply.take()),
+            RetryVerb::Last => driver.awaiting_attempt.push(reply.take()),
+            RetryVerb::Cancel => changed = Some(driver.retry.cancel()),
+            RetryVerb::Start => changed = Some(driver.retry.start()),
         }
         core.answer_retry_waiters(id);
         Ok(Answer::Now(RetryStatus { changed, ..core.retry_status(id) }))

@@ -38,7 +38,7 @@ impl Request for DropScrap {
         let (chooses, mut dropped) = (self.filter.test()?, 0);
         for id in self.filter.nodes(core)? {
             let (mut seqs, mut released) = (Vec::new(), Vec::new());
-            let holds_keys = core.nodes[id].belt.is_some();
+            let holds_keys = core.nodes[id].conveyor_driver.is_some();
             core.visit_scrap(id, |seq, packed| {
                 if chooses(packed) {
                     seqs.push((seq, packed.id));
@@ -50,7 +50,10 @@ impl Request for DropScrap {
             })?;
             dropped += seqs.len();
             core.remove_scrap(id, &seqs, LossState::Dropped)?;
-            core.nodes[id].belt.iter_mut().for_each(|belt| belt.released.append(&mut released));
+            core.nodes[id]
+                .conveyor_driver
+                .iter_mut()
+                .for_each(|driver| driver.released.append(&mut released));
         }
         Ok(Answer::Durable(dropped))
     }
@@ -107,32 +110,33 @@ impl Replayed {
 fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Error> {
     let owner = core.nodes.get(node.owner()).unwrap_or(node);
     let is_closures = node.name() == hidden_name(owner.name(), CLOSURES);
-    let chain = if is_closures || (node.belt.is_some() && scrap.reason == Reason::Unclaimed) {
-        let is_report = scrap.is_of_report();
-        let current = if is_report { Some(&owner.scrap_route) } else { owner.consumers() };
-        // The nodes before the closure have had the message.
-        let closure = current.and_then(|chain| {
-            Some(&chain[chain.iter().position(|step| step.callback.is_some())?..])
-        });
-        let onward = (!scrap.onward.is_empty()).then(|| chain_of(&scrap.onward));
-        closure
-            .filter(|_| is_closures)
-            .map(Chain::from)
-            .or(onward)
-            .or(current.filter(|chain| !chain.is_empty()).cloned())
-    } else if node.belt.is_some() {
-        return Ok(None);
-    } else if node.inbox().is_some() {
-        Some(
-            [node.name()]
-                .into_iter()
-                .chain(scrap.onward.iter().map(String::as_str))
-                .map(Step::node)
-                .collect(),
-        )
-    } else {
-        node.route(DEFAULT_OUTPUT).cloned()
-    };
+    let chain =
+        if is_closures || (node.conveyor_driver.is_some() && scrap.reason == Reason::Unclaimed) {
+            let is_report = scrap.is_of_report();
+            let current = if is_report { Some(&owner.scrap_route) } else { owner.consumers() };
+            // The nodes before the closure have had the message.
+            let closure = current.and_then(|chain| {
+                Some(&chain[chain.iter().position(|step| step.callback.is_some())?..])
+            });
+            let onward = (!scrap.onward.is_empty()).then(|| chain_of(&scrap.onward));
+            closure
+                .filter(|_| is_closures)
+                .map(Chain::from)
+                .or(onward)
+                .or(current.filter(|chain| !chain.is_empty()).cloned())
+        } else if node.conveyor_driver.is_some() {
+            return Ok(None);
+        } else if node.inbox().is_some() {
+            Some(
+                [node.name()]
+                    .into_iter()
+                    .chain(scrap.onward.iter().map(String::as_str))
+                    .map(Step::node)
+                    .collect(),
+            )
+        } else {
+            node.route(DEFAULT_OUTPUT).cloned()
+        };
     let fix = if owner.spec.is_some() {
         "give it a `to` or a consumer"
     } else {
@@ -159,7 +163,10 @@ struct Tally {
 impl ReplayScrap {
     /// Why replaying a piece could only do harm.
     fn objection(&self, node: &Node, scrap: &Scrap, is_corrected: bool) -> Option<&'static str> {
-        let reopens = node.belt.as_ref().is_some_and(|belt| belt.settings.late == Late::Reopen);
+        let reopens = node
+            .conveyor_driver
+            .as_ref()
+            .is_some_and(|driver| driver.settings.late == Late::Reopen);
         match scrap.reason {
             Reason::Unreadable => Some("its file is read again once that or the config is mended"),
             Reason::Gone if !is_corrected => Some("the input that it reports is gone; drop it"),
@@ -187,7 +194,7 @@ impl ReplayScrap {
             !packed.key.is_empty() && packed.label != Reason::Unclaimed.as_str()
         };
         let mut keys = BTreeSet::new();
-        if core.nodes[id].belt.is_some() {
+        if core.nodes[id].conveyor_driver.is_some() {
             core.visit_scrap(id, |_, packed| {
                 keys.extend((has_parts(packed) && is_named(packed)).then(|| Id::of(packed.key)));
                 Stored::Ok(())

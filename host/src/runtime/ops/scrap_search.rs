@@ -136,7 +136,7 @@ impl Request for ListScrap {
     fn apply(self, core: &mut Core, _: &mut Reply<ScrapStep>) -> Result<Answer<ScrapStep>, Error> {
         self.page.map_or(Ok(()), |(max, _)| check_max(max))?;
         let (chooses, mut step, mut bytes) = (self.filter.test()?, ScrapStep::default(), 0);
-        let mut room = self.page.map_or(usize::MAX, |(max, filled)| max.saturating_sub(filled));
+        let mut capacity = self.page.map_or(usize::MAX, |(max, filled)| max.saturating_sub(filled));
         for id in self.filter.nodes(core)?.into_iter().filter(|&id| id >= self.from.0) {
             let start = if self.newest { Seq::MAX } else { 0 };
             let mut from = Some(if id == self.from.0 { self.from.1 } else { start });
@@ -145,9 +145,9 @@ impl Request for ListScrap {
             {
                 let ScrapSegment { first, batch, kept: mut chosen, next } = segment;
                 chosen.retain(|&index| chooses(batch.get(index)));
-                let beyond = chosen.get(room).map(|&index| first + index as u64);
-                chosen.truncate(room);
-                room -= chosen.len();
+                let beyond = chosen.get(capacity).map(|&index| first + index as u64);
+                chosen.truncate(capacity);
+                capacity -= chosen.len();
                 bytes += batch.bytes();
                 if !chosen.is_empty() {
                     let node = core.nodes[id].owner().to_owned();

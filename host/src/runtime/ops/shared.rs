@@ -9,7 +9,7 @@ use super::{Accepted, Offer, Place};
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::Product;
 use crate::message::{Batch, Message, PropertiesBuf, Reason, Scrap};
-use crate::runtime::nodes::conveyor::Belt;
+use crate::runtime::nodes::conveyor::ConveyorDriver;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
 
 /// Takes in messages from a partition's log. Their sender may have been told that they are stored,
@@ -42,11 +42,11 @@ impl Request for Deposit {
             None if kind == NodeKind::Queue => core.add_queue(&name)?,
             None => {
                 let id = core.add_node(name, NodeKind::Conveyor)?;
-                Belt::attach(&mut core.nodes[id], &mut core.draft)?;
+                ConveyorDriver::attach(&mut core.nodes[id], &mut core.draft)?;
                 id
             }
         };
-        if core.nodes[id].belt.is_some() {
+        if core.nodes[id].conveyor_driver.is_some() {
             core.admit(id, Place { offer, applied, product, ..Place::default() }, reply.take())?;
             return Ok(Answer::Later);
         }
@@ -59,7 +59,7 @@ impl Request for Deposit {
             node.drop_duplicates(&mut batch, core.now);
         }
         let accepted = accepted.keeping(batch.len());
-        if node.line.is_none() {
+        if node.queue_driver.is_none() {
             let unclaimed = |it| Scrap::of(it, Reason::Unclaimed, "the node takes no messages");
             core.scrap_received(id, batch.iter().map(unclaimed).collect())?;
         } else if !batch.is_empty() {
@@ -102,17 +102,17 @@ impl Request for Disown {
 
 /// Answers once a conveyor is not so far behind that its senders should wait.
 #[derive(Debug)]
-pub struct AwaitRoom {
+pub struct AwaitCapacity {
     pub node: String,
 }
 
-impl Request for AwaitRoom {
+impl Request for AwaitCapacity {
     type Reply = ();
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        core.keep_vigil(reply, Duration::MAX, move |core, _| {
-            let belt = core.nodes.get(&self.node).and_then(|node| node.belt.as_ref());
-            let is_full = belt.is_some_and(|belt| core.is_backlogged(belt));
+        core.start_long_poll(reply, Duration::MAX, move |core, _| {
+            let driver = core.nodes.get(&self.node).and_then(|node| node.conveyor_driver.as_ref());
+            let is_full = driver.is_some_and(|driver| core.is_backlogged(driver));
             Ok(if is_full { Answer::Later } else { Answer::Now(()) })
         })
     }
@@ -131,8 +131,9 @@ impl Request for AwaitMessages {
     type Reply = ();
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        core.keep_vigil(reply, self.wait, move |core, is_overdue| {
-            let has_more = |id| core.nodes[id].line.as_ref().is_some_and(|it| it.queue.has_more());
+        core.start_long_poll(reply, self.wait, move |core, is_overdue| {
+            let has_more =
+                |id| core.nodes[id].queue_driver.as_ref().is_some_and(|it| it.queue.has_more());
             let is_ready = match &self.queue {
                 Some(name) => core.nodes.id(name).is_some_and(has_more),
                 None => core.nodes.iter().any(|it| has_more(it.id) && !core.has_own_taker(it)),
@@ -162,8 +163,8 @@ impl Request for AwaitHead {
         reply: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
         let id = core.nodes.configured(&self.queue, NodeKind::Queue)?;
-        core.keep_vigil(reply, self.wait, move |core, is_overdue| {
-            let queue = &core.nodes[id].line.as_ref().expect("it is a queue").queue;
+        core.start_long_poll(reply, self.wait, move |core, is_overdue| {
+            let queue = &core.nodes[id].queue_driver.as_ref().expect("it is a queue").queue;
             Ok(match queue.head().map(|head| (head, queue.messages.end())) {
                 mark if mark != self.seen => Answer::Durable((mark, core.head(id)?)),
                 mark if is_overdue => Answer::Now((mark, None)),
@@ -176,12 +177,12 @@ impl Request for AwaitHead {
 /// Counts messages that a source has given straight to a shared node. It is refused while the
 /// source may take none.
 #[derive(Debug)]
-pub struct CountIntake {
+pub struct CountAccepted {
     pub source: String,
     pub accepted: Accepted,
 }
 
-impl Request for CountIntake {
+impl Request for CountAccepted {
     type Reply = ();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {

@@ -14,7 +14,7 @@ use crate::engine::retry::RetryState;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::rfc3339;
 use crate::runtime::core::node::{Node, NodeKind};
-use crate::runtime::exec::action::Staffing;
+use crate::runtime::exec::action::SpawnState;
 use crate::runtime::{ClusterStatus, Core, DiskStatus, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -137,12 +137,13 @@ impl Node {
             let steps = chain.iter().filter(|step| step.callback.is_none());
             Vec::from_iter(steps.map(|step| step.node.clone()))
         };
-        let outputs = match self.belt.as_ref().and_then(|belt| belt.consumers.as_ref()) {
-            Some(chain) => vec![(DEFAULT_OUTPUT, on(chain))],
-            None => Vec::from_iter(self.spec.iter().flat_map(|spec| &spec.to).map(
-                |(output, Route::Each(nodes) | Route::Any(nodes))| (&**output, nodes.clone()),
-            )),
-        };
+        let outputs =
+            match self.conveyor_driver.as_ref().and_then(|driver| driver.consumers.as_ref()) {
+                Some(chain) => vec![(DEFAULT_OUTPUT, on(chain))],
+                None => Vec::from_iter(self.spec.iter().flat_map(|spec| &spec.to).map(
+                    |(output, Route::Each(nodes) | Route::Any(nodes))| (&**output, nodes.clone()),
+                )),
+            };
         let all = outputs.into_iter().chain([("scrap", on(&self.scrap_route))]);
         all.flat_map(|(output, nodes)| {
             nodes.into_iter().map(move |node| Edge { node, output: output.to_owned() })
@@ -153,9 +154,11 @@ impl Node {
 
 impl Core {
     pub(in crate::runtime) fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
-        let queue = node.line.as_ref().map(|line| &line.queue);
-        let (station, puller) =
-            (node.post.as_ref().map(|it| &it.station), node.feed.as_ref().map(|it| &it.puller));
+        let queue = node.queue_driver.as_ref().map(|queue_driver| &queue_driver.queue);
+        let (pool, puller) = (
+            node.pool_driver.as_ref().map(|it| &it.pool),
+            node.source_driver.as_ref().map(|it| &it.puller),
+        );
         let fetch_error = puller.and_then(|puller| puller.error.clone());
         let is_offline = self.options.mode == Mode::Offline;
         // A queue that a put has made was never in the config.
@@ -195,7 +198,9 @@ impl Core {
                     )),
                 ),
             }
-        } else if let Some(retry) = node.trier.as_ref().map(|trier| &trier.retry) {
+        } else if let Some(retry) =
+            node.retry_driver.as_ref().map(|retry_driver| &retry_driver.retry)
+        {
             let state = match retry.state() {
                 RetryState::Trying => NodeState::Running,
                 RetryState::Succeeded => NodeState::Ended,
@@ -203,7 +208,7 @@ impl Core {
             };
             (state, retry.last().and_then(Result::err).map(str::to_owned))
         } else if let Some(error) =
-            station.and_then(|it| it.outage()).map(|it| it.error.clone()).or(fetch_error)
+            pool.and_then(|it| it.outage()).map(|it| it.error.clone()).or(fetch_error)
         {
             (NodeState::Paused, Some(error))
         } else if node.http_source().is_some() && self.options.mode == Mode::Once {
@@ -213,11 +218,11 @@ impl Core {
         {
             (NodeState::Ended, None)
         } else if matches!(node.record.kind, NodeKind::Source | NodeKind::Looper)
-            && self.room.disk.is_some_and(|disk| disk.full)
+            && self.disk_space.disk.is_some_and(|disk| disk.full)
         {
             (NodeState::Paused, Some("the store's disk is full".into()))
         } else {
-            let error = station.and_then(|station| station.next_error()).map(str::to_owned);
+            let error = pool.and_then(|pool| pool.next_error()).map(str::to_owned);
             let set_aside = node.set_aside.first().map(|name| match node.set_aside.len() - 1 {
                 0 => format!("{name} cannot be read, and is set aside as scrap"),
                 more => {
@@ -239,15 +244,15 @@ impl Core {
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());
         let census = node
-            .belt
+            .conveyor_driver
             .as_ref()
-            .filter(|belt| belt.staffing == Staffing::Ready)
-            .map(|belt| belt.census);
-        let held = match (&node.post, census) {
-            (Some(post), _) => post.station.held(),
+            .filter(|conveyor_driver| conveyor_driver.spawn_state == SpawnState::Ready)
+            .map(|conveyor_driver| conveyor_driver.census);
+        let held = match (&node.pool_driver, census) {
+            (Some(pool_driver), _) => pool_driver.pool.held(),
             (_, Some(census)) => waiting + census.parts,
             // Only its books know of the builds of a conveyor that is not running.
-            _ if node.belt.is_some() => books.owed(),
+            _ if node.conveyor_driver.is_some() => books.owed(),
             _ => waiting,
         };
         NodeStatus {
@@ -262,16 +267,25 @@ impl Core {
             needs: node.spec.iter().flat_map(|spec| spec.needs()).cloned().collect(),
             errors: node.all_errors(),
             backlog: waiting,
-            halted: node.line.as_ref().map_or(0, |line| line.queue.halts.len()),
+            halted: node
+                .queue_driver
+                .as_ref()
+                .map_or(0, |queue_driver| queue_driver.queue.halts.len()),
             books: if this_run { books.since(&node.books_at_start) } else { books },
             carried: if this_run { node.books_at_start.owed() } else { 0 },
             held,
-            failing: node.post.as_ref().map_or(0, |post| post.station.failing()),
+            failing: node.pool_driver.as_ref().map_or(0, |pool_driver| pool_driver.pool.failing()),
             scrap: node.scrap.len(),
             open_builds: census.map(|census| census.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
-            progress: node.feed.as_ref().and_then(|feed| feed.puller.bytes),
-            null_cursors: node.feed.as_ref().and_then(|feed| feed.puller.null_cursors),
+            progress: node
+                .source_driver
+                .as_ref()
+                .and_then(|source_driver| source_driver.puller.bytes),
+            null_cursors: node
+                .source_driver
+                .as_ref()
+                .and_then(|source_driver| source_driver.puller.null_cursors),
         }
     }
 
@@ -296,13 +310,13 @@ impl Core {
     /// It reads only counters, and so costs the same however much the nodes hold.
     pub(in crate::runtime) fn status(&self, asked: &GetStatus) -> Status {
         let (mut queues, others): (Vec<_>, Vec<_>) =
-            self.nodes.iter().partition(|node| node.spec.is_none() && node.line.is_some());
+            self.nodes.iter().partition(|node| node.spec.is_none() && node.queue_driver.is_some());
         queues.retain(|node| !node.is_relay());
         queues.retain(|node| asked.contains.as_deref().is_none_or(|it| node.name().contains(it)));
         let mut left_out = Vec::new();
         if let Some(max) = asked.max_queues {
             queues.sort_by_cached_key(|&node| {
-                let queue = &node.line.as_ref().expect("it is a queue").queue;
+                let queue = &node.queue_driver.as_ref().expect("it is a queue").queue;
                 let is_halted = queue.mark.is_some() || !queue.halts.is_empty();
                 (Reverse((is_halted, !node.scrap.is_empty(), queue.messages.len())), node.name())
             });
@@ -312,7 +326,7 @@ impl Core {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             time: rfc3339(self.now),
             stored: self.is_durable(),
-            disk: self.room.disk,
+            disk: self.disk_space.disk,
             cluster: None,
             nodes: self.statuses(others.into_iter().chain(queues), asked.this_run),
             queues_left_out: left_out.len(),

@@ -113,7 +113,11 @@ impl Request for ListNeighbours {
                 side,
                 is_hidden: node.is_hidden(),
                 overdue: core.why_overdue(node).map(|why| (core.now, why)),
-                settings: node.spec.as_ref().and(node.belt.as_ref()).map(|it| it.settings.clone()),
+                settings: node
+                    .spec
+                    .as_ref()
+                    .and(node.conveyor_driver.as_ref())
+                    .map(|it| it.settings.clone()),
             }
         };
         let (before, after) = core.around(id);

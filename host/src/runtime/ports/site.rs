@@ -81,7 +81,7 @@ impl Site {
         }
         spec.guard.check_head(&head.headers)?;
         let read = timeout(spec.timeout, self.read(&head.headers, body, spec.max_body));
-        let (body, room) = read.await.map_err(|_| {
+        let (body, capacity) = read.await.map_err(|_| {
             let cause = format!("the body took longer than {:?}", spec.timeout);
             Refusal::new(StatusCode::REQUEST_TIMEOUT, cause)
         })??;
@@ -97,7 +97,7 @@ impl Site {
         let product = if wait.is_some() { product } else { Reply::default() };
         let submit = Submit { source: name.clone(), offer: Offer { batch, identified }, product };
         let accepted = self.host.send(submit).await?;
-        drop(room);
+        drop(capacity);
         if let Some(wait) = wait {
             match timeout(wait, awaited).await {
                 Ok(Ok(product)) => return Ok(show(product)),
@@ -128,12 +128,12 @@ impl Site {
                 Refusal::new(StatusCode::TOO_MANY_REQUESTS, cause)
             })
         };
-        let (mut bytes, mut room) = (Vec::new(), reserve(0)?);
+        let (mut bytes, mut capacity) = (Vec::new(), reserve(0)?);
         while body.size_hint().lower().saturating_add(bytes.len() as u64) <= limit as u64 {
-            let Some(frame) = body.frame().await else { return Ok((bytes, room)) };
+            let Some(frame) = body.frame().await else { return Ok((bytes, capacity)) };
             let frame = frame.map_err(|why| Refusal::bad(format!("the body broke off: {why}")))?;
             let data = frame.into_data().unwrap_or_default();
-            room.merge(reserve(data.len())?);
+            capacity.merge(reserve(data.len())?);
             bytes.extend_from_slice(&data);
         }
         let cause =

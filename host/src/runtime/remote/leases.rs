@@ -11,13 +11,13 @@ use crate::config::Kind;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::clock::set_back;
 use crate::engine::lanes::KeyChoice;
-use crate::engine::pipeline::Nature;
+use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{Fault, FaultKind};
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::{OnFailure, Order, Policy, WorkSettings};
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::core::node::hidden_name;
-use crate::runtime::nodes::pool::Duty;
+use crate::runtime::nodes::pool::PoolMode;
 use crate::runtime::{Answer, Core, Error, Reply, Request};
 
 /// The loans of one station that a borrower works on at once: one in hand, and the next.
@@ -39,7 +39,7 @@ pub(in crate::runtime) fn stand_in_name(node: &str) -> String {
 pub const STAND_IN: &str = "/shared";
 
 /// What such a station is like. One that is `in_order` has one loan out at a time.
-pub(in crate::runtime) fn lender_work(in_order: bool) -> (WorkSettings, Nature) {
+pub(in crate::runtime) fn lender_work(in_order: bool) -> (WorkSettings, Capabilities) {
     let settings = WorkSettings {
         workers: if in_order { 1 } else { 1 << 16 },
         order: if in_order { Order::Input } else { Order::Key },
@@ -48,11 +48,11 @@ pub(in crate::runtime) fn lender_work(in_order: bool) -> (WorkSettings, Nature) 
         retry: Policy { attempts: Some(1), ..Policy::default() },
         ..WorkSettings::default()
     };
-    (settings, Nature { sink: true, outward: true, bulk: true, ..Nature::default() })
+    (settings, Capabilities { sink: true, outward: true, bulk: true, ..Capabilities::default() })
 }
 
 struct Lent {
-    station: NodeId,
+    pool: NodeId,
     job: u64,
     borrower: u64,
     count: usize,
@@ -85,16 +85,16 @@ impl Lending {
     }
 
     /// Whether a loan of `station` that [`Core::recall_failing`] has recalled is still out.
-    pub fn awaits_failing(&self, station: NodeId) -> bool {
-        self.loans.values().any(|loan| loan.station == station && loan.skipping.is_some())
+    pub fn awaits_failing(&self, pool: NodeId) -> bool {
+        self.loans.values().any(|loan| loan.pool == pool && loan.skipping.is_some())
     }
 
-    fn recalls(&self, station: NodeId) -> bool {
-        self.is_closed || self.recalls.contains_key(&station)
+    fn recalls(&self, pool: NodeId) -> bool {
+        self.is_closed || self.recalls.contains_key(&pool)
     }
 
     fn learn(&mut self, loan: &Lent, now: Millis) {
-        let size = self.sizes.entry(loan.station).or_insert(MIN_LOAN);
+        let size = self.sizes.entry(loan.pool).or_insert(MIN_LOAN);
         let took = usize::try_from(now - loan.since).unwrap_or(0).max(1);
         let fits = loan.count * LOAN_MILLIS as usize / took;
         *size = match took > LOAN_MILLIS as usize {
@@ -127,33 +127,31 @@ pub struct Loan {
 
 impl Borrow {
     fn lend(&self, core: &mut Core, id: NodeId) -> Stored<Option<Loan>> {
-        let post = core.nodes[id].post.as_ref().expect("the node has a station");
-        let (station, lending) = (&post.station, &core.lending);
-        let is_moving =
-            |it: &&Lent| (it.station, it.borrower) == (id, self.borrower) && !it.is_stuck;
-        if !matches!(post.duty, Duty::Lend)
-            || station.inbox.is_empty()
+        let driver = core.nodes[id].pool_driver.as_ref().expect("the node has a station");
+        let (pool, lending) = (&driver.pool, &core.lending);
+        let is_moving = |it: &&Lent| (it.pool, it.borrower) == (id, self.borrower) && !it.is_stuck;
+        if !matches!(driver.mode, PoolMode::Lend)
+            || pool.inbox.is_empty()
             || lending.recalls(id)
             || core.owes_notices(id)
             || lending.loans.values().filter(is_moving).count() >= MAX_MOVING
         {
             return Ok(None);
         }
-        core.outlook.awaits_commit |= station.awaits_commit() && station.busy_workers() == 0;
-        let size = match station.settings.order {
+        core.pass_result.awaits_commit |= pool.awaits_commit() && pool.busy_workers() == 0;
+        let size = match pool.settings.order {
             Order::Input => MAX_LOAN,
             _ => lending.sizes.get(&id).map_or(MIN_LOAN, |size| *size).max(self.least),
         };
-        let Some((job, batch)) = core.at_station(id, |station, desk| station.lend(size, desk))?
-        else {
-            core.outlook.wake_at(core.nodes[id].post().station.next_wake(core.now));
+        let Some((job, batch)) = core.at_pool(id, |pool, cx| pool.lend(size, cx))? else {
+            core.pass_result.wake_at(core.nodes[id].pool_driver().pool.next_wake(core.now));
             return Ok(None);
         };
         let (borrower, count, since, term) =
             (self.borrower, batch.len(), core.now, millis(self.term));
         let until = since + term;
         let lent = Lent {
-            station: id,
+            pool: id,
             job,
             borrower,
             count,
@@ -167,12 +165,12 @@ impl Borrow {
         let loan = Loan {
             // A loan of an earlier owner must not name one of this.
             id: fastrand::u64(..),
-            seqs: node.post().station.lent(job).to_vec(),
+            seqs: node.pool_driver().pool.lent(job).to_vec(),
             node: node.owner().to_owned(),
             batch,
         };
         core.lending.loans.insert(loan.id, lent);
-        core.outlook.go_again();
+        core.pass_result.go_again();
         Ok(Some(loan))
     }
 }
@@ -185,10 +183,10 @@ impl Request for Borrow {
         core: &mut Core,
         reply: &mut Reply<Vec<Loan>>,
     ) -> Result<Answer<Vec<Loan>>, Error> {
-        core.keep_vigil(reply, self.wait, move |core, is_overdue| {
+        core.start_long_poll(reply, self.wait, move |core, is_overdue| {
             let mut loans = Vec::new();
-            for at in 0..core.stations.len() * usize::from(core.phase.takes_input()) {
-                loans.extend(self.lend(core, core.stations[at])?);
+            for at in 0..core.pools.len() * usize::from(core.phase.takes_input()) {
+                loans.extend(self.lend(core, core.pools[at])?);
             }
             Ok(if loans.is_empty() && !is_overdue { Answer::Later } else { Answer::Now(loans) })
         })
@@ -233,28 +231,29 @@ pub enum Terms {
 }
 
 impl Core {
-    fn return_lent(&mut self, station: NodeId, job: u64, seqs: Vec<Seq>) -> Stored<()> {
+    fn return_lent(&mut self, pool: NodeId, job: u64, seqs: Vec<Seq>) -> Stored<()> {
         let fault = Fault::new(FaultKind::Deferred, "it was lent, and has come back");
-        self.at_station(station, |it, desk| it.settle_lent(job, seqs, Some(&fault), desk))
+        self.at_pool(pool, |it, cx| it.settle_lent(job, seqs, Some(&fault), cx))
     }
 
     /// If it becomes scrap, those who are told are the ones that the node at fault names.
-    fn fail_lent(&mut self, station: NodeId, job: u64, failed: Failed) -> Stored<()> {
+    fn fail_lent(&mut self, pool: NodeId, job: u64, failed: Failed) -> Stored<()> {
         let Failed { seq, node, error } = failed;
-        let is_here = node == self.nodes[station].owner();
+        let is_here = node == self.nodes[pool].owner();
         let fault = Fault::failed(if is_here { error } else { format!("at `{node}`: {error}") });
-        let lender = &mut self.nodes[station];
-        lender.post().station.settings.on_failure = match lender.spec.as_ref().map(|it| &it.kind) {
-            Some(Kind::Looper(looper)) if is_here => looper.work.on_failure,
-            _ => OnFailure::Scrap,
-        };
+        let lender = &mut self.nodes[pool];
+        lender.pool_driver().pool.settings.on_failure =
+            match lender.spec.as_ref().map(|it| &it.kind) {
+                Some(Kind::Looper(looper)) if is_here => looper.work.on_failure,
+                _ => OnFailure::Scrap,
+            };
         let own = lender.scrap_route.clone();
         if let Some(route) = self.nodes.get(&stand_in_name(&node)).map(|it| it.scrap_route.clone())
         {
-            self.nodes[station].scrap_route = route;
+            self.nodes[pool].scrap_route = route;
         }
-        self.at_station(station, |it, desk| it.settle_lent(job, vec![seq], Some(&fault), desk))?;
-        self.nodes[station].scrap_route = own;
+        self.at_pool(pool, |it, cx| it.settle_lent(job, vec![seq], Some(&fault), cx))?;
+        self.nodes[pool].scrap_route = own;
         Ok(())
     }
 
@@ -265,29 +264,30 @@ impl Core {
         queue: NodeId,
         keys: KeyChoice,
     ) -> Vec<NodeId> {
-        let mut stations = Vec::new();
+        let mut pools = Vec::new();
         for loan in self.lending.loans.values_mut() {
-            let station = &self.nodes[loan.station].post().station;
+            let pool = &self.nodes[loan.pool].pool_driver().pool;
             // What goes to a shared node is only logged, and cannot fail.
-            if station.settings.order != Order::Input && station.has_lent(loan.job, queue, keys) {
+            if pool.settings.order != Order::Input && pool.has_lent(loan.job, queue, keys) {
                 loan.skipping = Some(keys);
-                stations.push(loan.station);
+                pools.push(loan.pool);
             }
         }
-        stations
+        pools
     }
 
     /// Takes back the loans that have lapsed.
-    pub(in crate::runtime) fn tend_loans(&mut self) -> Stored<()> {
+    pub(in crate::runtime) fn serve_loans(&mut self) -> Stored<()> {
         let now = self.now;
         self.lending.recalls.retain(|_, until| *until > now);
         let lapsed = Vec::from_iter(self.lending.loans.extract_if(.., |_, it| it.until <= now));
-        for (_, Lent { station, job, .. }) in lapsed {
-            let seqs = self.nodes[station].post().station.lent(job).to_vec();
-            self.return_lent(station, job, seqs)?;
+        for (_, Lent { pool, job, .. }) in lapsed {
+            let seqs = self.nodes[pool].pool_driver().pool.lent(job).to_vec();
+            self.return_lent(pool, job, seqs)?;
         }
         let ends = self.lending.loans.values().map(|loan| &loan.until);
-        self.outlook.wake_at(*ends.chain(self.lending.recalls.values()).min().unwrap_or(&NEVER));
+        self.pass_result
+            .wake_at(*ends.chain(self.lending.recalls.values()).min().unwrap_or(&NEVER));
         Ok(())
     }
 }
@@ -299,21 +299,21 @@ impl Request for Repay {
         let Some(mut lent) = core.lending.loans.remove(&self.loan) else {
             return Ok(Answer::Now(Terms::Over));
         };
-        let (Lent { station, job, .. }, Progress { done, failed, returned, is_stuck }) =
+        let (Lent { pool, job, .. }, Progress { done, failed, returned, is_stuck }) =
             (&lent, self.progress);
-        let (station, job, went_well) = (*station, *job, failed.is_empty() && returned.is_empty());
-        core.at_station(station, |it, desk| it.settle_lent(job, done, None, desk))?;
-        failed.into_iter().try_for_each(|failed| core.fail_lent(station, job, failed))?;
-        core.return_lent(station, job, returned)?;
+        let (pool, job, went_well) = (*pool, *job, failed.is_empty() && returned.is_empty());
+        core.at_pool(pool, |it, cx| it.settle_lent(job, done, None, cx))?;
+        failed.into_iter().try_for_each(|failed| core.fail_lent(pool, job, failed))?;
+        core.return_lent(pool, job, returned)?;
 
-        let lender = &core.nodes[station].post().station;
+        let lender = &core.nodes[pool].pool_driver().pool;
         if lender.lent(job).is_empty() {
             if went_well && !lent.is_stuck {
                 core.lending.learn(&lent, core.now);
             }
             return Ok(Answer::Now(Terms::Over));
         }
-        let is_recalled = lender.is_frozen(job) || core.lending.recalls(station);
+        let is_recalled = lender.is_frozen(job) || core.lending.recalls(pool);
         (lent.until, lent.is_stuck) = (core.now + lent.term, is_stuck);
         let terms = if is_recalled { Terms::Recalled } else { Terms::Renewed };
         let terms = lent.skipping.map_or(terms, Terms::Skipping);
@@ -334,12 +334,12 @@ impl Request for Recall {
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Some(queue) = core.nodes.id(&self.queue) else { return Ok(Answer::Now(())) };
-        let stations = core.nodes.ids(|node| node.upstream.contains(&queue));
-        core.keep_vigil(reply, RECALL_WAIT, move |core, is_overdue| {
+        let pools = core.nodes.ids(|node| node.upstream.contains(&queue));
+        core.start_long_poll(reply, RECALL_WAIT, move |core, is_overdue| {
             let Lending { loans, recalls, .. } = &mut core.lending;
-            recalls.extend(stations.iter().map(|&id| (id, core.now + RECALL_MILLIS)));
-            core.outlook.wake_at(core.now + RECALL_MILLIS);
-            let is_out = loans.values().any(|loan| stations.contains(&loan.station));
+            recalls.extend(pools.iter().map(|&id| (id, core.now + RECALL_MILLIS)));
+            core.pass_result.wake_at(core.now + RECALL_MILLIS);
+            let is_out = loans.values().any(|loan| pools.contains(&loan.pool));
             Ok(if is_out && !is_overdue { Answer::Later } else { Answer::Now(()) })
         })
     }

@@ -19,7 +19,7 @@ pub(in crate::runtime) fn relay_name(node: &str) -> String {
 
 impl Node {
     pub(in crate::runtime) fn is_relay(&self) -> bool {
-        self.line.is_some() && self.is_hidden()
+        self.queue_driver.is_some() && self.is_hidden()
     }
 }
 
@@ -51,10 +51,11 @@ impl Request for Relay {
         let relay = relay.map(|it| it.id).ok_or_else(|| {
             Error::not_found(format!("this host's config has no stage, sink or queue `{node}`"))
         })?;
-        if let Some(disk) = core.room.disk.filter(|_| !core.has_room_for(batch.bytes())) {
+        if let Some(disk) = core.disk_space.disk.filter(|_| !core.has_disk_space_for(batch.bytes()))
+        {
             return Err(Error::DiskFull { error: disk.problem() });
         }
-        let numbers = (core.nodes[relay].line().queue.messages.end()..).zip(seqs);
+        let numbers = (core.nodes[relay].queue_driver().queue.messages.end()..).zip(seqs);
         let left = numbers.zip(batch.iter()).map(|((here, there), message)| Borrowed {
             here,
             there,
@@ -87,7 +88,7 @@ impl Request for Follow {
         reply: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
         let mut progress = Progress::default();
-        core.keep_vigil(reply, self.wait, move |core, is_overdue| {
+        core.start_long_poll(reply, self.wait, move |core, is_overdue| {
             let mut relayed = core.callers.relayed.remove(&self.loan).ok_or(Error::Stopped)?;
             let gives_back = self.gives_back || core.nodes[relayed.relay].routes.is_empty();
             if is_overdue || gives_back || relayed.has_news(core) {
@@ -112,7 +113,8 @@ impl Relayed {
     }
 
     fn has_news(&self, core: &Core) -> bool {
-        let queue = &core.nodes[self.relay].line.as_ref().expect("a relay is a queue").queue;
+        let queue =
+            &core.nodes[self.relay].queue_driver.as_ref().expect("a relay is a queue").queue;
         let first = self.left.first().and_then(|it| queue.messages.pending(it.here).next());
         first.and_then(|seq| self.find(seq)).is_none()
             || queue.halts.values().any(|halt| self.find(halt.ticket.seq).is_some())
@@ -125,7 +127,8 @@ impl Relayed {
         skipping: Option<KeyChoice>,
         progress: &mut Progress,
     ) -> Stored<()> {
-        let queue = &core.nodes[self.relay].line.as_ref().expect("a relay is a queue").queue;
+        let queue =
+            &core.nodes[self.relay].queue_driver.as_ref().expect("a relay is a queue").queue;
         let first = self.left.first().map_or(Seq::MAX, |it| it.here);
         let mut pending = queue.messages.pending(first).peekable();
         let done = self.left.extract_if(.., |it| pending.next_if_eq(&it.here).is_none());
@@ -139,11 +142,11 @@ impl Relayed {
             let (mut failed, mut first_failed) = (BTreeSet::new(), BTreeMap::new());
             let skipped = skipping.map(|keys| core.failing(self.relay, keys)).unwrap_or_default();
             let skipped = skipped.iter().map(|(held, halt)| (held, halt));
-            for (&(station, _), halt) in queue.halts.iter().chain(skipped) {
+            for (&(pool, _), halt) in queue.halts.iter().chain(skipped) {
                 if let Some(it) = self.find(halt.ticket.seq).filter(|it| is_free(it.here))
                     && failed.insert(it.here)
                 {
-                    let (node, error) = (core.nodes[station].owner().into(), halt.error.clone());
+                    let (node, error) = (core.nodes[pool].owner().into(), halt.error.clone());
                     progress.failed.push(Failed { seq: it.there, node, error });
                     let first = first_failed.entry(it.lane).or_insert(it.here);
                     *first = it.here.min(*first);
@@ -162,11 +165,11 @@ impl Relayed {
                 let node = &mut core.nodes[self.relay];
                 node.ledger.books.received -= going.len() as u64;
                 let going = going.iter().map(|it| (it.here, it.lane));
-                node.line().queue.discard(going, &mut core.draft);
-                core.outlook.go_again();
+                node.queue_driver().queue.discard(going, &mut core.draft);
+                core.pass_result.go_again();
             }
         }
-        let queue = &core.nodes[self.relay].line().queue;
+        let queue = &core.nodes[self.relay].queue_driver().queue;
         progress.is_stuck = self.left.iter().all(|it| queue.is_held(it.lane));
         Ok(())
     }
@@ -178,7 +181,7 @@ impl Core {
         for id in self.nodes.ids(Node::is_relay) {
             self.recall_all(id)?;
             let node = &mut self.nodes[id];
-            while let Some(dropped) = node.line().queue.abandon(&mut self.draft)? {
+            while let Some(dropped) = node.queue_driver().queue.abandon(&mut self.draft)? {
                 node.ledger.books.received -= dropped.len() as u64;
             }
         }

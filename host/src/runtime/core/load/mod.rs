@@ -5,7 +5,7 @@ mod renames;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Outlook;
+use super::PassResult;
 use super::lifecycle::Phase;
 use super::node::{Ledger, Node, NodeKind, Nodes, Record, in_force};
 use super::node_set::{Part, any_name, parts_of};
@@ -18,11 +18,11 @@ use crate::engine::rows::{NodeId, Rows, Stored, Table, decode};
 use crate::engine::settings::Memory;
 use crate::engine::window::Window;
 use crate::message::{Malformed, Millis};
-use crate::runtime::nodes::conveyor::Belt;
-use crate::runtime::nodes::pool::Duty;
-use crate::runtime::nodes::queue::{Callers, Line};
-use crate::runtime::nodes::retry::Trier;
-use crate::runtime::nodes::source::Feed;
+use crate::runtime::nodes::conveyor::ConveyorDriver;
+use crate::runtime::nodes::pool::PoolMode;
+use crate::runtime::nodes::queue::{Callers, QueueDriver};
+use crate::runtime::nodes::retry::RetryDriver;
+use crate::runtime::nodes::source::SourceDriver;
 use crate::runtime::{Core, Error, Mode, Options, Plan};
 use crate::store::{Draft, Store};
 
@@ -52,11 +52,11 @@ impl Node {
             routes: Vec::new(),
             scrap_route: Chain::default(),
             upstream: Vec::new(),
-            feed: None,
-            post: None,
-            belt: None,
-            line: None,
-            trier: None,
+            source_driver: None,
+            pool_driver: None,
+            conveyor_driver: None,
+            queue_driver: None,
+            retry_driver: None,
         })
     }
 
@@ -70,7 +70,7 @@ impl Node {
                  run the host {fix} `shared = true` there until it is empty, or give it another name"
             )));
         }
-        if before != kind && held > 0 && !(before.has_station() && kind.has_station()) {
+        if before != kind && held > 0 && !(before.has_pool() && kind.has_pool()) {
             return Err(Error::invalid(format!(
                 "`{name}` is a {kind} in the config, but the store has a {before} of that name that holds {held} messages; \
                  give the {kind} another name, or empty the {before} first"
@@ -114,21 +114,21 @@ impl Core {
         let mut core = Self {
             now,
             options,
-            staff: plan.staff.clone(),
+            factory: plan.factory.clone(),
             draft: Draft::new(store),
             nodes: Nodes::default(),
             active: Vec::new(),
-            stations: Vec::new(),
+            pools: Vec::new(),
             returning: Default::default(),
             callers: Callers::new(),
-            orders: Vec::new(),
+            actions: Vec::new(),
             jobs_out: 0,
-            outlook: Outlook::default(),
+            pass_result: PassResult::default(),
             commits: Default::default(),
-            room: Default::default(),
+            disk_space: Default::default(),
             lending: Default::default(),
             read_up_to: NEVER,
-            stands_in: false,
+            is_placeholder: false,
             phase: Phase::Starting,
             stopping: Default::default(),
         };
@@ -181,40 +181,42 @@ impl Core {
 
     fn load_engines(&mut self, id: NodeId, part: Part) -> Result<(), Error> {
         let node = &mut self.nodes[id];
-        let duty = match part {
+        let mode = match part {
             Part::Configured(spec) => {
                 (node.record.was_configured, node.record.input) = (true, renames::input_of(&spec));
                 node.wire(spec);
-                Duty::Work
+                PoolMode::Work
             }
-            Part::Hidden(duty) => duty,
+            Part::Hidden(mode) => mode,
             Part::Elsewhere(spec) => {
                 node.scrap_route = chain_of(&spec.scrap);
                 node.spec = Some(spec);
-                Duty::Lend
+                PoolMode::Lend
             }
             Part::Relay(target) => {
                 node.routes = vec![(DEFAULT_OUTPUT.to_owned(), chain_of(&[target]))];
-                Duty::Work
+                PoolMode::Work
             }
             Part::Stored => {
                 let is_offline = self.options.mode == Mode::Offline;
                 node.record.was_configured &= is_offline || node.ledger.books.owed() > 0;
-                Duty::Keep
+                PoolMode::Keep
             }
         };
         match node.record.kind {
-            NodeKind::Queue => Line::attach(node, self.options.mode == Mode::Offline, &self.draft)?,
-            NodeKind::Conveyor => Belt::attach(node, &mut self.draft)?,
-            NodeKind::Retry => Trier::attach(node),
+            NodeKind::Queue => {
+                QueueDriver::attach(node, self.options.mode == Mode::Offline, &self.draft)?
+            }
+            NodeKind::Conveyor => ConveyorDriver::attach(node, &mut self.draft)?,
+            NodeKind::Retry => RetryDriver::attach(node),
             NodeKind::Source | NodeKind::Looper => match node.http_source() {
                 Some(spec) => node.seen.memory = spec.remember,
-                None => Feed::attach(node, self.options.mode, &self.draft)?,
+                None => SourceDriver::attach(node, self.options.mode, &self.draft)?,
             },
             NodeKind::Stage | NodeKind::Sink => {}
         }
-        if node.record.kind.has_station() {
-            self.attach_station(id, duty)?;
+        if node.record.kind.has_pool() {
+            self.attach_pool(id, mode)?;
         }
         Ok(())
     }

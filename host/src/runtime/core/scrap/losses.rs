@@ -100,8 +100,10 @@ impl Losses {
 /// `None` if they are no records, and so were never parts.
 fn keys_of(node: &Node, scrap: &Scrap, field: Option<&FieldPath>) -> Option<BTreeSet<String>> {
     let first = scrap.contents().next()?;
-    if let Some(json) =
-        first.properties.get(KEYS_PROPERTY).filter(|_| node.post.is_none() && node.belt.is_none())
+    if let Some(json) = first
+        .properties
+        .get(KEYS_PROPERTY)
+        .filter(|_| node.pool_driver.is_none() && node.conveyor_driver.is_none())
     {
         let mut read: BTreeMap<String, BTreeSet<String>> = serde_json::from_str(json).ok()?;
         let own = node.spec.as_ref().and_then(|spec| spec.naming()?.key.as_ref());
@@ -118,7 +120,8 @@ fn keys_of(node: &Node, scrap: &Scrap, field: Option<&FieldPath>) -> Option<BTre
         Reason::Malformed => false,
         _ => {
             !keys.is_empty()
-                || (node.belt.is_none() && first.value.trim_ascii_start().starts_with(b"{"))
+                || (node.conveyor_driver.is_none()
+                    && first.value.trim_ascii_start().starts_with(b"{"))
         }
     };
     is_record.then_some(keys)
@@ -209,7 +212,9 @@ impl Core {
             let node = self.nodes.resolve(&name).map(|id| &self.nodes[id]);
             // The name may have gone to a node of another kind.
             if node.is_some_and(|it| {
-                it.belt.is_some() || it.losses.own.is_some() || it.record.shared.is_some()
+                it.conveyor_driver.is_some()
+                    || it.losses.own.is_some()
+                    || it.record.shared.is_some()
             }) {
                 self.deliver(
                     &[Step::node(name)],
@@ -289,8 +294,9 @@ impl Core {
         let field = self.nodes[to].losses.own.as_ref().and_then(|it| it.key.clone());
         let held = self.holdback(&way, (to, field.as_ref()), holds)?;
         // A file that is mended has yet to be read.
-        let is_reading = self.nodes[id].feed.as_ref().filter(|_| self.nodes[id].post.is_none());
-        let unread = is_reading.map_or(NEVER, |feed| feed.puller.horizon());
+        let is_reading =
+            self.nodes[id].source_driver.as_ref().filter(|_| self.nodes[id].pool_driver.is_none());
+        let unread = is_reading.map_or(NEVER, |driver| driver.puller.horizon());
 
         let (mut notices, mut arrived) = (Notices::new(), Vec::new());
         for &(time, piece) in pieces.iter().take_while(|(time, _)| *time < held.horizon) {

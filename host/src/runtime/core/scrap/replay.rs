@@ -75,7 +75,7 @@ impl Core {
                 );
             }
             if !notices.is_empty() {
-                self.append_to_belt(*id, Parcel::new(notices))?;
+                self.append_to_conveyor(*id, Parcel::new(notices))?;
             }
         }
         Ok(())
@@ -93,14 +93,14 @@ impl Core {
         let holds: Vec<_> = holds.into_iter().collect();
         for run in holds.chunk_by(|a, b| a.1 == b.1).flat_map(|run| run.chunks(AT_ONCE)) {
             let batch: Batch = run.iter().map(|(key, _)| Message { key, ..reopen }).collect();
-            let seqs = self.append_to_belt(id, Parcel::new(batch))?;
+            let seqs = self.append_to_conveyor(id, Parcel::new(batch))?;
             let attachment = Attachment { releases: run[0].1, ..Attachment::default() };
-            self.nodes[id].belt().placements.attach(seqs, attachment);
+            self.nodes[id].conveyor_driver().placements.attach(seqs, attachment);
         }
         for scrap in parts().filter(|scrap| scrap.contents().count() < scrap.messages.len()) {
             let errands = scrap.messages.iter().filter(Message::is_errand);
             let errands: Batch = errands.map(|it| Message { time: self.now, ..it }).collect();
-            self.append_to_belt(id, Parcel::new(errands))?;
+            self.append_to_conveyor(id, Parcel::new(errands))?;
         }
         Ok(())
     }
@@ -111,10 +111,10 @@ impl Core {
             Some(_) => node.ledger.inflow += messages.len() as u64,
             None => node.count_passing(messages.len()),
         }
-        self.outlook.go_again();
+        self.pass_result.go_again();
         match way {
             Some(chain) => self.deliver(chain, Parcel::new(messages)),
-            None => self.append_to_belt(id, Parcel::new(messages)).map(drop),
+            None => self.append_to_conveyor(id, Parcel::new(messages)).map(drop),
         }
     }
 
@@ -171,7 +171,7 @@ impl Core {
             }
             Stored::Ok(())
         })?;
-        self.append_to_belt(id, Parcel::new(notices.clone()))?;
+        self.append_to_conveyor(id, Parcel::new(notices.clone()))?;
         self.replay_scrap(&[(id, chosen)], false)
     }
 }

@@ -57,11 +57,11 @@ pub(in crate::runtime) struct Holds {
 
 impl Node {
     fn is_stuck(&self) -> bool {
-        let station = self.post.as_ref().map(|post| &post.station);
+        let pool = self.pool_driver.as_ref().map(|driver| &driver.pool);
         self.failure.is_some()
-            || station.is_some_and(|it| it.failing() > 0 || it.outage().is_some())
+            || pool.is_some_and(|it| it.failing() > 0 || it.outage().is_some())
             || self
-                .line
+                .queue_driver
                 .as_ref()
                 .is_some_and(|it| it.queue.mark.is_some() || !it.queue.halts.is_empty())
     }
@@ -80,7 +80,7 @@ impl Core {
         if let Some((last, until)) =
             last.as_ref().filter(|(it, until)| (it.horizon..*until).contains(&self.now))
         {
-            self.outlook.expect_work_at(*until);
+            self.pass_result.expect_work_at(*until);
             holds.last = Some((last.clone(), *until));
             return Ok(last.clone());
         }
@@ -133,7 +133,7 @@ impl Core {
         found.keys = same.unwrap_or_else(|| keys.into());
         let until = self.now + (work / WORK_A_MILLI) as Millis;
         if work >= MAX_WORK && has_read {
-            self.outlook.expect_work_at(until);
+            self.pass_result.expect_work_at(until);
         }
         // Whatever comes after this look will be later than it.
         let last = Holdback { horizon: found.horizon.min(self.now), ..found.clone() };

@@ -11,17 +11,19 @@ use crate::engine::chain::Step;
 use crate::engine::rows::NodeId;
 use crate::message::Millis;
 use crate::runtime::Core;
-use crate::runtime::nodes::pool::Duty;
+use crate::runtime::nodes::pool::PoolMode;
 
 impl Node {
     /// Every chain that its messages or its scrap can go along.
     fn chains(&self) -> Vec<Vec<&str>> {
         let routes = self.routes.iter().map(|(_, chain)| chain).chain([&self.scrap_route]);
-        let routes = routes.chain(self.belt.iter().flat_map(|belt| &belt.consumers));
+        let routes = routes.chain(
+            self.conveyor_driver.iter().flat_map(|conveyor_driver| &conveyor_driver.consumers),
+        );
         let mut chains: Vec<_> =
             routes.map(|chain| chain.iter().map(|step| &*step.node).collect()).collect();
-        let any = match self.post.as_ref().map(|post| &post.duty) {
-            Some(Duty::Any { targets, .. }) => &targets[..],
+        let any = match self.pool_driver.as_ref().map(|pool_driver| &pool_driver.mode) {
+            Some(PoolMode::Any { targets, .. }) => &targets[..],
             _ => &[],
         };
         chains.extend(
@@ -32,8 +34,11 @@ impl Node {
 
     /// Whether it has something to do at the end of input.
     pub(in crate::runtime) fn heeds_end(&self) -> bool {
-        self.belt.as_ref().is_some_and(|belt| belt.heeds_end)
-            || self.post.as_ref().is_some_and(|post| post.station.nature.keeps)
+        self.conveyor_driver.as_ref().is_some_and(|conveyor_driver| conveyor_driver.heeds_end)
+            || self
+                .pool_driver
+                .as_ref()
+                .is_some_and(|pool_driver| pool_driver.pool.capabilities.keeps)
     }
 }
 
@@ -64,7 +69,7 @@ impl Core {
             for (at, &id) in chain.iter().enumerate() {
                 senders.entry(id).or_default().push(sender);
                 let earlier =
-                    chain[..at].iter().copied().filter(|&it| self.nodes[it].post.is_some());
+                    chain[..at].iter().copied().filter(|&it| self.nodes[it].pool_driver.is_some());
                 holders.entry(id).or_default().extend(earlier);
             }
         }
@@ -92,7 +97,7 @@ impl Core {
         let mut after = reach(id, &receivers);
         let is_stranded = |node: &Node| {
             node.spec.is_none()
-                && node.post.as_ref().is_some_and(|it| !it.station.inbox.is_empty())
+                && node.pool_driver.as_ref().is_some_and(|it| !it.pool.inbox.is_empty())
                 && !self.active.contains(&node.id)
         };
         after.extend(self.nodes.ids(is_stranded));
@@ -113,7 +118,8 @@ impl Core {
         chain: &'a [Step],
     ) -> Option<&'a str> {
         let mut receivers = BTreeMap::<_, Vec<_>>::new();
-        for (sender, chain) in self.edges().filter(|(sender, _)| self.nodes[*sender].line.is_none())
+        for (sender, chain) in
+            self.edges().filter(|(sender, _)| self.nodes[*sender].queue_driver.is_none())
         {
             receivers.entry(sender).or_default().extend(chain);
         }
@@ -137,7 +143,8 @@ impl Core {
     /// Nothing that is on its way to `id` was waiting before this time.
     pub(in crate::runtime) fn upstream_horizon(&self, id: NodeId) -> Millis {
         let horizon = |node: &Node| {
-            let unread = node.feed.as_ref().map_or(NEVER, |feed| feed.puller.horizon());
+            let unread =
+                node.source_driver.as_ref().map_or(NEVER, |driver| driver.puller.horizon());
             unread.min(node.inbox().map_or(NEVER, |inbox| inbox.horizon()))
         };
         self.upstream(id).map(horizon).fold(self.input_time(), Millis::min)
@@ -156,9 +163,12 @@ impl Core {
     /// when a marker that travelled in order would arrive. HTTP and NATS sources never raise it.
     pub(in crate::runtime) fn end_of_input(&self, id: NodeId) -> Option<u64> {
         let node = &self.nodes[id];
-        let mut feeds =
-            self.upstream(id).chain([node]).filter_map(|node| node.feed.as_ref()).peekable();
-        if feeds.peek().is_none() || !feeds.all(|feed| feed.puller.at_end()) {
+        let mut feeds = self
+            .upstream(id)
+            .chain([node])
+            .filter_map(|node| node.source_driver.as_ref())
+            .peekable();
+        if feeds.peek().is_none() || !feeds.all(|driver| driver.puller.at_end()) {
             return None;
         }
         if self

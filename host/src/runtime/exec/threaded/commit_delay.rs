@@ -10,13 +10,13 @@ const MAX_WAIT: Duration = Duration::from_millis(1);
 const REST: u32 = 32;
 
 #[derive(Default)]
-pub(super) struct Muster {
+pub(super) struct CommitDelay {
     /// How many requests are still expected, and until when.
     expected: Option<(usize, Instant)>,
     resting: u32,
 }
 
-impl Muster {
+impl CommitDelay {
     /// A commit that ran from `began` to `now` has `answered` callers, while others have `queued`.
     pub fn handle_commit(&mut self, answered: usize, queued: usize, began: Instant, now: Instant) {
         if self.resting > 0 {
@@ -50,30 +50,30 @@ mod tests {
     const COMMIT: Duration = Duration::from_micros(400);
 
     /// How long it would wait after a commit.
-    fn commit(muster: &mut Muster, answered: usize, queued: usize) -> Duration {
+    fn commit(commit_delay: &mut CommitDelay, answered: usize, queued: usize) -> Duration {
         let began = Instant::now();
-        muster.handle_commit(answered, queued, began, began + COMMIT);
-        muster.patience(|| began + COMMIT)
+        commit_delay.handle_commit(answered, queued, began, began + COMMIT);
+        commit_delay.patience(|| began + COMMIT)
     }
 
     #[test]
     fn a_lone_caller_never_waits_and_a_group_waits_until_it_is_whole() {
-        let mut muster = Muster::default();
-        assert_eq!(commit(&mut muster, 1, 0), Duration::ZERO);
+        let mut commit_delay = CommitDelay::default();
+        assert_eq!(commit(&mut commit_delay, 1, 0), Duration::ZERO);
         for _ in 0..2 {
-            assert_eq!(commit(&mut muster, 2, 1), COMMIT / 2);
-            (0..3).for_each(|_| muster.handle_request());
-            assert!(muster.expected.is_none());
-            muster.end();
+            assert_eq!(commit(&mut commit_delay, 2, 1), COMMIT / 2);
+            (0..3).for_each(|_| commit_delay.handle_request());
+            assert!(commit_delay.expected.is_none());
+            commit_delay.end();
         }
     }
 
     #[test]
     fn callers_that_do_not_come_back_are_seldom_waited_for() {
-        let mut muster = Muster::default();
+        let mut commit_delay = CommitDelay::default();
         let waits = (0..100).filter(|_| {
-            let patience = commit(&mut muster, 5, 5);
-            muster.end();
+            let patience = commit(&mut commit_delay, 5, 5);
+            commit_delay.end();
             !patience.is_zero()
         });
         assert_eq!(waits.count(), 4);

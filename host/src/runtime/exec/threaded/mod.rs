@@ -15,7 +15,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use self::commit_delay::Muster;
+use self::commit_delay::CommitDelay;
 use self::outage::Aftermath;
 use super::action::Event;
 use super::threads::{Outbox, Threads, no_thread};
@@ -38,7 +38,7 @@ pub fn now() -> Millis {
     jiff::Timestamp::now().as_millisecond()
 }
 
-pub(in crate::runtime) enum Mail {
+pub(in crate::runtime) enum CoreInput {
     Request(Event),
     /// From a worker of the core with this number.
     Outcome(u64, Event),
@@ -60,7 +60,7 @@ pub struct Handle(Arc<Shared>);
 
 struct Shared {
     router: OnceLock<Weak<dyn Router>>,
-    mail: Sender<Mail>,
+    input: Sender<CoreInput>,
     graph: RwLock<Arc<Graph>>,
     addresses: RwLock<BTreeMap<String, SocketAddr>>,
     ended: watch::Receiver<Option<Arc<Summary>>>,
@@ -75,12 +75,12 @@ impl Shared {
 pub(in crate::runtime) type TellEnd = watch::Sender<Option<Arc<Summary>>>;
 
 impl Handle {
-    pub(in crate::runtime) fn new(graph: Arc<Graph>) -> (Self, Receiver<Mail>, TellEnd) {
-        let ((mail, received), (tell_end, ended)) = (unbounded(), watch::channel(None));
+    pub(in crate::runtime) fn new(graph: Arc<Graph>) -> (Self, Receiver<CoreInput>, TellEnd) {
+        let ((input, received), (tell_end, ended)) = (unbounded(), watch::channel(None));
         (
             Self(Arc::new(Shared {
                 router: OnceLock::new(),
-                mail,
+                input,
                 graph: RwLock::new(graph),
                 addresses: RwLock::default(),
                 ended,
@@ -105,7 +105,7 @@ impl Handle {
     /// Sends a request to this host's own core.
     pub(crate) fn send_here<R: Request>(&self, request: R) -> Pending<R::Reply> {
         let (event, pending) = event_of(request);
-        _ = self.0.mail.send(Mail::Request(event));
+        _ = self.0.input.send(CoreInput::Request(event));
         pending
     }
 
@@ -113,7 +113,7 @@ impl Handle {
     /// runs on. Requests that come meanwhile wait, and those that were waiting wait on.
     pub(crate) fn reload(&self, plan: Plan) -> Pending<Reloaded> {
         let (reply, pending) = channel();
-        _ = self.0.mail.send(Mail::Reload(plan, reply));
+        _ = self.0.input.send(CoreInput::Reload(plan, reply));
         pending
     }
 
@@ -144,12 +144,12 @@ impl Handle {
 /// Starts a host on threads of its own. The answer comes once every node has started, or once
 /// the host has failed to start and has closed its store.
 pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pending<()>) {
-    let (handle, mail, tell_end) = Handle::new(plan.graph.clone());
+    let (handle, input, tell_end) = Handle::new(plan.graph.clone());
     let shared = handle.0;
     let (mut started, pending) = channel();
     let mut driver = Driver {
         shared: shared.clone(),
-        mail,
+        input,
         held: VecDeque::new(),
         store,
         options,
@@ -186,9 +186,9 @@ fn error_of(summary: &Summary) -> Error {
 
 struct Driver {
     shared: Arc<Shared>,
-    mail: Receiver<Mail>,
+    input: Receiver<CoreInput>,
     /// What came while no core could take it.
-    held: VecDeque<Mail>,
+    held: VecDeque<CoreInput>,
     store: Arc<Store>,
     options: Options,
     serial: u64,
@@ -232,7 +232,7 @@ impl Driver {
 
     fn run_core(&mut self, plan: &Plan, mut audience: Audience<'_>) -> Run {
         self.serial += 1;
-        let outbox = Outbox { mail: self.shared.mail.clone(), serial: self.serial };
+        let outbox = Outbox { input: self.shared.input.clone(), serial: self.serial };
         // A run that ends with its input could not wait for senders.
         let bound =
             if self.options.mode == Mode::Serve { self.ports.bind(&plan.graph) } else { Ok(()) };
@@ -252,13 +252,13 @@ impl Driver {
         if let Some(old) = &self.retired {
             core.inherit_retries(&plan.graph, old, &before);
         }
-        let (mut began, mut reload, mut muster) = (false, None, Muster::default());
+        let (mut began, mut reload, mut commit_delay) = (false, None, CommitDelay::default());
         loop {
             let mut has_news = false;
-            for order in core.advance(now()) {
-                let (callers, ordered) = (order.callers(), Instant::now());
-                if let Some(event) = threads.carry_out(order) {
-                    muster.handle_commit(callers, self.mail.len(), ordered, Instant::now());
+            for action in core.advance(now()) {
+                let (callers, started) = (action.callers(), Instant::now());
+                if let Some(event) = threads.carry_out(action) {
+                    commit_delay.handle_commit(callers, self.input.len(), started, Instant::now());
                     core.handle(event, now());
                     has_news = true;
                 }
@@ -293,7 +293,7 @@ impl Driver {
                 }
             }
             let mut patience = if has_news {
-                muster.patience(Instant::now)
+                commit_delay.patience(Instant::now)
             } else {
                 let sleep = core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS);
                 Duration::from_millis(sleep.unsigned_abs())
@@ -301,34 +301,34 @@ impl Driver {
             for _ in 0..MAX_EVENTS {
                 let is_open = began && reload.is_none();
                 let held = self.held.pop_front_if(|_| is_open);
-                let Some(mail) = held.or_else(|| self.receive(patience)) else { break };
-                muster.handle_request();
-                patience = muster.patience(Instant::now);
-                match mail {
-                    Mail::Outcome(serial, event) if serial == self.serial => {
+                let Some(input) = held.or_else(|| self.receive(patience)) else { break };
+                commit_delay.handle_request();
+                patience = commit_delay.patience(Instant::now);
+                match input {
+                    CoreInput::Outcome(serial, event) if serial == self.serial => {
                         core.handle(event, now())
                     }
-                    Mail::Outcome(..) => {}
-                    mail if !is_open => self.held.push_back(mail),
-                    Mail::Request(event) => core.handle(event, now()),
-                    Mail::Reload(_, reply) if core.phase != Phase::Running => {
+                    CoreInput::Outcome(..) => {}
+                    input if !is_open => self.held.push_back(input),
+                    CoreInput::Request(event) => core.handle(event, now()),
+                    CoreInput::Reload(_, reply) if core.phase != Phase::Running => {
                         reply.send(Err(Error::Stopped))
                     }
-                    Mail::Reload(next, reply) => match core.make_way(&next.graph, now()) {
+                    CoreInput::Reload(next, reply) => match core.make_way(&next.graph, now()) {
                         Ok(()) => reload = Some((next, reply)),
                         Err(error) => reply.send(Err(error)),
                     },
                 }
             }
-            muster.end();
+            commit_delay.end();
         }
     }
 
-    fn receive(&self, patience: Duration) -> Option<Mail> {
+    fn receive(&self, patience: Duration) -> Option<CoreInput> {
         if patience.is_zero() {
-            self.mail.try_recv().ok()
+            self.input.try_recv().ok()
         } else {
-            self.mail.recv_timeout(patience).ok()
+            self.input.recv_timeout(patience).ok()
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
 
-use super::{Driver, Mail, error_of, failure, now};
+use super::{CoreInput, Driver, error_of, failure, now};
 use crate::config::{Graph, Input, Kind};
 use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::request::failing_with;
@@ -76,22 +76,23 @@ impl Driver {
     /// the host is told to stop.
     fn turn_callers_away(&mut self, plan: &Plan, cause: &Error, delay: Duration) -> bool {
         let plan = Plan { graph: Arc::default(), ..plan.clone() };
-        let Ok(mut stand_in) = Core::load(&plan, Store::in_memory(), self.options.clone(), now())
+        let Ok(mut placeholder) =
+            Core::load(&plan, Store::in_memory(), self.options.clone(), now())
         else {
             return false;
         };
-        stand_in.stands_in = true;
+        placeholder.is_placeholder = true;
         let error = Error::Store { error: format!("{cause}; the host will open its store again") };
         let until = Instant::now() + delay;
         failing_with(error, || {
             while Instant::now() < until || self.aftermath.workers.strong_count() > 0 {
                 let patience = FIRST_DELAY / 4;
-                if let Some(Mail::Request(event)) =
+                if let Some(CoreInput::Request(event)) =
                     self.held.pop_front().or_else(|| self.receive(patience))
                 {
-                    stand_in.handle(event, now());
+                    placeholder.handle(event, now());
                 }
-                if stand_in.phase == Phase::Stopped {
+                if placeholder.phase == Phase::Stopped {
                     return false;
                 }
             }

@@ -5,14 +5,14 @@ use crate::engine::conveyor::{Conveyor, Sweep, Turn};
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::Millis;
 use crate::runtime::Core;
-use crate::runtime::exec::action::{Lane, Stopwatch};
+use crate::runtime::exec::action::{JobPriority, Stopwatch};
 
 /// With more parts waiting than this, or after this long, a command overtakes them.
 const COMMAND_BACKLOG: u64 = 8192;
 const COMMAND_PATIENCE: Millis = 250;
 
 type Then<T> = Box<dyn FnOnce(&mut Core, T) + Send>;
-type Command = Then<Lane>;
+type Command = Then<JobPriority>;
 
 pub(super) struct Waiting {
     /// It waits for the messages before this number, until that time.
@@ -28,12 +28,12 @@ impl Core {
     pub(in crate::runtime) fn command_conveyor(
         &mut self,
         id: NodeId,
-        command: impl FnOnce(&mut Core, Lane) + Send + 'static,
+        command: impl FnOnce(&mut Core, JobPriority) + Send + 'static,
     ) {
-        let belt = self.nodes[id].belt();
-        let patience = if belt.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_PATIENCE };
-        let (after, until) = (belt.inbox.end(), self.now + patience);
-        belt.commands.push_back(Waiting {
+        let driver = self.nodes[id].conveyor_driver();
+        let patience = if driver.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_PATIENCE };
+        let (after, until) = (driver.inbox.end(), self.now + patience);
+        driver.commands.push_back(Waiting {
             after,
             until,
             is_step: false,
@@ -43,18 +43,21 @@ impl Core {
 
     pub(super) fn run_command(&mut self, id: NodeId, parts_move: bool) -> bool {
         let is_congested = self.is_congested();
-        let belt = self.nodes[id].belt();
-        let Some(&Waiting { after, until, is_step, .. }) = belt.commands.front() else {
+        let driver = self.nodes[id].conveyor_driver();
+        let Some(&Waiting { after, until, is_step, .. }) = driver.commands.front() else {
             return false;
         };
-        let overtakes = parts_move && !belt.has_reached(after);
+        let overtakes = parts_move && !driver.has_reached(after);
         if (overtakes && self.now < until) || (is_step && is_congested) {
             return false;
         }
         // Commands keep their own order.
-        let lane =
-            if overtakes && belt.commands_in_turn == 0 { Lane::Urgent } else { Lane::InTurn };
-        let waiting = belt.commands.pop_front().expect("it was just seen");
+        let lane = if overtakes && driver.commands_in_turn == 0 {
+            JobPriority::Urgent
+        } else {
+            JobPriority::Normal
+        };
+        let waiting = driver.commands.pop_front().expect("it was just seen");
         (waiting.command)(self, lane);
         true
     }
@@ -63,22 +66,22 @@ impl Core {
     pub(in crate::runtime) fn give_command<R: Send + 'static>(
         &mut self,
         id: NodeId,
-        lane: Lane,
+        lane: JobPriority,
         may_sweep: bool,
         work: impl FnOnce(&mut Conveyor, &mut Turn<'_>) -> Stored<R> + Send + 'static,
         then: Then<R>,
     ) {
-        let belt = self.nodes[id].belt();
-        let in_turn = usize::from(lane == Lane::InTurn);
-        belt.commands_in_turn += in_turn;
-        belt.sweeping = may_sweep;
+        let driver = self.nodes[id].conveyor_driver();
+        let in_turn = usize::from(lane == JobPriority::Normal);
+        driver.commands_in_turn += in_turn;
+        driver.sweeping = may_sweep;
         let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
             work(conveyor, turn)
         };
         self.give_turn(id, lane, work, move |core, answer, mut report| {
-            let belt = core.nodes[id].belt();
-            belt.commands_in_turn -= in_turn;
-            belt.sweeping &= !may_sweep;
+            let driver = core.nodes[id].conveyor_driver();
+            driver.commands_in_turn -= in_turn;
+            driver.sweeping &= !may_sweep;
             match report.sweep.take() {
                 Some(sweep) => {
                     core.sweep_on(id, sweep, Box::new(move |core, ()| then(core, answer)))
@@ -100,6 +103,6 @@ impl Core {
             );
         });
         let step = Waiting { after: 0, until: NEVER, is_step: true, command };
-        self.nodes[id].belt().commands.push_front(step);
+        self.nodes[id].conveyor_driver().commands.push_front(step);
     }
 }

@@ -32,7 +32,7 @@ impl Core {
     /// Stores products whose callers the next commit answers.
     pub(super) fn hand_over(&mut self, id: NodeId, products: Batch) -> Stored<()> {
         if self.is_durable() && !products.is_empty() {
-            let handover = &mut self.nodes[id].belt().handover;
+            let handover = &mut self.nodes[id].conveyor_driver().handover;
             let seqs = handover.products.push(products, &mut self.draft)?;
             handover.commits.push_back((self.commits.begun + 1, seqs, None));
         }
@@ -40,12 +40,12 @@ impl Core {
     }
 
     pub(super) fn end_handovers(&mut self, id: NodeId) {
-        let Handover { products, commits } = &mut self.nodes[id].belt().handover;
+        let Handover { products, commits } = &mut self.nodes[id].conveyor_driver().handover;
         let unnoted = commits.iter_mut().rev().take_while(|(.., sent)| sent.is_none());
         unnoted.filter(|it| it.0 <= self.commits.done).for_each(|it| it.2 = Some(self.now));
         while let Some(&(_, ref seqs, Some(sent))) = commits.front() {
             if (sent..sent + GRACE).contains(&self.now) && !self.phase.is_closing() {
-                return self.outlook.wake_at(sent + GRACE);
+                return self.pass_result.wake_at(sent + GRACE);
             }
             products.finish(&Vec::from_iter(seqs.clone()), &mut self.draft);
             commits.pop_front();
@@ -56,8 +56,8 @@ impl Core {
     pub(in crate::runtime) fn scrap_handovers(&mut self) -> Stored<()> {
         let error = "the host died as it gave this product to a caller, who may not have got it; \
                      if not, give the conveyor a `to`, and replay the scrap";
-        for id in self.nodes.ids(|node| node.belt.is_some()) {
-            let products = &mut self.nodes[id].belt().handover.products;
+        for id in self.nodes.ids(|node| node.conveyor_driver.is_some()) {
+            let products = &mut self.nodes[id].conveyor_driver().handover.products;
             let seqs = Vec::from_iter(products.pending(0));
             let left = products.read(&seqs, &mut self.draft)?.join();
             products.clear(&mut self.draft);

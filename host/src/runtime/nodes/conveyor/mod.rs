@@ -26,7 +26,7 @@ use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::engine::settings::{ConveyorSettings, PartOrder, Ready};
 use crate::message::{Batch, Id, Malformed, Millis, Reason, Scrap};
 use crate::runtime::core::node::{Node, in_force};
-use crate::runtime::exec::action::{Crew, Lane, Staffing, Stopwatch, Trade};
+use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
 use crate::runtime::{Core, Error, Flow};
 use crate::store::Draft;
 
@@ -39,7 +39,7 @@ const MAX_WAITING_SIZE: u64 = 16 << 20;
 /// A turn takes no further segment past this size, so that a source's batch is not copied.
 const TURN_SIZE: usize = 128 << 10;
 
-pub(in crate::runtime) struct Belt {
+pub(in crate::runtime) struct ConveyorDriver {
     pub settings: ConveyorSettings,
     pub inbox: Backlog,
     pub heeds_end: bool,
@@ -48,7 +48,7 @@ pub(in crate::runtime) struct Belt {
     pub consumers: Option<Chain>,
     pub census: Census,
     pub placements: Placements,
-    pub staffing: Staffing,
+    pub spawn_state: SpawnState,
     /// Keys that scrap no longer holds closed, which the next turn is told of.
     pub released: Vec<Id>,
     /// The nodes that its products have filled. It waits for them, until its consumers are changed.
@@ -69,7 +69,7 @@ pub(in crate::runtime) struct Belt {
     sweeping: bool,
 }
 
-impl Belt {
+impl ConveyorDriver {
     pub fn set_back(&mut self, by: Millis) {
         self.commands.iter_mut().for_each(|waiting| set_back(&mut waiting.until, by));
     }
@@ -87,7 +87,7 @@ impl Belt {
             .and_then(|_| in_force(&mut node.record.changed.consumers, &configured));
         let heeds_end =
             [Ready::EndOfInput, Ready::EndOfFile].iter().any(|it| settings.ready.mentions(it));
-        let mut belt = Self {
+        let mut driver = Self {
             settings,
             inbox: Backlog::inbox(node.id, rows)?,
             heeds_end,
@@ -95,7 +95,7 @@ impl Belt {
             consumers: consumers.as_deref().map(chain_of),
             census: Census::default(),
             placements: Placements::default(),
-            staffing: Staffing::Vacant,
+            spawn_state: SpawnState::NotSpawned,
             released: Vec::new(),
             filled: BTreeSet::new(),
             ties: Vec::new(),
@@ -109,15 +109,15 @@ impl Belt {
             commands_in_turn: 0,
             sweeping: false,
         };
-        if belt.settings.order == PartOrder::Priority {
-            let mut seqs = belt.inbox.front(0, usize::MAX, 1);
+        if driver.settings.order == PartOrder::Priority {
+            let mut seqs = driver.inbox.front(0, usize::MAX, 1);
             while let Some(&last) = seqs.last() {
-                let batch = belt.inbox.read(&seqs, rows)?.join();
-                belt.rank(seqs.into_iter(), &batch)?;
-                seqs = belt.inbox.front(last + 1, usize::MAX, 1);
+                let batch = driver.inbox.read(&seqs, rows)?.join();
+                driver.rank(seqs.into_iter(), &batch)?;
+                seqs = driver.inbox.front(last + 1, usize::MAX, 1);
             }
         }
-        node.belt = Some(Box::new(belt));
+        node.conveyor_driver = Some(Box::new(driver));
         Ok(())
     }
 
@@ -140,16 +140,16 @@ impl Belt {
     }
 
     /// How many more messages other nodes may give it.
-    pub fn room(&self) -> usize {
-        let room = MAX_WAITING.saturating_sub(self.inbox.len());
-        if room < MAX_WAITING / 4 || self.inbox.size() >= MAX_WAITING_SIZE {
+    pub fn capacity(&self) -> usize {
+        let capacity = MAX_WAITING.saturating_sub(self.inbox.len());
+        if capacity < MAX_WAITING / 4 || self.inbox.size() >= MAX_WAITING_SIZE {
             0
         } else {
-            room as usize
+            capacity as usize
         }
     }
 
-    pub fn dismiss_callers(&mut self) {
+    pub fn release_callers(&mut self) {
         (self.placements, self.commands) = Default::default();
     }
 
@@ -221,13 +221,16 @@ impl Node {
 
     /// Where the product of a new build goes, if anywhere.
     pub(in crate::runtime) fn consumers(&self) -> Option<&Chain> {
-        self.belt.as_ref().and_then(|belt| belt.consumers.as_ref()).or(self.route(DEFAULT_OUTPUT))
+        self.conveyor_driver
+            .as_ref()
+            .and_then(|driver| driver.consumers.as_ref())
+            .or(self.route(DEFAULT_OUTPUT))
     }
 }
 
 impl Core {
     /// Adds messages to a conveyor's inbox, and returns their numbers.
-    pub(in crate::runtime) fn load_belt(
+    pub(in crate::runtime) fn load_conveyor_driver(
         &mut self,
         id: NodeId,
         parcel: Parcel,
@@ -235,10 +238,10 @@ impl Core {
         if parcel.batch.has_envelopes() {
             self.make_way_for_returns(id, &parcel.batch)?;
         }
-        self.append_to_belt(id, parcel)
+        self.append_to_conveyor(id, parcel)
     }
 
-    pub(in crate::runtime) fn append_to_belt(
+    pub(in crate::runtime) fn append_to_conveyor(
         &mut self,
         id: NodeId,
         parcel: Parcel,
@@ -246,30 +249,30 @@ impl Core {
         self.show_taps(id, Flow::In, &parcel.batch);
         let node = &mut self.nodes[id];
         node.ledger.books.received += parcel.batch.len() as u64;
-        let (belt, batch) = (node.belt(), parcel.batch.clone());
-        let seqs = belt.inbox.append(parcel, Chain::default(), None, &mut self.draft)?;
-        if belt.settings.order == PartOrder::Priority {
-            belt.rank(seqs.clone(), &batch)?;
+        let (driver, batch) = (node.conveyor_driver(), parcel.batch.clone());
+        let seqs = driver.inbox.append(parcel, Chain::default(), None, &mut self.draft)?;
+        if driver.settings.order == PartOrder::Priority {
+            driver.rank(seqs.clone(), &batch)?;
         }
         Ok(seqs)
     }
 
-    pub(in crate::runtime) fn pump_conveyor(&mut self, id: NodeId) -> Stored<()> {
+    pub(in crate::runtime) fn poll_conveyor(&mut self, id: NodeId) -> Stored<()> {
         self.end_handovers(id);
-        match self.nodes[id].belt().staffing {
-            Staffing::Vacant => return self.hire_conveyor(id),
-            Staffing::Ready if self.phase.lets_work(true) => {}
+        match self.nodes[id].conveyor_driver().spawn_state {
+            SpawnState::NotSpawned => return self.spawn_conveyor(id),
+            SpawnState::Ready if self.phase.lets_work(true) => {}
             _ => return Ok(()),
         }
         self.admit_placements(id)?;
-        let mut filled = std::mem::take(&mut self.nodes[id].belt().filled);
-        filled.retain(|name| self.room_at(id, name) == 0);
-        self.nodes[id].belt().filled = filled;
-        while !self.nodes[id].belt().sweeping {
+        let mut filled = std::mem::take(&mut self.nodes[id].conveyor_driver().filled);
+        filled.retain(|name| self.capacity_at(id, name) == 0);
+        self.nodes[id].conveyor_driver().filled = filled;
+        while !self.nodes[id].conveyor_driver().sweeping {
             let node = &self.nodes[id];
             let moves = self.phase.lets_work(!self.is_durable())
                 && !node.record.changed.suspended
-                && self.has_room_for_products(node);
+                && self.has_capacity_for_products(node);
             if moves {
                 self.tick(id)?;
             }
@@ -278,51 +281,51 @@ impl Core {
                 break;
             }
         }
-        let belt = self.nodes[id].belt();
-        self.outlook.flowing |= belt.turns_out > 0;
-        let next = belt.commands.front().filter(|_| !belt.sweeping);
-        self.outlook.wake_at(next.map_or(NEVER, |waiting| waiting.until));
+        let driver = self.nodes[id].conveyor_driver();
+        self.pass_result.flowing |= driver.turns_out > 0;
+        let next = driver.commands.front().filter(|_| !driver.sweeping);
+        self.pass_result.wake_at(next.map_or(NEVER, |waiting| waiting.until));
         Ok(())
     }
 
-    fn has_room_for_products(&self, node: &Node) -> bool {
+    fn has_capacity_for_products(&self, node: &Node) -> bool {
         !self.is_congested()
-            && node.belt.iter().all(|belt| belt.filled.is_empty())
-            && node.consumers().is_none_or(|chain| self.room_along(node.id, chain) > 0)
+            && node.conveyor_driver.iter().all(|driver| driver.filled.is_empty())
+            && node.consumers().is_none_or(|chain| self.capacity_along(node.id, chain) > 0)
     }
 
     /// No part that has yet to be given to a turn was waiting before this time.
     fn horizon(&mut self, id: NodeId) -> Stored<Millis> {
         let upstream = self.upstream_horizon(id);
-        let belt = self.nodes[id].belt();
-        Ok(belt.inbox.horizon_from(belt.cursor, &mut self.draft)?.min(upstream))
+        let driver = self.nodes[id].conveyor_driver();
+        Ok(driver.inbox.horizon_from(driver.cursor, &mut self.draft)?.min(upstream))
     }
 
     /// Gives a turn to the next parts, and returns whether there were any.
     fn give_parts(&mut self, id: NodeId) -> Stored<bool> {
-        let belt = self.nodes[id].belt();
+        let driver = self.nodes[id].conveyor_driver();
         // A second turn keeps the thread busy, but would let parts pass a higher priority.
-        let most = if belt.settings.order == PartOrder::Fifo { 2 } else { 1 };
+        let most = if driver.settings.order == PartOrder::Fifo { 2 } else { 1 };
         // A part's turn would end every build that is due at once, where ticks end a few at a time.
-        let waits = belt.ticks.is_busy();
-        if belt.turns_out >= most || waits || belt.unleased() == 0 {
+        let waits = driver.ticks.is_busy();
+        if driver.turns_out >= most || waits || driver.unleased() == 0 {
             return Ok(false);
         }
-        let floor = belt.inbox.horizon();
-        let seqs = belt.lease();
+        let floor = driver.inbox.horizon();
+        let seqs = driver.lease();
         let (pieces, attachments) =
-            (belt.inbox.read(&seqs, &mut self.draft)?, belt.placements.attachments(&seqs));
+            (driver.inbox.read(&seqs, &mut self.draft)?, driver.placements.attachments(&seqs));
         let horizon = self.horizon(id)?;
         let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, stopwatch: Stopwatch<'_>| {
             let parts = Parts { batch: pieces.join(), seqs, attachments, horizon };
             conveyor.handle_parts(&parts, turn)?;
             Ok((parts, stopwatch()))
         };
-        self.give_turn(id, Lane::InTurn, work, move |core, (parts, took), mut report| {
-            let belt = core.nodes[id].belt();
-            belt.pace.observe(parts.seqs.len(), took);
-            belt.leased -= parts.seqs.len() as u64;
-            belt.inbox.finish(&parts.seqs, &mut core.draft);
+        self.give_turn(id, JobPriority::Normal, work, move |core, (parts, took), mut report| {
+            let driver = core.nodes[id].conveyor_driver();
+            driver.pace.observe(parts.seqs.len(), took);
+            driver.leased -= parts.seqs.len() as u64;
+            driver.inbox.finish(&parts.seqs, &mut core.draft);
             core.settle_placements(id, &parts, std::mem::take(&mut report.rejected));
             core.take_report(id, report, floor)
         });
@@ -334,14 +337,14 @@ impl Core {
     pub(in crate::runtime) fn give_turn<R: Send + 'static>(
         &mut self,
         id: NodeId,
-        lane: Lane,
+        lane: JobPriority,
         work: impl FnOnce(&mut Conveyor, &mut Turn<'_>, Stopwatch<'_>) -> Stored<R> + Send + 'static,
         then: impl FnOnce(&mut Core, R, Report) -> Stored<()> + Send + 'static,
     ) {
-        let belt = self.nodes[id].belt();
-        belt.turns_out += 1;
-        let (now, pace, consumers) = (self.now, belt.pace.size(), belt.consumers.clone());
-        let released = std::mem::take(&mut belt.released);
+        let driver = self.nodes[id].conveyor_driver();
+        driver.turns_out += 1;
+        let (now, pace, consumers) = (self.now, driver.pace.size(), driver.consumers.clone());
+        let released = std::mem::take(&mut driver.released);
         let job = move |(conveyor, draft): &mut (Conveyor, Draft), stopwatch: Stopwatch<'_>| {
             conveyor.release_keys(&released);
             let mut turn = Turn { now, rows: draft, consumers, pace };
@@ -349,12 +352,17 @@ impl Core {
             let report = conveyor.end_turn(&mut turn)?;
             Ok((returned, report, draft.take()))
         };
-        self.assign(Crew(id, Trade::Conveyor), lane, job, move |core, done: Stored<_>| {
-            let (returned, report, changes) = done?;
-            core.nodes[id].belt().turns_out -= 1;
-            core.draft.absorb(changes);
-            Ok(then(core, returned, report)?)
-        });
+        self.assign(
+            WorkerGroup(id, WorkerKind::Conveyor),
+            lane,
+            job,
+            move |core, done: Stored<_>| {
+                let (returned, report, changes) = done?;
+                core.nodes[id].conveyor_driver().turns_out -= 1;
+                core.draft.absorb(changes);
+                Ok(then(core, returned, report)?)
+            },
+        );
     }
 
     /// Sends on what came of a turn. `floor` is the earliest that its parts were waiting.
@@ -382,10 +390,10 @@ impl Core {
         books.passed += passed;
         books.scrapped += scrapped;
         books.emitted += emitted;
-        node.belt().census = census;
+        node.conveyor_driver().census = census;
         let mut claimed = HashSet::new();
         for (seq, outcome) in resolved {
-            let future = self.nodes[id].belt().placements.take_future(seq);
+            let future = self.nodes[id].conveyor_driver().placements.take_future(seq);
             claimed.extend(
                 outcome.as_ref().ok().filter(|_| future.is_awaited()).map(|product| product.id),
             );
@@ -396,9 +404,9 @@ impl Core {
             match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
                 Some(chain) => {
                     self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
-                    let full = chain.iter().filter(|step| self.room_at(id, &step.node) == 0);
+                    let full = chain.iter().filter(|step| self.capacity_at(id, &step.node) == 0);
                     let full: Vec<_> = full.map(|step| step.node.clone()).collect();
-                    self.nodes[id].belt().filled.extend(full);
+                    self.nodes[id].conveyor_driver().filled.extend(full);
                 }
                 None => {
                     let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
@@ -417,22 +425,22 @@ impl Core {
         self.replay_incomplete(id, &made_whole.into_iter().collect(), &Batch::new())
     }
 
-    fn hire_conveyor(&mut self, id: NodeId) -> Stored<()> {
+    fn spawn_conveyor(&mut self, id: NodeId) -> Stored<()> {
         let Some((spec, context)) = self.context_if_ready(id) else { return Ok(()) };
         let mut held_keys = Vec::new();
         self.visit_scrap(id, |_, packed| {
             held_keys.extend(Scrap::unpack(packed)?.holds_key.then(|| Id::of(packed.key)));
             Stored::Ok(())
         })?;
-        let belt = self.nodes[id].belt();
-        belt.staffing = Staffing::Hiring;
-        let (settings, staff, now) = (belt.settings.clone(), self.staff.clone(), self.now);
+        let driver = self.nodes[id].conveyor_driver();
+        driver.spawn_state = SpawnState::Spawning;
+        let (settings, factory, now) = (driver.settings.clone(), self.factory.clone(), self.now);
         let mut draft = Draft::new(self.draft.store().clone());
         let make = move || {
             let loaded = Conveyor::load(
                 (id, &spec.name),
                 settings,
-                staff.toolbox(&context),
+                factory.toolbox(&context),
                 &held_keys,
                 &mut draft,
             );
@@ -444,10 +452,11 @@ impl Core {
                 conveyor.end_turn(&mut Turn { now, rows: &mut draft, consumers: None, pace: 1 })?;
             Ok(((conveyor, draft), report.census))
         };
-        self.hire(Crew(id, Trade::Conveyor), make, move |core, census| {
+        self.spawn_worker(WorkerGroup(id, WorkerKind::Conveyor), make, move |core, census| {
             let node = &mut core.nodes[id];
-            (node.belt().census, node.belt().staffing) = (census, Staffing::Ready);
-            if census.open == 0 && node.belt().inbox.is_empty() {
+            (node.conveyor_driver().census, node.conveyor_driver().spawn_state) =
+                (census, SpawnState::Ready);
+            if census.open == 0 && node.conveyor_driver().inbox.is_empty() {
                 node.record.changed.build_consumers.clear();
                 core.map_upstream();
             }

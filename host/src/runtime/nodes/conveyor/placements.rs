@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::Belt;
+use super::ConveyorDriver;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::{Attachment, Envelope, Errand, Failure, Parts, Product};
 use crate::engine::rows::{NodeId, Stored};
@@ -122,9 +122,9 @@ impl Placements {
 }
 
 impl Core {
-    pub(in crate::runtime) fn is_backlogged(&self, belt: &Belt) -> bool {
+    pub(in crate::runtime) fn is_backlogged(&self, driver: &ConveyorDriver) -> bool {
         let (max_count, max_size) = if self.is_durable() { MAX_STORED } else { MAX_IN_MEMORY };
-        belt.inbox.len() >= max_count || belt.inbox.size() >= max_size
+        driver.inbox.len() >= max_count || driver.inbox.size() >= max_size
     }
 
     /// Takes in the requests that wait, as far as there is room.
@@ -132,11 +132,16 @@ impl Core {
         loop {
             let is_congested = self.is_congested();
             let waits = is_congested || self.next_may_repeat_a_refusal(id);
-            if waits || self.nodes[id].belt.as_ref().is_some_and(|belt| self.is_backlogged(belt)) {
+            if waits
+                || self.nodes[id]
+                    .conveyor_driver
+                    .as_ref()
+                    .is_some_and(|driver| self.is_backlogged(driver))
+            {
                 return Ok(());
             }
-            let belt = self.nodes[id].belt();
-            let Some((place, reply)) = belt.placements.blocked.pop_front() else { return Ok(()) };
+            let driver = self.nodes[id].conveyor_driver();
+            let Some((place, reply)) = driver.placements.blocked.pop_front() else { return Ok(()) };
             self.admit(id, place, reply)?;
         }
     }
@@ -144,7 +149,7 @@ impl Core {
     /// A resend is no duplicate if the first is refused, so it waits until that is known.
     fn next_may_repeat_a_refusal(&self, id: NodeId) -> bool {
         let node = &self.nodes[id];
-        let placements = &node.belt.as_ref().expect("it is a conveyor").placements;
+        let placements = &node.conveyor_driver.as_ref().expect("it is a conveyor").placements;
         let is_resend = |(Place { offer, .. }, _): &(Place, _)| {
             offer.identified && offer.batch.iter().any(|it| node.seen.get(it.id).is_some())
         };
@@ -177,9 +182,9 @@ impl Core {
         }
         let only_open = self.phase != Phase::Running;
         let is_suspended = node.record.changed.suspended;
-        let belt = node.belt();
-        let may_fill =
-            belt.census.open + belt.inbox.len() as usize + batch.len() > belt.settings.max_open;
+        let driver = node.conveyor_driver();
+        let may_fill = driver.census.open + driver.inbox.len() as usize + batch.len()
+            > driver.settings.max_open;
         // Only the conveyor knows which keys are open, so near a limit the caller waits for its word.
         // The sender to a partition has had its answer.
         let may_refuse = self.options.mode != Mode::Partition
@@ -194,14 +199,14 @@ impl Core {
             awaits_product: product.is_awaited(),
             releases: 0,
         };
-        let seqs = self.load_belt(id, Parcel::new(batch))?;
+        let seqs = self.load_conveyor_driver(id, Parcel::new(batch))?;
         let acknowledgement = if attended {
             Some((reply, accepted))
         } else {
             self.reply_when_durable(reply, Ok(accepted));
             None
         };
-        let placements = &mut self.nodes[id].belt().placements;
+        let placements = &mut self.nodes[id].conveyor_driver().placements;
         if attachment.awaits_product {
             placements.futures.insert(seqs.start, product);
         }
@@ -240,8 +245,8 @@ impl Core {
             Some(_) => awaiting(&batch),
             None => batch,
         };
-        let seqs = self.load_belt(id, Parcel::new(batch))?;
-        let placements = &mut self.nodes[id].belt().placements;
+        let seqs = self.load_conveyor_driver(id, Parcel::new(batch))?;
+        let placements = &mut self.nodes[id].conveyor_driver().placements;
         placements.futures.insert(seqs.start, product);
         placements.attach(seqs, Attachment { awaits_product: true, ..Attachment::default() });
         Ok(())
@@ -256,10 +261,10 @@ impl Core {
     ) {
         for (index, failure) in rejected {
             let seq = parts.seqs[index];
-            let future = self.nodes[id].belt().placements.take_future(seq);
+            let future = self.nodes[id].conveyor_driver().placements.take_future(seq);
             self.reply_when_durable(future, Err(failure.clone().into()));
             let node = &mut self.nodes[id];
-            let placements = &mut node.belt().placements;
+            let placements = &mut node.conveyor_driver().placements;
             let Some(first) = placements.first_of(seq) else { continue };
             let placement = placements.open.get_mut(&first).expect("it was just found");
             placement.failure.get_or_insert_with(|| failure.clone());
@@ -273,13 +278,13 @@ impl Core {
                 node.seen.forget(parts.batch.get(index).id, self.now);
             }
         }
-        for (run, first) in self.nodes[id].belt().placements.runs(&parts.seqs) {
-            let open = &mut self.nodes[id].belt().placements.open;
+        for (run, first) in self.nodes[id].conveyor_driver().placements.runs(&parts.seqs) {
+            let open = &mut self.nodes[id].conveyor_driver().placements.open;
             let placement = open.get_mut(&first).expect("it was just found");
             placement.left -= run.len() as u64;
             if placement.left == 0 {
                 let placement = open.remove(&first).expect("it was just found");
-                self.nodes[id].belt().placements.attended -=
+                self.nodes[id].conveyor_driver().placements.attended -=
                     usize::from(placement.attachment.attended);
                 self.answer_placement(placement);
             }

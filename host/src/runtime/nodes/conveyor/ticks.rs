@@ -12,7 +12,7 @@ use crate::message::Millis;
 use crate::runtime::Core;
 use crate::runtime::core::node::Node;
 use crate::runtime::core::topology::{Holdback, Holds};
-use crate::runtime::exec::action::{Lane, Stopwatch};
+use crate::runtime::exec::action::{JobPriority, Stopwatch};
 
 /// A deadline that is held for less than this is only waiting for the flow, and is not reported.
 const NOTABLE_DELAY: Millis = 1000;
@@ -53,29 +53,29 @@ impl Core {
     fn unapplied(&mut self, id: NodeId) -> Stored<Holdback> {
         let node = &mut self.nodes[id];
         let (upstream, field) = (node.upstream.clone(), node.key_field().cloned());
-        let mut holds = std::mem::take(&mut node.belt().ticks.holds);
+        let mut holds = std::mem::take(&mut node.conveyor_driver().ticks.holds);
         let mut found = self.holdback(&upstream, (id, field.as_ref()), &mut holds)?;
-        let belt = self.nodes[id].belt();
-        belt.ticks.holds = holds;
-        found.hold(belt.inbox.horizon_from(belt.cursor, &mut self.draft)?, id);
+        let driver = self.nodes[id].conveyor_driver();
+        driver.ticks.holds = holds;
+        found.hold(driver.inbox.horizon_from(driver.cursor, &mut self.draft)?, id);
         Ok(found)
     }
 
     /// What the sources of files upstream all say, if that can make another build ready.
     fn new_listing(&self, id: NodeId) -> Option<Listing> {
         let node = &self.nodes[id];
-        let belt = node.belt.as_ref()?;
-        if belt.census.open == 0 || !belt.settings.ready.mentions(&Ready::EndOfFile) {
+        let driver = node.conveyor_driver.as_ref()?;
+        if driver.census.open == 0 || !driver.settings.ready.mentions(&Ready::EndOfFile) {
             return None;
         }
         let sources = node.upstream.iter().map(|&id| &self.nodes[id]);
         let mut all = Listing { time: NEVER, unfinished: BTreeSet::new() };
         for source in sources.filter(|it| it.spec.as_ref().is_some_and(|it| it.reads_files())) {
-            let listing = source.feed.as_ref()?.puller.listing()?;
+            let listing = source.source_driver.as_ref()?.puller.listing()?;
             all.time = all.time.min(listing.time);
             all.unfinished.extend(listing.unfinished.iter().cloned());
         }
-        let is_new = belt.ticks.acted_on.as_ref().is_none_or(|last| {
+        let is_new = driver.ticks.acted_on.as_ref().is_none_or(|last| {
             last.listing.unfinished != all.unfinished
                 || last.received != node.ledger.books.received
                 || (last.is_behind && last.listing.time != all.time)
@@ -85,18 +85,20 @@ impl Core {
 
     /// Gives a turn to deadlines or to an end, if any is due.
     pub(super) fn tick(&mut self, id: NodeId) -> Stored<()> {
-        let belt = self.nodes[id].belt();
-        if belt.ticks.is_out {
+        let conveyor_driver = self.nodes[id].conveyor_driver();
+        if conveyor_driver.ticks.is_out {
             return Ok(());
         }
-        let census = belt.census;
-        let may_end = belt.heeds_end && !census.flushing && belt.inbox.is_empty();
+        let census = conveyor_driver.census;
+        let may_end =
+            conveyor_driver.heeds_end && !census.flushing && conveyor_driver.inbox.is_empty();
         let ends = may_end.then(|| self.end_of_input(id)).flatten();
-        let awaited = self.nodes[id].belt().ticks.awaited.take().or_else(|| self.new_listing(id));
+        let awaited =
+            self.nodes[id].conveyor_driver().ticks.awaited.take().or_else(|| self.new_listing(id));
         if census.next_deadline > self.now {
-            self.outlook.wake_at(census.next_deadline);
+            self.pass_result.wake_at(census.next_deadline);
             if ends.is_none() && awaited.is_none() && !census.flushing && census.overdue == 0 {
-                self.nodes[id].belt().ticks.holders = (None, None);
+                self.nodes[id].conveyor_driver().ticks.holders = (None, None);
                 return Ok(());
             }
         }
@@ -109,15 +111,15 @@ impl Core {
         };
         for &source in &self.nodes[id].upstream {
             self.nodes[source]
-                .feed
+                .source_driver
                 .iter()
-                .for_each(|feed| held.hold(feed.puller.horizon(), source));
+                .for_each(|source_driver| held.hold(source_driver.puller.horizon(), source));
         }
         let horizon = held.horizon.min(self.input_time());
         let is_due = census.next_deadline <= horizon;
 
         let node = &mut self.nodes[id];
-        let (received, ticks) = (node.ledger.books.received, &mut node.belt().ticks);
+        let (received, ticks) = (node.ledger.books.received, &mut node.conveyor_driver().ticks);
         (ticks.awaited, ticks.ending) = (awaited, ticks.ending.or(ends));
         ticks.holders = (held.keys_at, held.by.filter(|_| !is_due));
         let frees_keys = census.overdue > 0 && !Arc::ptr_eq(&ticks.held_keys, &held.keys);
@@ -137,9 +139,9 @@ impl Core {
             }
             conveyor.handle_tick(horizon, &held.keys, turn).map(|()| acted_on)
         };
-        self.give_turn(id, Lane::InTurn, work, move |core, acted_on, report| {
+        self.give_turn(id, JobPriority::Normal, work, move |core, acted_on, report| {
             let node = &mut core.nodes[id];
-            let ticks = &mut node.belt().ticks;
+            let ticks = &mut node.conveyor_driver().ticks;
             (ticks.is_out, ticks.acted_on) = (false, acted_on.or(ticks.acted_on.take()));
             if let Some(inflow) = ticks.ending.take_if(|_| !report.census.flushing) {
                 node.ledger.ended_at = inflow;
@@ -151,20 +153,20 @@ impl Core {
 
     /// What keeps a conveyor from ending builds whose deadlines are past.
     pub(in crate::runtime) fn why_overdue(&self, node: &Node) -> Option<String> {
-        let belt = node.belt.as_ref()?;
-        let (keys_at, all_by) = belt.ticks.holders;
-        let is_late = belt.census.next_deadline < self.now - NOTABLE_DELAY;
+        let driver = node.conveyor_driver.as_ref()?;
+        let (keys_at, all_by) = driver.ticks.holders;
+        let is_late = driver.census.next_deadline < self.now - NOTABLE_DELAY;
         let all_by = all_by.filter(|&by| is_late && by != node.id);
-        let holder = &self.nodes[all_by.or(keys_at.filter(|_| belt.census.overdue > 0))?];
+        let holder = &self.nodes[all_by.or(keys_at.filter(|_| driver.census.overdue > 0))?];
         let (kind, name) = (holder.shown_kind(), holder.shown_name());
         // Two conveyors on a cycle could each be the other's holder.
-        let problem = holder.belt.is_none().then(|| self.state_of(holder).1).flatten();
+        let problem = holder.conveyor_driver.is_none().then(|| self.state_of(holder).1).flatten();
         let cause = problem.map(|it| format!(": {it}")).unwrap_or_default();
         Some(match all_by {
             None => format!(
                 "the deadlines of keys with messages at the {kind} `{name}` wait for those{cause}"
             ),
-            Some(_) if holder.feed.is_some() => {
+            Some(_) if holder.source_driver.is_some() => {
                 format!("deadlines wait for the {kind} `{name}` to catch up{cause}")
             }
             Some(_) => format!(

@@ -13,19 +13,23 @@ use crate::config::Kind;
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::{Callback, Chain, chain_of};
 use crate::engine::lanes::KEYLESS;
-use crate::engine::pipeline::{Desk, Effect, Nature, Station, Task, WorkerSetup, perform};
+use crate::engine::pipeline::{
+    Capabilities, Effect, PoolContext, Task, WorkerPool, WorkerSetup, perform,
+};
 use crate::engine::queue::Halt;
 use crate::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler};
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::{self, WorkSettings};
 use crate::message::{Batch, Id};
 use crate::runtime::core::node::{Node, in_force};
-use crate::runtime::exec::action::{Crew, Lane, Order, Staffing, Stopwatch, Trade};
+use crate::runtime::exec::action::{
+    Action, JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind,
+};
 use crate::runtime::remote::leases::lender_work;
 use crate::runtime::{Core, Error, Flow, Mode};
 
 /// What a station does with its messages.
-pub(in crate::runtime) enum Duty {
+pub(in crate::runtime) enum PoolMode {
     /// Gives them to the handlers that the config names.
     Work,
     /// Gives them to the closures that came with them.
@@ -40,10 +44,10 @@ pub(in crate::runtime) enum Duty {
     Keep,
 }
 
-pub(in crate::runtime) struct Post {
-    pub station: Station,
-    pub duty: Duty,
-    pub staffing: Staffing,
+pub(in crate::runtime) struct PoolDriver {
+    pub pool: WorkerPool,
+    pub mode: PoolMode,
+    pub spawn_state: SpawnState,
     workers: usize,
     tasks_out: usize,
     /// No task goes out until this many commits are done, the last with the sink's checkpoint.
@@ -52,14 +56,14 @@ pub(in crate::runtime) struct Post {
     checkpoints: VecDeque<(u64, Vec<u8>)>,
 }
 
-impl Post {
+impl PoolDriver {
     /// Whether it holds messages for the first of several readers that is free.
     pub fn waits_for_reader(&self) -> bool {
-        matches!(self.duty, Duty::Any { .. }) && !self.station.inbox.is_empty()
+        matches!(self.mode, PoolMode::Any { .. }) && !self.pool.inbox.is_empty()
     }
 }
 
-struct Hand {
+struct Worker {
     /// `None` runs closures.
     handler: Option<Box<dyn Handler>>,
     setup: WorkerSetup,
@@ -92,14 +96,16 @@ impl Handler for Closure {
 }
 
 impl Core {
-    pub(in crate::runtime) fn attach_station(&mut self, id: NodeId, mut duty: Duty) -> Stored<()> {
+    pub(in crate::runtime) fn attach_pool(&mut self, id: NodeId, mut mode: PoolMode) -> Stored<()> {
         let node = &mut self.nodes[id];
-        let mut nature = node.spec.as_ref().map(|spec| self.staff.nature(spec)).unwrap_or_default();
+        let mut capabilities =
+            node.spec.as_ref().map(|spec| self.factory.capabilities(spec)).unwrap_or_default();
         let mut settings = WorkSettings::default();
-        match (node.spec.as_ref().map(|spec| &spec.kind), &duty) {
+        match (node.spec.as_ref().map(|spec| &spec.kind), &mode) {
             // A shared node keeps the order of all that it gets, and the others that of each key.
-            (_, Duty::Lend) => {
-                (settings, nature) = lender_work(node.spec.as_ref().is_some_and(|it| it.shared))
+            (_, PoolMode::Lend) => {
+                (settings, capabilities) =
+                    lender_work(node.spec.as_ref().is_some_and(|it| it.shared))
             }
             (Some(Kind::Stage(stage)), _) => settings = stage.work.clone(),
             (Some(Kind::Sink(sink)), _) => settings = sink.work.clone(),
@@ -108,65 +114,69 @@ impl Core {
                 let workers = in_force(&mut changed.workers, &work.workers).unwrap_or(work.workers);
                 let buffer = in_force(&mut changed.buffer, &work.buffer).unwrap_or(work.buffer);
                 settings = WorkSettings { workers, buffer, ..work.clone() };
-                duty = if looper.task_function.is_some() { Duty::Work } else { Duty::Relay };
+                mode =
+                    if looper.task_function.is_some() { PoolMode::Work } else { PoolMode::Relay };
             }
-            (_, Duty::Any { buffer, .. }) => settings.buffer = buffer.unwrap_or(settings.buffer),
-            (_, Duty::Closures) => {
-                nature = Nature { sink: true, outward: true, ..Nature::default() };
+            (_, PoolMode::Any { buffer, .. }) => {
+                settings.buffer = buffer.unwrap_or(settings.buffer)
+            }
+            (_, PoolMode::Closures) => {
+                capabilities =
+                    Capabilities { sink: true, outward: true, ..Capabilities::default() };
                 settings.order = settings::Order::None;
             }
             _ => {}
         }
         let mut effects = Vec::new();
-        let mut desk = Desk {
+        let mut cx = PoolContext {
             now: self.now,
             rows: &mut self.draft,
             books: &mut node.ledger.books,
             effects: &mut effects,
         };
-        let mut station = Station::load(id, settings, nature, &mut desk)?;
-        for (_, queue, ticket) in station.tickets() {
-            self.nodes[queue].line().queue.recover_offspring(ticket);
+        let mut pool = WorkerPool::load(id, settings, capabilities, &mut cx)?;
+        for (_, queue, ticket) in pool.tickets() {
+            self.nodes[queue].queue_driver().queue.recover_offspring(ticket);
         }
         let in_error =
-            |node: &&Node| node.line.as_ref().is_some_and(|it| it.queue.error().is_some());
+            |node: &&Node| node.queue_driver.as_ref().is_some_and(|it| it.queue.error().is_some());
         for queue in self.nodes.iter().filter(in_error) {
-            station.freeze(queue.id, true);
+            pool.freeze(queue.id, true);
         }
-        let staffing = if matches!(duty, Duty::Work | Duty::Closures) {
-            Staffing::Vacant
+        let spawn_state = if matches!(mode, PoolMode::Work | PoolMode::Closures) {
+            SpawnState::NotSpawned
         } else {
-            Staffing::Ready
+            SpawnState::Ready
         };
-        self.nodes[id].post = Some(Box::new(Post {
-            station,
-            duty,
-            staffing,
+        self.nodes[id].pool_driver = Some(Box::new(PoolDriver {
+            pool,
+            mode,
+            spawn_state,
             workers: 0,
             tasks_out: 0,
             opens_at: 0,
             checkpoints: VecDeque::new(),
         }));
-        self.stations.push(id);
+        self.pools.push(id);
         self.apply_effects(id, effects)
     }
 
     /// Calls a station, and then does what it asks.
-    pub(in crate::runtime) fn at_station<T>(
+    pub(in crate::runtime) fn at_pool<T>(
         &mut self,
         id: NodeId,
-        call: impl FnOnce(&mut Station, &mut Desk<'_>) -> Stored<T>,
+        call: impl FnOnce(&mut WorkerPool, &mut PoolContext<'_>) -> Stored<T>,
     ) -> Stored<T> {
         let node = &mut self.nodes[id];
         let mut effects = Vec::new();
-        let mut desk = Desk {
+        let mut cx = PoolContext {
             now: self.now,
             rows: &mut self.draft,
             books: &mut node.ledger.books,
             effects: &mut effects,
         };
         let returned =
-            call(&mut node.post.as_mut().expect("the node has a station").station, &mut desk)?;
+            call(&mut node.pool_driver.as_mut().expect("the node has a station").pool, &mut cx)?;
         self.apply_effects(id, effects)?;
         Ok(returned)
     }
@@ -193,12 +203,13 @@ impl Core {
                 Effect::Release { queue, tickets } => {
                     let node = &mut self.nodes[queue];
                     node.ledger.books.passed +=
-                        node.line().queue.finish_offspring(&tickets, &mut self.draft) as u64;
-                    self.stir(queue);
+                        node.queue_driver().queue.finish_offspring(&tickets, &mut self.draft)
+                            as u64;
+                    self.mark_dirty(queue);
                 }
                 Effect::Hold { queue, lane, held } => {
-                    self.nodes[queue].line().queue.hold(lane, held);
-                    self.stir(queue);
+                    self.nodes[queue].queue_driver().queue.hold(lane, held);
+                    self.mark_dirty(queue);
                 }
                 Effect::Halt { queue, seq, ticket, error } => {
                     let is_news =
@@ -213,7 +224,7 @@ impl Core {
                             "a delivery has failed for good, and waits for `host queue resolve-error`: {error}"
                         );
                     }
-                    let halts = &mut self.nodes[queue].line().queue.halts;
+                    let halts = &mut self.nodes[queue].queue_driver().queue.halts;
                     _ = match error {
                         Some(error) => halts.insert((id, seq), Halt { ticket, error }),
                         None => halts.remove(&(id, seq)),
@@ -221,12 +232,12 @@ impl Core {
                     if ticket.lane == KEYLESS {
                         self.spread_error(queue);
                     }
-                    self.stir(queue);
+                    self.mark_dirty(queue);
                 }
                 Effect::Checkpoint(checkpoint) => {
-                    let (commit, post) = (self.commits.begun + 1, self.nodes[id].post());
-                    post.checkpoints.pop_back_if(|(earlier, _)| *earlier == commit);
-                    post.checkpoints.push_back((commit, checkpoint.clone()));
+                    let (commit, driver) = (self.commits.begun + 1, self.nodes[id].pool_driver());
+                    driver.checkpoints.pop_back_if(|(earlier, _)| *earlier == commit);
+                    driver.checkpoints.push_back((commit, checkpoint.clone()));
                     self.nodes[id].ledger.checkpoint = Some(checkpoint)
                 }
                 Effect::PipeClosed => self.stop_quietly(),
@@ -236,37 +247,39 @@ impl Core {
         Ok(())
     }
 
-    pub(in crate::runtime) fn pump_station(&mut self, id: NodeId) -> Stored<()> {
+    pub(in crate::runtime) fn poll_pool(&mut self, id: NodeId) -> Stored<()> {
         let node = &self.nodes[id];
-        let post = node.post.as_ref().expect("the node has a station");
-        let is_closures = matches!(post.duty, Duty::Closures);
-        self.outlook.flowing |= post.tasks_out > 0;
-        if post.staffing == Staffing::Vacant && !(is_closures && post.station.inbox.is_empty()) {
-            self.hire_hand(id);
+        let driver = node.pool_driver.as_ref().expect("the node has a station");
+        let is_closures = matches!(driver.mode, PoolMode::Closures);
+        self.pass_result.flowing |= driver.tasks_out > 0;
+        if driver.spawn_state == SpawnState::NotSpawned
+            && !(is_closures && driver.pool.inbox.is_empty())
+        {
+            self.spawn_pool_worker(id);
             return Ok(());
         }
-        if matches!(post.duty, Duty::Lend) {
+        if matches!(driver.mode, PoolMode::Lend) {
             return Ok(());
         }
-        let idles = post.station.inbox.is_empty()
-            && !post.station.awaits_end()
-            && !post.station.nature.keeps;
+        let idles = driver.pool.inbox.is_empty()
+            && !driver.pool.awaits_end()
+            && !driver.pool.capabilities.keeps;
         let works = self.phase.lets_work(is_closures || !self.is_durable())
             && !node.record.changed.suspended;
-        if idles || !works || post.staffing != Staffing::Ready {
+        if idles || !works || driver.spawn_state != SpawnState::Ready {
             return Ok(());
         }
-        if self.commits.done < post.opens_at {
-            self.outlook.awaits_commit = true;
+        if self.commits.done < driver.opens_at {
+            self.pass_result.awaits_commit = true;
             return Ok(());
         }
-        let was_full = post.station.refill() == 0;
-        let has_room = match &post.duty {
-            Duty::Relay => {
+        let was_full = driver.pool.refill() == 0;
+        let has_capacity = match &driver.mode {
+            PoolMode::Relay => {
                 let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
-                self.relay(id, self.room_downstream(id), chain)?
+                self.relay(id, self.capacity_downstream(id), chain)?
             }
-            Duty::Any { targets, .. } => {
+            PoolMode::Any { targets, .. } => {
                 let mut offers = targets.iter().map(|name| (self.appetite_of(id, name), name));
                 match offers.find(|(appetite, _)| *appetite > 0) {
                     Some((appetite, name)) => {
@@ -277,99 +290,104 @@ impl Core {
             }
             _ => self.give_tasks(id)?,
         };
-        if has_room {
+        if has_capacity {
             self.look_ahead(id);
         }
-        if was_full && self.nodes[id].post().station.refill() > 0 {
+        if was_full && self.nodes[id].pool_driver().pool.refill() > 0 {
             // Its senders may have had their turn in this pass.
-            self.outlook.go_again();
+            self.pass_result.go_again();
         }
         Ok(())
     }
 
     /// How many messages the node `name` would start on at once.
     fn appetite_of(&self, from: NodeId, name: &str) -> usize {
-        match self.nodes.get(name).and_then(|node| node.post.as_ref()) {
-            Some(post) if post.staffing != Staffing::Ready || post.station.waiting() > 0 => 0,
-            Some(post) if post.station.outage().is_some() => 0,
-            Some(post) => post.station.appetite().min(self.room_at(from, name)),
-            None => self.room_at(from, name),
+        match self.nodes.get(name).and_then(|node| node.pool_driver.as_ref()) {
+            Some(driver)
+                if driver.spawn_state != SpawnState::Ready || driver.pool.waiting() > 0 =>
+            {
+                0
+            }
+            Some(driver) if driver.pool.outage().is_some() => 0,
+            Some(driver) => driver.pool.appetite().min(self.capacity_at(from, name)),
+            None => self.capacity_at(from, name),
         }
     }
 
     /// Returns whether there was room.
-    fn relay(&mut self, id: NodeId, room: usize, chain: Chain) -> Stored<bool> {
-        self.at_station(id, |station, desk| station.relay(room, chain, desk))?;
-        Ok(room > 0)
+    fn relay(&mut self, id: NodeId, capacity: usize, chain: Chain) -> Stored<bool> {
+        self.at_pool(id, |pool, cx| pool.relay(capacity, chain, cx))?;
+        Ok(capacity > 0)
     }
 
     /// Returns whether there was room.
     fn give_tasks(&mut self, id: NodeId) -> Stored<bool> {
-        let room = self.room_downstream(id);
-        if room == 0 {
+        let capacity = self.capacity_downstream(id);
+        if capacity == 0 {
             return Ok(false);
         }
-        if self.at_station(id, Station::release_finished)? {
-            self.outlook.go_again();
+        if self.at_pool(id, WorkerPool::release_finished)? {
+            self.pass_result.go_again();
             return Ok(true);
         }
         // A looper's worker takes at most a page, which bounds what the looper holds.
-        let fetching = self.nodes[id].feed.as_ref().and_then(|feed| feed.puller.looper);
-        let room = fetching.map_or(room, |looper| room.min(looper.limit));
+        let fetching =
+            self.nodes[id].source_driver.as_ref().and_then(|driver| driver.puller.looper);
+        let capacity = fetching.map_or(capacity, |looper| capacity.min(looper.limit));
         let ending = self.nodes[id].heeds_end().then(|| self.end_of_input(id)).flatten();
         while let Some(task) =
-            self.at_station(id, |station, desk| station.poll_task(room, ending.is_some(), desk))?
+            self.at_pool(id, |pool, cx| pool.poll_task(capacity, ending.is_some(), cx))?
         {
             self.assign_task(id, task);
         }
         let node = &mut self.nodes[id];
-        if let Some(inflow) = ending
-            .filter(|_| node.post().station.inbox.is_empty() && !node.post().station.awaits_end())
-        {
+        if let Some(inflow) = ending.filter(|_| {
+            node.pool_driver().pool.inbox.is_empty() && !node.pool_driver().pool.awaits_end()
+        }) {
             node.ledger.ended_at = inflow;
-            self.outlook.go_again();
+            self.pass_result.go_again();
         }
         Ok(true)
     }
 
     fn assign_task(&mut self, id: NodeId, task: Task) {
-        let crew = Crew(id, Trade::Station);
-        let post = self.nodes[id].post();
-        post.tasks_out += 1;
-        let stored = post.checkpoints.partition_point(|(commit, _)| *commit <= self.commits.done);
-        let committed = post.checkpoints.drain(..stored).next_back();
+        let group = WorkerGroup(id, WorkerKind::Pool);
+        let driver = self.nodes[id].pool_driver();
+        driver.tasks_out += 1;
+        let stored = driver.checkpoints.partition_point(|(commit, _)| *commit <= self.commits.done);
+        let committed = driver.checkpoints.drain(..stored).next_back();
         // A `finish` hook's state is in one instance.
-        let most = if post.station.nature.keeps { 1 } else { post.station.settings.workers };
-        if post.workers > most {
-            self.orders.extend((most..post.workers).map(|_| Order::Dismiss(crew)));
-            post.workers = most;
-        } else if post.workers < post.tasks_out.min(most) {
-            self.hire_hand(id);
+        let most = if driver.pool.capabilities.keeps { 1 } else { driver.pool.settings.workers };
+        if driver.workers > most {
+            self.actions.extend((most..driver.workers).map(|_| Action::Stop(group)));
+            driver.workers = most;
+        } else if driver.workers < driver.tasks_out.min(most) {
+            self.spawn_pool_worker(id);
         }
-        self.outlook.flowing = true;
-        let work = move |hand: &mut Hand, stopwatch: Stopwatch<'_>| {
-            let outcome = match (&mut hand.handler, &task) {
+        self.pass_result.flowing = true;
+        let work = move |worker: &mut Worker, stopwatch: Stopwatch<'_>| {
+            let outcome = match (&mut worker.handler, &task) {
                 (Some(handler), _) => {
                     committed.iter().for_each(|(_, checkpoint)| handler.committed(checkpoint));
-                    perform(task, &mut **handler, &hand.setup, stopwatch)
+                    perform(task, &mut **handler, &worker.setup, stopwatch)
                 }
                 (None, Task::Handle { route, .. }) => {
                     let mut closure = Closure(route.callback.clone());
-                    perform(task, &mut closure, &hand.setup, stopwatch)
+                    perform(task, &mut closure, &worker.setup, stopwatch)
                 }
-                (None, _) => perform(task, &mut Closure(None), &hand.setup, stopwatch),
+                (None, _) => perform(task, &mut Closure(None), &worker.setup, stopwatch),
             };
-            (outcome, hand.changes_keys.load(Relaxed))
+            (outcome, worker.changes_keys.load(Relaxed))
         };
-        self.assign(crew, Lane::InTurn, work, move |core, (outcome, changes_keys)| {
+        self.assign(group, JobPriority::Normal, work, move |core, (outcome, changes_keys)| {
             core.nodes[id].record.changed.changes_keys |= changes_keys;
-            let post = core.nodes[id].post();
-            post.tasks_out -= 1;
-            let was_paused = post.station.outage().is_some();
-            core.at_station(id, |station, desk| station.handle_outcome(outcome, desk))?;
+            let driver = core.nodes[id].pool_driver();
+            driver.tasks_out -= 1;
+            let was_paused = driver.pool.outage().is_some();
+            core.at_pool(id, |pool, cx| pool.handle_outcome(outcome, cx))?;
             let node = &mut core.nodes[id];
             if let Some(error) =
-                node.post().station.outage().filter(|_| !was_paused).map(|it| it.error.clone())
+                node.pool_driver().pool.outage().filter(|_| !was_paused).map(|it| it.error.clone())
             {
                 tracing::warn!(
                     node = node.name(),
@@ -382,18 +400,18 @@ impl Core {
 
     /// Notes what the station waits for.
     fn look_ahead(&mut self, id: NodeId) {
-        let post = self.nodes[id].post();
-        let station = &post.station;
-        let starved = post.tasks_out < station.settings.workers && station.awaits_commit();
-        self.outlook.awaits_commit |= starved && !station.nature.bulk;
-        let wake = station.next_wake(self.now);
+        let driver = self.nodes[id].pool_driver();
+        let pool = &driver.pool;
+        let starved = driver.tasks_out < pool.settings.workers && pool.awaits_commit();
+        self.pass_result.awaits_commit |= starved && !pool.capabilities.bulk;
+        let wake = pool.next_wake(self.now);
         // A message in back-off delays no stop.
         if wake <= self.now || self.phase.takes_input() {
-            self.outlook.expect_work_at(wake);
+            self.pass_result.expect_work_at(wake);
         }
         let is_impatient = self.options.mode == Mode::Once && self.phase.takes_input();
-        let Some(outage) = station.outage().filter(|_| is_impatient) else { return };
-        let gives_up = station
+        let Some(outage) = pool.outage().filter(|_| is_impatient) else { return };
+        let gives_up = pool
             .settings
             .retry
             .patience()
@@ -402,14 +420,14 @@ impl Core {
             let error = format!("the destination is still unavailable: {}", outage.error);
             self.fail_node(id, Error::failed, &error);
         } else {
-            self.outlook.wake_at(gives_up);
+            self.pass_result.wake_at(gives_up);
         }
     }
 
-    fn hire_hand(&mut self, id: NodeId) {
-        let is_closures = matches!(self.nodes[id].post().duty, Duty::Closures);
-        let hiring = self.context_if_ready(id);
-        if hiring.is_none() && !is_closures {
+    fn spawn_pool_worker(&mut self, id: NodeId) {
+        let is_closures = matches!(self.nodes[id].pool_driver().mode, PoolMode::Closures);
+        let spawning = self.context_if_ready(id);
+        if spawning.is_none() && !is_closures {
             return;
         }
         let node = &mut self.nodes[id];
@@ -418,21 +436,21 @@ impl Core {
         let (maker, checkpoint, interrupted) =
             (Id::of(node.first_name()), node.ledger.checkpoint.clone(), node.ledger.delivering);
         let key_fields = node.losses.key_fields();
-        let post = node.post();
+        let driver = node.pool_driver();
         let setup = WorkerSetup {
             node: maker,
-            nature: post.station.nature,
-            order: post.station.settings.order,
+            capabilities: driver.pool.capabilities,
+            order: driver.pool.settings.order,
             outputs,
         };
-        let is_first = post.staffing == Staffing::Vacant;
-        post.workers += 1;
+        let is_first = driver.spawn_state == SpawnState::NotSpawned;
+        driver.workers += 1;
         if is_first {
-            post.staffing = Staffing::Hiring;
+            driver.spawn_state = SpawnState::Spawning;
         }
-        let staff = self.staff.clone();
+        let factory = self.factory.clone();
         let make = move || {
-            let handler = hiring.map(|(spec, context)| staff.handler(&spec, &context));
+            let handler = spawning.map(|(spec, context)| factory.handler(&spec, &context));
             let mut handler = handler.transpose().map_err(Error::invalid)?;
             let changes_keys = Arc::new(AtomicBool::new(false));
             if !key_fields.is_empty() {
@@ -442,21 +460,25 @@ impl Core {
             let opened =
                 handler.as_mut().map(|handler| handler.open(checkpoint.as_deref(), interrupted));
             Ok((
-                Hand { handler, setup, changes_keys },
+                Worker { handler, setup, changes_keys },
                 opened.transpose().map_err(Error::invalid)?.flatten(),
             ))
         };
-        self.hire(Crew(id, Trade::Station), make, move |core, checkpoint: Option<Vec<u8>>| {
-            let node = &mut core.nodes[id];
-            if is_first {
-                node.post().staffing = Staffing::Ready;
-                if node.post().station.nature.sink && !is_closures {
-                    node.ledger.checkpoint = checkpoint.or(node.ledger.checkpoint.take());
-                    node.ledger.delivering = true;
-                    node.post().opens_at = core.commits.begun + 1;
+        self.spawn_worker(
+            WorkerGroup(id, WorkerKind::Pool),
+            make,
+            move |core, checkpoint: Option<Vec<u8>>| {
+                let node = &mut core.nodes[id];
+                if is_first {
+                    node.pool_driver().spawn_state = SpawnState::Ready;
+                    if node.pool_driver().pool.capabilities.sink && !is_closures {
+                        node.ledger.checkpoint = checkpoint.or(node.ledger.checkpoint.take());
+                        node.ledger.delivering = true;
+                        node.pool_driver().opens_at = core.commits.begun + 1;
+                    }
                 }
-            }
-            Ok(())
-        });
+                Ok(())
+            },
+        );
     }
 }

@@ -20,7 +20,7 @@ use crate::engine::settings::{Memory, QueueSettings};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::core::load::no_rows;
-use crate::runtime::core::long_poll::Vigil;
+use crate::runtime::core::long_poll::LongPoll;
 use crate::runtime::core::node::{Node, NodeKind, QueueRecord};
 use crate::runtime::core::taps::Tap;
 use crate::runtime::ops::{Accepted, Handout, Heads, Offer, Take};
@@ -30,13 +30,13 @@ use crate::runtime::{Core, Error, Flow, Reply};
 /// The most that a queue sends on in one pass, so that it cannot hold up the other nodes.
 const MAX_FORWARD: usize = 8192;
 
-pub(in crate::runtime) struct Line {
+pub(in crate::runtime) struct QueueDriver {
     pub queue: Queue,
     /// The head that peek listeners were last shown.
     pub shown: Option<Seq>,
 }
 
-impl Line {
+impl QueueDriver {
     pub fn attach(node: &mut Node, is_offline: bool, rows: &dyn Rows) -> Stored<()> {
         let settings = match (node.spec.as_ref().map(|spec| &spec.kind), node.record.queue.clone())
         {
@@ -66,7 +66,7 @@ impl Line {
         });
         node.seen.memory = settings.remember;
         let queue = Queue::load(node.id, settings, node.record.changed.mark.clone(), rows)?;
-        node.line = Some(Box::new(Self { queue, shown: None }));
+        node.queue_driver = Some(Box::new(Self { queue, shown: None }));
         Ok(())
     }
 }
@@ -102,40 +102,40 @@ pub(in crate::runtime) struct Callers {
     /// The peek listeners, each of one queue or of all.
     pub watchers: Vec<(Option<String>, broadcast::Sender<Heads>)>,
     pub taps: Vec<Tap>,
-    pub vigils: Vec<Vigil>,
+    pub long_polls: Vec<LongPoll>,
     /// What a cluster has on loan here, by the loan.
     pub relayed: BTreeMap<u64, Relayed>,
     /// The queues where something has changed.
-    pub stirred: BTreeSet<String>,
+    pub dirty: BTreeSet<String>,
     alarms: BTreeSet<(Millis, String)>,
     next_lease: LeaseId,
 }
 
 impl Callers {
     pub fn new() -> Self {
-        let (waiting, takers, watchers, taps, stirred, alarms) = Default::default();
+        let (waiting, takers, watchers, taps, dirty, alarms) = Default::default();
         // A lease of an earlier run must not name one of this run, and JSON keeps 53 bits.
         Self {
             waiting,
             takers,
             watchers,
             taps,
-            vigils: Vec::new(),
+            long_polls: Vec::new(),
             relayed: BTreeMap::new(),
-            stirred,
+            dirty,
             alarms,
             next_lease: fastrand::u64(..1 << 52),
         }
     }
 
     pub fn set_back(&mut self, by: Millis) {
-        self.vigils.iter_mut().for_each(|vigil| set_back(&mut vigil.until, by));
+        self.long_polls.iter_mut().for_each(|long_poll| set_back(&mut long_poll.until, by));
         self.takers.iter_mut().for_each(|taker| set_back(&mut taker.until, by));
         for (name, waiting) in &mut self.waiting {
             waiting.takers.iter_mut().for_each(|taker| set_back(&mut taker.until, by));
             waiting.producers.iter_mut().for_each(|producer| set_back(&mut producer.until, by));
             // Tending the queue sets its alarm anew.
-            self.stirred.insert(name.clone());
+            self.dirty.insert(name.clone());
         }
     }
 }
@@ -143,29 +143,29 @@ impl Callers {
 impl Core {
     pub(in crate::runtime) fn add_queue(&mut self, name: &str) -> Stored<NodeId> {
         let id = self.add_node(name.to_owned(), NodeKind::Queue)?;
-        Line::attach(&mut self.nodes[id], false, &no_rows())?;
+        QueueDriver::attach(&mut self.nodes[id], false, &no_rows())?;
         Ok(id)
     }
 
-    pub(in crate::runtime) fn stir(&mut self, id: NodeId) {
+    pub(in crate::runtime) fn mark_dirty(&mut self, id: NodeId) {
         let name = self.nodes[id].name();
-        if !self.callers.stirred.contains(name) {
-            self.callers.stirred.insert(name.to_owned());
+        if !self.callers.dirty.contains(name) {
+            self.callers.dirty.insert(name.to_owned());
         }
     }
 
     /// Stops or resumes the messages that a queue has sent on, as it is in error or not.
     pub(in crate::runtime) fn spread_error(&mut self, id: NodeId) {
-        let in_error = self.nodes[id].line().queue.error().is_some();
-        for &station in &self.stations {
-            self.nodes[station].post().station.freeze(id, in_error);
+        let in_error = self.nodes[id].queue_driver().queue.error().is_some();
+        for &pool in &self.pools {
+            self.nodes[pool].pool_driver().pool.freeze(id, in_error);
         }
     }
 
     pub(in crate::runtime) fn enqueue(&mut self, id: NodeId, mut parcel: Parcel) -> Stored<()> {
         let node = &mut self.nodes[id];
         node.ledger.books.received += parcel.batch.len() as u64;
-        let queue = &mut node.line().queue;
+        let queue = &mut node.queue_driver().queue;
         let QueueSettings { key, label, .. } = &queue.settings;
         if key.is_some() || label.is_some() {
             parcel.batch =
@@ -175,26 +175,28 @@ impl Core {
         let batch = parcel.batch.clone();
         queue.messages.append(parcel, Chain::default(), None, &mut self.draft)?;
         self.show_taps(id, Flow::In, &batch);
-        self.stir(id);
+        self.mark_dirty(id);
         self.show_head(id, true)
     }
 
     /// Sends a queue's next messages to its `to`.
-    pub(in crate::runtime) fn pump_queue(&mut self, id: NodeId) -> Stored<()> {
+    pub(in crate::runtime) fn poll_queue(&mut self, id: NodeId) -> Stored<()> {
         let node = &self.nodes[id];
         if !self.phase.lets_work(!self.is_durable())
-            || !node.line.as_ref().is_some_and(|line| line.queue.has_more())
+            || !node.queue_driver.as_ref().is_some_and(|driver| driver.queue.has_more())
         {
             return Ok(());
         }
-        let (room, chain) =
-            (self.room_downstream(id), node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default());
-        if room == 0 {
+        let (capacity, chain) =
+            (self.capacity_downstream(id), node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default());
+        if capacity == 0 {
             return Ok(());
         }
-        self.outlook.go_again();
-        let Some(parcel) =
-            self.nodes[id].line().queue.forward(room.min(MAX_FORWARD), &mut self.draft)?
+        self.pass_result.go_again();
+        let Some(parcel) = self.nodes[id]
+            .queue_driver()
+            .queue
+            .forward(capacity.min(MAX_FORWARD), &mut self.draft)?
         else {
             return Ok(());
         };
@@ -203,33 +205,34 @@ impl Core {
         self.deliver(&chain, parcel)?;
         let node = &mut self.nodes[id];
         node.ledger.books.passed +=
-            node.line().queue.finish_forwarded(&tickets, &mut self.draft) as u64;
-        self.stir(id);
+            node.queue_driver().queue.finish_forwarded(&tickets, &mut self.draft) as u64;
+        self.mark_dirty(id);
         Ok(())
     }
 
     /// Serves the callers of every queue where something has changed, or whose time is up.
-    pub(in crate::runtime) fn tend_queues(&mut self) -> Stored<()> {
+    pub(in crate::runtime) fn serve_queues(&mut self) -> Stored<()> {
         while self.callers.alarms.first().is_some_and(|(time, _)| *time <= self.now) {
-            self.callers.stirred.extend(self.callers.alarms.pop_first().map(|(_, name)| name));
+            self.callers.dirty.extend(self.callers.alarms.pop_first().map(|(_, name)| name));
         }
-        let stirred = std::mem::take(&mut self.callers.stirred);
-        stirred.iter().try_for_each(|name| self.tend_queue(name))?;
+        let dirty = std::mem::take(&mut self.callers.dirty);
+        dirty.iter().try_for_each(|name| self.serve_queue(name))?;
         for taker in std::mem::take(&mut self.callers.takers) {
-            let queues = stirred.iter().filter_map(|name| self.nodes.id(name)).collect();
+            let queues = dirty.iter().filter_map(|name| self.nodes.id(name)).collect();
             let waits = self.serve_taker_of_all(taker, queues)?;
-            self.outlook.wake_at(waits.as_ref().map_or(NEVER, |taker| taker.until));
+            self.pass_result.wake_at(waits.as_ref().map_or(NEVER, |taker| taker.until));
             self.callers.takers.extend(waits);
         }
-        if !self.callers.stirred.is_empty() {
-            self.outlook.wake_at(self.now);
+        if !self.callers.dirty.is_empty() {
+            self.pass_result.wake_at(self.now);
         }
-        self.outlook.wake_at(self.callers.alarms.first().map_or(NEVER, |(time, _)| *time));
+        self.pass_result.wake_at(self.callers.alarms.first().map_or(NEVER, |(time, _)| *time));
         Ok(())
     }
 
-    fn tend_queue(&mut self, name: &str) -> Stored<()> {
-        let id = self.nodes.get(name).filter(|node| node.line.is_some()).map(|node| node.id);
+    fn serve_queue(&mut self, name: &str) -> Stored<()> {
+        let id =
+            self.nodes.get(name).filter(|node| node.queue_driver.is_some()).map(|node| node.id);
         let (name, mut waiting) = self
             .callers
             .waiting
@@ -237,9 +240,9 @@ impl Core {
             .unwrap_or_else(|| (name.to_owned(), Waiting::default()));
         let mut wake = NEVER;
         if let Some(id) = id {
-            if self.nodes[id].line().queue.handle_timeout(self.now, &mut self.draft)? > 0 {
+            if self.nodes[id].queue_driver().queue.handle_timeout(self.now, &mut self.draft)? > 0 {
                 // Its `to` has had its turn in this pass.
-                self.outlook.go_again();
+                self.pass_result.go_again();
             }
             let mut is_first = true;
             for producer in std::mem::take(&mut waiting.producers) {
@@ -252,7 +255,7 @@ impl Core {
         }
         if let Some(id) = id {
             self.show_head(id, false)?;
-            wake = self.nodes[id].line().queue.next_wake();
+            wake = self.nodes[id].queue_driver().queue.next_wake();
         }
         let ends = waiting
             .takers
@@ -286,16 +289,17 @@ impl Core {
         let node = &mut self.nodes[id];
         node.seen.trim(self.now, &mut self.draft);
         let (all, accepted) = (batch.len(), Accepted::of(batch));
-        let queue = &node.line().queue;
-        let (room, limit) = (if is_first { queue.room() } else { 0 }, queue.settings.max_messages);
+        let queue = &node.queue_driver().queue;
+        let (capacity, limit) =
+            (if is_first { queue.capacity() } else { 0 }, queue.settings.max_messages);
         // A resend must be acknowledged even if its first sending filled the queue.
         let is_resend = *identified
-            && room < all
+            && capacity < all
             && batch.iter().all(|message| node.seen.get(message.id).is_some());
         let count = match all - *taken {
-            left if left <= room || is_resend => left,
+            left if left <= capacity || is_resend => left,
             // It could never fit whole, so it goes in as room is made.
-            _ if limit.is_some_and(|limit| all as u64 > limit) => room,
+            _ if limit.is_some_and(|limit| all as u64 > limit) => capacity,
             _ => 0,
         };
         if count > 0 {
@@ -384,7 +388,12 @@ impl Core {
         for id in queues {
             let node = &self.nodes[id];
             let is_taken = self.has_own_taker(node);
-            if !is_taken && node.line.as_ref().is_some_and(|line| !line.queue.messages.is_empty()) {
+            if !is_taken
+                && node
+                    .queue_driver
+                    .as_ref()
+                    .is_some_and(|driver| !driver.queue.messages.is_empty())
+            {
                 handouts.extend(self.hand_out(id, &taker.take)?);
             }
         }
@@ -405,8 +414,8 @@ impl Core {
     }
 
     pub(in crate::runtime) fn refuse_if_halted(&self, id: NodeId) -> Result<(), Error> {
-        let (name, line) = (self.nodes[id].name(), self.nodes[id].line.as_ref());
-        let Some(cause) = line.and_then(|line| line.queue.error()) else { return Ok(()) };
+        let (name, driver) = (self.nodes[id].name(), self.nodes[id].queue_driver.as_ref());
+        let Some(cause) = driver.and_then(|driver| driver.queue.error()) else { return Ok(()) };
         let error = format!(
             "the queue `{name}` is marked in error: {cause}; mend the cause, and run `host queue resolve-error`"
         );
@@ -421,8 +430,8 @@ impl Core {
 
     fn hand_out_held(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {
         let node = &mut self.nodes[id];
-        while node.line().queue.has_more() {
-            let (queue, rows) = (&mut node.line().queue, &mut self.draft);
+        while node.queue_driver().queue.has_more() {
+            let (queue, rows) = (&mut node.queue_driver().queue, &mut self.draft);
             let lease = take
                 .lease
                 .map(|time| (self.callers.next_lease, self.now.saturating_add(millis(time))));
@@ -440,7 +449,7 @@ impl Core {
                 messages,
                 lease: lease.map(|(lease, _)| lease),
             };
-            self.stir(id);
+            self.mark_dirty(id);
             return Ok(Some((handout, is_durable)));
         }
         Ok(None)
@@ -448,7 +457,7 @@ impl Core {
 
     /// A copy of a queue's head. There is none while it is in error.
     pub(in crate::runtime) fn head(&mut self, id: NodeId) -> Stored<Option<Arc<Batch>>> {
-        let queue = &mut self.nodes[id].line().queue;
+        let queue = &mut self.nodes[id].queue_driver().queue;
         queue.head().map(|seq| Ok(queue.messages.read(&[seq], &mut self.draft)?.join())).transpose()
     }
 
@@ -459,10 +468,10 @@ impl Core {
         }
         self.callers.watchers.retain(|(_, watcher)| watcher.receiver_count() > 0);
         let node = &mut self.nodes[id];
-        let (name, line) = (node.name().to_owned(), node.line());
-        let head = line.queue.head();
+        let (name, driver) = (node.name().to_owned(), node.queue_driver());
+        let head = driver.queue.head();
         let is_news =
-            std::mem::replace(&mut line.shown, head) != head || (always && head.is_some());
+            std::mem::replace(&mut driver.shown, head) != head || (always && head.is_some());
         let watching = self
             .callers
             .watchers
@@ -486,8 +495,8 @@ impl Core {
         let mut heads = Heads::new();
         for id in queues {
             self.show_head(id, false)?;
-            let line = self.nodes[id].line();
-            line.shown = line.queue.head();
+            let driver = self.nodes[id].queue_driver();
+            driver.shown = driver.queue.head();
             heads.extend(self.head(id)?.map(|head| (self.nodes[id].name().to_owned(), Some(head))));
         }
         Ok(heads)

@@ -4,23 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::backlog::{Seq, Ticket};
 use crate::engine::rows::{NodeId, Stored};
-use crate::runtime::nodes::pool::{Duty, Post};
+use crate::runtime::nodes::pool::{PoolDriver, PoolMode};
 use crate::runtime::{Core, Mode};
 
 impl Core {
-    fn posts(&self) -> impl Iterator<Item = &Post> {
-        self.stations.iter().filter_map(|&id| self.nodes[id].post.as_deref())
+    fn pools(&self) -> impl Iterator<Item = &PoolDriver> {
+        self.pools.iter().filter_map(|&id| self.nodes[id].pool_driver.as_deref())
     }
 
     /// The messages of a queue that can be taken back, in order. One that a worker has in
     /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
     pub(in crate::runtime) fn recallable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
         let mut last_in_use = BTreeMap::new();
-        for ticket in self.posts().flat_map(|post| post.station.tickets_in_use(id)) {
+        for ticket in self.pools().flat_map(|pool_driver| pool_driver.pool.tickets_in_use(id)) {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
             *last = ticket.seq.max(*last);
         }
-        let delivering = self.nodes[id].line.iter().flat_map(|line| line.queue.delivering());
+        let delivering = self.nodes[id]
+            .queue_driver
+            .iter()
+            .flat_map(|queue_driver| queue_driver.queue.delivering());
         delivering.filter(move |it| last_in_use.get(&it.lane) < Some(&it.seq))
     }
 
@@ -28,12 +31,15 @@ impl Core {
         if seqs.is_empty() {
             return Ok(());
         }
-        let queue = &self.nodes[id].line().queue;
+        let queue = &self.nodes[id].queue_driver().queue;
         let mut left = seqs.iter().map(|&seq| queue.offspring_of(seq)).sum();
-        for station in self.stations.clone() {
-            left -= self.at_station(station, |it, desk| it.withdraw(id, seqs, left, desk))?;
+        for pool in self.pools.clone() {
+            left -= self.at_pool(pool, |it, cx| it.withdraw(id, seqs, left, cx))?;
         }
-        self.nodes[id].line().queue.recall(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
+        self.nodes[id]
+            .queue_driver()
+            .queue
+            .recall(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
     }
 
     /// Takes back the first `max` messages while `hand_out` runs, so that its caller gets the true
@@ -44,7 +50,7 @@ impl Core {
         max: usize,
         hand_out: impl FnOnce(&mut Self) -> Stored<T>,
     ) -> Stored<T> {
-        let queue = &self.nodes[id].line().queue;
+        let queue = &self.nodes[id].queue_driver().queue;
         if !queue.is_delivering() || queue.error().is_some() {
             return hand_out(self);
         }
@@ -54,7 +60,7 @@ impl Core {
         self.recall(id, &front.iter().map(|it| it.seq).collect())?;
         let handed = hand_out(self)?;
         // What was only leased, or not handed out after all, must not be overtaken.
-        let messages = &self.nodes[id].line().queue.messages;
+        let messages = &self.nodes[id].queue_driver().queue.messages;
         let staying = front.iter().filter(|it| messages.pending(it.seq).next() == Some(it.seq));
         let lanes: BTreeSet<_> = staying.map(|it| it.lane).collect();
         if !lanes.is_empty() {
@@ -72,17 +78,16 @@ impl Core {
     fn reaches_storage(&self, queue: NodeId) -> bool {
         let senders = self.nodes.iter().filter(|it| it.id == queue || it.upstream.contains(&queue));
         let steps = senders.flat_map(|node| &node.routes).flat_map(|(_, chain)| chain.iter());
-        steps.filter_map(|step| self.nodes.get(&step.node)).any(|node| node.post.is_none())
+        steps.filter_map(|step| self.nodes.get(&step.node)).any(|node| node.pool_driver.is_none())
     }
 
     /// Takes back what waits at nodes that the config no longer has, before later messages overtake it.
     pub(in crate::runtime) fn recall_stranded(&mut self) -> Stored<()> {
-        let is_removed =
-            |post: &&Post| matches!(post.duty, Duty::Keep) && self.options.mode != Mode::Offline;
+        let is_removed = |driver: &&PoolDriver| {
+            matches!(driver.mode, PoolMode::Keep) && self.options.mode != Mode::Offline
+        };
         let mut stranded = BTreeMap::<_, BTreeSet<_>>::new();
-        for (_, queue, ticket) in
-            self.posts().filter(is_removed).flat_map(|it| it.station.tickets())
-        {
+        for (_, queue, ticket) in self.pools().filter(is_removed).flat_map(|it| it.pool.tickets()) {
             stranded.entry(queue).or_default().insert(ticket.seq);
         }
         stranded.retain(|&queue, _| !self.reaches_storage(queue));

@@ -26,8 +26,8 @@ impl Skip {
         // Whoever skips a halt does not mean the messages that may yet get through.
         if skipped.is_empty() {
             skipped.extend(core.failing(queue, keys).into_iter().map(|(held, _)| held));
-            let stations = core.recall_failing(queue, keys).into_iter();
-            lenders.extend(stations.map(|id| (id, core.nodes[id].ledger.books.scrapped)));
+            let pools = core.recall_failing(queue, keys).into_iter();
+            lenders.extend(pools.map(|id| (id, core.nodes[id].ledger.books.scrapped)));
         }
         core.skip_each(&skipped)?;
         Ok(Self { queue, keys, skipped, lenders })
@@ -40,7 +40,7 @@ impl Skip {
             core.skip_each(&reported)?;
         }
         let is_in_hand = |&(id, seq): &Held| {
-            core.nodes[id].post.as_ref().is_some_and(|post| post.station.is_skipping(seq))
+            core.nodes[id].pool_driver.as_ref().is_some_and(|driver| driver.pool.is_skipping(seq))
         };
         if self.skipped.iter().any(is_in_hand)
             || self.lenders.keys().any(|&id| core.lending.awaits_failing(id))
@@ -55,15 +55,16 @@ impl Skip {
 impl Core {
     /// The deliveries that have halted these keys of a queue.
     pub(in crate::runtime) fn halted(&self, queue: NodeId, keys: KeyChoice) -> Vec<Held> {
-        let halts = self.nodes[queue].line.iter().flat_map(|line| &line.queue.halts);
+        let halts = self.nodes[queue].queue_driver.iter().flat_map(|driver| &driver.queue.halts);
         halts.filter(|(_, halt)| keys.has(&halt.ticket)).map(|(held, _)| *held).collect()
     }
 
     /// Those that are failing, each as the halt that it would be if it had failed for good.
     pub(in crate::runtime) fn failing(&self, queue: NodeId, keys: KeyChoice) -> Vec<(Held, Halt)> {
         let mut found = Vec::new();
-        for &id in &self.stations {
-            let failing = self.nodes[id].post.iter().flat_map(|it| it.station.failing_from(queue));
+        for &id in &self.pools {
+            let failing =
+                self.nodes[id].pool_driver.iter().flat_map(|it| it.pool.failing_from(queue));
             for (seq, ticket, error) in failing.filter(|(_, ticket, _)| keys.has(ticket)) {
                 found.push(((id, seq), Halt { ticket, error: error.to_owned() }));
             }
@@ -73,9 +74,9 @@ impl Core {
 
     fn skip_each(&mut self, messages: &[Held]) -> Stored<()> {
         for &(id, seq) in messages {
-            self.at_station(id, |station, desk| station.skip(seq, desk))?;
+            self.at_pool(id, |pool, cx| pool.skip(seq, cx))?;
             // The next message of its key may have had its turn in this pass.
-            self.outlook.go_again();
+            self.pass_result.go_again();
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
 use crate::engine::settings::{LooperSettings, Policy};
 use crate::message::Millis;
 use crate::runtime::core::node::{Node, in_force};
-use crate::runtime::exec::action::{Crew, Lane, Staffing, Stopwatch, Trade};
+use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
 use crate::runtime::{Core, Error, Flow, Mode};
 
 /// The name of the position that is a looper's cursor.
@@ -30,10 +30,10 @@ enum Role {
     Stores,
 }
 
-pub(in crate::runtime) struct Feed {
+pub(in crate::runtime) struct SourceDriver {
     role: Role,
     pub puller: Puller,
-    pub staffing: Staffing,
+    pub spawn_state: SpawnState,
     /// A source's are handed to its worker. Those that can be shown or moved stay here too.
     positions: BTreeMap<String, Vec<u8>>,
     /// Counts the changes of cursor, so that a page fetched from an old one is dropped.
@@ -45,7 +45,7 @@ pub(in crate::runtime) struct Feed {
     unacknowledged: VecDeque<u64>,
 }
 
-impl Feed {
+impl SourceDriver {
     pub fn attach(node: &mut Node, mode: Mode, rows: &dyn Rows) -> Stored<()> {
         let changed = &mut node.record.changed;
         let (looper, holds_deadlines) = match node.spec.as_ref().map(|spec| &spec.kind) {
@@ -70,16 +70,16 @@ impl Feed {
         rows.scan(node.id, Table::Position, &mut |_, bytes| {
             decode(bytes).map(|(name, position)| _ = positions.insert(name, position))
         })?;
-        let staffing = Staffing::Vacant;
+        let spawn_state = SpawnState::NotSpawned;
         let role = match mode {
             Mode::Partition => Role::Stores,
             _ if node.spec.as_ref().is_some_and(|spec| spec.singleton) => Role::Fetches(None),
             _ => Role::Whole,
         };
-        node.feed = Some(Box::new(Self {
+        node.source_driver = Some(Box::new(Self {
             role,
             puller,
-            staffing,
+            spawn_state,
             positions,
             generation: 0,
             has_bad_cursor: false,
@@ -113,80 +113,81 @@ impl Feed {
 }
 
 impl Core {
-    pub(in crate::runtime) fn pump_feed(&mut self, id: NodeId) {
-        let crew = Crew(id, Trade::Feed);
+    pub(in crate::runtime) fn poll_source(&mut self, id: NodeId) {
+        let group = WorkerGroup(id, WorkerKind::Source);
         let done = self.commits.done;
-        while self.nodes[id].feed().unacknowledged.pop_front_if(|it| *it <= done).is_some() {
+        while self.nodes[id].source_driver().unacknowledged.pop_front_if(|it| *it <= done).is_some()
+        {
             let acknowledge = |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.acknowledge();
-            self.assign(crew, Lane::Urgent, acknowledge, |_, ()| Ok(()));
+            self.assign(group, JobPriority::Urgent, acknowledge, |_, ()| Ok(()));
         }
-        let feed = self.nodes[id].feed();
-        match feed.staffing {
-            _ if matches!(feed.role, Role::Stores) => return,
-            Staffing::Vacant => return self.hire_source(crew),
-            Staffing::Ready if self.phase.takes_input() && !feed.has_bad_cursor => {}
+        let driver = self.nodes[id].source_driver();
+        match driver.spawn_state {
+            _ if matches!(driver.role, Role::Stores) => return,
+            SpawnState::NotSpawned => return self.spawn_source(group),
+            SpawnState::Ready if self.phase.takes_input() && !driver.has_bad_cursor => {}
             _ => return,
         }
-        let room = match feed.role {
-            Role::Whole => self.room_to_fetch(id),
+        let capacity = match driver.role {
+            Role::Whole => self.capacity_to_fetch(id),
             // The partition confirms a poll only once it has room for the next.
-            _ if feed.is_owned() => usize::MAX,
-            _ => return feed.disown(),
+            _ if driver.is_owned() => usize::MAX,
+            _ => return driver.disown(),
         };
         let now = self.now;
-        while let Some(poll) = self.nodes[id].feed().puller.poll_fetch(room, now) {
-            let generation = self.nodes[id].feed().generation;
+        while let Some(poll) = self.nodes[id].source_driver().puller.poll_fetch(capacity, now) {
+            let generation = self.nodes[id].source_driver().generation;
             let fetch = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.poll(poll);
-            self.assign(crew, Lane::InTurn, fetch, move |core, fetched| {
+            self.assign(group, JobPriority::Normal, fetch, move |core, fetched| {
                 core.handle_poll(id, generation, fetched)
             });
         }
-        let puller = &self.nodes[id].feed().puller;
-        self.outlook.flowing |= puller.is_streaming() && puller.is_polling();
-        self.outlook.expect_work_at(
+        let puller = &self.nodes[id].source_driver().puller;
+        self.pass_result.flowing |= puller.is_streaming() && puller.is_polling();
+        self.pass_result.expect_work_at(
             Some(puller.next_wake(now)).filter(|&wake| wake > now).unwrap_or(NEVER),
         );
     }
 
-    fn room_to_fetch(&self, id: NodeId) -> usize {
-        match &self.nodes[id].post {
-            _ if !self.has_room_for(0) => 0,
-            Some(post) if !self.is_congested() => post.station.refill(),
-            _ => self.room_downstream(id),
+    fn capacity_to_fetch(&self, id: NodeId) -> usize {
+        match &self.nodes[id].pool_driver {
+            _ if !self.has_disk_space_for(0) => 0,
+            Some(driver) if !self.is_congested() => driver.pool.refill(),
+            _ => self.capacity_downstream(id),
         }
     }
 
-    fn hire_source(&mut self, crew: Crew) {
-        let Some((spec, context)) = self.context_if_ready(crew.0) else { return };
-        let feed = self.nodes[crew.0].feed();
-        feed.staffing = Staffing::Hiring;
-        let positions = if feed.keeps_positions() {
-            feed.positions.clone()
+    fn spawn_source(&mut self, group: WorkerGroup) {
+        let Some((spec, context)) = self.context_if_ready(group.0) else { return };
+        let driver = self.nodes[group.0].source_driver();
+        driver.spawn_state = SpawnState::Spawning;
+        let positions = if driver.keeps_positions() {
+            driver.positions.clone()
         } else {
-            std::mem::take(&mut feed.positions)
+            std::mem::take(&mut driver.positions)
         };
-        let (staff, generation) = (self.staff.clone(), feed.generation);
+        let (factory, generation) = (self.factory.clone(), driver.generation);
         let make = move || {
-            let mut source = staff.source(&spec, &context).map_err(Error::invalid)?;
+            let mut source = factory.source(&spec, &context).map_err(Error::invalid)?;
             let opened = source.open(Vec::from_iter(positions));
             Ok((source, opened))
         };
-        self.hire(crew, make, move |core, opened| {
-            core.handle_opened(crew.0, generation, opened);
+        self.spawn_worker(group, make, move |core, opened| {
+            core.handle_opened(group.0, generation, opened);
             Ok(())
         });
     }
 
     fn handle_opened(&mut self, id: NodeId, generation: u32, opened: Result<(), Fault>) {
-        let feed = self.nodes[id].feed();
-        if generation != feed.generation {
+        let driver = self.nodes[id].source_driver();
+        if generation != driver.generation {
             return self.reopen_source(id);
         }
-        (feed.staffing, feed.has_bad_cursor) = (Staffing::Ready, opened.is_err());
-        feed.puller.error = opened.err().map(|fault| fault.error);
+        (driver.spawn_state, driver.has_bad_cursor) = (SpawnState::Ready, opened.is_err());
+        driver.puller.error = opened.err().map(|fault| fault.error);
         // A looper's cursor can be mended only while the host runs.
-        let can_wait = feed.puller.looper.is_some() && self.options.mode != Mode::Once;
-        if let Some(error) = feed.puller.error.clone().filter(|_| !can_wait) {
+        let can_wait = driver.puller.looper.is_some() && self.options.mode != Mode::Once;
+        if let Some(error) = driver.puller.error.clone().filter(|_| !can_wait) {
             self.fail_node(id, Error::invalid, &error);
         }
     }
@@ -197,10 +198,10 @@ impl Core {
         generation: u32,
         fetched: Result<Fetched, Fault>,
     ) -> Result<(), Error> {
-        let feed = self.nodes[id].feed();
+        let driver = self.nodes[id].source_driver();
         match fetched {
-            _ if generation != feed.generation => feed.puller.handle_stale(),
-            polled if matches!(feed.role, Role::Fetches(_)) => self.send_poll(id, polled),
+            _ if generation != driver.generation => driver.puller.handle_stale(),
+            polled if matches!(driver.role, Role::Fetches(_)) => self.send_poll(id, polled),
             Ok(fetched) => self.store_fetched(id, fetched)?,
             Err(fault) => self.handle_source_fault(id, &fault),
         }
@@ -213,18 +214,18 @@ impl Core {
         mut fetched: Fetched,
     ) -> Stored<()> {
         let node = &mut self.nodes[id];
-        let is_looper = node.post.is_some();
+        let is_looper = node.pool_driver.is_some();
         let mut batch = std::mem::take(&mut fetched.batch);
         batch.set_time(self.now);
         let found = batch.len();
         if is_looper || fetched.awaits_ack {
             node.drop_duplicates(&mut batch, self.now);
         }
-        let feed = node.feed();
+        let driver = node.source_driver();
         // What was read may have been waiting since the source last caught up.
-        let floor = feed.puller.horizon();
-        feed.unacknowledged.extend(fetched.awaits_ack.then_some(self.commits.begun + 1));
-        feed.handle_page(&mut fetched, found, batch.len(), self.now);
+        let floor = driver.puller.horizon();
+        driver.unacknowledged.extend(fetched.awaits_ack.then_some(self.commits.begun + 1));
+        driver.handle_page(&mut fetched, found, batch.len(), self.now);
         let chain = if is_looper {
             node.ledger.inflow += batch.len() as u64;
             [Step::node(node.name())].into()
@@ -251,26 +252,29 @@ impl Core {
             Some(position) => self.draft.put(row, encode(&(&name, position))),
             None => self.draft.delete(row),
         }
-        let feed = self.nodes[id].feed();
-        if feed.keeps_positions() {
-            feed.positions.remove(&name);
-            feed.positions.extend(position.map(|position| (name, position)));
+        let driver = self.nodes[id].source_driver();
+        if driver.keeps_positions() {
+            driver.positions.remove(&name);
+            driver.positions.extend(position.map(|position| (name, position)));
         }
     }
 
     fn handle_source_fault(&mut self, id: NodeId, fault: &Fault) {
         let node = &mut self.nodes[id];
-        let policy =
-            node.post.as_ref().map_or_else(Policy::default, |post| post.station.settings.retry);
+        let policy = node
+            .pool_driver
+            .as_ref()
+            .map_or_else(Policy::default, |pool_driver| pool_driver.pool.settings.retry);
         node.errors += 1;
-        let feed = node.feed();
-        let known = feed.puller.error.clone();
-        let failing_for = self.now.saturating_sub(*feed.failing_since.get_or_insert(self.now));
+        let source_driver = node.source_driver();
+        let known = source_driver.puller.error.clone();
+        let failing_for =
+            self.now.saturating_sub(*source_driver.failing_since.get_or_insert(self.now));
         let out_of_patience = self.options.mode == Mode::Once
             && policy.patience().is_some_and(|it| failing_for >= it);
-        if feed.puller.handle_fault(fault, self.now) || out_of_patience {
+        if source_driver.puller.handle_fault(fault, self.now) || out_of_patience {
             self.fail_node(id, Error::failed, &fault.error);
-        } else if feed.puller.error != known {
+        } else if source_driver.puller.error != known {
             tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
         }
     }
@@ -283,28 +287,33 @@ impl Core {
 
     /// Has a source that keeps its positions go on from these.
     fn replace_positions(&mut self, id: NodeId, positions: BTreeMap<String, Vec<u8>>) {
-        let feed = self.nodes[id].feed();
-        let gone = feed.positions.keys().filter(|name| !positions.contains_key(*name));
+        let driver = self.nodes[id].source_driver();
+        let gone = driver.positions.keys().filter(|name| !positions.contains_key(*name));
         let mut changes = Vec::from_iter(gone.map(|name| (name.clone(), None)));
-        let moved = positions.into_iter().filter(|(name, at)| feed.position(name) != Some(at));
+        let moved = positions.into_iter().filter(|(name, at)| driver.position(name) != Some(at));
         changes.extend(moved.map(|(name, position)| (name, Some(position))));
         changes.into_iter().for_each(|(name, position)| self.store_position(id, name, position));
-        let feed = self.nodes[id].feed();
-        feed.generation += 1;
-        feed.puller.wake();
-        if feed.staffing == Staffing::Ready {
+        let driver = self.nodes[id].source_driver();
+        driver.generation += 1;
+        driver.puller.wake();
+        if driver.spawn_state == SpawnState::Ready {
             self.reopen_source(id);
         }
     }
 
     fn reopen_source(&mut self, id: NodeId) {
-        let feed = self.nodes[id].feed();
-        feed.staffing = Staffing::Hiring;
-        let (positions, generation) = (Vec::from_iter(feed.positions.clone()), feed.generation);
+        let driver = self.nodes[id].source_driver();
+        driver.spawn_state = SpawnState::Spawning;
+        let (positions, generation) = (Vec::from_iter(driver.positions.clone()), driver.generation);
         let open = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.open(positions);
-        self.assign(Crew(id, Trade::Feed), Lane::InTurn, open, move |core, opened| {
-            core.handle_opened(id, generation, opened);
-            Ok(())
-        });
+        self.assign(
+            WorkerGroup(id, WorkerKind::Source),
+            JobPriority::Normal,
+            open,
+            move |core, opened| {
+                core.handle_opened(id, generation, opened);
+                Ok(())
+            },
+        );
     }
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use tokio::sync::mpsc;
 
 pub(crate) use self::partition::{AwaitFetch, AwaitRetune, ClaimSource, StorePage, TuneShared};
-use super::{Feed, Role};
+use super::{Role, SourceDriver};
 use crate::engine::roles::{Fault, Fetched};
 use crate::engine::rows::{NodeId, Rows, Table};
 use crate::engine::settings::LooperSettings;
@@ -36,24 +36,26 @@ pub struct SourceState {
 
 impl SourceState {
     fn of(node: &mut Node) -> Self {
-        let work = node.post.as_ref().map(|post| &post.station.settings);
+        let work = node.pool_driver.as_ref().map(|driver| &driver.pool.settings);
         Self {
             workers_and_buffer: work.map(|work| (work.workers, work.buffer)),
             changed: node.record.changed.clone(),
-            positions: node.feed().positions.clone(),
-            fetching: node.feed().puller.looper,
+            positions: node.source_driver().positions.clone(),
+            fetching: node.source_driver().puller.looper,
         }
     }
 
     fn restore(self, core: &mut Core, id: NodeId) {
         core.replace_positions(id, self.positions);
         let node = &mut core.nodes[id];
-        let Some((post, work)) = node.post.as_mut().zip(self.workers_and_buffer) else { return };
-        (post.station.settings.workers, post.station.settings.buffer) = work;
+        let Some((driver, work)) = node.pool_driver.as_mut().zip(self.workers_and_buffer) else {
+            return;
+        };
+        (driver.pool.settings.workers, driver.pool.settings.buffer) = work;
         let Changed { suspended, workers, buffer, limit, idle, .. } = self.changed;
         let others = std::mem::take(&mut node.record.changed);
         node.record.changed = Changed { suspended, workers, buffer, limit, idle, ..others };
-        let puller = &mut node.feed().puller;
+        let puller = &mut node.source_driver().puller;
         (puller.looper, puller.running) = (self.fetching.or(puller.looper), !suspended);
     }
 }
@@ -65,7 +67,7 @@ pub struct LocalState {
     seen: Vec<(u64, Vec<u8>)>,
 }
 
-impl Feed {
+impl SourceDriver {
     /// Whether it is a singleton that this host runs now.
     pub(super) fn is_owned(&self) -> bool {
         matches!(&self.role, Role::Fetches(Some(outbox)) if !outbox.polls.is_closed())
@@ -84,20 +86,21 @@ impl Feed {
 
 impl Core {
     fn singleton(&self, name: &str) -> Result<NodeId, Error> {
-        let is_singleton =
-            |node: &&Node| node.feed.as_ref().is_some_and(|it| !matches!(it.role, Role::Whole));
+        let is_singleton = |node: &&Node| {
+            node.source_driver.as_ref().is_some_and(|it| !matches!(it.role, Role::Whole))
+        };
         let found = self.nodes.get(name).filter(is_singleton).map(|node| node.id);
         found.ok_or_else(|| Error::not_found(format!("there is no shared source `{name}`")))
     }
 
     pub(super) fn send_poll(&mut self, id: NodeId, mut polled: Result<Fetched, Fault>) {
         if let Ok(fetched) = &mut polled
-            && self.nodes[id].post.is_none()
+            && self.nodes[id].pool_driver.is_none()
         {
             fetched.batch.set_time(self.now);
             self.show_taps(id, Flow::In, &fetched.batch);
         }
-        if let Role::Fetches(Some(outbox)) = &mut self.nodes[id].feed().role {
+        if let Role::Fetches(Some(outbox)) = &mut self.nodes[id].source_driver().role {
             outbox.unconfirmed += 1;
             _ = outbox.polls.send(polled);
         }
@@ -136,9 +139,9 @@ impl Request for RunSource {
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.singleton(&self.node)?;
-        let feed = core.nodes[id].feed();
-        feed.disown();
-        feed.role = Role::Fetches(Some(Outbox { polls: self.polls, unconfirmed: 0 }));
+        let driver = core.nodes[id].source_driver();
+        driver.disown();
+        driver.role = Role::Fetches(Some(Outbox { polls: self.polls, unconfirmed: 0 }));
         self.state.restore(core, id);
         Ok(Answer::Now(()))
     }
@@ -164,12 +167,12 @@ impl Request for ConfirmPoll {
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.singleton(&self.node)?;
-        let feed = core.nodes[id].feed();
-        let Role::Fetches(Some(outbox)) = &mut feed.role else { return Err(Error::Stopped) };
+        let driver = core.nodes[id].source_driver();
+        let Role::Fetches(Some(outbox)) = &mut driver.role else { return Err(Error::Stopped) };
         outbox.unconfirmed -= 1;
         match self.outcome {
             Ok(Receipt { mut page, found, new }) => {
-                feed.handle_page(&mut page, found, new, core.now);
+                driver.handle_page(&mut page, found, new, core.now);
                 // With this copy the host can go on alone, if the source stops being shared.
                 page.positions.into_iter().for_each(|(name, at)| core.store_position(id, name, at));
             }
@@ -197,7 +200,8 @@ impl Request for CheckSource {
         _: &mut Reply<SourceHealth>,
     ) -> Result<Answer<SourceHealth>, Error> {
         let node = &core.nodes[core.singleton(&self.0)?];
-        let fetch_error = node.feed.as_ref().and_then(|feed| feed.puller.error.clone());
+        let fetch_error =
+            node.source_driver.as_ref().and_then(|driver| driver.puller.error.clone());
         Ok(Answer::Now(SourceHealth { status: core.node_status(node, false), fetch_error }))
     }
 }

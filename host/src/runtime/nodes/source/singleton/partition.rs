@@ -31,7 +31,7 @@ impl Node {
     }
 
     fn generation(&self) -> Option<u32> {
-        self.feed.as_ref().map(|feed| feed.generation)
+        self.source_driver.as_ref().map(|driver| driver.generation)
     }
 }
 
@@ -51,11 +51,13 @@ impl Request for ClaimSource {
         reply: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
         let id = core.singleton(&self.node)?;
-        let claim =
-            |node: &mut Node| Answer::Durable((SourceState::of(node), node.feed().generation));
+        let claim = |node: &mut Node| {
+            Answer::Durable((SourceState::of(node), node.source_driver().generation))
+        };
         let node = &mut core.nodes[id];
         if let Some(note) = node.mark_positioned() {
-            let (old, positions) = (decode::<Vec<String>>(&note)?, node.feed().positions.clone());
+            let (old, positions) =
+                (decode::<Vec<String>>(&note)?, node.source_driver().positions.clone());
             let positions = respell(positions, (&old, node.globs()), &self.local.state.positions);
             core.replace_positions(id, positions);
             return Ok(claim(&mut core.nodes[id]));
@@ -66,7 +68,7 @@ impl Request for ClaimSource {
         }
         // A window is loaded from committed rows.
         let commit = core.commits.begun + 1;
-        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+        core.start_long_poll(reply, Duration::MAX, move |core, _| {
             if core.commits.done < commit {
                 return Ok(Answer::Later);
             }
@@ -116,14 +118,18 @@ impl Request for AwaitFetch {
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let (id, tasks) = (core.singleton(&self.0)?, stand_in_name(&self.0));
-        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+        core.start_long_poll(reply, Duration::MAX, move |core, _| {
             // The tasks of a task function wait in the looper's stand-in, and count for its buffer.
             let [own, lender] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
-                .map(|node| Some(&node?.post.as_ref()?.station));
+                .map(|node| Some(&node?.pool_driver.as_ref()?.pool));
             let is_full = own
                 .zip(lender)
                 .is_some_and(|(own, lender)| lender.waiting() > own.settings.buffer as u64);
-            Ok(if is_full || core.room_to_fetch(id) == 0 { Answer::Later } else { Answer::Now(()) })
+            Ok(if is_full || core.capacity_to_fetch(id) == 0 {
+                Answer::Later
+            } else {
+                Answer::Now(())
+            })
         })
     }
 }
@@ -139,7 +145,7 @@ impl Request for AwaitRetune {
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.singleton(&self.node)?;
-        core.keep_vigil(reply, Duration::MAX, move |core, _| {
+        core.start_long_poll(reply, Duration::MAX, move |core, _| {
             let is_same = core.nodes[id].generation() == Some(self.generation);
             Ok(if is_same { Answer::Later } else { Answer::Now(()) })
         })
@@ -188,7 +194,7 @@ impl Request for TuneShared {
         }
         let node = &mut core.nodes[id];
         if !only_reads {
-            node.feed().generation += 1;
+            node.source_driver().generation += 1;
         }
         if moves_cursor {
             node.mark_positioned();
@@ -201,7 +207,7 @@ impl SourceHealth {
     /// Has the partition's node give the same error as the host's.
     pub(in crate::runtime) fn share_error(&self, core: &mut Core) {
         if let Ok(id) = core.singleton(&self.status.name) {
-            core.nodes[id].feed().puller.error.clone_from(&self.fetch_error);
+            core.nodes[id].source_driver().puller.error.clone_from(&self.fetch_error);
         }
     }
 
