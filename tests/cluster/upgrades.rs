@@ -13,7 +13,7 @@ use super::rig::{join, try_join, until};
 use crate::support::endpoint::Endpoint;
 use crate::support::{Folder, Nats, assert_balanced, root};
 
-const ROSTER: &str = "$KV.millrace_test.roster";
+const MEMBERSHIP: &str = "$KV.millrace_test.roster";
 
 #[derive(Deserialize)]
 struct Saved {
@@ -42,10 +42,12 @@ async fn publish(jetstream: &Context, subject: String, payload: Vec<u8>) -> u64 
     jetstream.publish(subject, payload.into()).await.unwrap().await.unwrap().sequence
 }
 
-async fn roster(jetstream: &Context) -> Value {
+async fn membership(jetstream: &Context) -> Value {
     let bucket = jetstream.get_stream("KV_millrace_test").await.unwrap();
-    serde_json::from_slice(&bucket.get_last_raw_message_by_subject(ROSTER).await.unwrap().payload)
-        .unwrap()
+    serde_json::from_slice(
+        &bucket.get_last_raw_message_by_subject(MEMBERSHIP).await.unwrap().payload,
+    )
+    .unwrap()
 }
 
 #[tokio::test]
@@ -80,7 +82,7 @@ async fn the_streams_of_the_first_release_go_on_where_they_stood() {
     assert_balanced(&host.status().await.unwrap());
 
     // This is what refuses a host of that release, and leaves one that thaws no partition.
-    let marker = roster(&jetstream).await;
+    let marker = membership(&jetstream).await;
     let lease = &marker["hosts"]["0"];
     assert_eq!(
         json!([marker["format"], lease["term"], lease["partitions"]]),
@@ -93,13 +95,13 @@ async fn the_streams_of_the_first_release_go_on_where_they_stood() {
 async fn a_cluster_is_left_alone_while_a_host_of_another_release_runs() {
     let nats = Nats::start(1);
     let (jetstream, config) = restore(&nats, &Endpoint::closed()).await;
-    let (folder, mut old) = (Folder::with_config(&config), roster(&jetstream).await);
+    let (folder, mut old) = (Folder::with_config(&config), membership(&jetstream).await);
     let setup = folder.setup();
     let renew = async {
         for beat in 100.. {
             let mut leases = old["hosts"].as_object_mut().unwrap().values_mut();
             leases.find(|lease| lease["name"] == "b").unwrap()["beat"] = beat.into();
-            publish(&jetstream, ROSTER.into(), old.to_string().into()).await;
+            publish(&jetstream, MEMBERSHIP.into(), old.to_string().into()).await;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
@@ -108,11 +110,11 @@ async fn a_cluster_is_left_alone_while_a_host_of_another_release_runs() {
         () = renew => unreachable!(),
     };
     assert!(refusal.contains("the host `b`") && refusal.contains("stop every host"), "{refusal}");
-    assert_eq!(roster(&jetstream).await["format"], 1);
+    assert_eq!(membership(&jetstream).await["format"], 1);
     assert!(!folder.path("data/store.redb").exists());
 
     old["format"] = 3.into();
-    publish(&jetstream, ROSTER.into(), old.to_string().into()).await;
+    publish(&jetstream, MEMBERSHIP.into(), old.to_string().into()).await;
     assert!(setup.start().await.err().unwrap().to_string().contains("has format 3"));
 }
 

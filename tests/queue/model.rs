@@ -11,7 +11,7 @@ use crate::support::traffic::*;
 
 type Entry = (&'static str, String);
 
-struct Loan {
+struct OpenLease {
     lease: Lease,
     entries: Vec<Entry>,
 }
@@ -19,7 +19,7 @@ struct Loan {
 #[derive(Default)]
 struct Model {
     entries: Vec<Entry>,
-    loans: Vec<Loan>,
+    leases: Vec<OpenLease>,
     sent: BTreeSet<u8>,
     marked: bool,
 }
@@ -28,7 +28,7 @@ impl Model {
     /// What a take of `max` must hand out, or `None` if it must be refused.
     fn next(&self, max: usize) -> Option<Vec<Entry>> {
         let is_free = |entry: &&Entry| {
-            let mut leased = self.loans.iter().flat_map(|loan| &loan.entries);
+            let mut leased = self.leases.iter().flat_map(|open| &open.entries);
             !leased.any(|other| other == *entry || (other.0 == entry.0 && !entry.0.is_empty()))
         };
         (!self.marked).then(|| self.entries.iter().filter(is_free).take(max).cloned().collect())
@@ -49,8 +49,8 @@ fn unless_halted<T>(answer: Result<T, Error>) -> Option<T> {
 
 fn operate(host: &mut Simulation, queue: &Queue, model: &mut Model, random: &mut fastrand::Rng) {
     let max = random.usize(1..6);
-    let loan = random.choice(0..model.loans.len());
-    match (random.u8(..20), loan) {
+    let open = random.choice(0..model.leases.len());
+    match (random.u8(..20), open) {
         (0..=5, _) => {
             // Some values are large, so that they do not all share a segment.
             let mut entry = || {
@@ -80,17 +80,17 @@ fn operate(host: &mut Simulation, queue: &Queue, model: &mut Model, random: &mut
             let leased =
                 |it: &Option<Lease>| it.iter().flat_map(|it| texts(it.messages())).collect();
             assert_eq!(lease.as_ref().map(leased), values(&expected));
-            model.loans.extend(
-                lease.flatten().zip(expected).map(|(lease, entries)| Loan { lease, entries }),
+            model.leases.extend(
+                lease.flatten().zip(expected).map(|(lease, entries)| OpenLease { lease, entries }),
             );
         }
         (13..=15, Some(at)) => {
-            let Loan { lease, entries } = model.loans.remove(at);
+            let OpenLease { lease, entries } = model.leases.remove(at);
             let indexes: Vec<_> = (0..max).map(|_| random.usize(..entries.len())).collect();
             let chosen: Vec<_> = indexes.iter().map(|&index| entries[index].clone()).collect();
             assert_eq!(host.wait(lease.acknowledge_some(indexes)), Ok(model.remove(&chosen)));
             if random.bool() && entries.iter().any(|entry| model.entries.contains(entry)) {
-                model.loans.push(Loan { lease, entries });
+                model.leases.push(OpenLease { lease, entries });
             }
         }
         (16, _) if max == 1 => {
@@ -125,7 +125,7 @@ fn random_operations_and_crashes_match_a_list() {
                 true => host.crash(Duration::ZERO).unwrap(),
                 false => host.advance(HOUR),
             }
-            queues.iter_mut().for_each(|(_, model)| model.loans.clear());
+            queues.iter_mut().for_each(|(_, model)| model.leases.clear());
             host.assert_balanced();
         }
     }

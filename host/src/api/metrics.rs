@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use super::refusal::Replied;
 use super::routes::Routes;
-use crate::runtime::STAND_IN;
+use crate::runtime::PROXY_SUFFIX;
 use crate::runtime::ops::GetStatus;
 use crate::{
     Client, ClusterStatus, Error, NodeKind, NodeState, NodeStatus, PartitionState, Status,
@@ -107,8 +107,8 @@ impl Metrics {
         let gauges = gauges.collect::<Result<Vec<_>, _>>()?;
         let ages = gauge("oldest_age_seconds", "The age of the backlog's head.", &NODE_LABELS)?;
         let earlier = std::mem::take(&mut self.counted);
-        let stand_ins = earlier.iter().filter(|(name, _)| name.ends_with(STAND_IN));
-        self.counted.extend(stand_ins.map(|(name, counts)| (name.clone(), *counts)));
+        let proxies = earlier.iter().filter(|(name, _)| name.ends_with(PROXY_SUFFIX));
+        self.counted.extend(proxies.map(|(name, counts)| (name.clone(), *counts)));
         for node in &status.nodes {
             let labels = [self.label(node), &node.kind.to_string()];
             let mut counts = COUNTERS.map(|(.., count)| count(node));

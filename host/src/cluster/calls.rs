@@ -7,13 +7,13 @@ use futures_util::future::{BoxFuture, FutureExt, ready};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::lane::{Lane, Ticket};
+use super::lane::{LogLane, Ticket};
 use super::wire::{Call, Outcome};
 use crate::engine::rows::{decode, encode};
 use crate::message::Malformed;
 use crate::runtime::ops::*;
 use crate::runtime::singleton::TuneShared;
-use crate::runtime::{Borrow, Error, Recall, Repay, Reply, Request, Shard, channel};
+use crate::runtime::{AckLease, Error, FetchLease, Reclaim, Reply, Request, Shard, channel};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -139,9 +139,9 @@ remote! {
         ResolveError = "ResolveError",
         AwaitMessages = "AwaitMessages",
         AwaitHead = "AwaitHead",
-        Borrow = "Borrow",
-        Repay = "Repay",
-        Recall = "Recall",
+        FetchLease = "Borrow",
+        AckLease = "Repay",
+        Reclaim = "Recall",
         ListScrap = "ListScrap",
         ReplayScrap = "ReplayScrap",
         DropScrap = "DropScrap",
@@ -165,7 +165,7 @@ fn later<T: Serialize + Send + 'static>(reply: &mut Reply<T>, is_wanted: bool) -
 /// that it does not know. Any other caller waits for the answer, and is given an error.
 pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Result<Vec<Owed>, Malformed> {
     let mut serve = || match &*call.name {
-        Take::NAME | Borrow::NAME if is_stale => Ok(vec![Outcome::Stale.into()]),
+        Take::NAME | FetchLease::NAME if is_stale => Ok(vec![Outcome::Stale.into()]),
         Deposit::NAME => {
             let mut deposit: Deposit = Deposit::FORM.decode(&call.body)?;
             let applied = later(&mut deposit.applied, deposit.wants[0]);
@@ -195,7 +195,7 @@ pub fn serve(call: &Call, shard: &mut Shard, is_stale: bool) -> Result<Vec<Owed>
     })
 }
 
-impl Lane {
+impl LogLane {
     fn ticket(self: &Arc<Self>, call: &Call) -> Ticket {
         let (_, [ticket]) = self.send(call.clone(), [true], false);
         ticket.expect("it is wanted")

@@ -175,7 +175,7 @@ mod tests {
     async fn open(nats: &Nats) -> Topic {
         let text = format!("[cluster]\n{}\nname = 'test'\npartitions = 1", nats.toml());
         let spec = crate::Setup::parse(&text, ".").unwrap().graph().cluster.clone().unwrap();
-        JetStream::open(&spec).await.unwrap().logs.remove(0).decisions
+        JetStream::open(&spec).await.unwrap().logs.remove(0).commits
     }
 
     fn entry(rows: &str) -> Entry {

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::jetstream::{RETRY_DELAY, START_PATIENCE, Topic, Unwritten, persist, read_roster};
-use super::membership::{Lease, Roster};
+use super::jetstream::{RETRY_DELAY, START_PATIENCE, Topic, Unwritten, persist, read_membership};
+use super::membership::{Lease, Membership};
 use crate::config::ClusterSpec;
 use crate::message::Millis;
 use crate::runtime::Error;
@@ -19,10 +19,10 @@ use crate::runtime::Error;
 /// earlier one are read as they are.
 pub const FORMAT: u32 = 2;
 
-fn marker(partitions: u32) -> Roster {
+fn marker(partitions: u32) -> Membership {
     let name = format!("the hosts of format {FORMAT}");
     let lease = Lease { name, term: Millis::MAX, beat: 0, partitions: (0..partitions).collect() };
-    Roster { hosts: [(0, lease)].into(), ..Roster::new(partitions) }
+    Membership { hosts: [(0, lease)].into(), ..Membership::new(partitions) }
 }
 
 /// Gives a new cluster this format, or one of an earlier format once its leases have lapsed.
@@ -31,21 +31,21 @@ pub async fn establish(key: &Topic, spec: &ClusterSpec) -> Result<(), Error> {
         |cause| Error::failed(format!("cannot set up the cluster `{}`: {cause}", spec.name));
     let (mut first_seen, mut failing_since) = (None, None);
     loop {
-        let read = persist(START_PATIENCE, || read_roster(key, spec)).await;
-        let (roster, revision) = read.map_err(cannot)?;
-        check(&roster, spec)?;
-        if roster.format == FORMAT && revision > 0 {
+        let read = persist(START_PATIENCE, || read_membership(key, spec)).await;
+        let (membership, revision) = read.map_err(cannot)?;
+        check(&membership, spec)?;
+        if membership.format == FORMAT && revision > 0 {
             return Ok(());
         }
-        let terms = roster.hosts.values().map(|lease| lease.term.unsigned_abs());
+        let terms = membership.hosts.values().map(|lease| lease.term.unsigned_abs());
         let term = Duration::from_millis(terms.max().unwrap_or(0));
         let (earlier, since) = first_seen.get_or_insert_with(|| {
             if !term.is_zero() {
                 tracing::info!("waiting {term:?} for the leases of an earlier release to lapse");
             }
-            (roster.clone(), Instant::now())
+            (membership.clone(), Instant::now())
         });
-        check_silence(earlier, &roster, spec)?;
+        check_silence(earlier, &membership, spec)?;
         if since.elapsed() >= term {
             let json = serde_json::to_vec(&marker(spec.partitions)).expect("it is plain data");
             match key.append(json.into(), Some(revision)).await {
@@ -62,8 +62,8 @@ pub async fn establish(key: &Topic, spec: &ClusterSpec) -> Result<(), Error> {
     }
 }
 
-pub fn check(roster: &Roster, spec: &ClusterSpec) -> Result<(), Error> {
-    let (name, Roster { format, partitions, .. }) = (&spec.name, roster);
+pub fn check(membership: &Membership, spec: &ClusterSpec) -> Result<(), Error> {
+    let (name, Membership { format, partitions, .. }) = (&spec.name, membership);
     if *format > FORMAT {
         return Err(Error::invalid(format!(
             "the cluster `{name}` has format {format}, and this release reads up to format \
@@ -79,7 +79,11 @@ pub fn check(roster: &Roster, spec: &ClusterSpec) -> Result<(), Error> {
 }
 
 /// Refuses to go on if a host has renewed its lease between the two readings.
-fn check_silence(earlier: &Roster, later: &Roster, spec: &ClusterSpec) -> Result<(), Error> {
+fn check_silence(
+    earlier: &Membership,
+    later: &Membership,
+    spec: &ClusterSpec,
+) -> Result<(), Error> {
     let has_renewed =
         |(id, lease): &(&u64, &Lease)| earlier.hosts.get(id).is_none_or(|it| it.beat != lease.beat);
     later.hosts.iter().find(has_renewed).map_or(Ok(()), |(_, lease)| {

@@ -34,7 +34,7 @@ impl Sender {
 }
 
 #[derive(Default)]
-pub struct Intake {
+pub struct InputCursor {
     /// The number of the last message that it has taken.
     pub position: u64,
     senders: BTreeMap<HostId, Sender>,
@@ -42,22 +42,25 @@ pub struct Intake {
     swept: Millis,
 }
 
-impl Intake {
+impl InputCursor {
     pub fn load(rows: &dyn Rows) -> Stored<Self> {
-        let mut intake = Self::default();
-        rows.scan(NODE, Table::Books, &mut |_, row| decode(row).map(|it| intake.position = it))?;
+        let mut input_cursor = Self::default();
+        rows.scan(NODE, Table::Books, &mut |_, row| {
+            decode(row).map(|it| input_cursor.position = it)
+        })?;
         rows.scan(NODE, Table::Position, &mut |sender, row| {
-            decode(row).map(|latest| intake.senders.entry(sender).or_default().latest = latest)
+            decode(row)
+                .map(|latest| input_cursor.senders.entry(sender).or_default().latest = latest)
         })?;
         rows.scan(NODE, Table::Kept, &mut |seq, row| {
             if let Some((head, piece)) = wire::split::<Piece>(Bytes::copy_from_slice(row)) {
-                let sender = intake.senders.entry(head.sender).or_default();
+                let sender = input_cursor.senders.entry(head.sender).or_default();
                 sender.pieces.push((seq, piece));
                 sender.time = head.time;
             }
             Ok(())
         })?;
-        Ok(intake)
+        Ok(input_cursor)
     }
 
     /// Takes the stream's next message, and returns the input that it completes, if any.
@@ -143,16 +146,17 @@ mod tests {
 
             let store = Store::scratch(&std::env::temp_dir()).unwrap();
             let mut taken = [vec![], vec![]];
-            while Intake::load(&Draft::new(store.clone())).unwrap().position < log.len() as u64 {
-                let (mut draft, mut tenure) = (Draft::new(store.clone()), Vec::new());
-                let mut intake = Intake::load(&draft).unwrap();
-                let unread = (1..).zip(&log).skip(intake.position as usize);
+            while InputCursor::load(&Draft::new(store.clone())).unwrap().position < log.len() as u64
+            {
+                let (mut draft, mut owner) = (Draft::new(store.clone()), Vec::new());
+                let mut input_cursor = InputCursor::load(&draft).unwrap();
+                let unread = (1..).zip(&log).skip(input_cursor.position as usize);
                 for (seq, message) in unread.take(random.usize(1..20)) {
-                    tenure.extend(intake.take(seq, message.clone(), &mut draft).unwrap());
+                    owner.extend(input_cursor.take(seq, message.clone(), &mut draft).unwrap());
                 }
                 if random.bool() {
                     store.commit(&draft.take()).unwrap();
-                    tenure.into_iter().for_each(|(head, it)| taken[head.sender as usize].push(it));
+                    owner.into_iter().for_each(|(head, it)| taken[head.sender as usize].push(it));
                 }
             }
             assert_eq!(taken, expected, "seed {seed}");

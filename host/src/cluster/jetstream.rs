@@ -13,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::format;
-use super::membership::{HostId, Roster};
+use super::membership::{HostId, Membership};
 use super::streams::{check_stream, open_stream};
 use crate::config::ClusterSpec;
 use crate::net::nats_client;
@@ -110,13 +110,13 @@ impl Topic {
 #[derive(Clone)]
 pub struct Log {
     pub input: Topic,
-    pub decisions: Topic,
+    pub commits: Topic,
 }
 
 pub struct JetStream {
     pub client: Client,
     pub logs: Vec<Log>,
-    roster: Topic,
+    membership: Topic,
     name: String,
 }
 
@@ -135,11 +135,11 @@ pub async fn persist<T, Work: Future<Output = Result<T, String>>>(
 }
 
 /// The roster under a key, and its revision. An empty one has the revision 0.
-pub async fn read_roster(key: &Topic, spec: &ClusterSpec) -> Result<(Roster, u64), String> {
+pub async fn read_membership(key: &Topic, spec: &ClusterSpec) -> Result<(Membership, u64), String> {
     match key.last().await? {
-        None => Ok((Roster::new(spec.partitions), 0)),
+        None => Ok((Membership::new(spec.partitions), 0)),
         Some((revision, json)) => serde_json::from_slice(&json)
-            .map(|roster| (roster, revision))
+            .map(|membership| (membership, revision))
             .map_err(|error| format!("the roster cannot be read: {error}")),
     }
 }
@@ -169,15 +169,15 @@ impl JetStream {
         let key = async |key: &str| topic(&bucket, format!("$KV.millrace_{name}.{key}")).await;
         // This comes before any stream is made, as it settles how many there are.
         format::establish(&key("roster").await?, spec).await?;
-        let roster = key("leases").await?;
-        let mut opened = Self { client, logs: Vec::new(), roster, name: name.clone() };
+        let membership = key("leases").await?;
+        let mut opened = Self { client, logs: Vec::new(), membership, name: name.clone() };
 
         let mut configs = Vec::new();
         for number in 0..spec.partitions {
             let stream = format!("MILLRACE_{name}_{number}");
             let subject = |kind| format!("millrace.{name}.{number}.{kind}");
             let input = topic(&stream, subject("input")).await?;
-            opened.logs.push(Log { input, decisions: topic(&stream, subject("decisions")).await? });
+            opened.logs.push(Log { input, commits: topic(&stream, subject("decisions")).await? });
             configs.push(stream::Config {
                 name: stream,
                 subjects: vec![subject("input"), subject("decisions")],
@@ -232,16 +232,20 @@ impl JetStream {
     }
 
     /// The roster and its revision. It fails if a later release has taken the cluster over.
-    pub async fn read_roster(&self, spec: &ClusterSpec) -> Result<(Roster, u64), String> {
-        let (roster, revision) = read_roster(&self.roster, spec).await?;
-        format::check(&roster, spec).map_err(|error| error.to_string())?;
-        Ok((roster, revision))
+    pub async fn read_membership(&self, spec: &ClusterSpec) -> Result<(Membership, u64), String> {
+        let (membership, revision) = read_membership(&self.membership, spec).await?;
+        format::check(&membership, spec).map_err(|error| error.to_string())?;
+        Ok((membership, revision))
     }
 
     /// Writes the roster, if it is still at `revision`.
-    pub async fn write_roster(&self, roster: &Roster, revision: u64) -> Result<(), Unwritten> {
-        let json = serde_json::to_vec(roster).expect("it is plain data");
-        self.roster.append(json.into(), Some(revision)).await.map(drop)
+    pub async fn write_membership(
+        &self,
+        membership: &Membership,
+        revision: u64,
+    ) -> Result<(), Unwritten> {
+        let json = serde_json::to_vec(membership).expect("it is plain data");
+        self.membership.append(json.into(), Some(revision)).await.map(drop)
     }
 
     /// Where a host is sent answers.
@@ -267,7 +271,7 @@ mod tests {
         let config = format!("[cluster]\n{}\nname = 'test'\npartitions = 1", nats.toml());
         let graph = crate::config::parse(&config, "", "".as_ref(), &|_| unreachable!()).unwrap();
         let jetstream = JetStream::open(&graph.cluster.unwrap()).await.unwrap();
-        for topic in [&jetstream.logs[0].decisions, &jetstream.roster] {
+        for topic in [&jetstream.logs[0].commits, &jetstream.membership] {
             let last = async || topic.last().await.unwrap().map_or(0, |(seq, _)| seq);
             for _ in 0..20 {
                 let after = last().await;

@@ -58,14 +58,14 @@ struct State {
 }
 
 #[derive(Default)]
-pub struct Lane {
+pub struct LogLane {
     state: Mutex<State>,
     wake: Notify,
 }
 
 /// An answer that is to come. Dropping it tells the owner that nobody waits.
 pub struct Ticket {
-    lane: Arc<Lane>,
+    lane: Arc<LogLane>,
     id: CallId,
     /// The owner is told with the next input, and gets none for this alone.
     pub is_quiet: bool,
@@ -86,7 +86,7 @@ impl State {
     }
 }
 
-impl Lane {
+impl LogLane {
     /// Queues a call, with a ticket for each of its answers that is `wanted`. A call whose sender
     /// goes on without its first answer `is_weighed` against the window until that comes.
     pub fn send<const N: usize>(

@@ -14,7 +14,9 @@ use super::owner::ShardHandle;
 use super::{Cluster, Task};
 use crate::config::{Graph, Kind, Node};
 use crate::runtime::ops::Offer;
-use crate::runtime::{Borrow, Error, Follow, Loan, Progress, Relay, Repay, Reply, Terms};
+use crate::runtime::{
+    AckLease, Error, FetchLease, Follow, LeaseProgress, Relay, RemoteLease, Reply, Terms,
+};
 
 /// How often a lender hears of a loan that is not finished.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -22,7 +24,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 const FAILURE_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub enum Lender {
+pub enum LeaseOrigin {
     /// This host's own core, with what its nodes have for shared ones.
     Host,
     /// A partition that this host owns.
@@ -31,7 +33,7 @@ pub enum Lender {
     Far(u32),
 }
 
-impl Lender {
+impl LeaseOrigin {
     async fn ask<R: Remote>(&self, cluster: &Cluster, request: R) -> Result<R::Reply, Error> {
         match self {
             Self::Host => cluster.host.send_here(request).await,
@@ -52,26 +54,27 @@ fn most_workers(graph: &Graph) -> usize {
 }
 
 /// Borrows from `lender` for as long as it has anything to lend.
-pub async fn run(cluster: Arc<Cluster>, lender: Lender) {
-    let (borrower, term) = (cluster.id, cluster.spec.lease);
+pub async fn run(cluster: Arc<Cluster>, origin: LeaseOrigin) {
+    let (holder, term) = (cluster.id, cluster.spec.lease);
     // What the host's own nodes have made goes out to the last.
-    while matches!(lender, Lender::Host) || !*cluster.leaving.borrow() {
-        if matches!(lender, Lender::Far(number) if cluster.runs(number)) {
+    while matches!(origin, LeaseOrigin::Host) || !*cluster.leaving.borrow() {
+        if matches!(origin, LeaseOrigin::Far(number) if cluster.runs(number)) {
             sleep(REPORT_INTERVAL).await;
             continue;
         }
         let least = most_workers(&cluster.graph());
         // A loan to a host that has died as it waited is stuck for a term, so it waits briefly.
-        let asked = lender.ask(&cluster, Borrow { borrower, term, wait: term / 2, least });
-        let loans = tokio::select! {
-            loans = asked => loans,
-            () = cluster.until_leaving(), if matches!(lender, Lender::Far(_)) => return,
+        let asked = origin.ask(&cluster, FetchLease { holder, term, wait: term / 2, least });
+        let leases = tokio::select! {
+            leases = asked => leases,
+            () = cluster.until_leaving(), if matches!(origin, LeaseOrigin::Far(_)) => return,
         };
-        match loans {
-            Ok(loans) => loans.into_iter().for_each(|loan| {
-                let debt = Debt { cluster: cluster.clone(), lender: lender.clone(), id: loan.id };
-                cluster.debts.send_modify(|debts| *debts += 1);
-                tokio::spawn(debt.work_off(loan));
+        match leases {
+            Ok(leases) => leases.into_iter().for_each(|lease| {
+                let held =
+                    HeldLease { cluster: cluster.clone(), origin: origin.clone(), id: lease.id };
+                cluster.held_leases.send_modify(|held_leases| *held_leases += 1);
+                tokio::spawn(held.work_off(lease));
             }),
             Err(_) => sleep(FAILURE_DELAY).await,
         }
@@ -87,73 +90,74 @@ pub async fn serve_queues(cluster: Arc<Cluster>) {
             node.shared && matches!(node.kind, Kind::Queue(_)) && !node.to.is_empty()
         });
         let homes = BTreeSet::from_iter(queues.map(|node| cluster.partition_of(&node.name)));
-        let borrowers = homes.into_iter().map(|home| run(cluster.clone(), Lender::Far(home)));
-        let _borrowers = Vec::from_iter(borrowers.map(Task::spawn));
+        let holders = homes.into_iter().map(|home| run(cluster.clone(), LeaseOrigin::Far(home)));
+        let _holders = Vec::from_iter(holders.map(Task::spawn));
         _ = plans.changed().await;
     }
 }
 
-struct Debt {
+struct HeldLease {
     cluster: Arc<Cluster>,
-    lender: Lender,
+    origin: LeaseOrigin,
     id: u64,
 }
 
-impl Drop for Debt {
+impl Drop for HeldLease {
     fn drop(&mut self) {
-        self.cluster.debts.send_modify(|debts| *debts -= 1);
+        self.cluster.held_leases.send_modify(|held_leases| *held_leases -= 1);
     }
 }
 
-impl Debt {
-    async fn work_off(self, loan: Loan) {
-        let (graph, node, seqs) = (self.cluster.graph(), loan.node.clone(), loan.seqs.clone());
+impl HeldLease {
+    async fn work_off(self, lease: RemoteLease) {
+        let (graph, node, seqs) = (self.cluster.graph(), lease.node.clone(), lease.seqs.clone());
         let worked = match graph.node(&node).filter(|node| node.shared) {
-            Some(shared) => self.forward(shared, loan).await,
-            None => self.relay(loan).await,
+            Some(shared) => self.forward(shared, lease).await,
+            None => self.relay(lease).await,
         };
         if let Err(error) = worked {
             if error != Error::Stopped {
                 tracing::warn!(node, "cannot take messages there, and will try again: {error}");
                 sleep(FAILURE_DELAY).await;
             }
-            self.repay(Progress { returned: seqs, ..Progress::default() }).await;
+            self.acknowledge(LeaseProgress { returned: seqs, ..LeaseProgress::default() }).await;
         }
     }
 
     /// A lender that is silent for a term has taken the loan back.
-    async fn repay(&self, progress: Progress) -> Terms {
-        let answer = self.lender.ask(&self.cluster, Repay { loan: self.id, progress });
+    async fn acknowledge(&self, progress: LeaseProgress) -> Terms {
+        let answer = self.origin.ask(&self.cluster, AckLease { lease: self.id, progress });
         let answer = timeout(self.cluster.spec.lease, answer).await;
         answer.ok().and_then(Result::ok).unwrap_or(Terms::Over)
     }
 
     /// Gives the messages to a shared node, which knows by their ids those that it has had.
-    async fn forward(&self, node: &Node, loan: Loan) -> Result<(), Error> {
-        let offer = Offer { batch: Arc::unwrap_or_clone(loan.batch), identified: true };
+    async fn forward(&self, node: &Node, lease: RemoteLease) -> Result<(), Error> {
+        let offer = Offer { batch: Arc::unwrap_or_clone(lease.batch), identified: true };
         let sent = self.cluster.forward(node, offer, None, Reply::default());
         let mut logged = std::pin::pin!(sent.logged());
         loop {
             if let Ok(logged) = timeout(REPORT_INTERVAL, &mut logged).await {
                 logged?;
-                self.repay(Progress { done: loan.seqs, ..Progress::default() }).await;
+                self.acknowledge(LeaseProgress { done: lease.seqs, ..LeaseProgress::default() })
+                    .await;
                 return Ok(());
-            } else if self.repay(Progress::default()).await == Terms::Over {
+            } else if self.acknowledge(LeaseProgress::default()).await == Terms::Over {
                 return Ok(());
             }
         }
     }
 
-    async fn relay(&self, loan: Loan) -> Result<(), Error> {
+    async fn relay(&self, lease: RemoteLease) -> Result<(), Error> {
         let (host, mut terms) = (&self.cluster.host, Terms::Renewed);
-        host.send_here(Relay(loan)).await?;
+        host.send_here(Relay(lease)).await?;
         loop {
             let gives_back = terms != Terms::Renewed || *self.cluster.leaving.borrow();
             let skipping = if let Terms::Skipping(keys) = terms { Some(keys) } else { None };
-            let follow = Follow { loan: self.id, wait: REPORT_INTERVAL, gives_back, skipping };
+            let follow = Follow { lease: self.id, wait: REPORT_INTERVAL, gives_back, skipping };
             let (progress, is_over) = host.send_here(follow).await?;
             if terms != Terms::Over {
-                terms = self.repay(progress).await;
+                terms = self.acknowledge(progress).await;
             }
             if is_over {
                 return Ok(());

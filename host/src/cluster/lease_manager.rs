@@ -9,7 +9,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::jetstream::{PATIENCE, RETRY_DELAY, Unwritten};
-use super::membership::{Member, Roster};
+use super::membership::{Member, Membership};
 use super::wire::Note;
 use super::{Cluster, owner};
 use crate::message::{Millis, millis};
@@ -20,29 +20,29 @@ const RESTART_DELAY: Duration = Duration::from_secs(1);
 /// How long a host that leaves waits for its partitions and loans.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(4);
 
-struct Keeper {
+struct LeaseManager {
     cluster: Arc<Cluster>,
     member: Member,
     /// Its clock counts from here, and is never set.
     epoch: Instant,
     tasks: JoinSet<()>,
     /// Each with what tells it to hand over.
-    tenures: BTreeMap<u32, (AbortHandle, watch::Sender<bool>)>,
+    owners: BTreeMap<u32, (AbortHandle, watch::Sender<bool>)>,
 }
 
 /// Runs until the host has left the cluster.
 pub async fn run(cluster: Arc<Cluster>) {
     let member = Member::new(cluster.id, cluster.name.clone(), millis(cluster.spec.lease));
-    let (tasks, tenures) = Default::default();
-    let mut keeper =
-        Keeper { cluster: cluster.clone(), member, epoch: Instant::now(), tasks, tenures };
+    let (tasks, owners) = Default::default();
+    let mut lease_manager =
+        LeaseManager { cluster: cluster.clone(), member, epoch: Instant::now(), tasks, owners };
     tokio::select! {
-        () = cluster.until_leaving() => keeper.leave().await,
-        never = keeper.stay() => match never {},
+        () = cluster.until_leaving() => lease_manager.leave().await,
+        never = lease_manager.stay() => match never {},
     }
 }
 
-impl Keeper {
+impl LeaseManager {
     fn now(&self) -> Millis {
         self.epoch.elapsed().as_millis() as Millis
     }
@@ -52,14 +52,14 @@ impl Keeper {
         loop {
             let valid_for = self.member.valid_until().saturating_sub(self.now());
             let lapses = Instant::now() + Duration::from_millis(valid_for.max(0).unsigned_abs());
-            if valid_for <= 0 && !self.tenures.is_empty() {
+            if valid_for <= 0 && !self.owners.is_empty() {
                 tracing::warn!("this host's lease has lapsed, so it stops its partitions");
                 self.tasks.shutdown().await;
                 self.reap();
             }
             // Several tries fit into a term.
             let limit = Instant::now() + (cluster.spec.lease / 3).min(PATIENCE);
-            let limit = if self.tenures.is_empty() { limit + PATIENCE } else { limit.min(lapses) };
+            let limit = if self.owners.is_empty() { limit + PATIENCE } else { limit.min(lapses) };
             let silent = || Unwritten::Unknown("JetStream does not answer".into());
             let rest = match timeout_at(limit, self.renew()).await.unwrap_or_else(|_| Err(silent()))
             {
@@ -74,7 +74,7 @@ impl Keeper {
             let jitter = Duration::from_millis(fastrand::u64(..20));
             tokio::select! {
                 () = sleep(Duration::from_millis(rest)) => {}
-                () = cluster.roster_changed.notified() => {}
+                () = cluster.membership_changed.notified() => {}
                 Some(_) = self.tasks.join_next() => {}
             }
             sleep(jitter).await;
@@ -84,27 +84,27 @@ impl Keeper {
 
     fn reap(&mut self) {
         while self.tasks.try_join_next().is_some() {}
-        for (number, _) in self.tenures.extract_if(.., |_, (task, _)| task.is_finished()) {
+        for (number, _) in self.owners.extract_if(.., |_, (task, _)| task.is_finished()) {
             self.cluster.hide(number);
         }
     }
 
     async fn renew(&mut self) -> Result<(), Unwritten> {
         let (cluster, began) = (self.cluster.clone(), self.now());
-        let read = cluster.jetstream.read_roster(&cluster.spec).await;
+        let read = cluster.jetstream.read_membership(&cluster.spec).await;
         let (before, revision) = read.map_err(Unwritten::Unknown)?;
-        let (mut roster, running) = (before.clone(), self.tenures.keys().copied().collect());
-        let wanted = self.member.renew(&mut roster, &running, self.now());
-        cluster.jetstream.write_roster(&roster, revision).await?;
+        let (mut membership, running) = (before.clone(), self.owners.keys().copied().collect());
+        let wanted = self.member.renew(&mut membership, &running, self.now());
+        cluster.jetstream.write_membership(&membership, revision).await?;
         self.member.handle_written(began);
-        self.announce(&before, &roster);
-        self.follow(&wanted, &roster.hosts[&cluster.id].partitions);
-        cluster.show_roster(roster);
+        self.announce(&before, &membership);
+        self.follow(&wanted, &membership.hosts[&cluster.id].partitions);
+        cluster.show_membership(membership);
         Ok(())
     }
 
     /// Has the others look at once, rather than at their next renewal.
-    fn announce(&self, before: &Roster, after: &Roster) {
+    fn announce(&self, before: &Membership, after: &Membership) {
         for (id, lease) in before.hosts.iter().filter(|it| !after.hosts.contains_key(it.0)) {
             if *id != self.cluster.id {
                 tracing::warn!(host = lease.name, "its lease has lapsed, so its partitions move");
@@ -112,12 +112,12 @@ impl Keeper {
         }
         if !after.assigns_like(before) {
             let others = after.hosts.keys().filter(|&&id| id != self.cluster.id);
-            others.for_each(|&id| self.cluster.tell(id, Note::RosterChanged));
+            others.for_each(|&id| self.cluster.tell(id, Note::MembershipChanged));
         }
     }
 
     fn follow(&mut self, wanted: &BTreeSet<u32>, leased: &BTreeSet<u32>) {
-        for (number, (task, stop)) in &self.tenures {
+        for (number, (task, stop)) in &self.owners {
             if !leased.contains(number) {
                 task.abort();
             } else if !wanted.contains(number) {
@@ -125,7 +125,7 @@ impl Keeper {
             }
         }
         for &number in wanted {
-            self.tenures.entry(number).or_insert_with(|| {
+            self.owners.entry(number).or_insert_with(|| {
                 let (cluster, (stop, told)) = (self.cluster.clone(), watch::channel(false));
                 let run = async move {
                     match owner::run(cluster.clone(), number, told).await {
@@ -144,10 +144,10 @@ impl Keeper {
     /// Hands its partitions over, so that nobody waits for its lease to lapse.
     async fn leave(&mut self) {
         let (cluster, until) = (self.cluster.clone(), Instant::now() + LEAVE_PATIENCE);
-        self.tenures.values().for_each(|(_, stop)| _ = stop.send_replace(true));
+        self.owners.values().for_each(|(_, stop)| _ = stop.send_replace(true));
         let settled = async {
             while self.tasks.join_next().await.is_some() {}
-            _ = cluster.debts.subscribe().wait_for(|debts| *debts == 0).await;
+            _ = cluster.held_leases.subscribe().wait_for(|held_leases| *held_leases == 0).await;
         };
         tokio::select! { () = settled => {}, () = sleep_until(until) => {} }
         self.tasks.abort_all();
@@ -161,11 +161,12 @@ impl Keeper {
 
     async fn resign(&self) -> Result<(), Unwritten> {
         let Cluster { jetstream, spec, id, .. } = &*self.cluster;
-        let (before, revision) = jetstream.read_roster(spec).await.map_err(Unwritten::Unknown)?;
-        let mut roster = before.clone();
-        roster.hosts.remove(id);
-        jetstream.write_roster(&roster, revision).await?;
-        self.announce(&before, &roster);
+        let (before, revision) =
+            jetstream.read_membership(spec).await.map_err(Unwritten::Unknown)?;
+        let mut membership = before.clone();
+        membership.hosts.remove(id);
+        jetstream.write_membership(&membership, revision).await?;
+        self.announce(&before, &membership);
         Ok(())
     }
 }

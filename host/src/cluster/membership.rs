@@ -16,7 +16,7 @@ use crate::message::Millis;
 pub type HostId = u64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct Membership {
     pub format: u32,
     pub partitions: u32,
     pub hosts: BTreeMap<HostId, Lease>,
@@ -31,7 +31,7 @@ pub struct Lease {
     pub partitions: BTreeSet<u32>,
 }
 
-impl Roster {
+impl Membership {
     pub fn new(partitions: u32) -> Self {
         Self { format: FORMAT, partitions, hosts: BTreeMap::new() }
     }
@@ -91,7 +91,7 @@ impl Member {
     /// partitions that it should run. One that is still `running` is given up only once it is not.
     pub fn renew(
         &mut self,
-        roster: &mut Roster,
+        membership: &mut Membership,
         running: &BTreeSet<u32>,
         now: Millis,
     ) -> BTreeSet<u32> {
@@ -99,8 +99,9 @@ impl Member {
         if self.renewed.is_none_or(|renewed| now - renewed > self.term / 2) {
             self.seen.clear();
         }
-        self.seen.retain(|id, (beat, _)| roster.hosts.get(id).is_some_and(|it| it.beat == *beat));
-        roster.hosts.retain(|&id, lease| {
+        self.seen
+            .retain(|id, (beat, _)| membership.hosts.get(id).is_some_and(|it| it.beat == *beat));
+        membership.hosts.retain(|&id, lease| {
             let (_, since) = self.seen.entry(id).or_insert((lease.beat, now));
             id == self.id || now - *since < lease.term
         });
@@ -108,15 +109,15 @@ impl Member {
         self.beat += 1;
         let (name, term, beat) = (self.name.clone(), self.term, self.beat);
         let lease = Lease { name, term, beat, partitions: BTreeSet::new() };
-        let own = roster.hosts.entry(self.id).or_insert(lease);
+        let own = membership.hosts.entry(self.id).or_insert(lease);
         own.beat = beat;
         let held = own.partitions.clone();
 
-        let taken: BTreeSet<_> = roster.hosts.values().flat_map(|it| &it.partitions).collect();
-        let free = (0..roster.partitions).filter(|partition| !taken.contains(partition));
+        let taken: BTreeSet<_> = membership.hosts.values().flat_map(|it| &it.partitions).collect();
+        let free = (0..membership.partitions).filter(|partition| !taken.contains(partition));
         let wanted: BTreeSet<_> =
-            held.iter().copied().chain(free).take(roster.share_of(self.id)).collect();
-        let own = roster.hosts.get_mut(&self.id).expect("it has just joined");
+            held.iter().copied().chain(free).take(membership.share_of(self.id)).collect();
+        let own = membership.hosts.get_mut(&self.id).expect("it has just joined");
         own.partitions = &wanted | &(&held & running);
         wanted
     }
@@ -143,7 +144,7 @@ mod tests {
     }
 
     struct World {
-        roster: Roster,
+        membership: Membership,
         hosts: Vec<Host>,
         now: Millis,
         random: fastrand::Rng,
@@ -151,8 +152,9 @@ mod tests {
 
     impl World {
         fn new(partitions: u32, hosts: usize, seed: u64) -> Self {
-            let (roster, random) = (Roster::new(partitions), fastrand::Rng::with_seed(seed));
-            let mut world = Self { roster, hosts: Vec::new(), now: 0, random };
+            let (membership, random) =
+                (Membership::new(partitions), fastrand::Rng::with_seed(seed));
+            let mut world = Self { membership, hosts: Vec::new(), now: 0, random };
             (0..hosts).for_each(|_| world.join());
             world
         }
@@ -175,11 +177,11 @@ mod tests {
                         host.running.clear();
                     }
                     host.running.retain(|it| host.wanted.contains(it));
-                    let mut roster = self.roster.clone();
-                    let wanted = host.member.renew(&mut roster, &host.running, now);
+                    let mut membership = self.membership.clone();
+                    let wanted = host.member.renew(&mut membership, &host.running, now);
                     let luck = self.random.u8(..100);
                     if luck >= lost {
-                        self.roster = roster;
+                        self.membership = membership;
                     }
                     if luck >= 2 * lost {
                         host.member.handle_written(now);
@@ -199,7 +201,7 @@ mod tests {
         fn is_spread(&self) -> bool {
             let counts = || self.valid().map(|host| host.running.len());
             counts().count() == self.hosts.len()
-                && counts().sum::<usize>() == self.roster.partitions as usize
+                && counts().sum::<usize>() == self.membership.partitions as usize
                 && counts().max().unwrap() - counts().min().unwrap() <= 1
         }
     }
@@ -220,7 +222,7 @@ mod tests {
             }
             world.hosts.iter_mut().for_each(|host| host.next = world.now);
             world.run(3 * TERM, 0);
-            assert!(world.is_spread(), "seed {seed}: {:?}", world.roster);
+            assert!(world.is_spread(), "seed {seed}: {:?}", world.membership);
         }
     }
 
@@ -241,9 +243,9 @@ mod tests {
     fn nobody_is_evicted_for_a_time_when_nobody_could_write() {
         let mut world = World::new(16, 3, 1);
         world.run(TERM, 0);
-        let before = world.roster.clone();
+        let before = world.membership.clone();
         world.run(3 * TERM, 100);
         world.run(TERM, 0);
-        assert!(world.is_spread() && world.roster.assigns_like(&before));
+        assert!(world.is_spread() && world.membership.assigns_like(&before));
     }
 }

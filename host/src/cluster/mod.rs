@@ -36,10 +36,10 @@ use tokio::task::JoinHandle;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::jetstream::JetStream;
-use self::lane::Lane;
-use self::lease_holder::Lender;
+use self::lane::LogLane;
+use self::lease_holder::LeaseOrigin;
 use self::membership::HostId;
-use self::status::Board;
+use self::status::StatusCache;
 use crate::config::{ClusterSpec, Graph};
 use crate::runtime::ops::CheckReady;
 use crate::runtime::{Error, Handle, Pending, Plan, STACK_BYTES, channel};
@@ -95,15 +95,15 @@ struct Cluster {
     runtime: runtime::Handle,
     host: Handle,
     plan: watch::Sender<Plan>,
-    lanes: Vec<Arc<Lane>>,
+    lanes: Vec<Arc<LogLane>>,
     outbox: notes::Outbox,
     /// A partition works only with one of these, so there are as many threads as processors.
     turns: Semaphore,
     loads: Semaphore,
-    roster_changed: Notify,
-    board: watch::Sender<Board>,
+    membership_changed: Notify,
+    status_cache: watch::Sender<StatusCache>,
     /// How many loans this host is working on.
-    debts: watch::Sender<usize>,
+    held_leases: watch::Sender<usize>,
     /// How many listeners on this host take from each shared queue alone.
     claims: Mutex<BTreeMap<String, usize>>,
     leaving: watch::Sender<bool>,
@@ -154,9 +154,9 @@ impl Link {
             outbox,
             turns: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
             loads: Semaphore::new(MAX_LOADING),
-            roster_changed: Notify::new(),
-            board: Default::default(),
-            debts: Default::default(),
+            membership_changed: Notify::new(),
+            status_cache: Default::default(),
+            held_leases: Default::default(),
             claims: Mutex::default(),
             leaving: Default::default(),
             has_left: Default::default(),
@@ -186,7 +186,7 @@ impl Cluster {
         let member = async {
             // The host answers only once it has started.
             if self.host.send_here(CheckReady).await != Err(Error::Stopped) {
-                tokio::spawn(lease_holder::run(self.clone(), Lender::Host));
+                tokio::spawn(lease_holder::run(self.clone(), LeaseOrigin::Host));
                 tokio::spawn(lease_holder::serve_queues(self.clone()));
                 lease_manager::run(self.clone()).await;
             }
@@ -208,7 +208,7 @@ impl Cluster {
         (xxh3_64_with_seed(text.as_bytes(), PARTITION_SEED) % self.lanes.len() as u64) as u32
     }
 
-    fn lane_of(&self, text: &str) -> &Arc<Lane> {
+    fn lane_of(&self, text: &str) -> &Arc<LogLane> {
         &self.lanes[self.partition_of(text) as usize]
     }
 

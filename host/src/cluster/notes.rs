@@ -38,7 +38,7 @@ impl Cluster {
             }
             Note::AskReport { id } => self.tell(sender, Note::Report { id, json: self.report() }),
             Note::Report { id, json } => self.handle_report(id, &json),
-            Note::RosterChanged => self.roster_changed.notify_one(),
+            Note::MembershipChanged => self.membership_changed.notify_one(),
         }
     }
 }

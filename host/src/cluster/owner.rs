@@ -14,23 +14,23 @@ use tokio::time::{Instant, sleep};
 use super::answers::Answers;
 use super::checkpoint::Checkpoints;
 use super::commit_log::{Entry, Writer};
-use super::input_cursor::Intake;
+use super::input_cursor::InputCursor;
 use super::jetstream::Topic;
-use super::lane::Lane;
-use super::lease_holder::{self, Lender};
+use super::lane::LogLane;
+use super::lease_holder::{self, LeaseOrigin};
 use super::reader::{Read, Reader};
 use super::status::Figures;
 use super::wire::Input;
 use super::{Cluster, Task, calls, singleton};
 use crate::engine::rows::decode;
 use crate::message::Malformed;
-use crate::runtime::{Decisions, Error, Plan, Request, Shard, now};
+use crate::runtime::{Error, PendingCommit, Plan, Request, Shard, now};
 use crate::store::{Draft, Store};
 
 /// How much of the log is gathered for one commit to the cache.
 const REPLAY_BYTES: usize = 16 << 20;
 /// How long an owner that is to go waits for its loans, and then for its work.
-const LOAN_PATIENCE: Duration = Duration::from_secs(2);
+const LEASE_PATIENCE: Duration = Duration::from_secs(2);
 const WORK_PATIENCE: Duration = Duration::from_millis(2500);
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 /// The least time between two looks at whether deadlines may fire.
@@ -84,14 +84,14 @@ struct Owner {
     shard: Shard,
     store: Arc<Store>,
     checkpoints: Checkpoints,
-    intake: Intake,
+    input_cursor: InputCursor,
     answers: Answers,
     /// The input up to this number is behind a commit.
     durable: watch::Sender<u64>,
     /// The number of its claim in the stream.
     claim: u64,
     /// What the log has yet to say of a write: the commit, or `None` for part of a checkpoint.
-    writing: Option<Option<Decisions>>,
+    writing: Option<Option<PendingCommit>>,
     lag: u64,
     marked: Instant,
     swept: Instant,
@@ -136,7 +136,7 @@ async fn own(
         () = &mut told => return Ok(()),
     };
     let log = &cluster.jetstream.logs[number as usize];
-    let mut reader = Reader::start(log.input.clone(), owner.intake.position + 1);
+    let mut reader = Reader::start(log.input.clone(), owner.input_cursor.position + 1);
     let ((entries, unwritten), (on_written, mut written)) = (mpsc::channel(1), mpsc::channel(1));
     let (input, lane) = (log.input.clone(), cluster.lanes[number as usize].clone());
     let trimmer = Trimmer { input, lane, durable: owner.durable.subscribe() };
@@ -148,15 +148,17 @@ async fn own(
         let start = |name| Task::spawn(singleton::run(cluster.clone(), shard.clone(), name));
         sources.extend(singleton::names(&plan.graph).into_iter().map(start));
     }
-    let _tasks =
-        [Task::spawn(write), Task::spawn(lease_holder::run(cluster.clone(), Lender::Own(shard)))];
+    let _tasks = [
+        Task::spawn(write),
+        Task::spawn(lease_holder::run(cluster.clone(), LeaseOrigin::Own(shard))),
+    ];
 
     let (mut leaving, mut rest) = (None::<Instant>, Duration::ZERO);
     loop {
         // Loans come back through the log, so it reads on while any is out.
-        let has_loans = leaving
-            .is_some_and(|since| owner.shard.call_in_loans() && since.elapsed() < LOAN_PATIENCE);
-        let is_closing = leaving.filter(|_| !has_loans);
+        let has_leases = leaving
+            .is_some_and(|since| owner.shard.revoke_leases() && since.elapsed() < LEASE_PATIENCE);
+        let is_closing = leaving.filter(|_| !has_leases);
         let is_over = |since: Instant| owner.shard.is_still() || since.elapsed() > WORK_PATIENCE;
         if is_closing.is_some_and(is_over) && !matches!(owner.writing, Some(Some(_))) {
             return Ok(());
@@ -217,7 +219,7 @@ async fn write(
 #[derive(Clone)]
 struct Trimmer {
     input: Topic,
-    lane: Arc<Lane>,
+    lane: Arc<LogLane>,
     durable: watch::Receiver<u64>,
 }
 
@@ -239,7 +241,7 @@ impl Owner {
         plan: &Plan,
     ) -> Result<(Self, Writer), Error> {
         let jetstream = &cluster.jetstream;
-        let topic = jetstream.logs[number as usize].decisions.clone();
+        let topic = jetstream.logs[number as usize].commits.clone();
         let writer = Writer::claim(topic, jetstream.piece_bytes()).await?;
         let loading = cluster.loads.acquire().await;
         let folder = plan.graph.data.clone().unwrap_or_else(std::env::temp_dir);
@@ -253,12 +255,12 @@ impl Owner {
             Ok(())
         };
         writer.replay(apply).await?;
-        let (intake, shard) = block_in_place(|| {
+        let (input_cursor, shard) = block_in_place(|| {
             store.commit(&draft.take())?;
-            Ok::<_, Error>((Intake::load(&draft)?, Shard::load(plan, store.clone())?))
+            Ok::<_, Error>((InputCursor::load(&draft)?, Shard::load(plan, store.clone())?))
         })?;
         drop(loading);
-        let (durable, committed) = watch::channel(intake.position);
+        let (durable, committed) = watch::channel(input_cursor.position);
         let owner = Self {
             answers: Answers::new(cluster.clone(), number, committed),
             cluster,
@@ -266,7 +268,7 @@ impl Owner {
             shard,
             store,
             checkpoints,
-            intake,
+            input_cursor,
             durable,
             claim: writer.last(),
             writing: None,
@@ -284,8 +286,8 @@ impl Owner {
         asked: Vec<Ask>,
         read: Vec<Read>,
     ) -> Result<Option<Entry>, Failure> {
-        if let Some(Some(decisions)) = self.writing.take_if(|_| is_written) {
-            self.shard.handle_durable(decisions);
+        if let Some(Some(commit)) = self.writing.take_if(|_| is_written) {
+            self.shard.handle_durable(commit);
         }
         asked.into_iter().for_each(|ask| ask(&mut self.shard));
         if !read.is_empty() {
@@ -293,7 +295,7 @@ impl Owner {
                 let seq = message.seq;
                 self.apply(message).map_err(|Malformed| Failure::Unreadable(seq))?;
             }
-            let (durable, position) = (self.durable.clone(), self.intake.position);
+            let (durable, position) = (self.durable.clone(), self.input_cursor.position);
             self.shard.when_durable(move || _ = durable.send_replace(position));
         }
         if self.swept.elapsed() >= MAX_SLEEP {
@@ -311,12 +313,12 @@ impl Owner {
 
     fn work(&mut self) -> Result<Option<Entry>, Error> {
         let may_commit = self.writing.is_none() && !self.checkpoints.has_turn(now());
-        while let Some(decisions) = self.shard.work(may_commit)? {
-            if decisions.changes().is_empty() {
-                self.shard.handle_durable(decisions);
+        while let Some(commit) = self.shard.work(may_commit)? {
+            if commit.changes().is_empty() {
+                self.shard.handle_durable(commit);
             } else {
-                let entry = self.checkpoints.encode(decisions.changes());
-                self.writing = Some(Some(decisions));
+                let entry = self.checkpoints.encode(commit.changes());
+                self.writing = Some(Some(commit));
                 return Ok(Some(entry));
             }
         }
@@ -331,7 +333,7 @@ impl Owner {
     fn apply(&mut self, Read { seq, payload, pending }: Read) -> Result<(), Malformed> {
         self.lag = pending;
         self.checkpoints.count(payload.len());
-        let Some((head, whole)) = self.intake.take(seq, payload, self.shard.rows())? else {
+        let Some((head, whole)) = self.input_cursor.take(seq, payload, self.shard.rows())? else {
             return Ok(());
         };
         let Input { calls, finished, awaited } = decode(&whole).map_err(|_| Malformed)?;

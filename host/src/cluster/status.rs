@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::membership::{HostId, Roster};
+use super::membership::{HostId, Membership};
 use super::wire::Note;
 use super::{Cluster, singleton};
 use crate::runtime::{
@@ -27,9 +27,9 @@ pub struct Figures {
 }
 
 #[derive(Default)]
-pub struct Board {
+pub struct StatusCache {
     /// As this host last wrote it.
-    roster: Option<Roster>,
+    membership: Option<Membership>,
     problem: Option<String>,
     working: BTreeMap<u32, Figures>,
     /// Why these partitions last stopped, until they work again.
@@ -71,64 +71,69 @@ fn add(sums: &mut Vec<NodeStatus>, node: &NodeStatus) {
 
 impl Cluster {
     pub(super) fn show(&self, number: u32, figures: Figures) {
-        self.board.send_if_modified(|board| {
-            board.failures.remove(&number);
-            board.working.insert(number, figures).is_none()
+        self.status_cache.send_if_modified(|status_cache| {
+            status_cache.failures.remove(&number);
+            status_cache.working.insert(number, figures).is_none()
         });
     }
 
     pub(super) fn hide(&self, number: u32) {
-        self.board.send_modify(|board| _ = board.working.remove(&number));
+        self.status_cache.send_modify(|status_cache| _ = status_cache.working.remove(&number));
     }
 
     pub(super) fn show_failure(&self, number: u32, error: &Error) {
-        self.board.send_modify(|board| {
-            board.working.remove(&number);
-            if board.failures.insert(number, error.to_string()) != Some(error.to_string()) {
+        self.status_cache.send_modify(|status_cache| {
+            status_cache.working.remove(&number);
+            if status_cache.failures.insert(number, error.to_string()) != Some(error.to_string()) {
                 tracing::warn!(partition = number, "the partition has stopped: {error}");
             }
         });
     }
 
-    pub(super) fn show_roster(&self, roster: Roster) {
-        self.board.send_modify(|board| {
-            if board.problem.take().is_some() {
+    pub(super) fn show_membership(&self, membership: Membership) {
+        self.status_cache.send_modify(|status_cache| {
+            if status_cache.problem.take().is_some() {
                 tracing::info!("this host's lease is renewed");
             }
-            board.roster = Some(roster);
+            status_cache.membership = Some(membership);
         });
     }
 
     pub(super) fn show_problem(&self, problem: String) {
-        self.board.send_modify(|board| {
-            if board.problem.is_none() {
+        self.status_cache.send_modify(|status_cache| {
+            if status_cache.problem.is_none() {
                 tracing::warn!("{problem}");
             }
-            board.problem = Some(problem);
+            status_cache.problem = Some(problem);
         });
     }
 
     pub(super) fn problem(&self) -> Option<String> {
-        self.board.borrow().problem.clone()
+        self.status_cache.borrow().problem.clone()
     }
 
     pub(super) fn runs(&self, number: u32) -> bool {
-        self.board.borrow().working.contains_key(&number)
+        self.status_cache.borrow().working.contains_key(&number)
     }
 
     /// Waits until the host has a lease, and none of its partitions is loading.
     pub(super) async fn until_working(&self) {
-        let is_working = |board: &Board| {
-            let is_up = |it| board.working.contains_key(it) || board.failures.contains_key(it);
-            board.roster.as_ref().is_some_and(|it| it.hosts[&self.id].partitions.iter().all(is_up))
+        let is_working = |status_cache: &StatusCache| {
+            let is_up = |it| {
+                status_cache.working.contains_key(it) || status_cache.failures.contains_key(it)
+            };
+            status_cache
+                .membership
+                .as_ref()
+                .is_some_and(|it| it.hosts[&self.id].partitions.iter().all(is_up))
         };
-        _ = self.board.subscribe().wait_for(is_working).await;
+        _ = self.status_cache.subscribe().wait_for(is_working).await;
     }
 
     pub(super) fn report(&self) -> Bytes {
-        let board = self.board.borrow();
-        let mut report = Report { failures: board.failures.clone(), ..Report::default() };
-        for (&number, Figures { lag, nodes }) in &board.working {
+        let status_cache = self.status_cache.borrow();
+        let mut report = Report { failures: status_cache.failures.clone(), ..Report::default() };
+        for (&number, Figures { lag, nodes }) in &status_cache.working {
             report.working.insert(number, (*lag, nodes.iter().map(|node| node.held).sum()));
             nodes.iter().for_each(|node| add(&mut report.nodes, node));
         }
@@ -136,9 +141,9 @@ impl Cluster {
     }
 
     pub(super) fn handle_report(&self, id: u64, json: &[u8]) {
-        self.board.send_if_modified(|board| {
+        self.status_cache.send_if_modified(|status_cache| {
             if let Some((asker, report)) =
-                board.asked.remove(&id).zip(serde_json::from_slice(json).ok())
+                status_cache.asked.remove(&id).zip(serde_json::from_slice(json).ok())
             {
                 _ = asker.send(report);
             }
@@ -148,9 +153,9 @@ impl Cluster {
 
     async fn report_of(&self, host: HostId) -> Option<Report> {
         let (id, (asker, report)) = (fastrand::u64(..), oneshot::channel());
-        self.board.send_if_modified(|board| {
-            board.asked.retain(|_, asker| !asker.is_closed());
-            board.asked.insert(id, asker).is_some()
+        self.status_cache.send_if_modified(|status_cache| {
+            status_cache.asked.retain(|_, asker| !asker.is_closed());
+            status_cache.asked.insert(id, asker).is_some()
         });
         self.tell(host, Note::AskReport { id });
         timeout(PATIENCE, report).await.ok()?.ok()
@@ -158,7 +163,7 @@ impl Cluster {
 
     /// What has entered a partition's log since its last decision.
     async fn undecided(&self, number: u32) -> Option<u64> {
-        let topic = &self.jetstream.logs[number as usize].decisions;
+        let topic = &self.jetstream.logs[number as usize].commits;
         let (decided, info) = tokio::join!(topic.last(), topic.stream.get_info());
         let decided = decided.ok()?.map_or(0, |(seq, _)| seq);
         Some(info.ok()?.state.last_sequence.saturating_sub(decided))
@@ -167,10 +172,10 @@ impl Cluster {
     async fn partition_status(
         &self,
         number: u32,
-        roster: &Roster,
+        membership: &Membership,
         reports: &BTreeMap<HostId, Report>,
     ) -> PartitionStatus {
-        let owner = roster.owner_of(number);
+        let owner = membership.owner_of(number);
         let report = owner.and_then(|(id, _)| reports.get(&id));
         let figures = report.and_then(|report| report.working.get(&number)).copied();
         let problem = report.and_then(|report| report.failures.get(&number).cloned());
@@ -193,15 +198,17 @@ impl Cluster {
 
     /// Puts the whole cluster's figures into this host's own status.
     pub(super) async fn complete(self: Arc<Self>, mut status: Status) -> Status {
-        let read = timeout(PATIENCE, self.jetstream.read_roster(&self.spec)).await;
-        let roster = read.ok().and_then(Result::ok).map(|(roster, _)| roster);
-        let roster = roster.or_else(|| self.board.borrow().roster.clone()).unwrap_or_default();
-        let reports = join_all(roster.hosts.keys().map(|&id| self.report_of(id))).await;
+        let read = timeout(PATIENCE, self.jetstream.read_membership(&self.spec)).await;
+        let membership = read.ok().and_then(Result::ok).map(|(membership, _)| membership);
+        let membership = membership
+            .or_else(|| self.status_cache.borrow().membership.clone())
+            .unwrap_or_default();
+        let reports = join_all(membership.hosts.keys().map(|&id| self.report_of(id))).await;
         let reports: BTreeMap<_, _> =
-            roster.hosts.keys().zip(reports).filter_map(|(id, it)| Some((*id, it?))).collect();
+            membership.hosts.keys().zip(reports).filter_map(|(id, it)| Some((*id, it?))).collect();
         let numbers = 0..self.spec.partitions;
         let partitions =
-            join_all(numbers.map(|it| self.partition_status(it, &roster, &reports))).await;
+            join_all(numbers.map(|it| self.partition_status(it, &membership, &reports))).await;
 
         let missing = partitions.iter().filter(|it| it.state != PartitionState::Working).count();
         let sources = singleton::names(&self.graph());
@@ -225,7 +232,7 @@ impl Cluster {
                 "its figures leave out {missing} of the {all} partitions, which are not working"
             ));
         }
-        let hosts = roster.hosts.iter().map(|(id, lease)| HostStatus {
+        let hosts = membership.hosts.iter().map(|(id, lease)| HostStatus {
             name: lease.name.clone(),
             partitions: lease.partitions.len(),
             lag: lease

@@ -46,7 +46,7 @@ pub enum Note {
     Answer { partition: u32, id: CallId, outcome: Outcome },
     AskReport { id: u64 },
     Report { id: u64, json: Bytes },
-    RosterChanged,
+    MembershipChanged,
 }
 
 /// The head of each message that carries an [`Input`] or some [`Note`]s.

@@ -26,7 +26,7 @@ pub struct Halt {
 }
 
 #[derive(Debug)]
-struct Loan {
+struct OpenLease {
     lease: Lease,
     /// Which messages were acknowledged, and so must not be again.
     settled: Vec<bool>,
@@ -41,7 +41,7 @@ pub struct Queue {
     lanes: Lanes,
     /// Why someone marked it in error.
     pub mark: Option<String>,
-    loans: HashMap<LeaseId, Loan>,
+    leases: HashMap<LeaseId, OpenLease>,
     /// The loans by when they lapse.
     lapses: BTreeSet<(Millis, LeaseId)>,
     /// For each message out for delivery, its lane, and how many unfinished messages have come of it.
@@ -57,14 +57,14 @@ impl Queue {
         mark: Option<String>,
         rows: &dyn Rows,
     ) -> Stored<Self> {
-        let (lanes, loans, lapses, offspring, halts) = Default::default();
+        let (lanes, leases, lapses, offspring, halts) = Default::default();
         Ok(Self {
             id,
             settings,
             messages: Backlog::inbox(id, rows)?,
             lanes,
             mark,
-            loans,
+            leases,
             lapses,
             offspring,
             halts,
@@ -87,12 +87,12 @@ impl Queue {
 
     /// How many messages are leased or out for delivery.
     pub fn in_flight(&self) -> usize {
-        let unsettled = |loan: &Loan| loan.settled.iter().filter(|settled| !**settled).count();
-        self.loans.values().map(unsettled).sum::<usize>() + self.offspring.len()
+        let unsettled = |open: &OpenLease| open.settled.iter().filter(|settled| !**settled).count();
+        self.leases.values().map(unsettled).sum::<usize>() + self.offspring.len()
     }
 
-    pub fn has_loans(&self) -> bool {
-        !self.loans.is_empty()
+    pub fn has_leases(&self) -> bool {
+        !self.leases.is_empty()
     }
 
     /// Whether a handout that came up empty should be tried again at once.
@@ -145,24 +145,24 @@ impl Queue {
             return Ok(None);
         };
         let durable = lease.seqs.iter().all(|&seq| seq < self.messages.durable);
-        self.loans.insert(id, Loan { settled: vec![false; lease.seqs.len()], lease, until });
+        self.leases.insert(id, OpenLease { settled: vec![false; lease.seqs.len()], lease, until });
         self.lapses.insert((until, id));
         Ok(Some((batch, durable)))
     }
 
     /// Keeps the leases of the queue that last saved its messages, each longer by `pause`.
-    pub fn inherit_loans(&mut self, old: Self, pause: Millis) {
-        self.loans = old.loans;
+    pub fn inherit_leases(&mut self, old: Self, pause: Millis) {
+        self.leases = old.leases;
         self.move_lapses(|until| *until = until.saturating_add(pause));
-        for loan in self.loans.values() {
-            let unsettled = loan.lease.seqs.iter().zip(&loan.settled).filter(|it| !it.1);
-            self.lanes.resume(&loan.lease, unsettled.map(|(seq, _)| *seq));
+        for open in self.leases.values() {
+            let unsettled = open.lease.seqs.iter().zip(&open.settled).filter(|it| !it.1);
+            self.lanes.resume(&open.lease, unsettled.map(|(seq, _)| *seq));
         }
     }
 
     /// How many messages a lease was given, if it is still running.
-    pub fn loan_size(&self, id: LeaseId) -> Option<usize> {
-        self.loans.get(&id).map(|loan| loan.settled.len())
+    pub fn lease_size(&self, id: LeaseId) -> Option<usize> {
+        self.leases.get(&id).map(|open| open.settled.len())
     }
 
     /// Removes the messages at these indexes of a running lease, and returns how many that was.
@@ -172,12 +172,12 @@ impl Queue {
         indexes: impl Iterator<Item = usize>,
         rows: &mut dyn Rows,
     ) -> Stored<usize> {
-        let Some(loan) = self.loans.get_mut(&id) else { return Ok(0) };
-        let fresh = indexes.filter(|&index| !std::mem::replace(&mut loan.settled[index], true));
-        let seqs: Vec<_> = fresh.map(|index| loan.lease.seqs[index]).collect();
+        let Some(open) = self.leases.get_mut(&id) else { return Ok(0) };
+        let fresh = indexes.filter(|&index| !std::mem::replace(&mut open.settled[index], true));
+        let seqs: Vec<_> = fresh.map(|index| open.lease.seqs[index]).collect();
         self.lanes.forget(&seqs);
         self.messages.finish(&seqs, rows);
-        if loan.settled.iter().all(|settled| *settled) {
+        if open.settled.iter().all(|settled| *settled) {
             self.release(id, rows)?;
         }
         Ok(seqs.len())
@@ -185,12 +185,12 @@ impl Queue {
 
     /// Ends a lease. What was not acknowledged returns to its place; this says how much that was.
     pub fn release(&mut self, id: LeaseId, rows: &mut dyn Rows) -> Stored<usize> {
-        let Some(mut loan) = self.loans.remove(&id) else { return Ok(0) };
-        self.lapses.remove(&(loan.until, id));
-        let unsettled = loan.lease.seqs.iter().zip(&loan.settled).filter(|(_, settled)| !**settled);
+        let Some(mut open) = self.leases.remove(&id) else { return Ok(0) };
+        self.lapses.remove(&(open.until, id));
+        let unsettled = open.lease.seqs.iter().zip(&open.settled).filter(|(_, settled)| !**settled);
         let seqs: Vec<_> = unsettled.map(|(seq, _)| *seq).collect();
         self.put_back(&seqs, rows)?;
-        self.lanes.end(&mut loan.lease);
+        self.lanes.end(&mut open.lease);
         Ok(seqs.len())
     }
 
@@ -203,8 +203,8 @@ impl Queue {
     }
 
     pub fn extend(&mut self, id: LeaseId, until: Millis) {
-        if let Some(loan) = self.loans.get_mut(&id) {
-            self.lapses.remove(&(std::mem::replace(&mut loan.until, until), id));
+        if let Some(open) = self.leases.get_mut(&id) {
+            self.lapses.remove(&(std::mem::replace(&mut open.until, until), id));
             self.lapses.insert((until, id));
         }
     }
@@ -214,8 +214,8 @@ impl Queue {
     }
 
     fn move_lapses(&mut self, change: impl Fn(&mut Millis)) {
-        self.loans.values_mut().for_each(|loan| change(&mut loan.until));
-        self.lapses = self.loans.iter().map(|(&id, loan)| (loan.until, id)).collect();
+        self.leases.values_mut().for_each(|open| change(&mut open.until));
+        self.lapses = self.leases.iter().map(|(&id, open)| (open.until, id)).collect();
     }
 
     /// When the next lease lapses.
@@ -309,7 +309,7 @@ impl Queue {
     }
 
     /// Takes back messages whose offspring were all withdrawn, so that a caller can have them.
-    pub fn recall(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
+    pub fn reclaim(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
         seqs.iter().for_each(|seq| _ = self.offspring.remove(seq));
         self.put_back(seqs, rows)
     }
@@ -317,7 +317,7 @@ impl Queue {
     /// Removes and returns its first messages, leased or not, as the host stops without a store.
     /// None may be out for delivery.
     pub fn abandon(&mut self, rows: &mut dyn Rows) -> Stored<Option<Arc<Batch>>> {
-        (self.loans, self.lapses, self.lanes) = Default::default();
+        (self.leases, self.lapses, self.lanes) = Default::default();
         let seqs = self.messages.front(0, usize::MAX, MAX_HANDOUT_SIZE);
         let batch = self.messages.read(&seqs, rows)?.join();
         self.messages.finish(&seqs, rows);

@@ -22,7 +22,7 @@ pub use self::core::taps::Flow;
 pub use self::core::{Core, Mode, Options, Plan, ScrapObserver};
 pub use error::Error;
 pub use exec::factory::{Attempter, StandardFactory, WorkerFactory};
-pub(crate) use exec::shard::{Decisions, Shard};
+pub(crate) use exec::shard::{PendingCommit, Shard};
 pub use exec::stepper::Stepper;
 pub(crate) use exec::threaded::Router;
 pub use exec::threaded::{Handle, now, start};
@@ -32,6 +32,8 @@ pub(crate) use nodes::conveyor::placements::awaiting;
 pub(crate) use nodes::source::singleton;
 pub use ops::cluster_status::{ClusterStatus, HostStatus, PartitionState, PartitionStatus};
 pub use ops::status::{Edge, NodeState, NodeStatus, Status};
-pub(crate) use remote::leases::{Borrow, Loan, Progress, Recall, Repay, STAND_IN, Terms};
+pub(crate) use remote::leases::{
+    AckLease, FetchLease, LeaseProgress, PROXY_SUFFIX, Reclaim, RemoteLease, Terms,
+};
 pub(crate) use remote::relay::{Follow, Relay};
 pub use request::{Answer, Pending, Reply, Request, channel};

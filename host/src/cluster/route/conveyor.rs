@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::deposit::all_applied;
-use super::{Route, shared};
+use super::{Routable, shared};
 use crate::cluster::Cluster;
 use crate::cluster::calls::{Remote, uncertain};
-use crate::cluster::lane::Lane;
+use crate::cluster::lane::LogLane;
 use crate::config::{Kind, Node};
 use crate::engine::conveyor::{Commanded, Selector, Target};
 use crate::runtime::ops::{
@@ -29,7 +29,7 @@ fn has_closure(target: Option<&Target>) -> bool {
 }
 
 impl Cluster {
-    fn lanes_of(&self, target: Option<&Target>) -> &[Arc<Lane>] {
+    fn lanes_of(&self, target: Option<&Target>) -> &[Arc<LogLane>] {
         match target {
             Some(Target::Key(key)) => std::slice::from_ref(self.lane_of(key)),
             _ => &self.lanes,
@@ -76,7 +76,7 @@ fn join(mut all: Commanded, mut more: Commanded) -> Commanded {
     all
 }
 
-impl Route for Command {
+impl Routable for Command {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Commanded> {
         if !cluster.has_conveyor(&self.conveyor) {
             return cluster.host.send_here(self);
@@ -84,7 +84,7 @@ impl Route for Command {
             return Pending::ready(Err(no_closures(&self.conveyor)));
         }
         let reads = self.action.only_reads();
-        let send = |lane: &Arc<Lane>| if reads { lane.ask(&self) } else { lane.order(&self) };
+        let send = |lane: &Arc<LogLane>| if reads { lane.ask(&self) } else { lane.order(&self) };
         let answers = Vec::from_iter(cluster.lanes_of(Some(&self.target)).iter().map(send));
         cluster.answer(async {
             let mut all = try_join_all(answers).await?.into_iter().fold(Commanded::default(), join);
@@ -97,7 +97,7 @@ impl Route for Command {
     }
 }
 
-impl Route for Suspend {
+impl Routable for Suspend {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<bool> {
         if !cluster.has_conveyor(&self.conveyor) {
             return cluster.host.send_here(self);
@@ -106,7 +106,7 @@ impl Route for Suspend {
     }
 }
 
-impl Route for SetResultConsumers {
+impl Routable for SetResultConsumers {
     fn route(mut self, cluster: &Arc<Cluster>) -> Pending<Accepted> {
         if !cluster.has_conveyor(&self.conveyor) {
             return cluster.host.send_here(self);
@@ -135,7 +135,7 @@ impl Route for SetResultConsumers {
     }
 }
 
-impl Route for SetScrapConsumers {
+impl Routable for SetScrapConsumers {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<()> {
         if !cluster.has_conveyor(&self.conveyor) {
             return cluster.host.send_here(self);
@@ -147,7 +147,7 @@ impl Route for SetScrapConsumers {
     }
 }
 
-impl Route for ListConsumers {
+impl Routable for ListConsumers {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
         match shared(&cluster.graph(), &self.conveyor) {
             Some(_) => cluster.answer(cluster.lanes[0].ask(&self)),

@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
-use super::{Answered, Route, shared};
+use super::{Answered, Routable, shared};
 use crate::cluster::Cluster;
 use crate::cluster::calls::{Form, Remote, uncertain};
-use crate::cluster::lane::{Lane, Logged, Ticket};
+use crate::cluster::lane::{LogLane, Logged, Ticket};
 use crate::config::{self, Kind, Node};
 use crate::connector::name_batch;
 use crate::engine::conveyor::{Product, name_parts};
@@ -72,7 +72,7 @@ fn deposit(node: &str, kind: NodeKind, offer: Offer, wants: [bool; 2]) -> Deposi
 
 /// Awaits a product, and asks each new owner for it again with `again`.
 async fn await_product(
-    lane: Arc<Lane>,
+    lane: Arc<LogLane>,
     mut ticket: Ticket,
     again: Deposit,
 ) -> Result<Product, Error> {
@@ -194,7 +194,7 @@ impl Cluster {
     }
 }
 
-impl Route for Place {
+impl Routable for Place {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Accepted> {
         let plan = cluster.plan.borrow().clone();
         let Some(Kind::Conveyor(settings)) = shared(&plan.graph, &self.conveyor).map(|it| &it.kind)
@@ -216,7 +216,7 @@ impl Route for Place {
     }
 }
 
-impl Route for Put {
+impl Routable for Put {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Accepted> {
         let graph = cluster.graph();
         let Some(Kind::Queue(settings)) = shared(&graph, &self.queue).map(|it| &it.kind) else {
@@ -231,7 +231,7 @@ impl Route for Put {
     }
 }
 
-impl Route for Submit {
+impl Routable for Submit {
     /// An HTTP source that feeds just a shared node answers for JetStream, and not for this disk.
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Accepted> {
         let graph = cluster.graph();

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use futures_util::future::{FutureExt, try_join_all};
 
-use super::{Answered, Route, shared};
+use super::{Answered, Routable, shared};
 use crate::cluster::Cluster;
 use crate::cluster::calls::Remote;
-use crate::cluster::lane::Lane;
+use crate::cluster::lane::LogLane;
 use crate::config::{Kind, Node};
 use crate::engine::conveyor::{BuildPage, BuildSearch};
 use crate::runtime::ops::*;
-use crate::runtime::{Error, NodeKind, Pending, STAND_IN};
+use crate::runtime::{Error, NodeKind, PROXY_SUFFIX, Pending};
 
 /// A page of builds goes on from a partition, and in the bits below this, from a build in it.
 const PARTITION_SHIFT: u32 = 42;
@@ -62,7 +62,7 @@ impl Cluster {
     }
 }
 
-impl Route for ListScrap {
+impl Routable for ListScrap {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<ScrapStep> {
         let (here, places) = (self.from.place(), cluster.places(&self.filter));
         if !places.contains(&here) {
@@ -78,13 +78,13 @@ impl Route for ListScrap {
     }
 }
 
-impl Route for DropScrap {
+impl Routable for DropScrap {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<usize> {
         cluster.order_everywhere(&self.filter.clone(), self, |a, b| a + b)
     }
 }
 
-impl Route for ReplayScrap {
+impl Routable for ReplayScrap {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Replayed> {
         let Self { filter, corrections: Some(mut corrections), reopen } = self else {
             return cluster.order_everywhere(&self.filter.clone(), self, Replayed::plus);
@@ -121,7 +121,7 @@ impl Route for ReplayScrap {
     }
 }
 
-impl Route for Explain {
+impl Routable for Explain {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
         match cluster.has_conveyor(&self.conveyor) {
             true => cluster.answer(cluster.lane_of(&self.key).ask(&self)),
@@ -130,7 +130,7 @@ impl Route for Explain {
     }
 }
 
-impl Route for SearchBuilds {
+impl Routable for SearchBuilds {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<BuildPage> {
         if !cluster.has_conveyor(&self.conveyor) {
             return cluster.host.send_here(self);
@@ -138,7 +138,7 @@ impl Route for SearchBuilds {
         let (start, max) = (self.search.from, self.max);
         // Each is asked, for its count.
         let mut firsts = (0..).map(|number: u64| start.saturating_sub(number << PARTITION_SHIFT));
-        let send = |lane: &Arc<Lane>| {
+        let send = |lane: &Arc<LogLane>| {
             let from = firsts.next().unwrap_or_default();
             let search = BuildSearch { from, ..self.search.clone() };
             lane.ask(&Self { search, ..self.clone() })
@@ -162,11 +162,11 @@ impl Route for SearchBuilds {
     }
 }
 
-impl Route for ListHeld {
+impl Routable for ListHeld {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<Held>> {
         if let Some(lane) = cluster.queue_lane(&self.node) {
             return cluster.answer(lane.ask(&self));
-        } else if !cluster.has_conveyor(&self.node) && !self.node.ends_with(STAND_IN) {
+        } else if !cluster.has_conveyor(&self.node) && !self.node.ends_with(PROXY_SUFFIX) {
             return cluster.host.send_here(self);
         }
         let max = self.max;
@@ -177,7 +177,7 @@ impl Route for ListHeld {
     }
 }
 
-impl Route for ListNeighbours {
+impl Routable for ListNeighbours {
     /// A product is in its partition's stand-in for a node until some host has finished with it.
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<Neighbour>> {
         let (graph, name) = (cluster.graph(), &self.conveyor);
@@ -203,9 +203,9 @@ impl Route for ListNeighbours {
         let mut all = Vec::from_iter(before.into_iter().map(|it| neighbour(it, Side::Before)));
         all.push(neighbour(here, Side::Here));
         for own in after.into_iter().map(|node| neighbour(node, Side::After)) {
-            let name = own.name.clone() + STAND_IN;
-            let stand_in = Neighbour { name, is_hidden: true, settings: None, ..own.clone() };
-            all.extend([stand_in, own]);
+            let name = own.name.clone() + PROXY_SUFFIX;
+            let proxy = Neighbour { name, is_hidden: true, settings: None, ..own.clone() };
+            all.extend([proxy, own]);
         }
         Pending::ready(Ok(all))
     }
@@ -214,7 +214,7 @@ impl Route for ListNeighbours {
 impl Cluster {
     /// Asks the core in which `node` would have messages of `key`.
     fn look_for<R: Remote>(&self, node: &str, key: &str, request: R) -> Pending<R::Reply> {
-        let is_keyed = self.has_conveyor(node) || node.ends_with(STAND_IN);
+        let is_keyed = self.has_conveyor(node) || node.ends_with(PROXY_SUFFIX);
         match self.queue_lane(node).or(is_keyed.then(|| self.lane_of(key))) {
             Some(lane) => self.answer(lane.ask(&request)),
             None => self.host.send_here(request),
@@ -222,19 +222,19 @@ impl Cluster {
     }
 }
 
-impl Route for ReadHeld {
+impl Routable for ReadHeld {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<HeldPage> {
         cluster.look_for(&self.node, &self.key, self.clone())
     }
 }
 
-impl Route for Diagnose {
+impl Routable for Diagnose {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
         cluster.look_for(&self.node, &self.key, self.clone())
     }
 }
 
-impl Route for OpenTap {
+impl Routable for OpenTap {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Tapping> {
         match shared(&cluster.graph(), &self.node) {
             Some(node) => Pending::ready(Err(Error::invalid(format!(

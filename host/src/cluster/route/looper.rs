@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Route;
+use super::Routable;
 use crate::cluster::{Cluster, singleton};
 use crate::config::Kind;
 use crate::runtime::Pending;
 use crate::runtime::ops::{LooperChange, LooperStatus, TuneLooper};
 use crate::runtime::singleton::TuneShared;
 
-impl Route for TuneLooper {
+impl Routable for TuneLooper {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<LooperStatus> {
         let graph = cluster.graph();
         let node = graph.node(&self.looper);

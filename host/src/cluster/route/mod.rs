@@ -12,7 +12,7 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, try_join_all};
 
 use super::Cluster;
-use super::lane::Lane;
+use super::lane::LogLane;
 use crate::config::{Graph, Kind, Node};
 use crate::runtime::ops::*;
 use crate::runtime::{Error, Pending, Plan, Reply, Request, Router, channel};
@@ -20,7 +20,7 @@ use crate::runtime::{Error, Pending, Plan, Reply, Request, Router, channel};
 type Answered<T> = BoxFuture<'static, Result<T, Error>>;
 
 /// A request that may concern a shared node.
-trait Route: Request + Sized {
+trait Routable: Request + Sized {
     /// It is sent before this returns, so requests keep their order in each partition.
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply>;
 }
@@ -60,7 +60,7 @@ impl Cluster {
     }
 
     /// The way to a shared queue, which is whole in one partition.
-    fn queue_lane(&self, name: &str) -> Option<&Arc<Lane>> {
+    fn queue_lane(&self, name: &str) -> Option<&Arc<LogLane>> {
         let is_queue = |node: &Node| matches!(node.kind, Kind::Queue(_));
         shared(&self.graph(), name).is_some_and(is_queue).then(|| self.lane_of(name))
     }
@@ -93,7 +93,7 @@ impl Cluster {
     /// Sends something to every partition, and answers with what `join` makes of their answers.
     fn ask_all<T: Send + 'static, U: Send + 'static>(
         &self,
-        send: impl FnMut(&Arc<Lane>) -> Answered<T>,
+        send: impl FnMut(&Arc<LogLane>) -> Answered<T>,
         join: impl FnOnce(Vec<T>) -> U + Send + 'static,
     ) -> Pending<U> {
         let answers = try_join_all(Vec::from_iter(self.lanes.iter().map(send)));
@@ -101,14 +101,14 @@ impl Cluster {
     }
 }
 
-impl Route for GetStatus {
+impl Routable for GetStatus {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
         let (own, all) = (cluster.host.send_here(self), cluster.clone());
         cluster.answer(async { Ok(all.complete(own.await?).await) })
     }
 }
 
-impl Route for CheckReady {
+impl Routable for CheckReady {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<()> {
         match cluster.problem() {
             _ if *cluster.leaving.borrow() => Pending::ready(Err(Error::Stopped)),
@@ -118,7 +118,7 @@ impl Route for CheckReady {
     }
 }
 
-impl Route for Stop {
+impl Routable for Stop {
     /// The host's nodes run on until it has left, to finish what they have borrowed.
     fn route(self, cluster: &Arc<Cluster>) -> Pending<()> {
         cluster.leaving.send_replace(true);

@@ -7,11 +7,11 @@ use futures_util::future::{FutureExt, join_all, select_all, try_join_all};
 use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep};
 
-use super::{Answered, Route};
+use super::{Answered, Routable};
 use crate::cluster::Cluster;
 use crate::config::{Kind, Node};
 use crate::runtime::ops::*;
-use crate::runtime::{Error, Pending, Recall, Reply, channel};
+use crate::runtime::{Error, Pending, Reclaim, Reply, channel};
 
 /// The longest that one wait lasts at an owner. A longer one is made of several.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -19,7 +19,7 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 /// Requests that the queue's partition answers as they are.
 macro_rules! at_home {
     ($($request:ty: $send:ident),*) => {$(
-        impl Route for $request {
+        impl Routable for $request {
             fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
                 match cluster.queue_lane(&self.queue) {
                     Some(lane) => cluster.answer(lane.$send(&self)),
@@ -57,13 +57,13 @@ impl Cluster {
         let shared = queues.into_iter().map(|queue| {
             let lane = self.lane_of(&queue).clone();
             let delivers = graph.node(&queue).is_some_and(|node| !node.to.is_empty());
-            let recall = delivers.then(|| lane.ask(&Recall { queue: queue.clone() }));
+            let reclaim = delivers.then(|| lane.ask(&Reclaim { queue: queue.clone() }));
             let take = Take { queue: Some(queue), ..now.clone() };
             // A lease goes with its owner, so another can be asked for.
             let send =
                 move || if take.lease.is_some() { lane.ask(&take) } else { lane.order(&take) };
-            match recall {
-                Some(recall) => Box::pin(async move { recall.await.map(|()| send())?.await }),
+            match reclaim {
+                Some(reclaim) => Box::pin(async move { reclaim.await.map(|()| send())?.await }),
                 None => send(),
             }
         });
@@ -111,7 +111,7 @@ impl Cluster {
     }
 }
 
-impl Route for Take {
+impl Routable for Take {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<Handout>> {
         if cluster.queues(self.queue.as_deref(), |_| true).0.is_empty() {
             return cluster.host.send_here(self);
@@ -134,7 +134,7 @@ impl Route for Take {
     }
 }
 
-impl Route for Claim {
+impl Routable for Claim {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<()> {
         let Some(queue) = self.queue.clone().filter(|it| cluster.queue_lane(it).is_some()) else {
             return cluster.host.send_here(self);
@@ -147,7 +147,7 @@ impl Route for Claim {
     }
 }
 
-impl Route for Peek {
+impl Routable for Peek {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Heads> {
         let (queues, has_local) = cluster.queues(self.queue.as_deref(), |_| true);
         let is_of_all = self.queue.is_none();
@@ -168,7 +168,7 @@ impl Route for Peek {
     }
 }
 
-impl Route for ListQueues {
+impl Routable for ListQueues {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<QueueStatus>> {
         let queues = cluster.queues(None, |_| true).0.into_iter();
         let shared =
@@ -182,7 +182,7 @@ impl Route for ListQueues {
     }
 }
 
-impl Route for DeleteQueue {
+impl Routable for DeleteQueue {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<u64> {
         match cluster.queue_lane(&self.queue) {
             Some(_) => Pending::ready(Err(self.in_config())),
@@ -191,7 +191,7 @@ impl Route for DeleteQueue {
     }
 }
 
-impl Route for Watch {
+impl Routable for Watch {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply> {
         let (queues, has_local) = cluster.queues(self.queue.as_deref(), |_| true);
         if queues.is_empty() {

@@ -24,7 +24,7 @@ pub enum Progress {
 }
 
 #[derive(Debug)]
-pub(super) struct Keeper {
+pub(super) struct FinishState {
     /// Whether the stage still has the hook. If it has lost it, the kept input only waits.
     active: bool,
     kept: Backlog,
@@ -39,7 +39,7 @@ pub(super) struct Keeper {
     alone: usize,
 }
 
-impl Keeper {
+impl FinishState {
     pub fn load(node: NodeId, active: bool, rows: &mut dyn Rows) -> Stored<Option<Self>> {
         let kept = Backlog::load(node, (Table::Kept, Table::KeptBatch), rows)?;
         let mut staged = Backlog::load(node, (Table::Staged, Table::StagedBatch), rows)?;

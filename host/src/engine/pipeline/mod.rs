@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 
-use self::finish::Keeper;
+use self::finish::FinishState;
 pub use self::finish::Progress;
 pub use self::outage::Outage;
 use self::settle::Finished;
@@ -137,7 +137,7 @@ pub struct WorkerPool {
     suspects: HashMap<Seq, u64>,
     pace: Pace,
     gate: Option<Gate>,
-    keeper: Option<Keeper>,
+    finish_state: Option<FinishState>,
 }
 
 impl WorkerPool {
@@ -167,7 +167,7 @@ impl WorkerPool {
             errors: 0,
             suspects: HashMap::new(),
             pace: Pace::default(),
-            keeper: Keeper::load(id, capabilities.keeps, cx.rows)?,
+            finish_state: FinishState::load(id, capabilities.keeps, cx.rows)?,
         };
         let troubles: Vec<_> = pool.inbox.troubles().map(|(seq, it)| (seq, it.clone())).collect();
         for (seq, trouble) in troubles {
@@ -180,7 +180,7 @@ impl WorkerPool {
 
     /// How many messages it holds, with the input that a `finish` hook keeps.
     pub fn held(&self) -> u64 {
-        self.inbox.len() + self.keeper.as_ref().map_or(0, Keeper::held)
+        self.inbox.len() + self.finish_state.as_ref().map_or(0, FinishState::held)
     }
 
     /// How many messages wait for another try, or for someone to resolve them.
@@ -296,7 +296,7 @@ impl WorkerPool {
 
     /// When it next has a task to give, if there is room downstream.
     pub fn next_wake(&self, now: Millis) -> Millis {
-        if !self.may_start() || self.keeper.as_ref().is_some_and(Keeper::is_occupied) {
+        if !self.may_start() || self.finish_state.as_ref().is_some_and(FinishState::is_occupied) {
             return NEVER;
         }
         let fresh = self.lanes.has_more(&self.inbox, self.visible());
@@ -315,9 +315,9 @@ impl WorkerPool {
         cx: &mut PoolContext<'_>,
     ) -> Stored<Option<Task>> {
         let has_input = !self.inbox.is_empty();
-        if let Some(keeper) = &mut self.keeper
+        if let Some(finish_state) = &mut self.finish_state
             && self.jobs.is_empty()
-            && let Some(task) = keeper.poll_task(has_input, at_end, self.pace.size(), cx)?
+            && let Some(task) = finish_state.poll_task(has_input, at_end, self.pace.size(), cx)?
         {
             return Ok(Some(task));
         }
@@ -351,7 +351,7 @@ impl WorkerPool {
             return Ok(None);
         }
         let probing = self.outage.is_some() && !self.capabilities.bulk;
-        let alone = probing || self.keeper.as_mut().is_some_and(Keeper::wants_one);
+        let alone = probing || self.finish_state.as_mut().is_some_and(FinishState::wants_one);
         let allowance = self.gate.map_or(usize::MAX, |gate| gate.allowance(now));
         let want = Want {
             max: if alone { 1 } else { max.min(allowance) },
@@ -397,7 +397,10 @@ impl WorkerPool {
         let (id, batch, handled, took) = match outcome {
             Outcome::Handled { id, batch, handled, took } => (id, batch, handled, took),
             Outcome::Kept(progress) => {
-                return self.keeper.as_mut().map_or(Ok(()), |it| it.handle_progress(progress, cx));
+                return self
+                    .finish_state
+                    .as_mut()
+                    .map_or(Ok(()), |it| it.handle_progress(progress, cx));
             }
         };
         // Counting what was not tried would make batches that mostly come back ever larger.
@@ -406,8 +409,9 @@ impl WorkerPool {
         self.pace.observe(batch.len() - untried, took);
         let job = self.jobs.get_mut(&id).expect("an outcome answers a task");
         let handled = handled.unwrap_or_else(|crash| {
-            let keeper = self.keeper.as_mut().expect("other workers pin a crash themselves");
-            keeper.handle_crash(crash, &batch)
+            let finish_state =
+                self.finish_state.as_mut().expect("other workers pin a crash themselves");
+            finish_state.handle_crash(crash, &batch)
         });
         job.finished = Some(Finished::new(&job.lease, batch, handled, cx.now));
         loop {
@@ -451,13 +455,13 @@ impl WorkerPool {
     pub fn withdraw(
         &mut self,
         queue: NodeId,
-        recalled: &BTreeSet<Seq>,
+        reclaimed: &BTreeSet<Seq>,
         most: usize,
         cx: &mut PoolContext<'_>,
     ) -> Stored<usize> {
         let found = self
             .tickets()
-            .filter(|(_, from, ticket)| *from == queue && recalled.contains(&ticket.seq));
+            .filter(|(_, from, ticket)| *from == queue && reclaimed.contains(&ticket.seq));
         let found: Vec<_> =
             found.take(most).map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
         for &(seq, lane) in &found {
@@ -471,12 +475,12 @@ impl WorkerPool {
 
     /// Whether the end of input still has work to do here.
     pub fn awaits_end(&self) -> bool {
-        self.keeper.as_ref().is_some_and(Keeper::is_holding)
+        self.finish_state.as_ref().is_some_and(FinishState::is_holding)
     }
 
     /// Sends on what a `finish` hook has made. Returns whether there was any.
     pub fn release_finished(&mut self, cx: &mut PoolContext<'_>) -> Stored<bool> {
-        self.keeper.as_mut().map_or(Ok(false), |keeper| keeper.release(cx))
+        self.finish_state.as_mut().map_or(Ok(false), |finish_state| finish_state.release(cx))
     }
 
     fn lane_at(&mut self, seq: Seq, rows: &mut dyn Rows) -> Stored<LaneId> {
@@ -488,8 +492,8 @@ impl WorkerPool {
 
     pub fn save(&mut self, rows: &mut dyn Rows) {
         self.inbox.save(rows);
-        if let Some(keeper) = &mut self.keeper {
-            keeper.save(rows);
+        if let Some(finish_state) = &mut self.finish_state {
+            finish_state.save(rows);
         }
     }
 }

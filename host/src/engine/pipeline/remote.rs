@@ -22,7 +22,7 @@ fn lanes_of<'a>(lease: &'a Lease, batch: &'a Batch) -> impl Iterator<Item = Lane
 impl WorkerPool {
     /// Makes a job of the next messages. Until they are settled, no other job gets later messages
     /// of their keys, and those without a key count as one key.
-    pub fn lend(
+    pub fn lease_out(
         &mut self,
         max: usize,
         cx: &mut PoolContext<'_>,
@@ -38,12 +38,12 @@ impl WorkerPool {
     }
 
     /// The messages that a job still has. It is over when there are none.
-    pub fn lent(&self, id: u64) -> &[Seq] {
+    pub fn leased(&self, id: u64) -> &[Seq] {
         self.jobs.get(&id).map_or(&[], |job| &job.lease.seqs)
     }
 
     /// Whether a job has messages of these keys of `queue`.
-    pub fn has_lent(&self, id: u64, queue: NodeId, keys: KeyChoice) -> bool {
+    pub fn has_leased(&self, id: u64, queue: NodeId, keys: KeyChoice) -> bool {
         self.jobs.get(&id).is_some_and(|Job { lease, .. }| {
             lease.route.origin.is_some_and(|origin| origin.queue == queue)
                 && lease.tickets.iter().any(|ticket| keys.has(ticket))
@@ -58,7 +58,7 @@ impl WorkerPool {
 
     /// Settles those of `seqs` that the job still has, as done or else with `fault`. The keys that
     /// it has no more of go on.
-    pub fn settle_lent(
+    pub fn settle_leased(
         &mut self,
         id: u64,
         mut seqs: Vec<Seq>,

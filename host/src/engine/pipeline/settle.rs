@@ -135,9 +135,9 @@ impl WorkerPool {
                 parcel: Parcel { batch: batch.into(), floor, origin },
             });
         }
-        match self.keeper.as_mut().filter(|_| self.capabilities.keeps) {
-            Some(keeper) => {
-                keeper.keep(Parcel { batch: batch.clone(), floor, origin: None }, cx.rows)?
+        match self.finish_state.as_mut().filter(|_| self.capabilities.keeps) {
+            Some(finish_state) => {
+                finish_state.keep(Parcel { batch: batch.clone(), floor, origin: None }, cx.rows)?
             }
             None => cx.books.passed += seqs.len() as u64,
         }
@@ -363,6 +363,6 @@ impl WorkerPool {
             self.retire(&[seq], origin, ticket.into_iter().collect(), cx)?;
         }
         self.lanes = Default::default();
-        self.keeper.as_mut().map_or(Ok(()), |keeper| keeper.abandon(cx))
+        self.finish_state.as_mut().map_or(Ok(()), |finish_state| finish_state.abandon(cx))
     }
 }

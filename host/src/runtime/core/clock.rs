@@ -14,7 +14,7 @@ impl Core {
         }
         self.stopping.set_back(by);
         self.callers.set_back(by);
-        self.lending.set_back(by);
+        self.remote_leases.set_back(by);
         for id in self.nodes.ids(|_| true) {
             let node = &mut self.nodes[id];
             node.queue_driver.iter_mut().for_each(|queue_driver| queue_driver.queue.set_back(by));

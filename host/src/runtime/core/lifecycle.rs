@@ -232,10 +232,10 @@ impl Core {
             return None;
         }
         let until = *self.stopping.settled_by.get_or_insert(self.now + SETTLE_MILLIS);
-        let lenders = self
+        let proxies = self
             .nodes
-            .ids(|node| node.queue_driver.as_ref().is_some_and(|it| it.queue.has_loans()));
-        (self.options.mode != Mode::Offline && self.now < until && !lenders.is_empty())
+            .ids(|node| node.queue_driver.as_ref().is_some_and(|it| it.queue.has_leases()));
+        (self.options.mode != Mode::Offline && self.now < until && !proxies.is_empty())
             .then_some(until)
     }
 

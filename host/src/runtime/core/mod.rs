@@ -23,7 +23,7 @@ use self::lifecycle::{Phase, Stopping};
 use self::node::Nodes;
 use super::exec::action::{Action, Event};
 use super::nodes::queue::Callers;
-use super::remote::leases::Lending;
+use super::remote::leases::RemoteLeases;
 use super::{Error, WorkerFactory};
 use crate::config::Graph;
 use crate::engine::backlog::NEVER;
@@ -119,7 +119,7 @@ pub struct Core {
     pub(super) pass_result: PassResult,
     pub(super) commits: Commits,
     pub(super) disk_space: DiskSpace,
-    pub(super) lending: Lending,
+    pub(super) remote_leases: RemoteLeases,
     /// What entered a partition's log before this time has come in. `NEVER` if it has no log.
     pub(super) read_up_to: Millis,
     /// It has no nodes, and only waits for a stop while the store is out.
@@ -191,7 +191,7 @@ impl Core {
             }
         }
         if !self.phase.is_closing() {
-            self.serve_loans()?;
+            self.serve_leases()?;
         }
         if self.stopping.paused_since.is_none() {
             self.serve_queues()?;

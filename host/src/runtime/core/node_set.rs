@@ -8,7 +8,7 @@ use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::runtime::Mode;
 use crate::runtime::nodes::conveyor::CLOSURES;
 use crate::runtime::nodes::pool::PoolMode;
-use crate::runtime::remote::leases::stand_in_name;
+use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::remote::relay::relay_name;
 
 /// A node's part in the graph.
@@ -36,21 +36,17 @@ pub(super) fn parts_of(graph: &Graph, mode: Mode) -> Parts {
     for node in &graph.nodes {
         let takes_messages =
             !matches!(node.kind, Kind::Source(_) | Kind::Looper(_) | Kind::Retry(_))
-                || lends_tasks(node);
+                || leases_tasks(node);
         if mode == Mode::Partition {
             // Another shared node has a stand-in too, as its keys are in other partitions.
-            let node = sending_to_stand_ins(node);
+            let node = sending_to_proxies(node);
             if node.shared {
                 add_own(graph, &node, &mut parts);
             } else if node.singleton {
                 add_own(graph, &without_workers(&node), &mut parts);
             }
             if takes_messages {
-                parts.push((
-                    stand_in_name(&node.name),
-                    NodeKind::Sink,
-                    Part::Elsewhere(node.into()),
-                ));
+                parts.push((proxy_name(&node.name), NodeKind::Sink, Part::Elsewhere(node.into())));
             }
         } else if node.shared {
             parts.push((node.name.clone(), NodeKind::Sink, Part::Elsewhere(node.clone().into())));
@@ -69,7 +65,7 @@ pub(super) fn parts_of(graph: &Graph, mode: Mode) -> Parts {
 }
 
 /// Whether it is a shared looper whose tasks must come back to a host for its task function.
-fn lends_tasks(node: &config::Node) -> bool {
+fn leases_tasks(node: &config::Node) -> bool {
     node.singleton && matches!(&node.kind, Kind::Looper(it) if it.task_function.is_some())
 }
 
@@ -79,15 +75,15 @@ fn without_workers(node: &config::Node) -> config::Node {
     if let Kind::Looper(looper) = &mut node.kind
         && looper.task_function.take().is_some()
     {
-        node.to = [(DEFAULT_OUTPUT.into(), Route::Each(vec![stand_in_name(&node.name)]))].into();
+        node.to = [(DEFAULT_OUTPUT.into(), Route::Each(vec![proxy_name(&node.name)]))].into();
     }
     node
 }
 
-fn sending_to_stand_ins(node: &config::Node) -> config::Node {
+fn sending_to_proxies(node: &config::Node) -> config::Node {
     let mut node = node.clone();
     let targets = node.to.values_mut().flat_map(|(Route::Each(nodes) | Route::Any(nodes))| nodes);
-    targets.chain(&mut node.scrap).for_each(|name| *name = stand_in_name(name));
+    targets.chain(&mut node.scrap).for_each(|name| *name = proxy_name(name));
     node
 }
 

@@ -143,7 +143,7 @@ impl Core {
         }
         if let Some((driver, before)) = node.queue_driver.as_mut().zip(old.queue_driver.take()) {
             driver.shown = before.shown;
-            driver.queue.inherit_loans(before.queue, pause);
+            driver.queue.inherit_leases(before.queue, pause);
             self.mark_dirty(old.id);
         }
     }

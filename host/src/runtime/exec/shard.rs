@@ -28,9 +28,9 @@ pub struct Shard {
 }
 
 /// Changes that nobody hears of until they are handed to [`Shard::handle_durable`].
-pub struct Decisions(Commit);
+pub struct PendingCommit(Commit);
 
-impl Decisions {
+impl PendingCommit {
     pub fn changes(&self) -> &Changes {
         self.0.changes()
     }
@@ -80,7 +80,7 @@ impl Shard {
     }
 
     /// Works for a moment. It commits only afterwards, so what is over by then is never written.
-    pub fn work(&mut self, may_commit: bool) -> Result<Option<Decisions>, Error> {
+    pub fn work(&mut self, may_commit: bool) -> Result<Option<PendingCommit>, Error> {
         let began = Instant::now();
         self.advance(false)?;
         while self.next_wake() <= self.core.now && began.elapsed() < SLICE {
@@ -94,16 +94,16 @@ impl Shard {
         if may_commit { self.advance(true) } else { Ok(None) }
     }
 
-    pub fn handle_durable(&mut self, Decisions(commit): Decisions) {
+    pub fn handle_durable(&mut self, PendingCommit(commit): PendingCommit) {
         self.core.handle(commit.run(), now());
     }
 
-    fn advance(&mut self, may_commit: bool) -> Result<Option<Decisions>, Error> {
+    fn advance(&mut self, may_commit: bool) -> Result<Option<PendingCommit>, Error> {
         self.core.commits.are_held = !may_commit;
-        let mut decisions = None;
+        let mut pending = None;
         for action in self.core.advance(now()) {
             match action {
-                Action::Commit(commit) => decisions = Some(Decisions(commit)),
+                Action::Commit(commit) => pending = Some(PendingCommit(commit)),
                 Action::Spawn(group, make_worker) => {
                     let (worker, report) = make_worker();
                     self.workers.extend(worker.map(|worker| (group, worker)));
@@ -115,7 +115,7 @@ impl Shard {
             }
         }
         match self.core.summary().map(|summary| summary.end) {
-            None => Ok(decisions),
+            None => Ok(pending),
             Some(End::Failed(error)) => Err(error),
             Some(_) => Err(Error::Stopped),
         }
@@ -131,9 +131,9 @@ impl Shard {
     }
 
     /// Lends nothing more and asks for its loans back. Returns whether any is still out.
-    pub fn call_in_loans(&mut self) -> bool {
-        self.core.lending.is_closed = true;
-        self.core.lending.has_loans()
+    pub fn revoke_leases(&mut self) -> bool {
+        self.core.remote_leases.is_closed = true;
+        self.core.remote_leases.has_leases()
     }
 
     /// Whether it has nothing to do now, and all that it has done is durable.

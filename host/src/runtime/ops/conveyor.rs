@@ -13,7 +13,7 @@ use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, PropertiesBuf, Reas
 use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::core::node::{Node, Override, hidden_name};
 use crate::runtime::nodes::conveyor::CLOSURES;
-use crate::runtime::remote::leases::stand_in_name;
+use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, WorkerFactory};
 
 fn check_timing(timing: &Timing, now: Millis) -> Result<(), Error> {
@@ -263,9 +263,9 @@ impl Core {
             }),
             Consumer::Node(name)
                 if self.options.mode == Mode::Partition
-                    && self.nodes.get(&stand_in_name(name)).is_some_and(|it| it.spec.is_some()) =>
+                    && self.nodes.get(&proxy_name(name)).is_some_and(|it| it.spec.is_some()) =>
             {
-                Ok(Step::node(stand_in_name(name)))
+                Ok(Step::node(proxy_name(name)))
             }
             Consumer::Node(name) => {
                 match self

@@ -73,7 +73,7 @@ impl Core {
 
     fn find_lease(&self, queue: &str, lease: LeaseId) -> Result<(NodeId, usize), Error> {
         let size =
-            |id: NodeId| Some((id, self.nodes[id].queue_driver.as_ref()?.queue.loan_size(lease)?));
+            |id: NodeId| Some((id, self.nodes[id].queue_driver.as_ref()?.queue.lease_size(lease)?));
         self.find_queue(queue)?.and_then(size).ok_or_else(|| {
             Error::not_found(format!("the lease {lease} is over, so what it had not acknowledged is back in the queue; ask for a longer one"))
         })
@@ -500,7 +500,7 @@ impl Request for DeleteQueue {
                 "the queue `{name}` holds {size} messages; drain it first, or use `force` to lose them"
             )));
         }
-        core.recall_all(id)?;
+        core.reclaim_all(id)?;
         if core.nodes[id].queue_driver().queue.is_delivering() {
             return Err(Error::conflict(format!(
                 "a message of `{name}` is being delivered; try again"

@@ -22,28 +22,28 @@ use crate::runtime::{Answer, Core, Error, Reply, Request};
 
 /// The loans of one station that a borrower works on at once: one in hand, and the next.
 const MAX_MOVING: usize = 2;
-const MIN_LOAN: usize = 8;
-const MAX_LOAN: usize = 16 << 10;
+const MIN_LEASE_SIZE: usize = 8;
+const MAX_LEASE_SIZE: usize = 16 << 10;
 /// Loans are sized to take about this long, so that a slow node's work spreads over the hosts.
-const LOAN_MILLIS: Millis = 1000;
+const LEASE_TARGET_MILLIS: Millis = 1000;
 /// How long a recall waits for loans, and how long it then keeps the messages in.
-const RECALL_WAIT: Duration = Duration::from_secs(2);
-const RECALL_MILLIS: Millis = 250;
+const RECLAIM_WAIT: Duration = Duration::from_secs(2);
+const RECLAIM_MILLIS: Millis = 250;
 
 /// The name of the station that stands for `node` in a partition.
-pub(in crate::runtime) fn stand_in_name(node: &str) -> String {
+pub(in crate::runtime) fn proxy_name(node: &str) -> String {
     hidden_name(node, "shared")
 }
 
 /// What follows a node's name in the name that users see for its stand-in.
-pub const STAND_IN: &str = "/shared";
+pub const PROXY_SUFFIX: &str = "/shared";
 
 /// What such a station is like. One that is `in_order` has one loan out at a time.
-pub(in crate::runtime) fn lender_work(in_order: bool) -> (WorkSettings, Capabilities) {
+pub(in crate::runtime) fn proxy_work(in_order: bool) -> (WorkSettings, Capabilities) {
     let settings = WorkSettings {
         workers: if in_order { 1 } else { 1 << 16 },
         order: if in_order { Order::Input } else { Order::Key },
-        buffer: 2 * MAX_LOAN,
+        buffer: 2 * MAX_LEASE_SIZE,
         // The node itself has done the trying.
         retry: Policy { attempts: Some(1), ..Policy::default() },
         ..WorkSettings::default()
@@ -51,10 +51,10 @@ pub(in crate::runtime) fn lender_work(in_order: bool) -> (WorkSettings, Capabili
     (settings, Capabilities { sink: true, outward: true, bulk: true, ..Capabilities::default() })
 }
 
-struct Lent {
+struct GrantedLease {
     pool: NodeId,
     job: u64,
-    borrower: u64,
+    holder: u64,
     count: usize,
     since: Millis,
     term: Millis,
@@ -65,51 +65,51 @@ struct Lent {
 }
 
 #[derive(Default)]
-pub(in crate::runtime) struct Lending {
-    loans: BTreeMap<u64, Lent>,
+pub(in crate::runtime) struct RemoteLeases {
+    leases: BTreeMap<u64, GrantedLease>,
     sizes: BTreeMap<NodeId, usize>,
     /// Until these times, these stations lend nothing and want their loans back.
-    recalls: BTreeMap<NodeId, Millis>,
+    reclaims: BTreeMap<NodeId, Millis>,
     /// The same goes for all of them, for good.
     pub is_closed: bool,
 }
 
-impl Lending {
-    pub fn has_loans(&self) -> bool {
-        !self.loans.is_empty()
+impl RemoteLeases {
+    pub fn has_leases(&self) -> bool {
+        !self.leases.is_empty()
     }
 
     pub fn set_back(&mut self, by: Millis) {
-        let ends = self.loans.values_mut().map(|loan| &mut loan.until);
-        ends.chain(self.recalls.values_mut()).for_each(|until| set_back(until, by));
+        let ends = self.leases.values_mut().map(|lease| &mut lease.until);
+        ends.chain(self.reclaims.values_mut()).for_each(|until| set_back(until, by));
     }
 
-    /// Whether a loan of `station` that [`Core::recall_failing`] has recalled is still out.
+    /// Whether a loan of `station` that [`Core::reclaim_failing`] has recalled is still out.
     pub fn awaits_failing(&self, pool: NodeId) -> bool {
-        self.loans.values().any(|loan| loan.pool == pool && loan.skipping.is_some())
+        self.leases.values().any(|lease| lease.pool == pool && lease.skipping.is_some())
     }
 
-    fn recalls(&self, pool: NodeId) -> bool {
-        self.is_closed || self.recalls.contains_key(&pool)
+    fn reclaims(&self, pool: NodeId) -> bool {
+        self.is_closed || self.reclaims.contains_key(&pool)
     }
 
-    fn learn(&mut self, loan: &Lent, now: Millis) {
-        let size = self.sizes.entry(loan.pool).or_insert(MIN_LOAN);
-        let took = usize::try_from(now - loan.since).unwrap_or(0).max(1);
-        let fits = loan.count * LOAN_MILLIS as usize / took;
-        *size = match took > LOAN_MILLIS as usize {
+    fn learn(&mut self, lease: &GrantedLease, now: Millis) {
+        let size = self.sizes.entry(lease.pool).or_insert(MIN_LEASE_SIZE);
+        let took = usize::try_from(now - lease.since).unwrap_or(0).max(1);
+        let fits = lease.count * LEASE_TARGET_MILLIS as usize / took;
+        *size = match took > LEASE_TARGET_MILLIS as usize {
             true => fits.max(*size / 4),
-            false => fits.min(loan.count * 8).max(*size),
+            false => fits.min(lease.count * 8).max(*size),
         }
-        .clamp(MIN_LOAN, MAX_LOAN);
+        .clamp(MIN_LEASE_SIZE, MAX_LEASE_SIZE);
     }
 }
 
 /// Waits for messages to take to other nodes. The answer is empty if none came in time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Borrow {
-    pub borrower: u64,
-    /// How long a loan lasts without a [`Repay`].
+pub struct FetchLease {
+    pub holder: u64,
+    /// How long a loan lasts without a [`AckLease`].
     pub term: Duration,
     pub wait: Duration,
     /// As many messages as keep the workers of any node busy.
@@ -117,7 +117,7 @@ pub struct Borrow {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loan {
+pub struct RemoteLease {
     pub id: u64,
     /// Where its messages are going.
     pub node: String,
@@ -125,35 +125,35 @@ pub struct Loan {
     pub batch: Arc<Batch>,
 }
 
-impl Borrow {
-    fn lend(&self, core: &mut Core, id: NodeId) -> Stored<Option<Loan>> {
+impl FetchLease {
+    fn lease_out(&self, core: &mut Core, id: NodeId) -> Stored<Option<RemoteLease>> {
         let driver = core.nodes[id].pool_driver.as_ref().expect("the node has a station");
-        let (pool, lending) = (&driver.pool, &core.lending);
-        let is_moving = |it: &&Lent| (it.pool, it.borrower) == (id, self.borrower) && !it.is_stuck;
-        if !matches!(driver.mode, PoolMode::Lend)
+        let (pool, remote_leases) = (&driver.pool, &core.remote_leases);
+        let is_moving =
+            |it: &&GrantedLease| (it.pool, it.holder) == (id, self.holder) && !it.is_stuck;
+        if !matches!(driver.mode, PoolMode::Proxy)
             || pool.inbox.is_empty()
-            || lending.recalls(id)
+            || remote_leases.reclaims(id)
             || core.owes_notices(id)
-            || lending.loans.values().filter(is_moving).count() >= MAX_MOVING
+            || remote_leases.leases.values().filter(is_moving).count() >= MAX_MOVING
         {
             return Ok(None);
         }
         core.pass_result.awaits_commit |= pool.awaits_commit() && pool.busy_workers() == 0;
         let size = match pool.settings.order {
-            Order::Input => MAX_LOAN,
-            _ => lending.sizes.get(&id).map_or(MIN_LOAN, |size| *size).max(self.least),
+            Order::Input => MAX_LEASE_SIZE,
+            _ => remote_leases.sizes.get(&id).map_or(MIN_LEASE_SIZE, |size| *size).max(self.least),
         };
-        let Some((job, batch)) = core.at_pool(id, |pool, cx| pool.lend(size, cx))? else {
+        let Some((job, batch)) = core.at_pool(id, |pool, cx| pool.lease_out(size, cx))? else {
             core.pass_result.wake_at(core.nodes[id].pool_driver().pool.next_wake(core.now));
             return Ok(None);
         };
-        let (borrower, count, since, term) =
-            (self.borrower, batch.len(), core.now, millis(self.term));
+        let (holder, count, since, term) = (self.holder, batch.len(), core.now, millis(self.term));
         let until = since + term;
-        let lent = Lent {
+        let leased = GrantedLease {
             pool: id,
             job,
-            borrower,
+            holder,
             count,
             since,
             term,
@@ -162,33 +162,33 @@ impl Borrow {
             skipping: None,
         };
         let node = &mut core.nodes[id];
-        let loan = Loan {
+        let lease = RemoteLease {
             // A loan of an earlier owner must not name one of this.
             id: fastrand::u64(..),
-            seqs: node.pool_driver().pool.lent(job).to_vec(),
+            seqs: node.pool_driver().pool.leased(job).to_vec(),
             node: node.owner().to_owned(),
             batch,
         };
-        core.lending.loans.insert(loan.id, lent);
+        core.remote_leases.leases.insert(lease.id, leased);
         core.pass_result.go_again();
-        Ok(Some(loan))
+        Ok(Some(lease))
     }
 }
 
-impl Request for Borrow {
-    type Reply = Vec<Loan>;
+impl Request for FetchLease {
+    type Reply = Vec<RemoteLease>;
 
     fn apply(
         self,
         core: &mut Core,
-        reply: &mut Reply<Vec<Loan>>,
-    ) -> Result<Answer<Vec<Loan>>, Error> {
+        reply: &mut Reply<Vec<RemoteLease>>,
+    ) -> Result<Answer<Vec<RemoteLease>>, Error> {
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
-            let mut loans = Vec::new();
+            let mut leases = Vec::new();
             for at in 0..core.pools.len() * usize::from(core.phase.takes_input()) {
-                loans.extend(self.lend(core, core.pools[at])?);
+                leases.extend(self.lease_out(core, core.pools[at])?);
             }
-            Ok(if loans.is_empty() && !is_overdue { Answer::Later } else { Answer::Now(loans) })
+            Ok(if leases.is_empty() && !is_overdue { Answer::Later } else { Answer::Now(leases) })
         })
     }
 }
@@ -203,7 +203,7 @@ pub struct Failed {
 
 /// What has become of some of a loan's messages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
+pub struct LeaseProgress {
     pub done: Vec<Seq>,
     pub failed: Vec<Failed>,
     /// They go back to their places.
@@ -214,16 +214,16 @@ pub struct Progress {
 
 /// Settles messages of a loan, and renews it for the rest. Sending it twice does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Repay {
-    pub loan: u64,
-    pub progress: Progress,
+pub struct AckLease {
+    pub lease: u64,
+    pub progress: LeaseProgress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Terms {
     Renewed,
     /// What no worker has in hand is wanted back.
-    Recalled,
+    Reclaimed,
     /// It is all settled, or has lapsed.
     Over,
     /// It is recalled, and what is failing of these keys counts as failed for good.
@@ -231,93 +231,93 @@ pub enum Terms {
 }
 
 impl Core {
-    fn return_lent(&mut self, pool: NodeId, job: u64, seqs: Vec<Seq>) -> Stored<()> {
+    fn return_leased(&mut self, pool: NodeId, job: u64, seqs: Vec<Seq>) -> Stored<()> {
         let fault = Fault::new(FaultKind::Deferred, "it was lent, and has come back");
-        self.at_pool(pool, |it, cx| it.settle_lent(job, seqs, Some(&fault), cx))
+        self.at_pool(pool, |it, cx| it.settle_leased(job, seqs, Some(&fault), cx))
     }
 
     /// If it becomes scrap, those who are told are the ones that the node at fault names.
-    fn fail_lent(&mut self, pool: NodeId, job: u64, failed: Failed) -> Stored<()> {
+    fn fail_leased(&mut self, pool: NodeId, job: u64, failed: Failed) -> Stored<()> {
         let Failed { seq, node, error } = failed;
         let is_here = node == self.nodes[pool].owner();
         let fault = Fault::failed(if is_here { error } else { format!("at `{node}`: {error}") });
-        let lender = &mut self.nodes[pool];
-        lender.pool_driver().pool.settings.on_failure =
-            match lender.spec.as_ref().map(|it| &it.kind) {
+        let origin = &mut self.nodes[pool];
+        origin.pool_driver().pool.settings.on_failure =
+            match origin.spec.as_ref().map(|it| &it.kind) {
                 Some(Kind::Looper(looper)) if is_here => looper.work.on_failure,
                 _ => OnFailure::Scrap,
             };
-        let own = lender.scrap_route.clone();
-        if let Some(route) = self.nodes.get(&stand_in_name(&node)).map(|it| it.scrap_route.clone())
-        {
+        let own = origin.scrap_route.clone();
+        if let Some(route) = self.nodes.get(&proxy_name(&node)).map(|it| it.scrap_route.clone()) {
             self.nodes[pool].scrap_route = route;
         }
-        self.at_pool(pool, |it, cx| it.settle_lent(job, vec![seq], Some(&fault), cx))?;
+        self.at_pool(pool, |it, cx| it.settle_leased(job, vec![seq], Some(&fault), cx))?;
         self.nodes[pool].scrap_route = own;
         Ok(())
     }
 
     /// Recalls the loans that have these keys of `queue`, with word of what is failing. Returns
     /// their stations.
-    pub(in crate::runtime) fn recall_failing(
+    pub(in crate::runtime) fn reclaim_failing(
         &mut self,
         queue: NodeId,
         keys: KeyChoice,
     ) -> Vec<NodeId> {
         let mut pools = Vec::new();
-        for loan in self.lending.loans.values_mut() {
-            let pool = &self.nodes[loan.pool].pool_driver().pool;
+        for lease in self.remote_leases.leases.values_mut() {
+            let pool = &self.nodes[lease.pool].pool_driver().pool;
             // What goes to a shared node is only logged, and cannot fail.
-            if pool.settings.order != Order::Input && pool.has_lent(loan.job, queue, keys) {
-                loan.skipping = Some(keys);
-                pools.push(loan.pool);
+            if pool.settings.order != Order::Input && pool.has_leased(lease.job, queue, keys) {
+                lease.skipping = Some(keys);
+                pools.push(lease.pool);
             }
         }
         pools
     }
 
     /// Takes back the loans that have lapsed.
-    pub(in crate::runtime) fn serve_loans(&mut self) -> Stored<()> {
+    pub(in crate::runtime) fn serve_leases(&mut self) -> Stored<()> {
         let now = self.now;
-        self.lending.recalls.retain(|_, until| *until > now);
-        let lapsed = Vec::from_iter(self.lending.loans.extract_if(.., |_, it| it.until <= now));
-        for (_, Lent { pool, job, .. }) in lapsed {
-            let seqs = self.nodes[pool].pool_driver().pool.lent(job).to_vec();
-            self.return_lent(pool, job, seqs)?;
+        self.remote_leases.reclaims.retain(|_, until| *until > now);
+        let lapsed =
+            Vec::from_iter(self.remote_leases.leases.extract_if(.., |_, it| it.until <= now));
+        for (_, GrantedLease { pool, job, .. }) in lapsed {
+            let seqs = self.nodes[pool].pool_driver().pool.leased(job).to_vec();
+            self.return_leased(pool, job, seqs)?;
         }
-        let ends = self.lending.loans.values().map(|loan| &loan.until);
+        let ends = self.remote_leases.leases.values().map(|lease| &lease.until);
         self.pass_result
-            .wake_at(*ends.chain(self.lending.recalls.values()).min().unwrap_or(&NEVER));
+            .wake_at(*ends.chain(self.remote_leases.reclaims.values()).min().unwrap_or(&NEVER));
         Ok(())
     }
 }
 
-impl Request for Repay {
+impl Request for AckLease {
     type Reply = Terms;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Terms>) -> Result<Answer<Terms>, Error> {
-        let Some(mut lent) = core.lending.loans.remove(&self.loan) else {
+        let Some(mut leased) = core.remote_leases.leases.remove(&self.lease) else {
             return Ok(Answer::Now(Terms::Over));
         };
-        let (Lent { pool, job, .. }, Progress { done, failed, returned, is_stuck }) =
-            (&lent, self.progress);
+        let (GrantedLease { pool, job, .. }, LeaseProgress { done, failed, returned, is_stuck }) =
+            (&leased, self.progress);
         let (pool, job, went_well) = (*pool, *job, failed.is_empty() && returned.is_empty());
-        core.at_pool(pool, |it, cx| it.settle_lent(job, done, None, cx))?;
-        failed.into_iter().try_for_each(|failed| core.fail_lent(pool, job, failed))?;
-        core.return_lent(pool, job, returned)?;
+        core.at_pool(pool, |it, cx| it.settle_leased(job, done, None, cx))?;
+        failed.into_iter().try_for_each(|failed| core.fail_leased(pool, job, failed))?;
+        core.return_leased(pool, job, returned)?;
 
-        let lender = &core.nodes[pool].pool_driver().pool;
-        if lender.lent(job).is_empty() {
-            if went_well && !lent.is_stuck {
-                core.lending.learn(&lent, core.now);
+        let origin = &core.nodes[pool].pool_driver().pool;
+        if origin.leased(job).is_empty() {
+            if went_well && !leased.is_stuck {
+                core.remote_leases.learn(&leased, core.now);
             }
             return Ok(Answer::Now(Terms::Over));
         }
-        let is_recalled = lender.is_frozen(job) || core.lending.recalls(pool);
-        (lent.until, lent.is_stuck) = (core.now + lent.term, is_stuck);
-        let terms = if is_recalled { Terms::Recalled } else { Terms::Renewed };
-        let terms = lent.skipping.map_or(terms, Terms::Skipping);
-        core.lending.loans.insert(self.loan, lent);
+        let is_reclaimed = origin.is_frozen(job) || core.remote_leases.reclaims(pool);
+        (leased.until, leased.is_stuck) = (core.now + leased.term, is_stuck);
+        let terms = if is_reclaimed { Terms::Reclaimed } else { Terms::Renewed };
+        let terms = leased.skipping.map_or(terms, Terms::Skipping);
+        core.remote_leases.leases.insert(self.lease, leased);
         Ok(Answer::Now(terms))
     }
 }
@@ -325,21 +325,21 @@ impl Request for Repay {
 /// Has the loans of a queue's `to` come back and stay in for a moment, so that a caller can take
 /// the true head.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Recall {
+pub struct Reclaim {
     pub queue: String,
 }
 
-impl Request for Recall {
+impl Request for Reclaim {
     type Reply = ();
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Some(queue) = core.nodes.id(&self.queue) else { return Ok(Answer::Now(())) };
         let pools = core.nodes.ids(|node| node.upstream.contains(&queue));
-        core.start_long_poll(reply, RECALL_WAIT, move |core, is_overdue| {
-            let Lending { loans, recalls, .. } = &mut core.lending;
-            recalls.extend(pools.iter().map(|&id| (id, core.now + RECALL_MILLIS)));
-            core.pass_result.wake_at(core.now + RECALL_MILLIS);
-            let is_out = loans.values().any(|loan| pools.contains(&loan.pool));
+        core.start_long_poll(reply, RECLAIM_WAIT, move |core, is_overdue| {
+            let RemoteLeases { leases, reclaims, .. } = &mut core.remote_leases;
+            reclaims.extend(pools.iter().map(|&id| (id, core.now + RECLAIM_MILLIS)));
+            core.pass_result.wake_at(core.now + RECLAIM_MILLIS);
+            let is_out = leases.values().any(|lease| pools.contains(&lease.pool));
             Ok(if is_out && !is_overdue { Answer::Later } else { Answer::Now(()) })
         })
     }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::leases::{Failed, Loan, Progress};
+use super::leases::{Failed, LeaseProgress, RemoteLease};
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::lanes::{KeyChoice, lane_of};
 use crate::engine::rows::{NodeId, Stored};
@@ -25,7 +25,7 @@ impl Node {
 
 /// A borrowed message that is not settled.
 #[derive(Clone, Copy)]
-struct Borrowed {
+struct Unsettled {
     /// Its number in the relay.
     here: Seq,
     /// Its number where it was lent.
@@ -35,18 +35,18 @@ struct Borrowed {
 
 pub(in crate::runtime) struct Relayed {
     relay: NodeId,
-    left: Vec<Borrowed>,
+    left: Vec<Unsettled>,
 }
 
 /// Sends a loan's messages on their way. [`Follow`] it until none is left.
 #[derive(Debug)]
-pub struct Relay(pub Loan);
+pub struct Relay(pub RemoteLease);
 
 impl Request for Relay {
     type Reply = ();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let Loan { id, node, seqs, batch } = self.0;
+        let RemoteLease { id, node, seqs, batch } = self.0;
         let relay = core.nodes.get(&relay_name(&node)).filter(|it| !it.routes.is_empty());
         let relay = relay.map(|it| it.id).ok_or_else(|| {
             Error::not_found(format!("this host's config has no stage, sink or queue `{node}`"))
@@ -56,7 +56,7 @@ impl Request for Relay {
             return Err(Error::DiskFull { error: disk.problem() });
         }
         let numbers = (core.nodes[relay].queue_driver().queue.messages.end()..).zip(seqs);
-        let left = numbers.zip(batch.iter()).map(|((here, there), message)| Borrowed {
+        let left = numbers.zip(batch.iter()).map(|((here, there), message)| Unsettled {
             here,
             there,
             lane: lane_of(message.key),
@@ -71,7 +71,7 @@ impl Request for Relay {
 /// what has been settled since the last, and whether that was all.
 #[derive(Debug)]
 pub struct Follow {
-    pub loan: u64,
+    pub lease: u64,
     pub wait: Duration,
     /// Withdraw every message that no worker has in hand.
     pub gives_back: bool,
@@ -80,23 +80,23 @@ pub struct Follow {
 }
 
 impl Request for Follow {
-    type Reply = (Progress, bool);
+    type Reply = (LeaseProgress, bool);
 
     fn apply(
         self,
         core: &mut Core,
         reply: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
-        let mut progress = Progress::default();
+        let mut progress = LeaseProgress::default();
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
-            let mut relayed = core.callers.relayed.remove(&self.loan).ok_or(Error::Stopped)?;
+            let mut relayed = core.callers.relayed.remove(&self.lease).ok_or(Error::Stopped)?;
             let gives_back = self.gives_back || core.nodes[relayed.relay].routes.is_empty();
             if is_overdue || gives_back || relayed.has_news(core) {
                 relayed.settle(core, gives_back, self.skipping, &mut progress)?;
             }
             let is_over = relayed.left.is_empty();
             if !is_over {
-                core.callers.relayed.insert(self.loan, relayed);
+                core.callers.relayed.insert(self.lease, relayed);
             }
             // A message that has reached a queue is done only once that is on disk.
             Ok(match is_over || is_overdue || !progress.failed.is_empty() {
@@ -108,7 +108,7 @@ impl Request for Follow {
 }
 
 impl Relayed {
-    fn find(&self, here: Seq) -> Option<Borrowed> {
+    fn find(&self, here: Seq) -> Option<Unsettled> {
         self.left.binary_search_by_key(&here, |it| it.here).ok().map(|at| self.left[at])
     }
 
@@ -125,7 +125,7 @@ impl Relayed {
         core: &mut Core,
         gives_back: bool,
         skipping: Option<KeyChoice>,
-        progress: &mut Progress,
+        progress: &mut LeaseProgress,
     ) -> Stored<()> {
         let queue =
             &core.nodes[self.relay].queue_driver.as_ref().expect("a relay is a queue").queue;
@@ -136,8 +136,8 @@ impl Relayed {
         drop(pending);
 
         if gives_back || !queue.halts.is_empty() {
-            let recallable = BTreeSet::from_iter(core.recallable(self.relay).map(|it| it.seq));
-            let is_free = |seq: Seq| recallable.contains(&seq) || !queue.is_out(seq);
+            let reclaimable = BTreeSet::from_iter(core.reclaimable(self.relay).map(|it| it.seq));
+            let is_free = |seq: Seq| reclaimable.contains(&seq) || !queue.is_out(seq);
             // A failed message goes back with the later ones of its key, which must not pass it.
             let (mut failed, mut first_failed) = (BTreeSet::new(), BTreeMap::new());
             let skipped = skipping.map(|keys| core.failing(self.relay, keys)).unwrap_or_default();
@@ -152,7 +152,7 @@ impl Relayed {
                     *first = it.here.min(*first);
                 }
             }
-            let goes = |it: &mut Borrowed| {
+            let goes = |it: &mut Unsettled| {
                 let follows = first_failed.get(&it.lane).is_some_and(|first| *first <= it.here);
                 (gives_back || follows) && is_free(it.here)
             };
@@ -161,7 +161,7 @@ impl Relayed {
             progress.returned.extend(returned.map(|it| it.there));
             if !going.is_empty() {
                 let out = going.iter().map(|it| it.here).filter(|&seq| queue.is_out(seq));
-                core.recall(self.relay, &out.collect())?;
+                core.reclaim(self.relay, &out.collect())?;
                 let node = &mut core.nodes[self.relay];
                 node.ledger.books.received -= going.len() as u64;
                 let going = going.iter().map(|it| (it.here, it.lane));
@@ -179,7 +179,7 @@ impl Core {
     /// Drops what an earlier run had borrowed, which its lenders have taken back.
     pub(in crate::runtime) fn clear_relays(&mut self) -> Stored<()> {
         for id in self.nodes.ids(Node::is_relay) {
-            self.recall_all(id)?;
+            self.reclaim_all(id)?;
             let node = &mut self.nodes[id];
             while let Some(dropped) = node.queue_driver().queue.abandon(&mut self.draft)? {
                 node.ledger.books.received -= dropped.len() as u64;

@@ -126,7 +126,7 @@ impl Core {
             pass_result: PassResult::default(),
             commits: Default::default(),
             disk_space: Default::default(),
-            lending: Default::default(),
+            remote_leases: Default::default(),
             read_up_to: NEVER,
             is_placeholder: false,
             phase: Phase::Starting,
@@ -167,7 +167,7 @@ impl Core {
         }
         core.map_upstream();
         core.map_losses(&plan.graph);
-        core.recall_stranded()?;
+        core.reclaim_stranded()?;
         core.scrap_handovers()?;
         Ok(core)
     }
@@ -191,7 +191,7 @@ impl Core {
             Part::Elsewhere(spec) => {
                 node.scrap_route = chain_of(&spec.scrap);
                 node.spec = Some(spec);
-                PoolMode::Lend
+                PoolMode::Proxy
             }
             Part::Relay(target) => {
                 node.routes = vec![(DEFAULT_OUTPUT.to_owned(), chain_of(&[target]))];

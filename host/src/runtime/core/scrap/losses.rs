@@ -17,7 +17,7 @@ use crate::message::field::FieldPath;
 use crate::message::{Batch, Id, KEYS_PROPERTY, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
 use crate::runtime::core::topology::Holds;
-use crate::runtime::remote::leases::stand_in_name;
+use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{Core, Mode};
 
 /// Word of a loss holds every deadline, as it takes the place of a message that may have held one.
@@ -135,7 +135,7 @@ impl Core {
     pub(in crate::runtime) fn map_losses(&mut self, graph: &Graph) {
         let is_partition = self.options.mode == Mode::Partition;
         let receiver = |(node, settings): (&config::Node, &ConveyorSettings)| Receiver {
-            name: if is_partition { stand_in_name(&node.name) } else { node.name.clone() },
+            name: if is_partition { proxy_name(&node.name) } else { node.name.clone() },
             key: settings.key.clone(),
             is_exempt: settings.late == Late::Reopen,
         };

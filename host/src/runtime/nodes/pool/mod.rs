@@ -25,7 +25,7 @@ use crate::runtime::core::node::{Node, in_force};
 use crate::runtime::exec::action::{
     Action, JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind,
 };
-use crate::runtime::remote::leases::lender_work;
+use crate::runtime::remote::leases::proxy_work;
 use crate::runtime::{Core, Error, Flow, Mode};
 
 /// What a station does with its messages.
@@ -39,7 +39,7 @@ pub(in crate::runtime) enum PoolMode {
     /// Gives each to the first of these that is free. `buffer` is the smallest of theirs.
     Any { targets: Vec<String>, buffer: Option<usize> },
     /// Lends them to whoever takes them to the node, which is in another core.
-    Lend,
+    Proxy,
     /// Keeps them, as the config no longer has the node.
     Keep,
 }
@@ -103,9 +103,9 @@ impl Core {
         let mut settings = WorkSettings::default();
         match (node.spec.as_ref().map(|spec| &spec.kind), &mode) {
             // A shared node keeps the order of all that it gets, and the others that of each key.
-            (_, PoolMode::Lend) => {
+            (_, PoolMode::Proxy) => {
                 (settings, capabilities) =
-                    lender_work(node.spec.as_ref().is_some_and(|it| it.shared))
+                    proxy_work(node.spec.as_ref().is_some_and(|it| it.shared))
             }
             (Some(Kind::Stage(stage)), _) => settings = stage.work.clone(),
             (Some(Kind::Sink(sink)), _) => settings = sink.work.clone(),
@@ -258,7 +258,7 @@ impl Core {
             self.spawn_pool_worker(id);
             return Ok(());
         }
-        if matches!(driver.mode, PoolMode::Lend) {
+        if matches!(driver.mode, PoolMode::Proxy) {
             return Ok(());
         }
         let idles = driver.pool.inbox.is_empty()

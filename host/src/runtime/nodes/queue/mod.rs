@@ -425,7 +425,7 @@ impl Core {
     /// The next messages of a queue, and whether handing them out needs no commit.
     fn hand_out(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {
         self.show_head(id, false)?;
-        self.with_front_recalled(id, take.max, |core| core.hand_out_held(id, take))
+        self.with_front_reclaimed(id, take.max, |core| core.hand_out_held(id, take))
     }
 
     fn hand_out_held(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {

@@ -14,7 +14,7 @@ impl Core {
 
     /// The messages of a queue that can be taken back, in order. One that a worker has in
     /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
-    pub(in crate::runtime) fn recallable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
+    pub(in crate::runtime) fn reclaimable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
         let mut last_in_use = BTreeMap::new();
         for ticket in self.pools().flat_map(|pool_driver| pool_driver.pool.tickets_in_use(id)) {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
@@ -27,7 +27,7 @@ impl Core {
         delivering.filter(move |it| last_in_use.get(&it.lane) < Some(&it.seq))
     }
 
-    pub(in crate::runtime) fn recall(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
+    pub(in crate::runtime) fn reclaim(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
         if seqs.is_empty() {
             return Ok(());
         }
@@ -39,12 +39,12 @@ impl Core {
         self.nodes[id]
             .queue_driver()
             .queue
-            .recall(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
+            .reclaim(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
     }
 
     /// Takes back the first `max` messages while `hand_out` runs, so that its caller gets the true
     /// head. A halted key stays out.
-    pub(super) fn with_front_recalled<T>(
+    pub(super) fn with_front_reclaimed<T>(
         &mut self,
         id: NodeId,
         max: usize,
@@ -55,23 +55,23 @@ impl Core {
             return hand_out(self);
         }
         let halted: BTreeSet<_> = queue.halts.values().map(|halt| halt.ticket.lane).collect();
-        let free = self.recallable(id).filter(|it| !halted.contains(&it.lane));
+        let free = self.reclaimable(id).filter(|it| !halted.contains(&it.lane));
         let front = Vec::from_iter(free.take(max));
-        self.recall(id, &front.iter().map(|it| it.seq).collect())?;
+        self.reclaim(id, &front.iter().map(|it| it.seq).collect())?;
         let handed = hand_out(self)?;
         // What was only leased, or not handed out after all, must not be overtaken.
         let messages = &self.nodes[id].queue_driver().queue.messages;
         let staying = front.iter().filter(|it| messages.pending(it.seq).next() == Some(it.seq));
         let lanes: BTreeSet<_> = staying.map(|it| it.lane).collect();
         if !lanes.is_empty() {
-            let behind = self.recallable(id).filter(|it| lanes.contains(&it.lane));
-            self.recall(id, &behind.map(|it| it.seq).collect())?;
+            let behind = self.reclaimable(id).filter(|it| lanes.contains(&it.lane));
+            self.reclaim(id, &behind.map(|it| it.seq).collect())?;
         }
         Ok(handed)
     }
 
-    pub(in crate::runtime) fn recall_all(&mut self, id: NodeId) -> Stored<()> {
-        self.recall(id, &self.recallable(id).map(|it| it.seq).collect())
+    pub(in crate::runtime) fn reclaim_all(&mut self, id: NodeId) -> Stored<()> {
+        self.reclaim(id, &self.reclaimable(id).map(|it| it.seq).collect())
     }
 
     /// Whether a queue's messages go on to a conveyor or a queue, which must get none twice.
@@ -82,7 +82,7 @@ impl Core {
     }
 
     /// Takes back what waits at nodes that the config no longer has, before later messages overtake it.
-    pub(in crate::runtime) fn recall_stranded(&mut self) -> Stored<()> {
+    pub(in crate::runtime) fn reclaim_stranded(&mut self) -> Stored<()> {
         let is_removed = |driver: &&PoolDriver| {
             matches!(driver.mode, PoolMode::Keep) && self.options.mode != Mode::Offline
         };
@@ -91,6 +91,6 @@ impl Core {
             stranded.entry(queue).or_default().insert(ticket.seq);
         }
         stranded.retain(|&queue, _| !self.reaches_storage(queue));
-        stranded.into_iter().try_for_each(|(queue, seqs)| self.recall(queue, &seqs))
+        stranded.into_iter().try_for_each(|(queue, seqs)| self.reclaim(queue, &seqs))
     }
 }

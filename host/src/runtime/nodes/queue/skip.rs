@@ -17,25 +17,25 @@ pub(in crate::runtime) struct Skip {
     keys: KeyChoice,
     skipped: Vec<Held>,
     /// The stations whose loans it has recalled, and how many messages each had scrapped before.
-    lenders: BTreeMap<NodeId, u64>,
+    proxies: BTreeMap<NodeId, u64>,
 }
 
 impl Skip {
     pub fn begin(core: &mut Core, queue: NodeId, keys: KeyChoice) -> Stored<Self> {
-        let (mut skipped, mut lenders) = (core.halted(queue, keys), BTreeMap::new());
+        let (mut skipped, mut proxies) = (core.halted(queue, keys), BTreeMap::new());
         // Whoever skips a halt does not mean the messages that may yet get through.
         if skipped.is_empty() {
             skipped.extend(core.failing(queue, keys).into_iter().map(|(held, _)| held));
-            let pools = core.recall_failing(queue, keys).into_iter();
-            lenders.extend(pools.map(|id| (id, core.nodes[id].ledger.books.scrapped)));
+            let pools = core.reclaim_failing(queue, keys).into_iter();
+            proxies.extend(pools.map(|id| (id, core.nodes[id].ledger.books.scrapped)));
         }
         core.skip_each(&skipped)?;
-        Ok(Self { queue, keys, skipped, lenders })
+        Ok(Self { queue, keys, skipped, proxies })
     }
 
     /// How many messages it has skipped, once it is over.
     pub fn poll(&self, core: &mut Core) -> Stored<Option<usize>> {
-        if !self.lenders.is_empty() {
+        if !self.proxies.is_empty() {
             let reported = core.halted(self.queue, self.keys);
             core.skip_each(&reported)?;
         }
@@ -43,12 +43,12 @@ impl Skip {
             core.nodes[id].pool_driver.as_ref().is_some_and(|driver| driver.pool.is_skipping(seq))
         };
         if self.skipped.iter().any(is_in_hand)
-            || self.lenders.keys().any(|&id| core.lending.awaits_failing(id))
+            || self.proxies.keys().any(|&id| core.remote_leases.awaits_failing(id))
         {
             return Ok(None);
         }
         let since = |(&id, before): (&NodeId, &u64)| core.nodes[id].ledger.books.scrapped - before;
-        Ok(Some(self.skipped.len() + self.lenders.iter().map(since).sum::<u64>() as usize))
+        Ok(Some(self.skipped.len() + self.proxies.iter().map(since).sum::<u64>() as usize))
     }
 }
 

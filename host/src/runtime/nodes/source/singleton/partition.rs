@@ -12,7 +12,7 @@ use crate::engine::rows::{Rows, Table, decode, encode};
 use crate::engine::window::Window;
 use crate::runtime::core::node::Node;
 use crate::runtime::ops::{LooperChange, LooperStatus, TuneLooper};
-use crate::runtime::remote::leases::stand_in_name;
+use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request};
 
 impl Node {
@@ -117,14 +117,14 @@ impl Request for AwaitFetch {
     type Reply = ();
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let (id, tasks) = (core.singleton(&self.0)?, stand_in_name(&self.0));
+        let (id, tasks) = (core.singleton(&self.0)?, proxy_name(&self.0));
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
             // The tasks of a task function wait in the looper's stand-in, and count for its buffer.
-            let [own, lender] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
+            let [own, origin] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
                 .map(|node| Some(&node?.pool_driver.as_ref()?.pool));
             let is_full = own
-                .zip(lender)
-                .is_some_and(|(own, lender)| lender.waiting() > own.settings.buffer as u64);
+                .zip(origin)
+                .is_some_and(|(own, origin)| origin.waiting() > own.settings.buffer as u64);
             Ok(if is_full || core.capacity_to_fetch(id) == 0 {
                 Answer::Later
             } else {
@@ -186,7 +186,7 @@ impl Request for TuneShared {
         let (id, cursor) = (core.singleton(&looper)?, moves_cursor.then_some(cursor));
         let change = LooperChange { workers, limit, idle, buffer, running, cursor };
         let only_reads = change == LooperChange::default();
-        let tasks = core.nodes.get(&stand_in_name(&looper)).and_then(Node::inbox);
+        let tasks = core.nodes.get(&proxy_name(&looper)).and_then(Node::inbox);
         let tasks = tasks.map_or(0, |inbox| inbox.len());
         let mut answer = TuneLooper { looper, change }.apply(core, reply)?;
         if let Answer::Now(status) | Answer::Durable(status) = &mut answer {
