@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 /// Spells out control characters but line feeds and tabs, and bytes that are not UTF-8. The
 /// spelling is JSON's, so JSON stays valid and means the same.
-pub(crate) fn harmless(bytes: &[u8]) -> String {
+pub(crate) fn escape(bytes: &[u8]) -> String {
     let mut shown = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for char in chunk.valid().chars() {
@@ -23,7 +23,7 @@ pub(crate) fn harmless(bytes: &[u8]) -> String {
 /// Made harmless if standard output is a terminal. A pipe or a file gets the bytes as they are.
 pub(crate) fn for_stdout(bytes: &[u8]) -> Cow<'_, [u8]> {
     static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
-    if *IS_TERMINAL { harmless(bytes).into_bytes().into() } else { bytes.into() }
+    if *IS_TERMINAL { escape(bytes).into_bytes().into() } else { bytes.into() }
 }
 
 /// Standard output, through [`for_stdout`]. Each write must end with a whole character.

@@ -84,7 +84,7 @@ const SWITCHES: [&str; 6] = ["all", "applied", "reopen", "reset", "skip", "force
 /// These list what came of several keys of a conveyor, between which a cluster keeps no order.
 const ACROSS_KEYS: [&str; 2] = ["scrap list", "queue listen"];
 const HOSTS: usize = 2;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -286,7 +286,7 @@ impl Player {
             let answer = self.answer(&args);
             if self.accepts(command, expected, &answer) {
                 return Ok(());
-            } else if polled.is_none() || began.elapsed() > PATIENCE {
+            } else if polled.is_none() || began.elapsed() > TIMEOUT {
                 return Err(answer);
             }
             std::thread::sleep(Duration::from_millis(20));

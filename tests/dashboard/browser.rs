@@ -14,7 +14,7 @@ use crate::support::{Http, Running, eventually, root};
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 /// The name under which WebDriver refers to an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
@@ -103,7 +103,7 @@ impl Browser {
     fn retry(&self, mut step: impl FnMut() -> Result<(), String>) {
         let began = Instant::now();
         while let Err(cause) = step() {
-            assert!(began.elapsed() < PATIENCE, "{cause}\nThe page says:\n{}", self.text());
+            assert!(began.elapsed() < TIMEOUT, "{cause}\nThe page says:\n{}", self.text());
             std::thread::sleep(Duration::from_millis(50));
         }
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use millrace::store::{OpenError, Report, Store, Survey};
+use millrace::store::{OpenError, PageScan, Report, Store};
 use serde_json::Value;
 
 use super::json_lines;
@@ -46,7 +46,7 @@ struct Aftermath {
 fn aftermath(folder: &Folder, bytes: &[u8], what: &str) -> Aftermath {
     folder.write("data/store.redb", bytes);
     let mut export = Vec::new();
-    let report = Survey::of_folder(&folder.path("data")).unwrap().export(&mut export).unwrap();
+    let report = PageScan::of_folder(&folder.path("data")).unwrap().export(&mut export).unwrap();
     let mut saved = BTreeSet::new();
     for line in json_lines(&text(&export)) {
         let value = line["value"].as_str().unwrap();

@@ -6,7 +6,7 @@ use std::path::Path;
 use millrace::Memento;
 use millrace::engine::rows::{Rows, StoreError, Table};
 use millrace::message::Reason;
-use millrace::store::{Draft, Store, Survey};
+use millrace::store::{PageScan, Store, WriteSet};
 use serde_json::{Value, json};
 
 use crate::support::traffic::*;
@@ -31,7 +31,7 @@ fn word(number: usize) -> String {
     format!("{number:03}{}", "-".repeat(10_000))
 }
 
-fn tables_in(rows: &Draft) -> Vec<Table> {
+fn tables_in(rows: &WriteSet) -> Vec<Table> {
     let has_rows = |&table: &Table| {
         let stop = &mut |_, _: &[u8]| Err(StoreError("found".into()));
         (0..20).any(|node| rows.scan(node, table, stop) == stop(0, &[]))
@@ -60,7 +60,7 @@ fn make() -> (Vec<u8>, Memento) {
     host.wait(orders.mark_error("paused by hand")).unwrap();
     host.folder.write("in/words.txt", String::from_iter((0..WORDS).map(|it| word(it) + "\n")));
     host.advance(60 * SECOND);
-    assert_eq!(tables_in(&Draft::new(store.clone())), Table::ALL);
+    assert_eq!(tables_in(&WriteSet::new(store.clone())), Table::ALL);
     store.compact().unwrap();
     (host.folder.store_bytes(), memento)
 }
@@ -74,7 +74,7 @@ fn product_of(host: &mut Simulation, key: &str) -> Value {
 fn assert_store_goes_on(release: &str, store: &[u8], pieces: u64) {
     let folder = folder_of(release);
     folder.write("data/store.redb", store);
-    let report = Survey::of_folder(&folder.path("data")).unwrap().check().unwrap();
+    let report = PageScan::of_folder(&folder.path("data")).unwrap().check().unwrap();
     assert_eq!((report.damage, report.parts, report.scrap), (vec![], 1033, pieces));
     let mut host = Simulation::start(&folder.setup(), folder, 0);
     host.advance(60 * SECOND);

@@ -14,7 +14,7 @@ use millrace::engine::rows::{RowKey, Rows, Table};
 use millrace::message::field::{self, FieldPath};
 use millrace::message::{Batch, Message, Scrap, json};
 use millrace::runtime::Stepper;
-use millrace::store::{Draft, Store};
+use millrace::store::{Store, WriteSet};
 use millrace::{Client, Memento, Setup};
 use redb::StorageBackend;
 use redb::backends::InMemoryBackend;
@@ -137,13 +137,13 @@ pub static ROWS: LazyLock<Vec<(RowKey, Vec<u8>)>> = LazyLock::new(|| {
     let (file, mut bytes, mut rows) = (InMemoryBackend::new(), Vec::new(), Vec::new());
     flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
     file.set_len(bytes.len() as u64).and_then(|()| file.write(0, &bytes)).unwrap();
-    let draft = Draft::new(Store::on_backend(file).unwrap());
+    let write_set = WriteSet::new(Store::on_backend(file).unwrap());
     for (node, table) in (0..20).flat_map(|node| Table::ALL.map(|table| (node, table))) {
         let mut keep = |number, row: &[u8]| {
             rows.extend((row.len() < 64 << 10).then(|| (table.row(node, number), row.to_vec())));
             Ok(())
         };
-        draft.scan(node, table, &mut keep).unwrap();
+        write_set.scan(node, table, &mut keep).unwrap();
     }
     rows
 });
@@ -153,10 +153,10 @@ pub static ROWS: LazyLock<Vec<(RowKey, Vec<u8>)>> = LazyLock::new(|| {
 pub fn rows(data: &[u8]) -> bool {
     let Some((&choice, row)) = data.split_first() else { return false };
     let store = Store::on_backend(InMemoryBackend::new()).unwrap();
-    let mut draft = Draft::new(store.clone());
-    ROWS.iter().for_each(|(key, row)| draft.put(*key, row.clone()));
-    draft.put(ROWS[choice as usize % ROWS.len()].0, row.to_vec());
-    store.commit(&draft.take()).unwrap();
-    store.survey().unwrap().check().unwrap();
+    let mut write_set = WriteSet::new(store.clone());
+    ROWS.iter().for_each(|(key, row)| write_set.put(*key, row.clone()));
+    write_set.put(ROWS[choice as usize % ROWS.len()].0, row.to_vec());
+    store.commit(&write_set.take()).unwrap();
+    store.page_scan().unwrap().check().unwrap();
     start(store).is_some_and(|(host, mut stepper)| stepper.run(host.status()).unwrap().is_ok())
 }

@@ -311,7 +311,7 @@ fn an_instance_outlasts_more_input_than_its_memory_limit(name: &str) {
         let mut out = Handled::new(Id::of("here"));
         match stage.handle(&batch, &mut out) {
             Ok(()) => assert_eq!(out.outputs[0].batch.value_bytes(), 1 << 20),
-            Err(Crash { worn: true, .. }) => lost += 1,
+            Err(Crash { reused: true, .. }) => lost += 1,
             Err(crash) => panic!("{crash}"),
         }
     }

@@ -8,7 +8,7 @@ use super::page::{Block, Page, Step};
 use super::shell::{Shell, Typed};
 use crate::support::{Nats, root};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// These only look, so they are typed again until the host has caught up, as a reader would find it.
 const LOOKS: [&str; 6] =
@@ -58,7 +58,7 @@ fn take(shell: &mut Shell, Step { command, shown }: &Step) -> Result<(), String>
     };
     let (began, mut typed) = (Instant::now(), shell.run(command));
     while !is_right(&typed) {
-        if !(in_background || only_looks) || began.elapsed() > PATIENCE {
+        if !(in_background || only_looks) || began.elapsed() > TIMEOUT {
             let (code, stdout, stderr) = (typed.code, typed.stdout(), typed.stderr());
             return Err(format!("`{command}` exited with {code}, and printed:\n{stdout}{stderr}"));
         }

@@ -52,7 +52,7 @@ pub fn plan(scenario: &Scenario, history: History, random: Rng) -> Plan {
 }
 
 fn trap() -> Crash {
-    Crash { error: "a trap".into(), worn: false }
+    Crash { error: "a trap".into(), reused: false }
 }
 
 impl<T> Worker<T> {

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Folder, Http};
 
 /// Long enough for a loaded machine to compile a plugin.
-pub(super) const PATIENCE: Duration = Duration::from_secs(180);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Polls until `find` gives something.
 #[track_caller]
@@ -25,7 +25,7 @@ fn poll<T>(mut find: impl FnMut() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     loop {
         match find() {
-            None if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+            None if began.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(5)),
             found => return found,
         }
     }

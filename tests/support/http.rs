@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use super::binary::PATIENCE;
+use super::binary::TIMEOUT;
 
 trait Connection: Read + Write + Send {}
 impl<T: Read + Write + Send> Connection for T {}
@@ -89,11 +89,11 @@ impl Request {
         let mut connection: Box<dyn Connection> = match &self.address {
             Address::Socket(path) => {
                 let stream = UnixStream::connect(path)?;
-                stream.set_read_timeout(Some(PATIENCE)).map(|()| Box::new(stream))?
+                stream.set_read_timeout(Some(TIMEOUT)).map(|()| Box::new(stream))?
             }
             Address::Tcp(address) => {
                 let stream = TcpStream::connect(address)?;
-                stream.set_read_timeout(Some(PATIENCE)).map(|()| Box::new(stream))?
+                stream.set_read_timeout(Some(TIMEOUT)).map(|()| Box::new(stream))?
             }
         };
         let head = format!("{}Content-Length: {}\r\n\r\n", self.head, self.body.len());

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -119,7 +119,7 @@ impl Nats {
         while !is_ready() {
             let log = self.log(index);
             let is_hopeless = log.contains("[FTL]") || log.starts_with("nats-server:");
-            assert!(began.elapsed() < PATIENCE && !is_hopeless, "NATS is not ready:\n{log}");
+            assert!(began.elapsed() < TIMEOUT && !is_hopeless, "NATS is not ready:\n{log}");
             std::thread::sleep(Duration::from_millis(20));
         }
     }

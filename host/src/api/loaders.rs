@@ -16,7 +16,7 @@ use super::payload::{Idempotency, Payload, Value};
 use super::refusal::{Refusal, Replied, invalid};
 use super::routes::Routes;
 use crate::client::Draft;
-use crate::engine::conveyor::{Errand, Target};
+use crate::engine::conveyor::{ControlOp, Target};
 use crate::message::{Id, Message, PropertiesBuf, TIMED_OUT_PROPERTY};
 use crate::runtime::ops::{Consumer, ConsumerEdit, SetScrapConsumers};
 use crate::runtime::{Reply, channel};
@@ -62,21 +62,21 @@ impl Loader {
     /// Places one message, and waits for the product of its build.
     async fn place_and_wait(
         &self,
-        errand: Errand,
+        op: ControlOp,
         item: impl Item,
         wait: Wait,
         shape: Shape,
     ) -> Replied {
         let (reply, product) = channel();
-        let accepted = self.0.place(errand, [item], reply).await?;
+        let accepted = self.0.place(op, [item], reply).await?;
         Ok(match wait.on(product).await {
             Some(product) => show(&product?, shape),
             None => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
         })
     }
 
-    async fn place(&self, errand: Errand, value: &[u8]) -> Replied {
-        Ok(Json(self.0.place(errand, [value], Reply::default()).await?).into_response())
+    async fn place(&self, op: ControlOp, value: &[u8]) -> Replied {
+        Ok(Json(self.0.place(op, [value], Reply::default()).await?).into_response())
     }
 }
 
@@ -116,10 +116,10 @@ async fn place_parts(
         let (&[part], None) = (&Vec::from_iter(payload.items().take(2))[..], &loader.0.each) else {
             return invalid("`wait` is for one part of one build, as others have no one product");
         };
-        return loader.place_and_wait(Errand::Part, part, wait, shape).await;
+        return loader.place_and_wait(ControlOp::Part, part, wait, shape).await;
     }
-    let errand = loader.0.each.clone().map_or(Errand::Part, Errand::Each);
-    let receipt = loader.0.place(errand, payload.items(), Reply::default());
+    let op = loader.0.each.clone().map_or(ControlOp::Part, ControlOp::Each);
+    let receipt = loader.0.place(op, payload.items(), Reply::default());
     drop(payload);
     Ok(Json(if applied { receipt.applied().await } else { receipt.stored().await }?)
         .into_response())
@@ -132,7 +132,7 @@ async fn place_parts(
     responses((status = 200, body = Accepted))
 )]
 async fn set_static_part(loader: Loader, Value(value): Value) -> Replied {
-    loader.place(Errand::SetStatic, &value).await
+    loader.place(ControlOp::SetStatic, &value).await
 }
 
 /// Delete the static part of this label
@@ -141,7 +141,7 @@ async fn set_static_part(loader: Loader, Value(value): Value) -> Replied {
     responses((status = 200, body = Accepted))
 )]
 async fn delete_static_part(loader: Loader) -> Replied {
-    loader.place(Errand::DeleteStatic, &[]).await
+    loader.place(ControlOp::DeleteStatic, &[]).await
 }
 
 /// Open a build in its turn among the parts; with `wait`, answer with its product
@@ -162,8 +162,8 @@ async fn open_build(
 ) -> Replied {
     loader.identify(&Idempotency::of(&headers)?);
     match wait.time() {
-        Some(_) => loader.place_and_wait(Errand::Create { builder }, "", wait, shape).await,
-        None => loader.place(Errand::Create { builder }, &[]).await,
+        Some(_) => loader.place_and_wait(ControlOp::Create { builder }, "", wait, shape).await,
+        None => loader.place(ControlOp::Create { builder }, &[]).await,
     }
 }
 
@@ -180,7 +180,7 @@ async fn wait_for_product(
     Query(wait): Query<Wait>,
     Query(shape): Query<Shape>,
 ) -> Replied {
-    loader.place_and_wait(Errand::Await, "", wait, shape).await
+    loader.place_and_wait(ControlOp::Await, "", wait, shape).await
 }
 
 /// Where the products of new builds go, and who is told of scrap

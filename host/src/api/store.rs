@@ -17,12 +17,12 @@ use super::refusal::Replied;
 use super::routes::Routes;
 use super::streams;
 use crate::runtime::ops::GetStore;
-use crate::store::{Compacted, Report, Store, Survey};
+use crate::store::{Compacted, PageScan, Report, Store};
 use crate::{Client, Error};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// No page that is freed meanwhile can be used again, so a reader has only this long for a chunk.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -49,8 +49,8 @@ struct Chunks(mpsc::Sender<Result<Bytes, Error>>);
 impl Write for Chunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        let sent = self.0.send_timeout(Ok(Bytes::copy_from_slice(chunk)), PATIENCE);
-        let late = |_| io::Error::other(format!("the reader took nothing for {PATIENCE:?}"));
+        let sent = self.0.send_timeout(Ok(Bytes::copy_from_slice(chunk)), TIMEOUT);
+        let late = |_| io::Error::other(format!("the reader took nothing for {TIMEOUT:?}"));
         Handle::current().block_on(sent).map(|()| chunk.len()).map_err(late)
     }
 
@@ -61,14 +61,14 @@ impl Write for Chunks {
 
 fn stream(
     form: Form,
-    survey: Survey,
-    write: fn(&Survey, &mut dyn Write) -> io::Result<()>,
+    page_scan: PageScan,
+    write: fn(&PageScan, &mut dyn Write) -> io::Result<()>,
 ) -> Response {
     let (sender, mut chunks) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender.clone()));
-        let written = write(&survey, &mut out).and_then(|()| out.flush());
-        drop((survey, out.into_parts()));
+        let written = write(&page_scan, &mut out).and_then(|()| out.flush());
+        drop((page_scan, out.into_parts()));
         _ = written.map_err(|error| sender.blocking_send(Err(unreadable(error))));
     });
     streams::reply(form, futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)))
@@ -77,15 +77,15 @@ fn stream(
 /// Read every page and message of the store, and name any damage
 #[utoipa::path(get, path = "/v1/store/check", responses((status = 200, body = Report)))]
 async fn check(State(host): State<Client>) -> Replied<Json<Report>> {
-    Ok(Json(with_store(&host, |store| store.survey()?.check().map_err(unreadable)).await?))
+    Ok(Json(with_store(&host, |store| store.page_scan()?.check().map_err(unreadable)).await?))
 }
 
 /// Every message, part and piece of scrap, a line each, and then the report of a check
 #[utoipa::path(get, path = "/v1/store/export", responses((status = 200, content_type = "application/x-ndjson", body = Object)))]
 async fn export(State(host): State<Client>) -> Replied {
-    let survey = with_store(&host, |store| Ok(store.survey()?)).await?;
-    Ok(stream(Form::Json, survey, |survey, out| {
-        let report = survey.export(out)?;
+    let page_scan = with_store(&host, |store| Ok(store.page_scan()?)).await?;
+    Ok(stream(Form::Json, page_scan, |page_scan, out| {
+        let report = page_scan.export(out)?;
         writeln!(out, "{}", serde_json::to_string(&report)?)
     }))
 }
@@ -93,9 +93,9 @@ async fn export(State(host): State<Client>) -> Replied {
 /// The rows of the latest commit, from which `host store backup` makes its copy
 #[utoipa::path(get, path = "/v1/store/rows", responses((status = 200, content_type = "application/octet-stream", body = String)))]
 async fn rows(State(host): State<Client>) -> Replied {
-    let survey = with_store(&host, |store| Ok(store.survey()?)).await?;
-    survey.require_sound().map_err(Error::from)?;
-    Ok(stream(Form::Raw, survey, Survey::dump))
+    let page_scan = with_store(&host, |store| Ok(store.page_scan()?)).await?;
+    page_scan.require_sound().map_err(Error::from)?;
+    Ok(stream(Form::Raw, page_scan, PageScan::dump))
 }
 
 /// Give the store's free pages back to the file system; all work waits meanwhile

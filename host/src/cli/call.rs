@@ -71,13 +71,13 @@ pub struct Call {
     headers: HeaderMap,
     body: Bytes,
     /// How long a running host may wait before it answers. With no host, nothing would come.
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 impl Call {
     pub fn new(method: Method, path: &str) -> Self {
-        let (query, headers, body, patience) = Default::default();
-        Self { method, path: format!("/v1/{path}"), query, headers, body, patience }
+        let (query, headers, body, timeout) = Default::default();
+        Self { method, path: format!("/v1/{path}"), query, headers, body, timeout }
     }
 
     /// `verb` of the node `name`, whose kind's plural is `kinds`.
@@ -113,13 +113,13 @@ impl Call {
         Self { body: body.into(), ..self }
     }
 
-    pub fn patience(self, time: Duration) -> Self {
-        Self { patience: Some(time), ..self }
+    pub fn timeout(self, time: Duration) -> Self {
+        Self { timeout: Some(time), ..self }
     }
 
     /// `base` is empty, or a URL without a final slash.
     pub fn request(&self, base: &str, may_wait: bool) -> Result<Request<Bytes>, Error> {
-        let call = self.clone().with(&Wait { wait: self.patience.filter(|_| may_wait).map(Span) });
+        let call = self.clone().with(&Wait { wait: self.timeout.filter(|_| may_wait).map(Span) });
         let uri = format!("{base}{}?{}", call.path, call.query.join("&"));
         let request = Request::builder().method(call.method).uri(uri.trim_end_matches('?'));
         let mut request = request

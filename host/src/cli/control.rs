@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::call::{Call, parse};
-use super::link::{Offline, Place};
+use super::link::{HostArgs, Offline};
 use super::{Exit, Failure, Outcome, output};
 use crate::api::params::{Cursor, Grace, Tuning, Wait};
 use crate::{LooperStatus, RetryState, RetryStatus};
@@ -15,7 +15,7 @@ pub struct Stop {
     #[command(flatten)]
     grace: Grace,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 impl Stop {
@@ -42,7 +42,7 @@ pub struct Looper {
     #[command(subcommand)]
     verb: LooperVerb,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -123,7 +123,7 @@ pub struct Retry {
     #[command(subcommand)]
     verb: RetryVerb,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 #[derive(clap::Subcommand)]

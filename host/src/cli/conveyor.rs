@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::call::{Call, Fault, parse};
 use super::input::{Input, all_of_stdin};
-use super::link::{Link, Offline, Place};
+use super::link::{HostArgs, Link, Offline};
 use super::send::{Resend, Sender};
 use super::terminal::{printable, say};
 use super::{Exit, Failure, Outcome, output};
@@ -27,7 +27,7 @@ pub struct Conveyor {
     #[command(subcommand)]
     verb: Verb,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 #[derive(clap::Args)]

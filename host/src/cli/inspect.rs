@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use http::Method;
 
 use super::call::{Call, Fault, parse};
-use super::link::{Link, Offline, Place};
+use super::link::{HostArgs, Link, Offline};
 use super::table::counted;
 use super::terminal::{self, printable};
 use super::{Exit, Outcome, output};
@@ -50,7 +50,7 @@ pub struct Tap {
     #[arg(long, value_name = "N")]
     max: Option<NonZeroU64>,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 impl Tap {
@@ -91,7 +91,7 @@ pub struct Messages {
     #[command(flatten)]
     size: PageSize,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 fn describe(Setback { node, error, attempts, next_try, .. }: &Setback) -> String {

@@ -24,7 +24,7 @@ use crate::store::{FILE_NAME, OpenError, Store, holder};
 use crate::{Error, Host, Setup, config};
 
 /// How long to wait for a store that something else has open.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 /// The longest pause between two tries of such a store.
 const RETRY_MILLIS: u64 = 20;
 /// How long a command with more to do keeps the store before it lets others in.
@@ -37,7 +37,7 @@ const RECHECK: Duration = Duration::from_secs(2);
 /// Where the host is.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Host")]
-pub struct Place {
+pub struct HostArgs {
     /// The config, which names the data folder [default: host.toml]
     #[arg(short, long, global = true, conflicts_with_all = ["data", "url"])]
     config: Option<PathBuf>,
@@ -93,7 +93,7 @@ pub struct Link {
     has_missed_store: bool,
 }
 
-impl Place {
+impl HostArgs {
     /// `command`, which is `host` and at least two more words, with the option that names this host.
     pub fn aim(&self, command: &str) -> String {
         let path =
@@ -178,7 +178,7 @@ async fn find_or<T, Opened: Future<Output = Result<T, Error>>>(
             return Ok(Holder::Other(stream));
         }
         match open().await {
-            Err(Error::Conflict { .. }) if began.elapsed() < PATIENCE => {}
+            Err(Error::Conflict { .. }) if began.elapsed() < TIMEOUT => {}
             started => return started.map(Holder::This),
         }
         if began.elapsed() > 5 * TURN && !std::mem::replace(&mut has_told, true) {
@@ -286,7 +286,7 @@ impl Link {
         loop {
             let reply = Reply::of(self.exchange(call).await?).await;
             let is_stopping = matches!(reply, Err(Fault::Refused(Error::Stopped)));
-            if !is_stopping || self.offline == Offline::Fail || began.elapsed() > PATIENCE {
+            if !is_stopping || self.offline == Offline::Fail || began.elapsed() > TIMEOUT {
                 return reply;
             } else if let Some(own) = self.own.take() {
                 own.host.ended().await?;

@@ -7,7 +7,7 @@ use http::Method;
 use tokio::signal::unix::{Signal, SignalKind};
 
 use super::call::{Call, parse};
-use super::link::{Offline, Place};
+use super::link::{HostArgs, Offline};
 use super::table::counted;
 use super::watch::Watch;
 use super::{Exit, Failure, Outcome, output, signals};
@@ -18,7 +18,7 @@ use crate::{Client, Error, Reloaded};
 #[command(after_help = example!("reload", "reload --url http://127.0.0.1:8640 --json"))]
 pub struct Reload {
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 impl Reload {

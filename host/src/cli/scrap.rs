@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::call::{Call, parse};
 use super::inspect::or_dash;
-use super::link::{Link, Offline, Place};
+use super::link::{HostArgs, Link, Offline};
 use super::scrap_report::describe;
 use super::terminal::printable;
 use super::{Exit, Failure, Outcome, output, table, terminal};
@@ -28,7 +28,7 @@ pub struct Scrap {
     #[command(subcommand)]
     verb: Verb,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 #[derive(clap::Subcommand)]

@@ -36,16 +36,16 @@ pub struct Sender<'a> {
     link: &'a mut Link,
     call: Call,
     /// How long a full queue has to make room. A conveyor that is full is not waited for.
-    patience: Duration,
+    timeout: Duration,
     /// The most messages in a request. It shrinks to what a queue with a limit has room for.
     most: usize,
     total: Accepted,
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(link: &'a mut Link, call: Call, patience: Duration) -> Self {
+    pub fn new(link: &'a mut Link, call: Call, timeout: Duration) -> Self {
         let call = call.header("content-type", HeaderValue::from_static(BATCH));
-        Self { link, call, patience, most: usize::MAX, total: Accepted::default() }
+        Self { link, call, timeout, most: usize::MAX, total: Accepted::default() }
     }
 
     fn sent(&self) -> usize {
@@ -99,10 +99,10 @@ impl<'a> Sender<'a> {
                 false => batch.slice(start..start + count).encode(&mut body),
             }
             let mut call = self.call.clone().header(IDEMPOTENCY_OFFSET, self.sent()).body(body);
-            let left = self.patience.saturating_sub(moved.elapsed());
+            let left = self.timeout.saturating_sub(moved.elapsed());
             // Only a lone message waits, as a stop could leave a longer request half stored.
             if count == 1 && !left.is_zero() {
-                call = call.patience(left.min(ROOM_POLL));
+                call = call.timeout(left.min(ROOM_POLL));
             }
             match self.link.fetch::<Accepted>(&call).await {
                 Ok(Accepted { accepted, duplicates, id }) => {

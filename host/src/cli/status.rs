@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::call::{Call, parse};
-use super::link::{Offline, Place};
+use super::link::{HostArgs, Offline};
 use super::table::counted;
 use super::terminal::printable;
 use super::{Exit, Outcome, output, table};
@@ -21,7 +21,7 @@ pub struct Status {
     #[command(flatten)]
     queues: QueueChoice,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 impl Status {
@@ -40,7 +40,7 @@ impl Status {
     }
 }
 
-fn describe(status: &crate::Status, place: &Place) -> String {
+fn describe(status: &crate::Status, place: &HostArgs) -> String {
     let mut lines = vec![table::books(&status.nodes, true)];
     if status.queues_left_out > 0 {
         let more = counted(status.queues_left_out as u64, "more queue");
@@ -79,7 +79,7 @@ fn cluster(cluster: &ClusterStatus) -> Vec<String> {
             host.lag.to_string(),
         ]);
     }
-    let troubles =
+    let problems =
         others.into_iter().map(|PartitionStatus { number, state, lag, problem, .. }| {
             let state = format!("{state:?}").to_lowercase();
             let problem = problem.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
@@ -91,12 +91,12 @@ fn cluster(cluster: &ClusterStatus) -> Vec<String> {
     lines.extend(
         runners.map(|it| printable(&format!("{} runs {}", it.name, it.sources.join(", ")))),
     );
-    lines.extend(troubles.chain(cluster.problem.clone()).map(|line| printable(&line)));
+    lines.extend(problems.chain(cluster.problem.clone()).map(|line| printable(&line)));
     lines
 }
 
 /// A node's problem, how to look at it, and how to mend it.
-fn advice(node: &NodeStatus, place: &Place) -> Vec<String> {
+fn advice(node: &NodeStatus, place: &HostArgs) -> Vec<String> {
     let suspended = (node.state == NodeState::Suspended)
         .then(|| format!("{} `{}`: a command has suspended it", node.kind, node.name));
     let see = (node.halted + node.failing > 0).then(|| {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::logging;
 use crate::Client;
-use crate::terminal::harmless;
+use crate::terminal::escape;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const PROGRESS_STYLE: &str = "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left";
@@ -22,7 +22,7 @@ pub struct Stderr;
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // JSON leaves some control characters as they are.
-        let spelt = logging::is_json().then(|| harmless(bytes));
+        let spelt = logging::is_json().then(|| escape(bytes));
         let write = || drop(io::stderr().write_all(spelt.as_ref().map_or(bytes, String::as_bytes)));
         let bar = BAR.lock().clone();
         bar.map_or_else(write, |bar| bar.suspend(write));
@@ -39,7 +39,7 @@ pub fn say(text: impl Display) {
     if logging::is_json() {
         return tracing::info!("{text}");
     }
-    _ = Stderr.write_all(harmless(format!("{text}\n").as_bytes()).as_bytes());
+    _ = Stderr.write_all(escape(format!("{text}\n").as_bytes()).as_bytes());
 }
 
 /// On a terminal, shows a bar while the host has files left to read. It returns when the host has

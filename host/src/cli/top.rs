@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::time::MissedTickBehavior;
 
 use super::call::Call;
-use super::link::{Offline, Place};
+use super::link::{HostArgs, Offline};
 use super::terminal::printable;
 use super::{Exit, Outcome, output, table};
 use crate::settings::parse_interval;
@@ -34,7 +34,7 @@ pub struct Top {
     #[arg(long, value_name = "N")]
     count: Option<NonZeroU64>,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 /// A node over one interval.

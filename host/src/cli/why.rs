@@ -4,7 +4,7 @@ use http::Method;
 
 use super::call::{Call, parse};
 use super::inspect::{or_dash, value_of};
-use super::link::{Offline, Place};
+use super::link::{HostArgs, Offline};
 use super::table::{self, counted};
 use super::terminal::{cut_to, printable};
 use super::{Exit, Outcome, output};
@@ -28,7 +28,7 @@ pub struct Why {
     #[command(flatten)]
     size: PageSize,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 impl Why {
@@ -104,7 +104,7 @@ fn of_build(BuildView { brief, ready, counts, seen, .. }: &BuildView) -> Lines {
     lines
 }
 
-fn of_place(found: &Whereabouts, place: &Place) -> Lines {
+fn of_place(found: &Whereabouts, place: &HostArgs) -> Lines {
     let Whereabouts { node, kind, count, .. } = found;
     let heading = match found.side {
         Side::Before => "before",
@@ -124,7 +124,7 @@ fn of_place(found: &Whereabouts, place: &Place) -> Lines {
     lines
 }
 
-fn describe(why: &crate::Why, place: &Place) -> String {
+fn describe(why: &crate::Why, place: &HostArgs) -> String {
     let places = why.places.iter().flat_map(|found| of_place(found, place));
     let lines = why.build.iter().flat_map(of_build).chain(places);
     let lines = lines.map(|(heading, text)| format!("  {heading:10}{text}"));

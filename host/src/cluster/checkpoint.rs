@@ -134,13 +134,14 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::store::Draft;
+    use crate::store::WriteSet;
 
     fn recover(log: &[Vec<u8>]) -> (Checkpoints, Arc<Store>) {
         let store = Store::scratch(&std::env::temp_dir()).unwrap();
-        let (mut checkpoints, mut draft) = (Checkpoints::default(), Draft::new(store.clone()));
-        log.iter().for_each(|commit| checkpoints.replay(commit, &mut draft).unwrap());
-        store.commit(&draft.take()).unwrap();
+        let (mut checkpoints, mut write_set) =
+            (Checkpoints::default(), WriteSet::new(store.clone()));
+        log.iter().for_each(|commit| checkpoints.replay(commit, &mut write_set).unwrap());
+        store.commit(&write_set.take()).unwrap();
         (checkpoints, store)
     }
 
@@ -160,16 +161,16 @@ mod tests {
                         trims += 1;
                     }
                 } else {
-                    let mut draft = Draft::new(store.clone());
+                    let mut write_set = WriteSet::new(store.clone());
                     let key = Table::Inbox.row(1, random.u64(..40));
                     let row =
                         (random.u8(..4) > 0).then(|| vec![now as u8; random.usize(..100_000)]);
                     match &row {
-                        Some(bytes) => draft.put(key, bytes.clone()),
-                        None => draft.delete(key),
+                        Some(bytes) => write_set.put(key, bytes.clone()),
+                        None => write_set.delete(key),
                     }
                     model.insert(key, row);
-                    let changes = draft.take();
+                    let changes = write_set.take();
                     log.push(checkpoints.encode(&changes).rows);
                     store.commit(&changes).unwrap();
                 }

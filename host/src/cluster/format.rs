@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::jetstream::{RETRY_DELAY, START_PATIENCE, Topic, Unwritten, persist, read_membership};
+use super::jetstream::{RETRY_DELAY, START_TIMEOUT, Topic, Unwritten, persist, read_membership};
 use super::membership::{Lease, Membership};
 use crate::config::ClusterSpec;
 use crate::message::Millis;
@@ -31,7 +31,7 @@ pub async fn establish(key: &Topic, spec: &ClusterSpec) -> Result<(), Error> {
         |cause| Error::failed(format!("cannot set up the cluster `{}`: {cause}", spec.name));
     let (mut first_seen, mut failing_since) = (None, None);
     loop {
-        let read = persist(START_PATIENCE, || read_membership(key, spec)).await;
+        let read = persist(START_TIMEOUT, || read_membership(key, spec)).await;
         let (membership, revision) = read.map_err(cannot)?;
         check(&membership, spec)?;
         if membership.format == FORMAT && revision > 0 {
@@ -52,7 +52,7 @@ pub async fn establish(key: &Topic, spec: &ClusterSpec) -> Result<(), Error> {
                 Ok(_) => return Ok(()),
                 Err(Unwritten::Overtaken) => {}
                 Err(Unwritten::Unknown(cause)) => {
-                    if failing_since.get_or_insert_with(Instant::now).elapsed() > START_PATIENCE {
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() > START_TIMEOUT {
                         return Err(cannot(cause));
                     }
                 }

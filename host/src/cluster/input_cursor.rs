@@ -118,7 +118,7 @@ impl InputCursor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Draft, Store};
+    use crate::store::{Store, WriteSet};
 
     #[test]
     fn each_whole_input_is_taken_once_through_repeats_and_new_owners() {
@@ -146,16 +146,17 @@ mod tests {
 
             let store = Store::scratch(&std::env::temp_dir()).unwrap();
             let mut taken = [vec![], vec![]];
-            while InputCursor::load(&Draft::new(store.clone())).unwrap().position < log.len() as u64
+            while InputCursor::load(&WriteSet::new(store.clone())).unwrap().position
+                < log.len() as u64
             {
-                let (mut draft, mut owner) = (Draft::new(store.clone()), Vec::new());
-                let mut input_cursor = InputCursor::load(&draft).unwrap();
+                let (mut write_set, mut owner) = (WriteSet::new(store.clone()), Vec::new());
+                let mut input_cursor = InputCursor::load(&write_set).unwrap();
                 let unread = (1..).zip(&log).skip(input_cursor.position as usize);
                 for (seq, message) in unread.take(random.usize(1..20)) {
-                    owner.extend(input_cursor.take(seq, message.clone(), &mut draft).unwrap());
+                    owner.extend(input_cursor.take(seq, message.clone(), &mut write_set).unwrap());
                 }
                 if random.bool() {
-                    store.commit(&draft.take()).unwrap();
+                    store.commit(&write_set.take()).unwrap();
                     owner.into_iter().for_each(|(head, it)| taken[head.sender as usize].push(it));
                 }
             }

@@ -20,12 +20,12 @@ use crate::net::nats_client;
 use crate::runtime::Error;
 
 /// How long one request to JetStream may take. Whoever makes it tries again.
-pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const TIMEOUT: Duration = Duration::from_secs(3);
 pub const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// How long a host that starts waits for JetStream to have a leader and make its streams.
-pub const START_PATIENCE: Duration = Duration::from_secs(60);
+pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long it tries for three replicas before it takes the servers to be two.
-const PEER_PATIENCE: Duration = Duration::from_secs(15);
+const PEER_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// Room in each message for NATS's headers and our own.
 const HEAD_BYTES: usize = 256;
@@ -76,7 +76,7 @@ impl Topic {
             headers.insert(NATS_MESSAGE_ID, format!("{kind}.{after}"));
         }
         let sent = self.context.publish_with_headers(self.subject.clone(), headers, payload);
-        match timeout(PATIENCE, async { sent.await?.await }).await {
+        match timeout(TIMEOUT, async { sent.await?.await }).await {
             Ok(Ok(ack)) if ack.duplicate => Err(Unwritten::Overtaken),
             Ok(Ok(ack)) => Ok(ack.sequence),
             Ok(Err(error)) => Err(match error.kind() {
@@ -122,10 +122,10 @@ pub struct JetStream {
 
 /// Tries `work` until it succeeds or `patience` is over.
 pub async fn persist<T, Work: Future<Output = Result<T, String>>>(
-    patience: Duration,
+    timeout: Duration,
     work: impl Fn() -> Work,
 ) -> Result<T, String> {
-    let until = Instant::now() + patience;
+    let until = Instant::now() + timeout;
     loop {
         match work().await {
             Err(_) if Instant::now() < until => sleep(RETRY_DELAY).await,
@@ -155,7 +155,7 @@ impl JetStream {
             return Err(Error::failed(format!("NATS at {} has no JetStream; {fix}", spec.nats)));
         }
         let mut context = jetstream::new(client.clone());
-        context.set_timeout(PATIENCE);
+        context.set_timeout(TIMEOUT);
         let name = &spec.name;
         let cannot = |error| Error::failed(format!("cannot set up the cluster `{name}`: {error}"));
 
@@ -212,11 +212,11 @@ impl JetStream {
         };
         let open = || {
             let known = context.client().server_info().connect_urls.len();
-            let are_two = known == 2 && began.elapsed() > PEER_PATIENCE;
+            let are_two = known == 2 && began.elapsed() > PEER_TIMEOUT;
             let usual = if is_alone { 1 } else { 3 - usize::from(are_two) };
             open_stream(context, config(spec.replicas.unwrap_or(usual)), spec.partitions)
         };
-        let found = persist(START_PATIENCE, open).await?;
+        let found = persist(START_TIMEOUT, open).await?;
         let replicas = spec.replicas.unwrap_or(found.num_replicas);
         check_stream(&config(replicas), &found).map(|()| replicas)
     }
@@ -227,7 +227,7 @@ impl JetStream {
         partitions: u32,
     ) -> Result<(), String> {
         let found =
-            persist(START_PATIENCE, || open_stream(&context, wanted.clone(), partitions)).await?;
+            persist(START_TIMEOUT, || open_stream(&context, wanted.clone(), partitions)).await?;
         check_stream(&wanted, &found)
     }
 

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::jetstream::{PATIENCE, RETRY_DELAY, Unwritten};
+use super::jetstream::{RETRY_DELAY, TIMEOUT, Unwritten};
 use super::membership::{Member, Membership};
 use super::wire::Note;
 use super::{Cluster, owner};
@@ -18,7 +18,7 @@ use crate::runtime::Error;
 /// How long a partition that has failed waits before it starts again.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 /// How long a host that leaves waits for its partitions and loans.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(4);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(4);
 
 struct LeaseManager {
     cluster: Arc<Cluster>,
@@ -58,8 +58,8 @@ impl LeaseManager {
                 self.reap();
             }
             // Several tries fit into a term.
-            let limit = Instant::now() + (cluster.spec.lease / 3).min(PATIENCE);
-            let limit = if self.owners.is_empty() { limit + PATIENCE } else { limit.min(lapses) };
+            let limit = Instant::now() + (cluster.spec.lease / 3).min(TIMEOUT);
+            let limit = if self.owners.is_empty() { limit + TIMEOUT } else { limit.min(lapses) };
             let silent = || Unwritten::Unknown("JetStream does not answer".into());
             let rest = match timeout_at(limit, self.renew()).await.unwrap_or_else(|_| Err(silent()))
             {
@@ -143,7 +143,7 @@ impl LeaseManager {
 
     /// Hands its partitions over, so that nobody waits for its lease to lapse.
     async fn leave(&mut self) {
-        let (cluster, until) = (self.cluster.clone(), Instant::now() + LEAVE_PATIENCE);
+        let (cluster, until) = (self.cluster.clone(), Instant::now() + LEAVE_TIMEOUT);
         self.owners.values().for_each(|(_, stop)| _ = stop.send_replace(true));
         let settled = async {
             while self.tasks.join_next().await.is_some() {}
@@ -156,7 +156,7 @@ impl LeaseManager {
                 sleep(RETRY_DELAY / 4).await;
             }
         };
-        _ = timeout(PATIENCE / 2, resign).await;
+        _ = timeout(TIMEOUT / 2, resign).await;
     }
 
     async fn resign(&self) -> Result<(), Unwritten> {

@@ -49,7 +49,7 @@ const PARTITION_SEED: u64 = 0x6d69_6c6c_7261_6365;
 /// How many partitions read their logs at once, as a host takes them over.
 const MAX_LOADING: usize = 8;
 /// How long a host that starts waits for its first partitions.
-const JOIN_PATIENCE: Duration = Duration::from_secs(10);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A task that ends when this is dropped.
 struct Task<T>(JoinHandle<T>);
@@ -170,7 +170,7 @@ impl Link {
         let (reply, joined) = channel();
         let waiting = cluster.clone();
         runtime.spawn(async move {
-            _ = tokio::time::timeout(JOIN_PATIENCE, waiting.until_working()).await;
+            _ = tokio::time::timeout(JOIN_TIMEOUT, waiting.until_working()).await;
             reply.send(Ok(()));
         });
         runtime.spawn(async move {

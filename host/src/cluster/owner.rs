@@ -25,13 +25,13 @@ use super::{Cluster, Task, calls, singleton};
 use crate::engine::rows::decode;
 use crate::message::Malformed;
 use crate::runtime::{Error, PendingCommit, Plan, Request, Shard, now};
-use crate::store::{Draft, Store};
+use crate::store::{Store, WriteSet};
 
 /// How much of the log is gathered for one commit to the cache.
 const REPLAY_BYTES: usize = 16 << 20;
 /// How long an owner that is to go waits for its loans, and then for its work.
-const LEASE_PATIENCE: Duration = Duration::from_secs(2);
-const WORK_PATIENCE: Duration = Duration::from_millis(2500);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const WORK_TIMEOUT: Duration = Duration::from_millis(2500);
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 /// The least time between two looks at whether deadlines may fire.
 const MARK_INTERVAL: Duration = Duration::from_millis(10);
@@ -157,9 +157,9 @@ async fn own(
     loop {
         // Loans come back through the log, so it reads on while any is out.
         let has_leases = leaving
-            .is_some_and(|since| owner.shard.revoke_leases() && since.elapsed() < LEASE_PATIENCE);
+            .is_some_and(|since| owner.shard.revoke_leases() && since.elapsed() < LEASE_TIMEOUT);
         let is_closing = leaving.filter(|_| !has_leases);
-        let is_over = |since: Instant| owner.shard.is_still() || since.elapsed() > WORK_PATIENCE;
+        let is_over = |since: Instant| owner.shard.is_still() || since.elapsed() > WORK_TIMEOUT;
         if is_closing.is_some_and(is_over) && !matches!(owner.writing, Some(Some(_))) {
             return Ok(());
         }
@@ -246,18 +246,19 @@ impl Owner {
         let loading = cluster.loads.acquire().await;
         let folder = plan.graph.data.clone().unwrap_or_else(std::env::temp_dir);
         let store = block_in_place(|| Store::scratch(&folder))?;
-        let (mut checkpoints, mut draft) = (Checkpoints::default(), Draft::new(store.clone()));
+        let (mut checkpoints, mut write_set) =
+            (Checkpoints::default(), WriteSet::new(store.clone()));
         let apply = |commit: &[u8]| {
-            checkpoints.replay(commit, &mut draft)?;
-            if draft.changes().bytes() > REPLAY_BYTES {
-                block_in_place(|| store.commit(&draft.take()))?;
+            checkpoints.replay(commit, &mut write_set)?;
+            if write_set.changes().bytes() > REPLAY_BYTES {
+                block_in_place(|| store.commit(&write_set.take()))?;
             }
             Ok(())
         };
         writer.replay(apply).await?;
         let (input_cursor, shard) = block_in_place(|| {
-            store.commit(&draft.take())?;
-            Ok::<_, Error>((InputCursor::load(&draft)?, Shard::load(plan, store.clone())?))
+            store.commit(&write_set.take())?;
+            Ok::<_, Error>((InputCursor::load(&write_set)?, Shard::load(plan, store.clone())?))
         })?;
         drop(loading);
         let (durable, committed) = watch::channel(input_cursor.position);

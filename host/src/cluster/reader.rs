@@ -23,7 +23,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// How long the server keeps a consumer that nobody pulls from.
 const ABANDONED: Duration = Duration::from_secs(15);
 /// How long one new consumer is waited for before another is asked for as well.
-const CREATE_PATIENCE: Duration = Duration::from_millis(300);
+const CREATE_TIMEOUT: Duration = Duration::from_millis(300);
 const MAX_CREATIONS: usize = 16;
 const READ_AHEAD: usize = 16;
 
@@ -64,7 +64,7 @@ async fn create_on_leader(
     let mut asked = FuturesUnordered::new();
     for _ in 0..MAX_CREATIONS {
         asked.push(topic.stream.create_consumer(config.clone()));
-        let Ok(Some(created)) = timeout(CREATE_PATIENCE, asked.next()).await else { continue };
+        let Ok(Some(created)) = timeout(CREATE_TIMEOUT, asked.next()).await else { continue };
         let Ok(consumer) = created else {
             sleep(RETRY_DELAY).await;
             continue;

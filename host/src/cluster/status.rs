@@ -19,7 +19,7 @@ use crate::runtime::{
 };
 
 /// How long a status waits for another host, or for JetStream.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Figures {
     pub lag: u64,
@@ -158,7 +158,7 @@ impl Cluster {
             status_cache.asked.insert(id, asker).is_some()
         });
         self.tell(host, Note::AskReport { id });
-        timeout(PATIENCE, report).await.ok()?.ok()
+        timeout(TIMEOUT, report).await.ok()?.ok()
     }
 
     /// What has entered a partition's log since its last decision.
@@ -188,9 +188,7 @@ impl Cluster {
         };
         let (lag, held) = match figures {
             Some(figures) => figures,
-            None => {
-                (timeout(PATIENCE, self.undecided(number)).await.ok().flatten().unwrap_or(0), 0)
-            }
+            None => (timeout(TIMEOUT, self.undecided(number)).await.ok().flatten().unwrap_or(0), 0),
         };
         let owner = owner.map(|(_, lease)| lease.name.clone());
         PartitionStatus { number, owner, state, lag, held, problem }
@@ -198,7 +196,7 @@ impl Cluster {
 
     /// Puts the whole cluster's figures into this host's own status.
     pub(super) async fn complete(self: Arc<Self>, mut status: Status) -> Status {
-        let read = timeout(PATIENCE, self.jetstream.read_membership(&self.spec)).await;
+        let read = timeout(TIMEOUT, self.jetstream.read_membership(&self.spec)).await;
         let membership = read.ok().and_then(Result::ok).map(|(membership, _)| membership);
         let membership = membership
             .or_else(|| self.status_cache.borrow().membership.clone())

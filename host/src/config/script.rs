@@ -27,11 +27,11 @@ pub struct Script {
 pub struct Test {
     pub name: String,
     /// Each with its line in the file.
-    pub steps: Vec<(usize, Step)>,
+    pub steps: Vec<(usize, ScriptStep)>,
 }
 
-pub enum Step {
-    Feed(Feed),
+pub enum ScriptStep {
+    Feed(FeedStep),
     /// These sources and loopers raise the end of input.
     End(Vec<String>),
     Advance(Duration),
@@ -41,7 +41,7 @@ pub enum Step {
     Scrap(Vec<ScrapPattern>),
 }
 
-pub struct Feed {
+pub struct FeedStep {
     pub node: String,
     pub values: Vec<Vec<u8>>,
     pub file: Option<PathBuf>,
@@ -175,17 +175,17 @@ impl Reader<'_> {
         Some(Test { name: test.key.to_owned(), steps: read })
     }
 
-    fn step(&self, step: &mut Table) -> Option<(usize, Step)> {
+    fn step(&self, step: &mut Table) -> Option<(usize, ScriptStep)> {
         let verb = step.one_of(&VERBS, "begin each step with one of them");
         let line =
             self.breaks.partition_point(|&at| verb.is_some_and(|it| at < it.key_span().start));
         let read = match verb.map(|verb| (verb.key, verb)) {
-            Some(("feed", node)) => self.feed(node, step).map(Step::Feed),
-            Some(("end", nodes)) => self.end(nodes).map(Step::End),
-            Some(("advance", time)) => time.duration().map(Step::Advance),
-            Some(("restart", downtime)) => self.restart(downtime).map(Step::Restart),
-            Some(("expect", node)) => self.expect(node, step).map(Step::Expect),
-            Some((_, pieces)) => Some(Step::Scrap(list(pieces, |piece| self.scrap(piece)))),
+            Some(("feed", node)) => self.feed(node, step).map(ScriptStep::Feed),
+            Some(("end", nodes)) => self.end(nodes).map(ScriptStep::End),
+            Some(("advance", time)) => time.duration().map(ScriptStep::Advance),
+            Some(("restart", downtime)) => self.restart(downtime).map(ScriptStep::Restart),
+            Some(("expect", node)) => self.expect(node, step).map(ScriptStep::Expect),
+            Some((_, pieces)) => Some(ScriptStep::Scrap(list(pieces, |piece| self.scrap(piece)))),
             None => {
                 // These would be right, but for a misspelt verb.
                 _ = ["values", "file", "key", "label", "keys", "order"].map(|key| step.get(key));
@@ -218,7 +218,7 @@ impl Reader<'_> {
             .map_or_else(|(cause, fix)| value.refuse(cause, fix), |()| Some(name))
     }
 
-    fn feed(&self, node: Value, step: &mut Table) -> Option<Feed> {
+    fn feed(&self, node: Value, step: &mut Table) -> Option<FeedStep> {
         let content = step.one_of(&["values", "file"], "list the messages, or name a file of them");
         let file = content.filter(|it| it.key == "file").and_then(|value| {
             let path = value.path(self.base)?;
@@ -230,7 +230,7 @@ impl Reader<'_> {
         let values = content.filter(|it| it.key == "values").map(|it| list(it, message));
         let (key, label) = (step.read("key", word), step.read("label", word));
         let node = self.node(node, "a node that takes messages", |node| !is_retry(node))?;
-        Some(Feed { node, values: values.unwrap_or_default(), file, key, label })
+        Some(FeedStep { node, values: values.unwrap_or_default(), file, key, label })
     }
 
     fn end(&self, nodes: Value) -> Option<Vec<String>> {

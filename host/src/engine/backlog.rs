@@ -44,7 +44,7 @@ pub struct Ticket {
 
 /// What the messages of one segment, or of one lease, have in common.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Route {
+pub struct OnwardRoute {
     /// The nodes that get each message once this node has finished with it.
     pub then: Chain,
     pub origin: Option<Origin>,
@@ -70,7 +70,7 @@ impl Parcel {
 
 /// The state of a message that has failed and is still held.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct MessageRetryState {
     pub attempts: u32,
     /// When to try again. `NEVER` means that it has halted its key.
     pub due: Millis,
@@ -85,11 +85,11 @@ pub struct Segment {
     size: u64,
     pub oldest: Millis,
     pub floor: Millis,
-    pub route: Route,
+    pub route: OnwardRoute,
     pub tickets: Vec<Ticket>,
     /// A bit for each message. Words past the end are all zero.
     done: Vec<u64>,
-    troubles: BTreeMap<u32, Trouble>,
+    retry_states: BTreeMap<u32, MessageRetryState>,
 }
 
 impl Segment {
@@ -118,11 +118,11 @@ impl Segment {
         self.left > 0
             && done + u64::from(self.left) == u64::from(self.len)
             && self.size.max(self.value_bytes) <= u32::MAX.into()
-            && self.troubles.keys().all(|&index| index < self.len)
+            && self.retry_states.keys().all(|&index| index < self.len)
     }
 
     /// None of its messages was waiting, in the host or outside it, before this time.
-    pub fn horizon(&self) -> Millis {
+    pub fn watermark(&self) -> Millis {
         self.oldest.min(self.floor)
     }
 
@@ -167,7 +167,7 @@ pub struct Backlog {
     /// By the number of their first message.
     segments: BTreeMap<Seq, Segment>,
     /// The segments by their horizon.
-    horizons: BTreeSet<(Millis, Seq)>,
+    watermarks: BTreeSet<(Millis, Seq)>,
     end: Seq,
     len: u64,
     value_bytes: u64,
@@ -201,12 +201,12 @@ impl Backlog {
             Ok(())
         })?;
         let (growing, unsaved) = (None, BTreeSet::new());
-        let horizons = segments.iter().map(|(first, it)| (it.horizon(), *first)).collect();
+        let watermarks = segments.iter().map(|(first, it)| (it.watermark(), *first)).collect();
         Ok(Self {
             node,
             tables,
             segments,
-            horizons,
+            watermarks,
             end,
             len,
             value_bytes,
@@ -274,7 +274,7 @@ impl Backlog {
         }
         let Some(oldest) = batch.times().min() else { return Ok(seqs) };
         let (origin, tickets) = origin.unzip();
-        let route = Route { then, origin, callback };
+        let route = OnwardRoute { then, origin, callback };
         let small = |size: usize| size < SMALL_SEGMENT_BYTES;
         let last = self.segments.last_key_value().filter(|(first, last)| {
             let adjoins = **first + u64::from(last.len) == self.end;
@@ -284,7 +284,7 @@ impl Backlog {
         if first == self.end {
             self.stage_growing(rows);
             rows.put_batch(self.batch_key(first), batch.clone());
-            let (done, troubles, tickets) = Default::default();
+            let (done, retry_states, tickets) = Default::default();
             let (len, left, value_bytes, size) = (0, 0, 0, 0);
             let segment = Segment {
                 len,
@@ -296,7 +296,7 @@ impl Backlog {
                 route,
                 tickets,
                 done,
-                troubles,
+                retry_states,
             };
             self.segments.insert(first, segment);
         } else {
@@ -345,8 +345,8 @@ impl Backlog {
                 for index in run.iter().map(|seq| (seq - first) as usize) {
                     assert!(!segment.is_done(index), "a message is finished once");
                     segment.done[index / 64] |= 1 << (index % 64);
-                    if !segment.troubles.is_empty() {
-                        segment.troubles.remove(&(index as u32));
+                    if !segment.retry_states.is_empty() {
+                        segment.retry_states.remove(&(index as u32));
                     }
                 }
             });
@@ -367,12 +367,12 @@ impl Backlog {
             self.value_bytes -= segment.share(segment.value_bytes);
             self.size -= segment.share(segment.size);
         }
-        let before = (segment.len > 0).then(|| (segment.horizon(), first));
+        let before = (segment.len > 0).then(|| (segment.watermark(), first));
         change(segment);
-        let after = (segment.left > 0).then(|| (segment.horizon(), first));
+        let after = (segment.left > 0).then(|| (segment.watermark(), first));
         if before != after {
-            before.inspect(|entry| _ = self.horizons.remove(entry));
-            self.horizons.extend(after);
+            before.inspect(|entry| _ = self.watermarks.remove(entry));
+            self.watermarks.extend(after);
         }
         self.len += u64::from(segment.left);
         self.value_bytes += segment.share(segment.value_bytes);
@@ -465,36 +465,43 @@ impl Backlog {
         Some((segment.route.origin?, *segment.tickets.get((seq - first) as usize)?))
     }
 
-    pub fn trouble(&self, seq: Seq) -> Option<&Trouble> {
+    pub fn retry_state(&self, seq: Seq) -> Option<&MessageRetryState> {
         let (first, segment) = self.segment_of(seq);
-        segment.troubles.get(&((seq - first) as u32))
+        segment.retry_states.get(&((seq - first) as u32))
     }
 
-    pub fn set_trouble(&mut self, seq: Seq, trouble: Trouble, rows: &mut dyn Rows) {
+    pub fn set_retry_state(
+        &mut self,
+        seq: Seq,
+        retry_state: MessageRetryState,
+        rows: &mut dyn Rows,
+    ) {
         let (first, _) = self.segment_of(seq);
-        self.change(first, rows, |it| drop(it.troubles.insert((seq - first) as u32, trouble)));
+        self.change(first, rows, |it| {
+            drop(it.retry_states.insert((seq - first) as u32, retry_state))
+        });
     }
 
-    pub fn troubles(&self) -> impl Iterator<Item = (Seq, &Trouble)> {
+    pub fn retry_states(&self) -> impl Iterator<Item = (Seq, &MessageRetryState)> {
         self.segments.iter().flat_map(|(first, segment)| {
-            segment.troubles.iter().map(move |(index, it)| (first + u64::from(*index), it))
+            segment.retry_states.iter().map(move |(index, it)| (first + u64::from(*index), it))
         })
     }
 
     /// No message held here was waiting, in the host or outside it, before this time.
-    pub fn horizon(&self) -> Millis {
-        self.horizons.first().map_or(NEVER, |(horizon, _)| *horizon)
+    pub fn watermark(&self) -> Millis {
+        self.watermarks.first().map_or(NEVER, |(watermark, _)| *watermark)
     }
 
     /// The horizon, without the times at which the messages before `from` entered the host.
-    pub fn horizon_from(&mut self, from: Seq, rows: &mut dyn Rows) -> Stored<Millis> {
+    pub fn watermark_from(&mut self, from: Seq, rows: &mut dyn Rows) -> Stored<Millis> {
         let (mut least, mut straddling) = (NEVER, None);
-        for &(horizon, first) in &self.horizons {
-            if horizon >= least {
+        for &(watermark, first) in &self.watermarks {
+            if watermark >= least {
                 break;
             }
             let segment = &self.segments[&first];
-            least = least.min(if first >= from { horizon } else { segment.floor });
+            least = least.min(if first >= from { watermark } else { segment.floor });
             if first < from && from < first + u64::from(segment.len) {
                 straddling = Some(first);
             }

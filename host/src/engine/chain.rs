@@ -28,23 +28,23 @@ impl fmt::Debug for Callback {
 
 /// One stop on a chain: a node, which for a closure is the hidden node that runs closures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
+pub struct Hop {
     pub node: String,
     #[serde(skip)]
     pub callback: Option<Callback>,
 }
 
-impl Step {
+impl Hop {
     pub fn node(name: impl Into<String>) -> Self {
         Self { node: name.into(), callback: None }
     }
 }
 
 /// Nodes that get a message in turn: each when the one before it has finished with it.
-pub type Chain = Arc<[Step]>;
+pub type Chain = Arc<[Hop]>;
 
 pub fn chain_of(nodes: &[String]) -> Chain {
-    nodes.iter().map(Step::node).collect()
+    nodes.iter().map(Hop::node).collect()
 }
 
 /// What is left of a chain after a restart: its nodes, or `None` if it was all closures.

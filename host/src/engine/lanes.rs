@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::backlog::{Backlog, NEVER, Route, Seq, Ticket};
+use super::backlog::{Backlog, NEVER, OnwardRoute, Seq, Ticket};
 use super::rows::{NodeId, Rows, Stored};
 use super::settings::Order;
 use crate::message::Millis;
@@ -51,7 +51,7 @@ impl KeyChoice {
 }
 
 #[derive(Debug, Default)]
-struct Lane {
+struct KeyLane {
     waiting: RoaringTreemap,
     /// A lease has some of its messages.
     busy: bool,
@@ -75,7 +75,7 @@ pub struct Want {
 #[derive(Debug)]
 pub struct Lease {
     pub seqs: Vec<Seq>,
-    pub route: Route,
+    pub route: OnwardRoute,
     pub floor: Millis,
     /// One for each message, if the route has an origin.
     pub tickets: Vec<Ticket>,
@@ -116,7 +116,7 @@ impl Lease {
         }
     }
 
-    fn admits(&mut self, route: &Route, want: &Want) -> bool {
+    fn admits(&mut self, route: &OnwardRoute, want: &Want) -> bool {
         if self.seqs.is_empty() {
             self.route = route.clone();
         }
@@ -136,7 +136,7 @@ pub struct Lanes {
     cursor: Seq,
     /// Messages ahead of the cursor that are already out, as after a restart.
     out: BTreeSet<Seq>,
-    lanes: HashMap<LaneId, Lane>,
+    lanes: HashMap<LaneId, KeyLane>,
     /// The first waiting message of each lane that can go.
     ready: BTreeSet<(Seq, LaneId)>,
     /// Queues that are marked in error, whose messages stay where they are.
@@ -302,7 +302,7 @@ impl Lanes {
         affected.iter().for_each(|&lane| self.count(lane, true));
     }
 
-    fn update(&mut self, id: LaneId, change: impl FnOnce(&mut Lane)) {
+    fn update(&mut self, id: LaneId, change: impl FnOnce(&mut KeyLane)) {
         self.count(id, false);
         let lane = self.lanes.entry(id).or_default();
         change(lane);
@@ -328,7 +328,7 @@ impl Lanes {
 
 /// A message's lane. One from a queue keeps the order of its key there, whatever the node's order.
 pub fn lane_for<'a>(
-    route: &Route,
+    route: &OnwardRoute,
     ticket: Option<&Ticket>,
     order: Order,
     key: impl FnOnce() -> &'a str,

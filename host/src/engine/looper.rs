@@ -84,7 +84,7 @@ impl Puller {
     }
 
     /// All that was there before this time has been read.
-    pub fn horizon(&self) -> Millis {
+    pub fn watermark(&self) -> Millis {
         if self.ended { NEVER } else { self.read_up_to }
     }
 

@@ -40,7 +40,7 @@ impl Policy {
     }
 
     /// How long all its attempts would take, or `None` for ever.
-    pub fn patience(&self) -> Option<Millis> {
+    pub fn timeout(&self) -> Option<Millis> {
         let waits = self.attempts?.saturating_sub(1);
         let doubling = (1..=waits.min(41)).map(|failures| self.full_wait(failures));
         let level = self.full_wait(41).saturating_mul(waits.saturating_sub(41).into());

@@ -46,7 +46,7 @@ struct Context {
 
 /// An entry as it is stored: differences from the entry before, which make short varints.
 #[derive(Deserialize)]
-struct Step {
+struct EntryDelta {
     id: Id,
     time: i64,
     line: i64,
@@ -298,7 +298,7 @@ impl Batch {
             start.checked_add(len).filter(|&end| names.is_char_boundary(end as usize))
         };
         for _ in 0..count {
-            let step: Step;
+            let step: EntryDelta;
             (step, rest) = postcard::take_from_bytes(rest)?;
             let key_end = name_end(entry.label_end, step.key).ok_or(Malformed)?;
             entry = Entry {

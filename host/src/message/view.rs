@@ -81,13 +81,13 @@ pub struct MessageView {
 }
 
 /// The most of a value that a glimpse has.
-const GLIMPSE_BYTES: usize = 16 << 10;
+const PREVIEW_BYTES: usize = 16 << 10;
 
 impl MessageView {
     /// A view of bounded size, for people to look at.
     pub fn glimpse(message: Message<'_>) -> Self {
         let (bytes, time) = (message.value.len(), Some(rfc3339(message.time)));
-        let start = &message.value[..bytes.min(GLIMPSE_BYTES)];
+        let start = &message.value[..bytes.min(PREVIEW_BYTES)];
         let cut = start.len() < bytes;
         let value = match str::from_utf8(start) {
             Err(error) if cut && error.error_len().is_none() => &start[..error.valid_up_to()],

@@ -73,7 +73,7 @@ impl Repeatable {
             let error = format!(
                 "plugin `{name}` reads the clock or randomness, so it now gets one event a call"
             );
-            return Err(Crash { error, worn: true });
+            return Err(Crash { error, reused: true });
         }
         result
     }

@@ -46,7 +46,7 @@ pub fn explain(spec: &PluginSpec, error: &Error, words: LastWords, used: bool) -
         format!("trapped: {}{stderr}", one_line(&error.root_cause().to_string()))
     };
     let trace = error.downcast_ref().map(trace).unwrap_or_default();
-    Crash { error: format!("plugin `{}` {cause}{trace}", spec.name), worn: used && !timed_out }
+    Crash { error: format!("plugin `{}` {cause}{trace}", spec.name), reused: used && !timed_out }
 }
 
 /// The innermost of the guest's own functions, or nothing if its names were stripped.

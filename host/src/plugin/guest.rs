@@ -80,7 +80,8 @@ impl<E: Exports> Guest<E> {
 
     pub fn ensure_started(&mut self) -> Result<(), Crash> {
         if self.live.is_none() {
-            self.live = Some(self.start_instance().map_err(|error| Crash { error, worn: false })?);
+            self.live =
+                Some(self.start_instance().map_err(|error| Crash { error, reused: false })?);
         }
         Ok(())
     }

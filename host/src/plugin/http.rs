@@ -68,11 +68,11 @@ impl WasiHttpHooks for Outbound {
         let admitted = self.admit(request);
         let options = options.unwrap_or_default();
         // Short of the call's limit, so that the guest hears of a silent server and can answer.
-        let patience = self.spec.limits.time / 5 * 4;
-        let first_byte = options.first_byte_timeout.map_or(patience, |wait| {
+        let timeout = self.spec.limits.time / 5 * 4;
+        let first_byte = options.first_byte_timeout.map_or(timeout, |wait| {
             wait.saturating_add(options.connect_timeout.unwrap_or_default())
         });
-        let between_bytes = options.between_bytes_timeout.unwrap_or(patience);
+        let between_bytes = options.between_bytes_timeout.unwrap_or(timeout);
         Box::new(async move {
             let (client, request) = admitted?;
             let response = within(first_byte, client.execute(request)).await?;

@@ -45,7 +45,7 @@ pub enum Breach {
 
 impl Breach {
     pub fn by(self, plugin: &str) -> Crash {
-        Crash { error: format!("plugin `{plugin}` gave a bad reply: {self}"), worn: false }
+        Crash { error: format!("plugin `{plugin}` gave a bad reply: {self}"), reused: false }
     }
 }
 

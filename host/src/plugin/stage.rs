@@ -101,7 +101,7 @@ impl Handler for PluginStage {
         let name = &self.guest.plugin().spec.name;
         more.map_err(|why| Crash {
             error: format!("plugin `{name}` could not finish: {why}"),
-            worn: false,
+            reused: false,
         })
     }
 }

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::disk::{Disk, FORMAT, first_piece, row_of};
-use super::file::Medium;
+use super::file::StoreFile;
 use super::write_set::{Change, Changes};
-use super::{FILE_NAME, OpenError, Survey};
+use super::{FILE_NAME, OpenError, PageScan};
 use crate::engine::rows::{StoreError, Stored};
 
 const COMMIT_BYTES: usize = 32 << 20;
@@ -30,7 +30,7 @@ fn split_frame(bytes: &[u8]) -> Option<(u128, &[u8], &[u8])> {
     Some((u128::from_le_bytes(*key), row, rest))
 }
 
-impl Survey {
+impl PageScan {
     /// A copy of a damaged store would hide what it lacks.
     pub fn require_sound(&self) -> Stored<()> {
         self.damage().first().map_or(Ok(()), |damage| {
@@ -51,7 +51,7 @@ impl Survey {
     }
 }
 
-/// A copy that is being made. Write a [`Survey::dump`] to it. It is no store until it is finished.
+/// A copy that is being made. Write a [`PageScan::dump`] to it. It is no store until it is finished.
 pub struct Backup {
     disk: Disk,
     unread: Vec<u8>,
@@ -72,12 +72,12 @@ pub struct Copied {
 impl Backup {
     /// `folder` becomes a data folder.
     pub fn create(folder: &Path) -> Result<Self, OpenError> {
-        let (medium, path) = (Medium::hold(folder)?, folder.join(FILE_NAME));
-        if !medium.is_new {
+        let (store_file, path) = (StoreFile::hold(folder)?, folder.join(FILE_NAME));
+        if !store_file.is_new {
             return Err(OpenError::Exists(path));
         }
         Ok(Self {
-            disk: Disk::start(medium)?,
+            disk: Disk::start(store_file)?,
             unread: Vec::new(),
             has_begun: false,
             has_ended: false,
@@ -91,7 +91,7 @@ impl Backup {
             return Err(io::Error::other("the stream of rows broke off"));
         }
         self.disk.commit(&self.changes).map_err(io::Error::other)?;
-        self.disk.medium.publish().map_err(io::Error::other)?;
+        self.disk.store_file.publish().map_err(io::Error::other)?;
         Ok(self.copied)
     }
 }

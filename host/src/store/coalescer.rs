@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
-use super::file::Medium;
+use super::file::StoreFile;
 
 /// A smaller write is not worth a copy.
 const LEAST_BYTES: usize = 32 << 10;
@@ -20,8 +20,8 @@ pub(super) type Done<T = ()> = Result<T, BackendError>;
 
 /// A medium whose large writes wait for the next sync, or for anything that would show them missing.
 #[derive(Debug)]
-pub(super) struct Gathering {
-    medium: Arc<Medium>,
+pub(super) struct WriteCoalescer {
+    store_file: Arc<StoreFile>,
     waiting: Mutex<Waiting>,
 }
 
@@ -34,7 +34,7 @@ struct Waiting {
 
 impl Waiting {
     /// After an error all still wait, so that no later sync can succeed without them.
-    fn flush(&mut self, medium: &Medium) -> Done {
+    fn flush(&mut self, store_file: &StoreFile) -> Done {
         let mut joined = Vec::with_capacity(self.bytes.min(MAX_JOINED_BYTES));
         let mut writes = self.writes.iter().peekable();
         while let Some((&offset, bytes)) = writes.next() {
@@ -44,37 +44,37 @@ impl Waiting {
             }) {
                 joined.extend_from_slice(bytes);
             }
-            medium.backend.write(offset, &joined)?;
+            store_file.backend.write(offset, &joined)?;
         }
         *self = Self::default();
         Ok(())
     }
 
-    fn flush_if_within(&mut self, offset: u64, len: usize, medium: &Medium) -> Done {
+    fn flush_if_within(&mut self, offset: u64, len: usize, store_file: &StoreFile) -> Done {
         let last = self.writes.range(..offset.saturating_add(len as u64)).next_back();
         let overlaps = last.is_some_and(|(start, bytes)| start + bytes.len() as u64 > offset);
-        if overlaps { self.flush(medium) } else { Ok(()) }
+        if overlaps { self.flush(store_file) } else { Ok(()) }
     }
 }
 
-impl Gathering {
-    pub fn on(medium: &Arc<Medium>) -> Self {
-        Self { medium: medium.clone(), waiting: Mutex::default() }
+impl WriteCoalescer {
+    pub fn on(store_file: &Arc<StoreFile>) -> Self {
+        Self { store_file: store_file.clone(), waiting: Mutex::default() }
     }
 
     fn flushed(&self) -> Done<&dyn StorageBackend> {
-        self.waiting.lock().flush(&self.medium).map(|()| &*self.medium.backend)
+        self.waiting.lock().flush(&self.store_file).map(|()| &*self.store_file.backend)
     }
 }
 
-impl StorageBackend for Gathering {
+impl StorageBackend for WriteCoalescer {
     fn len(&self) -> Done<u64> {
         self.flushed()?.len()
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Done {
-        self.waiting.lock().flush_if_within(offset, out.len(), &self.medium)?;
-        self.medium.backend.read(offset, out)
+        self.waiting.lock().flush_if_within(offset, out.len(), &self.store_file)?;
+        self.store_file.backend.read(offset, out)
     }
 
     fn set_len(&self, len: u64) -> Done {
@@ -87,13 +87,13 @@ impl StorageBackend for Gathering {
 
     fn write(&self, offset: u64, data: &[u8]) -> Done {
         let mut waiting = self.waiting.lock();
-        waiting.flush_if_within(offset, data.len(), &self.medium)?;
+        waiting.flush_if_within(offset, data.len(), &self.store_file)?;
         if data.len() < LEAST_BYTES {
-            return self.medium.backend.write(offset, data);
+            return self.store_file.backend.write(offset, data);
         }
         waiting.bytes += data.len();
         waiting.writes.insert(offset, data.to_vec());
-        if waiting.bytes >= MAX_WAITING_BYTES { waiting.flush(&self.medium) } else { Ok(()) }
+        if waiting.bytes >= MAX_WAITING_BYTES { waiting.flush(&self.store_file) } else { Ok(()) }
     }
 }
 
@@ -106,8 +106,8 @@ mod tests {
     #[test]
     fn reads_see_every_write_and_a_sync_leaves_none_waiting() {
         const STEP: usize = LEAST_BYTES / 2;
-        let medium = Arc::new(Medium::of(InMemoryBackend::new(), Box::new(|| None)));
-        let (file, mut random) = (Gathering::on(&medium), fastrand::Rng::with_seed(1));
+        let store_file = Arc::new(StoreFile::of(InMemoryBackend::new(), Box::new(|| None)));
+        let (file, mut random) = (WriteCoalescer::on(&store_file), fastrand::Rng::with_seed(1));
         let mut model = vec![0; 40 * STEP];
         file.set_len(model.len() as u64).unwrap();
         for round in 0..2000 {
@@ -115,7 +115,9 @@ mod tests {
             let (mut read, modelled) = (vec![0; len], &mut model[start..][..len]);
             match random.u8(..10) {
                 0 => file.read(start as u64, &mut read).unwrap(),
-                1 => file.sync_data().and(medium.backend.read(start as u64, &mut read)).unwrap(),
+                1 => {
+                    file.sync_data().and(store_file.backend.read(start as u64, &mut read)).unwrap()
+                }
                 _ => {
                     modelled.fill(round as u8);
                     file.write(start as u64, modelled).unwrap();

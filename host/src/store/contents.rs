@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::Survey;
+use super::PageScan;
 use crate::engine::backlog::Segment;
 use crate::engine::conveyor::Outline;
 use crate::engine::rows::{NodeId, RowKey, Table, decode};
@@ -79,14 +79,14 @@ struct Named {
 
 /// Goes through a survey, a node at a time.
 struct Tour<'a, 'b> {
-    survey: &'a Survey,
+    page_scan: &'a PageScan,
     out: Option<&'b mut dyn Write>,
     report: Report,
     node: NodeId,
     name: String,
 }
 
-impl Survey {
+impl PageScan {
     /// Reads every row and every message.
     pub fn check(&self) -> io::Result<Report> {
         self.tour(None)
@@ -101,7 +101,7 @@ impl Survey {
         let (file_bytes, used_bytes) = (self.file_bytes, self.used_bytes());
         let damage = self.damage().iter().take(MAX_DAMAGE_SHOWN / 2).cloned().collect();
         let report = Report { damage, file_bytes, used_bytes, ..Report::default() };
-        let mut tour = Tour { survey: self, out, report, node: 0, name: String::new() };
+        let mut tour = Tour { page_scan: self, out, report, node: 0, name: String::new() };
         for node in BTreeSet::from_iter(self.keys().iter().map(|key| key.node)) {
             let record = self.row(Table::Record.row(0, node.into())).unwrap_or_default();
             tour.node = node;
@@ -124,15 +124,15 @@ impl Tour<'_, '_> {
     }
 
     fn doubts(&self, key: RowKey) -> bool {
-        self.survey.doubts(key, key)
+        self.page_scan.doubts(key, key)
     }
 
     fn batch(&self, key: RowKey) -> Option<Batch> {
-        Batch::decode(&self.survey.row(key)?).ok()
+        Batch::decode(&self.page_scan.row(key)?).ok()
     }
 
     fn visit_node(&mut self) -> io::Result<()> {
-        for number in self.survey.numbers(self.node, Table::StaticParts) {
+        for number in self.page_scan.numbers(self.node, Table::StaticParts) {
             let key = Table::StaticParts.row(self.node, number);
             match self.batch(key) {
                 Some(parts) => parts
@@ -143,7 +143,7 @@ impl Tour<'_, '_> {
         }
         self.visit_journal()?;
         for (kind, heads, batches) in BACKLOGS {
-            let numbers = |table| self.survey.numbers(self.node, table);
+            let numbers = |table| self.page_scan.numbers(self.node, table);
             for &first in numbers(heads).union(&numbers(batches)) {
                 self.visit_segment(
                     kind,
@@ -157,12 +157,12 @@ impl Tour<'_, '_> {
 
     fn visit_segment(&mut self, kind: Kind, head: RowKey, batch: RowKey) -> io::Result<()> {
         let (is_head_sure, is_batch_sure) = (!self.doubts(head), !self.doubts(batch));
-        let head = self.survey.row(head).filter(|_| is_head_sure);
+        let head = self.page_scan.row(head).filter(|_| is_head_sure);
         if is_head_sure && head.is_none() && !is_batch_sure {
             return Ok(());
         }
         let segment = head.and_then(|head| decode::<Segment>(&head).ok());
-        let versions = self.survey.versions(batch);
+        let versions = self.page_scan.versions(batch);
         let mut versions = Vec::from_iter(versions.iter().filter_map(|it| Batch::decode(it).ok()));
         let fits = |batch: &Batch| segment.as_ref().is_some_and(|it| it.count() == batch.len());
         let is_whole = versions.iter().any(fits);
@@ -183,13 +183,13 @@ impl Tour<'_, '_> {
     }
 
     fn visit_journal(&mut self) -> io::Result<()> {
-        let (survey, node) = (self.survey, self.node);
+        let (page_scan, node) = (self.page_scan, self.node);
         let is_uncertain =
-            survey.doubts(Table::Journal.row(node, 0), Table::Journal.row(node, u64::MAX));
-        let mut unindexed = survey.numbers(node, Table::JournalBatch);
+            page_scan.doubts(Table::Journal.row(node, 0), Table::Journal.row(node, u64::MAX));
+        let mut unindexed = page_scan.numbers(node, Table::JournalBatch);
         let mut outline = Outline::default();
-        for number in survey.numbers(node, Table::Journal) {
-            let index = survey.row(Table::Journal.row(node, number));
+        for number in page_scan.numbers(node, Table::Journal) {
+            let index = page_scan.row(Table::Journal.row(node, number));
             if index.is_some_and(|index| outline.add(number, &index).is_ok()) {
                 unindexed.remove(&number);
             }

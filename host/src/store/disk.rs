@@ -11,11 +11,11 @@ use redb::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::file::Medium;
+use super::file::StoreFile;
 use super::opening::Opening;
 use super::salvage::pages::Link;
 use super::write_set::{Change, Changes};
-use super::{Compacted, OpenError, Survey};
+use super::{Compacted, OpenError, PageScan};
 use crate::engine::rows::{NodeId, RowKey, StoreError, Stored, Table, Visit};
 
 /// The version of everything that docs/architecture.md lists under "Stored format".
@@ -31,7 +31,7 @@ const PIECE_BITS: u32 = 24;
 const WORTHWHILE_SHARE: u64 = 16;
 
 pub(super) struct Disk {
-    pub medium: Arc<Medium>,
+    pub store_file: Arc<StoreFile>,
     /// `None` after a reopening has failed. Whatever must have the file to itself takes it to write.
     open: RwLock<Option<Open>>,
     /// About how much has been freed, and not used again, since the last compaction.
@@ -44,8 +44,8 @@ struct Open {
 }
 
 impl Open {
-    fn of(medium: &Arc<Medium>) -> Result<Self, OpenError> {
-        let file = Opening::of(medium);
+    fn of(store_file: &Arc<StoreFile>) -> Result<Self, OpenError> {
+        let file = Opening::of(store_file);
         let database = file.database()?;
         file.release().map(|()| Self { database, file })
     }
@@ -100,11 +100,15 @@ pub(super) fn failed(error: impl Into<redb::Error>) -> StoreError {
 }
 
 impl Disk {
-    pub fn start(medium: Medium) -> Result<Self, OpenError> {
-        let medium = Arc::new(medium);
+    pub fn start(store_file: StoreFile) -> Result<Self, OpenError> {
+        let store_file = Arc::new(store_file);
         // Earlier runs may have freed any amount.
-        let freed = if medium.is_new { 0 } else { u64::MAX / 2 };
-        Ok(Self { open: RwLock::new(Some(Open::of(&medium)?)), medium, freed: freed.into() })
+        let freed = if store_file.is_new { 0 } else { u64::MAX / 2 };
+        Ok(Self {
+            open: RwLock::new(Some(Open::of(&store_file)?)),
+            store_file,
+            freed: freed.into(),
+        })
     }
 
     pub fn has_failed(&self) -> bool {
@@ -114,24 +118,24 @@ impl Disk {
     pub fn reopen(&self) -> Result<(), OpenError> {
         let mut open = self.open.write();
         *open = None;
-        self.medium.forget_cached_pages();
-        *open = Some(Open::of(&self.medium)?);
+        self.store_file.forget_cached_pages();
+        *open = Some(Open::of(&self.store_file)?);
         Ok(())
     }
 
-    pub fn survey(&self) -> Stored<Survey> {
+    pub fn page_scan(&self) -> Stored<PageScan> {
         // With no commit under way, the header names the very commit that the reader pins.
         let guard = self.open.write();
         let Open { database, file } = guard.as_ref().ok_or_else(closed)?;
         let pin = database.begin_read().map_err(failed)?;
         let (file, tables) = (file.clone(), Link::of_header(file));
         drop(guard);
-        Survey::of(file, tables, Box::new(pin))
+        PageScan::of(file, tables, Box::new(pin))
     }
 
     /// `None` while a survey is open.
     pub fn compact(&self) -> Stored<Option<Compacted>> {
-        let taken = || (self.medium.gauge)().map_or(0, |space| space.taken);
+        let taken = || (self.store_file.gauge)().map_or(0, |space| space.taken);
         let mut guard = self.open.write();
         let (database, bytes_before) = (&mut guard.as_mut().ok_or_else(closed)?.database, taken());
         let outcome = database.compact(CompactionMode::Balanced);
@@ -144,7 +148,7 @@ impl Disk {
     }
 
     pub fn is_worth_compacting(&self) -> bool {
-        (self.medium.gauge)()
+        (self.store_file.gauge)()
             .is_some_and(|it| self.freed.load(Relaxed) > it.taken / WORTHWHILE_SHARE)
     }
 

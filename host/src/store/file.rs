@@ -35,7 +35,7 @@ impl Drop for Locked {
     }
 }
 
-pub(super) struct Medium {
+pub(super) struct StoreFile {
     pub path: PathBuf,
     pub backend: Box<dyn StorageBackend>,
     pub gauge: Gauge,
@@ -45,7 +45,7 @@ pub(super) struct Medium {
     pub is_new: bool,
 }
 
-impl std::fmt::Debug for Medium {
+impl std::fmt::Debug for StoreFile {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.path.fmt(f)
     }
@@ -68,18 +68,18 @@ fn space_of(file: &File) -> Option<Space> {
 }
 
 /// Why a step of opening has failed.
-enum Hitch {
+enum OpenFailure {
     Held(Option<String>),
     Io(io::Error),
 }
 
-impl From<io::Error> for Hitch {
+impl From<io::Error> for OpenFailure {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
     }
 }
 
-impl Hitch {
+impl OpenFailure {
     fn of_lock(error: TryLockError, holder: Option<String>) -> Self {
         match error {
             TryLockError::WouldBlock => Self::Held(holder),
@@ -97,7 +97,7 @@ impl Hitch {
     }
 }
 
-impl Medium {
+impl StoreFile {
     pub fn of(backend: impl StorageBackend, gauge: Gauge) -> Self {
         let is_new = matches!(backend.len(), Ok(0));
         Self { path: FILE_NAME.into(), backend: Box::new(backend), gauge, locks: vec![], is_new }
@@ -116,7 +116,7 @@ impl Medium {
             let mut options = File::options();
             options.read(true).write(true).create(true);
             let lock = options.open(folder.join(LOCK_NAME))?;
-            lock.try_lock().map_err(|error| Hitch::of_lock(error, holder(folder)))?;
+            lock.try_lock().map_err(|error| OpenFailure::of_lock(error, holder(folder)))?;
             let mut lock = Locked(lock);
             let since = jiff::Timestamp::now();
             let note = format!("process {}, since {since:.0}\n", std::process::id());
@@ -126,20 +126,20 @@ impl Medium {
             let is_new = !folder.join(FILE_NAME).try_exists()?;
             let name = if is_new { UNFINISHED_NAME } else { FILE_NAME };
             let file = options.truncate(is_new).open(folder.join(name))?;
-            file.try_lock().map_err(|error| Hitch::of_lock(error, None))?;
+            file.try_lock().map_err(|error| OpenFailure::of_lock(error, None))?;
             Ok(Self::of_file(folder, vec![Locked(file), lock], is_new)?)
         };
-        hold().map_err(|hitch: Hitch| hitch.at(folder))
+        hold().map_err(|failure: OpenFailure| failure.at(folder))
     }
 
     /// Opens the store of `folder` only to read it, which keeps writers out.
     pub fn read_only(folder: &Path) -> Result<Self, OpenError> {
         let open = || {
             let file = File::open(folder.join(FILE_NAME))?;
-            file.try_lock_shared().map_err(|error| Hitch::of_lock(error, holder(folder)))?;
+            file.try_lock_shared().map_err(|error| OpenFailure::of_lock(error, holder(folder)))?;
             Ok(Self::of_file(folder, vec![Locked(file)], false)?)
         };
-        open().map_err(|hitch: Hitch| hitch.at(folder))
+        open().map_err(|failure: OpenFailure| failure.at(folder))
     }
 
     /// Gives a new file its name. A commit is durable only once the names that lead to it are.
@@ -151,7 +151,7 @@ impl Medium {
             let folder = folder.canonicalize()?;
             folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
         };
-        publish().map_err(|error| Hitch::Io(error).at(folder))
+        publish().map_err(|error| OpenFailure::Io(error).at(folder))
     }
 
     /// After a failed sync, Linux goes on serving the pages that it could not write as if it had.
@@ -164,7 +164,7 @@ impl Medium {
     }
 }
 
-impl Drop for Medium {
+impl Drop for StoreFile {
     fn drop(&mut self) {
         if self.is_new && !self.locks.is_empty() {
             _ = fs::remove_file(self.path.with_file_name(UNFINISHED_NAME));

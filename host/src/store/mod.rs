@@ -1,6 +1,6 @@
 //! Rows on disk. redb appears nowhere else.
 //!
-//! Engines write to a [`Draft`]. The runtime takes its [`Changes`] and commits them in one
+//! Engines write to a [`WriteSet`]. The runtime takes its [`Changes`] and commits them in one
 //! transaction, on one thread. docs/architecture.md has the layout and the commit protocol.
 
 mod backup;
@@ -24,10 +24,10 @@ pub use self::backup::{Backup, Copied};
 use self::cache::Cache;
 pub use self::contents::Report;
 use self::disk::Disk;
-use self::file::Medium;
+use self::file::StoreFile;
 pub use self::file::{Space, holder};
-pub use self::salvage::scan::Survey;
-pub use self::write_set::{Changes, Draft};
+pub use self::salvage::scan::PageScan;
+pub use self::write_set::{Changes, WriteSet};
 use crate::engine::rows::{RowKey, StoreError, Stored};
 use crate::message::Batch;
 
@@ -73,8 +73,8 @@ pub struct Store {
 impl Store {
     /// Opens the store in `folder`, making both if they do not exist.
     pub fn open(folder: &Path) -> Result<Arc<Self>, OpenError> {
-        let disk = Disk::start(Medium::hold(folder)?)?;
-        disk.medium.publish().map(|()| Self::with(Some(disk)))
+        let disk = Disk::start(StoreFile::hold(folder)?)?;
+        disk.store_file.publish().map(|()| Self::with(Some(disk)))
     }
 
     /// Opens a store on any storage, which is how tests inject faults.
@@ -87,7 +87,7 @@ impl Store {
         backend: impl redb::StorageBackend,
         gauge: impl Fn() -> Option<Space> + Send + Sync + 'static,
     ) -> Result<Arc<Self>, OpenError> {
-        Ok(Self::with(Some(Disk::start(Medium::of(backend, Box::new(gauge)))?)))
+        Ok(Self::with(Some(Disk::start(StoreFile::of(backend, Box::new(gauge)))?)))
     }
 
     /// A store that keeps nothing past the process.
@@ -115,12 +115,12 @@ impl Store {
 
     /// Asks the file system, which takes two system calls.
     pub fn space(&self) -> Option<Space> {
-        (self.disk.as_ref()?.medium.gauge)()
+        (self.disk.as_ref()?.store_file.gauge)()
     }
 
     /// The latest commit, which later ones leave as it is. The file grows while this is kept.
-    pub fn survey(&self) -> Stored<Survey> {
-        self.disk.as_ref().map(Disk::survey).expect("only a durable store is surveyed")
+    pub fn page_scan(&self) -> Stored<PageScan> {
+        self.disk.as_ref().map(Disk::page_scan).expect("only a durable store is surveyed")
     }
 
     /// Moves pages down the file, and cuts off its end. `None` while a survey is open.

@@ -15,16 +15,16 @@ use redb::{
 };
 
 use super::OpenError;
-use super::coalescer::{Done, Gathering};
+use super::coalescer::{Done, WriteCoalescer};
 use super::disk::{FORMAT, ROWS};
-use super::file::Medium;
+use super::file::StoreFile;
 
 const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
 /// Batches have a cache of their own, so redb needs room only for its tree and a write buffer.
 const REDB_CACHE_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
-enum Step<Bytes = Vec<u8>> {
+enum HeldWrite<Bytes = Vec<u8>> {
     Write(u64, Bytes),
     SetLen(u64),
     Sync,
@@ -32,15 +32,15 @@ enum Step<Bytes = Vec<u8>> {
 
 #[derive(Debug)]
 enum State {
-    Held(Vec<Step>),
+    Held(Vec<HeldWrite>),
     Released,
     Closed,
 }
 
 #[derive(Debug)]
 struct Shared {
-    medium: Arc<Medium>,
-    backend: Gathering,
+    store_file: Arc<StoreFile>,
+    backend: WriteCoalescer,
     state: RwLock<State>,
     has_failed: AtomicBool,
 }
@@ -73,11 +73,11 @@ fn format(database: &Database) -> Result<u32, redb::Error> {
 }
 
 impl Opening {
-    pub fn of(medium: &Arc<Medium>) -> Self {
+    pub fn of(store_file: &Arc<StoreFile>) -> Self {
         let (state, has_failed) = (RwLock::new(State::Held(Vec::new())), false.into());
         Self(Arc::new(Shared {
-            medium: medium.clone(),
-            backend: Gathering::on(medium),
+            store_file: store_file.clone(),
+            backend: WriteCoalescer::on(store_file),
             state,
             has_failed,
         }))
@@ -85,8 +85,8 @@ impl Opening {
 
     /// Verifies every page, and recovers from a crash. Nothing is written until [`Self::release`].
     pub fn database(&self) -> Result<Database, OpenError> {
-        let path = self.0.medium.path.clone();
-        if !self.0.medium.is_new && matches!(self.len(), Ok(0)) {
+        let path = self.0.store_file.path.clone();
+        if !self.0.store_file.is_new && matches!(self.len(), Ok(0)) {
             return Err(OpenError::Damaged { path, error: "the file is empty".into() });
         }
         let open = || {
@@ -114,7 +114,7 @@ impl Opening {
         let mut state = self.0.state.write();
         if let State::Held(steps) = std::mem::replace(&mut *state, State::Closed) {
             steps.iter().try_for_each(|step| self.carry_out(step)).map_err(|error| {
-                OpenError::Failed { path: self.0.medium.path.clone(), error: error.to_string() }
+                OpenError::Failed { path: self.0.store_file.path.clone(), error: error.to_string() }
             })?;
             *state = State::Released;
         }
@@ -126,41 +126,41 @@ impl Opening {
         self.0.has_failed.load(Relaxed)
     }
 
-    fn on_medium<T>(&self, act: impl FnOnce(&dyn StorageBackend) -> Done<T>) -> Done<T> {
+    fn on_file<T>(&self, act: impl FnOnce(&dyn StorageBackend) -> Done<T>) -> Done<T> {
         act(&self.0.backend).inspect_err(|_| self.0.has_failed.store(true, Relaxed))
     }
 
-    fn carry_out(&self, step: &Step<impl AsRef<[u8]>>) -> Done {
-        self.on_medium(|medium| match step {
-            Step::Write(offset, bytes) => medium.write(*offset, bytes.as_ref()),
-            Step::SetLen(len) => medium.set_len(*len),
-            Step::Sync => medium.sync_data(),
+    fn carry_out(&self, step: &HeldWrite<impl AsRef<[u8]>>) -> Done {
+        self.on_file(|store_file| match step {
+            HeldWrite::Write(offset, bytes) => store_file.write(*offset, bytes.as_ref()),
+            HeldWrite::SetLen(len) => store_file.set_len(*len),
+            HeldWrite::Sync => store_file.sync_data(),
         })
     }
 
-    fn change(&self, step: Step<&[u8]>) -> Done {
+    fn change(&self, step: HeldWrite<&[u8]>) -> Done {
         if let State::Released = *self.0.state.read() {
             return self.carry_out(&step);
         }
         let State::Held(steps) = &mut *self.0.state.write() else { return Err(closed()) };
         steps.push(match step {
-            Step::Write(offset, bytes) => Step::Write(offset, bytes.to_vec()),
-            Step::SetLen(len) => Step::SetLen(len),
-            Step::Sync => Step::Sync,
+            HeldWrite::Write(offset, bytes) => HeldWrite::Write(offset, bytes.to_vec()),
+            HeldWrite::SetLen(len) => HeldWrite::SetLen(len),
+            HeldWrite::Sync => HeldWrite::Sync,
         });
         Ok(())
     }
 
-    fn len_after(&self, steps: &[Step]) -> Done<u64> {
-        let stored = self.on_medium(|medium| medium.len())?;
+    fn len_after(&self, steps: &[HeldWrite]) -> Done<u64> {
+        let stored = self.on_file(|store_file| store_file.len())?;
         Ok(steps.iter().fold(stored, |len, step| match step {
-            Step::Write(offset, bytes) => len.max(offset + bytes.len() as u64),
-            Step::SetLen(len) => *len,
-            Step::Sync => len,
+            HeldWrite::Write(offset, bytes) => len.max(offset + bytes.len() as u64),
+            HeldWrite::SetLen(len) => *len,
+            HeldWrite::Sync => len,
         }))
     }
 
-    fn read_after(&self, steps: &[Step], offset: u64, out: &mut [u8]) -> Done {
+    fn read_after(&self, steps: &[HeldWrite], offset: u64, out: &mut [u8]) -> Done {
         let size = out.len() as u64;
         if offset.saturating_add(size) > self.len_after(steps)? {
             return Err(io::Error::other("the file ends too soon").into());
@@ -168,18 +168,18 @@ impl Opening {
         let within = |position: u64| position.saturating_sub(offset).min(size) as usize;
         let (stored, beyond) = out.split_at_mut(within(self.len_after(&[])?));
         if !stored.is_empty() {
-            self.on_medium(|medium| medium.read(offset, stored))?;
+            self.on_file(|store_file| store_file.read(offset, stored))?;
         }
         beyond.fill(0);
         for step in steps {
             match step {
-                Step::Write(start, bytes) => {
+                HeldWrite::Write(start, bytes) => {
                     let overlap = &mut out[within(*start)..within(start + bytes.len() as u64)];
                     let skipped = bytes.len().min(offset.saturating_sub(*start) as usize);
                     overlap.copy_from_slice(&bytes[skipped..][..overlap.len()]);
                 }
-                Step::SetLen(len) => out[within(*len)..].fill(0),
-                Step::Sync => {}
+                HeldWrite::SetLen(len) => out[within(*len)..].fill(0),
+                HeldWrite::Sync => {}
             }
         }
         Ok(())
@@ -198,21 +198,21 @@ impl StorageBackend for Opening {
     fn read(&self, offset: u64, out: &mut [u8]) -> Done {
         match &*self.0.state.read() {
             State::Held(steps) => self.read_after(steps, offset, out),
-            State::Released => self.on_medium(|medium| medium.read(offset, out)),
+            State::Released => self.on_file(|store_file| store_file.read(offset, out)),
             State::Closed => Err(closed()),
         }
     }
 
     fn set_len(&self, len: u64) -> Done {
-        self.change(Step::SetLen(len))
+        self.change(HeldWrite::SetLen(len))
     }
 
     fn sync_data(&self) -> Done {
-        self.change(Step::Sync)
+        self.change(HeldWrite::Sync)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Done {
-        self.change(Step::Write(offset, data))
+        self.change(HeldWrite::Write(offset, data))
     }
 
     fn close(&self) -> Done {

@@ -67,12 +67,12 @@ impl Changes {
 }
 
 /// One thread's changes since they were last taken. Each row has one thread that uses it.
-pub struct Draft {
+pub struct WriteSet {
     store: Arc<Store>,
     changes: Changes,
 }
 
-impl Draft {
+impl WriteSet {
     pub fn new(store: Arc<Store>) -> Self {
         Self { store, changes: Changes::default() }
     }
@@ -109,7 +109,7 @@ impl Draft {
     }
 }
 
-impl Rows for Draft {
+impl Rows for WriteSet {
     fn put(&mut self, key: RowKey, bytes: Vec<u8>) {
         self.record(key, Change::Put(bytes));
     }
@@ -148,18 +148,19 @@ mod tests {
     #[test]
     fn a_change_after_sealing_is_the_one_that_is_stored() {
         let store = Store::on_backend(InMemoryBackend::new()).unwrap();
-        let (mut draft, key) = (Draft::new(store.clone()), |it| Table::InboxBatch.row(1, it));
+        let (mut write_set, key) =
+            (WriteSet::new(store.clone()), |it| Table::InboxBatch.row(1, it));
         let batch = |byte| {
             let value = &[byte; SEALED_AHEAD_BYTES];
             Arc::new(Batch::from_iter([Message { value, ..Message::default() }]))
         };
-        (0..3).for_each(|number| draft.put_batch(key(number), batch(0)));
-        draft.seal_ahead();
-        draft.put_batch(key(1), batch(1));
-        draft.delete(key(2));
-        store.commit(&draft.take()).unwrap();
+        (0..3).for_each(|number| write_set.put_batch(key(number), batch(0)));
+        write_set.seal_ahead();
+        write_set.put_batch(key(1), batch(1));
+        write_set.delete(key(2));
+        store.commit(&write_set.take()).unwrap();
         store.roll_back();
-        let stored = [0, 1, 2].map(|number| draft.batch(key(number)).ok());
+        let stored = [0, 1, 2].map(|number| write_set.batch(key(number)).ok());
         assert!(stored == [Some(batch(0)), Some(batch(1)), None]);
     }
 }

@@ -212,7 +212,7 @@ impl<'a> Consumer<'a> {
         let began = Instant::now();
         let taken = loop {
             let left = wait.saturating_sub(began.elapsed());
-            let call = receive(name).param("turn", left.is_zero()).patience(left.min(POLL));
+            let call = receive(name).param("turn", left.is_zero()).timeout(left.min(POLL));
             match self.round(&call, 1).await {
                 Ok(Some(0)) => {}
                 Ok(Some(_)) => break Ok(Exit::Done),
@@ -229,7 +229,7 @@ impl<'a> Consumer<'a> {
     }
 
     pub async fn listen(mut self, name: Option<&str>, mut left: usize) -> Outcome {
-        let call = receive(name).patience(POLL);
+        let call = receive(name).timeout(POLL);
         let mut claim: Option<Reply> = None;
         let listened = async {
             while left > 0 {

@@ -14,7 +14,7 @@ use self::consume::Consumer;
 use self::style::Style;
 use super::call::{Call, Called, parse};
 use super::input::Input;
-use super::link::{Link, Offline, Place};
+use super::link::{HostArgs, Link, Offline};
 use super::send::{Resend, Sender};
 use super::{Exit, Failure, Outcome, output, table};
 use crate::QueueStatus;
@@ -30,7 +30,7 @@ pub struct Queue {
     #[command(subcommand)]
     verb: Verb,
     #[command(flatten)]
-    place: Place,
+    place: HostArgs,
 }
 
 #[derive(clap::Args)]

@@ -12,7 +12,7 @@ use super::compare;
 use super::stubs::{Deliveries, Stubs, confine};
 use crate::cli::terminal::printable;
 use crate::cli::{Exit, Failure, Outcome};
-use crate::config::script::{Expect, Feed, Script, Step, Test};
+use crate::config::script::{Expect, FeedStep, Script, ScriptStep, Test};
 use crate::config::{Graph, Input, Kind, Naming, Reading};
 use crate::connector::{FileSource, OwnFiles, name_batch};
 use crate::engine::roles::{Fetched, Poll, Progress, Source};
@@ -85,15 +85,19 @@ impl<'a> Trial<'a> {
     }
 
     /// The host is at rest before and after, with all that it has done committed.
-    fn take(&mut self, step: &Step) -> Checked {
+    fn take(&mut self, step: &ScriptStep) -> Checked {
         self.advance(Duration::ZERO)?;
         match step {
-            Step::Feed(feed) => self.feed(feed)?,
-            Step::End(nodes) => self.ask(EndInput(nodes.clone()))?,
-            Step::Advance(time) => self.advance(*time)?,
-            Step::Restart(downtime) => self.host.crash(*downtime).map_err(|it| it.to_string())?,
-            Step::Expect(expect) => self.expect(expect)?,
-            Step::Scrap(wanted) => compare::scrap(wanted, std::mem::take(&mut self.scrap.lock()))?,
+            ScriptStep::Feed(feed) => self.feed(feed)?,
+            ScriptStep::End(nodes) => self.ask(EndInput(nodes.clone()))?,
+            ScriptStep::Advance(time) => self.advance(*time)?,
+            ScriptStep::Restart(downtime) => {
+                self.host.crash(*downtime).map_err(|it| it.to_string())?
+            }
+            ScriptStep::Expect(expect) => self.expect(expect)?,
+            ScriptStep::Scrap(wanted) => {
+                compare::scrap(wanted, std::mem::take(&mut self.scrap.lock()))?
+            }
         }
         self.advance(Duration::ZERO)
     }
@@ -114,7 +118,7 @@ impl<'a> Trial<'a> {
         answer.try_take().unwrap_or(Err(Error::Stopped)).map_err(|error| error.to_string())
     }
 
-    fn feed(&mut self, feed: &Feed) -> Checked {
+    fn feed(&mut self, feed: &FeedStep) -> Checked {
         let (reading, naming) = match self.graph.node(&feed.node).map(|node| &node.kind) {
             Some(Kind::Source(source)) => match &source.input {
                 Input::Files { reading, .. } | Input::Stdin(reading) => {
@@ -149,7 +153,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn inject(&mut self, feed: &Feed, page: Fetched) -> Checked {
+    fn inject(&mut self, feed: &FeedStep, page: Fetched) -> Checked {
         let named = page.batch.iter().zip(self.fed..).map(|(message, number)| Message {
             id: Id::of("test").child(Id::of(&feed.node), number),
             key: feed.key.as_deref().unwrap_or(message.key),

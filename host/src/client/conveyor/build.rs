@@ -1,5 +1,5 @@
 use super::{Draft, Receipt};
-use crate::engine::conveyor::{Errand, Product};
+use crate::engine::conveyor::{ControlOp, Product};
 use crate::runtime::{Pending, Reply};
 
 /// Opens a build, in its turn among the parts. It opens a closed key too, and leaves an open build
@@ -24,12 +24,16 @@ impl BuilderLoader {
     }
 
     pub fn create(&self) -> Receipt {
-        self.draft.place(Errand::Create { builder: self.builder.clone() }, [""], Reply::default())
+        self.draft.place(
+            ControlOp::Create { builder: self.builder.clone() },
+            [""],
+            Reply::default(),
+        )
     }
 
     /// Opens the build, and resolves with its product.
     pub fn create_future(&self) -> Pending<Product> {
-        self.draft.place_for_product(Errand::Create { builder: self.builder.clone() })
+        self.draft.place_for_product(ControlOp::Create { builder: self.builder.clone() })
     }
 }
 
@@ -52,6 +56,6 @@ impl FutureLoader {
     /// [`Closed`](crate::Error::Closed) if it has already ended, and with
     /// [`Stopped`](crate::Error::Stopped) if the host stops first.
     pub fn get(&self) -> Pending<Product> {
-        self.draft.place_for_product(Errand::Await)
+        self.draft.place_for_product(ControlOp::Await)
     }
 }

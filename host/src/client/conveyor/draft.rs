@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use super::{Conveyor, Receipt};
 use crate::client::item::{Item, Template};
 use crate::config::Kind;
-use crate::engine::conveyor::{Envelope, Errand, KeyTest, Product, Selector, Target, Timing};
+use crate::engine::conveyor::{ControlOp, Envelope, KeyTest, Product, Selector, Target, Timing};
 use crate::message::{Millis, millis};
-use crate::runtime::ops::Place;
+use crate::runtime::ops::PlaceParts;
 use crate::runtime::{Pending, Reply, channel};
 
 /// A moment: a [`SystemTime`], or milliseconds since the Unix epoch.
@@ -86,22 +86,28 @@ impl Draft {
 
     pub fn place(
         &self,
-        errand: Errand,
+        op: ControlOp,
         items: impl IntoIterator<Item: Item>,
         product: Reply<Product>,
     ) -> Receipt {
         let Conveyor { handle, name } = &self.conveyor;
         let graph = handle.graph();
-        let fields = match (graph.node(name).map(|node| &node.kind), &errand) {
-            (Some(Kind::Conveyor(settings)), Errand::Part) => {
+        let fields = match (graph.node(name).map(|node| &node.kind), &op) {
+            (Some(Kind::Conveyor(settings)), ControlOp::Part) => {
                 [settings.key.as_ref(), settings.label.as_ref()]
             }
             _ => [None, None],
         };
-        let envelope = Envelope { errand, priority: self.priority, timing: self.timing };
+        let envelope = Envelope { op, priority: self.priority, timing: self.timing };
         match self.template.offer(name, &envelope.encode(), fields, items) {
             Ok(offer) => Receipt::of(|applied| {
-                handle.send(Place { conveyor: name.to_string(), offer, envelope, applied, product })
+                handle.send(PlaceParts {
+                    conveyor: name.to_string(),
+                    offer,
+                    envelope,
+                    applied,
+                    product,
+                })
             }),
             Err(error) => {
                 product.send(Err(error.clone()));
@@ -110,9 +116,9 @@ impl Draft {
         }
     }
 
-    pub fn place_for_product(&self, errand: Errand) -> Pending<Product> {
+    pub fn place_for_product(&self, op: ControlOp) -> Pending<Product> {
         let (reply, product) = channel();
-        drop(self.place(errand, [""], reply));
+        drop(self.place(op, [""], reply));
         product
     }
 }

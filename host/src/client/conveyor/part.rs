@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::{Draft, Receipt};
 use crate::client::Item;
-use crate::engine::conveyor::{Errand, Product};
+use crate::engine::conveyor::{ControlOp, Product};
 use crate::runtime::{Pending, Reply};
 
 /// Sends parts. Without an id or a label, the conveyor's `key` and `label` fields give them.
@@ -35,8 +35,8 @@ impl PartLoader {
         Self { draft, value: Arc::default() }
     }
 
-    fn errand(&self) -> Errand {
-        self.draft.each.clone().map_or(Errand::Part, Errand::Each)
+    fn op(&self) -> ControlOp {
+        self.draft.each.clone().map_or(ControlOp::Part, ControlOp::Each)
     }
 
     pub fn place(&self) -> Receipt {
@@ -47,7 +47,7 @@ impl PartLoader {
     ///
     /// For the best rate, send a few thousand parts a request, with a few requests in flight.
     pub fn place_all(&self, parts: impl IntoIterator<Item: Item>) -> Receipt {
-        self.draft.place(self.errand(), parts, Reply::default())
+        self.draft.place(self.op(), parts, Reply::default())
     }
 
     /// Places the part, and resolves with the product of its build.
@@ -66,7 +66,7 @@ impl PartLoader {
             );
         }
         let (reply, product) = crate::runtime::channel();
-        (self.draft.place(Errand::Part, [&*self.value], reply), product)
+        (self.draft.place(ControlOp::Part, [&*self.value], reply), product)
     }
 }
 
@@ -75,23 +75,23 @@ impl PartLoader {
 pub struct StaticPartLoader {
     draft: Draft,
     value: Arc<[u8]>,
-    errand: Errand,
+    op: ControlOp,
 }
 
 loader!(StaticPartLoader = static_part: content, priority, property);
 
 impl StaticPartLoader {
     pub(super) fn new(draft: Draft) -> Self {
-        Self { draft, value: Arc::default(), errand: Errand::SetStatic }
+        Self { draft, value: Arc::default(), op: ControlOp::SetStatic }
     }
 
     /// Has `place` delete the static part of the label.
     #[must_use]
     pub fn delete(&self) -> Self {
-        self.with(|it| it.errand = Errand::DeleteStatic)
+        self.with(|it| it.op = ControlOp::DeleteStatic)
     }
 
     pub fn place(&self) -> Receipt {
-        self.draft.place(self.errand.clone(), [&*self.value], Reply::default())
+        self.draft.place(self.op.clone(), [&*self.value], Reply::default())
     }
 }

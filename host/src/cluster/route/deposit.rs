@@ -15,11 +15,11 @@ use crate::connector::name_batch;
 use crate::engine::conveyor::{Product, name_parts};
 use crate::engine::settings::QueueSettings;
 use crate::message::{Batch, Message};
-use crate::runtime::ops::{Accepted, CountAccepted, Deposit, Offer, Place, Put, Submit};
+use crate::runtime::ops::{Accepted, CountAccepted, Deposit, Offer, PlaceParts, Put, Submit};
 use crate::runtime::{Error, NodeKind, Pending, Reply, awaiting, now};
 
 /// Only the owner can count duplicates, so a sender that has given ids waits this long for it.
-const OWNER_PATIENCE: Duration = Duration::from_secs(2);
+const OWNER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The messages of one request, on their way.
 pub struct Sent {
@@ -47,7 +47,7 @@ impl Sent {
         let duplicates = try_join_all(shares.into_iter().map(|(logged, ticket)| async move {
             logged.await.map_err(|_| Error::Stopped)??;
             let counted = match identified {
-                true => timeout(OWNER_PATIENCE, ticket).await.ok().and_then(Result::ok),
+                true => timeout(OWNER_TIMEOUT, ticket).await.ok().and_then(Result::ok),
                 false => None,
             };
             let counted = counted.map(|it| Deposit::FORM.read::<Accepted>(it)).transpose()?;
@@ -194,7 +194,7 @@ impl Cluster {
     }
 }
 
-impl Routable for Place {
+impl Routable for PlaceParts {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Accepted> {
         let plan = cluster.plan.borrow().clone();
         let Some(Kind::Conveyor(settings)) = shared(&plan.graph, &self.conveyor).map(|it| &it.kind)
@@ -211,7 +211,7 @@ impl Routable for Place {
             product.send(Err(error.clone()));
             return Pending::ready(Err(error));
         }
-        let by_key = envelope.errand.needs_key();
+        let by_key = envelope.op.needs_key();
         cluster.answer(cluster.place(&conveyor, offer, by_key, applied, product).stored())
     }
 }

@@ -44,7 +44,7 @@ macro_rules! routes {
 }
 
 routes! {
-    Place, Put, Submit, Take, Settle, ExtendLease, Claim, Peek, Watch, GetQueue, ListQueues,
+    PlaceParts, Put, Submit, Take, Settle, ExtendLease, Claim, Peek, Watch, GetQueue, ListQueues,
     MarkError, ResolveError, DeleteQueue, Command, Suspend, SetResultConsumers, SetScrapConsumers,
     ListConsumers, Explain, SearchBuilds, ListHeld, OpenTap, ListScrap, ReplayScrap, DropScrap,
     ListNeighbours, ReadHeld, Diagnose, GetStatus, CheckReady, Stop, TuneLooper

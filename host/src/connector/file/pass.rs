@@ -15,21 +15,21 @@ use crate::codec::{End, Origin, Page, Rules, Syntax};
 use crate::config::Format;
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, REVISION_PROPERTY};
 
-pub enum Trouble {
+pub enum ReadError {
     /// The file cannot be read at present.
     Io(io::Error),
     /// It cannot be read with these settings.
     Content(String),
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for ReadError {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum PassStep {
     Going,
     /// All that the file had has been read.
     Drained,
@@ -114,7 +114,7 @@ impl Pass {
     }
 
     /// How the file compares with what was read before the pass.
-    pub fn compare(&mut self) -> Result<Likeness, Trouble> {
+    pub fn compare(&mut self) -> Result<Likeness, ReadError> {
         loop {
             if let Some(likeness) = self.check()? {
                 return Ok(likeness);
@@ -128,10 +128,10 @@ impl Pass {
     }
 
     /// Where the pass stands after `step`, if that is to be stored.
-    pub fn position(&self, step: Option<Step>) -> Option<Position> {
+    pub fn position(&self, step: Option<PassStep>) -> Option<Position> {
         let state = match step {
-            Some(Step::Drained) if self.end == End::Final => State::Finished,
-            Some(Step::Drained) => State::Drained,
+            Some(PassStep::Drained) if self.end == End::Final => State::Finished,
+            Some(PassStep::Drained) => State::Drained,
             _ => State::Reading,
         };
         let mut position = Position { state, stamp: self.content.stamp, ..self.earlier.clone() };
@@ -153,32 +153,32 @@ impl Pass {
     }
 
     /// Does a bounded amount of work. With `watch`, a file that changes has not ended.
-    pub fn step(&mut self, page: &mut Page, watch: bool) -> Result<Step, Trouble> {
+    pub fn step(&mut self, page: &mut Page, watch: bool) -> Result<PassStep, ReadError> {
         if watch && self.end == End::Final && self.content.stamp_now()? != self.content.stamp {
             self.end = End::ForNow;
         }
         if self.text.is_none() && self.end != End::Final {
-            return Ok(Step::HeldBack);
+            return Ok(PassStep::HeldBack);
         }
         if self.likeness.is_none() {
             self.likeness = self.check()?;
         }
-        let Some(likeness) = self.likeness else { return Ok(Step::Going) };
+        let Some(likeness) = self.likeness else { return Ok(PassStep::Going) };
         let stepped = match (likeness, &mut self.text) {
             (Likeness::Same, Some(text)) => text.decode(&self.content, self.end, page),
             (Likeness::Damaged, Some(text)) => Ok(text.break_off(self.end, page)),
-            _ if self.content.is_rewritten()? => Ok(Step::Disturbed),
+            _ if self.content.is_rewritten()? => Ok(PassStep::Disturbed),
             (Likeness::Same, None) => Ok(self.push_whole(page)?),
-            _ => Ok(Step::Replaced),
+            _ => Ok(PassStep::Replaced),
         };
         match stepped {
             // Gzip data that was sound a moment ago can fail to unpack.
-            Err(Trouble::Io(_)) if self.content.is_rewritten()? => Ok(Step::Disturbed),
+            Err(ReadError::Io(_)) if self.content.is_rewritten()? => Ok(PassStep::Disturbed),
             stepped => stepped,
         }
     }
 
-    fn check(&mut self) -> Result<Option<Likeness>, Trouble> {
+    fn check(&mut self) -> Result<Option<Likeness>, ReadError> {
         if let Some(text) = &mut self.text {
             return text.check(&self.content, &self.earlier);
         }
@@ -189,9 +189,9 @@ impl Pass {
         Ok(Some(if is_same { Likeness::Same } else { Likeness::Different }))
     }
 
-    fn push_whole(&self, page: &mut Page) -> io::Result<Step> {
+    fn push_whole(&self, page: &mut Page) -> io::Result<PassStep> {
         if self.content.stamp_now()? != self.content.stamp {
-            return Ok(Step::Disturbed);
+            return Ok(PassStep::Disturbed);
         }
         let message = Message { key: &self.key, ..self.origin.message(&self.whole, 0, 0) };
         if self.earlier.hash != self.whole_hash() {
@@ -200,7 +200,7 @@ impl Pass {
                 false => self.origin.push_any(message, page),
             }
         }
-        Ok(Step::Drained)
+        Ok(PassStep::Drained)
     }
 
     fn is_oversized(&self) -> bool {

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::content::Content;
-use super::pass::{Likeness, Pass, Trouble};
+use super::pass::{Likeness, Pass, ReadError};
 use super::pattern::Found;
 use super::position::{Position, Stamp, State};
 use super::siblings::Suffix;
@@ -206,8 +206,8 @@ impl Family<'_> {
         let earlier = Position { log: Some(self.log.to_owned()), ..position.clone() };
         match Pass::open(name, found, content, self.rules, earlier, End::ForNow)?.compare() {
             Ok(likeness) => Ok((likeness, stamp)),
-            Err(Trouble::Content(_)) => Ok((Likeness::Different, stamp)),
-            Err(Trouble::Io(error)) => Err(error),
+            Err(ReadError::Content(_)) => Ok((Likeness::Different, stamp)),
+            Err(ReadError::Io(error)) => Err(error),
         }
     }
 }

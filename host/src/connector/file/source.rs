@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::content::Content;
-use super::pass::{self, Pass, Step, Trouble};
+use super::pass::{self, Pass, PassStep, ReadError};
 use super::pattern::{OwnFiles, Patterns, is_absent};
 use super::pending::Reached;
 use super::position::{Position, State};
@@ -143,16 +143,16 @@ impl FileSource {
             self.store(&name, position, step, page);
         }
         match (stepped, pass) {
-            (Ok(Some(Step::Going)), _) => return round.queue.push_front((name, len)),
-            (Ok(Some(Step::Replaced)), _) => {
+            (Ok(Some(PassStep::Going)), _) => return round.queue.push_front((name, len)),
+            (Ok(Some(PassStep::Replaced)), _) => {
                 let evidence =
                     Evidence { replaced: Some(&name), is_at_rest: round.turn.is_at_rest };
                 round.trace(&mut self.tracker, &name, evidence, page);
             }
-            (Ok(Some(step @ (Step::Drained | Step::HeldBack))), Some(pass)) => {
+            (Ok(Some(step @ (PassStep::Drained | PassStep::HeldBack))), Some(pass)) => {
                 round.is_eventful |= self.reach_end(&name, pass, step);
             }
-            (Err(Trouble::Io(error)), _) if is_absent(&error) => {}
+            (Err(ReadError::Io(error)), _) if is_absent(&error) => {}
             (Err(trouble), _) => self.set_aside(&name, trouble, round.turn.end, page),
             (Ok(_), _) => {}
         }
@@ -167,7 +167,7 @@ impl FileSource {
         round: &mut Round,
         page: &mut Page,
         until: Instant,
-    ) -> Result<Option<Step>, Trouble> {
+    ) -> Result<Option<PassStep>, ReadError> {
         if round.turn.pass.is_none() {
             round.turn.pass = self.open_pass(name, round, page)?;
         }
@@ -175,11 +175,11 @@ impl FileSource {
         // Scrap for what has gone can have filled the page.
         while !page.is_full() {
             let step = pass.step(page, self.tracker.watch)?;
-            if step != Step::Going || Instant::now() >= until {
+            if step != PassStep::Going || Instant::now() >= until {
                 return Ok(Some(step));
             }
         }
-        Ok(Some(Step::Going))
+        Ok(Some(PassStep::Going))
     }
 
     fn open_pass(
@@ -229,11 +229,18 @@ impl FileSource {
         position.map(|it| Pass::open(name, &found, content, &tracker.rules, it, end)).transpose()
     }
 
-    fn store(&mut self, name: &str, mut position: Position, step: Option<Step>, page: &mut Page) {
+    fn store(
+        &mut self,
+        name: &str,
+        mut position: Position,
+        step: Option<PassStep>,
+        page: &mut Page,
+    ) {
         let tracker = &mut self.tracker;
         let Some(earlier) = tracker.positions.get(name) else { return };
         // A file that is set aside is mended once a pass gets past the place of the trouble.
-        let is_past = step == Some(Step::Drained) || position.cursor.offset > earlier.cursor.offset;
+        let is_past =
+            step == Some(PassStep::Drained) || position.cursor.offset > earlier.cursor.offset;
         position.is_set_aside = earlier.is_set_aside;
         if let Some(pending) = tracker.pending.get_mut(name) {
             pending.unread_at = None;
@@ -246,7 +253,7 @@ impl FileSource {
     }
 
     /// Takes in that `pass` has come to the end of its file. Returns whether that is finished.
-    fn reach_end(&mut self, name: &str, pass: &Pass, step: Step) -> bool {
+    fn reach_end(&mut self, name: &str, pass: &Pass, step: PassStep) -> bool {
         let (tracker, stamp) = (&mut self.tracker, pass.content.stamp);
         let (Some(position), Some(pending)) =
             (tracker.positions.get(name), tracker.pending.get_mut(name))
@@ -259,21 +266,21 @@ impl FileSource {
             tracker.finish(name);
             return true;
         }
-        let (offset, is_drained) = (position.cursor.offset, step == Step::Drained);
+        let (offset, is_drained) = (position.cursor.offset, step == PassStep::Drained);
         let listed = tracker.listing.as_of.unwrap_or(tracker.now);
         pending.reach_end(Reached { stamp, listed, offset, is_drained }, tracker.now);
         pending.unread_at = grown;
         false
     }
 
-    fn set_aside(&mut self, name: &str, trouble: Trouble, end: Option<End>, page: &mut Page) {
+    fn set_aside(&mut self, name: &str, trouble: ReadError, end: Option<End>, page: &mut Page) {
         let tracker = &mut self.tracker;
         let (error, may_pass) = match trouble {
-            Trouble::Io(error) => {
+            ReadError::Io(error) => {
                 let fix = "give the host access to it, or move it away";
                 (format!("cannot read {name}: {error}: {fix}"), tracker.watch)
             }
-            Trouble::Content(error) => (error, false),
+            ReadError::Content(error) => (error, false),
         };
         tracker.positions.update(name, |position| position.is_set_aside = true);
         page.fetched.mended.retain(|mended| mended != name);

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::content::{CHUNK_BYTES, Content, UNPACKED_RATIO, Verifier};
 use super::digest::Digest;
-use super::pass::{Likeness, Step, Trouble};
+use super::pass::{Likeness, PassStep, ReadError};
 use super::position::{Checkpoint, Position};
 use crate::codec::{Decoder, End, Origin, Outcome, Page, Syntax};
 
@@ -111,12 +111,12 @@ impl Text {
         &mut self,
         content: &Content,
         earlier: &Position,
-    ) -> Result<Option<Likeness>, Trouble> {
+    ) -> Result<Option<Likeness>, ReadError> {
         match &mut self.stage {
             Stage::Verifying(verifier) => {
                 let is_over = verifier.step()?;
                 if self.from.text_offset + verifier.unpacked_len > content.unpacked_limit() {
-                    return Err(Trouble::Content(format!(
+                    return Err(ReadError::Content(format!(
                         "{}: it unpacks to more than the limit of {UNPACKED_RATIO} times its \
                          size: if that is right, unpack it first",
                         self.origin.name
@@ -178,11 +178,11 @@ impl Text {
         content: &Content,
         end: End,
         page: &mut Page,
-    ) -> Result<Step, Trouble> {
+    ) -> Result<PassStep, ReadError> {
         if self.is_hungry {
             self.is_exhausted = self.is_exhausted || self.decoder.fill(&mut self.input)?;
             if content.is_rewritten()? {
-                return Ok(Step::Disturbed);
+                return Ok(PassStep::Disturbed);
             }
         }
         let is_at_end = self.is_exhausted && self.damage.is_none();
@@ -190,19 +190,19 @@ impl Text {
         let outcome = self.decoder.decode(if is_at_end { end } else { End::NotYet }, page);
         let (used, len) = (self.decoder.used(), self.decoder.cursor().offset - before);
         self.digest.update(&used[used.len() - len as usize..]);
-        let outcome = outcome.map_err(Trouble::Content)?;
+        let outcome = outcome.map_err(ReadError::Content)?;
         self.is_hungry = outcome == Outcome::Starved;
         Ok(match outcome {
-            Outcome::Drained => Step::Drained,
+            Outcome::Drained => PassStep::Drained,
             Outcome::Starved if self.is_exhausted => self.break_off(end, page),
-            _ => Step::Going,
+            _ => PassStep::Going,
         })
     }
 
     /// Ends a pass that can get no further record from the text.
-    pub fn break_off(&self, end: End, page: &mut Page) -> Step {
+    pub fn break_off(&self, end: End, page: &mut Page) -> PassStep {
         let Some(damage) = self.damage.as_ref().filter(|_| end == End::Final) else {
-            return Step::HeldBack;
+            return PassStep::HeldBack;
         };
         let cause = format!(
             "the gzip data from byte {} on is damaged or cut short ({damage}), so none of it is \
@@ -210,7 +210,7 @@ impl Text {
             self.until
         );
         self.decoder.abandon(&cause, page);
-        Step::Drained
+        PassStep::Drained
     }
 
     /// Brings `position` to where the decoder stands.

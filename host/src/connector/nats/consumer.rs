@@ -30,7 +30,7 @@ const RECOVERY_BYTES: usize = 32 << 20;
 /// Room for a message's subjects, which count against a pull's bytes.
 const SUBJECT_BYTES: usize = 16 << 10;
 /// How often an idle source asks whether the server holds messages back, or has removed some.
-const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+const INSPECT_INTERVAL: Duration = Duration::from_millis(250);
 /// In the status that ends a pull, how many of the messages asked for were not sent.
 const UNSENT_HEADER: &str = "Nats-Pending-Messages";
 /// How late the server's timer for redeliveries may be.
@@ -45,7 +45,7 @@ pub(super) struct Attachment {
     /// Whether the user is allowed to ask about the stream.
     sees_stream: bool,
     /// `None` before the first.
-    last_survey: Option<Instant>,
+    last_inspection: Option<Instant>,
     /// Whether the last pull found nothing.
     was_idle: bool,
     inbox: String,
@@ -94,7 +94,7 @@ impl Attachment {
             consumer,
             coverage: Coverage::Unknown,
             sees_stream: true,
-            last_survey: None,
+            last_inspection: None,
             was_idle: false,
             inbox,
             replies,
@@ -122,9 +122,9 @@ impl Attachment {
     /// Takes what is there, up to `limit`. After a fault, attach anew: the server will hand out
     /// again whatever it had sent.
     pub async fn pull(&mut self, limit: usize, position: &mut Position) -> Result<Pulled, Fault> {
-        let Some(last_survey) = self.last_survey else {
+        let Some(last_inspection) = self.last_inspection else {
             // Deliveries that are repeated would hide what was removed while the source was away.
-            return Ok(Pulled { gap: self.survey(position).await?, ..Pulled::default() });
+            return Ok(Pulled { gap: self.inspect(position).await?, ..Pulled::default() });
         };
         if let Some(suspects) = self.suspects.take() {
             return Ok(Pulled { unreadable: self.examine(suspects).await?, ..Pulled::default() });
@@ -133,21 +133,22 @@ impl Attachment {
         if let Some(last) = pulled.messages.last() {
             pulled.is_caught_up = pulled.is_drained && last.info().map_err(lost)?.pending == 0;
             pulled.gap = self.gap_before(&pulled.messages, position).await?;
-        } else if pulled.is_drained && (last_survey.elapsed() >= SURVEY_INTERVAL || !self.was_idle)
+        } else if pulled.is_drained
+            && (last_inspection.elapsed() >= INSPECT_INTERVAL || !self.was_idle)
         {
-            pulled.gap = self.survey(position).await?;
+            pulled.gap = self.inspect(position).await?;
             pulled.is_caught_up = !self.consumer.paused && self.consumer.num_pending == 0;
         }
         self.was_idle = pulled.is_drained && pulled.messages.is_empty();
         Ok(pulled)
     }
 
-    async fn survey(&mut self, position: &mut Position) -> Result<Option<Gap>, Fault> {
+    async fn inspect(&mut self, position: &mut Position) -> Result<Option<Gap>, Fault> {
         let stream = self.stream_info().await;
         self.consumer = self.consumer_info().await?;
         let stream = match stream {
             // The server has answered for the consumer, and it is silent where it denies.
-            Err(fault) if self.last_survey.is_none() && self.check_connection().is_ok() => {
+            Err(fault) if self.last_inspection.is_none() && self.check_connection().is_ok() => {
                 tracing::warn!(
                     "cannot tell what the stream `{0}` removes unread; let the user publish to \
                      `$JS.API.STREAM.INFO.{0}` ({fault})",
@@ -158,7 +159,7 @@ impl Attachment {
             }
             stream => stream?,
         };
-        self.last_survey = Some(Instant::now());
+        self.last_inspection = Some(Instant::now());
         self.coverage = Coverage::of(&self.consumer, stream.as_ref().map(|it| &it.config));
         position.follow(&self.consumer, stream.as_ref());
         Ok(stream.and_then(|it| position.catch_up(&self.consumer, it.state, self.coverage)))

@@ -6,25 +6,29 @@ use crate::engine::backlog::Seq;
 use crate::engine::chain::Chain;
 
 #[derive(Debug)]
-pub struct Tie {
+pub struct BuildAttachment {
     slot: Slot,
     waiters: Vec<Seq>,
     consumers: Option<Chain>,
 }
 
 impl Conveyor {
-    pub fn ties(&self) -> Vec<Tie> {
-        let ties = self.builds.iter().filter_map(|(slot, build)| {
+    pub fn attachments(&self) -> Vec<BuildAttachment> {
+        let attachments = self.builds.iter().filter_map(|(slot, build)| {
             let extra = build.extra.as_ref()?;
             let (waiters, consumers) = (extra.waiters.clone(), extra.consumers.clone());
-            (!waiters.is_empty() || consumers.is_some()).then_some(Tie { slot, waiters, consumers })
+            (!waiters.is_empty() || consumers.is_some()).then_some(BuildAttachment {
+                slot,
+                waiters,
+                consumers,
+            })
         });
-        ties.collect()
+        attachments.collect()
     }
 
     /// Takes the ties of the conveyor whose last commit it was loaded from.
-    pub fn retie(&mut self, ties: Vec<Tie>) {
-        for Tie { slot, waiters, consumers } in ties {
+    pub fn reattach(&mut self, attachments: Vec<BuildAttachment>) {
+        for BuildAttachment { slot, waiters, consumers } in attachments {
             let extra = self.builds[slot].extra();
             (extra.waiters, extra.consumers) = (waiters, consumers);
         }

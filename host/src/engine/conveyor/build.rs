@@ -8,7 +8,7 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::ending::Limit;
-use super::journal::Place;
+use super::journal::EventAddress;
 use super::readiness::Tally;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::chain::Chain;
@@ -33,7 +33,7 @@ pub(super) struct Build {
     pub limit: Limit,
     /// The time of its earliest entry among the timers.
     pub armed: Millis,
-    pub history: SmallVec<[Place; 3]>,
+    pub history: SmallVec<[EventAddress; 3]>,
     pub tally: Tally,
     /// How many parts it would give up as scrap, and their size.
     pub parts: u32,

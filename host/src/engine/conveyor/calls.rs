@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::build::Slot;
 use super::collector::Collector;
-use super::journal::Happening;
+use super::journal::JournalEventKind;
 use super::{Conveyor, Toolbox, Turn};
 use crate::engine::roles::{Answer, Builder, Crash, Decision, Event, Events};
 use crate::engine::rows::{StoreError, Stored, Table};
@@ -61,7 +61,7 @@ impl Cached {
         let ended = std::mem::take(&mut self.ended);
         let freed = if ended.is_empty() { Ok(()) } else { builder.discard(&ended) };
         // A crash while freeing is no fault of the call that follows it.
-        let freed = freed.map_err(|crash| Crash { worn: true, ..crash });
+        let freed = freed.map_err(|crash| Crash { reused: true, ..crash });
         freed.and_then(|()| call(builder)).map_err(|crash| {
             self.generation += 1;
             Stop::Crash(crash)
@@ -74,7 +74,7 @@ impl Cached {
 struct Replay {
     batch: Batch,
     /// Each one's build, its place in that build's history, and what it was.
-    events: Vec<(Slot, usize, Happening)>,
+    events: Vec<(Slot, usize, JournalEventKind)>,
     lost: Vec<(Slot, String)>,
     /// Parts that were refused, and that this builder does not refuse. They are scrap already, so
     /// they are left out.
@@ -87,11 +87,11 @@ impl Events for Replay {
     }
 
     fn event(&self, index: usize) -> Event<'_> {
-        let (build, ordinal, happening) = self.events[index];
+        let (build, ordinal, event_kind) = self.events[index];
         Event {
             build,
             first: ordinal == 0,
-            kind: happening.event_kind(),
+            kind: event_kind.event_kind(),
             message: self.batch.get(index),
         }
     }
@@ -103,11 +103,11 @@ impl Replay {
             return Ok(());
         }
         let answers = cached.call(|builder| builder.apply(self))?;
-        for ((slot, ordinal, happening), answer) in self.events.drain(..).zip(answers) {
-            match (happening, answer) {
-                (Happening::Refused, Answer::Refused(_)) => {}
-                (Happening::Refused, _) => self.void.push((slot, ordinal)),
-                (_, Answer::Failed(error)) | (Happening::Part, Answer::Refused(error))
+        for ((slot, ordinal, event_kind), answer) in self.events.drain(..).zip(answers) {
+            match (event_kind, answer) {
+                (JournalEventKind::Refused, Answer::Refused(_)) => {}
+                (JournalEventKind::Refused, _) => self.void.push((slot, ordinal)),
+                (_, Answer::Failed(error)) | (JournalEventKind::Part, Answer::Refused(error))
                     if self.lost.last().is_none_or(|(last, _)| *last != slot) =>
                 {
                     let error =
@@ -213,20 +213,21 @@ impl Conveyor {
         for (ordinal, &place) in build.history.iter().enumerate().skip(from) {
             let (batch, index) = reader.locate(place, turn.rows)?;
             let event = batch.get(index);
-            let (happening, event) = match Happening::of(&event) {
-                Happening::Timeout if has_hook => {
+            let (event_kind, event) = match JournalEventKind::of(&event) {
+                JournalEventKind::Timeout if has_hook => {
                     replay.send(cached)?;
                     cached.call(|builder| builder.on_timeout(&[slot], event.time))?;
                     continue;
                 }
-                Happening::Timeout => continue,
-                _ if void.contains(&ordinal) => {
-                    (Happening::Properties, Message { time: event.time, ..Message::default() })
-                }
-                happening => (happening, event),
+                JournalEventKind::Timeout => continue,
+                _ if void.contains(&ordinal) => (
+                    JournalEventKind::Properties,
+                    Message { time: event.time, ..Message::default() },
+                ),
+                event_kind => (event_kind, event),
             };
             replay.batch.push(Message { key: &build.key, envelope: "", ..event });
-            replay.events.push((slot, ordinal, happening));
+            replay.events.push((slot, ordinal, event_kind));
             if replay.events.len() >= size || replay.batch.bytes() >= MAX_REPLAY_BYTES {
                 replay.send(cached)?;
             }
@@ -261,7 +262,7 @@ impl Conveyor {
         let mut answers = Vec::new();
         for &slot in slots {
             let mut answer = attempt(&[slot], 1);
-            if matches!(&answer, Err(Stop::Crash(crash)) if crash.worn) {
+            if matches!(&answer, Err(Stop::Crash(crash)) if crash.reused) {
                 answer = attempt(&[slot], 1);
             }
             match answer {

@@ -53,8 +53,8 @@ impl Collector {
         let Self { reader, values, parts } = self;
         values.clear();
         parts.clear();
-        reader.visit(build, rows, |happening, part| {
-            if happening.counts() {
+        reader.visit(build, rows, |event_kind, part| {
+            if event_kind.counts() {
                 let start = values.len();
                 write_value(part.value, values);
                 parts.push((part.label.into(), start..values.len()));

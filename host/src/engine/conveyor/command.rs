@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::build::Slot;
 use super::ending::{Ending, Limit};
 use super::envelope::{Selector, Timing};
-use super::journal::Happening;
+use super::journal::JournalEventKind;
 use super::memento::Memento;
 use super::parts::Attachment;
-use super::round::{Feed, Opens};
+use super::round::{Opens, RoundInput};
 use super::{Conveyor, Failure, Sweep, Turn};
 use crate::engine::backlog::NEVER;
 use crate::engine::rows::Stored;
@@ -136,12 +136,13 @@ impl Conveyor {
             Action::Create { timing, .. } => {
                 let (batch, attachment) =
                     (&[message].into_iter().collect(), &Attachment::default());
-                let (happening, opens, timing) = (Happening::Create, Opens::Always, *timing);
+                let (event_kind, opens, timing) =
+                    (JournalEventKind::Create, Opens::Always, *timing);
                 self.feed(
-                    &Feed {
+                    &RoundInput {
                         batch,
                         range: 0..1,
-                        happening,
+                        event_kind,
                         opens,
                         timing,
                         builder,
@@ -237,8 +238,8 @@ impl Conveyor {
     fn peek(&self, slot: Slot, product: Result<Vec<u8>, String>, turn: &Turn<'_>) -> Stored<Peek> {
         let build = &self.builds[slot];
         let mut counts = BTreeMap::<String, u32>::new();
-        self.journal.reader().visit(build, turn.rows, |happening, part| {
-            if happening.counts() {
+        self.journal.reader().visit(build, turn.rows, |event_kind, part| {
+            if event_kind.counts() {
                 *counts.entry(part.label.to_owned()).or_default() += 1;
             }
         })?;

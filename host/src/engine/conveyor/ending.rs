@@ -6,8 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::build::{Build, Slot};
-use super::envelope::{Envelope, Errand};
-use super::journal::Happening;
+use super::envelope::{ControlOp, Envelope};
+use super::journal::JournalEventKind;
 use super::{Conveyor, Turn};
 use crate::engine::chain::lasting;
 use crate::engine::rows::{Stored, Table};
@@ -214,9 +214,9 @@ impl Conveyor {
     ) -> Stored<()> {
         let build = &self.builds[slot];
         let (mut messages, mut was_given_properties) = (Batch::new(), false);
-        self.journal.reader().visit(build, turn.rows, |happening, event| match happening {
-            Happening::Part => messages.push(event),
-            Happening::Create | Happening::Properties => {
+        self.journal.reader().visit(build, turn.rows, |event_kind, event| match event_kind {
+            JournalEventKind::Part => messages.push(event),
+            JournalEventKind::Create | JournalEventKind::Properties => {
                 was_given_properties |= !event.properties.is_empty()
             }
             _ => {}
@@ -225,8 +225,8 @@ impl Conveyor {
         let own = build.consumers().filter(|&chain| Some(chain) != turn.consumers.as_ref());
         let chain = own.and_then(lasting);
         if build.parts > 0 && (builder.is_some() || chain.is_some() || was_given_properties) {
-            let errand = Errand::Rebuild { builder, chain };
-            let envelope = &Envelope { errand, ..Envelope::default() }.encode();
+            let op = ControlOp::Rebuild { builder, chain };
+            let envelope = &Envelope { op, ..Envelope::default() }.encode();
             let (id, key, properties) = (build.id, build.key.as_str(), build.properties());
             messages.push(Message { id, key, properties, envelope, ..Message::default() });
         }

@@ -18,8 +18,8 @@ pub(super) const FORWARDED: &str = "{}";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Envelope {
-    #[serde(skip_serializing_if = "is_default")]
-    pub errand: Errand,
+    #[serde(rename = "errand", skip_serializing_if = "is_default")]
+    pub op: ControlOp,
     /// With `order = "priority"`, higher goes first.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i64,
@@ -48,14 +48,14 @@ impl Envelope {
     /// Whether it has a closure, which its encoded form lacks.
     pub fn has_closure(&self) -> bool {
         let in_chain = |chain: &Chain| chain.iter().any(|step| step.callback.is_some());
-        matches!(self.errand.selector(), Some(Selector::Closure(_)))
-            || matches!(&self.errand, Errand::Consumers { chain: Some(chain), .. } if in_chain(chain))
+        matches!(self.op.selector(), Some(Selector::Closure(_)))
+            || matches!(&self.op, ControlOp::Consumers { chain: Some(chain), .. } if in_chain(chain))
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Errand {
+pub enum ControlOp {
     /// Add it to the build of its key.
     #[default]
     Part,
@@ -89,7 +89,7 @@ pub enum Errand {
     Loss(Loss),
 }
 
-impl Errand {
+impl ControlOp {
     pub fn selector(&self) -> Option<&Selector> {
         match self {
             Self::Each(selector) => Some(selector),

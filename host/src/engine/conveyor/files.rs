@@ -2,7 +2,7 @@
 
 use super::build::Slot;
 use super::ending::{Ending, Limit};
-use super::journal::Happening;
+use super::journal::JournalEventKind;
 use super::readiness::End;
 use super::timers::HeldKeys;
 use super::{Conveyor, Turn};
@@ -20,8 +20,8 @@ impl Conveyor {
     /// The ids of the names of the files that gave a build its parts.
     pub(super) fn files_of(&self, slot: Slot, turn: &Turn<'_>) -> Stored<Vec<Id>> {
         let mut files = Vec::new();
-        self.journal.reader().visit(&self.builds[slot], turn.rows, |happening, part| {
-            if happening == Happening::Part && !part.file.is_empty() {
+        self.journal.reader().visit(&self.builds[slot], turn.rows, |event_kind, part| {
+            if event_kind == JournalEventKind::Part && !part.file.is_empty() {
                 let file = Id::of(part.file);
                 files.extend((files.last() != Some(&file)).then_some(file));
             }
@@ -87,8 +87,8 @@ impl Conveyor {
     ) -> Stored<bool> {
         let is_other = |it: &Message<'_>| it.file == part.file && revision(it) != revision(part);
         let mut has_other = false;
-        self.journal.reader().visit(&self.builds[slot], turn.rows, |happening, event| {
-            has_other |= happening == Happening::Part && is_other(&event);
+        self.journal.reader().visit(&self.builds[slot], turn.rows, |event_kind, event| {
+            has_other |= event_kind == JournalEventKind::Part && is_other(&event);
         })?;
         let reopens = self.settings.late == Late::Reopen;
         if !has_other {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::reader::Reader;
 use super::build::{Build, Builds, Slot};
 use super::ending::Limit;
-use super::readiness::Words;
+use super::readiness::Verdicts;
 use crate::engine::chain::{Chain, lasting};
 use crate::engine::roles::EventKind;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
@@ -36,7 +36,8 @@ const SLACK_BYTES: u64 = 4 << 20;
 /// What an event was. Its tag is stored as the message's envelope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Happening {
+#[schema(as = Happening)]
+pub enum JournalEventKind {
     Part,
     /// A part that the builder saw and refused. It is scrap of its own.
     Refused,
@@ -47,7 +48,7 @@ pub enum Happening {
     Timeout,
 }
 
-impl Happening {
+impl JournalEventKind {
     const TAGS: [(Self, &str); 6] = [
         (Self::Part, ""),
         (Self::Refused, "r"),
@@ -63,7 +64,7 @@ impl Happening {
 
     pub(super) fn of(event: &Message<'_>) -> Self {
         let tagged = Self::TAGS.iter().skip(1).find(|(_, tag)| *tag == event.envelope);
-        tagged.map_or(Self::Part, |(happening, _)| *happening)
+        tagged.map_or(Self::Part, |(event_kind, _)| *event_kind)
     }
 
     /// What a builder is told that it is. A time-out goes to the hook instead.
@@ -84,9 +85,9 @@ impl Happening {
 
 /// Where an event is: its chunk's number, and its index in that chunk's batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place(u64);
+pub(super) struct EventAddress(u64);
 
-impl Place {
+impl EventAddress {
     const UNKNOWN: Self = Self(u64::MAX);
 
     fn new(chunk: u64, index: usize) -> Self {
@@ -108,7 +109,7 @@ enum Record<'a> {
     Event {
         slot: Slot,
         ordinal: u32,
-        happening: Happening,
+        event_kind: JournalEventKind,
         label: &'a str,
         bytes: u32,
         time: Millis,
@@ -131,7 +132,7 @@ struct Header<'a> {
     created: Millis,
     deadline: Option<Millis>,
     limit: Limit,
-    words: Words,
+    verdicts: Verdicts,
     extra: Option<(PropertiesBuf, Option<Chain>, Option<&'a str>, u32)>,
 }
 
@@ -195,13 +196,13 @@ fn records(mut index: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malforme
 fn write_event(
     slot: Slot,
     ordinal: u32,
-    happening: Happening,
+    event_kind: JournalEventKind,
     event: &Message<'_>,
     out: &mut Vec<u8>,
 ) {
     let (label, bytes) = (event.label.as_bytes(), event.value.len() as u32);
     Packer::append(out, |head| {
-        head.fixed([0]).unsigned(slot).unsigned(ordinal).fixed([happening as u8]);
+        head.fixed([0]).unsigned(slot).unsigned(ordinal).fixed([event_kind as u8]);
         head.unsigned(label.len() as u64);
     });
     out.extend_from_slice(label);
@@ -210,10 +211,10 @@ fn write_event(
 
 /// Notes an event in its build's counters.
 #[inline]
-fn count(build: &mut Build, happening: Happening, bytes: u32, time: Millis) {
+fn count(build: &mut Build, event_kind: JournalEventKind, bytes: u32, time: Millis) {
     build.bytes = build.bytes.saturating_add(bytes);
-    build.parts += u32::from(happening == Happening::Part);
-    if matches!(happening, Happening::Part | Happening::Timeout) {
+    build.parts += u32::from(event_kind == JournalEventKind::Part);
+    if matches!(event_kind, JournalEventKind::Part | JournalEventKind::Timeout) {
         build.updated = build.updated.max(time);
     }
 }
@@ -244,7 +245,7 @@ impl Journal {
         &mut self,
         slot: Slot,
         build: &mut Build,
-        happening: Happening,
+        event_kind: JournalEventKind,
         event: Message<'_>,
         rows: &mut dyn Rows,
     ) {
@@ -252,12 +253,12 @@ impl Journal {
         let place = self.append(
             slot,
             build.history.len(),
-            Message { key: "", envelope: happening.tag(), ..event },
-            happening,
+            Message { key: "", envelope: event_kind.tag(), ..event },
+            event_kind,
             rows,
         );
         build.history.push(place);
-        count(build, happening, event.value.len() as u32, event.time);
+        count(build, event_kind, event.value.len() as u32, event.time);
         self.live_bytes += weight(build) - before;
         self.credit += 32;
     }
@@ -268,13 +269,13 @@ impl Journal {
         slot: Slot,
         ordinal: usize,
         event: Message<'_>,
-        happening: Happening,
+        event_kind: JournalEventKind,
         rows: &mut dyn Rows,
-    ) -> Place {
+    ) -> EventAddress {
         self.changed = true;
-        write_event(slot, ordinal as u32, happening, &event, &mut self.index);
+        write_event(slot, ordinal as u32, event_kind, &event, &mut self.index);
         let number = self.open_number();
-        let place = Place::new(number, self.batch.len());
+        let place = EventAddress::new(number, self.batch.len());
         Arc::make_mut(&mut self.batch).push(event);
         let chunk = self.chunk(number);
         chunk.events += 1;
@@ -308,7 +309,7 @@ impl Journal {
     }
 
     #[inline]
-    fn forget(&mut self, place: Place, rows: &mut dyn Rows) {
+    fn forget(&mut self, place: EventAddress, rows: &mut dyn Rows) {
         let number = place.chunk();
         let chunk = self.chunk(number);
         chunk.live_events -= 1;
@@ -402,7 +403,7 @@ impl Journal {
             created,
             deadline,
             limit,
-            words: build.tally.words,
+            verdicts: build.tally.verdicts,
             extra,
         };
         let before = self.index.len();
@@ -424,14 +425,14 @@ impl Journal {
         let mut events = 0;
         for record in records(index) {
             match record? {
-                Record::Event { slot, ordinal, happening, .. } => {
-                    let (place, ordinal) = (Place::new(number, events), ordinal as usize);
+                Record::Event { slot, ordinal, event_kind, .. } => {
+                    let (place, ordinal) = (EventAddress::new(number, events), ordinal as usize);
                     events += 1;
                     let entry =
                         builds.get_mut(slot).and_then(|build| build.history.get_mut(ordinal));
                     if let Some(entry) = entry.filter(|entry| **entry == place) {
                         let (batch, index) = reader.locate(place, rows)?;
-                        *entry = self.append(slot, ordinal, batch.get(index), happening, rows);
+                        *entry = self.append(slot, ordinal, batch.get(index), event_kind, rows);
                         self.forget(place, rows);
                     }
                 }

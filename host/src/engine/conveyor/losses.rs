@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build::Slot;
 use super::ending::Ending;
-use super::envelope::{Envelope, Errand};
+use super::envelope::{ControlOp, Envelope};
 use super::{Conveyor, Turn};
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
 use crate::engine::settings::Late;
@@ -44,8 +44,8 @@ pub struct Loss {
 impl Loss {
     /// The word that a message carries, if it carries any.
     pub fn of(message: Message<'_>) -> Option<Self> {
-        match message.is_errand().then(|| Envelope::decode(message.envelope))?.ok()?.errand {
-            Errand::Loss(loss) => Some(loss),
+        match message.is_errand().then(|| Envelope::decode(message.envelope))?.ok()?.op {
+            ControlOp::Loss(loss) => Some(loss),
             _ => None,
         }
     }
@@ -55,7 +55,7 @@ impl Loss {
         // Word of its end must not overtake the parts that came of the piece.
         let priority = if self.state.is_open() { i64::MAX } else { 0 };
         let envelope =
-            &Envelope { errand: Errand::Loss(self), priority, ..Envelope::default() }.encode();
+            &Envelope { op: ControlOp::Loss(self), priority, ..Envelope::default() }.encode();
         let id = Id::of(envelope).child(Id::of(key), 0);
         batch.push(Message { id, time, key, envelope, ..Message::default() });
     }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::build::{Build, Slot};
 use super::ending::Limit;
-use super::journal::Happening;
-use super::readiness::Words;
+use super::journal::JournalEventKind;
+use super::readiness::Verdicts;
 use super::{Conveyor, Turn};
 use crate::engine::backlog::NEVER;
 use crate::engine::rows::Stored;
@@ -37,14 +37,14 @@ pub struct Memento {
     pub(super) builder: Option<String>,
     properties: BTreeMap<String, String>,
     #[schema(value_type = Object)]
-    readiness: Words,
+    readiness: Verdicts,
     events: Vec<MementoEvent>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 struct MementoEvent {
-    kind: Happening,
+    kind: JournalEventKind,
     #[schema(value_type = String)]
     id: Id,
     #[schema(value_type = i64)]
@@ -64,12 +64,12 @@ impl Memento {
                 self.version
             ));
         }
-        if self.events.first().is_none_or(|event| event.kind == Happening::Timeout) {
+        if self.events.first().is_none_or(|event| event.kind == JournalEventKind::Timeout) {
             return Err(
                 "the memento has no first event; give it exactly as `memento` printed it".into()
             );
         }
-        let parts = self.events.iter().filter(|event| event.kind == Happening::Part).count();
+        let parts = self.events.iter().filter(|event| event.kind == JournalEventKind::Part).count();
         let mut history = Batch::new();
         for (number, event) in (1..).zip(&self.events) {
             let value = BASE64_STANDARD.decode(&event.value_base64);
@@ -122,7 +122,7 @@ impl Conveyor {
             limit: build.limit,
             builder: build.builder_name().map(str::to_owned),
             properties: build.properties().to_map(),
-            readiness: build.tally.words,
+            readiness: build.tally.verdicts,
             events,
         })
     }
@@ -145,7 +145,7 @@ impl Conveyor {
         }
         (build.deadline, build.limit) = (memento.deadline.unwrap_or(NEVER), memento.limit);
         build.updated = history.get(0).time;
-        build.tally.words = memento.readiness;
+        build.tally.verdicts = memento.readiness;
         build.extra().properties = memento.properties.iter().collect();
         build.extra().builder.clone_from(&memento.builder);
         for (event, _) in
@@ -170,8 +170,8 @@ impl Conveyor {
     fn replace(&mut self, slot: Slot, history: &Batch, turn: &mut Turn<'_>) -> Stored<Build> {
         let kept: HashSet<_> = history.iter().map(|event| event.id).collect();
         let mut dropped = Batch::new();
-        self.journal.reader().visit(&self.builds[slot], turn.rows, |happening, part| {
-            if happening == Happening::Part && !kept.contains(&part.id) {
+        self.journal.reader().visit(&self.builds[slot], turn.rows, |event_kind, part| {
+            if event_kind == JournalEventKind::Part && !kept.contains(&part.id) {
                 dropped.push(part);
             }
         })?;

@@ -32,12 +32,12 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-pub use self::attachments::Tie;
+pub use self::attachments::BuildAttachment;
 use self::build::{Builds, Slot};
 use self::calls::Cached;
 pub use self::command::{Action, Commanded, Peek, Target};
 pub use self::ending::{Ending, Failure, Limit, Product, came_after_product};
-pub use self::envelope::{Envelope, Errand, KeyTest, Selector, Timing};
+pub use self::envelope::{ControlOp, Envelope, KeyTest, Selector, Timing};
 use self::journal::Journal;
 pub use self::journal::outline::Outline;
 use self::losses::Losses;
@@ -84,7 +84,7 @@ pub struct Report {
     pub passed: u64,
     pub scrapped: u64,
     pub emitted: u64,
-    pub census: Census,
+    pub stats: ConveyorStats,
     /// What a command has left for [`Conveyor::handle_sweep`].
     pub sweep: Option<Sweep>,
     /// Whose `incomplete` scrap, if there is any, lacks nothing any more.
@@ -93,7 +93,7 @@ pub struct Report {
 
 /// What a conveyor holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Census {
+pub struct ConveyorStats {
     pub open: usize,
     pub parts: u64,
     /// No build expires before this.
@@ -104,7 +104,7 @@ pub struct Census {
     pub flushing: bool,
 }
 
-impl Default for Census {
+impl Default for ConveyorStats {
     fn default() -> Self {
         Self { open: 0, parts: 0, next_deadline: NEVER, overdue: 0, flushing: false }
     }
@@ -244,13 +244,13 @@ impl Conveyor {
     /// keys are not `held`. It does a bounded amount, and the census says whether more is due.
     pub fn handle_tick(
         &mut self,
-        horizon: Millis,
+        watermark: Millis,
         held: &HeldKeys,
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
         self.release_overdue(held);
         if self.flushing.1.is_empty() {
-            self.expire_due(horizon, held, turn)
+            self.expire_due(watermark, held, turn)
         } else {
             self.flush(turn)
         }
@@ -298,7 +298,7 @@ impl Conveyor {
         }
         let next_deadline = self.next_deadline();
         let (overdue, flushing) = (self.overdue.len(), !self.flushing.1.is_empty());
-        self.report.census = Census {
+        self.report.stats = ConveyorStats {
             open: self.builds.len(),
             parts: self.parts_held,
             next_deadline,

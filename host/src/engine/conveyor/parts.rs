@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::build::Slot;
 use super::ending::Ending;
-use super::envelope::{Envelope, Errand, FORWARDED, Selector, Timing};
-use super::journal::Happening;
-use super::round::{Feed, Opens};
+use super::envelope::{ControlOp, Envelope, FORWARDED, Selector, Timing};
+use super::journal::JournalEventKind;
+use super::round::{Opens, RoundInput};
 use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
 use crate::engine::backlog::Seq;
 use crate::engine::chain::{Chain, lasting};
@@ -41,7 +41,7 @@ pub struct Parts {
     /// In order, by index.
     pub attachments: Vec<(Range<usize>, Attachment)>,
     /// No part outside this batch was waiting before this time.
-    pub horizon: Millis,
+    pub watermark: Millis,
 }
 
 /// Fills in keys and labels from the conveyor's fields. `None` means that nothing was missing.
@@ -88,8 +88,8 @@ impl Conveyor {
         let named = name_parts(&parts.batch, &self.settings);
         let batch = named.as_ref().unwrap_or(&parts.batch);
         // A deadline can fire before a message only if it is not after any message still to come.
-        let mut horizons: Vec<_> = batch.times().collect();
-        horizons.iter_mut().rev().fold(parts.horizon, |least, time| {
+        let mut watermarks: Vec<_> = batch.times().collect();
+        watermarks.iter_mut().rev().fold(parts.watermark, |least, time| {
             *time = least.min(*time);
             *time
         });
@@ -113,63 +113,68 @@ impl Conveyor {
             };
             let decoded = Envelope::decode(text).map_err(|_| crate::message::Malformed)?;
             let envelope = attachment.envelope.as_deref().unwrap_or(&decoded);
-            let feed = Feed {
+            let input = RoundInput {
                 batch,
                 range: start..end,
-                happening: Happening::Part,
+                event_kind: JournalEventKind::Part,
                 opens: Opens::UnlessClosed,
                 timing: envelope.timing,
                 builder: None,
                 attachment,
-                placed: Some((&parts.seqs, &horizons)),
+                placed: Some((&parts.seqs, &watermarks)),
             };
-            self.run_errand(&envelope.errand, feed, turn)?;
+            self.run_control_op(&envelope.op, input, turn)?;
             self.refused_keys.clear();
             start = end;
         }
         Ok(())
     }
 
-    fn run_errand(&mut self, errand: &Errand, feed: Feed<'_>, turn: &mut Turn<'_>) -> Stored<()> {
-        if *errand == Errand::Part {
-            return self.feed(&feed, turn);
+    fn run_control_op(
+        &mut self,
+        op: &ControlOp,
+        input: RoundInput<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
+        if *op == ControlOp::Part {
+            return self.feed(&input, turn);
         }
-        self.report.extra_parts -= feed.range.len() as i64;
-        let create = Feed { happening: Happening::Create, ..feed.clone() };
-        for index in feed.range.clone() {
-            let message = feed.batch.get(index);
-            let one = Feed { range: index..index + 1, ..create.clone() };
-            let done = match errand {
-                Errand::Part | Errand::Await => {
+        self.report.extra_parts -= input.range.len() as i64;
+        let create = RoundInput { event_kind: JournalEventKind::Create, ..input.clone() };
+        for index in input.range.clone() {
+            let message = input.batch.get(index);
+            let one = RoundInput { range: index..index + 1, ..create.clone() };
+            let done = match op {
+                ControlOp::Part | ControlOp::Await => {
                     self.attend(&one, turn)?;
                     Ok(())
                 }
-                Errand::Create { builder } => self.create(builder.as_deref(), &one, turn)?,
-                Errand::Rebuild { builder, chain } => {
+                ControlOp::Create { builder } => self.create(builder.as_deref(), &one, turn)?,
+                ControlOp::Rebuild { builder, chain } => {
                     self.rebuild(builder.as_deref(), chain.as_ref(), &one, turn)?
                 }
-                Errand::Each(selector) => {
-                    self.expire_all_due(feed.horizon(index), turn)?;
-                    self.each_part(selector, message, &feed, turn)?
+                ControlOp::Each(selector) => {
+                    self.expire_all_due(input.watermark(index), turn)?;
+                    self.each_part(selector, message, &input, turn)?
                 }
-                Errand::SetStatic | Errand::DeleteStatic => {
-                    self.set_static(message, *errand == Errand::SetStatic, turn);
+                ControlOp::SetStatic | ControlOp::DeleteStatic => {
+                    self.set_static(message, *op == ControlOp::SetStatic, turn);
                     Ok(())
                 }
-                Errand::Consumers { chain, each } => {
-                    let live = feed.attachment.envelope.is_some();
+                ControlOp::Consumers { chain, each } => {
+                    let live = input.attachment.envelope.is_some();
                     let chain = chain
                         .as_ref()
                         .and_then(|chain| if live { Some(chain.clone()) } else { lasting(chain) });
                     self.set_consumers(chain, each.as_ref(), &one, turn)?
                 }
-                Errand::Loss(loss) => self.handle_loss(message.key, loss, turn).map(Ok)?,
-                Errand::Reopen | Errand::Release => {
+                ControlOp::Loss(loss) => self.handle_loss(message.key, loss, turn).map(Ok)?,
+                ControlOp::Reopen | ControlOp::Release => {
                     let key = Id::of(message.key);
-                    self.release_keys(&vec![key; feed.attachment.releases as usize]);
+                    self.release_keys(&vec![key; input.attachment.releases as usize]);
                     let ending = self.closed.get(key).and_then(Ending::from_note);
                     let stays =
-                        *errand == Errand::Release && ending.is_some_and(Ending::has_product);
+                        *op == ControlOp::Release && ending.is_some_and(Ending::has_product);
                     if !self.is_held(key) && !stays {
                         self.closed.forget(key, turn.now);
                     }
@@ -187,20 +192,20 @@ impl Conveyor {
     fn create(
         &mut self,
         builder: Option<&str>,
-        one: &Feed<'_>,
+        one: &RoundInput<'_>,
         turn: &mut Turn<'_>,
     ) -> Stored<Result<(), String>> {
         if let Some(Err(error)) = builder.map(|name| self.start_builder(name)) {
             return Ok(Err(error));
         }
-        self.feed(&Feed { opens: Opens::Always, builder, ..one.clone() }, turn).map(Ok)
+        self.feed(&RoundInput { opens: Opens::Always, builder, ..one.clone() }, turn).map(Ok)
     }
 
     fn rebuild(
         &mut self,
         builder: Option<&str>,
         chain: Option<&Chain>,
-        one: &Feed<'_>,
+        one: &RoundInput<'_>,
         turn: &mut Turn<'_>,
     ) -> Stored<Result<(), String>> {
         let key = one.batch.get(one.range.start).key;
@@ -230,7 +235,7 @@ impl Conveyor {
         &mut self,
         selector: &Selector,
         part: Message<'_>,
-        feed: &Feed<'_>,
+        input: &RoundInput<'_>,
         turn: &mut Turn<'_>,
     ) -> Stored<Result<(), String>> {
         let slots = match self.select(selector) {
@@ -246,7 +251,7 @@ impl Conveyor {
         }
         self.report.extra_parts += slots.len() as i64;
         let keys: Vec<_> = slots.iter().map(|&slot| self.builds[slot].key.clone()).collect();
-        self.feed_each(&keys, part, Happening::Part, feed.timing, turn).map(Ok)
+        self.feed_each(&keys, part, JournalEventKind::Part, input.timing, turn).map(Ok)
     }
 
     fn set_static(&mut self, part: Message<'_>, keep: bool, turn: &mut Turn<'_>) {
@@ -261,7 +266,7 @@ impl Conveyor {
         &mut self,
         chain: Option<Chain>,
         each: Option<&Selector>,
-        one: &Feed<'_>,
+        one: &RoundInput<'_>,
         turn: &mut Turn<'_>,
     ) -> Stored<Result<(), String>> {
         let slots = match each.map(|selector| self.select(selector)) {
@@ -281,10 +286,10 @@ impl Conveyor {
     }
 
     /// Brings one message to the build of its key, which it opens or else adds its properties to.
-    fn attend(&mut self, one: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<Option<Slot>> {
+    fn attend(&mut self, one: &RoundInput<'_>, turn: &mut Turn<'_>) -> Stored<Option<Slot>> {
         let message = one.batch.get(one.range.start);
         let find = |conveyor: &Self| conveyor.builds.find(message.key, Id::of(message.key));
-        self.expire_all_due(one.horizon(one.range.start), turn)?;
+        self.expire_all_due(one.watermark(one.range.start), turn)?;
         let open = find(self);
         self.feed(one, turn)?;
         self.give_properties(open.as_slice(), message, turn)?;
@@ -303,6 +308,6 @@ impl Conveyor {
         }
         let keys: Vec<_> =
             slots.iter().filter_map(|&slot| Some(self.builds.get(slot)?.key.clone())).collect();
-        self.feed_each(&keys, message, Happening::Properties, Timing::default(), turn)
+        self.feed_each(&keys, message, JournalEventKind::Properties, Timing::default(), turn)
     }
 }

@@ -39,7 +39,7 @@ impl Conveyor {
             match word {
                 Ok(word) => {
                     let build = &mut self.builds[slot];
-                    if std::mem::replace(&mut build.tally.words.predicate, word) != word {
+                    if std::mem::replace(&mut build.tally.verdicts.predicate, word) != word {
                         self.journal.touch(slot, build, false);
                     }
                     ready.extend(self.readiness.is_met(&build.tally, None).then_some(slot));
@@ -55,7 +55,7 @@ impl Conveyor {
     /// One verdict for each build. A crash is pinned on the build that causes it.
     fn verdicts(&mut self, asked: &[Asked]) -> Vec<Result<Verdict, Cause>> {
         let mut answer = self.check(asked);
-        if asked.len() == 1 && answer.as_ref().is_err_and(|crash| crash.worn) {
+        if asked.len() == 1 && answer.as_ref().is_err_and(|crash| crash.reused) {
             answer = self.check(asked);
         }
         match answer {

@@ -13,12 +13,12 @@ pub(super) struct Tally {
     pub total: u32,
     /// Those under each label that the rule names.
     counts: SmallVec<[u32; 4]>,
-    pub words: Words,
+    pub verdicts: Verdicts,
 }
 
 /// What was last said of a build, which its counts cannot tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(super) struct Words {
+pub(super) struct Verdicts {
     /// The count that a part gave, or 0.
     pub expected: u32,
     pub builder: bool,
@@ -89,11 +89,11 @@ impl Rule {
             Self::Seen(label) => tally.count(*label) > 0,
             Self::Exactly(label, count) => tally.count(*label) == *count,
             Self::Count(count) => tally.total == *count,
-            Self::Expected => tally.words.expected > 0 && tally.total == tally.words.expected,
+            Self::Expected => tally.verdicts.expected > 0 && tally.total == tally.verdicts.expected,
             Self::EndOfInput => matches!(end, Some(End::Input | End::Both)),
             Self::EndOfFile => matches!(end, Some(End::File | End::Both)),
-            Self::Builder => tally.words.builder,
-            Self::Predicate => tally.words.predicate,
+            Self::Builder => tally.verdicts.builder,
+            Self::Predicate => tally.verdicts.predicate,
             Self::All(rules) => rules.iter().all(|rule| rule.holds(tally, end)),
             Self::Any(rules) => rules.iter().any(|rule| rule.holds(tally, end)),
             Self::Not(rule) => !rule.holds(tally, end),
@@ -189,7 +189,7 @@ impl Readiness {
         if let Some(count) =
             self.count_field.as_ref().and_then(|field| announced(field, part.value))
         {
-            tally.words.expected = count;
+            tally.verdicts.expected = count;
         }
         label.map(|label| label as u32)
     }

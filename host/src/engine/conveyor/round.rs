@@ -14,7 +14,7 @@ use super::build::{Build, Slot};
 use super::calls::Stop;
 use super::ending::{Ending, Limit};
 use super::envelope::Timing;
-use super::journal::Happening;
+use super::journal::JournalEventKind;
 use super::parts::Attachment;
 use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
 use crate::engine::backlog::{NEVER, Seq};
@@ -38,10 +38,10 @@ pub(super) enum Opens {
 
 /// Messages that are all to be applied in the same way.
 #[derive(Clone, Debug)]
-pub(super) struct Feed<'a> {
+pub(super) struct RoundInput<'a> {
     pub batch: &'a Batch,
     pub range: Range<usize>,
-    pub happening: Happening,
+    pub event_kind: JournalEventKind,
     pub opens: Opens,
     pub timing: Timing,
     /// The builder plugin of the builds that it opens, if not the conveyor's.
@@ -51,16 +51,16 @@ pub(super) struct Feed<'a> {
     pub placed: Option<(&'a [Seq], &'a [Millis])>,
 }
 
-impl Feed<'_> {
+impl RoundInput<'_> {
     #[inline]
-    pub fn horizon(&self, index: usize) -> Millis {
-        self.placed.map_or(Millis::MIN, |(_, horizons)| horizons[index])
+    pub fn watermark(&self, index: usize) -> Millis {
+        self.placed.map_or(Millis::MIN, |(_, watermarks)| watermarks[index])
     }
 
     #[inline(always)]
     fn message(&self, index: usize) -> Message<'_> {
         let message = self.batch.get(index);
-        let unlabelled = message.label.is_empty() && self.happening == Happening::Part;
+        let unlabelled = message.label.is_empty() && self.event_kind == JournalEventKind::Part;
         Message {
             label: if unlabelled { DEFAULT_LABEL } else { message.label },
             envelope: "",
@@ -82,7 +82,7 @@ struct Entry {
 }
 
 struct Round<'a> {
-    feed: &'a Feed<'a>,
+    input: &'a RoundInput<'a>,
     statics: Arc<Batch>,
     entries: Vec<Entry>,
     messages: usize,
@@ -96,13 +96,16 @@ struct Round<'a> {
 
 impl Round<'_> {
     #[inline(always)]
-    fn message(&self, entry: &Entry) -> (Happening, Message<'_>) {
-        let message = self.feed.message(entry.index as usize);
+    fn message(&self, entry: &Entry) -> (JournalEventKind, Message<'_>) {
+        let message = self.input.message(entry.index as usize);
         match entry.static_part {
-            None => (self.feed.happening, message),
+            None => (self.input.event_kind, message),
             Some(at) => {
                 let part = self.statics.get(at as usize);
-                (Happening::StaticPart, Message { key: message.key, time: message.time, ..part })
+                (
+                    JournalEventKind::StaticPart,
+                    Message { key: message.key, time: message.time, ..part },
+                )
             }
         }
     }
@@ -115,8 +118,8 @@ impl Events for Round<'_> {
 
     fn event(&self, index: usize) -> Event<'_> {
         let entry = &self.entries[index];
-        let (happening, message) = self.message(entry);
-        Event { build: entry.slot, first: entry.first, kind: happening.event_kind(), message }
+        let (event_kind, message) = self.message(entry);
+        Event { build: entry.slot, first: entry.first, kind: event_kind.event_kind(), message }
     }
 }
 
@@ -128,13 +131,13 @@ enum Plan {
 }
 
 impl Conveyor {
-    pub(super) fn feed(&mut self, feed: &Feed<'_>, turn: &mut Turn<'_>) -> Stored<()> {
-        let mut fresh = feed.range.clone();
+    pub(super) fn feed(&mut self, input: &RoundInput<'_>, turn: &mut Turn<'_>) -> Stored<()> {
+        let mut fresh = input.range.clone();
         let mut again = VecDeque::new();
         let mut retried = None;
         let statics = self.statics.clone();
         let mut round = Round {
-            feed,
+            input,
             statics,
             entries: Vec::new(),
             messages: 0,
@@ -172,7 +175,7 @@ impl Conveyor {
         &mut self,
         keys: &[CompactString],
         message: Message<'_>,
-        happening: Happening,
+        event_kind: JournalEventKind,
         timing: Timing,
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
@@ -185,10 +188,10 @@ impl Conveyor {
             let (batch, attachment) = (&copies.collect(), &Attachment::default());
             let (range, opens) = (0..keys.len(), Opens::Never);
             self.feed(
-                &Feed {
+                &RoundInput {
                     batch,
                     range,
-                    happening,
+                    event_kind,
                     opens,
                     timing,
                     builder: None,
@@ -203,21 +206,21 @@ impl Conveyor {
 
     #[inline]
     fn plan(&mut self, index: usize, round: &mut Round<'_>, turn: &mut Turn<'_>) -> Stored<Plan> {
-        let feed = round.feed;
+        let input = round.input;
         let begun = !round.entries.is_empty();
-        if self.is_due(feed.horizon(index)) {
+        if self.is_due(input.watermark(index)) {
             if begun {
                 return Ok(Plan::Cut);
             }
-            self.expire_all_due(feed.horizon(index), turn)?;
+            self.expire_all_due(input.watermark(index), turn)?;
         }
-        let message = feed.message(index);
+        let message = input.message(index);
         let key_id = Id::of(message.key);
         let slot = match self.builds.find(message.key, key_id) {
             Some(slot) => slot,
             // A build of this round may be about to make room.
             None if begun && self.builds.len() >= self.settings.max_open => return Ok(Plan::Cut),
-            None => match self.open(index, message, key_id, feed, turn) {
+            None => match self.open(index, message, key_id, input, turn) {
                 Some(slot) => slot,
                 None => return Ok(Plan::Taken),
             },
@@ -233,10 +236,10 @@ impl Conveyor {
         let builder = self.builder_of(slot);
         let build = &mut self.builds[slot];
         let in_round = begun && build.round == self.round;
-        let may_be_due = feed.horizon(index) > round.since;
+        let may_be_due = input.watermark(index) > round.since;
         let waits =
             in_round && (build.closing || may_be_due || self.cautious || self.predicate.is_some());
-        let is_part = feed.happening == Happening::Part;
+        let is_part = input.event_kind == JournalEventKind::Part;
         // Events of this round are not in the build's counters yet, so near a limit they go singly.
         let ahead = if in_round { (round.messages, round.bytes) } else { (0, 0) };
         let too_many = is_part && build.parts as usize + ahead.0 >= self.settings.max_parts;
@@ -245,8 +248,8 @@ impl Conveyor {
         if waits || (begun && builder != round.builder) || (in_round && (too_many || too_big)) {
             return Ok(Plan::Cut);
         }
-        if feed.attachment.awaits_product
-            && let Some((seqs, _)) = feed.placed
+        if input.attachment.awaits_product
+            && let Some((seqs, _)) = input.placed
             && build.extra().waiters.last() != Some(&seqs[index])
         {
             build.extra().waiters.push(seqs[index]);
@@ -259,11 +262,11 @@ impl Conveyor {
                 format!("`max_bytes`, {max_bytes}")
             };
             let error = format!("the build would pass {limit}; raise that, and replay the scrap");
-            self.fail_on(slot, index, feed, (Reason::Limit, error), turn)?;
+            self.fail_on(slot, index, input, (Reason::Limit, error), turn)?;
             return Ok(Plan::Taken);
         }
         let first = build.history.is_empty() && !in_round;
-        if feed.happening == Happening::Create && !first {
+        if input.event_kind == JournalEventKind::Create && !first {
             return Ok(Plan::Taken);
         }
         if !first && !in_round {
@@ -273,7 +276,7 @@ impl Conveyor {
         let (index, mut first) = (index as u32, first);
         if first {
             for (at, part) in round.statics.iter().enumerate() {
-                let expected_before = build.tally.words.expected;
+                let expected_before = build.tally.verdicts.expected;
                 let counted = Some(self.readiness.count(part, &mut build.tally));
                 let static_part = Some(at as u32);
                 round.entries.push(Entry {
@@ -288,7 +291,7 @@ impl Conveyor {
                 first = false;
             }
         }
-        let expected_before = build.tally.words.expected;
+        let expected_before = build.tally.verdicts.expected;
         let counted = is_part.then(|| self.readiness.count(message, &mut build.tally));
         round.entries.push(Entry {
             slot,
@@ -312,40 +315,40 @@ impl Conveyor {
         index: usize,
         message: Message<'_>,
         key_id: Id,
-        feed: &Feed<'_>,
+        input: &RoundInput<'_>,
         turn: &mut Turn<'_>,
     ) -> Option<Slot> {
-        let is_part = feed.happening == Happening::Part;
-        let placed = feed.placed.map(|_| index);
+        let is_part = input.event_kind == JournalEventKind::Part;
+        let placed = input.placed.map(|_| index);
         let held = self.is_held(key_id);
-        let reopens = is_part && self.settings.late == Late::Reopen && feed.opens != Opens::Never;
+        let reopens = is_part && self.settings.late == Late::Reopen && input.opens != Opens::Never;
         let ending = if reopens && !held {
             None
         } else {
             self.closed.get(key_id).and_then(Ending::from_note)
         };
-        let closed =
-            (held || ending.is_some() || feed.opens == Opens::Never) && feed.opens != Opens::Always;
+        let closed = (held || ending.is_some() || input.opens == Opens::Never)
+            && input.opens != Opens::Always;
         let refusal = if message.key.is_empty() {
             let error = self.settings.explain_no_key(message.value);
             Failure::Scrapped { reason: Reason::NoKey, error }
         } else if closed {
             Failure::Closed { ending: ending.unwrap_or(Ending::Failed), held }
-        } else if feed.attachment.only_open {
+        } else if input.attachment.only_open {
             Failure::Stopping
         } else if self.builds.len() >= self.settings.max_open || self.refused_keys.contains(&key_id)
         {
-            self.refused_keys.extend(feed.attachment.attended.then_some(key_id));
+            self.refused_keys.extend(input.attachment.attended.then_some(key_id));
             Failure::Full { max_open: self.settings.max_open }
         } else {
-            return Some(self.insert(message, key_id, feed, turn));
+            return Some(self.insert(message, key_id, input, turn));
         };
         let reason = match refusal {
             Failure::Scrapped { reason, .. } => reason,
             Failure::Closed { .. } => Reason::Late,
             Failure::Full { .. } | Failure::Stopping => Reason::Limit,
         };
-        if !is_part || (reason == Reason::Limit && feed.attachment.attended) {
+        if !is_part || (reason == Reason::Limit && input.attachment.attended) {
             self.report.extra_parts -= i64::from(is_part);
             self.report.rejected.extend(placed.map(|index| (index, refusal)));
         } else {
@@ -363,17 +366,17 @@ impl Conveyor {
         &mut self,
         message: Message<'_>,
         key_id: Id,
-        feed: &Feed<'_>,
+        input: &RoundInput<'_>,
         turn: &Turn<'_>,
     ) -> Slot {
-        let created = feed.timing.created.unwrap_or(message.time);
+        let created = input.timing.created.unwrap_or(message.time);
         let mut build = Build::new(message.key, message.id.child(self.maker, 0), created);
         build.updated = message.time;
         let by_conveyor = self.settings.ttl.map(|ttl| created.saturating_add(millis(ttl)));
-        build.deadline = feed.timing.deadline(message.time).or(by_conveyor).unwrap_or(NEVER);
-        if turn.consumers.is_some() || feed.builder.is_some() {
+        build.deadline = input.timing.deadline(message.time).or(by_conveyor).unwrap_or(NEVER);
+        if turn.consumers.is_some() || input.builder.is_some() {
             build.extra().consumers.clone_from(&turn.consumers);
-            build.extra().builder = feed.builder.map(str::to_owned);
+            build.extra().builder = input.builder.map(str::to_owned);
         }
         let slot = self.builds.insert(build, key_id);
         self.journal.touch(slot, &mut self.builds[slot], true);
@@ -385,19 +388,19 @@ impl Conveyor {
         &mut self,
         slot: Slot,
         index: usize,
-        feed: &Feed<'_>,
+        input: &RoundInput<'_>,
         (reason, error): (Reason, String),
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
-        let message = feed.message(index);
+        let message = input.message(index);
         let error = match message.place() {
             Some(place) => format!("{place}: {error}"),
             None => error,
         };
-        if feed.placed.is_some() {
+        if input.placed.is_some() {
             self.report.rejected.push((index, Failure::Scrapped { reason, error: error.clone() }));
         }
-        self.record(slot, feed.happening, message, turn);
+        self.record(slot, input.event_kind, message, turn);
         self.scrap_build(slot, reason, error, Some(Ending::Failed), turn)
     }
 
@@ -405,14 +408,14 @@ impl Conveyor {
     pub(super) fn record(
         &mut self,
         slot: Slot,
-        happening: Happening,
+        event_kind: JournalEventKind,
         message: Message<'_>,
         turn: &mut Turn<'_>,
     ) {
-        self.parts_held += u64::from(happening == Happening::Part);
+        self.parts_held += u64::from(event_kind == JournalEventKind::Part);
         let build = &mut self.builds[slot];
         build.has_files |= !message.file.is_empty();
-        self.journal.record(slot, build, happening, message, turn.rows);
+        self.journal.record(slot, build, event_kind, message, turn.rows);
     }
 
     /// Plays a planned round, and returns the messages that must go round again.
@@ -427,7 +430,7 @@ impl Conveyor {
             build.closing = false;
             if let Some(label) = entry.counted {
                 build.tally.remove(label.map(|label| label as usize));
-                build.tally.words.expected = entry.expected_before;
+                build.tally.verdicts.expected = entry.expected_before;
             }
         }
         let all = || {
@@ -453,13 +456,13 @@ impl Conveyor {
             Err(Stop::Crash(crash)) => {
                 let entry = round.entries[0];
                 let index = entry.index as usize;
-                let unproven = crash.worn || (!was_alone && !round.old.is_empty());
+                let unproven = crash.reused || (!was_alone && !round.old.is_empty());
                 if round.messages > 1 || (unproven && retried.replace(index) != Some(index)) {
                     self.alone = self.alone.max(round.messages);
                     return Ok(all().collect());
                 }
                 self.alone = 0;
-                self.fail_on(entry.slot, index, round.feed, (Reason::Trapped, crash.error), turn)?;
+                self.fail_on(entry.slot, index, round.input, (Reason::Trapped, crash.error), turn)?;
                 Ok(Vec::new())
             }
         }
@@ -471,59 +474,59 @@ impl Conveyor {
         answers: Vec<Answer>,
         turn: &mut Turn<'_>,
     ) -> Stored<Vec<usize>> {
-        let feed = round.feed;
+        let input = round.input;
         let generation = self.builders[round.builder].generation;
         let (mut again, mut ready, mut grown) = (Vec::new(), Vec::new(), Vec::new());
         let mut failed_early = None;
         for (entry, answer) in round.entries.iter().zip(answers) {
             let (slot, index) = (entry.slot, entry.index as usize);
-            let (happening, message) = round.message(entry);
+            let (event_kind, message) = round.message(entry);
             let Some(build) = self.builds.get_mut(slot).filter(|build| !build.closing) else {
                 if let Some(overfed) = self.builds.get_mut(slot) {
                     overfed.warm = 0;
-                    self.cautious |= overfed.tally.words.builder;
+                    self.cautious |= overfed.tally.verdicts.builder;
                 }
                 again.extend(entry.static_part.is_none().then_some(index));
                 continue;
             };
             build.warm = generation;
-            let (word, deadline) = match (failed_early.take().unwrap_or(answer), happening) {
+            let (is_ready, deadline) = match (failed_early.take().unwrap_or(answer), event_kind) {
                 (Answer::Accepted { ready, deadline }, _) => (ready, deadline),
-                (Answer::Refused(error), Happening::Part) => {
-                    self.record(slot, Happening::Refused, message, turn);
+                (Answer::Refused(error), JournalEventKind::Part) => {
+                    self.record(slot, JournalEventKind::Refused, message, turn);
                     self.arm(slot);
                     self.reject(
-                        feed.placed.map(|_| index),
+                        input.placed.map(|_| index),
                         Scrap::of(message, Reason::Refused, error),
                     );
                     continue;
                 }
-                (Answer::Refused(_), _) => (build.tally.words.builder, None),
-                (failed, Happening::StaticPart) => {
+                (Answer::Refused(_), _) => (build.tally.verdicts.builder, None),
+                (failed, JournalEventKind::StaticPart) => {
                     failed_early = Some(failed);
                     continue;
                 }
                 (Answer::Failed(error), _) => {
-                    self.fail_on(slot, index, feed, (Reason::Failed, error), turn)?;
+                    self.fail_on(slot, index, input, (Reason::Failed, error), turn)?;
                     continue;
                 }
             };
             if !message.properties.is_empty() && !self.add_properties(slot, message) {
                 let error = format!("the build's properties would pass {MAX_PROPERTY_BYTES} bytes");
-                match happening {
-                    Happening::StaticPart => failed_early = Some(Answer::Failed(error)),
-                    _ => self.fail_on(slot, index, feed, (Reason::Limit, error), turn)?,
+                match event_kind {
+                    JournalEventKind::StaticPart => failed_early = Some(Answer::Failed(error)),
+                    _ => self.fail_on(slot, index, input, (Reason::Limit, error), turn)?,
                 }
                 continue;
             }
-            self.accept(entry, (happening, message), feed.timing, (word, deadline));
-            self.record(slot, happening, message, turn);
+            self.accept(entry, (event_kind, message), input.timing, (is_ready, deadline));
+            self.record(slot, event_kind, message, turn);
             self.arm(slot);
             let build = &mut self.builds[slot];
             if build.history.len().is_multiple_of(super::calls::SNAPSHOT_EVENTS) {
                 grown.push(slot);
             }
-            if happening == Happening::Part {
+            if event_kind == JournalEventKind::Part {
                 build.closing =
                     self.predicate.is_none() && self.readiness.is_met(&build.tally, None);
                 if build.closing || self.predicate.is_some() {
@@ -544,13 +547,18 @@ impl Conveyor {
     fn accept(
         &mut self,
         entry: &Entry,
-        (happening, message): (Happening, Message<'_>),
+        (event_kind, message): (JournalEventKind, Message<'_>),
         timing: Timing,
-        (word, deadline): (bool, Option<Millis>),
+        (is_ready, deadline): (bool, Option<Millis>),
     ) {
         let build = &mut self.builds[entry.slot];
         let header = |build: &Build| {
-            (build.tally.words.expected, build.tally.words.builder, build.deadline, build.limit)
+            (
+                build.tally.verdicts.expected,
+                build.tally.verdicts.builder,
+                build.deadline,
+                build.limit,
+            )
         };
         let before = header(build);
         if entry.counted.is_some() {
@@ -559,14 +567,14 @@ impl Conveyor {
                 build.count_label(message.label);
             }
         }
-        build.tally.words.builder = word;
+        build.tally.verdicts.builder = is_ready;
         let own = deadline.filter(|&own| {
             build.limit != Limit::Command && (build.parts == 0 || own > message.time)
         });
         if let Some(own) = own {
             (build.deadline, build.limit) = (own, Limit::Builder);
         } else if self.settings.postpone
-            && happening == Happening::Part
+            && event_kind == JournalEventKind::Part
             && !entry.first
             && build.limit != Limit::Builder
         {

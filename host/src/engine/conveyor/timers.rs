@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::build::{Build, Slot};
 use super::ending::{Ending, Limit};
-use super::journal::Happening;
+use super::journal::JournalEventKind;
 use super::sweep::{STEP_BUILDS, STEP_BYTES};
 use super::{Conveyor, Turn};
 use crate::engine::backlog::NEVER;
@@ -81,9 +81,9 @@ impl Conveyor {
         self.timers.peek().filter(|_| self.builds.len() > 0).map_or(NEVER, |first| first.0.0)
     }
 
-    pub(super) fn expire_all_due(&mut self, horizon: Millis, turn: &mut Turn<'_>) -> Stored<()> {
-        while self.is_due(horizon) {
-            self.expire_due(horizon, &HeldKeys::default(), turn)?;
+    pub(super) fn expire_all_due(&mut self, watermark: Millis, turn: &mut Turn<'_>) -> Stored<()> {
+        while self.is_due(watermark) {
+            self.expire_due(watermark, &HeldKeys::default(), turn)?;
         }
         Ok(())
     }
@@ -105,12 +105,12 @@ impl Conveyor {
     /// Times out some of the builds that are due by `horizon`, earliest first.
     pub(super) fn expire_due(
         &mut self,
-        horizon: Millis,
+        watermark: Millis,
         held: &HeldKeys,
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
         let (mut due, mut bytes) = (Vec::new(), 0);
-        while due.len() < STEP_BUILDS && bytes < STEP_BYTES && self.is_due(horizon) {
+        while due.len() < STEP_BUILDS && bytes < STEP_BYTES && self.is_due(watermark) {
             let Reverse((_, _, slot)) = self.timers.pop().expect("one is due");
             let build = &mut self.builds[slot];
             build.armed = NEVER;
@@ -123,7 +123,7 @@ impl Conveyor {
             due.push((slot, limit));
         }
         // The hook must not be able to extend a build to a time that is due again at once.
-        self.time_out(&due, turn.now.max(horizon), turn)
+        self.time_out(&due, turn.now.max(watermark), turn)
     }
 
     pub(super) fn time_out(
@@ -139,7 +139,7 @@ impl Conveyor {
                 Ok(Decision::Extend(until)) if until > now => {
                     self.record(
                         slot,
-                        Happening::Timeout,
+                        JournalEventKind::Timeout,
                         Message { time: now, ..Message::default() },
                         turn,
                     );

@@ -131,15 +131,15 @@ impl Conveyor {
             return Ok(ending.map_or(Standing::Unknown, Standing::Closed));
         };
         let (build, mut counts, mut seen) = (&self.builds[slot], BTreeMap::new(), Vec::new());
-        self.journal.reader().visit(build, turn.rows, |happening, part| {
-            if happening.counts() {
+        self.journal.reader().visit(build, turn.rows, |event_kind, part| {
+            if event_kind.counts() {
                 *counts.entry(part.label.to_owned()).or_default() += 1;
                 seen.extend((seen.len() < MAX_PARTS_SHOWN).then(|| MessageView::glimpse(part)));
             }
         })?;
         Ok(Standing::Open(Box::new(BuildView {
             brief: self.brief(slot),
-            ready: in_words(&self.settings.ready, build.tally.words.expected),
+            ready: in_words(&self.settings.ready, build.tally.verdicts.expected),
             counts,
             seen,
             properties: build.properties().to_map(),

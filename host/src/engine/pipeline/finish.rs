@@ -17,7 +17,7 @@ const PAGE_SIZE: usize = 128 << 10;
 
 /// How a `Replay` or a `Finish` went.
 #[derive(Debug)]
-pub enum Progress {
+pub enum FinishProgress {
     Replayed { up_to: Seq },
     Page { handled: Handled, more: bool },
     Crashed(Crash),
@@ -135,11 +135,15 @@ impl FinishState {
         handled
     }
 
-    pub fn handle_progress(&mut self, progress: Progress, cx: &mut PoolContext<'_>) -> Stored<()> {
+    pub fn handle_progress(
+        &mut self,
+        progress: FinishProgress,
+        cx: &mut PoolContext<'_>,
+    ) -> Stored<()> {
         self.busy = false;
         match progress {
-            Progress::Replayed { up_to } => self.warm = up_to,
-            Progress::Page { handled, more } => {
+            FinishProgress::Replayed { up_to } => self.warm = up_to,
+            FinishProgress::Page { handled, more } => {
                 self.stage(handled, cx)?;
                 if !more {
                     cx.books.passed += self.kept.len();
@@ -147,7 +151,7 @@ impl FinishState {
                     (self.finishing, self.crashes) = (false, 0);
                 }
             }
-            Progress::Crashed(crash) => {
+            FinishProgress::Crashed(crash) => {
                 self.staged.clear(cx.rows);
                 self.warm = 0;
                 self.crashes += 1;

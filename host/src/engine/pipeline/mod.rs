@@ -15,8 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 
+pub use self::finish::FinishProgress;
 use self::finish::FinishState;
-pub use self::finish::Progress;
 pub use self::outage::Outage;
 use self::settle::Finished;
 pub use self::worker::{Outcome, Task, WorkerSetup, perform};
@@ -169,11 +169,12 @@ impl WorkerPool {
             pace: Pace::default(),
             finish_state: FinishState::load(id, capabilities.keeps, cx.rows)?,
         };
-        let troubles: Vec<_> = pool.inbox.troubles().map(|(seq, it)| (seq, it.clone())).collect();
-        for (seq, trouble) in troubles {
+        let retry_states: Vec<_> =
+            pool.inbox.retry_states().map(|(seq, it)| (seq, it.clone())).collect();
+        for (seq, retry_state) in retry_states {
             let lane = pool.lane_at(seq, cx.rows)?;
             pool.lanes.take_out(seq, lane);
-            pool.hold_failed(seq, lane, &trouble, cx);
+            pool.hold_failed(seq, lane, &retry_state, cx);
         }
         Ok(pool)
     }
@@ -190,7 +191,7 @@ impl WorkerPool {
 
     /// The error of the message that is next to be tried again.
     pub fn next_error(&self) -> Option<&str> {
-        Some(&self.inbox.trouble(self.due.first()?.1)?.error)
+        Some(&self.inbox.retry_state(self.due.first()?.1)?.error)
     }
 
     pub fn outage(&self) -> Option<&Outage> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Effect, PoolContext, WorkerPool};
-use crate::engine::backlog::{NEVER, Origin, Parcel, Route, Seq, Ticket, Trouble};
+use crate::engine::backlog::{MessageRetryState, NEVER, OnwardRoute, Origin, Parcel, Seq, Ticket};
 use crate::engine::clock::set_back;
 use crate::engine::lanes::{LaneId, Lease, lane_for};
 use crate::engine::roles::{Fault, FaultKind, Handled, Output};
@@ -16,7 +16,7 @@ use crate::message::{Batch, Message, Millis, Reason, Scrap};
 #[derive(Debug)]
 pub(super) struct Finished {
     seqs: Vec<Seq>,
-    route: Route,
+    route: OnwardRoute,
     floor: Millis,
     tickets: Vec<Ticket>,
     batch: Arc<Batch>,
@@ -202,7 +202,7 @@ impl WorkerPool {
         at: Millis,
         cx: &mut PoolContext<'_>,
     ) -> bool {
-        let attempts = self.inbox.trouble(seq).map_or(0, |trouble| trouble.attempts);
+        let attempts = self.inbox.retry_state(seq).map_or(0, |retry_state| retry_state.attempts);
         self.errors += u64::from(fault.kind != FaultKind::Deferred);
         let blameless = match fault.kind {
             FaultKind::Deferred => true,
@@ -218,8 +218,8 @@ impl WorkerPool {
             FaultKind::Retry | FaultKind::Failed | FaultKind::Crashed => false,
         };
         // A message that had no turn this time still has its earlier error.
-        let earlier = self.inbox.trouble(seq).filter(|_| fault.kind == FaultKind::Deferred);
-        let error = earlier.map_or(&fault.error, |trouble| &trouble.error).clone();
+        let earlier = self.inbox.retry_state(seq).filter(|_| fault.kind == FaultKind::Deferred);
+        let error = earlier.map_or(&fault.error, |retry_state| &retry_state.error).clone();
         if self.skipping.contains(&seq) {
             self.scrap(seq, message, Reason::Failed, error, cx);
             return true;
@@ -234,7 +234,7 @@ impl WorkerPool {
             } else {
                 let due =
                     at.saturating_add(fault.delay.map_or(0, crate::message::millis)).min(NEVER - 1);
-                self.set_trouble(seq, lane, Trouble { attempts, due, error }, cx);
+                self.set_retry_state(seq, lane, MessageRetryState { attempts, due, error }, cx);
             }
             return false;
         }
@@ -244,7 +244,7 @@ impl WorkerPool {
         if let Some(due) =
             self.settings.retry.next_try(attempts, fault, seed, at).or(halts.then_some(NEVER))
         {
-            self.set_trouble(seq, lane, Trouble { attempts, due, error }, cx);
+            self.set_retry_state(seq, lane, MessageRetryState { attempts, due, error }, cx);
             return false;
         }
         if self.settings.on_failure == OnFailure::Ignore {
@@ -274,15 +274,15 @@ impl WorkerPool {
         cx.effects.push(Effect::Scrap(Scrap { onward, ..Scrap::of(message, reason, error) }));
     }
 
-    pub(super) fn set_trouble(
+    pub(super) fn set_retry_state(
         &mut self,
         seq: Seq,
         lane: LaneId,
-        trouble: Trouble,
+        retry_state: MessageRetryState,
         cx: &mut PoolContext<'_>,
     ) {
-        self.hold_failed(seq, lane, &trouble, cx);
-        self.inbox.set_trouble(seq, trouble, cx.rows);
+        self.hold_failed(seq, lane, &retry_state, cx);
+        self.inbox.set_retry_state(seq, retry_state, cx.rows);
     }
 
     /// Moves the next tries and the next probe along with a clock that has been set back.
@@ -291,10 +291,10 @@ impl WorkerPool {
         self.outage.iter_mut().for_each(|outage| outage.set_back(by));
         self.throttled_until.iter_mut().for_each(|until| set_back(until, by));
         for (_, seq) in std::mem::take(&mut self.due) {
-            let mut trouble = self.inbox.trouble(seq).expect("it has failed").clone();
-            set_back(&mut trouble.due, by);
-            self.due.insert((trouble.due, seq));
-            self.inbox.set_trouble(seq, trouble, rows);
+            let mut retry_state = self.inbox.retry_state(seq).expect("it has failed").clone();
+            set_back(&mut retry_state.due, by);
+            self.due.insert((retry_state.due, seq));
+            self.inbox.set_retry_state(seq, retry_state, rows);
         }
     }
 
@@ -303,7 +303,7 @@ impl WorkerPool {
         &mut self,
         seq: Seq,
         lane: LaneId,
-        trouble: &Trouble,
+        retry_state: &MessageRetryState,
         cx: &mut PoolContext<'_>,
     ) {
         let ticket = self.inbox.ticket(seq);
@@ -319,16 +319,16 @@ impl WorkerPool {
             };
             cx.effects.extend(ticket.map(hold));
         }
-        match ticket.filter(|_| trouble.due == NEVER) {
+        match ticket.filter(|_| retry_state.due == NEVER) {
             Some((Origin { queue, .. }, ticket)) => {
                 cx.effects.push(Effect::Halt {
                     queue,
                     seq,
                     ticket,
-                    error: Some(trouble.error.clone()),
+                    error: Some(retry_state.error.clone()),
                 });
             }
-            None => _ = self.due.insert((trouble.due, seq)),
+            None => _ = self.due.insert((retry_state.due, seq)),
         }
     }
 
@@ -337,7 +337,7 @@ impl WorkerPool {
         let lane = self.failed.remove(&seq)?;
         self.suspects.remove(&seq);
         self.skipping.remove(&seq);
-        self.due.remove(&(self.inbox.trouble(seq)?.due, seq));
+        self.due.remove(&(self.inbox.retry_state(seq)?.due, seq));
         if !self.capabilities.keeps {
             self.lanes.unblock(lane);
         }
@@ -354,7 +354,7 @@ impl WorkerPool {
         (self.behind, self.behind_count) = Default::default();
         for seq in self.inbox.pending(0).collect::<Vec<_>>() {
             let batch = self.inbox.read(&[seq], cx.rows)?.join();
-            let error = match self.inbox.trouble(seq).map(|it| &it.error).or(cause.as_ref()) {
+            let error = match self.inbox.retry_state(seq).map(|it| &it.error).or(cause.as_ref()) {
                 Some(cause) => format!("the host stopped before this was done: {cause}"),
                 None => "the host stopped before this was done".to_owned(),
             };

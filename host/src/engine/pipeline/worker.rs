@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Capabilities;
-use super::finish::Progress;
-use crate::engine::backlog::{Pieces, Route, Seq, Ticket};
+use super::finish::FinishProgress;
+use crate::engine::backlog::{OnwardRoute, Pieces, Seq, Ticket};
 use crate::engine::lanes::{LaneId, lane_for};
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler, Transactional};
 use crate::engine::settings::Order;
@@ -21,7 +21,7 @@ pub enum Task {
     Handle {
         id: u64,
         pieces: Pieces,
-        route: Route,
+        route: OnwardRoute,
         tickets: Vec<Ticket>,
     },
     /// Give a new instance the input that a `finish` hook's stage has kept.
@@ -41,7 +41,7 @@ pub enum Outcome {
         handled: Result<Handled, Crash>,
         took: Duration,
     },
-    Kept(Progress),
+    Kept(FinishProgress),
 }
 
 /// What a worker knows of its station.
@@ -80,14 +80,14 @@ pub fn perform(
         Task::Replay { pieces, up_to } => {
             Outcome::Kept(match in_slices(&pieces.join(), handler, setup) {
                 Ok(handled) => match handled.faults.first() {
-                    None => Progress::Replayed { up_to },
+                    None => FinishProgress::Replayed { up_to },
                     Some((_, fault)) => start_over(
                         handler,
                         setup,
                         format!("input that it took before now fails: {fault}"),
                     ),
                 },
-                Err(crash) => Progress::Crashed(crash),
+                Err(crash) => FinishProgress::Crashed(crash),
             })
         }
         Task::Finish => {
@@ -95,18 +95,18 @@ pub fn perform(
             let finished = handler.finish(FINISH_PAGE, &mut handled);
             fail_stray_outputs(&mut handled, setup);
             Outcome::Kept(match (finished, handled.faults.pop()) {
-                (Ok(more), None) => Progress::Page { handled, more },
+                (Ok(more), None) => FinishProgress::Page { handled, more },
                 (Ok(_), Some((_, fault))) => start_over(handler, setup, fault.error),
-                (Err(crash), _) => Progress::Crashed(crash),
+                (Err(crash), _) => FinishProgress::Crashed(crash),
             })
         }
     }
 }
 
 /// Empties a handler whose state can no longer be trusted.
-fn start_over(handler: &mut dyn Handler, setup: &WorkerSetup, error: String) -> Progress {
+fn start_over(handler: &mut dyn Handler, setup: &WorkerSetup, error: String) -> FinishProgress {
     while handler.finish(FINISH_PAGE, &mut Handled::new(setup.node)) == Ok(true) {}
-    Progress::Crashed(Crash { error, worn: false })
+    FinishProgress::Crashed(Crash { error, reused: false })
 }
 
 fn call(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup) -> Result<Handled, Crash> {
@@ -164,7 +164,7 @@ fn pinning_crashes(
         }
         let one = batch.slice(index..index + 1);
         let mut result = call(&one, handler, setup);
-        if result.as_ref().is_err_and(|crash| crash.worn) && !outward {
+        if result.as_ref().is_err_and(|crash| crash.reused) && !outward {
             result = call(&one, handler, setup);
         }
         let faults = all.faults.len();

@@ -79,7 +79,7 @@ pub struct Crash {
     pub error: String,
     /// Whether earlier calls may be to blame, as when a leak has used up the memory, so that the
     /// same call deserves another try.
-    pub worn: bool,
+    pub reused: bool,
 }
 
 /// Why a message, a fetch or an attempt is not done.

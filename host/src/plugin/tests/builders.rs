@@ -124,7 +124,7 @@ fn a_replay_sees_the_same_clock_and_randomness() {
     let replay = || {
         let mut builder = start("reach-local");
         assert!(
-            apply(&mut *builder, true, &parts).unwrap_err().worn,
+            apply(&mut *builder, true, &parts).unwrap_err().reused,
             "it is found to need single calls"
         );
         apply(&mut *builder, true, &parts).unwrap();

@@ -121,24 +121,24 @@ fn a_leak_of_a_gigabyte_under_a_small_cap_fails_no_message() {
     });
     let mut stage = plugin.stage(&context()).unwrap();
     let thousand = batch(&["fine"; 1000]);
-    let mut worn_out = 0;
+    let mut reused_crashes = 0;
     for _ in 0..1000 {
         let mut run = || stage.handle(&thousand, &mut Handled::new(Id::of("here")));
         if let Err(crash) = run() {
-            assert!(crash.worn, "{crash}");
-            worn_out += 1;
+            assert!(crash.reused, "{crash}");
+            reused_crashes += 1;
             run().unwrap();
         }
     }
-    assert!((15..=17).contains(&worn_out), "{worn_out}");
+    assert!((15..=17).contains(&reused_crashes), "{reused_crashes}");
 }
 
 #[test]
 fn a_crash_on_a_fresh_instance_is_the_messages_own() {
     let mut stage = limited("unruly", |limits| limits.memory = 16 << 20);
     ask(&mut *stage, "fine").unwrap();
-    let worn = [(); 2].map(|()| handle(&mut *stage, &["hoard"]).unwrap_err().worn);
-    assert_eq!(worn, [true, false]);
+    let reused = [(); 2].map(|()| handle(&mut *stage, &["hoard"]).unwrap_err().reused);
+    assert_eq!(reused, [true, false]);
 }
 
 #[test]

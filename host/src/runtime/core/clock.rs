@@ -26,7 +26,7 @@ impl Core {
                 .for_each(|conveyor_driver| conveyor_driver.set_back(by));
             node.retry_driver.iter_mut().for_each(|retry_driver| retry_driver.retry.set_back(by));
             if let Some(pool_driver) = &mut node.pool_driver {
-                pool_driver.pool.set_back(by, &mut self.draft);
+                pool_driver.pool.set_back(by, &mut self.write_set);
             }
         }
     }

@@ -87,12 +87,12 @@ impl Core {
 
     /// Whether the disk has fallen so far behind that no more input should be taken.
     pub(in crate::runtime) fn is_congested(&self) -> bool {
-        self.draft.changes().bytes() >= MAX_COMMIT_BYTES
+        self.write_set.changes().bytes() >= MAX_COMMIT_BYTES
     }
 
     fn has_changes(&self) -> bool {
         self.nodes.any_touched()
-            || !self.draft.changes().is_empty()
+            || !self.write_set.changes().is_empty()
             || !self.commits.notices.is_empty()
     }
 
@@ -105,7 +105,7 @@ impl Core {
             self.commits.begun > self.commits.done && !self.commits.notices.is_empty();
         if is_awaited_in_line && !self.pass_result.flowing {
             // Callers wait for the writer, and this thread has nothing else to do.
-            self.draft.seal_ahead();
+            self.write_set.seal_ahead();
         }
         if self.phase == Phase::Starting
             || self.commits.are_held
@@ -124,15 +124,15 @@ impl Core {
         let mut ends = Vec::new();
         for id in self.nodes.take_touched() {
             let node = self.nodes.unmarked(id).expect("a removed node is not touched");
-            node.seen.trim(self.now, &mut self.draft);
-            node.save(&mut self.draft);
+            node.seen.trim(self.now, &mut self.write_set);
+            node.save(&mut self.write_set);
             ends.extend(
                 node.inbox()
                     .filter(|inbox| inbox.durable < inbox.end())
                     .map(|inbox| (id, inbox.end())),
             );
         }
-        let changes = self.draft.take();
+        let changes = self.write_set.take();
         let is_lone = changes.is_empty()
             || (!self.pass_result.flowing && changes.bytes() < SMALL_COMMIT_BYTES);
         self.commits.gathering_since = None;
@@ -147,7 +147,7 @@ impl Core {
         }
         self.commits.begun += 1;
         self.disk_space.unseen_bytes += changes.bytes() as u64;
-        let store = self.draft.store().clone();
+        let store = self.write_set.store().clone();
         self.actions.push(Action::Commit(Commit { store, changes, notices, ends, is_lone }));
     }
 

@@ -75,7 +75,7 @@ impl Core {
         if self.commits.begun == self.commits.done {
             self.disk_space.unseen_bytes = 0;
         }
-        let store = self.draft.store();
+        let store = self.write_set.store();
         self.disk_space.disk = store.space().map(DiskStatus::of);
         let is_wanted = wanted > 0 || self.options.mode != Mode::Offline;
         if is_wanted && !self.has_disk_space_for(wanted) && store.give_back_space()? {
@@ -93,7 +93,7 @@ impl Core {
     /// pages round it up.
     pub(in crate::runtime) fn has_disk_space_for(&self, bytes: usize) -> bool {
         self.disk_space.disk.is_none_or(|disk| {
-            let pending = self.disk_space.unseen_bytes + self.draft.changes().bytes() as u64;
+            let pending = self.disk_space.unseen_bytes + self.write_set.changes().bytes() as u64;
             let free = disk.free_bytes.saturating_sub(pending);
             free > disk.reserve_bytes && free - disk.reserve_bytes / 2 > 2 * bytes as u64
         })

@@ -168,7 +168,7 @@ impl Core {
     fn builds_finished(&self) -> bool {
         let mut conveyors =
             self.active.iter().filter_map(|&id| self.nodes[id].conveyor_driver.as_ref());
-        conveyors.all(|driver| driver.census.open == 0 && driver.inbox.is_empty())
+        conveyors.all(|driver| driver.stats.open == 0 && driver.inbox.is_empty())
     }
 
     /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
@@ -268,7 +268,7 @@ impl Core {
                 if abandons {
                     self.abandon_conveyor(id)?;
                 } else if self.stopping.paused_since.is_some() {
-                    self.collect_ties(id);
+                    self.collect_attachments(id);
                 }
             }
         }
@@ -277,7 +277,9 @@ impl Core {
     }
 
     fn abandon_queue(&mut self, id: NodeId) -> Result<(), Error> {
-        while let Some(messages) = self.nodes[id].queue_driver().queue.abandon(&mut self.draft)? {
+        while let Some(messages) =
+            self.nodes[id].queue_driver().queue.abandon(&mut self.write_set)?
+        {
             self.nodes[id].ledger.books.scrapped += messages.len() as u64;
             let error = "the host stopped before this was taken, and has no store to keep it in";
             let stopped = |message| Scrap::of(message, Reason::Stopped, error);
@@ -290,8 +292,8 @@ impl Core {
         let node = &mut self.nodes[id];
         let inbox = &mut node.conveyor_driver().inbox;
         let seqs: Vec<_> = inbox.pending(0).collect();
-        let parts = inbox.read(&seqs, &mut self.draft)?.join();
-        inbox.clear(&mut self.draft);
+        let parts = inbox.read(&seqs, &mut self.write_set)?.join();
+        inbox.clear(&mut self.write_set);
         node.ledger.books.scrapped += seqs.len() as u64;
         let error = "the host stopped before the part was applied, and has no store to keep it in";
         let stopped = |part| Scrap::of(part, Reason::Stopped, error);

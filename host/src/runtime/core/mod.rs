@@ -29,7 +29,7 @@ use crate::config::Graph;
 use crate::engine::backlog::NEVER;
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, Scrap};
-use crate::store::Draft;
+use crate::store::WriteSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -104,7 +104,7 @@ pub struct Core {
     pub(super) now: Millis,
     pub(super) options: Options,
     pub(super) factory: Arc<dyn WorkerFactory>,
-    pub(super) draft: Draft,
+    pub(super) write_set: WriteSet,
     pub(super) nodes: Nodes,
     /// The nodes that act by themselves. A queue without `to` acts only when it is stirred.
     pub(super) active: Vec<NodeId>,
@@ -202,6 +202,6 @@ impl Core {
     }
 
     pub(super) fn is_durable(&self) -> bool {
-        self.draft.store().is_durable()
+        self.write_set.store().is_durable()
     }
 }

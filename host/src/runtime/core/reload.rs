@@ -84,13 +84,13 @@ impl Core {
     }
 
     /// Fetches from a conveyor's worker what callers have attached to its builds.
-    pub(super) fn collect_ties(&mut self, id: NodeId) {
+    pub(super) fn collect_attachments(&mut self, id: NodeId) {
         self.give_turn(
             id,
             JobPriority::Normal,
-            |conveyor, _, _| Ok(conveyor.ties()),
-            move |core, ties, report| {
-                core.nodes[id].conveyor_driver().ties = ties;
+            |conveyor, _, _| Ok(conveyor.attachments()),
+            move |core, attachments, report| {
+                core.nodes[id].conveyor_driver().attachments = attachments;
                 core.take_report(id, report, NEVER)
             },
         );
@@ -157,15 +157,15 @@ impl Core {
         if node.configured_consumers() == old.configured_consumers() {
             node.conveyor_driver().consumers = before.consumers.take();
         }
-        let ties = std::mem::take(&mut before.ties);
+        let attachments = std::mem::take(&mut before.attachments);
         node.conveyor_driver().inherit_callers(*before);
-        if !ties.is_empty() && node.conveyor_driver().spawn_state == SpawnState::Ready {
+        if !attachments.is_empty() && node.conveyor_driver().spawn_state == SpawnState::Ready {
             // No command may end a build ahead of this.
             self.give_turn(
                 id,
                 JobPriority::Urgent,
                 move |conveyor, _, _| {
-                    conveyor.retie(ties);
+                    conveyor.reattach(attachments);
                     Ok(())
                 },
                 move |core, (), report| core.take_report(id, report, NEVER),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::node::Node;
 use crate::config::{Input, Kind, SourceSpec};
 use crate::engine::backlog::Parcel;
-use crate::engine::chain::Step;
+use crate::engine::chain::Hop;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Millis, Reason, Scrap};
@@ -51,12 +51,12 @@ impl Node {
 impl Core {
     /// Gives messages to the nodes of `chain` in turn. A conveyor or a queue has finished with a
     /// message once it has stored it. A station sends it on when its work is done.
-    pub(in crate::runtime) fn deliver(&mut self, chain: &[Step], parcel: Parcel) -> Stored<()> {
+    pub(in crate::runtime) fn deliver(&mut self, chain: &[Hop], parcel: Parcel) -> Stored<()> {
         self.deliver_keyed(chain, parcel, false)
     }
 
     /// With `is_keyed`, the messages have the keys that the nodes would give them.
-    fn deliver_keyed(&mut self, mut chain: &[Step], parcel: Parcel, is_keyed: bool) -> Stored<()> {
+    fn deliver_keyed(&mut self, mut chain: &[Hop], parcel: Parcel, is_keyed: bool) -> Stored<()> {
         if parcel.batch.is_empty() {
             return Ok(());
         }
@@ -82,7 +82,7 @@ impl Core {
                     parcel,
                     then.into(),
                     step.callback.clone(),
-                    &mut self.draft,
+                    &mut self.write_set,
                 )?;
                 break;
             } else if node.conveyor_driver.is_some() {
@@ -106,7 +106,7 @@ impl Core {
     pub(in crate::runtime) fn deliver_fetched(
         &mut self,
         source: NodeId,
-        chain: &[Step],
+        chain: &[Hop],
         parcel: Parcel,
     ) -> Stored<()> {
         // Looking for the conveyor's key a second time would cost as much as reading the row.
@@ -149,7 +149,7 @@ impl Core {
         }
     }
 
-    pub(in crate::runtime) fn capacity_along(&self, from: NodeId, chain: &[Step]) -> usize {
+    pub(in crate::runtime) fn capacity_along(&self, from: NodeId, chain: &[Hop]) -> usize {
         chain.iter().map(|step| self.capacity_at(from, &step.node)).min().unwrap_or(usize::MAX)
     }
 

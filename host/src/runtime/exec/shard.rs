@@ -58,7 +58,7 @@ impl Shard {
 
     /// What is put here is committed together with what the requests so far have done.
     pub fn rows(&mut self) -> &mut dyn Rows {
-        &mut self.core.draft
+        &mut self.core.write_set
     }
 
     pub fn when_durable(&mut self, notice: impl FnOnce() + Send + 'static) {
@@ -75,7 +75,7 @@ impl Shard {
         let nodes = self.core.active.iter().map(|&id| &self.core.nodes[id]);
         let conveyors =
             nodes.filter(|it| !it.record.changed.suspended).flat_map(|it| &it.conveyor_driver);
-        let deadlines = conveyors.map(|driver| driver.census.next_deadline);
+        let deadlines = conveyors.map(|driver| driver.stats.next_deadline);
         deadlines.filter(|&it| it > self.core.read_up_to).min().unwrap_or(NEVER) <= self.core.now
     }
 

@@ -81,7 +81,7 @@ impl Stepper {
     /// Loses all that is not committed, and starts again from the store after `downtime`. Its
     /// handles stay good, and the requests that were not answered get [`Error::Stopped`].
     pub fn crash(&mut self, downtime: Duration) -> Result<(), Error> {
-        self.restart(self.core.draft.store().clone(), downtime)
+        self.restart(self.core.write_set.store().clone(), downtime)
     }
 
     /// The same, from another store.

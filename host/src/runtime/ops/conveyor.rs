@@ -1,9 +1,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Accepted, MAX_NAME_BYTES, Offer};
-use crate::engine::chain::{Callback, Chain, Step, chain_of, lasting};
+use crate::engine::chain::{Callback, Chain, Hop, chain_of, lasting};
 use crate::engine::conveyor::{
-    Action, Commanded, Envelope, Errand, Failure, MAX_PROPERTY_BYTES, Product, Selector, Target,
+    Action, Commanded, ControlOp, Envelope, Failure, MAX_PROPERTY_BYTES, Product, Selector, Target,
     Timing,
 };
 use crate::engine::roles::Role;
@@ -49,7 +49,7 @@ fn check_plugins(
 
 /// Places parts, or one of the errands that keep their order with parts. The answer means stored.
 #[derive(Debug, Default)]
-pub struct Place {
+pub struct PlaceParts {
     pub conveyor: String,
     /// Each message has the encoded `envelope`, and its key if the errand needs one.
     pub offer: Offer,
@@ -60,12 +60,12 @@ pub struct Place {
     pub product: Reply<Product>,
 }
 
-impl Place {
+impl PlaceParts {
     fn check(&self, core: &mut Core) -> Result<NodeId, Error> {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
         let settings = &core.nodes[id].conveyor_driver.as_ref().expect("it is a conveyor").settings;
         self.check_for(settings, &*core.factory, core.now)?;
-        if !matches!(self.envelope.errand, Errand::Await | Errand::DeleteStatic) {
+        if !matches!(self.envelope.op, ControlOp::Await | ControlOp::DeleteStatic) {
             core.require_disk_space(&self.conveyor, &self.offer)?;
         }
         Ok(id)
@@ -78,19 +78,19 @@ impl Place {
         factory: &dyn WorkerFactory,
         now: Millis,
     ) -> Result<(), Error> {
-        let Envelope { errand, timing, .. } = &self.envelope;
+        let Envelope { op, timing, .. } = &self.envelope;
         self.offer.check()?;
         check_timing(timing, now)?;
-        check_selector(errand.selector())?;
+        check_selector(op.selector())?;
         let builder =
-            if let Errand::Create { builder } = errand { builder.as_deref() } else { None };
-        check_plugins(factory, builder, errand.selector())?;
+            if let ControlOp::Create { builder } = op { builder.as_deref() } else { None };
+        check_plugins(factory, builder, op.selector())?;
         let batch = &self.offer.batch;
-        let Some(index) = batch.first_keyless().filter(|_| errand.needs_key()) else {
+        let Some(index) = batch.first_keyless().filter(|_| op.needs_key()) else {
             return Ok(());
         };
-        let cause = match errand {
-            Errand::Part => settings.explain_no_key(batch.get(index).value),
+        let cause = match op {
+            ControlOp::Part => settings.explain_no_key(batch.get(index).value),
             _ => "it needs the key of a build; give it an id".to_owned(),
         };
         Err(Error::invalid(if batch.len() > 1 {
@@ -101,7 +101,7 @@ impl Place {
     }
 }
 
-impl Request for Place {
+impl Request for PlaceParts {
     type Reply = Accepted;
 
     fn apply(
@@ -257,7 +257,7 @@ impl Core {
         edit: &ConsumerEdit,
     ) -> Result<Chain, Error> {
         let step = |consumer: &Consumer| match consumer {
-            Consumer::Closure(callback) => Ok(Step {
+            Consumer::Closure(callback) => Ok(Hop {
                 node: hidden_name(self.nodes[id].name(), CLOSURES),
                 callback: Some(callback.clone()),
             }),
@@ -265,7 +265,7 @@ impl Core {
                 if self.options.mode == Mode::Partition
                     && self.nodes.get(&proxy_name(name)).is_some_and(|it| it.spec.is_some()) =>
             {
-                Ok(Step::node(proxy_name(name)))
+                Ok(Hop::node(proxy_name(name)))
             }
             Consumer::Node(name) => {
                 match self
@@ -274,7 +274,7 @@ impl Core {
                     .filter(|it| it.spec.is_some() || it.queue_driver.is_some())
                 {
                     Some(node) if node.inbox().is_some() && node.source_driver.is_none() => {
-                        Ok(Step::node(name))
+                        Ok(Hop::node(name))
                     }
                     Some(node) => Err(Error::invalid(format!(
                         "`{name}` is a {}, which takes no messages",
@@ -357,7 +357,7 @@ impl Request for SetResultConsumers {
                     Target::Each(selector) => (String::new(), Some(selector)),
                 };
                 let envelope =
-                    Envelope { errand: Errand::Consumers { chain, each }, priority, timing };
+                    Envelope { op: ControlOp::Consumers { chain, each }, priority, timing };
                 let (text, properties) = (envelope.encode(), self.properties.view());
                 let message = Message {
                     id: self.id,
@@ -367,7 +367,7 @@ impl Request for SetResultConsumers {
                     ..Message::default()
                 };
                 let offer = Offer { batch: [message].into_iter().collect(), identified: false };
-                Place { conveyor, offer, envelope, applied, product: Reply::default() }
+                PlaceParts { conveyor, offer, envelope, applied, product: Reply::default() }
                     .apply(core, reply)?
             }
         };
@@ -427,7 +427,7 @@ impl Request for ListConsumers {
         _: &mut Reply<ConsumerLists>,
     ) -> Result<Answer<ConsumerLists>, Error> {
         let node = &core.nodes[core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?];
-        let name = |step: &Step| match &step.callback {
+        let name = |step: &Hop| match &step.callback {
             Some(closure) => format!("{closure:?}"),
             None => match core.nodes.get(&step.node) {
                 Some(node) if node.spec.is_some() => node.owner().to_owned(),

@@ -73,7 +73,7 @@ impl Request for GetStore {
         core: &mut Core,
         _: &mut Reply<Arc<Store>>,
     ) -> Result<Answer<Arc<Store>>, Error> {
-        let store = Some(core.draft.store().clone()).filter(|store| store.is_durable());
+        let store = Some(core.write_set.store().clone()).filter(|store| store.is_durable());
         store.map(Answer::Now).ok_or_else(|| Error::not_found("this host has no store"))
     }
 }
@@ -133,7 +133,7 @@ impl Request for Submit {
         }
         batch.set_time(core.now);
         let node = &mut core.nodes[id];
-        node.seen.trim(core.now, &mut core.draft);
+        node.seen.trim(core.now, &mut core.write_set);
         let fresh = identified.then(|| node.without_duplicates(&batch, core.now)).flatten();
         let fresh = fresh.map(|(fresh, _)| fresh);
         accepted = accepted.keeping(fresh.as_ref().unwrap_or(&batch).len());

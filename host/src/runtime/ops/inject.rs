@@ -1,7 +1,7 @@
 //! How `host test` plays the part of the sources that it has stubbed.
 
 use crate::engine::backlog::Parcel;
-use crate::engine::chain::Step;
+use crate::engine::chain::Hop;
 use crate::engine::roles::Fetched;
 use crate::runtime::{Answer, Core, Error, Reply, Request};
 
@@ -22,7 +22,7 @@ impl Request for Inject {
         } else {
             page.batch.set_time(core.now);
             core.nodes[id].ledger.inflow += page.batch.len() as u64;
-            core.deliver(&[Step::node(name)], Parcel::new(page.batch))?;
+            core.deliver(&[Hop::node(name)], Parcel::new(page.batch))?;
             core.scrap_received(id, page.scrap)?;
         }
         Ok(Answer::Durable(()))

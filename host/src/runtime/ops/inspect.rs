@@ -62,7 +62,7 @@ impl Core {
 
     fn read_inbox(&mut self, id: NodeId, seqs: &[Seq]) -> Stored<Pieces> {
         let inbox = self.nodes.unmarked(id).and_then(|node| node.inbox_mut());
-        inbox.map_or(Ok(Pieces::default()), |inbox| inbox.read(seqs, &mut self.draft))
+        inbox.map_or(Ok(Pieces::default()), |inbox| inbox.read(seqs, &mut self.write_set))
     }
 
     /// The key of a message that the node holds.
@@ -72,18 +72,19 @@ impl Core {
 
     fn setback(&mut self, id: NodeId, seq: Seq) -> Stored<Option<Setback>> {
         let node = &self.nodes[id];
-        let Some((inbox, trouble)) = node.inbox().and_then(|it| Some((it, it.trouble(seq)?)))
+        let Some((inbox, retry_state)) =
+            node.inbox().and_then(|it| Some((it, it.retry_state(seq)?)))
         else {
             return Ok(None);
         };
-        let halted = trouble.due == NEVER;
+        let halted = retry_state.due == NEVER;
         let setback = Setback {
             node: node.shown_name(),
-            error: trouble.error.clone(),
-            attempts: trouble.attempts,
+            error: retry_state.error.clone(),
+            attempts: retry_state.attempts,
             halted,
             key: None,
-            next_try: (!halted).then(|| rfc3339(trouble.due)),
+            next_try: (!halted).then(|| rfc3339(retry_state.due)),
         };
         let ancestor = inbox.ticket(seq).filter(|_| halted);
         let key = ancestor.map(|(origin, ticket)| self.key_at(origin.queue, ticket.seq));
@@ -111,7 +112,7 @@ impl Request for ListHeld {
         let halts = node.queue_driver.iter().flat_map(|driver| &driver.queue.halts);
         // Each message's place, and the place of its failure.
         let chosen: Vec<_> = if self.failing {
-            let own = node.inbox().into_iter().flat_map(Backlog::troubles).map(|it| (id, it.0));
+            let own = node.inbox().into_iter().flat_map(Backlog::retry_states).map(|it| (id, it.0));
             own.chain(halts.map(|it| *it.0)).take(self.max).map(|at| (at, at)).collect()
         } else {
             let seqs = node.inbox().into_iter().flat_map(|inbox| inbox.pending(0)).take(self.max);

@@ -16,7 +16,7 @@ pub(super) mod status;
 mod why;
 
 pub use conveyor::{
-    Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, Place, SetResultConsumers,
+    Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, PlaceParts, SetResultConsumers,
     SetScrapConsumers, Suspend,
 };
 pub use host::{CheckReady, GetFirstName, GetStatus, GetStore, Stop, Submit};

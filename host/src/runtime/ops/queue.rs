@@ -96,7 +96,7 @@ impl Core {
         {
             let key = queue
                 .messages
-                .read(&[halt.ticket.seq], &mut self.draft)?
+                .read(&[halt.ticket.seq], &mut self.write_set)?
                 .join()
                 .get(0)
                 .key
@@ -230,11 +230,13 @@ impl Request for Settle {
         let node = &mut core.nodes[id];
         let queue = &mut node.queue_driver().queue;
         let removed = match self.acknowledge {
-            Some(indexes) => queue.acknowledge(self.lease, indexes.into_iter(), &mut core.draft)?,
-            None => queue.acknowledge(self.lease, 0..size, &mut core.draft)?,
+            Some(indexes) => {
+                queue.acknowledge(self.lease, indexes.into_iter(), &mut core.write_set)?
+            }
+            None => queue.acknowledge(self.lease, 0..size, &mut core.write_set)?,
         };
         if self.release {
-            queue.release(self.lease, &mut core.draft)?;
+            queue.release(self.lease, &mut core.write_set)?;
         }
         node.ledger.books.passed += removed as u64;
         core.mark_dirty(id);
@@ -508,11 +510,11 @@ impl Request for DeleteQueue {
         }
         core.set_mark(id, None);
         let node = &mut core.nodes[id];
-        node.queue_driver().queue.messages.clear(&mut core.draft);
-        node.seen.clear(&mut core.draft);
+        node.queue_driver().queue.messages.clear(&mut core.write_set);
+        node.seen.clear(&mut core.write_set);
         core.show_head(id, false)?;
-        core.draft.delete(Table::Record.row(0, id.into()));
-        core.draft.delete(Table::Books.row(id, 0));
+        core.write_set.delete(Table::Record.row(0, id.into()));
+        core.write_set.delete(Table::Books.row(id, 0));
         core.nodes.remove(id);
         core.map_upstream();
         Ok(Answer::Durable(size))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::ScrapFilter;
-use crate::engine::chain::{Chain, Step, chain_of};
+use crate::engine::chain::{Chain, Hop, chain_of};
 use crate::engine::conveyor::{LossState, came_after_product};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Stored};
@@ -131,7 +131,7 @@ fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Er
                 [node.name()]
                     .into_iter()
                     .chain(scrap.onward.iter().map(String::as_str))
-                    .map(Step::node)
+                    .map(Hop::node)
                     .collect(),
             )
         } else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Accepted, Offer, Place};
+use super::{Accepted, Offer, PlaceParts};
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::Product;
 use crate::message::{Batch, Message, PropertiesBuf, Reason, Scrap};
@@ -42,19 +42,23 @@ impl Request for Deposit {
             None if kind == NodeKind::Queue => core.add_queue(&name)?,
             None => {
                 let id = core.add_node(name, NodeKind::Conveyor)?;
-                ConveyorDriver::attach(&mut core.nodes[id], &mut core.draft)?;
+                ConveyorDriver::attach(&mut core.nodes[id], &mut core.write_set)?;
                 id
             }
         };
         if core.nodes[id].conveyor_driver.is_some() {
-            core.admit(id, Place { offer, applied, product, ..Place::default() }, reply.take())?;
+            core.admit(
+                id,
+                PlaceParts { offer, applied, product, ..PlaceParts::default() },
+                reply.take(),
+            )?;
             return Ok(Answer::Later);
         }
         let Offer { mut batch, identified } = offer;
         let accepted = Accepted::of(&batch);
         batch.set_time(core.input_time());
         let node = &mut core.nodes[id];
-        node.seen.trim(core.now, &mut core.draft);
+        node.seen.trim(core.now, &mut core.write_set);
         if identified {
             node.drop_duplicates(&mut batch, core.now);
         }

@@ -243,14 +243,14 @@ impl Core {
         let (state, problem) = self.state_of(node);
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());
-        let census = node
+        let stats = node
             .conveyor_driver
             .as_ref()
             .filter(|conveyor_driver| conveyor_driver.spawn_state == SpawnState::Ready)
-            .map(|conveyor_driver| conveyor_driver.census);
-        let held = match (&node.pool_driver, census) {
+            .map(|conveyor_driver| conveyor_driver.stats);
+        let held = match (&node.pool_driver, stats) {
             (Some(pool_driver), _) => pool_driver.pool.held(),
-            (_, Some(census)) => waiting + census.parts,
+            (_, Some(stats)) => waiting + stats.parts,
             // Only its books know of the builds of a conveyor that is not running.
             _ if node.conveyor_driver.is_some() => books.owed(),
             _ => waiting,
@@ -276,7 +276,7 @@ impl Core {
             held,
             failing: node.pool_driver.as_ref().map_or(0, |pool_driver| pool_driver.pool.failing()),
             scrap: node.scrap.len(),
-            open_builds: census.map(|census| census.open),
+            open_builds: stats.map(|stats| stats.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
             progress: node
                 .source_driver

@@ -54,8 +54,8 @@ async fn exchange(stream: &mut TcpStream, sites: watch::Receiver<Option<Arc<Site
 }
 
 /// Returns once a client has taken `patience` to read one reply and send the next request's head.
-async fn stalled(mut answering: watch::Receiver<bool>, patience: Duration) {
+async fn stalled(mut answering: watch::Receiver<bool>, limit: Duration) {
     while answering.wait_for(|answering| !answering).await.is_ok()
-        && timeout(patience, answering.changed()).await.is_ok()
+        && timeout(limit, answering.changed()).await.is_ok()
     {}
 }

@@ -165,7 +165,7 @@ impl Relayed {
                 let node = &mut core.nodes[self.relay];
                 node.ledger.books.received -= going.len() as u64;
                 let going = going.iter().map(|it| (it.here, it.lane));
-                node.queue_driver().queue.discard(going, &mut core.draft);
+                node.queue_driver().queue.discard(going, &mut core.write_set);
                 core.pass_result.go_again();
             }
         }
@@ -181,7 +181,7 @@ impl Core {
         for id in self.nodes.ids(Node::is_relay) {
             self.reclaim_all(id)?;
             let node = &mut self.nodes[id];
-            while let Some(dropped) = node.queue_driver().queue.abandon(&mut self.draft)? {
+            while let Some(dropped) = node.queue_driver().queue.abandon(&mut self.write_set)? {
                 node.ledger.books.received -= dropped.len() as u64;
             }
         }

@@ -10,10 +10,10 @@ use super::pages::{Link, Pages, Pieces};
 use crate::engine::rows::{NodeId, RowKey, Stored, Table};
 use crate::store::OpenError;
 use crate::store::disk::{PIECE_BYTES, checked, failed, pieces, row_of};
-use crate::store::file::Medium;
+use crate::store::file::StoreFile;
 use crate::store::opening::Opening;
 
-pub struct Survey {
+pub struct PageScan {
     file: Opening,
     pub(in crate::store) file_bytes: u64,
     pieces: Pieces,
@@ -21,22 +21,22 @@ pub struct Survey {
     _pin: Box<dyn Send + Sync>,
 }
 
-impl Survey {
+impl PageScan {
     /// Reads the store of a folder that no host holds, and changes nothing there.
     pub fn of_folder(folder: &Path) -> Result<Self, OpenError> {
-        let medium = Arc::new(Medium::read_only(folder)?);
-        let recovered = Opening::of(&medium);
+        let store_file = Arc::new(StoreFile::read_only(folder)?);
+        let recovered = Opening::of(&store_file);
         let (file, database, refusal) = match recovered.database() {
             Ok(database) => (recovered, Some(database), None),
             Err(OpenError::Damaged { error, .. } | OpenError::Failed { error, .. }) => {
-                (Opening::of(&medium), None, Some(format!("the store does not open: {error}")))
+                (Opening::of(&store_file), None, Some(format!("the store does not open: {error}")))
             }
             Err(error) => return Err(error),
         };
-        let mut survey = Self::of(file.clone(), Link::of_header(&file), Box::new(database))
-            .map_err(|error| OpenError::Failed { path: medium.path.clone(), error: error.0 })?;
-        survey.pieces.damage.splice(..0, refusal);
-        Ok(survey)
+        let mut page_scan = Self::of(file.clone(), Link::of_header(&file), Box::new(database))
+            .map_err(|error| OpenError::Failed { path: store_file.path.clone(), error: error.0 })?;
+        page_scan.pieces.damage.splice(..0, refusal);
+        Ok(page_scan)
     }
 
     pub(in crate::store) fn of(
@@ -46,8 +46,8 @@ impl Survey {
     ) -> Stored<Self> {
         let file_bytes = file.len().map_err(|error| failed(std::io::Error::other(error)))?;
         let pieces = Pages { file: &file, len: file_bytes }.pieces(tables);
-        let survey = Self { file, file_bytes, pieces, _pin: pin };
-        survey.confirm().map(|()| survey)
+        let page_scan = Self { file, file_bytes, pieces, _pin: pin };
+        page_scan.confirm().map(|()| page_scan)
     }
 
     /// Fails if the store was closed meanwhile, so that what was read says nothing of the file.

@@ -89,7 +89,7 @@ impl Handler for Jq {
         process.call(&mut self.buffer)?;
         self.process = Some(process);
 
-        let crash = |why: &str| Crash { error: format!("the expression {why}"), worn: false };
+        let crash = |why: &str| Crash { error: format!("the expression {why}"), reused: false };
         let mut rest = &self.buffer[..];
         while !rest.is_empty() {
             let record;

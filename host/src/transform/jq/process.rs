@@ -112,7 +112,7 @@ impl Process {
             (_, Ok(status)) => format!("crashed the interpreter ({status})"),
             (_, Err(error)) => format!("crashed the interpreter ({error})"),
         };
-        Crash { error: format!("the expression {cause}"), worn: self.used && !timed_out }
+        Crash { error: format!("the expression {cause}"), reused: self.used && !timed_out }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Happening, Record, Slot, records};
+use super::{JournalEventKind, Record, Slot, records};
 use crate::message::{Batch, Malformed};
 
 #[derive(Debug, Default)]
@@ -31,8 +31,8 @@ impl Outline {
         let mut events = 0;
         for record in records(row.iter().next().ok_or(Malformed)?.value) {
             match record? {
-                Record::Event { slot, ordinal, happening, .. } => {
-                    if happening == Happening::Part {
+                Record::Event { slot, ordinal, event_kind, .. } => {
+                    if event_kind == JournalEventKind::Part {
                         self.open.entry(slot).or_default().parts.insert(ordinal, (number, events));
                     }
                     events += 1;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Happening, Journal, Place};
+use super::{EventAddress, Journal, JournalEventKind};
 use crate::engine::conveyor::build::Build;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
 use crate::message::{Batch, Malformed, Message};
@@ -34,7 +34,7 @@ impl Reader {
 
     /// An event's batch, and its index there.
     #[inline]
-    pub fn locate(&mut self, place: Place, rows: &dyn Rows) -> Stored<(&Arc<Batch>, usize)> {
+    pub fn locate(&mut self, place: EventAddress, rows: &dyn Rows) -> Stored<(&Arc<Batch>, usize)> {
         let number = place.chunk();
         if number == self.open.0 {
             return Ok((&self.open.1, place.index()));
@@ -58,12 +58,12 @@ impl Reader {
         &mut self,
         build: &Build,
         rows: &dyn Rows,
-        mut visit: impl FnMut(Happening, Message<'_>),
+        mut visit: impl FnMut(JournalEventKind, Message<'_>),
     ) -> Stored<()> {
         for &place in &build.history {
             let (batch, index) = self.locate(place, rows)?;
             let event = batch.get(index);
-            visit(Happening::of(&event), Message { key: &build.key, envelope: "", ..event });
+            visit(JournalEventKind::of(&event), Message { key: &build.key, envelope: "", ..event });
         }
         Ok(())
     }

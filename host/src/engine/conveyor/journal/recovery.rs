@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Chunk, Journal, Place, Record, count, records, weight};
+use super::{Chunk, EventAddress, Journal, Record, count, records, weight};
 use crate::engine::conveyor::build::{Build, Builds};
 use crate::engine::conveyor::readiness::Readiness;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
@@ -37,7 +37,7 @@ impl Journal {
         let first = first.unwrap_or(0);
         let mut live_bytes = 0;
         for (_, build) in slots.iter() {
-            if build.history.contains(&Place::UNKNOWN) {
+            if build.history.contains(&EventAddress::UNKNOWN) {
                 return Err(Malformed.into());
             }
             chunks[(build.header.ok_or(Malformed)? - first) as usize].live_headers += 1;
@@ -80,18 +80,18 @@ fn restore(
     let blank = || Build::new("", Id::default(), Millis::MIN);
     match record {
         Record::Close { .. } => *entry = None,
-        Record::Event { ordinal, happening, label, bytes, time, .. } => {
+        Record::Event { ordinal, event_kind, label, bytes, time, .. } => {
             let (build, ordinal) = (entry.get_or_insert_with(blank), ordinal as usize);
             if build.history.len() <= ordinal {
-                build.history.resize(ordinal + 1, Place::UNKNOWN);
+                build.history.resize(ordinal + 1, EventAddress::UNKNOWN);
             }
-            build.history[ordinal] = Place::new(number, chunk.events as usize);
+            build.history[ordinal] = EventAddress::new(number, chunk.events as usize);
             chunk.events += 1;
-            count(build, happening, bytes, time);
+            count(build, event_kind, bytes, time);
             if ordinal == 0 {
                 build.updated = build.updated.max(time);
             }
-            if happening.counts() {
+            if event_kind.counts() {
                 build.tally.add(readiness.label(label));
                 if readiness.predicate().is_some() {
                     build.count_label(label);
@@ -103,7 +103,7 @@ fn restore(
             build.key = header.key.into();
             (build.id, build.serial, build.created) = (header.id, header.serial, header.created);
             (build.deadline, build.limit) = (header.deadline.unwrap_or(Millis::MAX), header.limit);
-            build.tally.words = header.words;
+            build.tally.verdicts = header.verdicts;
             build.header = Some(number);
             if let Some((properties, consumers, builder, snapshot)) = header.extra {
                 let extra = build.extra();

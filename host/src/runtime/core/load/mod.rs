@@ -24,7 +24,7 @@ use crate::runtime::nodes::queue::{Callers, QueueDriver};
 use crate::runtime::nodes::retry::RetryDriver;
 use crate::runtime::nodes::source::SourceDriver;
 use crate::runtime::{Core, Error, Mode, Options, Plan};
-use crate::store::{Draft, Store};
+use crate::store::{Store, WriteSet};
 
 impl Node {
     /// A node with its books and scrap, and as yet no engine.
@@ -115,7 +115,7 @@ impl Core {
             now,
             options,
             factory: plan.factory.clone(),
-            draft: Draft::new(store),
+            write_set: WriteSet::new(store),
             nodes: Nodes::default(),
             active: Vec::new(),
             pools: Vec::new(),
@@ -133,7 +133,7 @@ impl Core {
             stopping: Default::default(),
         };
         let mut records = Vec::new();
-        core.draft.scan(0, Table::Record, &mut |id, json| {
+        core.write_set.scan(0, Table::Record, &mut |id, json| {
             records.push((
                 id as NodeId,
                 serde_json::from_slice::<Record>(json).map_err(|_| Malformed)?,
@@ -142,7 +142,7 @@ impl Core {
         })?;
         let mut parts = BTreeMap::new();
         for (id, record) in records {
-            core.nodes.insert(Node::load(id, record, true, &core.draft)?);
+            core.nodes.insert(Node::load(id, record, true, &core.write_set)?);
             parts.insert(id, Part::Stored);
         }
         core.follow_renames(&plan.graph)?;
@@ -205,13 +205,13 @@ impl Core {
         };
         match node.record.kind {
             NodeKind::Queue => {
-                QueueDriver::attach(node, self.options.mode == Mode::Offline, &self.draft)?
+                QueueDriver::attach(node, self.options.mode == Mode::Offline, &self.write_set)?
             }
-            NodeKind::Conveyor => ConveyorDriver::attach(node, &mut self.draft)?,
+            NodeKind::Conveyor => ConveyorDriver::attach(node, &mut self.write_set)?,
             NodeKind::Retry => RetryDriver::attach(node),
             NodeKind::Source | NodeKind::Looper => match node.http_source() {
                 Some(spec) => node.seen.memory = spec.remember,
-                None => SourceDriver::attach(node, self.options.mode, &self.draft)?,
+                None => SourceDriver::attach(node, self.options.mode, &self.write_set)?,
             },
             NodeKind::Stage | NodeKind::Sink => {}
         }
@@ -223,6 +223,6 @@ impl Core {
 }
 
 /// What a new node is loaded from, without a look at the disk.
-pub(in crate::runtime) fn no_rows() -> Draft {
-    Draft::new(Store::in_memory())
+pub(in crate::runtime) fn no_rows() -> WriteSet {
+    WriteSet::new(Store::in_memory())
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Graph};
 use crate::engine::backlog::{NEVER, Parcel};
-use crate::engine::chain::Step;
+use crate::engine::chain::Hop;
 use crate::engine::conveyor::{Loss, LossState};
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
 use crate::engine::settings::{ConveyorSettings, Late};
@@ -187,9 +187,9 @@ impl Core {
 
     fn keep_told(&mut self, id: NodeId, piece: Id, told: Told) {
         if told.lacks.is_empty() {
-            return self.draft.delete(row(id, piece));
+            return self.write_set.delete(row(id, piece));
         }
-        self.draft.put(row(id, piece), encode(&(piece, &told)));
+        self.write_set.put(row(id, piece), encode(&(piece, &told)));
         self.returning.extend(told.replayed.map(|_| id));
         self.nodes[id].losses.insert(piece, told);
     }
@@ -217,7 +217,7 @@ impl Core {
                     || it.record.shared.is_some()
             }) {
                 self.deliver(
-                    &[Step::node(name)],
+                    &[Hop::node(name)],
                     Parcel { floor: NOTICE_FLOOR, ..Parcel::new(batch) },
                 )?;
             }
@@ -232,7 +232,7 @@ impl Core {
         let mut inboxes = receivers.iter().filter_map(|it| self.nodes.get(&it.name)?.inbox());
         self.options.mode == Mode::Partition
             && own.is_none()
-            && inboxes.any(|inbox| inbox.horizon() == NOTICE_FLOOR)
+            && inboxes.any(|inbox| inbox.watermark() == NOTICE_FLOOR)
     }
 
     /// Tells the conveyors that lack these pieces that they are dropped, or are returning.
@@ -296,10 +296,10 @@ impl Core {
         // A file that is mended has yet to be read.
         let is_reading =
             self.nodes[id].source_driver.as_ref().filter(|_| self.nodes[id].pool_driver.is_none());
-        let unread = is_reading.map_or(NEVER, |driver| driver.puller.horizon());
+        let unread = is_reading.map_or(NEVER, |driver| driver.puller.watermark());
 
         let (mut notices, mut arrived) = (Notices::new(), Vec::new());
-        for &(time, piece) in pieces.iter().take_while(|(time, _)| *time < held.horizon) {
+        for &(time, piece) in pieces.iter().take_while(|(time, _)| *time < held.watermark) {
             let lacks = self.nodes[id].losses.told.get(&piece).into_iter().flat_map(|it| &it.lacks);
             let mut lacks = lacks.filter(|lack| lack.conveyor == conveyor);
             let has_arrived = |lack: &Lack| match lack.file {
@@ -318,9 +318,9 @@ impl Core {
             let Some(mut told) = self.nodes[id].losses.told.remove(&piece) else { continue };
             told.lacks.retain(|lack| lack.conveyor != conveyor);
             match told.lacks.is_empty() {
-                true => self.draft.delete(row(id, piece)),
+                true => self.write_set.delete(row(id, piece)),
                 false => {
-                    self.draft.put(row(id, piece), encode(&(piece, &told)));
+                    self.write_set.put(row(id, piece), encode(&(piece, &told)));
                     self.nodes[id].losses.told.insert(piece, told);
                 }
             }

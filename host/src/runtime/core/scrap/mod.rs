@@ -78,7 +78,7 @@ impl Core {
                 self.note_loss(id, &scrap, &mut notices);
             }
             if all.peek().is_none() || packed.bytes().max(reports.bytes()) >= BATCH_BYTES {
-                self.nodes[id].scrap.push(std::mem::take(&mut packed), &mut self.draft)?;
+                self.nodes[id].scrap.push(std::mem::take(&mut packed), &mut self.write_set)?;
                 self.deliver(&route, Parcel::new(std::mem::take(&mut reports)))?;
             }
         }
@@ -138,7 +138,9 @@ impl Core {
         pieces: &[(Seq, Id)],
         state: LossState,
     ) -> Stored<()> {
-        self.nodes[id].scrap.finish(&Vec::from_iter(pieces.iter().map(|it| it.0)), &mut self.draft);
+        self.nodes[id]
+            .scrap
+            .finish(&Vec::from_iter(pieces.iter().map(|it| it.0)), &mut self.write_set);
         self.settle_losses(id, pieces.iter().map(|it| it.1), state)
     }
 
@@ -161,7 +163,12 @@ impl Core {
         } else {
             Some(first + segment.count() as u64)
         };
-        Ok(Some(ScrapSegment { first, batch: scrap.batch(first, &mut self.draft)?, kept, next }))
+        Ok(Some(ScrapSegment {
+            first,
+            batch: scrap.batch(first, &mut self.write_set)?,
+            kept,
+            next,
+        }))
     }
 
     /// Shows `visit` all of a node's packed scrap, oldest first.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::chain::Chain;
-use crate::engine::conveyor::{Attachment, Envelope, Errand, Loss, LossState, Subject};
+use crate::engine::conveyor::{Attachment, ControlOp, Envelope, Loss, LossState, Subject};
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Id, Message, Reason, Scrap};
 use crate::runtime::Core;
@@ -30,13 +30,17 @@ impl Core {
         // Word of one piece has a conveyor replay others, which must not find these still there.
         for (id, chosen) in all {
             let seqs = Vec::from_iter(chosen.iter().map(|it| it.seq));
-            self.nodes[*id].scrap.finish(&seqs, &mut self.draft);
+            self.nodes[*id].scrap.finish(&seqs, &mut self.write_set);
         }
         for (id, chosen) in all {
             self.settle_losses(*id, chosen.iter().map(|it| it.scrap.id), LossState::Returning)?;
         }
         for (id, chosen) in all {
-            self.reopen_keys(*id, chosen, if reopens { Errand::Reopen } else { Errand::Release })?;
+            self.reopen_keys(
+                *id,
+                chosen,
+                if reopens { ControlOp::Reopen } else { ControlOp::Release },
+            )?;
         }
         self.bracket_keys(all, LossState::Returning)?;
         // A build's own parts go first, as the builder saw them before the part that it lacked.
@@ -82,13 +86,13 @@ impl Core {
     }
 
     /// Opens the keys whose parts go back into a conveyor, and runs the errands of their builds.
-    fn reopen_keys(&mut self, id: NodeId, chosen: &[Chosen], errand: Errand) -> Stored<()> {
+    fn reopen_keys(&mut self, id: NodeId, chosen: &[Chosen], op: ControlOp) -> Stored<()> {
         let parts = || chosen.iter().filter(|it| it.way.is_none()).map(|it| &it.scrap);
         let mut holds = BTreeMap::<&str, u32>::new();
         for scrap in parts().filter(|scrap| !scrap.key.is_empty()) {
             *holds.entry(&scrap.key).or_default() += u32::from(scrap.holds_key);
         }
-        let envelope = &Envelope { errand, ..Envelope::default() }.encode();
+        let envelope = &Envelope { op, ..Envelope::default() }.encode();
         let reopen = Message { time: self.now, envelope, ..Message::default() };
         let holds: Vec<_> = holds.into_iter().collect();
         for run in holds.chunk_by(|a, b| a.1 == b.1).flat_map(|run| run.chunks(AT_ONCE)) {
@@ -98,9 +102,10 @@ impl Core {
             self.nodes[id].conveyor_driver().placements.attach(seqs, attachment);
         }
         for scrap in parts().filter(|scrap| scrap.contents().count() < scrap.messages.len()) {
-            let errands = scrap.messages.iter().filter(Message::is_errand);
-            let errands: Batch = errands.map(|it| Message { time: self.now, ..it }).collect();
-            self.append_to_conveyor(id, Parcel::new(errands))?;
+            let control_ops = scrap.messages.iter().filter(Message::is_errand);
+            let control_ops: Batch =
+                control_ops.map(|it| Message { time: self.now, ..it }).collect();
+            self.append_to_conveyor(id, Parcel::new(control_ops))?;
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ const WORK_A_MILLI: usize = 1000;
 #[derive(Clone, Debug)]
 pub(in crate::runtime) struct Holdback {
     /// None that may be of any key was waiting before this time.
-    pub horizon: Millis,
+    pub watermark: Millis,
     /// The node that has the earliest of those.
     pub by: Option<NodeId>,
     pub keys: Arc<HeldKeys>,
@@ -34,8 +34,8 @@ pub(in crate::runtime) struct Holdback {
 
 impl Holdback {
     pub fn hold(&mut self, since: Millis, by: NodeId) {
-        if since < self.horizon {
-            (self.horizon, self.by) = (since, Some(by));
+        if since < self.watermark {
+            (self.watermark, self.by) = (since, Some(by));
         }
     }
 }
@@ -78,35 +78,36 @@ impl Core {
         let by_key = nodes.iter().any(|&id| self.nodes[id].is_stuck());
         let last = holds.last.take().filter(|_| by_key);
         if let Some((last, until)) =
-            last.as_ref().filter(|(it, until)| (it.horizon..*until).contains(&self.now))
+            last.as_ref().filter(|(it, until)| (it.watermark..*until).contains(&self.now))
         {
             self.pass_result.expect_work_at(*until);
             holds.last = Some((last.clone(), *until));
             return Ok(last.clone());
         }
-        let mut found = Holdback { horizon: NEVER, by: None, keys: Arc::default(), keys_at: None };
+        let mut found =
+            Holdback { watermark: NEVER, by: None, keys: Arc::default(), keys_at: None };
         let (mut keys, mut work, mut has_read) = (HeldKeys::default(), 0, false);
         let mut known = std::mem::take(&mut holds.segments);
         for &id in nodes {
             let is_keyed = by_key && !self.changes_keys(id, to);
             let Some(inbox) = self.nodes.unmarked(id).and_then(Node::inbox_mut) else { continue };
             if !is_keyed {
-                found.hold(inbox.horizon(), id);
+                found.hold(inbox.watermark(), id);
                 continue;
             }
             let mut from = 0;
             loop {
                 let Some((first, segment)) = inbox.segments(from).next() else { break };
-                let (since, counts) = (segment.horizon(), (segment.count(), segment.left()));
+                let (since, counts) = (segment.watermark(), (segment.count(), segment.left()));
                 from = first + counts.0 as u64;
                 if work >= MAX_WORK {
-                    inbox.segments(first).for_each(|(_, rest)| found.hold(rest.horizon(), id));
+                    inbox.segments(first).for_each(|(_, rest)| found.hold(rest.watermark(), id));
                     break;
                 }
                 let read = match known.remove(&(id, first)).filter(|it| it.counts == counts) {
                     Some(read) => read,
                     None => {
-                        let batch = inbox.batch(first, &mut self.draft)?;
+                        let batch = inbox.batch(first, &mut self.write_set)?;
                         let waiting = inbox.pending(first).take_while(|&seq| seq < from);
                         let key = |seq: Seq| {
                             let key = batch.get((seq - first) as usize).key_by(field);
@@ -136,7 +137,7 @@ impl Core {
             self.pass_result.expect_work_at(until);
         }
         // Whatever comes after this look will be later than it.
-        let last = Holdback { horizon: found.horizon.min(self.now), ..found.clone() };
+        let last = Holdback { watermark: found.watermark.min(self.now), ..found.clone() };
         holds.last = by_key.then_some((last, until));
         Ok(found)
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(in crate::runtime) use self::holdback::{Holdback, Holds};
 use super::node::Node;
 use crate::engine::backlog::NEVER;
-use crate::engine::chain::Step;
+use crate::engine::chain::Hop;
 use crate::engine::rows::NodeId;
 use crate::message::Millis;
 use crate::runtime::Core;
@@ -115,7 +115,7 @@ impl Core {
     pub(in crate::runtime) fn closes_cycle<'a>(
         &self,
         from: NodeId,
-        chain: &'a [Step],
+        chain: &'a [Hop],
     ) -> Option<&'a str> {
         let mut receivers = BTreeMap::<_, Vec<_>>::new();
         for (sender, chain) in
@@ -141,13 +141,13 @@ impl Core {
     }
 
     /// Nothing that is on its way to `id` was waiting before this time.
-    pub(in crate::runtime) fn upstream_horizon(&self, id: NodeId) -> Millis {
-        let horizon = |node: &Node| {
+    pub(in crate::runtime) fn upstream_watermark(&self, id: NodeId) -> Millis {
+        let watermark = |node: &Node| {
             let unread =
-                node.source_driver.as_ref().map_or(NEVER, |driver| driver.puller.horizon());
-            unread.min(node.inbox().map_or(NEVER, |inbox| inbox.horizon()))
+                node.source_driver.as_ref().map_or(NEVER, |driver| driver.puller.watermark());
+            unread.min(node.inbox().map_or(NEVER, |inbox| inbox.watermark()))
         };
-        self.upstream(id).map(horizon).fold(self.input_time(), Millis::min)
+        self.upstream(id).map(watermark).fold(self.input_time(), Millis::min)
     }
 
     /// The inflow upstream, if that has grown since the end of input last reached `id`.

@@ -31,7 +31,7 @@ impl CommitDelay {
     }
 
     /// How long to wait for the next request.
-    pub fn patience(&self, now: impl FnOnce() -> Instant) -> Duration {
+    pub fn timeout(&self, now: impl FnOnce() -> Instant) -> Duration {
         self.expected.map_or(Duration::ZERO, |(_, until)| until.saturating_duration_since(now()))
     }
 
@@ -53,7 +53,7 @@ mod tests {
     fn commit(commit_delay: &mut CommitDelay, answered: usize, queued: usize) -> Duration {
         let began = Instant::now();
         commit_delay.handle_commit(answered, queued, began, began + COMMIT);
-        commit_delay.patience(|| began + COMMIT)
+        commit_delay.timeout(|| began + COMMIT)
     }
 
     #[test]
@@ -72,9 +72,9 @@ mod tests {
     fn callers_that_do_not_come_back_are_seldom_waited_for() {
         let mut commit_delay = CommitDelay::default();
         let waits = (0..100).filter(|_| {
-            let patience = commit(&mut commit_delay, 5, 5);
+            let timeout = commit(&mut commit_delay, 5, 5);
             commit_delay.end();
-            !patience.is_zero()
+            !timeout.is_zero()
         });
         assert_eq!(waits.count(), 4);
     }

@@ -292,8 +292,8 @@ impl Driver {
                     }
                 }
             }
-            let mut patience = if has_news {
-                commit_delay.patience(Instant::now)
+            let mut timeout = if has_news {
+                commit_delay.timeout(Instant::now)
             } else {
                 let sleep = core.next_wake().saturating_sub(now()).clamp(0, MAX_SLEEP_MILLIS);
                 Duration::from_millis(sleep.unsigned_abs())
@@ -301,9 +301,9 @@ impl Driver {
             for _ in 0..MAX_EVENTS {
                 let is_open = began && reload.is_none();
                 let held = self.held.pop_front_if(|_| is_open);
-                let Some(input) = held.or_else(|| self.receive(patience)) else { break };
+                let Some(input) = held.or_else(|| self.receive(timeout)) else { break };
                 commit_delay.handle_request();
-                patience = commit_delay.patience(Instant::now);
+                timeout = commit_delay.timeout(Instant::now);
                 match input {
                     CoreInput::Outcome(serial, event) if serial == self.serial => {
                         core.handle(event, now())
@@ -324,11 +324,11 @@ impl Driver {
         }
     }
 
-    fn receive(&self, patience: Duration) -> Option<CoreInput> {
-        if patience.is_zero() {
+    fn receive(&self, timeout: Duration) -> Option<CoreInput> {
+        if timeout.is_zero() {
             self.input.try_recv().ok()
         } else {
-            self.input.recv_timeout(patience).ok()
+            self.input.recv_timeout(timeout).ok()
         }
     }
 }

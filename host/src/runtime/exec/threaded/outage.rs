@@ -86,9 +86,9 @@ impl Driver {
         let until = Instant::now() + delay;
         failing_with(error, || {
             while Instant::now() < until || self.aftermath.workers.strong_count() > 0 {
-                let patience = FIRST_DELAY / 4;
+                let timeout = FIRST_DELAY / 4;
                 if let Some(CoreInput::Request(event)) =
-                    self.held.pop_front().or_else(|| self.receive(patience))
+                    self.held.pop_front().or_else(|| self.receive(timeout))
                 {
                     placeholder.handle(event, now());
                 }

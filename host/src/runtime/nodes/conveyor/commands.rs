@@ -9,7 +9,7 @@ use crate::runtime::exec::action::{JobPriority, Stopwatch};
 
 /// With more parts waiting than this, or after this long, a command overtakes them.
 const COMMAND_BACKLOG: u64 = 8192;
-const COMMAND_PATIENCE: Millis = 250;
+const COMMAND_TIMEOUT: Millis = 250;
 
 type Then<T> = Box<dyn FnOnce(&mut Core, T) + Send>;
 type Command = Then<JobPriority>;
@@ -31,8 +31,8 @@ impl Core {
         command: impl FnOnce(&mut Core, JobPriority) + Send + 'static,
     ) {
         let driver = self.nodes[id].conveyor_driver();
-        let patience = if driver.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_PATIENCE };
-        let (after, until) = (driver.inbox.end(), self.now + patience);
+        let timeout = if driver.unleased() > COMMAND_BACKLOG { 0 } else { COMMAND_TIMEOUT };
+        let (after, until) = (driver.inbox.end(), self.now + timeout);
         driver.commands.push_back(Waiting {
             after,
             until,

@@ -33,7 +33,7 @@ impl Core {
     pub(super) fn hand_over(&mut self, id: NodeId, products: Batch) -> Stored<()> {
         if self.is_durable() && !products.is_empty() {
             let handover = &mut self.nodes[id].conveyor_driver().handover;
-            let seqs = handover.products.push(products, &mut self.draft)?;
+            let seqs = handover.products.push(products, &mut self.write_set)?;
             handover.commits.push_back((self.commits.begun + 1, seqs, None));
         }
         Ok(())
@@ -47,7 +47,7 @@ impl Core {
             if (sent..sent + GRACE).contains(&self.now) && !self.phase.is_closing() {
                 return self.pass_result.wake_at(sent + GRACE);
             }
-            products.finish(&Vec::from_iter(seqs.clone()), &mut self.draft);
+            products.finish(&Vec::from_iter(seqs.clone()), &mut self.write_set);
             commits.pop_front();
         }
     }
@@ -59,8 +59,8 @@ impl Core {
         for id in self.nodes.ids(|node| node.conveyor_driver.is_some()) {
             let products = &mut self.nodes[id].conveyor_driver().handover.products;
             let seqs = Vec::from_iter(products.pending(0));
-            let left = products.read(&seqs, &mut self.draft)?.join();
-            products.clear(&mut self.draft);
+            let left = products.read(&seqs, &mut self.write_set)?.join();
+            products.clear(&mut self.write_set);
             self.store_scrap(
                 id,
                 left.iter().map(|it| Scrap::of(it, Reason::Unclaimed, error)).collect(),

@@ -19,7 +19,9 @@ use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, chain_of};
 use crate::engine::clock::set_back;
-use crate::engine::conveyor::{Census, Conveyor, Envelope, Parts, Report, StartError, Tie, Turn};
+use crate::engine::conveyor::{
+    BuildAttachment, Conveyor, ConveyorStats, Envelope, Parts, Report, StartError, Turn,
+};
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored};
@@ -28,7 +30,7 @@ use crate::message::{Batch, Id, Malformed, Millis, Reason, Scrap};
 use crate::runtime::core::node::{Node, in_force};
 use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
 use crate::runtime::{Core, Error, Flow};
-use crate::store::Draft;
+use crate::store::WriteSet;
 
 /// The purpose of the hidden node that runs a conveyor's closures.
 pub(in crate::runtime) const CLOSURES: &str = "consumers";
@@ -46,7 +48,7 @@ pub(in crate::runtime) struct ConveyorDriver {
     pub handover: Handover,
     /// The consumers of new builds, where they were changed at run time.
     pub consumers: Option<Chain>,
-    pub census: Census,
+    pub stats: ConveyorStats,
     pub placements: Placements,
     pub spawn_state: SpawnState,
     /// Keys that scrap no longer holds closed, which the next turn is told of.
@@ -54,7 +56,7 @@ pub(in crate::runtime) struct ConveyorDriver {
     /// The nodes that its products have filled. It waits for them, until its consumers are changed.
     pub filled: BTreeSet<String>,
     /// What callers have attached to its builds, on the way to the next core.
-    pub ties: Vec<Tie>,
+    pub attachments: Vec<BuildAttachment>,
     /// In arrival order, the first message that no turn has been given.
     cursor: Seq,
     /// In priority order, the messages that no turn has been given.
@@ -93,12 +95,12 @@ impl ConveyorDriver {
             heeds_end,
             handover: Handover::load(node.id, rows)?,
             consumers: consumers.as_deref().map(chain_of),
-            census: Census::default(),
+            stats: ConveyorStats::default(),
             placements: Placements::default(),
             spawn_state: SpawnState::NotSpawned,
             released: Vec::new(),
             filled: BTreeSet::new(),
-            ties: Vec::new(),
+            attachments: Vec::new(),
             cursor: 0,
             ranked: BTreeMap::new(),
             leased: 0,
@@ -250,7 +252,7 @@ impl Core {
         let node = &mut self.nodes[id];
         node.ledger.books.received += parcel.batch.len() as u64;
         let (driver, batch) = (node.conveyor_driver(), parcel.batch.clone());
-        let seqs = driver.inbox.append(parcel, Chain::default(), None, &mut self.draft)?;
+        let seqs = driver.inbox.append(parcel, Chain::default(), None, &mut self.write_set)?;
         if driver.settings.order == PartOrder::Priority {
             driver.rank(seqs.clone(), &batch)?;
         }
@@ -295,10 +297,10 @@ impl Core {
     }
 
     /// No part that has yet to be given to a turn was waiting before this time.
-    fn horizon(&mut self, id: NodeId) -> Stored<Millis> {
-        let upstream = self.upstream_horizon(id);
+    fn watermark(&mut self, id: NodeId) -> Stored<Millis> {
+        let upstream = self.upstream_watermark(id);
         let driver = self.nodes[id].conveyor_driver();
-        Ok(driver.inbox.horizon_from(driver.cursor, &mut self.draft)?.min(upstream))
+        Ok(driver.inbox.watermark_from(driver.cursor, &mut self.write_set)?.min(upstream))
     }
 
     /// Gives a turn to the next parts, and returns whether there were any.
@@ -311,13 +313,13 @@ impl Core {
         if driver.turns_out >= most || waits || driver.unleased() == 0 {
             return Ok(false);
         }
-        let floor = driver.inbox.horizon();
+        let floor = driver.inbox.watermark();
         let seqs = driver.lease();
         let (pieces, attachments) =
-            (driver.inbox.read(&seqs, &mut self.draft)?, driver.placements.attachments(&seqs));
-        let horizon = self.horizon(id)?;
+            (driver.inbox.read(&seqs, &mut self.write_set)?, driver.placements.attachments(&seqs));
+        let watermark = self.watermark(id)?;
         let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, stopwatch: Stopwatch<'_>| {
-            let parts = Parts { batch: pieces.join(), seqs, attachments, horizon };
+            let parts = Parts { batch: pieces.join(), seqs, attachments, watermark };
             conveyor.handle_parts(&parts, turn)?;
             Ok((parts, stopwatch()))
         };
@@ -325,7 +327,7 @@ impl Core {
             let driver = core.nodes[id].conveyor_driver();
             driver.pace.observe(parts.seqs.len(), took);
             driver.leased -= parts.seqs.len() as u64;
-            driver.inbox.finish(&parts.seqs, &mut core.draft);
+            driver.inbox.finish(&parts.seqs, &mut core.write_set);
             core.settle_placements(id, &parts, std::mem::take(&mut report.rejected));
             core.take_report(id, report, floor)
         });
@@ -345,12 +347,13 @@ impl Core {
         driver.turns_out += 1;
         let (now, pace, consumers) = (self.now, driver.pace.size(), driver.consumers.clone());
         let released = std::mem::take(&mut driver.released);
-        let job = move |(conveyor, draft): &mut (Conveyor, Draft), stopwatch: Stopwatch<'_>| {
+        let job = move |(conveyor, write_set): &mut (Conveyor, WriteSet),
+                        stopwatch: Stopwatch<'_>| {
             conveyor.release_keys(&released);
-            let mut turn = Turn { now, rows: draft, consumers, pace };
+            let mut turn = Turn { now, rows: write_set, consumers, pace };
             let returned = work(conveyor, &mut turn, stopwatch)?;
             let report = conveyor.end_turn(&mut turn)?;
-            Ok((returned, report, draft.take()))
+            Ok((returned, report, write_set.take()))
         };
         self.assign(
             WorkerGroup(id, WorkerKind::Conveyor),
@@ -359,7 +362,7 @@ impl Core {
             move |core, done: Stored<_>| {
                 let (returned, report, changes) = done?;
                 core.nodes[id].conveyor_driver().turns_out -= 1;
-                core.draft.absorb(changes);
+                core.write_set.absorb(changes);
                 Ok(then(core, returned, report)?)
             },
         );
@@ -380,7 +383,7 @@ impl Core {
             passed,
             scrapped,
             emitted,
-            census,
+            stats,
             made_whole,
             ..
         } = report;
@@ -390,7 +393,7 @@ impl Core {
         books.passed += passed;
         books.scrapped += scrapped;
         books.emitted += emitted;
-        node.conveyor_driver().census = census;
+        node.conveyor_driver().stats = stats;
         let mut claimed = HashSet::new();
         for (seq, outcome) in resolved {
             let future = self.nodes[id].conveyor_driver().placements.take_future(seq);
@@ -435,28 +438,32 @@ impl Core {
         let driver = self.nodes[id].conveyor_driver();
         driver.spawn_state = SpawnState::Spawning;
         let (settings, factory, now) = (driver.settings.clone(), self.factory.clone(), self.now);
-        let mut draft = Draft::new(self.draft.store().clone());
+        let mut write_set = WriteSet::new(self.write_set.store().clone());
         let make = move || {
             let loaded = Conveyor::load(
                 (id, &spec.name),
                 settings,
                 factory.toolbox(&context),
                 &held_keys,
-                &mut draft,
+                &mut write_set,
             );
             let mut conveyor = loaded.map_err(|error| match error {
                 StartError::Plugin(error) => Error::invalid(error),
                 StartError::Store(error) => error.into(),
             })?;
-            let report =
-                conveyor.end_turn(&mut Turn { now, rows: &mut draft, consumers: None, pace: 1 })?;
-            Ok(((conveyor, draft), report.census))
+            let report = conveyor.end_turn(&mut Turn {
+                now,
+                rows: &mut write_set,
+                consumers: None,
+                pace: 1,
+            })?;
+            Ok(((conveyor, write_set), report.stats))
         };
-        self.spawn_worker(WorkerGroup(id, WorkerKind::Conveyor), make, move |core, census| {
+        self.spawn_worker(WorkerGroup(id, WorkerKind::Conveyor), make, move |core, stats| {
             let node = &mut core.nodes[id];
-            (node.conveyor_driver().census, node.conveyor_driver().spawn_state) =
-                (census, SpawnState::Ready);
-            if census.open == 0 && node.conveyor_driver().inbox.is_empty() {
+            (node.conveyor_driver().stats, node.conveyor_driver().spawn_state) =
+                (stats, SpawnState::Ready);
+            if stats.open == 0 && node.conveyor_driver().inbox.is_empty() {
                 node.record.changed.build_consumers.clear();
                 core.map_upstream();
             }

@@ -8,11 +8,11 @@ use hashbrown::HashMap;
 
 use super::ConveyorDriver;
 use crate::engine::backlog::{Parcel, Seq};
-use crate::engine::conveyor::{Attachment, Envelope, Errand, Failure, Parts, Product};
+use crate::engine::conveyor::{Attachment, ControlOp, Envelope, Failure, Parts, Product};
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Message};
 use crate::runtime::core::lifecycle::Phase;
-use crate::runtime::ops::{Accepted, Offer, Place};
+use crate::runtime::ops::{Accepted, Offer, PlaceParts};
 use crate::runtime::{Core, Error, Mode, Reply};
 
 /// Callers wait once this many messages, or this size of them, wait at a conveyor.
@@ -43,7 +43,7 @@ pub(in crate::runtime) struct Placements {
     /// How many wait to hear whether their messages fit.
     attended: usize,
     /// The requests that wait for room.
-    pub blocked: VecDeque<(Place, Reply<Accepted>)>,
+    pub blocked: VecDeque<(PlaceParts, Reply<Accepted>)>,
 }
 
 impl Placements {
@@ -150,7 +150,7 @@ impl Core {
     fn next_may_repeat_a_refusal(&self, id: NodeId) -> bool {
         let node = &self.nodes[id];
         let placements = &node.conveyor_driver.as_ref().expect("it is a conveyor").placements;
-        let is_resend = |(Place { offer, .. }, _): &(Place, _)| {
+        let is_resend = |(PlaceParts { offer, .. }, _): &(PlaceParts, _)| {
             offer.identified && offer.batch.iter().any(|it| node.seen.get(it.id).is_some())
         };
         placements.attended > 0 && placements.blocked.front().is_some_and(is_resend)
@@ -159,16 +159,17 @@ impl Core {
     pub(in crate::runtime) fn admit(
         &mut self,
         id: NodeId,
-        place: Place,
+        place: PlaceParts,
         reply: Reply<Accepted>,
     ) -> Stored<()> {
-        let Place { offer: Offer { mut batch, identified }, envelope, applied, product, .. } =
-            place;
+        let PlaceParts {
+            offer: Offer { mut batch, identified }, envelope, applied, product, ..
+        } = place;
         batch.set_time(self.input_time());
         let node = &mut self.nodes[id];
         let mut accepted = Accepted::of(&batch);
         let mut indexes = None;
-        node.seen.trim(self.now, &mut self.draft);
+        node.seen.trim(self.now, &mut self.write_set);
         if identified && let Some((fresh, kept)) = node.without_duplicates(&batch, self.now) {
             accepted = accepted.keeping(fresh.len());
             // The sender of a duplicate still wants the product.
@@ -183,12 +184,12 @@ impl Core {
         let only_open = self.phase != Phase::Running;
         let is_suspended = node.record.changed.suspended;
         let driver = node.conveyor_driver();
-        let may_fill = driver.census.open + driver.inbox.len() as usize + batch.len()
+        let may_fill = driver.stats.open + driver.inbox.len() as usize + batch.len()
             > driver.settings.max_open;
         // Only the conveyor knows which keys are open, so near a limit the caller waits for its word.
         // The sender to a partition has had its answer.
         let may_refuse = self.options.mode != Mode::Partition
-            && envelope.errand.needs_key()
+            && envelope.op.needs_key()
             && (only_open || (may_fill && !is_suspended));
         let attended = may_refuse && (reply.is_awaited() || product.is_awaited());
         let has_closure = envelope.has_closure() && accepted.accepted > 0;
@@ -313,7 +314,7 @@ impl Core {
 
 /// The request for the product of the build that `parts` begin with.
 pub(crate) fn awaiting(parts: &Batch) -> Batch {
-    let envelope = &Envelope { errand: Errand::Await, ..Envelope::default() }.encode();
+    let envelope = &Envelope { op: ControlOp::Await, ..Envelope::default() }.encode();
     let Message { id, time, key, .. } = parts.get(0);
     [Message { id, time, key, envelope, ..Message::default() }].into_iter().collect()
 }

@@ -57,7 +57,7 @@ impl Core {
         let mut found = self.holdback(&upstream, (id, field.as_ref()), &mut holds)?;
         let driver = self.nodes[id].conveyor_driver();
         driver.ticks.holds = holds;
-        found.hold(driver.inbox.horizon_from(driver.cursor, &mut self.draft)?, id);
+        found.hold(driver.inbox.watermark_from(driver.cursor, &mut self.write_set)?, id);
         Ok(found)
     }
 
@@ -65,7 +65,7 @@ impl Core {
     fn new_listing(&self, id: NodeId) -> Option<Listing> {
         let node = &self.nodes[id];
         let driver = node.conveyor_driver.as_ref()?;
-        if driver.census.open == 0 || !driver.settings.ready.mentions(&Ready::EndOfFile) {
+        if driver.stats.open == 0 || !driver.settings.ready.mentions(&Ready::EndOfFile) {
             return None;
         }
         let sources = node.upstream.iter().map(|&id| &self.nodes[id]);
@@ -89,41 +89,41 @@ impl Core {
         if conveyor_driver.ticks.is_out {
             return Ok(());
         }
-        let census = conveyor_driver.census;
+        let stats = conveyor_driver.stats;
         let may_end =
-            conveyor_driver.heeds_end && !census.flushing && conveyor_driver.inbox.is_empty();
+            conveyor_driver.heeds_end && !stats.flushing && conveyor_driver.inbox.is_empty();
         let ends = may_end.then(|| self.end_of_input(id)).flatten();
         let awaited =
             self.nodes[id].conveyor_driver().ticks.awaited.take().or_else(|| self.new_listing(id));
-        if census.next_deadline > self.now {
-            self.pass_result.wake_at(census.next_deadline);
-            if ends.is_none() && awaited.is_none() && !census.flushing && census.overdue == 0 {
+        if stats.next_deadline > self.now {
+            self.pass_result.wake_at(stats.next_deadline);
+            if ends.is_none() && awaited.is_none() && !stats.flushing && stats.overdue == 0 {
                 self.nodes[id].conveyor_driver().ticks.holders = (None, None);
                 return Ok(());
             }
         }
 
         let mut held = self.unapplied(id)?;
-        let is_in = |it: &Listing| held.horizon > it.time || held.horizon == NEVER;
+        let is_in = |it: &Listing| held.watermark > it.time || held.watermark == NEVER;
         let (listing, awaited) = match awaited {
-            Some(listing) if is_in(&listing) && !census.flushing => (Some(listing), None),
+            Some(listing) if is_in(&listing) && !stats.flushing => (Some(listing), None),
             awaited => (None, awaited),
         };
         for &source in &self.nodes[id].upstream {
             self.nodes[source]
                 .source_driver
                 .iter()
-                .for_each(|source_driver| held.hold(source_driver.puller.horizon(), source));
+                .for_each(|source_driver| held.hold(source_driver.puller.watermark(), source));
         }
-        let horizon = held.horizon.min(self.input_time());
-        let is_due = census.next_deadline <= horizon;
+        let watermark = held.watermark.min(self.input_time());
+        let is_due = stats.next_deadline <= watermark;
 
         let node = &mut self.nodes[id];
         let (received, ticks) = (node.ledger.books.received, &mut node.conveyor_driver().ticks);
         (ticks.awaited, ticks.ending) = (awaited, ticks.ending.or(ends));
         ticks.holders = (held.keys_at, held.by.filter(|_| !is_due));
-        let frees_keys = census.overdue > 0 && !Arc::ptr_eq(&ticks.held_keys, &held.keys);
-        if !(is_due || frees_keys || ends.is_some() || listing.is_some() || census.flushing) {
+        let frees_keys = stats.overdue > 0 && !Arc::ptr_eq(&ticks.held_keys, &held.keys);
+        if !(is_due || frees_keys || ends.is_some() || listing.is_some() || stats.flushing) {
             // What is held back is looked at again when something upstream moves.
             return Ok(());
         }
@@ -137,13 +137,13 @@ impl Core {
             if ends.is_some() {
                 conveyor.handle_end(turn)?;
             }
-            conveyor.handle_tick(horizon, &held.keys, turn).map(|()| acted_on)
+            conveyor.handle_tick(watermark, &held.keys, turn).map(|()| acted_on)
         };
         self.give_turn(id, JobPriority::Normal, work, move |core, acted_on, report| {
             let node = &mut core.nodes[id];
             let ticks = &mut node.conveyor_driver().ticks;
             (ticks.is_out, ticks.acted_on) = (false, acted_on.or(ticks.acted_on.take()));
-            if let Some(inflow) = ticks.ending.take_if(|_| !report.census.flushing) {
+            if let Some(inflow) = ticks.ending.take_if(|_| !report.stats.flushing) {
                 node.ledger.ended_at = inflow;
             }
             core.take_report(id, report, NEVER)
@@ -155,9 +155,9 @@ impl Core {
     pub(in crate::runtime) fn why_overdue(&self, node: &Node) -> Option<String> {
         let driver = node.conveyor_driver.as_ref()?;
         let (keys_at, all_by) = driver.ticks.holders;
-        let is_late = driver.census.next_deadline < self.now - NOTABLE_DELAY;
+        let is_late = driver.stats.next_deadline < self.now - NOTABLE_DELAY;
         let all_by = all_by.filter(|&by| is_late && by != node.id);
-        let holder = &self.nodes[all_by.or(keys_at.filter(|_| driver.census.overdue > 0))?];
+        let holder = &self.nodes[all_by.or(keys_at.filter(|_| driver.stats.overdue > 0))?];
         let (kind, name) = (holder.shown_kind(), holder.shown_name());
         // Two conveyors on a cycle could each be the other's holder.
         let problem = holder.conveyor_driver.is_none().then(|| self.state_of(holder).1).flatten();

@@ -83,7 +83,7 @@ impl Handler for Closure {
                 Some(Callback(consume)) => catch_unwind(AssertUnwindSafe(|| consume(message)))
                     .map_err(|_| Crash {
                         error: "the closure that consumes it panicked".into(),
-                        worn: false,
+                        reused: false,
                     })?,
                 None => Err(Fault::failed(
                     "the closure that was to consume it did not outlive its process",
@@ -130,7 +130,7 @@ impl Core {
         let mut effects = Vec::new();
         let mut cx = PoolContext {
             now: self.now,
-            rows: &mut self.draft,
+            rows: &mut self.write_set,
             books: &mut node.ledger.books,
             effects: &mut effects,
         };
@@ -171,7 +171,7 @@ impl Core {
         let mut effects = Vec::new();
         let mut cx = PoolContext {
             now: self.now,
-            rows: &mut self.draft,
+            rows: &mut self.write_set,
             books: &mut node.ledger.books,
             effects: &mut effects,
         };
@@ -203,7 +203,7 @@ impl Core {
                 Effect::Release { queue, tickets } => {
                     let node = &mut self.nodes[queue];
                     node.ledger.books.passed +=
-                        node.queue_driver().queue.finish_offspring(&tickets, &mut self.draft)
+                        node.queue_driver().queue.finish_offspring(&tickets, &mut self.write_set)
                             as u64;
                     self.mark_dirty(queue);
                 }
@@ -414,8 +414,8 @@ impl Core {
         let gives_up = pool
             .settings
             .retry
-            .patience()
-            .map_or(NEVER, |patience| outage.since.saturating_add(patience));
+            .timeout()
+            .map_or(NEVER, |timeout| outage.since.saturating_add(timeout));
         if gives_up <= self.now {
             let error = format!("the destination is still unavailable: {}", outage.error);
             self.fail_node(id, Error::failed, &error);

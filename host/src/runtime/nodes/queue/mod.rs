@@ -173,7 +173,7 @@ impl Core {
                     .into();
         }
         let batch = parcel.batch.clone();
-        queue.messages.append(parcel, Chain::default(), None, &mut self.draft)?;
+        queue.messages.append(parcel, Chain::default(), None, &mut self.write_set)?;
         self.show_taps(id, Flow::In, &batch);
         self.mark_dirty(id);
         self.show_head(id, true)
@@ -196,7 +196,7 @@ impl Core {
         let Some(parcel) = self.nodes[id]
             .queue_driver()
             .queue
-            .forward(capacity.min(MAX_FORWARD), &mut self.draft)?
+            .forward(capacity.min(MAX_FORWARD), &mut self.write_set)?
         else {
             return Ok(());
         };
@@ -205,7 +205,7 @@ impl Core {
         self.deliver(&chain, parcel)?;
         let node = &mut self.nodes[id];
         node.ledger.books.passed +=
-            node.queue_driver().queue.finish_forwarded(&tickets, &mut self.draft) as u64;
+            node.queue_driver().queue.finish_forwarded(&tickets, &mut self.write_set) as u64;
         self.mark_dirty(id);
         Ok(())
     }
@@ -240,7 +240,9 @@ impl Core {
             .unwrap_or_else(|| (name.to_owned(), Waiting::default()));
         let mut wake = NEVER;
         if let Some(id) = id {
-            if self.nodes[id].queue_driver().queue.handle_timeout(self.now, &mut self.draft)? > 0 {
+            if self.nodes[id].queue_driver().queue.handle_timeout(self.now, &mut self.write_set)?
+                > 0
+            {
                 // Its `to` has had its turn in this pass.
                 self.pass_result.go_again();
             }
@@ -287,7 +289,7 @@ impl Core {
         let is_overdue = producer.until <= self.now;
         let Producer { offer: Offer { batch, identified }, done: (taken, new), .. } = &mut producer;
         let node = &mut self.nodes[id];
-        node.seen.trim(self.now, &mut self.draft);
+        node.seen.trim(self.now, &mut self.write_set);
         let (all, accepted) = (batch.len(), Accepted::of(batch));
         let queue = &node.queue_driver().queue;
         let (capacity, limit) =
@@ -431,7 +433,7 @@ impl Core {
     fn hand_out_held(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {
         let node = &mut self.nodes[id];
         while node.queue_driver().queue.has_more() {
-            let (queue, rows) = (&mut node.queue_driver().queue, &mut self.draft);
+            let (queue, rows) = (&mut node.queue_driver().queue, &mut self.write_set);
             let lease = take
                 .lease
                 .map(|time| (self.callers.next_lease, self.now.saturating_add(millis(time))));
@@ -458,7 +460,10 @@ impl Core {
     /// A copy of a queue's head. There is none while it is in error.
     pub(in crate::runtime) fn head(&mut self, id: NodeId) -> Stored<Option<Arc<Batch>>> {
         let queue = &mut self.nodes[id].queue_driver().queue;
-        queue.head().map(|seq| Ok(queue.messages.read(&[seq], &mut self.draft)?.join())).transpose()
+        queue
+            .head()
+            .map(|seq| Ok(queue.messages.read(&[seq], &mut self.write_set)?.join()))
+            .transpose()
     }
 
     /// Shows a queue's head to its peek listeners, if it has changed or `always`.

@@ -39,7 +39,7 @@ impl Core {
         self.nodes[id]
             .queue_driver()
             .queue
-            .reclaim(&Vec::from_iter(seqs.iter().copied()), &mut self.draft)
+            .reclaim(&Vec::from_iter(seqs.iter().copied()), &mut self.write_set)
     }
 
     /// Takes back the first `max` messages while `hand_out` runs, so that its caller gets the true

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::{Input, Kind};
 use crate::engine::backlog::{NEVER, Parcel};
-use crate::engine::chain::Step;
+use crate::engine::chain::Hop;
 use crate::engine::looper::Puller;
 use crate::engine::roles::{DEFAULT_OUTPUT, Fault, Fetched, Source};
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
@@ -223,12 +223,12 @@ impl Core {
         }
         let driver = node.source_driver();
         // What was read may have been waiting since the source last caught up.
-        let floor = driver.puller.horizon();
+        let floor = driver.puller.watermark();
         driver.unacknowledged.extend(fetched.awaits_ack.then_some(self.commits.begun + 1));
         driver.handle_page(&mut fetched, found, batch.len(), self.now);
         let chain = if is_looper {
             node.ledger.inflow += batch.len() as u64;
-            [Step::node(node.name())].into()
+            [Hop::node(node.name())].into()
         } else {
             node.count_passing(batch.len());
             node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default()
@@ -249,8 +249,8 @@ impl Core {
     fn store_position(&mut self, id: NodeId, name: String, position: Option<Vec<u8>>) {
         let row = Table::Position.row(id, xxh3_64(name.as_bytes()));
         match &position {
-            Some(position) => self.draft.put(row, encode(&(&name, position))),
-            None => self.draft.delete(row),
+            Some(position) => self.write_set.put(row, encode(&(&name, position))),
+            None => self.write_set.delete(row),
         }
         let driver = self.nodes[id].source_driver();
         if driver.keeps_positions() {
@@ -270,9 +270,9 @@ impl Core {
         let known = source_driver.puller.error.clone();
         let failing_for =
             self.now.saturating_sub(*source_driver.failing_since.get_or_insert(self.now));
-        let out_of_patience = self.options.mode == Mode::Once
-            && policy.patience().is_some_and(|it| failing_for >= it);
-        if source_driver.puller.handle_fault(fault, self.now) || out_of_patience {
+        let timed_out =
+            self.options.mode == Mode::Once && policy.timeout().is_some_and(|it| failing_for >= it);
+        if source_driver.puller.handle_fault(fault, self.now) || timed_out {
             self.fail_node(id, Error::failed, &fault.error);
         } else if source_driver.puller.error != known {
             tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
@@ -281,7 +281,7 @@ impl Core {
 
     /// Has a looper fetch from `cursor`, or from the start, and take again the tasks it has seen.
     pub(in crate::runtime) fn set_cursor(&mut self, id: NodeId, cursor: Option<Vec<u8>>) {
-        self.nodes[id].seen.clear(&mut self.draft);
+        self.nodes[id].seen.clear(&mut self.write_set);
         self.replace_positions(id, cursor.map(|it| (CURSOR.to_owned(), it)).into_iter().collect());
     }
 

@@ -119,7 +119,7 @@ impl Request for ExportSource {
         _: &mut Reply<LocalState>,
     ) -> Result<Answer<LocalState>, Error> {
         let (id, mut seen) = (core.singleton(&self.0)?, Vec::new());
-        core.draft.scan(id, Table::SeenIds, &mut |number, row| {
+        core.write_set.scan(id, Table::SeenIds, &mut |number, row| {
             seen.push((number, row.to_vec()));
             Ok(())
         })?;

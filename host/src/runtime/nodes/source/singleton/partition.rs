@@ -64,7 +64,7 @@ impl Request for ClaimSource {
         }
         self.local.state.restore(core, id);
         for (number, row) in self.local.seen {
-            core.draft.put(Table::SeenIds.row(id, number), row);
+            core.write_set.put(Table::SeenIds.row(id, number), row);
         }
         // A window is loaded from committed rows.
         let commit = core.commits.begun + 1;
@@ -73,7 +73,7 @@ impl Request for ClaimSource {
                 return Ok(Answer::Later);
             }
             let node = &mut core.nodes[id];
-            node.seen = Window::load(id, Table::SeenIds, node.seen.memory, &core.draft)?;
+            node.seen = Window::load(id, Table::SeenIds, node.seen.memory, &core.write_set)?;
             Ok(claim(node))
         })
     }
