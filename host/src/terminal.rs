@@ -20,7 +20,7 @@ pub(crate) fn escape(bytes: &[u8]) -> String {
     shown
 }
 
-/// Made harmless if standard output is a terminal. A pipe or a file gets the bytes as they are.
+/// Escaped if standard output is a terminal. A pipe or a file gets the bytes as they are.
 pub(crate) fn for_stdout(bytes: &[u8]) -> Cow<'_, [u8]> {
     static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
     if *IS_TERMINAL { escape(bytes).into_bytes().into() } else { bytes.into() }

@@ -29,7 +29,7 @@ use crate::support::{Folder, assert_balanced};
 
 const TTL: Millis = 500;
 
-/// Stages that fail a line which names them as `bad`. The rest is the real staff's.
+/// Stages that fail a line which names them as `bad`. The rest comes from the real factory.
 struct Stages(Arc<dyn WorkerFactory>);
 
 struct Stage(String);

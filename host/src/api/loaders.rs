@@ -1,4 +1,4 @@
-//! A conveyor's loaders, whose errands keep their order with the parts.
+//! A conveyor's loaders, whose control operations keep their order with the parts.
 
 use axum::Json;
 use axum::extract::{FromRequestParts, State};

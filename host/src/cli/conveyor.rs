@@ -47,7 +47,7 @@ struct Builds {
     family: Family,
 }
 
-/// What a loader sends along with its errand.
+/// What a loader sends along with its control operation.
 #[derive(clap::Args)]
 struct Terms {
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! The decisions of a partition: each commit of its owner, as the rows that it changed.
+//! The commit log of a partition: each commit of its owner, as the rows that it changed.
 //!
 //! Every message is written on condition that the writer's last one is still the last, which is
 //! the fence. A new owner first writes a claim, so nothing of the old one can come after that.

@@ -2,7 +2,7 @@
 //!
 //! Hosts of format 1 keep their leases under the key `roster`, and look at its format only as they
 //! start. Later formats leave a marker there, and keep their leases under another key. The marker
-//! is a roster in which a lease that never lapses has every partition. So a host of format 1 is
+//! is a membership in which a lease that never lapses has every partition. So a host of format 1 is
 //! refused as it starts, and one that thaws after the upgrade finds no partition to take.
 
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::config::ClusterSpec;
 use crate::message::Millis;
 use crate::runtime::Error;
 
-/// The version of the roster, of the logs, and of what hosts send each other. The logs of every
+/// The version of the membership, of the logs, and of what hosts send each other. The logs of every
 /// earlier one are read as they are.
 pub const FORMAT: u32 = 2;
 

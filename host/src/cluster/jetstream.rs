@@ -1,4 +1,4 @@
-//! What a cluster keeps in JetStream: a stream for each partition, and a bucket for the roster.
+//! What a cluster keeps in JetStream: a stream for each partition, and a bucket for the membership.
 
 use std::error::Error as _;
 use std::time::Duration;
@@ -120,7 +120,7 @@ pub struct JetStream {
     name: String,
 }
 
-/// Tries `work` until it succeeds or `patience` is over.
+/// Tries `work` until it succeeds or `timeout` has passed.
 pub async fn persist<T, Work: Future<Output = Result<T, String>>>(
     timeout: Duration,
     work: impl Fn() -> Work,
@@ -134,7 +134,7 @@ pub async fn persist<T, Work: Future<Output = Result<T, String>>>(
     }
 }
 
-/// The roster under a key, and its revision. An empty one has the revision 0.
+/// The membership under a key, and its revision. An empty one has the revision 0.
 pub async fn read_membership(key: &Topic, spec: &ClusterSpec) -> Result<(Membership, u64), String> {
     match key.last().await? {
         None => Ok((Membership::new(spec.partitions), 0)),
@@ -231,14 +231,14 @@ impl JetStream {
         check_stream(&wanted, &found)
     }
 
-    /// The roster and its revision. It fails if a later release has taken the cluster over.
+    /// The membership and its revision. It fails if a later release has taken the cluster over.
     pub async fn read_membership(&self, spec: &ClusterSpec) -> Result<(Membership, u64), String> {
         let (membership, revision) = read_membership(&self.membership, spec).await?;
         format::check(&membership, spec).map_err(|error| error.to_string())?;
         Ok((membership, revision))
     }
 
-    /// Writes the roster, if it is still at `revision`.
+    /// Writes the membership, if it is still at `revision`.
     pub async fn write_membership(
         &self,
         membership: &Membership,

@@ -1,6 +1,6 @@
 //! Carries messages from the core that holds them to the node that they are for.
 //!
-//! They are only on loan until that node has finished with them, so a host can die at any moment,
+//! They are only leased until that node has finished with them, so a host can die at any moment,
 //! and its disk with it.
 
 use std::collections::BTreeSet;
@@ -18,9 +18,9 @@ use crate::runtime::{
     AckLease, Error, FetchLease, Follow, LeaseProgress, Relay, RemoteLease, Reply, Terms,
 };
 
-/// How often a lender hears of a loan that is not finished.
+/// How often an unfinished lease is renewed.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a loan that cannot be worked on is kept, so that it is not passed to and fro.
+/// How long a lease that cannot be worked on is kept, so that it is not passed to and fro.
 const FAILURE_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -53,7 +53,7 @@ fn most_workers(graph: &Graph) -> usize {
     workers.max().unwrap_or(1)
 }
 
-/// Borrows from `lender` for as long as it has anything to lend.
+/// Fetches leases from `origin` for as long as it has messages.
 pub async fn run(cluster: Arc<Cluster>, origin: LeaseOrigin) {
     let (holder, term) = (cluster.id, cluster.spec.lease);
     // What the host's own nodes have made goes out to the last.
@@ -63,7 +63,7 @@ pub async fn run(cluster: Arc<Cluster>, origin: LeaseOrigin) {
             continue;
         }
         let least = most_workers(&cluster.graph());
-        // A loan to a host that has died as it waited is stuck for a term, so it waits briefly.
+        // A lease to a host that has died as it waited is stuck for a term, so it waits briefly.
         let asked = origin.ask(&cluster, FetchLease { holder, term, wait: term / 2, least });
         let leases = tokio::select! {
             leases = asked => leases,
@@ -81,7 +81,7 @@ pub async fn run(cluster: Arc<Cluster>, origin: LeaseOrigin) {
     }
 }
 
-/// Borrows from each shared queue that has a `to`, so that its work spreads over all hosts.
+/// Fetches leases from each shared queue that has a `to`, so that its work spreads over all hosts.
 pub async fn serve_queues(cluster: Arc<Cluster>) {
     let mut plans = cluster.plan.subscribe();
     loop {
@@ -124,7 +124,7 @@ impl HeldLease {
         }
     }
 
-    /// A lender that is silent for a term has taken the loan back.
+    /// An origin that is silent for a term has taken the lease back.
     async fn acknowledge(&self, progress: LeaseProgress) -> Terms {
         let answer = self.origin.ask(&self.cluster, AckLease { lease: self.id, progress });
         let answer = timeout(self.cluster.spec.lease, answer).await;

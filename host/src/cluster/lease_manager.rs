@@ -1,4 +1,4 @@
-//! Keeps this host's lease, and runs the partitions that the roster gives it.
+//! Keeps this host's lease, and runs the partitions that are assigned to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::runtime::Error;
 
 /// How long a partition that has failed waits before it starts again.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-/// How long a host that leaves waits for its partitions and loans.
+/// How long a host that leaves waits for its partitions and message leases.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(4);
 
 struct LeaseManager {

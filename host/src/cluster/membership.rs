@@ -59,8 +59,8 @@ impl Membership {
     }
 }
 
-/// One host's part. Hand each roster that it reads to [`Member::renew`], write the result if the
-/// roster has not changed meanwhile, and then call [`Member::handle_written`].
+/// One host's part. Hand each membership that it reads to [`Member::renew`], write the result if
+/// the membership has not changed meanwhile, and then call [`Member::handle_written`].
 pub struct Member {
     id: HostId,
     name: String,
@@ -122,7 +122,7 @@ impl Member {
         wanted
     }
 
-    /// `began` is a time before the roster was sent.
+    /// `began` is a time before the membership was sent.
     pub fn handle_written(&mut self, began: Millis) {
         self.renewed = Some(began);
     }

@@ -102,7 +102,7 @@ struct Cluster {
     loads: Semaphore,
     membership_changed: Notify,
     status_cache: watch::Sender<StatusCache>,
-    /// How many loans this host is working on.
+    /// How many message leases this host is working on.
     held_leases: watch::Sender<usize>,
     /// How many listeners on this host take from each shared queue alone.
     claims: Mutex<BTreeMap<String, usize>>,

@@ -29,7 +29,7 @@ use crate::store::{Store, WriteSet};
 
 /// How much of the log is gathered for one commit to the cache.
 const REPLAY_BYTES: usize = 16 << 20;
-/// How long an owner that is to go waits for its loans, and then for its work.
+/// How long an owner that is to go waits for its message leases, and then for its work.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(2);
 const WORK_TIMEOUT: Duration = Duration::from_millis(2500);
 const MAX_SLEEP: Duration = Duration::from_secs(1);
@@ -155,7 +155,7 @@ async fn own(
 
     let (mut leaving, mut rest) = (None::<Instant>, Duration::ZERO);
     loop {
-        // Loans come back through the log, so it reads on while any is out.
+        // Leased messages come back through the log, so it reads on while any is out.
         let has_leases = leaving
             .is_some_and(|since| owner.shard.revoke_leases() && since.elapsed() < LEASE_TIMEOUT);
         let is_closing = leaving.filter(|_| !has_leases);

@@ -166,7 +166,7 @@ pub struct Backlog {
     tables: (Table, Table),
     /// By the number of their first message.
     segments: BTreeMap<Seq, Segment>,
-    /// The segments by their horizon.
+    /// The segments by their watermark.
     watermarks: BTreeSet<(Millis, Seq)>,
     end: Seq,
     len: u64,
@@ -493,7 +493,7 @@ impl Backlog {
         self.watermarks.first().map_or(NEVER, |(watermark, _)| *watermark)
     }
 
-    /// The horizon, without the times at which the messages before `from` entered the host.
+    /// The watermark, without the times at which the messages before `from` entered the host.
     pub fn watermark_from(&mut self, from: Seq, rows: &mut dyn Rows) -> Stored<Millis> {
         let (mut least, mut straddling) = (NEVER, None);
         for &(watermark, first) in &self.watermarks {

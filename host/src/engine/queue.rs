@@ -42,7 +42,7 @@ pub struct Queue {
     /// Why someone marked it in error.
     pub mark: Option<String>,
     leases: HashMap<LeaseId, OpenLease>,
-    /// The loans by when they lapse.
+    /// The leases by when they lapse.
     lapses: BTreeSet<(Millis, LeaseId)>,
     /// For each message out for delivery, its lane, and how many unfinished messages have come of it.
     offspring: BTreeMap<Seq, (u64, u32)>,

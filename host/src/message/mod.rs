@@ -60,7 +60,7 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
-    /// Whether it only asks something of a conveyor, and is no part.
+    /// Whether it is a control operation: it only asks something of a conveyor, and is no part.
     pub fn is_errand(&self) -> bool {
         self.value.is_empty() && self.label.is_empty() && self.envelope.contains("errand")
     }

@@ -95,7 +95,7 @@ pub struct Scrap {
     pub holds_key: bool,
     /// The nodes that a replay sends it through, if not just the node that scrapped it.
     pub onward: Vec<String>,
-    /// A build's parts are followed by an errand, if its replay needs one.
+    /// A build's parts are followed by a control operation, if its replay needs one.
     pub messages: Batch,
 }
 
@@ -117,7 +117,7 @@ impl Scrap {
         }
     }
 
-    /// Its messages, less the errands.
+    /// Its messages, less the control operations.
     pub fn contents(&self) -> impl Iterator<Item = Message<'_>> {
         self.messages.iter().filter(|message| !message.is_errand())
     }

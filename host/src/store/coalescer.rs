@@ -18,7 +18,8 @@ const MAX_JOINED_BYTES: usize = 1 << 20;
 
 pub(super) type Done<T = ()> = Result<T, BackendError>;
 
-/// A medium whose large writes wait for the next sync, or for anything that would show them missing.
+/// A store file whose large writes wait for the next sync, or for anything that would show them
+/// missing.
 #[derive(Debug)]
 pub(super) struct WriteCoalescer {
     store_file: Arc<StoreFile>,

@@ -1,4 +1,4 @@
-//! The messages, parts and scrap in a survey's rows.
+//! The messages, parts and scrap in a page scan's rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -77,7 +77,7 @@ struct Named {
     name: String,
 }
 
-/// Goes through a survey, a node at a time.
+/// Goes through a page scan, a node at a time.
 struct Tour<'a, 'b> {
     page_scan: &'a PageScan,
     out: Option<&'b mut dyn Write>,

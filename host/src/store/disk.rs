@@ -133,7 +133,7 @@ impl Disk {
         PageScan::of(file, tables, Box::new(pin))
     }
 
-    /// `None` while a survey is open.
+    /// `None` while a page scan is open.
     pub fn compact(&self) -> Stored<Option<Compacted>> {
         let taken = || (self.store_file.gauge)().map_or(0, |space| space.taken);
         let mut guard = self.open.write();

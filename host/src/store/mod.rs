@@ -120,10 +120,10 @@ impl Store {
 
     /// The latest commit, which later ones leave as it is. The file grows while this is kept.
     pub fn page_scan(&self) -> Stored<PageScan> {
-        self.disk.as_ref().map(Disk::page_scan).expect("only a durable store is surveyed")
+        self.disk.as_ref().map(Disk::page_scan).expect("only a durable store is scanned")
     }
 
-    /// Moves pages down the file, and cuts off its end. `None` while a survey is open.
+    /// Moves pages down the file, and cuts off its end. `None` while a page scan is open.
     pub fn compact(&self) -> Stored<Option<Compacted>> {
         self.disk.as_ref().map_or(Ok(None), Disk::compact)
     }
@@ -134,7 +134,7 @@ impl Store {
         Ok(self.disk.as_ref().is_some_and(Disk::is_worth_compacting) && self.compact()?.is_some())
     }
 
-    /// Forgets every batch that was put and not committed. No draft may be in use.
+    /// Forgets every batch that was put and not committed. No write set may be in use.
     pub fn roll_back(&self) {
         self.cache.lock().clear();
     }

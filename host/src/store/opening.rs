@@ -1,4 +1,4 @@
-//! One opening of a medium by redb.
+//! One opening of a store file by redb.
 //!
 //! redb writes as it opens a file, before anyone can ask it what the file is. So those writes are
 //! held in memory until the store has proved sound and of this format, and are otherwise dropped.
@@ -121,7 +121,7 @@ impl Opening {
         Ok(())
     }
 
-    /// Whether the medium has given an error, after which redb does nothing until it is reopened.
+    /// Whether the file has given an error, after which redb does nothing until it is reopened.
     pub fn has_failed(&self) -> bool {
         self.0.has_failed.load(Relaxed)
     }

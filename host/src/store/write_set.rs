@@ -97,7 +97,7 @@ impl WriteSet {
         }
     }
 
-    /// Adds another draft's changes, so that they are committed with these.
+    /// Adds another write set's changes, so that they are committed with these.
     pub fn absorb(&mut self, later: Changes) {
         later.rows.into_iter().for_each(|(key, change)| self.changes.set(key, change));
     }

@@ -109,7 +109,7 @@ impl<'a> Consumer<'a> {
     }
 
     fn plan(&mut self, handouts: &[Handout], left: usize) -> Plan {
-        // Returned messages come first, so a debt that does not show was settled after all.
+        // Returned messages come first, so a message that does not show was settled after all.
         for Handout { queue, messages, .. } in handouts {
             if self
                 .owed

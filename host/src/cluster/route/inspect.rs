@@ -178,7 +178,7 @@ impl Routable for ListHeld {
 }
 
 impl Routable for ListNeighbours {
-    /// A product is in its partition's stand-in for a node until some host has finished with it.
+    /// A product is in its partition's proxy for a node until some host has finished with it.
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Vec<Neighbour>> {
         let (graph, name) = (cluster.graph(), &self.conveyor);
         let Some(here) = shared(&graph, name).filter(|_| cluster.has_conveyor(name)) else {

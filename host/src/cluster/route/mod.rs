@@ -119,7 +119,7 @@ impl Routable for CheckReady {
 }
 
 impl Routable for Stop {
-    /// The host's nodes run on until it has left, to finish what they have borrowed.
+    /// The host's nodes run on until it has left, to finish their leased messages.
     fn route(self, cluster: &Arc<Cluster>) -> Pending<()> {
         cluster.leaving.send_replace(true);
         let (host, mut has_left) = (cluster.host.clone(), cluster.has_left.subscribe());

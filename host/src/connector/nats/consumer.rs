@@ -39,7 +39,7 @@ const TIMER_SLACK: Duration = Duration::from_millis(500);
 pub(super) struct Attachment {
     client: Client,
     context: Context,
-    /// As of the last survey.
+    /// As of the last inspection.
     consumer: ConsumerInfo,
     coverage: Coverage,
     /// Whether the user is allowed to ask about the stream.
@@ -114,7 +114,7 @@ impl Attachment {
         self.coverage
     }
 
-    /// Whether the last survey found every message delivered and acknowledged.
+    /// Whether the last inspection found every message delivered and acknowledged.
     pub fn is_settled(&self) -> bool {
         self.consumer.num_pending == 0 && self.consumer.num_ack_pending == 0
     }

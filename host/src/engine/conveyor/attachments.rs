@@ -26,7 +26,7 @@ impl Conveyor {
         attachments.collect()
     }
 
-    /// Takes the ties of the conveyor whose last commit it was loaded from.
+    /// Takes the attachments of the conveyor whose last commit it was loaded from.
     pub fn reattach(&mut self, attachments: Vec<BuildAttachment>) {
         for BuildAttachment { slot, waiters, consumers } in attachments {
             let extra = self.builds[slot].extra();

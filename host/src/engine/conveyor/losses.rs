@@ -1,6 +1,6 @@
 //! Keeps a build from giving a short product while one of its parts is scrap elsewhere.
 //!
-//! The node that has the scrap sends word of it as an errand, which comes ahead of later parts.
+//! The node that has the scrap reports it in a control operation, which comes ahead of later parts.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ impl LossState {
     }
 }
 
-/// Word of a piece of scrap that a conveyor was to get a part from.
+/// A report of a piece of scrap that a conveyor was to get a part from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loss {
     pub piece: Id,

@@ -240,8 +240,8 @@ impl Conveyor {
         Ok(())
     }
 
-    /// Ends the builds that an end has made ready, or else those that are due by `horizon` and whose
-    /// keys are not `held`. It does a bounded amount, and the census says whether more is due.
+    /// Ends the builds that an end has made ready, or else those that are due by `watermark` and
+    /// whose keys are not `held`. It does a bounded amount, and the stats say whether more is due.
     pub fn handle_tick(
         &mut self,
         watermark: Millis,

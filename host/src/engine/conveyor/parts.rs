@@ -1,4 +1,4 @@
-//! A turn of waiting messages: parts, and the errands that keep their order with parts.
+//! A turn of waiting messages: parts, and the control operations that keep their order with parts.
 
 use std::ops::Range;
 use std::sync::Arc;

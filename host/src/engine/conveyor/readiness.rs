@@ -16,7 +16,7 @@ pub(super) struct Tally {
     pub verdicts: Verdicts,
 }
 
-/// What was last said of a build, which its counts cannot tell.
+/// The last verdicts on a build, which its counts cannot tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Verdicts {
     /// The count that a part gave, or 0.

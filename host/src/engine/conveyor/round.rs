@@ -69,7 +69,7 @@ impl RoundInput<'_> {
     }
 }
 
-/// One planned event: a message of the feed, or a static part that goes before it.
+/// One planned event: a message of the input, or a static part that goes before it.
 #[derive(Clone, Copy, Debug)]
 struct Entry {
     slot: Slot,

@@ -102,7 +102,7 @@ impl Conveyor {
         }
     }
 
-    /// Times out some of the builds that are due by `horizon`, earliest first.
+    /// Times out some of the builds that are due by `watermark`, earliest first.
     pub(super) fn expire_due(
         &mut self,
         watermark: Millis,

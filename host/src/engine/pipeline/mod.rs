@@ -1,4 +1,4 @@
-//! A station of a pipeline: the inbox of a stage, sink or looper, and the workers that empty it.
+//! A worker pool: the inbox of a stage, sink or looper, and the workers that empty it.
 //!
 //! Call [`WorkerPool::poll_task`] until it gives nothing, have a worker [`perform`] each task, and
 //! hand each outcome to [`WorkerPool::handle_outcome`]. Call again at [`WorkerPool::next_wake`]. What
@@ -32,13 +32,13 @@ use crate::message::{Millis, Scrap};
 
 /// The most bytes that may wait in a pipe, whatever its `buffer`.
 const MAX_WAITING_SIZE: u64 = 32 << 20;
-/// The most messages that a station holds, those that wait for another try included.
+/// The most messages that a pool holds, those that wait for another try included.
 const MAX_HELD: u64 = 1_000_000;
 const MAX_HELD_SIZE: u64 = 1 << 30;
 /// How many messages share their syncs, even on a disk where one takes all of a batch's time.
 const LEAST_GROUP: usize = 128;
 
-/// What a station's handlers are like.
+/// What a pool's handlers can do, and how they must be called.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Capabilities {
     /// Its work is the delivery itself, so there is no result to hold back.
@@ -53,7 +53,7 @@ pub struct Capabilities {
     pub keeps: bool,
 }
 
-/// What the runtime must do for a station.
+/// What the runtime must do for a pool.
 #[derive(Debug)]
 pub enum Effect {
     /// Send these by a named output.
@@ -87,11 +87,11 @@ pub enum Effect {
     },
     Checkpoint(Vec<u8>),
     PipeClosed,
-    /// The station cannot go on, and the run fails.
+    /// The pool cannot go on, and the run fails.
     Broken(String),
 }
 
-/// Where a station's changes go.
+/// What a pool is given for each call: the time, and where its changes go.
 pub struct PoolContext<'a> {
     pub now: Millis,
     pub rows: &'a mut dyn Rows,
@@ -330,8 +330,8 @@ impl WorkerPool {
         Ok(Some(Task::Handle { id, pieces: self.inbox.read(&seqs, cx.rows)?, route, tickets }))
     }
 
-    /// Sends the next messages along `chain` as they are. It is the whole
-    /// work of a station without workers. Returns whether there were any.
+    /// Sends the next messages along `chain` as they are. It is the whole work of a pool without
+    /// workers. Returns whether there were any.
     pub fn relay(&mut self, max: usize, chain: Chain, cx: &mut PoolContext<'_>) -> Stored<bool> {
         let Some((id, _)) = self.lease(max, cx)? else { return Ok(false) };
         let mut lease = self.jobs.remove(&id).expect("it was just leased").lease;

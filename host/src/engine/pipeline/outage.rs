@@ -1,4 +1,4 @@
-//! What a station does while its destination is unavailable, or has asked it to wait.
+//! What a pool does while its destination is unavailable, or has asked it to wait.
 //!
 //! A few messages that the destination turns away look just like an outage. So probes go out in
 //! rounds: one at a time and without delay, each with another key, and the policy's waits lie

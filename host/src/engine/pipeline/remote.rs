@@ -1,4 +1,4 @@
-//! A station whose work is done elsewhere lends its messages, and hears of them a few at a time.
+//! A pool whose work is done elsewhere leases its messages out, and settles them a few at a time.
 
 use std::sync::Arc;
 

@@ -44,7 +44,7 @@ pub enum Outcome {
     Kept(FinishProgress),
 }
 
-/// What a worker knows of its station.
+/// What a worker knows of its pool.
 #[derive(Clone, Debug)]
 pub struct WorkerSetup {
     pub node: Id,

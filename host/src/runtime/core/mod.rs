@@ -64,7 +64,7 @@ pub struct Plan {
 /// What one pass over the nodes has found.
 pub(super) struct PassResult {
     pub wake: Millis,
-    /// Some node will have work at a later time, without any word from outside.
+    /// Some node will have work at a later time, without any input from outside.
     pub expects_work: bool,
     /// More changes are on their way, so a commit gains by waiting for them.
     pub flowing: bool,
@@ -98,7 +98,7 @@ impl PassResult {
 /// Every node and every message that waits between them. Only this writes to the store, so each
 /// commit is a consistent cut through the whole graph.
 ///
-/// Its driver hands it events, calls `advance`, carries out the orders that this returns, and
+/// Its driver hands it events, calls `advance`, carries out the actions that this returns, and
 /// calls again at the next event or at `next_wake`.
 pub struct Core {
     pub(super) now: Millis,
@@ -106,15 +106,15 @@ pub struct Core {
     pub(super) factory: Arc<dyn WorkerFactory>,
     pub(super) write_set: WriteSet,
     pub(super) nodes: Nodes,
-    /// The nodes that act by themselves. A queue without `to` acts only when it is stirred.
+    /// The nodes that act by themselves. A queue without `to` acts only when it is marked dirty.
     pub(super) active: Vec<NodeId>,
-    /// The nodes that have a station, in the config or not.
+    /// The nodes that have a worker pool, in the config or not.
     pub(super) pools: Vec<NodeId>,
     /// The nodes whose replayed scrap a conveyor still waits for.
     pub(super) returning: BTreeSet<NodeId>,
     pub(super) callers: Callers,
     pub(super) actions: Vec<Action>,
-    /// The hires and jobs whose outcome has yet to come.
+    /// The spawns and jobs whose outcome has yet to come.
     pub(super) jobs_out: usize,
     pub(super) pass_result: PassResult,
     pub(super) commits: Commits,

@@ -170,7 +170,7 @@ pub(in crate::runtime) struct Node {
     /// As they were last saved.
     pub saved: (Option<Record>, Ledger),
     pub books_at_start: Books,
-    /// The attempts and fetches that have failed in this run, less those that its station counts.
+    /// The attempts and fetches that have failed in this run, less those that its pool counts.
     pub errors: u64,
     /// The fault that has halted it until the next reload.
     pub failure: Option<String>,
@@ -252,7 +252,7 @@ impl Node {
     }
 
     pub fn pool_driver(&mut self) -> &mut PoolDriver {
-        self.pool_driver.as_mut().expect("the node has a station")
+        self.pool_driver.as_mut().expect("the node has a worker pool")
     }
 
     pub fn conveyor_driver(&mut self) -> &mut ConveyorDriver {

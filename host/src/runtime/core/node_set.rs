@@ -29,8 +29,8 @@ pub(super) fn any_name(owner: &str, output: &str) -> String {
 
 type Parts = Vec<(String, NodeKind, Part)>;
 
-/// A host has the nodes that are not shared, and a partition those that are. Each has a stand-in
-/// for every other node that it can send to. A singleton is in both.
+/// A host has the nodes that are not shared, and a partition those that are. Each has a proxy for
+/// every other node that it can send to. A singleton is in both.
 pub(super) fn parts_of(graph: &Graph, mode: Mode) -> Parts {
     let mut parts = Vec::new();
     for node in &graph.nodes {
@@ -38,7 +38,7 @@ pub(super) fn parts_of(graph: &Graph, mode: Mode) -> Parts {
             !matches!(node.kind, Kind::Source(_) | Kind::Looper(_) | Kind::Retry(_))
                 || leases_tasks(node);
         if mode == Mode::Partition {
-            // Another shared node has a stand-in too, as its keys are in other partitions.
+            // Another shared node has a proxy too, as its keys are in other partitions.
             let node = sending_to_proxies(node);
             if node.shared {
                 add_own(graph, &node, &mut parts);

@@ -50,7 +50,7 @@ impl Node {
 
 impl Core {
     /// Gives messages to the nodes of `chain` in turn. A conveyor or a queue has finished with a
-    /// message once it has stored it. A station sends it on when its work is done.
+    /// message once it has stored it. A pool sends it on when its work is done.
     pub(in crate::runtime) fn deliver(&mut self, chain: &[Hop], parcel: Parcel) -> Stored<()> {
         self.deliver_keyed(chain, parcel, false)
     }

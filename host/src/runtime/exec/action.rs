@@ -29,14 +29,14 @@ pub(in crate::runtime) enum WorkerKind {
     Retry,
 }
 
-/// The workers that share one line of jobs.
+/// The workers that share one queue of jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::runtime) struct WorkerGroup(pub NodeId, pub WorkerKind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::runtime) enum JobPriority {
     Normal,
-    /// Ahead of the crew's other jobs.
+    /// Ahead of the group's other jobs.
     Urgent,
 }
 
@@ -94,7 +94,7 @@ impl Core {
         self.actions.push(Action::Spawn(group, Box::new(make_worker)));
     }
 
-    /// Has a worker of `crew` do `work`, and hands what came of it to `then`.
+    /// Has a worker of `group` do `work`, and hands what came of it to `then`.
     pub(in crate::runtime) fn assign<W: 'static, R: Send + 'static>(
         &mut self,
         group: WorkerGroup,

@@ -27,10 +27,10 @@ pub struct Attempter {
     pub on_error: Option<Box<dyn ErrorCallback>>,
 }
 
-/// What the core hires from. Each method is called on the thread that will use what it returns,
-/// and only for a node of the kind that fits.
+/// Makes the core's workers. Each method is called on the thread that will use what it returns, and
+/// only for a node of the kind that fits.
 pub trait WorkerFactory: Send + Sync {
-    /// What the handlers of a stage, looper or sink are like.
+    /// The capabilities of the handlers of a stage, looper or sink.
     fn capabilities(&self, node: &Node) -> Capabilities;
     fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String>;
     fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String>;
@@ -40,7 +40,7 @@ pub trait WorkerFactory: Send + Sync {
     fn attempter(&self, node: &Node, context: &Context) -> Result<Attempter, String>;
 }
 
-/// The real staff: a graph's compiled plugins, and the connectors.
+/// The factory of a real host: a graph's compiled plugins, and the connectors.
 pub struct StandardFactory {
     plugins: Shelf,
     own_files: Vec<std::path::PathBuf>,

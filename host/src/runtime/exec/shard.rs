@@ -1,4 +1,4 @@
-//! Runs the core of one partition. It has no threads: its caller lends it one for a moment, and
+//! Runs the core of one partition. It has no threads: its caller runs it for a moment, and
 //! makes its commits durable.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -130,7 +130,7 @@ impl Shard {
         self.core.is_congested()
     }
 
-    /// Lends nothing more and asks for its loans back. Returns whether any is still out.
+    /// Grants no more leases, and revokes the others. Returns whether any is still out.
     pub fn revoke_leases(&mut self) -> bool {
         self.core.remote_leases.is_closed = true;
         self.core.remote_leases.has_leases()

@@ -30,7 +30,7 @@ impl Outbox {
     }
 }
 
-/// A crew's jobs. `None` sends one worker home.
+/// A group's jobs. The worker that takes a `None` exits.
 struct Lines {
     in_turn: (Sender<Option<Job>>, Receiver<Option<Job>>),
     urgent: (Sender<Option<Job>>, Receiver<Option<Job>>),
@@ -74,7 +74,7 @@ impl Threads {
         })
     }
 
-    /// Returns what came of the order, if that is known at once.
+    /// Returns what came of the action, if that is known at once.
     pub fn carry_out(&mut self, action: Action) -> Option<Event> {
         let begun = match action {
             Action::Commit(commit) if commit.is_lone => return Some(commit.run()),
@@ -151,8 +151,8 @@ impl Threads {
         Ok(())
     }
 
-    /// Sends every worker home, and waits for those that have the store open. What it returns
-    /// lives until the others have left too.
+    /// Stops every worker, and waits for those that have the store open. What it returns lives
+    /// until the others have left too.
     pub fn finish(self) -> Weak<Runtime> {
         drop((self.groups, self.commits));
         self.store_users.into_iter().for_each(|thread| _ = thread.join());

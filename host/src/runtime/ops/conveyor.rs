@@ -47,11 +47,12 @@ fn check_plugins(
     wanted.try_for_each(|(name, role)| factory.check_role(name, role)).map_err(Error::invalid)
 }
 
-/// Places parts, or one of the errands that keep their order with parts. The answer means stored.
+/// Places parts, or one of the control operations that keep their order with parts. The answer
+/// means stored.
 #[derive(Debug, Default)]
 pub struct PlaceParts {
     pub conveyor: String,
-    /// Each message has the encoded `envelope`, and its key if the errand needs one.
+    /// Each message has the encoded `envelope`, and its key if the operation needs one.
     pub offer: Offer,
     pub envelope: Envelope,
     /// Is told when every message has been applied, or why one was not.

@@ -92,8 +92,9 @@ impl Request for TuneLooper {
             return Ok(self.change(core, id));
         };
         let Tasks::Sql(spec) = &looper.tasks else { return Ok(self.change(core, id)) };
-        // Only the database can say whether the cursor fits. The check has a worker of its own, in a
-        // crew that a looper does not otherwise have, since the one that polls may be absent or busy.
+        // Only the database can say whether the cursor fits. The check has a worker of its own, in
+        // a group that a looper does not otherwise have, since the one that polls may be absent or
+        // busy.
         let (spec, cursor, reply) = (spec.clone(), cursor.clone(), reply.take());
         let group = WorkerGroup(id, WorkerKind::Retry);
         let check = move || Ok(((), spec.check_cursor(&cursor)));

@@ -34,7 +34,7 @@ pub struct ScrapFilter {
 impl ScrapFilter {
     pub(super) fn nodes(&self, core: &Core) -> Result<Vec<NodeId>, Error> {
         if core.options.mode == Mode::Partition {
-            // It has only some of the nodes, and a stand-in keeps the scrap of each of the others.
+            // It has only some of the nodes, and a proxy keeps the scrap of each of the others.
             let is_named = |node: &Node, name| name == node.owner() || name == node.shown_name();
             return Ok(core.nodes.ids(|node| {
                 !node.scrap.is_empty() && self.node.as_deref().is_none_or(|it| is_named(node, it))

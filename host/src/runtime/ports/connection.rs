@@ -53,7 +53,7 @@ async fn exchange(stream: &mut TcpStream, sites: watch::Receiver<Option<Arc<Site
     false
 }
 
-/// Returns once a client has taken `patience` to read one reply and send the next request's head.
+/// Returns once a client has taken `limit` to read one reply and send the next request's head.
 async fn stalled(mut answering: watch::Receiver<bool>, limit: Duration) {
     while answering.wait_for(|answering| !answering).await.is_ok()
         && timeout(limit, answering.changed()).await.is_ok()

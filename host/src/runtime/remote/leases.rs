@@ -1,5 +1,5 @@
-//! Stations that stand for a node of another core. They keep their messages, and lend them to
-//! whoever can take them there.
+//! Proxies: pools that stand for a node of another core. They keep their messages, and lease them
+//! to whoever can take them there.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,25 +20,25 @@ use crate::runtime::core::node::hidden_name;
 use crate::runtime::nodes::pool::PoolMode;
 use crate::runtime::{Answer, Core, Error, Reply, Request};
 
-/// The loans of one station that a borrower works on at once: one in hand, and the next.
+/// The leases of one pool that a holder works on at once: one in hand, and the next.
 const MAX_MOVING: usize = 2;
 const MIN_LEASE_SIZE: usize = 8;
 const MAX_LEASE_SIZE: usize = 16 << 10;
-/// Loans are sized to take about this long, so that a slow node's work spreads over the hosts.
+/// Leases are sized to take about this long, so that a slow node's work spreads over the hosts.
 const LEASE_TARGET_MILLIS: Millis = 1000;
-/// How long a recall waits for loans, and how long it then keeps the messages in.
+/// How long a [`Reclaim`] waits for leases, and how long it then keeps the messages in.
 const RECLAIM_WAIT: Duration = Duration::from_secs(2);
 const RECLAIM_MILLIS: Millis = 250;
 
-/// The name of the station that stands for `node` in a partition.
+/// The name of the pool that stands for `node` in a partition.
 pub(in crate::runtime) fn proxy_name(node: &str) -> String {
     hidden_name(node, "shared")
 }
 
-/// What follows a node's name in the name that users see for its stand-in.
+/// What follows a node's name in the name that users see for its proxy.
 pub const PROXY_SUFFIX: &str = "/shared";
 
-/// What such a station is like. One that is `in_order` has one loan out at a time.
+/// The settings and capabilities of a proxy. One that is `in_order` has one lease out at a time.
 pub(in crate::runtime) fn proxy_work(in_order: bool) -> (WorkSettings, Capabilities) {
     let settings = WorkSettings {
         workers: if in_order { 1 } else { 1 << 16 },
@@ -68,7 +68,7 @@ struct GrantedLease {
 pub(in crate::runtime) struct RemoteLeases {
     leases: BTreeMap<u64, GrantedLease>,
     sizes: BTreeMap<NodeId, usize>,
-    /// Until these times, these stations lend nothing and want their loans back.
+    /// Until these times, these proxies grant no leases and want theirs back.
     reclaims: BTreeMap<NodeId, Millis>,
     /// The same goes for all of them, for good.
     pub is_closed: bool,
@@ -84,7 +84,7 @@ impl RemoteLeases {
         ends.chain(self.reclaims.values_mut()).for_each(|until| set_back(until, by));
     }
 
-    /// Whether a loan of `station` that [`Core::reclaim_failing`] has recalled is still out.
+    /// Whether a lease of `pool` that [`Core::reclaim_failing`] has reclaimed is still out.
     pub fn awaits_failing(&self, pool: NodeId) -> bool {
         self.leases.values().any(|lease| lease.pool == pool && lease.skipping.is_some())
     }
@@ -109,7 +109,7 @@ impl RemoteLeases {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FetchLease {
     pub holder: u64,
-    /// How long a loan lasts without a [`AckLease`].
+    /// How long a lease lasts without an [`AckLease`].
     pub term: Duration,
     pub wait: Duration,
     /// As many messages as keep the workers of any node busy.
@@ -127,7 +127,7 @@ pub struct RemoteLease {
 
 impl FetchLease {
     fn lease_out(&self, core: &mut Core, id: NodeId) -> Stored<Option<RemoteLease>> {
-        let driver = core.nodes[id].pool_driver.as_ref().expect("the node has a station");
+        let driver = core.nodes[id].pool_driver.as_ref().expect("the node has a worker pool");
         let (pool, remote_leases) = (&driver.pool, &core.remote_leases);
         let is_moving =
             |it: &&GrantedLease| (it.pool, it.holder) == (id, self.holder) && !it.is_stuck;
@@ -163,7 +163,7 @@ impl FetchLease {
         };
         let node = &mut core.nodes[id];
         let lease = RemoteLease {
-            // A loan of an earlier owner must not name one of this.
+            // A lease of an earlier owner must not name one of this.
             id: fastrand::u64(..),
             seqs: node.pool_driver().pool.leased(job).to_vec(),
             node: node.owner().to_owned(),
@@ -201,18 +201,18 @@ pub struct Failed {
     pub error: String,
 }
 
-/// What has become of some of a loan's messages.
+/// What has become of some of a lease's messages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LeaseProgress {
     pub done: Vec<Seq>,
     pub failed: Vec<Failed>,
     /// They go back to their places.
     pub returned: Vec<Seq>,
-    /// All the others wait behind a failure, so the borrower has room for another loan.
+    /// All the others wait behind a failure, so the holder has room for another lease.
     pub is_stuck: bool,
 }
 
-/// Settles messages of a loan, and renews it for the rest. Sending it twice does no harm.
+/// Settles messages of a lease, and renews it for the rest. Sending it twice does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AckLease {
     pub lease: u64,
@@ -226,7 +226,7 @@ pub enum Terms {
     Reclaimed,
     /// It is all settled, or has lapsed.
     Over,
-    /// It is recalled, and what is failing of these keys counts as failed for good.
+    /// It is reclaimed, and what is failing of these keys counts as failed for good.
     Skipping(KeyChoice),
 }
 
@@ -256,8 +256,8 @@ impl Core {
         Ok(())
     }
 
-    /// Recalls the loans that have these keys of `queue`, with word of what is failing. Returns
-    /// their stations.
+    /// Reclaims the leases that have these keys of `queue`, with a report of what is failing.
+    /// Returns their pools.
     pub(in crate::runtime) fn reclaim_failing(
         &mut self,
         queue: NodeId,
@@ -275,7 +275,7 @@ impl Core {
         pools
     }
 
-    /// Takes back the loans that have lapsed.
+    /// Takes back the leases that have lapsed.
     pub(in crate::runtime) fn serve_leases(&mut self) -> Stored<()> {
         let now = self.now;
         self.remote_leases.reclaims.retain(|_, until| *until > now);
@@ -322,7 +322,7 @@ impl Request for AckLease {
     }
 }
 
-/// Has the loans of a queue's `to` come back and stay in for a moment, so that a caller can take
+/// Has the leases of a queue's `to` come back and stay in for a moment, so that a caller can take
 /// the true head.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reclaim {

@@ -1,4 +1,4 @@
-//! Takes borrowed messages through this host's nodes, and says what has become of each.
+//! Takes leased messages through this host's nodes, and says what has become of each.
 //!
 //! They enter by a hidden queue before their node. So all that comes of a message carries its
 //! ticket, its key keeps its order, and a failure for good halts where it can be found.
@@ -23,12 +23,12 @@ impl Node {
     }
 }
 
-/// A borrowed message that is not settled.
+/// A leased message that is not settled.
 #[derive(Clone, Copy)]
 struct Unsettled {
     /// Its number in the relay.
     here: Seq,
-    /// Its number where it was lent.
+    /// Its number in the core that it came from.
     there: Seq,
     lane: u64,
 }
@@ -38,7 +38,7 @@ pub(in crate::runtime) struct Relayed {
     left: Vec<Unsettled>,
 }
 
-/// Sends a loan's messages on their way. [`Follow`] it until none is left.
+/// Sends a lease's messages on their way. [`Follow`] it until none is left.
 #[derive(Debug)]
 pub struct Relay(pub RemoteLease);
 
@@ -67,7 +67,7 @@ impl Request for Relay {
     }
 }
 
-/// Waits until a loan is finished or a message of it fails, or for at most `wait`. The answer is
+/// Waits until a lease is finished or a message of it fails, or for at most `wait`. The answer is
 /// what has been settled since the last, and whether that was all.
 #[derive(Debug)]
 pub struct Follow {
@@ -176,7 +176,7 @@ impl Relayed {
 }
 
 impl Core {
-    /// Drops what an earlier run had borrowed, which its lenders have taken back.
+    /// Drops the messages that an earlier run had leased, which their origins have taken back.
     pub(in crate::runtime) fn clear_relays(&mut self) -> Stored<()> {
         for id in self.nodes.ids(Node::is_relay) {
             self.reclaim_all(id)?;

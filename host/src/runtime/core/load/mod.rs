@@ -159,7 +159,7 @@ impl Core {
             core.active.extend((!idles).then_some(id));
             parts.insert(id, part);
         }
-        // A station tells the queues that feed it what it holds, so they come first.
+        // A pool tells the queues that feed it what it holds, so they come first.
         let (queues, others): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|(id, _)| core.nodes[*id].record.kind == NodeKind::Queue);
         for (id, part) in queues.into_iter().chain(others) {

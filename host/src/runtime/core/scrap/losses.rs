@@ -1,6 +1,6 @@
 //! Tells conveyors which of their keys have lost a message to scrap, and what becomes of that scrap.
 //!
-//! The word is a message, so it is stored with the scrap and reaches a shared conveyor as parts do.
+//! A report is a message, so it is stored with the scrap and reaches shared conveyors as parts do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::runtime::core::topology::Holds;
 use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{Core, Mode};
 
-/// Word of a loss holds every deadline, as it takes the place of a message that may have held one.
+/// A loss report holds every deadline, as it takes the place of a message that may have held one.
 const NOTICE_FLOOR: Millis = Millis::MIN;
 
 /// A conveyor that a node's messages can reach.
@@ -60,7 +60,7 @@ pub(in crate::runtime) struct Losses {
     returning: BTreeMap<String, (BTreeSet<(Millis, Id)>, Holds)>,
 }
 
-/// The word for each conveyor.
+/// The report for each conveyor.
 pub(super) type Notices = BTreeMap<String, Batch>;
 
 impl Losses {
@@ -225,8 +225,8 @@ impl Core {
         Ok(())
     }
 
-    /// Whether word of a loss has yet to leave for a shared conveyor after the node `id`. What the
-    /// node lends meanwhile could get there first.
+    /// Whether a loss report has yet to leave for a shared conveyor after the node `id`. What the
+    /// node leases out meanwhile could get there first.
     pub(in crate::runtime) fn owes_notices(&self, id: NodeId) -> bool {
         let Losses { receivers, own, .. } = &self.nodes[id].losses;
         let mut inboxes = receivers.iter().filter_map(|it| self.nodes.get(&it.name)?.inbox());
@@ -262,7 +262,7 @@ impl Core {
         for id in std::mem::take(&mut self.returning) {
             let mut returning =
                 Vec::from_iter(std::mem::take(&mut self.nodes[id].losses.returning));
-            // A conveyor's word must be in its inbox when one after it is looked at.
+            // A conveyor's reports must be in its inbox when one after it is looked at.
             returning.sort_by_key(|(name, _)| {
                 self.nodes.resolve(name).map(|it| self.nodes[it].upstream.len())
             });

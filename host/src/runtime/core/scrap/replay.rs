@@ -27,7 +27,8 @@ impl Core {
         all: &[(NodeId, Vec<Chosen>)],
         reopens: bool,
     ) -> Stored<()> {
-        // Word of one piece has a conveyor replay others, which must not find these still there.
+        // The report of one piece makes a conveyor replay others, which must not find these still
+        // there.
         for (id, chosen) in all {
             let seqs = Vec::from_iter(chosen.iter().map(|it| it.seq));
             self.nodes[*id].scrap.finish(&seqs, &mut self.write_set);
@@ -85,7 +86,8 @@ impl Core {
         Ok(())
     }
 
-    /// Opens the keys whose parts go back into a conveyor, and runs the errands of their builds.
+    /// Opens the keys whose parts go back into a conveyor, and runs the control operations of their
+    /// builds.
     fn reopen_keys(&mut self, id: NodeId, chosen: &[Chosen], op: ControlOp) -> Stored<()> {
         let parts = || chosen.iter().filter(|it| it.way.is_none()).map(|it| &it.scrap);
         let mut holds = BTreeMap::<&str, u32>::new();

@@ -63,7 +63,7 @@ impl Core {
 
     pub(in crate::runtime) fn map_upstream(&mut self) {
         let mut senders = BTreeMap::<_, Vec<_>>::new();
-        // A station earlier on a chain holds messages that are on their way to the later nodes.
+        // A pool earlier on a chain holds messages that are on their way to the later nodes.
         let mut holders = BTreeMap::<_, Vec<_>>::new();
         for (sender, chain) in self.edges() {
             for (at, &id) in chain.iter().enumerate() {

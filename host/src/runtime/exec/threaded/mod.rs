@@ -195,7 +195,7 @@ struct Driver {
     /// The core that has made way for a reload, until another has taken over its callers.
     retired: Option<Core>,
     aftermath: Aftermath,
-    /// It is dropped after the mail, whose senders it can then tell that the host has stopped.
+    /// It is dropped after the inputs, whose senders it can then tell that the host has stopped.
     ports: Ports,
 }
 

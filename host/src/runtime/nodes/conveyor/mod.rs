@@ -334,8 +334,8 @@ impl Core {
         Ok(true)
     }
 
-    /// Has the conveyor do `work`. Its changes join the draft just before `then` is called, so one
-    /// commit has both them and what `then` makes of the report.
+    /// Has the conveyor do `work`. Its changes join the write set just before `then` is called, so
+    /// one commit has both them and what `then` makes of the report.
     pub(in crate::runtime) fn give_turn<R: Send + 'static>(
         &mut self,
         id: NodeId,

@@ -186,8 +186,8 @@ impl Core {
         let driver = node.conveyor_driver();
         let may_fill = driver.stats.open + driver.inbox.len() as usize + batch.len()
             > driver.settings.max_open;
-        // Only the conveyor knows which keys are open, so near a limit the caller waits for its word.
-        // The sender to a partition has had its answer.
+        // Only the conveyor knows which keys are open, so near a limit the caller waits for its
+        // verdict. The sender to a partition has had its answer.
         let may_refuse = self.options.mode != Mode::Partition
             && envelope.op.needs_key()
             && (only_open || (may_fill && !is_suspended));

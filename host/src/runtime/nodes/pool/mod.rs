@@ -1,4 +1,4 @@
-//! Drives stages, sinks, the working half of loopers, and the hidden stations.
+//! Drives stages, sinks, the working half of loopers, and the hidden worker pools.
 
 mod key_watch;
 
@@ -28,7 +28,7 @@ use crate::runtime::exec::action::{
 use crate::runtime::remote::leases::proxy_work;
 use crate::runtime::{Core, Error, Flow, Mode};
 
-/// What a station does with its messages.
+/// What a pool does with its messages.
 pub(in crate::runtime) enum PoolMode {
     /// Gives them to the handlers that the config names.
     Work,
@@ -38,7 +38,7 @@ pub(in crate::runtime) enum PoolMode {
     Relay,
     /// Gives each to the first of these that is free. `buffer` is the smallest of theirs.
     Any { targets: Vec<String>, buffer: Option<usize> },
-    /// Lends them to whoever takes them to the node, which is in another core.
+    /// Leases them to whoever takes them to the node, which is in another core.
     Proxy,
     /// Keeps them, as the config no longer has the node.
     Keep,
@@ -161,7 +161,7 @@ impl Core {
         self.apply_effects(id, effects)
     }
 
-    /// Calls a station, and then does what it asks.
+    /// Calls a pool, and then does what it asks.
     pub(in crate::runtime) fn at_pool<T>(
         &mut self,
         id: NodeId,
@@ -175,8 +175,10 @@ impl Core {
             books: &mut node.ledger.books,
             effects: &mut effects,
         };
-        let returned =
-            call(&mut node.pool_driver.as_mut().expect("the node has a station").pool, &mut cx)?;
+        let returned = call(
+            &mut node.pool_driver.as_mut().expect("the node has a worker pool").pool,
+            &mut cx,
+        )?;
         self.apply_effects(id, effects)?;
         Ok(returned)
     }
@@ -249,7 +251,7 @@ impl Core {
 
     pub(in crate::runtime) fn poll_pool(&mut self, id: NodeId) -> Stored<()> {
         let node = &self.nodes[id];
-        let driver = node.pool_driver.as_ref().expect("the node has a station");
+        let driver = node.pool_driver.as_ref().expect("the node has a worker pool");
         let is_closures = matches!(driver.mode, PoolMode::Closures);
         self.pass_result.flowing |= driver.tasks_out > 0;
         if driver.spawn_state == SpawnState::NotSpawned
@@ -398,7 +400,7 @@ impl Core {
         });
     }
 
-    /// Notes what the station waits for.
+    /// Notes what the pool waits for.
     fn look_ahead(&mut self, id: NodeId) {
         let driver = self.nodes[id].pool_driver();
         let pool = &driver.pool;

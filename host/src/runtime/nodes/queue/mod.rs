@@ -103,7 +103,7 @@ pub(in crate::runtime) struct Callers {
     pub watchers: Vec<(Option<String>, broadcast::Sender<Heads>)>,
     pub taps: Vec<Tap>,
     pub long_polls: Vec<LongPoll>,
-    /// What a cluster has on loan here, by the loan.
+    /// The messages that a cluster has leased to this host, by lease.
     pub relayed: BTreeMap<u64, Relayed>,
     /// The queues where something has changed.
     pub dirty: BTreeSet<String>,

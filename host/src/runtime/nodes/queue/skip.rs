@@ -8,15 +8,15 @@ use crate::engine::queue::Halt;
 use crate::engine::rows::{NodeId, Stored};
 use crate::runtime::Core;
 
-/// A message at a station.
+/// A message at a pool.
 type Held = (NodeId, Seq);
 
-/// A skip that may have to wait for a worker's try, or for a borrower's report.
+/// A skip that may have to wait for a worker's try, or for a holder's report.
 pub(in crate::runtime) struct Skip {
     queue: NodeId,
     keys: KeyChoice,
     skipped: Vec<Held>,
-    /// The stations whose loans it has recalled, and how many messages each had scrapped before.
+    /// The pools whose leases it has reclaimed, and how many messages each had scrapped before.
     proxies: BTreeMap<NodeId, u64>,
 }
 

@@ -119,7 +119,7 @@ impl Request for AwaitFetch {
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let (id, tasks) = (core.singleton(&self.0)?, proxy_name(&self.0));
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
-            // The tasks of a task function wait in the looper's stand-in, and count for its buffer.
+            // The tasks of a task function wait in the looper's proxy, and count for its buffer.
             let [own, origin] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
                 .map(|node| Some(&node?.pool_driver.as_ref()?.pool));
             let is_full = own
