@@ -14,6 +14,7 @@ use crate::engine::settings::{
 };
 use crate::message::field::FieldPath;
 use crate::net::nats_client::NatsSpec;
+pub use crate::settings::Limits;
 use crate::settings::Secret;
 use crate::transform::JqSpec;
 
@@ -52,20 +53,6 @@ pub struct PluginSpec {
     pub config: Secret,
     pub limits: Limits,
     pub allow: Allow,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// For each instance.
-    pub memory: usize,
-    /// For each call, sleeping included.
-    pub time: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { memory: 256 << 20, time: Duration::from_secs(10) }
-    }
 }
 
 /// What a plugin may reach. By default, nothing.

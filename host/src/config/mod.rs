@@ -5,6 +5,7 @@
 
 mod check;
 mod graph;
+mod input;
 mod one_line;
 mod read;
 mod resolve;
