@@ -1,5 +1,7 @@
 //! The system's clock is set back, or leaps forwards, under a running host.
 
+use std::io::Write;
+
 use std::time::Duration;
 
 use millrace::message::{Reason, millis};
@@ -174,11 +176,13 @@ fn no_jump_cuts_a_line_that_is_being_written_or_holds_up_a_finished_one() {
             Simulation::new("queues.q = {}\nsources.lines = { file = 'in.txt', to = 'q' }");
         // The file must not seem older than it is.
         host.set_clock(millrace::runtime::now() - 10 * DAY);
-        host.folder.write("in.txt", "one\ntw");
+        let mut writer = std::fs::File::create(host.folder.path("in.txt")).unwrap();
+        writer.write_all(b"one\ntw").unwrap();
         host.advance(2 * SECOND);
         jump(&mut host, by);
         host.advance(2 * SECOND);
-        host.folder.write("in.txt", "one\ntwo\nthree");
+        writer.write_all(b"o\nthree").unwrap();
+        drop(writer);
         host.advance(2 * SECOND);
         jump(&mut host, by);
         host.advance(11 * SECOND);

@@ -5,7 +5,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::content::Content;
@@ -210,4 +212,24 @@ impl Family<'_> {
             Err(ReadError::Io(error)) => Err(error),
         }
     }
+}
+
+/// Whether two files start with some of the same lines, a header apart. A file that was copied and
+/// then edited does, and a log that was rotated does not.
+pub fn shares_lines(a: &Path, b: &Path) -> bool {
+    const HEAD_BYTES: u64 = 64 << 10;
+    let [a, b] = [a, b].map(|path| {
+        let mut head = Vec::new();
+        // A file that cannot be read is reported when its turn comes.
+        _ = File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
+        head
+    });
+    let [a, b] = [&a, &b].map(|head| {
+        let lines = head.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        Vec::from_iter(lines.filter(|line| !line.is_empty()))
+    });
+    let is_json = a.first().is_some_and(|line| line.starts_with(b"{"));
+    let header = usize::from(!is_json);
+    let known = BTreeSet::from_iter(a.iter().skip(header));
+    b.iter().skip(header).any(|line| known.contains(line))
 }

@@ -13,7 +13,7 @@ use super::pattern::{Found, Patterns, is_absent};
 use super::pending::{BUSY_WAIT, Pending, SETTLE};
 use super::position::{Checkpoint, Position, Stamp, State};
 use super::positions::Positions;
-use super::rotation::{Family, Rotation, Successor};
+use super::rotation::{Family, Rotation, Successor, shares_lines};
 use super::siblings::{Siblings, Suffix, stems};
 use crate::codec::{Page, Rules};
 use crate::message::{Id, Millis, Reason};
@@ -380,12 +380,17 @@ impl Tracker {
                         self.report_gone(&name, &position, false, page);
                     }
                     mend(&name, &mut position, page);
-                    if name == log && is_rotated(copy) {
+                    let path = |name| self.listing.patterns.look_up(name).map(|it| it.path);
+                    let is_backup = name == log
+                        && path(log)
+                            .zip(path(&copy.name))
+                            .is_some_and(|(new, old)| shares_lines(&new, &old));
+                    if name == log && is_rotated(copy) && !is_backup {
                         self.put_next(
                             log,
                             Position { log: Some(name.clone()), ..position.successor() },
                         );
-                    } else if !position.is_rotated_copy(&name) && !is_rotated(copy) {
+                    } else if is_backup || (!position.is_rotated_copy(&name) && !is_rotated(copy)) {
                         self.put_next(&name, self.next_version(&name, &position));
                     }
                 }

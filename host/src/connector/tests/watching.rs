@@ -174,3 +174,15 @@ fn changes_among_many_files_are_found() {
         assert_eq!(haul.unwrap().values(), [line]);
     }
 }
+
+#[test]
+fn a_file_that_is_edited_after_a_dated_backup_is_a_new_version_and_no_rotation() {
+    for (next, is_revised) in [("id,n\n1,a\n2,B\n", true), ("id,n\n3,c\n", false)] {
+        let mut rig = Rig::watching().with("a.csv", "id,n\n1,a\n2,b\n");
+        rig.globs = vec!["*.csv".into()];
+        rig.run_for(2);
+        std::fs::copy(rig.path("a.csv"), rig.path("a.csv.20300101")).unwrap();
+        std::fs::write(rig.path("a.csv"), next).unwrap();
+        assert_eq!(rig.run_for(3).revisions()[0].is_some(), is_revised, "{next}");
+    }
+}

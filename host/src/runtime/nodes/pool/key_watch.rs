@@ -11,6 +11,9 @@ use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Message};
 
+/// How many outputs of a call are looked at. Reading the keys of all would slow a stage by a tenth.
+const SAMPLE: usize = 64;
+
 pub(super) struct KeyWatch {
     pub stage: Box<dyn Handler>,
     /// The `key` of each conveyor.
@@ -44,10 +47,11 @@ impl Handler for KeyWatch {
 
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
         self.stage.handle(batch, out)?;
-        let mut pairs = out.outputs.iter().flat_map(|it| it.parents.iter().zip(it.batch.iter()));
-        if !self.seen.load(Relaxed)
-            && pairs.any(|(&parent, output)| self.is_changed(batch.get(parent as usize), output))
-        {
+        let mut pairs = out.outputs.iter().flat_map(|it| {
+            let sample = (0..it.batch.len()).step_by(it.batch.len().div_ceil(SAMPLE).max(1));
+            sample.map(|at| (batch.get(it.parents[at] as usize), it.batch.get(at)))
+        });
+        if !self.seen.load(Relaxed) && pairs.any(|(input, output)| self.is_changed(input, output)) {
             self.seen.store(true, Relaxed);
         }
         Ok(())
