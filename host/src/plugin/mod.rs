@@ -36,6 +36,7 @@ use crate::config::PluginSpec;
 use crate::engine::roles::{
     Attempt, Builder, ErrorCallback, Handler, KeyFilter, Predicate, Role, Source,
 };
+use crate::message::Id;
 use compile::{Code, Compiler, Problem};
 
 /// Loads plugins. It costs nothing until the first is loaded, and its clones share everything.
@@ -130,6 +131,11 @@ impl Plugin {
 
     pub fn spec(&self) -> &PluginSpec {
         &self.spec
+    }
+
+    /// The hash of its file.
+    pub fn hash(&self) -> Id {
+        self.code.hash
     }
 
     /// An error that the plugin gave, under its name.
