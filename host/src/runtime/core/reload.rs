@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::node::Node;
-use crate::config::{Graph, Input, Kind};
+use crate::config::{Graph, Kind};
 use crate::engine::backlog::NEVER;
 use crate::engine::retry::RetryState;
 use crate::engine::rows::NodeId;
@@ -39,9 +39,7 @@ pub fn check_change(running: &Graph, next: &Graph) -> Result<(), Error> {
             "a host without a store would lose what it holds; give it a data folder",
         ));
     }
-    let reads_stdin =
-        |kind: &Kind| matches!(kind, Kind::Source(it) if matches!(it.input, Input::Stdin(_)));
-    if let Some(node) = running.nodes.iter().chain(&next.nodes).find(|it| reads_stdin(&it.kind)) {
+    if let Some(node) = running.nodes.iter().chain(&next.nodes).find(|it| it.reads_stdin()) {
         return Err(Error::conflict(format!(
             "the source `{}` reads standard input, which cannot be handed over; restart the host to change it",
             node.name

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::node::Node;
-use crate::config::{Input, Kind, SourceSpec};
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Hop;
 use crate::engine::rows::{NodeId, Stored};
@@ -110,15 +109,7 @@ impl Core {
         parcel: Parcel,
     ) -> Stored<()> {
         // Looking for the conveyor's key a second time would cost as much as reading the row.
-        let is_keyed = match self.nodes[source].spec.as_ref().map(|spec| &spec.kind) {
-            Some(Kind::Source(SourceSpec { input, naming, .. }))
-                if naming.conveyor_key.is_some() =>
-            {
-                matches!(input, Input::Files { .. } | Input::Stdin(_))
-                    || (matches!(input, Input::Http(_)) && naming.key.is_none())
-            }
-            _ => false,
-        };
+        let is_keyed = self.nodes[source].spec.as_ref().is_some_and(|it| it.gives_conveyor_key());
         self.deliver_keyed(chain, parcel, is_keyed)
     }
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Kind, Tasks};
+use crate::config::Kind;
 use crate::engine::books::Books;
 use crate::engine::roles::Fault;
 use crate::engine::rows::NodeId;
@@ -87,17 +87,17 @@ impl Request for TuneLooper {
                 "`idle` is so short that an idle looper would spin; give 1ms or more",
             ));
         }
-        let kind = core.nodes[id].spec.as_ref().map(|spec| &spec.kind);
-        let (Some(Kind::Looper(looper)), Some(Some(cursor))) = (kind, &self.change.cursor) else {
+        let cursor =
+            core.nodes[id].spec.as_ref().zip(self.change.cursor.as_ref().and_then(Option::as_ref));
+        let Some(job) = cursor.and_then(|(spec, cursor)| spec.cursor_check(cursor)) else {
             return Ok(self.change(core, id));
         };
-        let Tasks::Sql(spec) = &looper.tasks else { return Ok(self.change(core, id)) };
         // Only the database can say whether the cursor fits. The check has a worker of its own, in
         // a group that a looper does not otherwise have, since the one that polls may be absent or
         // busy.
-        let (spec, cursor, reply) = (spec.clone(), cursor.clone(), reply.take());
+        let reply = reply.take();
         let group = WorkerGroup(id, WorkerKind::Retry);
-        let check = move || Ok(((), spec.check_cursor(&cursor)));
+        let check = move || Ok(((), job()));
         core.spawn_worker(group, check, move |core, checked| {
             core.actions.push(Action::Stop(group));
             let answer = checked.map(|()| self.change(core, id)).map_err(refusal);

@@ -183,7 +183,7 @@ impl Core {
         let node = &mut self.nodes[id];
         let mode = match part {
             Part::Configured(spec) => {
-                (node.record.was_configured, node.record.input) = (true, renames::input_of(&spec));
+                (node.record.was_configured, node.record.input) = (true, spec.input_id());
                 node.wire(spec);
                 PoolMode::Work
             }
@@ -209,10 +209,13 @@ impl Core {
             }
             NodeKind::Conveyor => ConveyorDriver::attach(node, &mut self.write_set)?,
             NodeKind::Retry => RetryDriver::attach(node),
-            NodeKind::Source | NodeKind::Looper => match node.http_source() {
-                Some(spec) => node.seen.memory = spec.remember,
-                None => SourceDriver::attach(node, self.options.mode, &self.write_set)?,
-            },
+            NodeKind::Source | NodeKind::Looper => {
+                let memory = node.spec.as_ref().and_then(|spec| spec.remember());
+                node.seen.memory = memory.unwrap_or_default();
+                if node.http_source().is_none() {
+                    SourceDriver::attach(node, self.options.mode, &self.write_set)?;
+                }
+            }
             NodeKind::Stage | NodeKind::Sink => {}
         }
         if node.record.kind.has_pool() {

@@ -1,44 +1,9 @@
 //! Gives a node that has a new name what the store has under its old one.
 
-use crate::config::{self, Graph, Input, Kind, Tasks};
-use crate::connector::Database;
+use crate::config::{self, Graph, Kind};
 use crate::engine::rows::NodeId;
-use crate::message::Id;
 use crate::runtime::core::node::Node;
 use crate::runtime::{Core, Error, NodeKind};
-
-/// Identifies what a source or a looper reads, if it keeps a position in that.
-pub(super) fn input_of(node: &config::Node) -> Option<Id> {
-    let words = match &node.kind {
-        Kind::Source(source) => match &source.input {
-            Input::Files { base, globs, .. } => {
-                globs.iter().map(|glob| base.join(glob).display().to_string()).collect()
-            }
-            Input::Nats(spec) => {
-                let servers =
-                    spec.nats.servers.iter().map(|it| format!("{}:{}", it.host(), it.port()));
-                let place = [&spec.stream, &spec.subject].map(|it| it.clone().unwrap_or_default());
-                servers.chain(place).collect()
-            }
-            Input::Http(spec) => vec![spec.address.to_string(), spec.path.clone()],
-            Input::Plugin(name) => vec![name.clone()],
-            Input::Stdin(_) => return None,
-        },
-        Kind::Looper(looper) => match &looper.tasks {
-            Tasks::Plugin(name) => vec![name.clone()],
-            Tasks::Sql(spec) => match &spec.database {
-                Database::Sqlite(path) => vec![path.display().to_string(), spec.table.clone()],
-                // The login is left out, as its hash would be stored and a rotation would change it.
-                Database::Postgres(url) => {
-                    let place = url.0.rsplit('@').next().and_then(|it| it.split('?').next());
-                    vec![place.unwrap_or_default().to_owned(), spec.table.clone()]
-                }
-            },
-        },
-        _ => return None,
-    };
-    Some(Id::of(words.join("\0")))
-}
 
 impl Core {
     pub(super) fn follow_renames(&mut self, graph: &Graph) -> Result<(), Error> {
@@ -49,7 +14,8 @@ impl Core {
             }
         }
         for spec in graph.nodes.iter().filter(|spec| spec.was.is_none()) {
-            let Some(input) = input_of(spec).filter(|_| self.nodes.id(&spec.name).is_none()) else {
+            let Some(input) = spec.input_id().filter(|_| self.nodes.id(&spec.name).is_none())
+            else {
                 continue;
             };
             let has_left = |node: &&Node| {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
 
 use super::{CoreInput, Driver, error_of, failure, now};
-use crate::config::{Graph, Input, Kind};
+use crate::config::Graph;
 use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::request::failing_with;
 use crate::runtime::{Core, Error, Mode, Plan, Reply, Summary, channel};
@@ -26,9 +26,7 @@ pub(super) struct Aftermath {
 
 /// Whether a new core could go on where the store stands. Standard input cannot be read again.
 fn can_start_over(graph: &Graph, mode: Mode) -> bool {
-    let reads_stdin =
-        |kind: &Kind| matches!(kind, Kind::Source(it) if matches!(it.input, Input::Stdin(_)));
-    mode == Mode::Serve && !graph.nodes.iter().any(|node| reads_stdin(&node.kind))
+    mode == Mode::Serve && !graph.nodes.iter().any(|node| node.reads_stdin())
 }
 
 impl Driver {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::{Input, Kind};
+use crate::config::Kind;
 use crate::engine::backlog::{NEVER, Parcel};
 use crate::engine::chain::Hop;
 use crate::engine::looper::Puller;
@@ -47,24 +47,18 @@ pub(in crate::runtime) struct SourceDriver {
 
 impl SourceDriver {
     pub fn attach(node: &mut Node, mode: Mode, rows: &dyn Rows) -> Stored<()> {
+        let Some(spec) = &node.spec else { return Ok(()) };
         let changed = &mut node.record.changed;
-        let (looper, holds_deadlines) = match node.spec.as_ref().map(|spec| &spec.kind) {
-            Some(Kind::Looper(looper)) => {
-                node.seen.memory = looper.remember;
+        let looper = match &spec.kind {
+            Kind::Looper(looper) => {
                 let LooperSettings { limit, idle } = looper.settings;
                 let limit = in_force(&mut changed.limit, &limit).unwrap_or(limit);
                 let idle = in_force(&mut changed.idle, &idle).unwrap_or(idle);
-                (Some(LooperSettings { limit, idle }), false)
+                Some(LooperSettings { limit, idle })
             }
-            Some(Kind::Source(source)) => {
-                if let Input::Nats(spec) = &source.input {
-                    node.seen.memory = spec.remember;
-                }
-                (None, !matches!(source.input, Input::Plugin(_)))
-            }
-            _ => return Ok(()),
+            _ => None,
         };
-        let mut puller = Puller::new(looper, holds_deadlines, mode == Mode::Once);
+        let mut puller = Puller::new(looper, spec.holds_deadlines(), mode == Mode::Once);
         puller.running = !changed.suspended;
         let mut positions = BTreeMap::new();
         rows.scan(node.id, Table::Position, &mut |_, bytes| {
@@ -73,7 +67,7 @@ impl SourceDriver {
         let spawn_state = SpawnState::NotSpawned;
         let role = match mode {
             Mode::Partition => Role::Stores,
-            _ if node.spec.as_ref().is_some_and(|spec| spec.singleton) => Role::Fetches(None),
+            _ if spec.singleton => Role::Fetches(None),
             _ => Role::Whole,
         };
         node.source_driver = Some(Box::new(Self {

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::mounts::respell;
 use super::{LocalState, Receipt, SourceHealth, SourceState};
-use crate::config::{Input, Kind, SourceSpec};
 use crate::engine::roles::Fetched;
 use crate::engine::rows::{Rows, Table, decode, encode};
 use crate::engine::window::Window;
@@ -17,10 +16,7 @@ use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request};
 
 impl Node {
     fn globs(&self) -> &[String] {
-        match self.spec.as_ref().map(|spec| &spec.kind) {
-            Some(Kind::Source(SourceSpec { input: Input::Files { globs, .. }, .. })) => globs,
-            _ => &[],
-        }
+        self.spec.as_ref().map_or(&[], |spec| spec.globs())
     }
 
     /// Notes that the partition has its position, which may be none, as after a reset. The note is
