@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use millrace::store::{OpenError, PageScan, Report, Store};
+use millrace::store::{OpenError, Report, Snapshot, Store};
 use serde_json::Value;
 
 use super::json_lines;
@@ -46,7 +46,7 @@ struct Aftermath {
 fn aftermath(folder: &Folder, bytes: &[u8], what: &str) -> Aftermath {
     folder.write("data/store.redb", bytes);
     let mut export = Vec::new();
-    let report = PageScan::of_folder(&folder.path("data")).unwrap().export(&mut export).unwrap();
+    let report = Snapshot::of_folder(&folder.path("data")).unwrap().export(&mut export).unwrap();
     let mut saved = BTreeSet::new();
     for line in json_lines(&text(&export)) {
         let value = line["value"].as_str().unwrap();
@@ -136,10 +136,34 @@ fn a_check_finds_damage_under_a_running_host() {
     folder.write("data/store.redb", &bytes);
     let _host = folder.serve();
     folder.line("store check").ok();
+    let export = folder.line("store export").ok().stdout;
     let file = std::fs::File::options().write(true).open(folder.path("data/store.redb")).unwrap();
     for at in memchr::memmem::find_iter(&bytes, "<part 55>") {
         file.write_all_at(b"?", at as u64).unwrap();
     }
     assert_says(folder.line("store check").exits(1).stderr, "the page at byte");
+
+    // The host still has the sound page in its cache.
+    folder.line("store backup copy").ok();
+    assert_eq!(folder.line("store export --data copy").ok().stdout, export);
+}
+
+#[test]
+fn a_running_host_makes_no_backup_that_lacks_a_row_and_exports_the_rest() {
+    use std::os::unix::fs::FileExt;
+
+    // The queue is larger than the host's cache, so its first message is read from the file.
+    let folder = Folder::with_config("queues.q = {}");
+    let host = folder.serve();
+    for number in 0..40 {
+        let value = format!("<queued {number}>{}", ".".repeat(1 << 20));
+        host.socket().post("/v1/queues/q/messages", value);
+    }
+    let file = std::fs::File::options().write(true).open(folder.path("data/store.redb")).unwrap();
+    for at in memchr::memmem::find_iter(&folder.store_bytes(), "<queued 0>") {
+        file.write_all_at(b"?", at as u64).unwrap();
+    }
     assert_says(folder.line("store backup copy").exits(1).stderr, "is damaged");
+    assert!(!folder.path("copy/store.redb").exists());
+    assert_eq!(folder.line("store export").exits(1).lines().len(), 39);
 }

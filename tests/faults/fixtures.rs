@@ -6,7 +6,7 @@ use std::path::Path;
 use millrace::Memento;
 use millrace::engine::rows::{Rows, StoreError, Table};
 use millrace::message::Reason;
-use millrace::store::{PageScan, Store, WriteSet};
+use millrace::store::{Snapshot, Store, WriteSet};
 use serde_json::{Value, json};
 
 use crate::support::traffic::*;
@@ -74,7 +74,7 @@ fn product_of(host: &mut Simulation, key: &str) -> Value {
 fn assert_store_goes_on(release: &str, store: &[u8], pieces: u64) {
     let folder = folder_of(release);
     folder.write("data/store.redb", store);
-    let report = PageScan::of_folder(&folder.path("data")).unwrap().check().unwrap();
+    let report = Snapshot::of_folder(&folder.path("data")).unwrap().check().unwrap();
     assert_eq!((report.damage, report.parts, report.scrap), (vec![], 1033, pieces));
     let mut host = Simulation::start(&folder.setup(), folder, 0);
     host.advance(60 * SECOND);

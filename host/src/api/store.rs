@@ -17,7 +17,7 @@ use super::refusal::Replied;
 use super::routes::Routes;
 use super::streams;
 use crate::runtime::ops::GetStore;
-use crate::store::{Compacted, PageScan, Report, Store};
+use crate::store::{Compacted, Report, Snapshot, Store};
 use crate::{Client, Error};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -61,14 +61,14 @@ impl Write for Chunks {
 
 fn stream(
     form: Form,
-    page_scan: PageScan,
-    write: fn(&PageScan, &mut dyn Write) -> io::Result<()>,
+    snapshot: Snapshot,
+    write: fn(&Snapshot, &mut dyn Write) -> io::Result<()>,
 ) -> Response {
     let (sender, mut chunks) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender.clone()));
-        let written = write(&page_scan, &mut out).and_then(|()| out.flush());
-        drop((page_scan, out.into_parts()));
+        let written = write(&snapshot, &mut out).and_then(|()| out.flush());
+        drop((snapshot, out.into_parts()));
         _ = written.map_err(|error| sender.blocking_send(Err(unreadable(error))));
     });
     streams::reply(form, futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)))
@@ -83,9 +83,9 @@ async fn check(State(host): State<Client>) -> Replied<Json<Report>> {
 /// Every message, part and piece of scrap, a line each, and then the report of a check
 #[utoipa::path(get, path = "/v1/store/export", responses((status = 200, content_type = "application/x-ndjson", body = Object)))]
 async fn export(State(host): State<Client>) -> Replied {
-    let page_scan = with_store(&host, |store| Ok(store.page_scan()?)).await?;
-    Ok(stream(Form::Json, page_scan, |page_scan, out| {
-        let report = page_scan.export(out)?;
+    let snapshot = with_store(&host, |store| Ok(store.snapshot()?)).await?;
+    Ok(stream(Form::Json, snapshot, |snapshot, out| {
+        let report = snapshot.export(out)?;
         writeln!(out, "{}", serde_json::to_string(&report)?)
     }))
 }
@@ -93,9 +93,9 @@ async fn export(State(host): State<Client>) -> Replied {
 /// The rows of the latest commit, from which `host store backup` makes its copy
 #[utoipa::path(get, path = "/v1/store/rows", responses((status = 200, content_type = "application/octet-stream", body = String)))]
 async fn rows(State(host): State<Client>) -> Replied {
-    let page_scan = with_store(&host, |store| Ok(store.page_scan()?)).await?;
-    page_scan.require_sound().map_err(Error::from)?;
-    Ok(stream(Form::Raw, page_scan, PageScan::dump))
+    let snapshot = with_store(&host, |store| Ok(store.snapshot()?)).await?;
+    snapshot.require_sound().map_err(Error::from)?;
+    Ok(stream(Form::Raw, snapshot, Snapshot::dump))
 }
 
 /// Give the store's free pages back to the file system; all work waits meanwhile

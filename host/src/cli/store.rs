@@ -11,7 +11,7 @@ use super::link::{HostArgs, Link, Offline};
 use super::table::counted;
 use super::{Exit, Failure, Outcome, output, terminal};
 use crate::Error;
-use crate::store::{Backup, Compacted, Copied, PageScan, Report};
+use crate::store::{Backup, Compacted, Copied, Report, Snapshot};
 
 /// Check, copy, export and shrink the store, with or without a running host
 #[derive(clap::Args)]
@@ -75,9 +75,9 @@ fn verdict(report: &Report, note: String) -> Outcome {
 }
 
 async fn check(link: &mut Link, json: bool) -> Outcome {
-    let report: Report = match link.without_host(PageScan::of_folder).await? {
-        Some(page_scan) => {
-            page_scan.check().map_err(|error| Failure::cannot("read the store", &error))?
+    let report: Report = match link.without_host(Snapshot::of_folder).await? {
+        Some(snapshot) => {
+            snapshot.check().map_err(|error| Failure::cannot("read the store", &error))?
         }
         None => link.fetch(&Call::new(Method::GET, "store/check")).await?,
     };
@@ -93,8 +93,8 @@ async fn check(link: &mut Link, json: bool) -> Outcome {
 
 async fn export(link: &mut Link, json: bool) -> Outcome {
     let mut out = BufWriter::new(output::Stdout);
-    let report = match link.without_host(PageScan::of_folder).await? {
-        Some(page_scan) => page_scan.export(&mut out).map_err(output::failure)?,
+    let report = match link.without_host(Snapshot::of_folder).await? {
+        Some(snapshot) => snapshot.export(&mut out).map_err(output::failure)?,
         None => {
             let mut reply = link.send(&Call::new(Method::GET, "store/export")).await?;
             loop {
@@ -115,14 +115,24 @@ async fn export(link: &mut Link, json: bool) -> Outcome {
 
 async fn backup(link: &mut Link, dest: &Path, json: bool) -> Outcome {
     let failed = |error| Failure::cannot(&format!("back up to {}", dest.display()), &error);
-    let page_scan = link.without_host(PageScan::of_folder).await?;
+    let snapshot = link.without_host(Snapshot::of_folder).await?;
     let mut backup = Backup::create(dest).map_err(|error| Failure::new(Exit::Failed, error))?;
-    if let Some(page_scan) = page_scan {
-        page_scan.dump(&mut backup).map_err(failed)?;
+    if let Some(snapshot) = snapshot {
+        snapshot.dump(&mut backup).map_err(failed)?;
     } else {
-        let mut reply = link.send(&Call::new(Method::GET, "store/rows")).await?;
-        while let Some(chunk) = reply.chunk().await? {
-            backup.write_all(&chunk).map_err(failed)?;
+        let fetch = async {
+            let mut reply = link.send(&Call::new(Method::GET, "store/rows")).await?;
+            while let Some(chunk) = reply.chunk().await? {
+                backup.write_all(&chunk).map_err(failed)?;
+            }
+            Ok::<_, Failure>(())
+        };
+        if let Err(failure) = fetch.await {
+            // A host that meets a damaged row on the way can only break the stream off.
+            if let Ok(report) = link.fetch(&Call::new(Method::GET, "store/check")).await {
+                verdict(&report, "save what is readable with `host store export`".into())?;
+            }
+            return Err(failure);
         }
     }
     let copied @ Copied { used_bytes, .. } = &backup.finish().map_err(failed)?;

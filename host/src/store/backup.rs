@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::disk::{Disk, FORMAT, first_piece, row_of};
 use super::file::StoreFile;
 use super::write_set::{Change, Changes};
-use super::{FILE_NAME, OpenError, PageScan};
+use super::{FILE_NAME, OpenError, Snapshot};
 use crate::engine::rows::{StoreError, Stored};
 
 const COMMIT_BYTES: usize = 32 << 20;
@@ -30,10 +30,10 @@ fn split_frame(bytes: &[u8]) -> Option<(u128, &[u8], &[u8])> {
     Some((u128::from_le_bytes(*key), row, rest))
 }
 
-impl PageScan {
+impl Snapshot {
     /// A copy of a damaged store would hide what it lacks.
     pub fn require_sound(&self) -> Stored<()> {
-        self.damage().first().map_or(Ok(()), |damage| {
+        self.damage.first().map_or(Ok(()), |damage| {
             let fix = "save what is readable with `host store export`";
             Err(StoreError(format!("the store is damaged: {damage}; {fix}")))
         })
@@ -43,7 +43,7 @@ impl PageScan {
     pub fn dump(&self, out: &mut dyn Write) -> io::Result<()> {
         self.require_sound().map_err(io::Error::other)?;
         out.write_all(&FORMAT.to_le_bytes())?;
-        for key in self.keys() {
+        for &key in &self.keys {
             let unreadable = || io::Error::other(format!("the row {key:?} cannot be read"));
             write_frame(first_piece(key), &self.row(key).ok_or_else(unreadable)?, out)?;
         }
@@ -51,7 +51,7 @@ impl PageScan {
     }
 }
 
-/// A copy that is being made. Write a [`PageScan::dump`] to it. It is no store until it is finished.
+/// A copy that is being made. Write a [`Snapshot::dump`] to it. It is no store until it is finished.
 pub struct Backup {
     disk: Disk,
     unread: Vec<u8>,

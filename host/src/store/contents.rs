@@ -1,4 +1,4 @@
-//! The messages, parts and scrap in a page scan's rows.
+//! The messages, parts and scrap in a snapshot's rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::PageScan;
+use super::Snapshot;
 use crate::engine::backlog::Segment;
 use crate::engine::conveyor::Outline;
 use crate::engine::rows::{NodeId, RowKey, Table, decode};
@@ -77,46 +77,46 @@ struct Named {
     name: String,
 }
 
-/// Goes through a page scan, a node at a time.
-struct Tour<'a, 'b> {
-    page_scan: &'a PageScan,
+/// Goes through a snapshot, a node at a time.
+struct Walk<'a, 'b> {
+    snapshot: &'a Snapshot,
     out: Option<&'b mut dyn Write>,
     report: Report,
     node: NodeId,
     name: String,
 }
 
-impl PageScan {
+impl Snapshot {
     /// Reads every row and every message.
     pub fn check(&self) -> io::Result<Report> {
-        self.tour(None)
+        self.walk(None)
     }
 
     /// Writes a line of JSON for each message, part and piece of scrap that can be read.
     pub fn export(&self, out: &mut dyn Write) -> io::Result<Report> {
-        self.tour(Some(out))
+        self.walk(Some(out))
     }
 
-    fn tour(&self, out: Option<&mut dyn Write>) -> io::Result<Report> {
-        let (file_bytes, used_bytes) = (self.file_bytes, self.used_bytes());
-        let damage = self.damage().iter().take(MAX_DAMAGE_SHOWN / 2).cloned().collect();
+    fn walk(&self, out: Option<&mut dyn Write>) -> io::Result<Report> {
+        let (file_bytes, used_bytes) = (self.file_bytes, self.used_bytes);
+        let damage = self.damage.iter().take(MAX_DAMAGE_SHOWN / 2).cloned().collect();
         let report = Report { damage, file_bytes, used_bytes, ..Report::default() };
-        let mut tour = Tour { page_scan: self, out, report, node: 0, name: String::new() };
-        for node in BTreeSet::from_iter(self.keys().iter().map(|key| key.node)) {
+        let mut walk = Walk { snapshot: self, out, report, node: 0, name: String::new() };
+        for node in BTreeSet::from_iter(self.keys.iter().map(|key| key.node)) {
             let record = self.row(Table::Record.row(0, node.into())).unwrap_or_default();
-            tour.node = node;
-            tour.name = match serde_json::from_slice::<Named>(&record) {
+            walk.node = node;
+            walk.name = match serde_json::from_slice::<Named>(&record) {
                 Ok(Named { name }) => name.replace(char::is_control, "/"),
                 Err(_) => format!("#{node}"),
             };
-            tour.visit_node()?;
+            walk.visit_node()?;
         }
         self.confirm().map_err(io::Error::other)?;
-        Ok(tour.report)
+        Ok(walk.report)
     }
 }
 
-impl Tour<'_, '_> {
+impl Walk<'_, '_> {
     fn lose(&mut self, what: impl std::fmt::Display) {
         if self.report.damage.len() < MAX_DAMAGE_SHOWN {
             self.report.damage.push(format!("`{}` has lost {what}", self.name));
@@ -124,15 +124,15 @@ impl Tour<'_, '_> {
     }
 
     fn doubts(&self, key: RowKey) -> bool {
-        self.page_scan.doubts(key, key)
+        self.snapshot.doubts(key, key)
     }
 
     fn batch(&self, key: RowKey) -> Option<Batch> {
-        Batch::decode(&self.page_scan.row(key)?).ok()
+        Batch::decode(&self.snapshot.row(key)?).ok()
     }
 
     fn visit_node(&mut self) -> io::Result<()> {
-        for number in self.page_scan.numbers(self.node, Table::StaticParts) {
+        for number in self.snapshot.numbers(self.node, Table::StaticParts) {
             let key = Table::StaticParts.row(self.node, number);
             match self.batch(key) {
                 Some(parts) => parts
@@ -143,7 +143,7 @@ impl Tour<'_, '_> {
         }
         self.visit_journal()?;
         for (kind, heads, batches) in BACKLOGS {
-            let numbers = |table| self.page_scan.numbers(self.node, table);
+            let numbers = |table| self.snapshot.numbers(self.node, table);
             for &first in numbers(heads).union(&numbers(batches)) {
                 self.visit_segment(
                     kind,
@@ -157,12 +157,12 @@ impl Tour<'_, '_> {
 
     fn visit_segment(&mut self, kind: Kind, head: RowKey, batch: RowKey) -> io::Result<()> {
         let (is_head_sure, is_batch_sure) = (!self.doubts(head), !self.doubts(batch));
-        let head = self.page_scan.row(head).filter(|_| is_head_sure);
+        let head = self.snapshot.row(head).filter(|_| is_head_sure);
         if is_head_sure && head.is_none() && !is_batch_sure {
             return Ok(());
         }
         let segment = head.and_then(|head| decode::<Segment>(&head).ok());
-        let versions = self.page_scan.versions(batch);
+        let versions = self.snapshot.versions(batch);
         let mut versions = Vec::from_iter(versions.iter().filter_map(|it| Batch::decode(it).ok()));
         let fits = |batch: &Batch| segment.as_ref().is_some_and(|it| it.count() == batch.len());
         let is_whole = versions.iter().any(fits);
@@ -183,13 +183,13 @@ impl Tour<'_, '_> {
     }
 
     fn visit_journal(&mut self) -> io::Result<()> {
-        let (page_scan, node) = (self.page_scan, self.node);
+        let (snapshot, node) = (self.snapshot, self.node);
         let is_uncertain =
-            page_scan.doubts(Table::Journal.row(node, 0), Table::Journal.row(node, u64::MAX));
-        let mut unindexed = page_scan.numbers(node, Table::JournalBatch);
+            snapshot.doubts(Table::Journal.row(node, 0), Table::Journal.row(node, u64::MAX));
+        let mut unindexed = snapshot.numbers(node, Table::JournalBatch);
         let mut outline = Outline::default();
-        for number in page_scan.numbers(node, Table::Journal) {
-            let index = page_scan.row(Table::Journal.row(node, number));
+        for number in snapshot.numbers(node, Table::Journal) {
+            let index = snapshot.row(Table::Journal.row(node, number));
             if index.is_some_and(|index| outline.add(number, &index).is_ok()) {
                 unindexed.remove(&number);
             }

@@ -7,15 +7,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 use redb::{
-    CompactionError, CompactionMode, Database, ReadableDatabase, ReadableTable, TableDefinition,
+    CompactionError, CompactionMode, Database, ReadOnlyTable, ReadableDatabase, ReadableTable,
+    TableDefinition,
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::file::StoreFile;
 use super::opening::Opening;
-use super::salvage::pages::Link;
+use super::salvage::Link;
 use super::write_set::{Change, Changes};
-use super::{Compacted, OpenError, PageScan};
+use super::{Compacted, OpenError, Snapshot};
 use crate::engine::rows::{NodeId, RowKey, StoreError, Stored, Table, Visit};
 
 /// The version of everything that docs/architecture.md lists under "Stored format".
@@ -26,6 +27,7 @@ pub(super) const ROWS: TableDefinition<u128, &[u8]> = TableDefinition::new("rows
 
 /// redb rounds a value, with its key and header, up to a power of two of pages.
 pub(super) const PIECE_BYTES: usize = (64 << 10) - 64;
+pub(super) const CHECKSUM_BYTES: usize = 8;
 const PIECE_BITS: u32 = 24;
 /// Compacting reads the whole store, so it is done unasked only to free one part in this many.
 const WORTHWHILE_SHARE: u64 = 16;
@@ -70,7 +72,7 @@ pub(super) fn pieces(first: RowKey, last: RowKey) -> RangeInclusive<u128> {
     first_piece(first)..=first_piece(last) | ((1 << PIECE_BITS) - 1)
 }
 
-fn checksum(key: RowKey, bytes: &[u8]) -> [u8; 8] {
+fn checksum(key: RowKey, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let seed = key.number ^ u64::from(key.node) << 32 ^ (key.table as u64) << 24;
     xxh3_64_with_seed(bytes, seed).to_le_bytes()
 }
@@ -123,17 +125,25 @@ impl Disk {
         Ok(())
     }
 
-    pub fn page_scan(&self) -> Stored<PageScan> {
+    pub fn snapshot(&self) -> Stored<Snapshot> {
+        let guard = self.open.read();
+        let Open { database, file } = guard.as_ref().ok_or_else(closed)?;
+        let (read, file) = (database.begin_read().map_err(failed)?, file.clone());
+        drop(guard);
+        Snapshot::if_sound(&read, &file).map_or_else(|| self.page_scan(), Ok)
+    }
+
+    pub fn page_scan(&self) -> Stored<Snapshot> {
         // With no commit under way, the header names the very commit that the reader pins.
         let guard = self.open.write();
         let Open { database, file } = guard.as_ref().ok_or_else(closed)?;
         let pin = database.begin_read().map_err(failed)?;
         let (file, tables) = (file.clone(), Link::of_header(file));
         drop(guard);
-        PageScan::of(file, tables, Box::new(pin))
+        Snapshot::salvage(tables, file, Box::new(pin))
     }
 
-    /// `None` while a page scan is open.
+    /// `None` while a snapshot is open.
     pub fn compact(&self) -> Stored<Option<Compacted>> {
         let taken = || (self.store_file.gauge)().map_or(0, |space| space.taken);
         let mut guard = self.open.write();
@@ -202,18 +212,30 @@ impl Disk {
         let open = self.open.read();
         let read = open.as_ref().ok_or_else(closed)?.database.begin_read().map_err(failed)?;
         let table = read.open_table(ROWS).map_err(failed)?;
-        let mut row = Vec::new();
-        let mut key = first;
-        for piece in table.range(pieces(first, last)).map_err(failed)? {
-            let (piece, bytes) = piece.map_err(failed)?;
-            let number = (piece.value() >> PIECE_BITS) as u64;
-            if number != key.number && !row.is_empty() {
-                visit(key.number, checked(key, &row)?)?;
-                row.clear();
-            }
-            key.number = number;
-            row.extend_from_slice(bytes.value());
-        }
-        if row.is_empty() { Ok(()) } else { visit(key.number, checked(key, &row)?) }
+        read_rows(&table, pieces(first, last), |key, row| visit(key.number, row))
     }
+}
+
+/// Joins these pieces into rows, and shows `visit` each row once its checksum is verified.
+pub(super) fn read_rows(
+    table: &ReadOnlyTable<u128, &[u8]>,
+    pieces: RangeInclusive<u128>,
+    mut visit: impl FnMut(RowKey, &[u8]) -> Stored<()>,
+) -> Stored<()> {
+    let mut finish = |piece, row: &[u8]| {
+        let unknown = || StoreError("the store is damaged: a row is of no known table".into());
+        let key = row_of(piece).ok_or_else(unknown)?;
+        visit(key, checked(key, row)?)
+    };
+    let (mut row, mut latest) = (Vec::new(), 0);
+    for entry in table.range(pieces).map_err(failed)? {
+        let (piece, bytes) = entry.map_err(failed)?;
+        if piece.value() >> PIECE_BITS != latest >> PIECE_BITS && !row.is_empty() {
+            finish(latest, &row)?;
+            row.clear();
+        }
+        latest = piece.value();
+        row.extend_from_slice(bytes.value());
+    }
+    if row.is_empty() { Ok(()) } else { finish(latest, &row) }
 }

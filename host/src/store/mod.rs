@@ -12,6 +12,7 @@ mod file;
 mod opening;
 mod salvage;
 mod scratch;
+mod snapshot;
 mod write_set;
 
 use std::path::{Path, PathBuf};
@@ -26,7 +27,7 @@ pub use self::contents::Report;
 use self::disk::Disk;
 use self::file::StoreFile;
 pub use self::file::{Space, holder};
-pub use self::salvage::scan::PageScan;
+pub use self::snapshot::Snapshot;
 pub use self::write_set::{Changes, WriteSet};
 use crate::engine::rows::{RowKey, StoreError, Stored};
 use crate::message::Batch;
@@ -119,11 +120,16 @@ impl Store {
     }
 
     /// The latest commit, which later ones leave as it is. The file grows while this is kept.
-    pub fn page_scan(&self) -> Stored<PageScan> {
+    pub fn snapshot(&self) -> Stored<Snapshot> {
+        self.disk.as_ref().map(Disk::snapshot).expect("only a durable store has snapshots")
+    }
+
+    /// The same, read from the file's pages, which finds damage that redb's cache would hide.
+    pub fn page_scan(&self) -> Stored<Snapshot> {
         self.disk.as_ref().map(Disk::page_scan).expect("only a durable store is scanned")
     }
 
-    /// Moves pages down the file, and cuts off its end. `None` while a page scan is open.
+    /// Moves pages down the file, and cuts off its end. `None` while a snapshot is open.
     pub fn compact(&self) -> Stored<Option<Compacted>> {
         self.disk.as_ref().map_or(Ok(None), Disk::compact)
     }

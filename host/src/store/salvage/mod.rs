@@ -1,4 +1,8 @@
-//! Reads a store's rows without redb, which works past damage and beside a running host.
+//! Reads a store's rows from the pages of its file, without redb. That works past damage, and
+//! finds damage under a running host, whose redb may answer from its cache.
 
-pub(super) mod pages;
-pub(super) mod scan;
+mod pages;
+mod scan;
+
+pub(super) use self::pages::Link;
+pub(super) use self::scan::PageScan;

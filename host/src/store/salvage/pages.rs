@@ -1,7 +1,7 @@
 //! Finds the pieces of rows by reading redb's pages directly, in the layout of its docs/design.md.
 //!
-//! redb refuses a damaged file whole, and checks a file only while nothing else uses it. This
-//! reads past damage, and reads beside a running host.
+//! redb refuses a damaged file whole, and checks a file only while nothing else uses it. The layout
+//! is no part of its API, so Cargo.toml pins its release.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
@@ -9,6 +9,8 @@ use std::ops::{Range, RangeInclusive};
 use redb::StorageBackend;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
+
+use crate::store::opening::Opening;
 
 const PAGE_BYTES: usize = 4096;
 const REGION_BYTES: u64 = 4 << 30;
@@ -20,7 +22,7 @@ const BRANCH: u8 = 2;
 
 /// Where a piece is in the file.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::store) struct Extent {
+pub(super) struct Extent {
     pub offset: u64,
     pub len: usize,
 }
@@ -30,7 +32,7 @@ pub(in crate::store) struct Extent {
 pub(in crate::store) struct Link(u64, u128);
 
 #[derive(Default)]
-pub(in crate::store) struct Pieces {
+pub(super) struct Pieces {
     /// A piece in doubt has every version that the file still holds, damaged or outdated.
     pub found: BTreeMap<u128, SmallVec<[Extent; 1]>>,
     /// The keys that no sound page speaks for.
@@ -91,12 +93,12 @@ impl Link {
     }
 }
 
-pub(in crate::store) struct Pages<'a> {
-    pub file: &'a dyn StorageBackend,
+pub(super) struct Pages {
+    pub file: Opening,
     pub len: u64,
 }
 
-impl Pages<'_> {
+impl Pages {
     /// As much of `extent` as the file has.
     pub fn read(&self, Extent { offset, len }: Extent) -> Option<Vec<u8>> {
         let left = self.len.checked_sub(offset).filter(|_| len <= MAX_PAGE_BYTES)?;
