@@ -5,6 +5,7 @@ mod grants;
 mod loading;
 mod logs;
 mod misbehaviour;
+mod pointers;
 mod replies;
 mod roles;
 
