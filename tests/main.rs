@@ -3,6 +3,7 @@
 mod authoring;
 mod binary;
 mod cluster;
+mod conformance;
 mod connectors;
 mod conveyor;
 mod dashboard;
