@@ -3,6 +3,8 @@
 //! Wasmtime's derived code looks up the guest's memory and the field's offset anew for every field,
 //! which for a message costs more than all else that the host does with it. The offsets here are
 //! those of the canonical ABI; every test with a real guest checks them.
+//!
+//! The traits' methods are no part of wasmtime's stable API, so Cargo.toml pins its release.
 
 use std::mem::MaybeUninit;
 
