@@ -91,6 +91,11 @@ impl Store {
         Ok(Self::with(Some(Disk::start(StoreFile::of(backend, Box::new(gauge)))?)))
     }
 
+    /// A store that commits and recovers as one on a disk does, and goes with the process.
+    pub fn on_simulated_disk() -> Result<Arc<Self>, OpenError> {
+        Self::on_backend(redb::backends::InMemoryBackend::new())
+    }
+
     /// A store that keeps nothing past the process.
     pub fn in_memory() -> Arc<Self> {
         Self::with(None)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redb::backends::InMemoryBackend;
 use tempfile::TempDir;
 
 use super::compare;
@@ -62,7 +61,7 @@ impl<'a> Trial<'a> {
         let seen = scrap.clone();
         let on_scrap = move |node: &str, piece: &Scrap| seen.lock().push(piece.view(node));
         let options = Options { mode: Mode::Serve, on_scrap: Some(Arc::new(on_scrap)) };
-        let store = Store::on_backend(InMemoryBackend::new());
+        let store = Store::on_simulated_disk();
         let store = store.map_err(|error| Failure::new(Exit::Failed, error))?;
         let plan = Plan { graph: Arc::new(graph), factory: Arc::new(factory) };
         let host = Stepper::start(plan, store, options, START, 0)?;
