@@ -27,8 +27,12 @@
 //! A method that returns a future has sent its request before it returns, unless it is an
 //! `async fn`. So requests take effect in the order of the calls, and many can be in flight at once.
 //!
+//! A program whose configs have jq expressions calls [`enable_jq`] first in `main`.
+//!
 //! The items at the top of this crate, [`api`] and [`message`] are its public API. The other modules are
 //! the host's insides, and change from release to release.
+
+#![deny(unsafe_code)]
 
 pub mod api;
 #[doc(hidden)]
@@ -39,6 +43,7 @@ mod codec;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
+#[allow(unsafe_code, reason = "file/writer.rs asks for a lease, for which rustix has no call")]
 pub mod connector;
 #[doc(hidden)]
 pub mod engine;
@@ -74,3 +79,4 @@ pub use runtime::{
     PartitionState, PartitionStatus, Pending, Reloaded, Status, Summary,
 };
 pub use settings::ConfigErrors;
+pub use transform::enable_jq;

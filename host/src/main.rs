@@ -2,5 +2,6 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    millrace::enable_jq();
     millrace::cli::main()
 }

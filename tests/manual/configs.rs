@@ -37,6 +37,7 @@ fn inspect(spec: &PluginSpec) -> Result<Vec<Role>, String> {
 pub fn read(text: &str) -> Result<(), ConfigErrors> {
     let fill = |text: String, (name, value)| text.replace(&format!("${{{name}}}"), value);
     let text = VARIABLES.into_iter().fold(text.to_owned(), fill);
+    crate::support::enable_jq();
     config::parse(&text, "host.toml", root(), &inspect).map(drop)
 }
 

@@ -9,6 +9,7 @@ pub struct Folder(TempDir);
 impl Folder {
     /// In `config`, `"@NAME"` stands for the path of that plugin.
     pub fn with_config(config: &str) -> Self {
+        super::enable_jq();
         let folder = Self(tempfile::tempdir().unwrap());
         folder.configure(config);
         folder

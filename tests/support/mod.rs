@@ -26,6 +26,11 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// Lets a host in this process run jq expressions. Making a [`Folder`] does so too.
+pub fn enable_jq() {
+    millrace::transform::enable_jq_in(env!("CARGO_BIN_EXE_host"));
+}
+
 /// A sample plugin or a test guest.
 pub fn plugin(name: &str) -> PathBuf {
     let mut paths = ["plugins", "test-plugins"]

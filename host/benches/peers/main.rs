@@ -21,6 +21,7 @@ mod wide;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
+    millrace::enable_jq();
     let groups: [(&str, fn()); _] = [
         ("assembly", assembly::rates),
         ("commands", assembly::command_latency),

@@ -4,10 +4,12 @@
 //! Every call blocks. Make it from a thread that has entered a multi-thread tokio runtime, whose
 //! workers drive a guest's timers and I/O.
 
+#[allow(unsafe_code, reason = "wasmtime's `bindgen!` generates it")]
 mod bindings;
 mod builder;
 mod compile;
 mod crash;
+#[allow(unsafe_code, reason = "it implements wasmtime's unsafe traits for lifting and lowering")]
 mod flat;
 mod guest;
 mod http;

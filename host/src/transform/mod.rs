@@ -2,4 +2,4 @@
 
 mod jq;
 
-pub use jq::{Jq, JqError, JqSpec};
+pub use jq::{Jq, JqError, JqSpec, enable_jq, enable_jq_in};

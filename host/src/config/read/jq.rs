@@ -36,6 +36,7 @@ pub(super) fn expression(value: Value) -> Option<String> {
             format!("`{}` does not compile: {}", value.key, scrub(problem)),
             format!("mend the expression at its line {line}, column {column}"),
         ),
+        Err(error @ JqError::NoHook) => value.report(error.to_string(), JqError::HOOK_FIX),
         Err(JqError::Process(cause)) => {
             value.report(cause, "simplify the expression, or let the host start processes");
         }

@@ -12,10 +12,11 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Limits;
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::{Batch, Message};
+use crate::settings::Limits;
 use process::Process;
+pub use process::{enable_jq, enable_jq_in};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JqSpec {
@@ -41,6 +42,12 @@ pub enum JqError {
     },
     #[error("{0}")]
     Process(String),
+    #[error("this program has not enabled jq expressions")]
+    NoHook,
+}
+
+impl JqError {
+    pub const HOOK_FIX: &str = "call `millrace::enable_jq()` first in its `main`";
 }
 
 /// One entry of the reply to a batch.

@@ -1,13 +1,16 @@
 //! The process in which expressions run: both ends of it.
 //!
-//! It is this same program, started again with [`MARKER`] set. Its standard output is a socket that
-//! carries requests and replies. Its standard input is a pipe that closes when the host dies.
+//! It is this same program, started again with [`SUBCOMMAND`], which [`enable_jq`] serves. Its
+//! standard input is a socket that carries requests and replies. Its standard error is another,
+//! which carries the reason for an abort, and which closes when the host dies.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, panic, thread};
 
@@ -16,11 +19,14 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use super::program::Program;
 use super::{JqError, JqSpec};
-use crate::config::Limits;
 use crate::engine::roles::Crash;
 use crate::message::Batch;
+use crate::settings::Limits;
 
-const MARKER: &str = "MILLRACE_JQ_PROCESS";
+const SUBCOMMAND: &str = "__jq_process";
+
+/// A program whose `main` calls [`enable_jq`].
+static PROGRAM: OnceLock<io::Result<PathBuf>> = OnceLock::new();
 
 const STACK_BYTES: usize = 16 << 20;
 
@@ -36,6 +42,7 @@ type Setup = (Option<String>, Option<String>, usize);
 pub struct Process {
     child: Child,
     socket: UnixStream,
+    stderr: UnixStream,
     limits: Limits,
     /// Whether it has served a batch.
     used: bool,
@@ -46,7 +53,11 @@ impl Process {
         let cannot = |error: &dyn std::error::Error| {
             JqError::Process(format!("cannot start the process that runs jq: {error}"))
         };
-        let mut process = Self::spawn(spec.limits).map_err(|error| cannot(&error))?;
+        // The unit tests have no `main` of their own, and one of them serves the subcommand.
+        let program =
+            if cfg!(test) { Some(PROGRAM.get_or_init(this_program)) } else { PROGRAM.get() };
+        let program = program.ok_or(JqError::NoHook)?.as_ref().map_err(|error| cannot(error))?;
+        let mut process = Self::spawn(program, spec.limits).map_err(|error| cannot(&error))?;
         let setup: Setup = (spec.jq.clone(), spec.route.clone(), spec.limits.memory);
         let mut buffer = postcard::to_stdvec(&setup).map_err(|error| cannot(&error))?;
         process
@@ -56,23 +67,24 @@ impl Process {
         Ok(process)
     }
 
-    fn spawn(limits: Limits) -> io::Result<Self> {
-        // The link holds even after an upgrade has replaced the file.
-        let program =
-            if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { env::current_exe()? };
-        let (socket, theirs) = UnixStream::pair()?;
+    fn spawn(program: &Path, limits: Limits) -> io::Result<Self> {
+        let (socket, their_stdin) = UnixStream::pair()?;
+        let (stderr, their_stderr) = UnixStream::pair()?;
         let child = Command::new(program)
             .arg0("millrace-jq")
-            .env(MARKER, "1")
+            .arg(SUBCOMMAND)
+            // The host's variables hold its secrets. `localtime` needs only those of the time zone.
+            .env_clear()
+            .envs(env::vars_os().filter(|(name, _)| name == "TZ" || name == "TZDIR"))
             // The allocator would take a gigabyte at once, all of which counts against the limit.
             .env("MIMALLOC_ARENA_RESERVE", "32MiB")
             // Ctrl-C is for the host, which finishes the batch in hand.
             .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(OwnedFd::from(theirs))
-            .stderr(Stdio::null())
+            .stdin(OwnedFd::from(their_stdin))
+            .stdout(Stdio::null())
+            .stderr(OwnedFd::from(their_stderr))
             .spawn()?;
-        Ok(Self { child, socket, limits, used: false })
+        Ok(Self { child, socket, stderr, limits, used: false })
     }
 
     /// Replaces an encoded batch with its records. After an error the process is gone.
@@ -102,17 +114,22 @@ impl Process {
         let timed_out = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
         let cause = match (signal, status) {
             _ if timed_out => format!("took longer than its `limits.time` of {time:?}"),
-            (Some(Signal::ABORT), _) => {
+            (Some(Signal::ABORT), _) if !self.read_stderr().contains("overflowed its stack") => {
                 let limit = ByteSize(self.limits.memory as u64);
                 format!("needed more than its `limits.memory` of {limit}")
             }
-            (Some(Signal::SEGV | Signal::BUS), _) => {
+            (Some(Signal::ABORT | Signal::SEGV | Signal::BUS), _) => {
                 "overflowed its stack; it recurses, or its value is nested, too deeply".to_owned()
             }
             (_, Ok(status)) => format!("crashed the interpreter ({status})"),
             (_, Err(error)) => format!("crashed the interpreter ({error})"),
         };
         Crash { error: format!("the expression {cause}"), reused: self.used && !timed_out }
+    }
+
+    /// What a process that has ended wrote. Rust aborts for want of stack as for want of memory.
+    fn read_stderr(&self) -> String {
+        io::read_to_string(&self.stderr).unwrap_or_default()
     }
 }
 
@@ -135,28 +152,52 @@ fn receive(socket: &mut UnixStream, frame: &mut Vec<u8>) -> io::Result<()> {
     socket.read_exact(frame)
 }
 
-/// The loader calls this before `main`. A subcommand would serve `host` alone, and this also serves
-/// any program that embeds the library, with no step for its author to forget.
-#[used]
-// SAFETY: the section is a list of pointers to C functions, and this is one.
-#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
-#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
-static BEFORE_MAIN: extern "C" fn() = serve_if_marked;
+fn this_program() -> io::Result<PathBuf> {
+    // The link holds even after an upgrade has replaced the file.
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { env::current_exe() }
+}
 
-extern "C" fn serve_if_marked() {
-    if env::var_os(MARKER).is_none() {
+/// Lets this program's hosts run jq expressions. Call it first in `main`.
+///
+/// Expressions run in processes that the host can limit and kill. Each is this program, started
+/// again with a hidden subcommand, and in such a process this function never returns.
+///
+/// ```standalone_crate
+/// fn main() {
+///     millrace::enable_jq();
+///     assert!(millrace::Setup::parse("stages.ids = { jq = '.id', to = [] }", ".").is_ok());
+/// }
+/// ```
+///
+/// Without the call, a config that has an expression is refused:
+///
+/// ```
+/// let refused = millrace::Setup::parse("stages.ids = { jq = '.id', to = [] }", ".");
+/// assert!(refused.err().unwrap().to_string().contains("millrace::enable_jq()"));
+/// ```
+#[allow(clippy::needless_doctest_main, reason = "the example is about `main`")]
+pub fn enable_jq() {
+    if env::args_os().nth(1).is_none_or(|word| word != SUBCOMMAND) {
+        PROGRAM.get_or_init(this_program);
         return;
     }
     panic::set_hook(Box::new(|_| std::process::exit(101)));
     let serve = || std::process::exit(serve().is_err().into());
-    if thread::Builder::new().stack_size(STACK_BYTES).spawn(serve).is_ok() {
-        io::copy(&mut io::stdin(), &mut io::sink()).ok();
+    if thread::Builder::new().stack_size(STACK_BYTES).spawn(serve).is_ok()
+        && let Ok(stderr) = io::stderr().as_fd().try_clone_to_owned()
+    {
+        io::copy(&mut UnixStream::from(stderr), &mut io::sink()).ok();
     }
     std::process::exit(1);
 }
 
+/// For a test harness, whose `main` is not its own: expressions then run in `program`, such as `host`.
+pub fn enable_jq_in(program: impl Into<PathBuf>) {
+    PROGRAM.get_or_init(|| Ok(program.into()));
+}
+
 fn serve() -> Result<(), Box<dyn std::error::Error>> {
-    let mut socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut buffer = Vec::new();
     receive(&mut socket, &mut buffer)?;
     let (jq, route, memory): Setup = postcard::from_bytes(&buffer)?;
@@ -187,6 +228,23 @@ mod tests {
     use super::*;
     use crate::message::Message;
 
+    /// The test harness takes [`SUBCOMMAND`] for a filter, so a jq process runs this test alone.
+    #[test]
+    fn __jq_process() {
+        enable_jq();
+        assert!(Process::start(&JqSpec::default()).is_ok());
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn the_process_inherits_no_variable_but_the_time_zone() {
+        let process = Process::start(&JqSpec::default()).unwrap();
+        let found = std::fs::read_to_string(format!("/proc/{}/environ", process.child.id()));
+        let found = found.unwrap();
+        let inherited = found.split_terminator('\0').filter(|it| !it.starts_with("TZ"));
+        assert_eq!(Vec::from_iter(inherited), ["MIMALLOC_ARENA_RESERVE=32MiB"]);
+    }
+
     #[test]
     fn a_spinning_process_ends_with_its_host() {
         let spec = JqSpec { jq: Some("until(false; .)".into()), ..JqSpec::default() };
@@ -194,7 +252,7 @@ mod tests {
         let mut request = Vec::new();
         Batch::from_iter([Message { value: b"1", ..Message::default() }]).encode(&mut request);
         send(&mut process.socket, &request).unwrap();
-        drop(process.child.stdin.take());
+        process.stderr.shutdown(std::net::Shutdown::Both).unwrap();
         assert_eq!(process.child.wait().unwrap().code(), Some(1));
     }
 }
