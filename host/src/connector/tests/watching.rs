@@ -155,7 +155,8 @@ fn changes_among_many_files_are_found() {
     }
     assert_eq!(rig.run_for(2).batch.len(), 1_100);
     let elsewhere = Rig::new().with("target.log", "linked\n");
-    let changes: [(&dyn Fn(&Rig), &str); 6] = [
+    type Change<'a> = &'a dyn Fn(&Rig);
+    let changes: [(Change, &str); 6] = [
         (&|rig| rig.write("new.log", "new\n"), "new"),
         (&|rig| append(&rig.path("7.log"), "more\n"), "more"),
         (&|rig| rig.write("deep/er/a.log", "deep\n"), "deep"),
