@@ -1,6 +1,6 @@
 //! Holds the schema to the reader, by changing each value of every_key.toml and asking both.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
@@ -97,7 +97,8 @@ fn offered(config: &str) -> BTreeSet<String> {
 
 #[test]
 fn both_know_the_same_keys_and_refuse_any_other() {
-    let mut faults = Vec::new();
+    // A fix has the keys of one connector, so those of a kind of table are gathered first.
+    let mut tables = BTreeMap::new();
     for place in places() {
         let Value::Object(mut table) = place.value().clone() else { continue };
         let whole = place.with(table.clone().into());
@@ -111,17 +112,21 @@ fn both_know_the_same_keys_and_refuse_any_other() {
         let is_outputs = place.pointer.ends_with("/to") && place.value().get("any").is_none();
         let keys = place.keyword("properties").filter(|_| !is_outputs).and_then(Value::as_object);
         let keys = BTreeSet::from_iter(keys.into_iter().flat_map(|it| it.keys().cloned()));
-        let odd_ones = &keys ^ &offered(&config);
-        if !odd_ones.is_empty() {
-            faults.push(format!("in {}, only one of them knows {odd_ones:?}", place.pointer));
-        }
+        let (pointer, all) = tables.entry(keys).or_insert((String::new(), BTreeSet::new()));
+        all.extend(offered(&config));
+        pointer.clone_from(&place.pointer);
     }
-    assert_none(faults);
+    assert_none(
+        tables
+            .iter()
+            .filter(|(keys, (_, all))| *keys != all)
+            .map(|(keys, (at, all))| format!("in {at}, only one of them knows {:?}", keys ^ all)),
+    );
 }
 
 #[test]
 fn every_key_is_described_and_is_in_the_sample() {
-    let (mut known, mut used) = (std::collections::BTreeMap::new(), BTreeSet::new());
+    let (mut known, mut used) = (BTreeMap::new(), BTreeSet::new());
     for place in places() {
         for (key, shape) in
             place.keyword("properties").and_then(Value::as_object).into_iter().flatten()

@@ -11,7 +11,8 @@ use super::signals::Signals;
 use super::table::{self, counted};
 use super::watch::Watch;
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, logging, terminal};
-use crate::config::{Destination, Kind, OneLine};
+use crate::config::{Node, OneLine};
+use crate::connector::Resource;
 use crate::runtime::check_change;
 use crate::settings::parse_duration;
 use crate::store::{OpenError, holder};
@@ -102,9 +103,8 @@ impl Run {
             tracing::info!("the host is running");
         }
 
-        let writes_stdout = setup.graph().nodes.iter().any(
-            |node| matches!(&node.kind, Kind::Sink(it) if it.destination == Destination::Stdout),
-        );
+        let writes_stdout =
+            setup.graph().nodes.iter().flat_map(Node::resources).any(|it| it == Resource::Stdout);
         let ended = async {
             tokio::join!(host.handle().ended(), terminal::show_progress(&host, writes_stdout))
         };

@@ -8,6 +8,7 @@ mod lines;
 mod members;
 mod record;
 mod salvage;
+mod settings;
 
 use std::io::Read;
 
@@ -20,8 +21,9 @@ pub(crate) use file_type::{FileType, GZIP_MAGIC, gzip};
 pub(crate) use lines::{write_each, write_line};
 pub(crate) use members::{Flaw, Members};
 pub(crate) use record::{Origin, Page};
+pub(crate) use settings::READING_KEYS;
+pub use settings::{Format, Naming, Reading};
 
-use crate::config::{Format, Naming, Reading};
 use crate::message::field::FieldPath;
 
 /// About how much a source reads in one poll.

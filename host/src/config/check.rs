@@ -5,9 +5,10 @@ mod sharing;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use super::read::{Reader, default_ready, glob};
+use super::read::{Reader, default_ready};
 use super::topology::{cycles, reach};
-use super::{Destination, Graph, Input, Kind, Logic, Node, Route, SinkSpec, SourceSpec, StageSpec};
+use super::{Graph, Kind, Logic, Node, Route, StageSpec};
+use crate::connector::{Resource, glob};
 use crate::engine::roles::Role;
 use crate::engine::settings::Ready;
 
@@ -19,6 +20,7 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
     checker.sink_files();
     checker.sink_roles();
     checker.http_sources();
+    checker.ports();
     checker.endless_sources();
     checker.shared_nodes();
     checker.former_names();
@@ -44,15 +46,14 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn inputs(&self) -> impl Iterator<Item = (&'a str, &'a Input)> {
-        self.graph.nodes.iter().filter_map(|node| match &node.kind {
-            Kind::Source(SourceSpec { input, .. }) => Some((node.name.as_str(), input)),
-            _ => None,
-        })
+    /// What each node's connector uses, with the node's name.
+    fn resources(&self) -> impl Iterator<Item = (&'a str, Resource<'a>)> {
+        let nodes = self.graph.nodes.iter();
+        nodes.flat_map(|node| node.resources().into_iter().map(|it| (node.name.as_str(), it)))
     }
 
     fn one_reader_of_stdin(&self) {
-        let mut readers = self.inputs().filter(|(_, input)| matches!(input, Input::Stdin(_)));
+        let mut readers = self.resources().filter(|(_, resource)| *resource == Resource::Stdin);
         let Some((first, _)) = readers.next() else { return };
         for (name, _) in readers {
             let cause = format!("`{first}` and `{name}` both read standard input");
@@ -68,11 +69,10 @@ impl<'a> Checker<'a> {
     /// No two sinks write one file, and no source reads what it causes to be written.
     fn sink_files(&self) {
         let mut writers: BTreeMap<PathBuf, &str> = BTreeMap::new();
-        for Node { name, kind, .. } in &self.graph.nodes {
-            let Kind::Sink(sink) = kind else { continue };
-            let path = match &sink.destination {
-                Destination::File(path) => tidy(path),
-                Destination::FileEach { base, template } => tidy(&base.join(template)),
+        for (name, resource) in self.resources() {
+            let path = match resource {
+                Resource::WriteFile(path) => tidy(path),
+                Resource::WriteFiles { base, template } => tidy(&base.join(template)),
                 _ => continue,
             };
             if let Some(other) = writers.insert(path, name) {
@@ -80,8 +80,8 @@ impl<'a> Checker<'a> {
                 self.report(name, "file", cause, "keep one sink; many nodes can send to it");
             }
         }
-        for (source, input) in self.inputs() {
-            let Input::Files { base, globs, .. } = input else { continue };
+        for (source, resource) in self.resources() {
+            let Resource::ReadFiles { base, globs } = resource else { continue };
             let base = PathBuf::from(globset::escape(&base.to_string_lossy()));
             let patterns = globs.iter().map(|pattern| tidy(&base.join(pattern)));
             for pattern in patterns.filter_map(|pattern| glob(&pattern.to_string_lossy()).ok()) {
@@ -101,9 +101,8 @@ impl<'a> Checker<'a> {
             let messages = node.receivers().map(|sink| (sink, "messages", Role::ResultConsumer));
             let scrap = node.scrap.iter().map(|sink| (sink.as_str(), "scrap", Role::ScrapConsumer));
             for (sink, what, role) in messages.chain(scrap) {
-                if let Some(Kind::Sink(SinkSpec {
-                    destination: Destination::Plugin(plugin), ..
-                })) = self.nodes.get(sink).map(|sink| &sink.kind)
+                if let Some(receiver) = self.nodes.get(sink)
+                    && let [Resource::Plugin(plugin)] = receiver.resources()[..]
                     && self.reader.plugins.lacks(plugin, &[Role::Stage, role])
                 {
                     let cause = format!(
@@ -125,16 +124,6 @@ impl<'a> Checker<'a> {
                 let cause = format!("`{other}` and `{name}` have the same address and path");
                 self.report(name, "http", cause, "give each source a path of its own");
             }
-            let port = spec.address.port();
-            if port != 0 && self.graph.listen.is_some_and(|listen| listen.port() == port) {
-                let cause = format!("`{name}` has the port of the API");
-                self.report(
-                    name,
-                    "http",
-                    cause,
-                    "use another, so that senders cannot reach the API",
-                );
-            }
             let feeds_a_conveyor = match node.receivers().collect::<Vec<_>>()[..] {
                 [only] => {
                     matches!(self.nodes.get(only).map(|it| &it.kind), Some(Kind::Conveyor(_)))
@@ -145,6 +134,21 @@ impl<'a> Checker<'a> {
             if spec.wait.is_some() && !feeds_a_conveyor && !self.reader.lost_route {
                 let cause = format!("`{name}` has no one product to wait for");
                 self.report(name, "wait", cause, "set `to` to a single conveyor, or remove `wait`");
+            }
+        }
+    }
+
+    fn ports(&self) {
+        let Some(api) = self.graph.listen.filter(|api| api.port() != 0) else { return };
+        for (name, resource) in self.resources() {
+            if matches!(resource, Resource::Port(address) if address.port() == api.port()) {
+                let cause = format!("`{name}` has the port of the API");
+                self.report(
+                    name,
+                    "http",
+                    cause,
+                    "use another, so that senders cannot reach the API",
+                );
             }
         }
     }

@@ -6,13 +6,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::connector::{
-    HttpSinkSpec, HttpSourceSpec, NatsSinkSpec, NatsSourceSpec, SqlSinkSpec, SqlSourceSpec,
-};
+pub use crate::codec::{Format, Naming, Reading};
+use crate::connector::{Destination, Input};
 use crate::engine::settings::{
-    ConveyorSettings, LooperSettings, Memory, Policy, QueueSettings, WorkSettings,
+    ConveyorSettings, LooperSettings, Policy, QueueSettings, WorkSettings,
 };
-use crate::message::field::FieldPath;
 use crate::net::nats_client::NatsSpec;
 pub use crate::settings::Limits;
 use crate::settings::Secret;
@@ -125,70 +123,11 @@ pub enum Kind {
     Retry(RetrySpec),
 }
 
-/// How a source or looper sets the key and label of its messages.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Naming {
-    pub key: Option<FieldPath>,
-    /// A fixed label.
-    pub label: Option<String>,
-    /// The key and label fields of the conveyor that it feeds, if that is all that it feeds. Reading
-    /// them at the source saves a second pass, and finds a misspelt column at once.
-    pub conveyor_key: Option<FieldPath>,
-    pub conveyor_label: Option<FieldPath>,
-    /// The key fields of all the conveyors that its messages can reach. Each is looked for in a
-    /// broken record, so that the build which lacks the record is known.
-    pub downstream_keys: Vec<FieldPath>,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceSpec {
     pub input: Input,
     pub naming: Naming,
     pub needs: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Input {
-    /// The files that match any of `globs`, which are relative to `base` unless absolute.
-    Files {
-        base: PathBuf,
-        globs: Vec<String>,
-        reading: Reading,
-    },
-    Stdin(Reading),
-    Http(HttpSourceSpec),
-    Nats(NatsSourceSpec),
-    Plugin(String),
-}
-
-/// How bytes become messages.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
-    /// By default a file's extension decides, and standard input is lines.
-    pub format: Option<Format>,
-    /// A CSV file's separator. By default its header decides.
-    pub delimiter: Option<u8>,
-    /// By default UTF-8, or what a byte order mark says.
-    pub encoding: Option<&'static encoding_rs::Encoding>,
-    /// Whether a CSV cell such as `2,55` is a number, to be read as `2.55`. By default such a cell
-    /// is an error, unless commas separate the cells.
-    pub decimal_comma: Option<bool>,
-    /// The names of a CSV file's columns. The file then has no header, unless `header` is set.
-    pub columns: Vec<String>,
-    /// The line that a CSV file's header is on, from 1. By default it is looked for.
-    pub header: Option<u32>,
-    /// Whether quotes enclose CSV cells. By default they do, and a cell that may as well be
-    /// several rows between two stray quotes is an error.
-    pub quote: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Csv,
-    Jsonl,
-    Lines,
-    Whole,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -205,46 +144,18 @@ pub enum Logic {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LooperSpec {
-    pub tasks: Tasks,
+    pub input: Input,
     /// The plugin whose stage works on each task. Without one, the tasks themselves go on.
     pub task_function: Option<String>,
     pub naming: Naming,
     pub settings: LooperSettings,
-    /// How long a task is known, so that it is not taken again.
-    pub remember: Memory,
     pub work: WorkSettings,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Tasks {
-    Plugin(String),
-    Sql(SqlSourceSpec),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SinkSpec {
     pub destination: Destination,
-    /// Whether a CSV cell that a spreadsheet would run as a formula is written as text.
-    pub guard_formulas: bool,
     pub work: WorkSettings,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Destination {
-    /// One file, a value a line. It has one worker.
-    File(PathBuf),
-    /// A file for each message, at `template` under `base` with `{key}` and `{id}` filled in.
-    FileEach {
-        base: PathBuf,
-        template: String,
-    },
-    /// It has one worker.
-    Stdout,
-    Http(HttpSinkSpec),
-    Nats(NatsSinkSpec),
-    /// It has one worker.
-    Sql(SqlSinkSpec),
-    Plugin(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]

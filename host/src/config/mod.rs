@@ -48,7 +48,7 @@ pub fn load(path: &Path, inspect: Inspect) -> Result<Graph, ConfigErrors> {
 
 /// Validates `text`. Errors call it `name`, and its paths are relative to `base`.
 pub fn parse(text: &str, name: &str, base: &Path, inspect: Inspect) -> Result<Graph, ConfigErrors> {
-    document::read(text, name, &read::TOP_LEVEL_KEYS, PROCESS_ENVIRONMENT, |root| {
+    document::read(text, name, &read::CONFIG, PROCESS_ENVIRONMENT, |root| {
         read::graph(root, base, inspect)
     })
 }
@@ -56,13 +56,9 @@ pub fn parse(text: &str, name: &str, base: &Path, inspect: Inspect) -> Result<Gr
 /// Finds the data folder, and reads nothing else: other variables may be unset and plugins missing.
 pub fn locate(path: &Path) -> Result<Location, ConfigErrors> {
     let (text, base) = open(path)?;
-    document::read(
-        &text,
-        &path.to_string_lossy(),
-        &read::TOP_LEVEL_KEYS,
-        PROCESS_ENVIRONMENT,
-        |root| read::location(root, &base),
-    )
+    document::read(&text, &path.to_string_lossy(), &read::CONFIG, PROCESS_ENVIRONMENT, |root| {
+        read::location(root, &base)
+    })
 }
 
 /// The plugins' files that the config names, as far as it can be read. None is compiled.

@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 
-use super::read::{GLOB_FIX, default_ready, glob, is_name};
+use super::read::{default_ready, is_name};
 use super::{
-    Destination, Format, Graph, Input, Inspect, Kind, Logic, Naming, Node, PluginSpec, Reading,
-    Route, SinkSpec, SourceSpec, StageSpec, resolve,
+    Format, Graph, Inspect, Kind, Logic, Naming, Node, PluginSpec, Reading, Route, SinkSpec,
+    SourceSpec, StageSpec, resolve,
+};
+use crate::connector::{
+    Destination, Files, GLOB_FIX, Input, PluginSink, PluginSource, Resource, Stdin, Stdout, glob,
 };
 use crate::engine::roles::{DEFAULT_OUTPUT, Role};
 use crate::engine::settings::{ConveyorSettings, MAX_WORKERS, Order, Ready, WorkSettings};
@@ -179,7 +182,7 @@ impl Wiring<'_> {
         chain.sort_by_key(|(place, _)| *place);
 
         let mut results = self.consumers(Role::ResultConsumer, "results");
-        results.push(sink(SINK, Destination::Stdout));
+        results.push(sink(SINK, Destination::new(Stdout)));
         let scrap = self.consumers(Role::ScrapConsumer, "scrap");
         let names = |nodes: &[Node]| nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>();
         let mut nodes: Vec<Node> = chain.into_iter().map(|(_, node)| node).collect();
@@ -212,7 +215,7 @@ impl Wiring<'_> {
                     "put it first, without `--input` or the options for reading it",
                 );
             }
-            return Input::Plugin(plugin);
+            return Input::new(PluginSource { name: plugin, remember: None });
         }
         let stdin = inputs.iter().all(|input| input == "-");
         let effective = format.or(stdin.then_some(Format::Lines));
@@ -231,7 +234,7 @@ impl Wiring<'_> {
             }
         }
         if stdin {
-            return Input::Stdin(reading);
+            return Input::new(Stdin(reading));
         }
         if inputs.iter().any(|input| input == "-") {
             self.report("`--input` mixes files and `-`", "read either files or standard input");
@@ -248,7 +251,7 @@ impl Wiring<'_> {
         for broken in globs.iter().filter(|pattern| glob(pattern).is_err()) {
             self.report(format!("`{broken}` is neither a file nor a glob"), GLOB_FIX);
         }
-        Input::Files { base: std::env::current_dir().unwrap_or_default(), globs, reading }
+        Input::new(Files { base: std::env::current_dir().unwrap_or_default(), globs, reading })
     }
 
     /// The conveyor, if there is one, and the place of the plugin that it stands for.
@@ -283,7 +286,10 @@ impl Wiring<'_> {
     fn consumers(&mut self, role: Role, suffix: &str) -> Vec<Node> {
         let plugins = self.with(role).into_iter();
         let wrap = |(_, plugin): (usize, String)| {
-            sink(&self.unique_name(&format!("{plugin}-{suffix}")), Destination::Plugin(plugin))
+            sink(
+                &self.unique_name(&format!("{plugin}-{suffix}")),
+                Destination::new(PluginSink(plugin)),
+            )
         };
         plugins.map(wrap).collect()
     }
@@ -293,10 +299,9 @@ impl Wiring<'_> {
 fn may_give_keys(input: &Input) -> bool {
     let has_rows =
         |glob: &String| [".csv", ".jsonl"].iter().any(|end| glob.to_lowercase().ends_with(end));
-    match input {
-        Input::Http(_) | Input::Nats(_) | Input::Plugin(_) => true,
-        Input::Stdin(_) => false,
-        Input::Files { globs, reading, .. } => {
+    match input.downcast() {
+        None => input.downcast::<PluginSource>().is_some(),
+        Some(Files { globs, reading, .. }) => {
             reading.format.map_or(!globs.iter().all(has_rows), |format| format == Format::Whole)
         }
     }
@@ -316,9 +321,9 @@ fn node(name: &str, kind: Kind) -> Node {
 
 fn sink(name: &str, destination: Destination) -> Node {
     let mut work = WorkSettings { order: Order::None, ..WorkSettings::default() };
-    if destination == Destination::Stdout {
+    if destination.resources().contains(&Resource::Stdout) {
         // A filter that cannot write fails at once, rather than wait for the disk.
         work.retry.attempts = Some(1);
     }
-    node(name, Kind::Sink(SinkSpec { destination, guard_formulas: true, work }))
+    node(name, Kind::Sink(SinkSpec { destination, work }))
 }

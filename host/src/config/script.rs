@@ -7,9 +7,10 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde_json::Value as Json;
 
-use super::{Graph, Input, Inspect, Kind, Node, PROCESS_ENVIRONMENT, open, read};
+use super::{Graph, Inspect, Kind, Node, PROCESS_ENVIRONMENT, open, read};
 use crate::message::Reason;
 use crate::settings::ConfigErrors;
+use crate::settings::Vocabulary;
 use crate::settings::document::{self, Environment};
 use crate::settings::error::{ConfigError, suggest};
 use crate::settings::value::{Table, Value};
@@ -77,7 +78,8 @@ pub fn load(config: &Path, path: &Path, inspect: Inspect) -> Result<Script, Conf
         return Err(ConfigError { file: Some(name.into_owned()), ..error }.into());
     }
     let (text, base) = open(path)?;
-    let variables = document::read(&text, &name, &[], PROCESS_ENVIRONMENT, |root| {
+    let vocabulary = Vocabulary { keys: read::CONFIG.keys.clone(), ..Vocabulary::EMPTY };
+    let variables = document::read(&text, &name, &vocabulary, PROCESS_ENVIRONMENT, |root| {
         root.child("env").map(|table| texts_by_name(table, |_| true)).unwrap_or_default()
     })?;
     let environment: Environment =
@@ -85,14 +87,15 @@ pub fn load(config: &Path, path: &Path, inspect: Inspect) -> Result<Script, Conf
     let graph = document::read(
         &config_text,
         &config.to_string_lossy(),
-        &read::TOP_LEVEL_KEYS,
+        &read::CONFIG,
         environment,
         |root| read::graph(root, &config_base, inspect),
     )?;
     let breaks = text.trim_start_matches('\u{feff}').match_indices('\n').map(|(at, _)| at);
     let reader = Reader { graph: &graph, base: &base, breaks: breaks.collect() };
-    let read =
-        document::read(&text, &name, &[], environment, |root| root.table(|it| reader.root(it)))?;
+    let read = document::read(&text, &name, &vocabulary, environment, |root| {
+        root.table(|it| reader.root(it))
+    })?;
     let (retries, tests) = read.unwrap_or_default();
     Ok(Script { graph, retries, tests })
 }
@@ -129,10 +132,7 @@ fn list<'a, T>(value: Value<'a>, read: impl FnMut(Value<'a>) -> Option<T>) -> Ve
 }
 
 fn can_end(node: &Node) -> bool {
-    match &node.kind {
-        Kind::Source(source) => !matches!(source.input, Input::Http(_)),
-        kind => matches!(kind, Kind::Looper(_)),
-    }
+    node.input().is_some() && node.http_source().is_none()
 }
 
 fn is_retry(node: &Node) -> bool {

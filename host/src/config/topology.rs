@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Graph, Input, Kind, Naming, Node, Route, SourceSpec};
+use super::{Graph, Kind, Naming, Node, Route};
 use crate::connector::HttpSourceSpec;
 use crate::engine::settings::ConveyorSettings;
 
@@ -86,19 +86,8 @@ impl Node {
         self.to.values().flat_map(Route::targets).map(String::as_str)
     }
 
-    pub fn http_source(&self) -> Option<&HttpSourceSpec> {
-        match &self.kind {
-            Kind::Source(SourceSpec { input: Input::Http(spec), .. }) => Some(spec),
-            _ => None,
-        }
-    }
-
     pub fn conveyor(&self) -> Option<&ConveyorSettings> {
         if let Kind::Conveyor(settings) = &self.kind { Some(settings) } else { None }
-    }
-
-    pub fn reads_files(&self) -> bool {
-        matches!(self.kind, Kind::Source(SourceSpec { input: Input::Files { .. }, .. }))
     }
 
     /// How a source or a looper names its messages.
@@ -106,15 +95,6 @@ impl Node {
         match &self.kind {
             Kind::Source(source) => Some(&source.naming),
             Kind::Looper(looper) => Some(&looper.naming),
-            _ => None,
-        }
-    }
-
-    /// What it listens to, if it is a source whose input has no end.
-    pub fn endless(&self) -> Option<&'static str> {
-        match &self.kind {
-            Kind::Source(SourceSpec { input: Input::Http(_), .. }) => Some("HTTP"),
-            Kind::Source(SourceSpec { input: Input::Nats(_), .. }) => Some("NATS"),
             _ => None,
         }
     }

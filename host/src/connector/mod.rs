@@ -1,18 +1,41 @@
-//! Where messages come from and go to.
+//! Where messages come from and go to. Each connector has a folder, and a line in a list here.
 
+mod contract;
 mod file;
 pub(crate) mod http;
 mod naming;
 mod nats;
+mod plugin;
 mod sql;
 mod stdio;
 #[cfg(test)]
 mod tests;
 
+pub use contract::*;
+pub(crate) use file::settings::{Files, GLOB_FIX, glob};
 pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
 pub use http::sink::{HttpSink, HttpSinkSpec, content_type};
 pub use http::source::{Dedupe, Guard, HttpSourceSpec, Refusal};
 pub use naming::name_batch;
-pub use nats::{MAX_SUBJECT_BYTES, NatsSink, NatsSinkSpec, NatsSource, NatsSourceSpec};
-pub use sql::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec};
+pub(crate) use plugin::{PluginSink, PluginSource};
+pub(crate) use stdio::settings::{Stdin, Stdout};
 pub use stdio::{StdinSource, StdoutSink};
+
+pub(crate) static SOURCES: &[&SourceType] = &[
+    &file::settings::SOURCE,
+    &stdio::settings::SOURCE,
+    &http::source::SOURCE,
+    &nats::SOURCE,
+    &plugin::SOURCE,
+];
+
+pub(crate) static LOOPERS: &[&SourceType] = &[&plugin::LOOPER, &sql::LOOPER];
+
+pub(crate) static SINKS: &[&SinkType] = &[
+    &file::settings::SINK,
+    &stdio::settings::SINK,
+    &http::sink::SINK,
+    &sql::SINK,
+    &nats::SINK,
+    &plugin::SINK,
+];

@@ -1,5 +1,7 @@
 //! Gives messages their keys and labels.
 
+use crate::codec::Naming;
+use crate::engine::roles::{Fault, Fetched, Poll, Source};
 use crate::message::field::{self, FieldPath};
 use crate::message::{Batch, Message};
 
@@ -25,4 +27,21 @@ pub fn name_batch(batch: Batch, key: Option<&FieldPath>, label: Option<&str>) ->
         });
     }
     named
+}
+
+/// Sets the key and label of a source's messages, as its config says.
+pub(super) struct Named(pub Box<dyn Source>, pub Naming);
+
+impl Source for Named {
+    fn open(&mut self, positions: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
+        self.0.open(positions)
+    }
+
+    fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
+        let fetched = self.0.poll(poll)?;
+        Ok(Fetched {
+            batch: name_batch(fetched.batch, self.1.key.as_ref(), self.1.label.as_deref()),
+            ..fetched
+        })
+    }
 }

@@ -7,5 +7,6 @@ pub mod nats_client;
 #[expect(dead_code, reason = "the other tests use the rest")]
 #[path = "../../../tests/support/nats.rs"]
 pub(crate) mod nats_server;
+pub(crate) mod nats_settings;
 
 pub(crate) use excerpt::excerpt;

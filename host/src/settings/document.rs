@@ -8,21 +8,18 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::error::{ConfigError, ConfigErrors, Quote};
+use super::shape::Vocabulary;
 use super::value::Value;
 use crate::template::Piece;
 
 pub(crate) type Span = Range<usize>;
 pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
 
-/// What these keys hold is never quoted, wherever they stand.
-pub(super) const SECRET_KEYS: [&str; 5] = ["token", "password", "config", "secret", "headers"];
-
 /// Past this, more errors help nobody, and finding a fix for each grows slow.
 const MAX_ERRORS: usize = 100;
 
 pub(crate) struct Document<'a> {
-    /// The keys that belong above the first table.
-    pub top_level_keys: &'a [&'a str],
+    pub vocabulary: &'a Vocabulary,
     environment: Environment<'a>,
     errors: RefCell<Vec<(Span, ConfigError)>>,
     /// Whether each byte of the text is secret.
@@ -35,13 +32,13 @@ pub(crate) struct Document<'a> {
 pub(crate) fn read<T>(
     text: &str,
     name: &str,
-    top_level_keys: &[&str],
+    vocabulary: &Vocabulary,
     environment: Environment,
     reader: impl FnOnce(Value) -> T,
 ) -> Result<T, ConfigErrors> {
     let text = text.trim_start_matches('\u{feff}');
     let document = Document {
-        top_level_keys,
+        vocabulary,
         environment,
         errors: RefCell::default(),
         hidden: RefCell::new(vec![false; text.len()]),
@@ -51,7 +48,7 @@ pub(crate) fn read<T>(
         Ok(table) => {
             let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
             let root = Value::root(&document, &root);
-            root.hide_secret_keys();
+            vocabulary.hide_secrets(root, &[vocabulary.root]);
             let result = reader(root);
             if document.errors.borrow().is_empty() {
                 return Ok(result);
@@ -136,14 +133,19 @@ impl Document<'_> {
         (result, scrub)
     }
 
-    /// Broken TOML does not say which values are secret, so only keys and punctuation are quoted.
+    /// Broken TOML does not say which values are secret, so only keys and punctuation are quoted,
+    /// unless the line is plainly a setting that is not secret.
     fn report_syntax(&self, text: &str, error: &toml::de::Error) {
         let span = error.span().unwrap_or(0..0);
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[start..].lines().next().unwrap_or_default();
         let in_string = ["\"\"\"", "'''"].iter().any(|q| text[..start].matches(q).count() % 2 == 1);
-        let shown = if in_string { 0 } else { key_or_header(line).len() };
+        let shown = match key_or_header(line) {
+            _ if in_string => 0,
+            key if self.is_public(&text[..start], key, line) => line.len(),
+            key => key.len(),
+        };
         for (at, byte) in line.bytes().enumerate().skip(shown) {
             if !b"\"'[]{},=\\ \t".contains(&byte) {
                 self.hide(start + at..start + at + 1);
@@ -151,6 +153,17 @@ impl Document<'_> {
         }
         let cause = format!("this is not TOML: {}", error.message());
         self.report(span, ConfigError::new(cause, "mend this first; the rest is not checked yet"));
+    }
+
+    /// Whether `line` has one word under a known `key`, where neither that nor its table is secret.
+    fn is_public(&self, before: &str, key: &str, line: &str) -> bool {
+        let value = line[key.len()..].trim_start_matches([' ', '=', ':']).trim_end();
+        let header = before.lines().map(str::trim).rfind(|line| line.starts_with('['));
+        let mut tables = header.unwrap_or_default().split(|c| "[].\"' ".contains(c));
+        self.vocabulary.is_secret(key.trim()) == Some(false)
+            && !value.contains([' ', '=', ':', '@'])
+            && !tables.any(|table| self.vocabulary.is_secret(table) == Some(true))
+            && DeTable::parse(before).is_ok()
     }
 
     fn into_errors(self, text: &str, name: &str) -> ConfigErrors {

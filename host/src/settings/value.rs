@@ -12,8 +12,9 @@ use jiff::tz::TimeZone;
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::document::{Document, SECRET_KEYS, Span};
+use super::document::{Document, Span};
 use super::error::{ConfigError, closest, list, suggest};
+use super::key::{Keys, WhenAbsent, names};
 use super::units::{parse_interval, parse_size};
 use crate::message::field::FieldPath;
 use crate::template::{Piece, Template};
@@ -130,26 +131,23 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn hide_secret_keys(self) {
-        // A URL may have a password, or a token in its path or query.
-        if SECRET_KEYS.contains(&self.key)
-            || self.written().contains("://")
-            || (self.key == "hmac" && !self.raw().is_table())
-        {
-            self.hide();
-        } else {
-            self.children().into_iter().for_each(Self::hide_secret_keys);
-        }
+    /// Reads a table that has `keys`.
+    pub fn settings<T>(self, keys: Keys, read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
+        self.table(|table| {
+            table.allow(keys);
+            read(table)
+        })
     }
 
-    /// Reads a table of settings. The keys that `read` asks for are the only ones allowed.
+    /// Reads a table of settings. It may have only the keys that `read` allows or asks for.
     pub fn table<T>(self, read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
         if !self.raw().is_table() {
             return self.mistyped("a table of settings");
         }
-        let mut table = Table { value: self, known: Vec::new(), missing: Vec::new() };
+        let mut table =
+            Table { value: self, known: Vec::new(), withdrawn: Vec::new(), missing: Vec::new() };
         let result = read(&mut table);
-        table.finish(self.document.top_level_keys);
+        table.finish();
         Some(result)
     }
 
@@ -251,15 +249,41 @@ impl<'a> Value<'a> {
     }
 }
 
-/// A table of settings that is being read. Asking for a key is what declares it.
+/// A table of settings that is being read.
 pub(crate) struct Table<'a> {
     pub value: Value<'a>,
     known: Vec<&'static str>,
+    /// Keys that have been dealt with, and that no fix should suggest.
+    withdrawn: Vec<&'static str>,
     /// Sets of keys, one of which had to be there, each with its fix.
     missing: Vec<(Vec<&'static str>, String)>,
 }
 
 impl<'a> Table<'a> {
+    /// Lets the table have `keys`, and demands those that are required.
+    pub fn allow(&mut self, keys: Keys) {
+        for setting in keys.iter().map(|key| key.setting()) {
+            match setting.when_absent {
+                WhenAbsent::Required(fix) => self.require(setting.name, fix),
+                _ => self.get(setting.name),
+            };
+        }
+    }
+
+    /// Takes a key out of those that a fix suggests, without making it unknown.
+    pub fn withdraw(&mut self, key: &'static str) {
+        self.known.retain(|known| *known != key);
+        self.withdrawn.push(key);
+    }
+
+    /// Refuses a key that belongs elsewhere, and says what it is for.
+    pub fn only_for(&mut self, purpose: &str, key: &'static str) {
+        self.withdraw(key);
+        if let Some(setting) = self.value.child(key) {
+            setting.report_key(format!("`{key}` is only for {purpose}"), "remove it");
+        }
+    }
+
     pub fn get(&mut self, key: &'static str) -> Option<Value<'a>> {
         if !self.known.contains(&key) {
             self.known.push(key);
@@ -275,15 +299,6 @@ impl<'a> Table<'a> {
         self.get(key).and_then(read)
     }
 
-    /// What `read` makes of each item under `key`.
-    pub fn each<T>(
-        &mut self,
-        key: &'static str,
-        read: impl FnMut(Value<'a>) -> Option<T>,
-    ) -> Vec<T> {
-        self.get(key).into_iter().flat_map(Value::items).filter_map(read).collect()
-    }
-
     pub fn require(&mut self, key: &'static str, fix: &str) -> Option<Value<'a>> {
         self.one_of(&[key], fix)
     }
@@ -293,13 +308,6 @@ impl<'a> Table<'a> {
         let given = self.at_most_one(keys);
         self.missing.extend(given.is_none().then(|| (keys.to_vec(), fix.to_owned())));
         given
-    }
-
-    /// Allows `keys` only if they apply, and otherwise says what they are for.
-    pub fn only_for(&mut self, purpose: &str, applies: bool, keys: &[&'static str]) {
-        for setting in keys.iter().filter_map(|key| self.get(key)).filter(|_| !applies) {
-            setting.report_key(format!("`{}` is only for {purpose}", setting.key), "remove it");
-        }
     }
 
     pub fn at_most_one(&mut self, keys: &[&'static str]) -> Option<Value<'a>> {
@@ -315,15 +323,17 @@ impl<'a> Table<'a> {
         given.first().copied()
     }
 
-    fn finish(mut self, top: &[&str]) {
-        for unknown in self.value.children().iter().filter(|v| !self.known.contains(&v.key)) {
+    fn finish(mut self) {
+        let vocabulary = self.value.document.vocabulary;
+        let is_unknown = |key| !self.known.contains(&key) && !self.withdrawn.contains(&key);
+        for unknown in self.value.children().into_iter().filter(|it| is_unknown(it.key)) {
             let meant = closest(unknown.key, &self.known);
-            if meant.is_none_or(|meant| SECRET_KEYS.contains(&meant)) {
+            if meant.is_none() && vocabulary.is_secret(unknown.key) != Some(false) {
                 unknown.hide();
             }
             // A misspelt key is one mistake, not also a missing one.
             self.missing.retain(|(keys, _)| meant.is_none_or(|meant| !keys.contains(&meant)));
-            let fix = if top.contains(&unknown.key) {
+            let fix = if names(vocabulary.top_level).any(|name| name == unknown.key) {
                 "move it to the top of the file, above the first table".to_owned()
             } else {
                 suggest(unknown.key, &self.known)

@@ -1,5 +1,6 @@
 //! The built-in stages.
 
 mod jq;
+pub(crate) mod settings;
 
 pub use jq::{Jq, JqError, JqSpec, enable_jq, enable_jq_in};

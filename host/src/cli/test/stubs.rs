@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::config::{Allow, Graph, Input, Kind, Node, Reading};
+use crate::config::{Allow, Graph, Kind, Node};
+use crate::connector::{Input, Stdin};
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{
@@ -34,7 +35,7 @@ pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
         (node.shared, node.singleton) = (false, false);
         match &mut node.kind {
             // Whatever it really is, the core then pulls from a stub.
-            Kind::Source(source) => source.input = Input::Stdin(Reading::default()),
+            Kind::Source(source) => source.input = Input::new(Stdin::default()),
             Kind::Looper(looper) => looper.settings.idle = Duration::MAX,
             _ => {}
         }

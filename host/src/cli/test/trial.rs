@@ -12,7 +12,7 @@ use super::stubs::{Deliveries, Stubs, confine};
 use crate::cli::terminal::printable;
 use crate::cli::{Exit, Failure, Outcome};
 use crate::config::script::{Expect, FeedStep, Script, ScriptStep, Test};
-use crate::config::{Graph, Input, Kind, Naming, Reading};
+use crate::config::{Graph, Kind, Naming};
 use crate::connector::{FileSource, OwnFiles, name_batch};
 use crate::engine::roles::{Fetched, Poll, Progress, Source};
 use crate::message::{Batch, Id, Message, Millis, Scrap, ScrapView};
@@ -118,16 +118,9 @@ impl<'a> Trial<'a> {
     }
 
     fn feed(&mut self, feed: &FeedStep) -> Checked {
-        let (reading, naming) = match self.graph.node(&feed.node).map(|node| &node.kind) {
-            Some(Kind::Source(source)) => match &source.input {
-                Input::Files { reading, .. } | Input::Stdin(reading) => {
-                    (reading.clone(), source.naming.clone())
-                }
-                _ => (Reading::default(), source.naming.clone()),
-            },
-            Some(Kind::Looper(looper)) => (Reading::default(), looper.naming.clone()),
-            _ => Default::default(),
-        };
+        let node = self.graph.node(&feed.node);
+        let reading = node.and_then(|it| it.input()?.reading()).cloned().unwrap_or_default();
+        let naming = node.and_then(|it| it.naming()).cloned().unwrap_or_default();
         let Some(path) = &feed.file else {
             let batch = feed.values.iter().map(|value| Message { value, ..Message::default() });
             let batch = name_batch(batch.collect(), naming.key.as_ref(), naming.label.as_deref());

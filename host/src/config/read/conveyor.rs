@@ -1,20 +1,82 @@
 //! Conveyors, and their rules of readiness.
 
+use std::time::Duration;
+
 use toml::de::DeValue;
 
-use super::routes::distinct;
-use super::{MAX_COUNT, Reader};
+use super::Reader;
 use crate::engine::roles::Role;
 use crate::engine::settings::{
-    ConveyorSettings, Late, MAX_BUILD_BYTES, Memory, OnTimeout, PartOrder, Ready,
+    ConveyorSettings, Late, MAX_BUILD_BYTES, OnTimeout, PartOrder, Ready,
 };
+use crate::message::field::FieldPath;
+use crate::settings::common::{MAX_COUNT, REMEMBER};
 use crate::settings::value::{Table, Value};
+use crate::settings::{Key, Shape, keys};
 
-const ON_TIMEOUT: [(&str, OnTimeout); 2] = [("scrap", OnTimeout::Scrap), ("emit", OnTimeout::Emit)];
-const LATE: [(&str, Late); 2] = [("scrap", Late::Scrap), ("reopen", Late::Reopen)];
+const AT_TIMEOUT: [(&str, OnTimeout); 2] = [("scrap", OnTimeout::Scrap), ("emit", OnTimeout::Emit)];
+const WHEN_LATE: [(&str, Late); 2] = [("scrap", Late::Scrap), ("reopen", Late::Reopen)];
 const ORDERS: [(&str, PartOrder); 2] =
     [("fifo", PartOrder::Fifo), ("priority", PartOrder::Priority)];
 const RULE_FORMS: &str = r#"a rule such as "end-of-file" or `{ labels = ["order", "payment"] }`"#;
+
+static WORDS: [(&str, Ready); 5] = [
+    ("end-of-input", Ready::EndOfInput),
+    ("end-of-file", Ready::EndOfFile),
+    ("builder", Ready::Builder),
+    ("always", Ready::All(Vec::new())),
+    ("never", Ready::Any(Vec::new())),
+];
+pub(in crate::config) static RULE: Shape =
+    Shape::Either(&[Shape::Choice(&WORDS), Shape::Table(CONDITIONS)]);
+static RULE_BY_NAME: Shape = Shape::Named("rule", &RULE);
+static ONE_RULE: Shape = Shape::Either(&[RULE_BY_NAME]);
+
+keys! { pub(super) CONVEYOR_KEYS:
+    KEY: FieldPath = Key::field("key")
+        .doc("The field that holds the key. It comes before a key that an earlier node gave, and after a caller's.");
+    LABEL: FieldPath = Key::field("label")
+        .doc("The field that holds the label, for parts that come without one. Failing both, the label is `part`.");
+    BUILDER: () = Key::raw("builder", Shape::Text).unset("the parts are collected")
+        .doc("A plugin that exports `builder`.");
+    READY: () = Key::raw("ready", ONE_RULE)
+        .unset("the builder's word; with no `ttl`, `idle` or `shared`, also the end of input")
+        .doc("The rule for when a build is ready. A host that watches files does not take the end of input by default, and asks for a rule.");
+    TTL: Duration = Key::duration("ttl").doc("A build times out this long after it opens.");
+    IDLE: Duration = Key::duration("idle").doc("A build times out this long after its last part.");
+    POSTPONE: bool = Key::flag("postpone").default("false").doc("Each later part moves the deadline.");
+    ON_TIMEOUT: OnTimeout = Key::choice("on_timeout", &AT_TIMEOUT).default("scrap")
+        .doc(r#"`"scrap"` a build that times out, or `"emit"` its product, marked as timed out."#);
+    LATE: Late = Key::choice("late", &WHEN_LATE).default("scrap")
+        .doc(r#"`"scrap"` a part for a closed key, or `"reopen"` the key."#);
+    ORDER: PartOrder = Key::choice("order", &ORDERS).default("fifo")
+        .doc(r#"The order in which parts are applied: `"fifo"`, or `"priority"`, highest first."#);
+    MAX_OPEN: usize = Key::number("max_open", 1, MAX_COUNT).default("10_000_000")
+        .doc("The most open builds.");
+    MAX_PARTS: usize = Key::number("max_parts", 1, MAX_COUNT).default("10_000_000")
+        .doc("The most parts in a build.");
+    MAX_BYTES: usize = Key::size("max_bytes", 1, MAX_BUILD_BYTES as u64).default("1GiB")
+        .doc("The most bytes of parts in a build, up to 1 GiB.");
+}
+
+keys! { CONDITIONS:
+    LABELS: Vec<String> = Key::texts("labels")
+        .doc(r#"Ready with a part under each label: `{ labels = ["order", "payment"] }`."#);
+    COUNT: () = Key::raw("count", Shape::Number(1, MAX_COUNT))
+        .doc("Ready with exactly this many parts: `{ count = 3 }`.");
+    COUNTS: () = Key::raw("counts", Shape::Map(&Shape::Number(0, MAX_COUNT)))
+        .doc("Ready with exactly this many under each label: `{ counts = { order = 1, item = 2 } }`.");
+    COUNT_FROM: FieldPath = Key::field("count_from")
+        .doc("Ready with as many parts as this field says, in the latest part that has it.");
+    END_LABEL: String = Key::text("end_label")
+        .doc(r#"Ready with a part under this label: `{ end_label = "total" }`."#);
+    PREDICATE: () = Key::raw("plugin", Shape::Text)
+        .doc("Ready when this `ready-predicate` says so. A conveyor can have one.");
+    ALL: () = Key::raw("all", Shape::List(&RULE_BY_NAME)).doc("Ready when all of these rules hold.");
+    ANY: () = Key::raw("any", Shape::List(&RULE_BY_NAME))
+        .doc(r#"Ready when any of these rules holds: `{ any = [{ count = 100 }, "end-of-file"] }`."#);
+    NOT: () = Key::raw("not", ONE_RULE).doc("Ready when this rule does not hold.");
+}
 
 /// The end of input is `ignored` where `ttl` or `idle` ends builds, and on a shared conveyor.
 pub(in crate::config) fn default_ready(ignored: bool) -> Ready {
@@ -23,46 +85,31 @@ pub(in crate::config) fn default_ready(ignored: bool) -> Ready {
 
 impl<'a> Reader<'a> {
     pub(super) fn conveyor(&mut self, table: &mut Table<'a>, shared: bool) -> ConveyorSettings {
-        let default = ConveyorSettings::default();
-        let (key, label) = (table.read("key", Value::field), table.read("label", Value::field));
-        let builder = table.read("builder", |value| self.plugins.named(value, &[Role::Builder]));
-        let (ttl, idle) = (table.read("ttl", Value::duration), table.read("idle", Value::duration));
-        let count = |value: Value| value.number(1..=MAX_COUNT);
-        let max_parts = table.read("max_parts", count).unwrap_or(default.max_parts);
-        let has_builder = table.get("builder").is_some();
+        let builder = BUILDER.get(table).and_then(|it| self.plugins.named(it, &[Role::Builder]));
+        let (ttl, idle) = (TTL.read(table), IDLE.read(table));
+        let (has_builder, max_parts) =
+            (BUILDER.get(table).is_some(), MAX_PARTS.read_or_default(table));
         let mut rules = Rules { reader: self, has_builder, max_parts, predicate: None };
-        let ready = table.read("ready", |value| rules.rule(value));
-        let max_bytes = table.read("max_bytes", |value| value.size(1..=MAX_BUILD_BYTES as u64));
+        let ready = READY.get(table).and_then(|value| rules.rule(value));
         let ignores_end = shared || ttl.or(idle).is_some();
         ConveyorSettings {
             implies_end: ready.is_none() && !ignores_end,
-            key,
-            label,
+            key: KEY.read(table),
+            label: LABEL.read(table),
             builder,
             ready: ready.unwrap_or_else(|| default_ready(ignores_end)),
             ttl,
             idle,
-            postpone: table.read("postpone", Value::flag).unwrap_or(default.postpone),
-            on_timeout: table.read("on_timeout", |v| v.choice(&ON_TIMEOUT)).unwrap_or_default(),
-            late: table.read("late", |value| value.choice(&LATE)).unwrap_or_default(),
-            order: table.read("order", |value| value.choice(&ORDERS)).unwrap_or_default(),
-            remember: table.read("remember", remember).unwrap_or(default.remember),
-            max_open: table.read("max_open", count).unwrap_or(default.max_open),
+            postpone: POSTPONE.read_or_default(table),
+            on_timeout: ON_TIMEOUT.read_or_default(table),
+            late: LATE.read_or_default(table),
+            order: ORDER.read_or_default(table),
+            remember: REMEMBER.read(table).unwrap_or_default(),
+            max_open: MAX_OPEN.read_or_default(table),
             max_parts,
-            max_bytes: max_bytes.unwrap_or(default.max_bytes),
+            max_bytes: MAX_BYTES.read_or_default(table),
         }
     }
-}
-
-pub(super) fn remember(value: Value) -> Option<Memory> {
-    let default = Memory::default();
-    if !value.raw().is_table() {
-        return Some(Memory { time: value.duration()?, ..default });
-    }
-    value.table(|table| Memory {
-        time: table.read("time", Value::duration).unwrap_or(default.time),
-        count: table.read("count", |value| value.number(1..=MAX_COUNT)).unwrap_or(default.count),
-    })
 }
 
 /// Reads one conveyor's `ready`.
@@ -81,7 +128,7 @@ impl Rules<'_, '_> {
                 value.invalid(format!("write {RULE_FORMS}"))
             }
             DeValue::Table(_) => {
-                let mut rules = value.table(|table| self.conditions(table))?;
+                let mut rules = value.settings(CONDITIONS, |table| self.conditions(table))?;
                 if rules.len() > 1 { Some(Ready::All(rules)) } else { rules.pop() }
             }
             _ => value.mistyped(RULE_FORMS),
@@ -89,13 +136,7 @@ impl Rules<'_, '_> {
     }
 
     fn word(&self, value: Value) -> Option<Ready> {
-        let rule = value.choice(&[
-            ("end-of-input", Ready::EndOfInput),
-            ("end-of-file", Ready::EndOfFile),
-            ("builder", Ready::Builder),
-            ("always", Ready::All(Vec::new())),
-            ("never", Ready::Any(Vec::new())),
-        ])?;
+        let rule = value.choice(&WORDS)?;
         if rule == Ready::Builder && !self.has_builder {
             let cause = "this waits for the builder's word, but the conveyor has no `builder`";
             return value.refuse(cause, "name a builder, or use another rule");
@@ -104,17 +145,16 @@ impl Rules<'_, '_> {
     }
 
     fn conditions(&mut self, table: &mut Table) -> Vec<Ready> {
-        let labels = |value: Value| Some(Ready::Labels(distinct(value.some_items(), |v| v.text())));
         let conditions = [
-            table.read("labels", labels),
-            table.read("count", |value| self.count(value, 1).map(Ready::Count)),
-            table.read("counts", |value| self.counts(value)),
-            table.read("count_from", Value::field).map(Ready::CountFrom),
-            table.read("end_label", Value::text).map(|label| Ready::Labels(vec![label])),
-            table.read("plugin", |value| self.predicate(value)),
-            table.read("all", |value| Some(Ready::All(self.rules(value)))),
-            table.read("any", |value| Some(Ready::Any(self.rules(value)))),
-            table.read("not", |value| self.rule(value)).map(|rule| Ready::Not(Box::new(rule))),
+            LABELS.read(table).map(Ready::Labels),
+            COUNT.get(table).and_then(|value| self.count(value, 1)).map(Ready::Count),
+            COUNTS.get(table).and_then(|value| self.counts(value)),
+            COUNT_FROM.read(table).map(Ready::CountFrom),
+            END_LABEL.read(table).map(|label| Ready::Labels(vec![label])),
+            PREDICATE.get(table).and_then(|value| self.predicate(value)),
+            ALL.get(table).map(|value| Ready::All(self.rules(value))),
+            ANY.get(table).map(|value| Ready::Any(self.rules(value))),
+            NOT.get(table).and_then(|value| self.rule(value)).map(|it| Ready::Not(Box::new(it))),
         ];
         conditions.into_iter().flatten().collect()
     }

@@ -1,40 +1,88 @@
 //! Takes the settings out of a document.
 //!
-//! Each kind of node has one function, and the keys that it asks for are the keys that it allows.
+//! Each kind of node has its lists of keys, and one function that reads them.
 //! A setting that is wrong is reported and left at its default, so that the rest is still checked.
 
+mod cluster;
 mod conveyor;
 mod ends;
-mod http;
-mod jq;
-mod nats;
 mod plugins;
 mod routes;
 mod singleton;
-mod sql;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use jiff::tz::TimeZone;
 use toml::de::DeValue;
 
-pub(super) use self::http::MAX_CONNECTIONS;
-pub(super) use conveyor::default_ready;
-pub(super) use ends::{GLOB_FIX, glob};
-pub(super) use nats::{MAX_PARTITIONS, MAX_REPLICAS};
+use conveyor::CONVEYOR_KEYS;
+pub(super) use conveyor::{RULE, default_ready};
+use ends::NAMING_KEYS;
 use plugins::Plugins;
 pub(super) use plugins::json;
-pub(super) use work::{MAX_BUFFER, MAX_FETCH, MAX_QUEUE};
+use routes::{NEEDS_KEYS, SCRAP_KEYS, TO_KEYS};
+use singleton::SINGLETON_KEYS;
+use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, STAGE_KEYS, WORK_KEYS};
 
 use super::{Graph, Inspect, Kind, Location, Node, check, resolve};
-use crate::settings::Secret;
+use crate::connector;
+use crate::settings::common::{LIMITS_KEYS, REMEMBER_KEYS, bearer_token, parse_zone};
 use crate::settings::value::{Table, Value};
+use crate::settings::{Group, Key, Keys, Secret, Shape, Vocabulary, keys};
 
-pub(super) const TOP_LEVEL_KEYS: [&str; 3] = ["data", "listen", "token"];
 const MAX_NAME_BYTES: usize = 200;
-/// The most of anything that is counted: parts, builds, tries, remembered ids.
-pub(super) const MAX_COUNT: u64 = 4_000_000_000;
+
+pub(super) static CONFIG: LazyLock<Vocabulary> = LazyLock::new(|| {
+    let root = Shape::Groups(|| Group::common(&[TOP_LEVEL_KEYS, TABLES]));
+    Vocabulary { root, top_level: TOP_LEVEL_KEYS, keys: root.all_keys() }
+});
+
+keys! { TOP_LEVEL_KEYS:
+    DATA: () = Key::raw("data", Shape::Either(&[Shape::Text, Shape::False])).unset(r#"`"data"`"#)
+        .doc("The data folder. `false` stores nothing.");
+    LISTEN: SocketAddr = Key::parsed("listen", parse_address)
+        .doc("The IP address and port of the [HTTP API](http.md) and the [dashboard](operations.md#the-dashboard).");
+    TOKEN: Secret = Key::new("token", Shape::Text, bearer_token).secret()
+        .unset("made, and kept in the data folder")
+        .doc("The API's bearer token.");
+    ZONE: TimeZone = Key::parsed("zone", parse_zone).unset("UTC")
+        .doc(r#"The time zone in which templates write a time, such as `"Europe/London"`."#);
+}
+
+keys! { TABLES:
+    PLUGINS: () = Key::raw("plugins", Shape::Map(&Shape::Groups(plugins::groups)))
+        .doc("WASM components, by name.");
+    SOURCES: () = Key::raw("sources", Shape::Map(&Shape::Groups(|| Section::Sources.groups())))
+        .doc("Nodes that bring messages in.");
+    STAGES: () = Key::raw("stages", Shape::Map(&Shape::Groups(|| Section::Stages.groups())))
+        .doc("Nodes that turn each message into any number, with a plugin or jq.");
+    CONVEYORS: () = Key::raw("conveyors", Shape::Map(&Shape::Groups(|| Section::Conveyors.groups())))
+        .doc("Nodes that assemble parts by key into products.");
+    QUEUES: () = Key::raw("queues", Shape::Map(&Shape::Groups(|| Section::Queues.groups())))
+        .doc("Nodes that keep messages in order until they are delivered or taken.");
+    LOOPERS: () = Key::raw("loopers", Shape::Map(&Shape::Groups(|| Section::Loopers.groups())))
+        .doc("Nodes that pull tasks as there is room for them.");
+    SINKS: () = Key::raw("sinks", Shape::Map(&Shape::Groups(|| Section::Sinks.groups())))
+        .doc("Nodes that deliver messages.");
+    RETRIES: () = Key::raw("retries", Shape::Map(&Shape::Groups(|| Section::Retries.groups())))
+        .doc("Attempts that are made until one succeeds, and that nodes can wait for with `needs`.");
+    CLUSTER: () = Key::raw("cluster", Shape::Groups(cluster::groups))
+        .doc("The hosts that share each node that has `shared = true`.");
+}
+
+keys! { SHARED_KEYS:
+    SHARED: bool = Key::flag("shared").default("false")
+        .doc("It is one node for all the hosts of the [cluster](#cluster).");
+}
+
+keys! { WAS_KEYS:
+    WAS: String = Key::new("was", Shape::Text, former_name)
+        .doc("The name that the node had before. It takes over what that name held.");
+}
 
 /// A kind of node, as the file knows it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,18 +110,44 @@ impl Section {
     /// Its key, and what one of its nodes is called.
     fn words(self) -> (&'static str, &'static str) {
         match self {
-            Self::Sources => ("sources", "source"),
-            Self::Stages => ("stages", "stage"),
-            Self::Conveyors => ("conveyors", "conveyor"),
-            Self::Queues => ("queues", "queue"),
-            Self::Loopers => ("loopers", "looper"),
-            Self::Sinks => ("sinks", "sink"),
-            Self::Retries => ("retries", "retry"),
+            Self::Sources => (SOURCES.name(), "source"),
+            Self::Stages => (STAGES.name(), "stage"),
+            Self::Conveyors => (CONVEYORS.name(), "conveyor"),
+            Self::Queues => (QUEUES.name(), "queue"),
+            Self::Loopers => (LOOPERS.name(), "looper"),
+            Self::Sinks => (SINKS.name(), "sink"),
+            Self::Retries => (RETRIES.name(), "retry"),
         }
     }
 
     fn noun(self) -> &'static str {
         self.words().1
+    }
+
+    /// The keys that its nodes have, whatever their connector.
+    fn common_keys(self) -> Vec<Keys> {
+        let own: &[Keys] = match self {
+            Self::Sources => &[NAMING_KEYS, SINGLETON_KEYS, NEEDS_KEYS, TO_KEYS],
+            Self::Stages => &[STAGE_KEYS, LIMITS_KEYS, WORK_KEYS, NEEDS_KEYS, TO_KEYS],
+            Self::Conveyors => &[CONVEYOR_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
+            Self::Queues => &[QUEUE_KEYS, NAMING_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
+            Self::Loopers => {
+                &[LOOPER_KEYS, NAMING_KEYS, SINGLETON_KEYS, WORK_KEYS, NEEDS_KEYS, TO_KEYS]
+            }
+            Self::Sinks => &[WORK_KEYS, NEEDS_KEYS],
+            Self::Retries => return vec![RETRY_KEYS, NEEDS_KEYS, WAS_KEYS],
+        };
+        [own, &[SCRAP_KEYS, WAS_KEYS]].concat()
+    }
+
+    fn groups(self) -> Vec<Group> {
+        let connectors = match self {
+            Self::Sources => ends::groups(connector::SOURCES),
+            Self::Loopers => ends::groups(connector::LOOPERS),
+            Self::Sinks => ends::groups(connector::SINKS),
+            Self::Stages | Self::Conveyors | Self::Queues | Self::Retries => Vec::new(),
+        };
+        [connectors, Group::common(&self.common_keys())].concat()
     }
 }
 
@@ -89,7 +163,7 @@ pub(super) struct Reader<'a> {
     /// Whether the config has a `[cluster]`.
     is_clustered: bool,
     /// The zone in which templates write a time.
-    zone: jiff::tz::TimeZone,
+    zone: TimeZone,
 }
 
 pub(super) fn graph<'a>(root: Value<'a>, base: &'a Path, inspect: Inspect) -> Graph {
@@ -97,7 +171,7 @@ pub(super) fn graph<'a>(root: Value<'a>, base: &'a Path, inspect: Inspect) -> Gr
 }
 
 pub(super) fn location(root: Value, base: &Path) -> Location {
-    let value = root.child("data");
+    let value = root.child(DATA.name());
     if let Some(value) = value.filter(|value| stores_nothing(*value)) {
         value.report("this config has no data folder", "name one, or find the host with `--url`");
     }
@@ -105,8 +179,9 @@ pub(super) fn location(root: Value, base: &Path) -> Location {
 }
 
 fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Graph {
-    let [data_value, listen, token] = TOP_LEVEL_KEYS.map(|key| root.get(key));
-    if let (Some(listen), None) = (listen, token)
+    CONFIG.root.groups().into_iter().for_each(|group| root.allow(group.keys));
+    let data_value = DATA.get(root);
+    if let (Some(listen), None) = (LISTEN.get(root), TOKEN.get(root))
         && data_value.is_some_and(stores_nothing)
     {
         listen.report_key(
@@ -116,24 +191,22 @@ fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Grap
     }
     let mut reader = Reader {
         base,
-        plugins: Plugins::read(named_tables(root, "plugins"), base, inspect),
+        plugins: Plugins::read(named_tables(root, PLUGINS.name()), base, inspect),
         declared: BTreeMap::new(),
         queue_workers: Vec::new(),
         settled_workers: BTreeSet::new(),
         lost_route: false,
-        is_clustered: root.value.child("cluster").is_some(),
-        zone: root
-            .read("zone", |value| value.parsed(parse_zone))
-            .unwrap_or(jiff::tz::TimeZone::UTC),
+        is_clustered: CLUSTER.get(root).is_some(),
+        zone: ZONE.read(root).unwrap_or(TimeZone::UTC),
     };
     let nodes = reader.nodes(root);
     let mut graph = Graph {
         data: data(data_value, base),
-        listen: listen.and_then(|value| value.parsed(parse_address)),
-        token: token.and_then(read_token),
+        listen: LISTEN.read(root),
+        token: TOKEN.read(root),
         plugins: std::mem::take(&mut reader.plugins.specs),
         nodes,
-        cluster: root.read("cluster", |value| value.table(|table| nats::cluster(table, base))),
+        cluster: CLUSTER.get(root).and_then(|it| it.table(|table| cluster::read(table, base))),
     };
     reader.plugins.check_grants();
     check::check(&graph, &reader);
@@ -173,8 +246,9 @@ impl<'a> Reader<'a> {
     }
 
     fn node(&mut self, section: Section, table: &mut Table<'a>) -> Node {
+        section.common_keys().into_iter().for_each(|keys| table.allow(keys));
         let can_share = matches!(section, Section::Conveyors | Section::Queues);
-        let shared = can_share && table.read("shared", Value::flag) == Some(true);
+        let shared = can_share && SHARED.read_or_default(table);
         let kind = match section {
             Section::Sources => Kind::Source(self.source(table)),
             Section::Stages => Kind::Stage(self.stage(table)),
@@ -185,10 +259,7 @@ impl<'a> Reader<'a> {
             Section::Retries => Kind::Retry(self.retry(table)),
         };
         let (to, scrap) = (self.to(table, &kind), self.scrap(table, &kind));
-        let was = table.read("was", |value| match value.text()? {
-            name if is_name(&name) => Some(name),
-            _ => value.invalid(name_rule()),
-        });
+        let was = WAS.read(table);
         let singleton = !can_share && self.singleton(table, &kind);
         Node { name: table.value.key.to_owned(), kind, to, scrap, shared, singleton, was }
     }
@@ -211,6 +282,10 @@ fn named_tables<'a>(root: &mut Table<'a>, section: &'static str) -> Vec<Value<'a
         table.report_key("this cannot be a name", name_rule());
     }
     tables
+}
+
+fn former_name(value: Value) -> Option<String> {
+    Some(value.text()?).filter(|name| is_name(name)).or_else(|| value.invalid(name_rule()))
 }
 
 fn name_rule() -> String {
@@ -236,19 +311,6 @@ fn data(value: Option<Value>, base: &Path) -> Option<PathBuf> {
     }
 }
 
-fn parse_address(text: &str) -> Result<std::net::SocketAddr, String> {
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
     text.parse().map_err(|_| r#"write an IP address and a port, such as "127.0.0.1:8640""#.into())
-}
-
-fn parse_zone(name: &str) -> Result<jiff::tz::TimeZone, String> {
-    let fix = r#"write a name from the system's time zone database, such as "Europe/London""#;
-    jiff::tz::TimeZone::get(name).map_err(|_| fix.into())
-}
-
-fn read_token(value: Value) -> Option<Secret> {
-    let token = value.text()?;
-    if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return value.invalid("use ASCII with no space or line break, since it goes in a header");
-    }
-    Some(Secret(token))
 }

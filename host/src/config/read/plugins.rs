@@ -6,15 +6,33 @@ use std::path::Path;
 use serde_json::Value as Json;
 use toml::de::DeValue;
 
-use crate::config::{Allow, Folder, Inspect, Limits, PluginSpec};
+use crate::config::{Allow, Folder, Inspect, PluginSpec};
 use crate::engine::roles::Role;
-use crate::settings::Secret;
+use crate::settings::common::{LIMITS, LIMITS_KEYS};
 use crate::settings::document::is_variable;
 use crate::settings::error::{closest, did_you_mean, list};
 use crate::settings::value::{Table, Value};
+use crate::settings::{Group, Key, Secret, Shape, keys};
 
-/// From the least that a component starts in, to all that one can address.
-const MEMORY_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=4 << 30;
+keys! { KEYS:
+    PATH: () = Key::raw("path", Shape::Text).required(r#"add `path = "NAME.wasm"`"#)
+        .doc("The component's file.");
+    CONFIG: () = Key::raw("config", Shape::Map(&Shape::Any)).secret().unset("`{}`")
+        .doc("A table, which the plugin gets as JSON.");
+    ALLOW: () = Key::raw("allow", Shape::Table(GRANTS)).unset("nothing")
+        .doc("What it may reach. Builders and predicates get no grants.");
+}
+
+keys! { GRANTS:
+    HTTP: () = Key::raw("http", Shape::TEXTS).doc("Each `HOST` or `HOST:PORT` that it may send requests to.");
+    READ: () = Key::raw("read", Shape::TEXTS).doc("Folders that it may read.");
+    WRITE: () = Key::raw("write", Shape::TEXTS).doc("Folders that it may read and write.");
+    ENV: () = Key::raw("env", Shape::TEXTS).doc("The names of the environment variables that it may read.");
+}
+
+pub(super) fn groups() -> Vec<Group> {
+    Group::common(&[KEYS, LIMITS_KEYS])
+}
 
 /// These are replayed, so they must give the same answers each time.
 const ROLES_WITHOUT_IO: [Role; 4] =
@@ -42,7 +60,7 @@ impl<'a> Plugins<'a> {
                 table.document.scrubber(|| table.table(|t| spec(t, base)).flatten());
             let roles = spec.as_ref().and_then(|spec| {
                 let refuse = |error| {
-                    table.child("path").unwrap_or(table).refuse(
+                    table.child(PATH.name()).unwrap_or(table).refuse(
                         format!("the plugin `{}` does not load: {}", table.key, scrub(error)),
                         "check its settings, and that the file is a built plugin",
                     )
@@ -106,7 +124,7 @@ impl<'a> Plugins<'a> {
                 used_as => used_as,
             };
             if !roles.is_empty() && roles.iter().all(|role| ROLES_WITHOUT_IO.contains(role)) {
-                plugin.table.child("allow").unwrap_or(plugin.table).report_key(
+                plugin.table.child(ALLOW.name()).unwrap_or(plugin.table).report_key(
                     format!("`{name}` is only a builder or predicate, and those get no grants"),
                     "do the I/O in a stage before the conveyor, and pass values in `config`",
                 );
@@ -117,24 +135,18 @@ impl<'a> Plugins<'a> {
 
 /// Is `None` if the plugin could not be started as the config means it to be.
 fn spec(table: &mut Table, base: &Path) -> Option<PluginSpec> {
-    let path = table.require("path", r#"add `path = "NAME.wasm"`"#).and_then(|v| v.path(base));
-    let config = match table.get("config") {
+    groups().into_iter().for_each(|group| table.allow(group.keys));
+    let path = PATH.get(table).and_then(|value| value.path(base));
+    let config = match CONFIG.get(table) {
         None => Some(Json::Object(Default::default())),
         Some(value) if value.raw().is_table() => json(value),
         Some(value) => value.mistyped(r#"a table, such as `{ currency = "GBP" }`"#),
     };
-    let limits = table.read("limits", |value| value.table(limits)).unwrap_or_default();
-    let allow = table.read("allow", |value| value.table(|t| allow(t, base))).unwrap_or_default();
+    let limits = LIMITS.read(table).unwrap_or_default();
+    let allow = ALLOW.get(table).and_then(|it| it.settings(GRANTS, |it| allow(it, base)));
+    let allow = allow.unwrap_or_default();
     let name = table.value.key.to_owned();
     Some(PluginSpec { name, path: path?, config: Secret(config?.to_string()), limits, allow })
-}
-
-pub(super) fn limits(table: &mut Table) -> Limits {
-    let default = Limits::default();
-    Limits {
-        memory: table.read("memory", |value| value.size(MEMORY_BYTES)).unwrap_or(default.memory),
-        time: table.read("time", Value::duration).unwrap_or(default.time),
-    }
 }
 
 fn allow(table: &mut Table, base: &Path) -> Allow {
@@ -144,10 +156,10 @@ fn allow(table: &mut Table, base: &Path) -> Allow {
         false => Err(r#"write a variable's bare name, such as "REGION""#.to_owned()),
     };
     Allow {
-        http: table.each("http", host),
-        read: table.each("read", folder),
-        write: table.each("write", folder),
-        env: table.each("env", |value| value.parsed(variable)),
+        http: HTTP.items(table).into_iter().filter_map(host).collect(),
+        read: READ.items(table).into_iter().filter_map(folder).collect(),
+        write: WRITE.items(table).into_iter().filter_map(folder).collect(),
+        env: ENV.items(table).into_iter().filter_map(|value| value.parsed(variable)).collect(),
     }
 }
 

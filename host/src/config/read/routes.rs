@@ -1,12 +1,35 @@
 //! The settings that name other nodes: `to`, `scrap` and `needs`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Reader, Section};
 use crate::config::{Kind, Route};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::settings::error::{closest, did_you_mean};
 use crate::settings::value::{Table, Value};
+use crate::settings::{Key, Shape, distinct, keys};
+
+static ROUTE: Shape = Shape::Either(&[Shape::TEXTS, Shape::Table(ANY_KEYS)]);
+static ROUTES: Shape = Shape::Either(&[ROUTE, Shape::Map(&ROUTE)]);
+
+keys! { pub(super) TO_KEYS:
+    pub(super) TO: () = Key::raw("to", ROUTES)
+        .doc("The nodes that get its messages, in turn; or a table of routes by output.");
+}
+
+keys! { ANY_KEYS:
+    pub(super) ANY: () = Key::raw("any", Shape::TEXTS).required("write `{ any = [...] }`, or a list")
+        .doc("In a table that stands for a route: one of these nodes gets the message.");
+}
+
+keys! { pub(super) SCRAP_KEYS:
+    SCRAP: () = Key::raw("scrap", Shape::TEXTS)
+        .doc("The nodes that are told of its scrap, which is stored either way.");
+}
+
+keys! { pub(super) NEEDS_KEYS:
+    NEEDS: () = Key::raw("needs", Shape::TEXTS).doc("The retries that must succeed before it starts.");
+}
 
 const RECEIVERS: [Section; 4] =
     [Section::Stages, Section::Conveyors, Section::Queues, Section::Sinks];
@@ -24,14 +47,16 @@ impl<'a> Reader<'a> {
         };
         let from = table.value.key;
         let to = match required {
-            true => table.require("to", r#"add `to = "NODE"`, or `to = []` to drop its messages"#),
-            false => table.get("to"),
+            true => {
+                table.require(TO.name(), r#"add `to = "NODE"`, or `to = []` to drop its messages"#)
+            }
+            false => TO.get(table),
         };
         let Some(to) = to else {
             self.lost_route |= required;
             return BTreeMap::new();
         };
-        if !to.raw().is_table() || to.child("any").is_some() {
+        if !to.raw().is_table() || to.child(ANY.name()).is_some() {
             return BTreeMap::from([(DEFAULT_OUTPUT.to_owned(), self.route(from, to))]);
         }
         let outputs = to.children();
@@ -56,12 +81,12 @@ impl<'a> Reader<'a> {
         if matches!(kind, Kind::Retry(_)) {
             return Vec::new();
         }
-        let items = table.each("scrap", Some);
+        let items = SCRAP.items(table);
         self.receivers(table.value.key, items)
     }
 
     pub(super) fn needs(&self, table: &mut Table<'a>) -> Vec<String> {
-        distinct(table.each("needs", Some), |value| {
+        distinct(NEEDS.items(table), |value| {
             let name = value.text()?;
             match self.declared.get(name.as_str()) {
                 Some((Section::Retries, _)) => Some(name),
@@ -78,7 +103,7 @@ impl<'a> Reader<'a> {
         if !value.raw().is_table() {
             return Route::Each(self.receivers(from, value.items()));
         }
-        let any = value.table(|table| table.require("any", "write `{ any = [...] }`, or a list"));
+        let any = value.settings(ANY_KEYS, |table| ANY.get(table));
         let items = any.flatten().map(Value::some_items).unwrap_or_default();
         Route::Any(self.receivers(from, items))
     }
@@ -122,20 +147,4 @@ impl<'a> Reader<'a> {
         let fix = closest(name, &names).map_or_else(declare, did_you_mean);
         value.refuse(format!("no {noun} is named `{}`", value.written()), fix)
     }
-}
-
-/// What `read` makes of each item, with repeats refused.
-pub(super) fn distinct<'a>(
-    items: Vec<Value<'a>>,
-    read: impl Fn(Value<'a>) -> Option<String>,
-) -> Vec<String> {
-    let mut seen = BTreeSet::new();
-    let once = |value: Value<'a>| {
-        let name = read(value)?;
-        if !seen.insert(name.clone()) {
-            return value.refuse(format!("`{}` is listed twice", value.written()), "list it once");
-        }
-        Some(name)
-    };
-    items.into_iter().filter_map(once).collect()
 }

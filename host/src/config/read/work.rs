@@ -2,40 +2,108 @@
 
 use std::time::Duration;
 
-use super::conveyor::remember;
-use super::ends::naming;
-use super::{MAX_COUNT, Reader, jq, sql};
-use crate::config::{Logic, LooperSpec, RetrySpec, StageSpec, Tasks};
-use crate::engine::roles::Role;
+use super::Reader;
+use super::ends::{mistaken_input, naming};
+use super::routes::{ANY, TO};
+use crate::config::{Logic, LooperSpec, RetrySpec, StageSpec};
+use crate::connector::{LOOPERS, Resource};
+use crate::engine::roles::{DEFAULT_OUTPUT, Role};
 use crate::engine::settings::{
-    LooperSettings, MAX_WORKERS, OnFailure, Order, Policy, QueueSettings, WorkSettings,
+    LooperSettings, MAX_WORKERS, OnFailure, Order, Policy, QueueSettings, Rate, WorkSettings,
 };
+use crate::settings::common::{LIMITS, MAX_COUNT, REMEMBER};
 use crate::settings::units::parse_rate;
 use crate::settings::value::{Table, Value};
+use crate::settings::{Key, Shape, keys};
+use crate::transform::JqSpec;
+use crate::transform::settings::expression;
 
-pub(in crate::config) const MAX_BUFFER: u64 = 10_000_000;
-pub(in crate::config) const MAX_FETCH: u64 = 1_000_000;
-pub(in crate::config) const MAX_QUEUE: u64 = 1 << 50;
+const MAX_QUEUE: u64 = 1 << 50;
 const LOOPER_BUFFER: usize = 1000;
-const NAMED_RETRY_DELAY: Duration = Duration::from_secs(1);
 const ORDERS: [(&str, Order); 3] =
     [("input", Order::Input), ("key", Order::Key), ("none", Order::None)];
 
+const TASK_FAILURES: [(&str, OnFailure); 2] =
+    [("scrap", OnFailure::Scrap), ("ignore", OnFailure::Ignore)];
+const QUEUE_FAILURES: [(&str, OnFailure); 2] =
+    [("halt", OnFailure::Halt), ("scrap", OnFailure::Scrap)];
+const ATTEMPTS_SHAPE: Shape = Shape::Either(&[Shape::Number(1, MAX_COUNT), Shape::Word("forever")]);
+
+keys! { pub(super) STAGE_KEYS:
+    STAGE: () = Key::raw("plugin", Shape::Text).doc("A plugin that exports `stage`.");
+    JQ: String = Key::new("jq", Shape::Text, expression).unset("the value goes on as it is")
+        .doc("In place of a plugin: a [jq expression](jq.md) that yields a message's outputs.");
+    ROUTE: String = Key::new("route", Shape::Text, expression).unset(r#"`"default"`"#)
+        .doc("In place of a plugin: a jq expression that yields the name of the output that each leaves by.");
+}
+
+keys! { pub(super) WORK_KEYS:
+    WORKERS: usize = Key::number("workers", 1, MAX_WORKERS as u64)
+        .unset("1, or those of the queue that feeds it")
+        .doc("How many work at once, up to 1,024. A single file, stdout, a table and a plugin with a `finish` hook have one.");
+    BUFFER: usize = Key::number("buffer", 0, 10_000_000).unset("8,192; 1,000 for a looper")
+        .doc("How many messages may wait. With 0, a sender waits for a free worker.");
+    ORDER: Order = Key::choice("order", &ORDERS).unset(r#"`"input"`; `"none"` for a sink"#)
+        .doc(r#"Which messages leave in the order that they came: all (`"input"`), those with the same `"key"`, or `"none"`."#);
+    RETRY: Policy = Key::new("retry", Shape::Table(POLICY_KEYS), retry)
+        .doc("When a message that has failed is tried again.");
+    RATE: Rate = Key::parsed("rate", parse_rate)
+        .doc(r#"The most messages in a period: `"20/s"`, `"5/10s"`."#);
+}
+
+keys! { POLICY_KEYS:
+    ATTEMPTS: Option<u32> = Key::new("attempts", ATTEMPTS_SHAPE, attempts).default("20")
+        .doc(r#"The most tries, or `"forever"`."#);
+    DELAY: Duration = Key::duration("delay").default("100ms").doc("The wait after the first failure.");
+    MAX_DELAY: Duration = Key::duration("max_delay").default("1m").doc("The wait doubles up to this.");
+}
+
+keys! { pub(super) LOOPER_KEYS:
+    TASK: () = Key::raw("task", Shape::Either(&[Shape::Text, Shape::False]))
+        .unset("none; required if `plugin` exports `stage`")
+        .doc("The plugin whose `stage` works on each task. With `false` or none, the tasks themselves go on.");
+    LIMIT: usize = Key::number("limit", 1, 1_000_000).default("100").doc("The most tasks in a fetch.");
+    IDLE: Duration = Key::duration("idle").default("1s").doc("The sleep after an empty page or an error.");
+    ON_TASK_FAILURE: OnFailure = Key::choice("on_failure", &TASK_FAILURES).default("scrap")
+        .doc(r#"`"scrap"` a task that has failed for good, or `"ignore"` it, which only counts it."#);
+}
+
+keys! { pub(super) QUEUE_KEYS:
+    QUEUE_WORKERS: usize = Key::number("workers", 1, MAX_WORKERS as u64).unset("1")
+        .doc("Goes to the stages and sinks that it feeds, up to the next queue or conveyor, unless they set their own. Order holds for each key.");
+    ON_FAILURE: OnFailure = Key::choice("on_failure", &QUEUE_FAILURES).default("halt")
+        .doc(r#"When a delivery fails for good: `"halt"` its key until that is resolved, or `"scrap"` it."#);
+    MAX_MESSAGES: u64 = Key::number("max_messages", 1, MAX_QUEUE)
+        .doc("The count at which producers must wait.");
+    MAX_BYTES: u64 = Key::size("max_bytes", 1, MAX_QUEUE).doc("The size at which producers must wait.");
+}
+
+keys! { pub(super) RETRY_KEYS:
+    ATTEMPT: () = Key::raw("plugin", Shape::Text).required("name a plugin that exports `attempt`")
+        .doc("A plugin that exports `attempt`.");
+    NAMED_ATTEMPTS: Option<u32> = Key::new("attempts", ATTEMPTS_SHAPE, attempts).default("forever")
+        .doc("The most tries.");
+    NAMED_DELAY: Duration = Key::duration("delay").default("1s").doc("The wait after a failure.");
+    NAMED_MAX_DELAY: Duration = Key::duration("max_delay").unset("`delay`")
+        .doc("The wait doubles up to this.");
+    ON_ERROR: () = Key::raw("on_error", Shape::Text)
+        .doc("A `scrap-consumer` plugin that is told of each failure, and may cancel.");
+}
+
 impl<'a> Reader<'a> {
     pub(super) fn stage(&mut self, table: &mut Table<'a>) -> StageSpec {
-        let [has_plugin, has_jq, has_route] =
-            ["plugin", "jq", "route"].map(|key| table.get(key).is_some());
-        table.only_for("a stage with no `plugin`", !has_plugin, &jq::KEYS);
-        if !has_plugin && (has_jq || has_route) {
-            let logic = Logic::Jq(jq::stage(table));
+        let plugin = STAGE.get(table);
+        if plugin.is_some() {
+            for key in [JQ.name(), ROUTE.name(), LIMITS.name()] {
+                table.only_for("a stage with no `plugin`", key);
+            }
+        } else if JQ.get(table).or(ROUTE.get(table)).is_some() {
+            let logic = Logic::Jq(jq(table));
             return StageSpec { logic, work: self.work(table, WorkSettings::default(), None) };
-        }
-        let fix = "name a plugin that exports `stage`, or give a jq expression";
-        let plugin = if has_plugin {
-            table.get("plugin")
         } else {
-            table.one_of(&["plugin", "jq", "route"], fix)
-        };
+            let fix = "name a plugin that exports `stage`, or give a jq expression";
+            table.one_of(&[STAGE.name(), JQ.name(), ROUTE.name()], fix);
+        }
         let plugin = plugin.and_then(|value| self.plugins.named(value, &[Role::Stage]));
         let plugin = plugin.unwrap_or_default();
         let work = self.work(table, WorkSettings::default(), self.holds_state(&plugin));
@@ -43,23 +111,13 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn looper(&mut self, table: &mut Table<'a>) -> LooperSpec {
-        let chosen = table.one_of(
-            &["plugin", "sql"],
-            r#"name a plugin that exports `task-source`, or a database: `sql = "sqlite:shop.db"`"#,
-        );
-        let is_sql = chosen.map(|value| value.key == "sql");
-        table.only_for("an `sql` looper", is_sql != Some(false), &sql::SOURCE_KEYS);
-        // A look-back takes again what it has forgotten.
-        table.only_for("a looper with a `plugin`", is_sql != Some(true), &["remember"]);
-        let tasks = chosen.and_then(|value| match value.key {
-            "sql" => sql::source(value, table, self.base).map(Tasks::Sql),
-            _ => self.plugins.named(value, &[Role::TaskSource]).map(Tasks::Plugin),
-        });
-        let tasks = tasks.unwrap_or(Tasks::Plugin(String::new()));
-        let task_function = match (table.get("task"), &tasks) {
+        let fix =
+            r#"name a plugin that exports `task-source`, or a database: `sql = "sqlite:shop.db"`"#;
+        let input = self.connector(table, LOOPERS, "looper", fix).unwrap_or_else(mistaken_input);
+        let task_function = match (TASK.get(table), &input.resources()[..]) {
             (Some(task), _) if task.raw().as_bool() == Some(false) => None,
             (Some(task), _) => Some(self.plugins.named(task, &[Role::Stage]).unwrap_or_default()),
-            (None, Tasks::Plugin(plugin)) if self.plugins.exports(plugin, Role::Stage) => {
+            (None, &[Resource::Plugin(plugin)]) if self.plugins.exports(plugin, Role::Stage) => {
                 table.value.report_key(
                     format!("`{plugin}` exports both `task-source` and `stage`"),
                     format!(
@@ -67,60 +125,56 @@ impl<'a> Reader<'a> {
                          `task = false` to send the tasks on as they are"
                     ),
                 );
-                Some(plugin.clone())
+                Some(plugin.to_owned())
             }
             // One that did not load may have a stage, so its `to` is not held against it.
-            (None, Tasks::Plugin(plugin)) => {
-                (!self.plugins.lacks(plugin, &[Role::Stage])).then(|| plugin.clone())
+            (None, &[Resource::Plugin(plugin)]) => {
+                (!self.plugins.lacks(plugin, &[Role::Stage])).then(|| plugin.to_owned())
             }
-            (None, Tasks::Sql(_)) => None,
+            (None, _) => None,
         };
-        let default = LooperSettings::default();
         let settings = LooperSettings {
-            limit: table.read("limit", |v| v.number(1..=MAX_FETCH)).unwrap_or(default.limit),
-            idle: table.read("idle", Value::duration).unwrap_or(default.idle),
+            limit: LIMIT.read_or_default(table),
+            idle: IDLE.read_or_default(table),
         };
-        let choices = [("scrap", OnFailure::Scrap), ("ignore", OnFailure::Ignore)];
         let default = WorkSettings {
             buffer: LOOPER_BUFFER,
-            on_failure: table.read("on_failure", |v| v.choice(&choices)).unwrap_or(choices[0].1),
+            on_failure: ON_TASK_FAILURE.read_or_default(table),
             ..WorkSettings::default()
         };
         let alone = task_function.as_ref().and_then(|plugin| self.holds_state(plugin));
         let (naming, work) = (naming(table), self.work(table, default, alone));
-        let remember = table.read("remember", remember).unwrap_or_default();
-        LooperSpec { tasks, task_function, naming, settings, remember, work }
+        LooperSpec { input, task_function, naming, settings, work }
     }
 
     pub(super) fn queue(&mut self, table: &mut Table<'a>) -> QueueSettings {
-        if table.get("to").is_none() {
-            for setting in ["workers", "on_failure"].into_iter().filter_map(|key| table.get(key)) {
+        if TO.get(table).is_none() {
+            for setting in [QUEUE_WORKERS.get(table), ON_FAILURE.get(table)].into_iter().flatten() {
                 let cause = format!("`{}` does nothing on a queue without `to`", setting.key);
                 setting.report_key(cause, "add `to`, or remove it");
             }
         }
         let name = table.value.key;
-        self.queue_workers.extend(table.read("workers", workers).map(|workers| (name, workers)));
-        let (naming, default) = (naming(table), QueueSettings::default());
-        let choices = [("halt", OnFailure::Halt), ("scrap", OnFailure::Scrap)];
-        let on_failure = table.read("on_failure", |value| value.choice(&choices));
+        self.queue_workers.extend(QUEUE_WORKERS.read(table).map(|workers| (name, workers)));
+        let naming = naming(table);
         QueueSettings {
             key: naming.key,
             label: naming.label,
-            on_failure: on_failure.unwrap_or(default.on_failure),
-            max_messages: table.read("max_messages", |value| value.number(1..=MAX_QUEUE)),
-            max_bytes: table.read("max_bytes", |value| value.size(1..=MAX_QUEUE)),
-            remember: table.read("remember", remember).unwrap_or(default.remember),
+            on_failure: ON_FAILURE.read_or_default(table),
+            max_messages: MAX_MESSAGES.read(table),
+            max_bytes: MAX_BYTES.read(table),
+            remember: REMEMBER.read(table).unwrap_or_default(),
         }
     }
 
     pub(super) fn retry(&mut self, table: &mut Table<'a>) -> RetrySpec {
-        // With no ceiling of its own, the delay stays as it is.
-        let fixed = Policy { attempts: None, delay: NAMED_RETRY_DELAY, max_delay: Duration::ZERO };
+        let attempts = NAMED_ATTEMPTS.read_or_default(table);
+        let mut plugin = |key: &Key, role| self.plugins.named(key.get(table)?, &[role]);
         RetrySpec {
-            plugin: self.plugin(table, Role::Attempt),
-            policy: policy(table, fixed),
-            on_error: table.read("on_error", |v| self.plugins.named(v, &[Role::ScrapConsumer])),
+            plugin: plugin(&ATTEMPT, Role::Attempt).unwrap_or_default(),
+            on_error: plugin(&ON_ERROR, Role::ScrapConsumer),
+            // With no ceiling of its own, the delay stays as it is.
+            policy: policy(table, attempts, [&NAMED_DELAY, &NAMED_MAX_DELAY], Duration::ZERO),
             needs: self.needs(table),
         }
     }
@@ -133,7 +187,7 @@ impl<'a> Reader<'a> {
         alone: Option<&str>,
     ) -> WorkSettings {
         let name = table.value.key;
-        let workers = table.read("workers", |value| match (workers(value)?, alone) {
+        let workers = WORKERS.get(table).and_then(|value| match (WORKERS.read(table)?, alone) {
             (2.., Some(reason)) => value.refuse(
                 format!("`{name}` can have only one worker, since {reason}"),
                 "remove `workers`",
@@ -143,14 +197,13 @@ impl<'a> Reader<'a> {
         if workers.is_some() || alone.is_some() {
             self.settled_workers.insert(name);
         }
-        let retry = table.read("retry", |value| value.table(|table| policy(table, default.retry)));
         WorkSettings {
             workers: workers.unwrap_or(default.workers),
-            buffer: table.read("buffer", |v| v.number(0..=MAX_BUFFER)).unwrap_or(default.buffer),
-            order: table.read("order", |value| value.choice(&ORDERS)).unwrap_or(default.order),
-            retry: retry.unwrap_or(default.retry),
+            buffer: BUFFER.read(table).unwrap_or(default.buffer),
+            order: ORDER.read(table).unwrap_or(default.order),
+            retry: RETRY.read(table).unwrap_or(default.retry),
             on_failure: default.on_failure,
-            rate: table.read("rate", |value| value.parsed(parse_rate)),
+            rate: RATE.read(table),
             needs: self.needs(table),
         }
     }
@@ -158,39 +211,54 @@ impl<'a> Reader<'a> {
     pub(super) fn holds_state(&self, plugin: &str) -> Option<&'static str> {
         self.plugins.exports(plugin, Role::Finish).then_some("its plugin has a `finish` hook")
     }
-
-    /// The node's own `plugin`. Empty if that is wrong.
-    fn plugin(&mut self, table: &mut Table<'a>, role: Role) -> String {
-        let value = table.require("plugin", &format!("name a plugin that exports `{role}`"));
-        value.and_then(|value| self.plugins.named(value, &[role])).unwrap_or_default()
-    }
 }
 
-fn workers(value: Value) -> Option<usize> {
-    value.number(1..=MAX_WORKERS as u64)
+fn jq(table: &Table) -> JqSpec {
+    if ROUTE.get(table).is_none()
+        && let Some(to) = TO.get(table).filter(|to| to.raw().is_table())
+    {
+        let is_named = |output: &Value| ![DEFAULT_OUTPUT, ANY.name()].contains(&output.key);
+        for output in to.children().into_iter().filter(is_named) {
+            let cause = format!("nothing can leave by the output `{}`", output.key);
+            output.report_key(cause, "add a `route` expression that yields each output's name");
+        }
+    }
+    let limits = LIMITS.read(table).unwrap_or_default();
+    JqSpec { jq: JQ.read(table), route: ROUTE.read(table), limits }
+}
+
+fn attempts(value: Value) -> Option<Option<u32>> {
+    if !value.raw().is_str() {
+        return value.number(1..=MAX_COUNT).map(Some);
+    }
+    value.parsed(|text| match text.parse() {
+        Ok(attempts @ 1..) => Ok(Some(attempts)),
+        _ if text == "forever" => Ok(None),
+        _ => Err(r#"write a number from 1 up, or "forever""#.to_owned()),
+    })
+}
+
+fn retry(value: Value) -> Option<Policy> {
+    value.settings(POLICY_KEYS, |table| {
+        let attempts = ATTEMPTS.read_or_default(table);
+        policy(table, attempts, [&DELAY, &MAX_DELAY], MAX_DELAY.default_value())
+    })
 }
 
 /// Where only one of the delays is given, the other gives way to it.
-fn policy(table: &mut Table, default: Policy) -> Policy {
-    let attempts = table.read("attempts", |value| match value.raw().as_str() {
-        Some(_) => value.parsed(|text| match text.parse() {
-            Ok(attempts @ 1..) => Ok(Some(attempts)),
-            _ if text == "forever" => Ok(None),
-            _ => Err(r#"write a number from 1 up, or "forever""#.to_owned()),
-        }),
-        None => value.number(1..=MAX_COUNT).map(Some),
-    });
-    let delay = table.read("delay", Value::duration);
-    let max_delay = table.read("max_delay", |value| match value.duration()? {
+fn policy(
+    table: &Table,
+    attempts: Option<u32>,
+    [first, most]: [&Key<Duration>; 2],
+    default_most: Duration,
+) -> Policy {
+    let delay = first.read(table);
+    let max_delay = most.get(table).and_then(|value| match most.read(table)? {
         max_delay if Some(max_delay) < delay => {
             value.refuse("`max_delay` is shorter than `delay`", "raise it, or lower `delay`")
         }
         max_delay => Some(max_delay),
     });
-    let delay = delay.unwrap_or(default.delay.min(max_delay.unwrap_or(Duration::MAX)));
-    Policy {
-        attempts: attempts.unwrap_or(default.attempts),
-        delay,
-        max_delay: max_delay.unwrap_or(default.max_delay.max(delay)),
-    }
+    let delay = delay.unwrap_or(first.default_value().min(max_delay.unwrap_or(Duration::MAX)));
+    Policy { attempts, delay, max_delay: max_delay.unwrap_or(default_most.max(delay)) }
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/config.md");
+pub(super) const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/config.md");
 
 fn saved(bytes: impl AsRef<[u8]>) -> (tempfile::TempDir, std::path::PathBuf) {
     let folder = tempfile::tempdir().unwrap();
@@ -104,19 +104,6 @@ fn a_long_chain_is_read_and_a_flood_of_mistakes_is_cut_short() {
 }
 
 #[test]
-fn the_manual_has_a_valid_example_and_every_key() {
+fn the_manual_has_a_valid_example() {
     read_alone(&manual_example()).unwrap_or_else(|errors| panic!("{errors}"));
-
-    let manual = std::fs::read_to_string(MANUAL).unwrap();
-    let tables = "plugins.x plugins.x.limits plugins.x.allow sources.x stages.x stages.x.retry \
-                  conveyors.x conveyors.x.ready queues.x queues.x.remember loopers.x sinks.x retries.x \
-                  cluster cluster.tls";
-    for table in tables.split_whitespace() {
-        let errors = read_alone(&format!("[{table}]\nzzzzzz = 1")).unwrap_err().errors;
-        // The fix for a key that resembles none lists them all.
-        let unknown = errors.iter().find(|error| error.cause == "unknown key `zzzzzz`").unwrap();
-        for key in unknown.fix.split('`').skip(1).step_by(2) {
-            assert!(manual.contains(&format!("`{key}`")), "`{key}` of {table} is not documented");
-        }
-    }
 }

@@ -2,6 +2,7 @@
 //! `---`, and the exact outcome. `UPDATE_CASES=1 cargo test config` rewrites the outcomes.
 
 mod files;
+mod manual;
 mod settings;
 mod validator;
 
@@ -49,7 +50,7 @@ fn environment(name: &str) -> Result<String, VarError> {
 /// Whatever the reader takes, in any test, the schema must take too.
 fn read_alone(text: &str) -> Result<Graph, ConfigErrors> {
     let base = Path::new("/job");
-    document::read(text, "host.toml", &read::TOP_LEVEL_KEYS, &environment, |root| {
+    document::read(text, "host.toml", &read::CONFIG, &environment, |root| {
         read::graph(root, base, &inspect)
     })
     .inspect(|_| validator::validate(text).unwrap_or_else(|why| panic!("{why}")))

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::connector::{Files, Input};
 use crate::engine::settings::*;
 use crate::message::field::FieldPath;
 use crate::net::nats_client::Login;
@@ -103,6 +104,45 @@ fn every_conveyor_setting_is_read() {
 }
 
 #[test]
+fn the_keys_defaults_are_the_engines() {
+    let graph = graph(
+        "conveyors.c = { ready = 'never', remember = {} }
+         stages.s = { plugin = 'clean', retry = {}, to = [] }",
+    );
+    let expected = ConveyorSettings { ready: Ready::Any(Vec::new()), ..Default::default() };
+    assert_eq!(spec!(graph, Conveyor, "c"), expected);
+    assert_eq!(spec!(graph, Stage, "s").work, WorkSettings::default());
+}
+
+/// A store has the hashes of these words.
+#[test]
+fn an_input_keeps_its_identity() {
+    for (node, words) in [
+        ("sources.x = { file = ['a', '/b']", "/job/a\0/b"),
+        ("sources.x = { http = '127.0.0.1:80/a/'", "127.0.0.1:80\0/a"),
+        ("sources.x = { nats = 'nats://u:p@a', subject = 's', consumer = 'c'", "a:4222\0\0s"),
+        ("sources.x = { plugin = 'sequence'", "sequence"),
+        ("loopers.x = { sql = 'sqlite:a.db', table = 't'", "/job/a.db\0t"),
+        ("loopers.x = { sql = 'postgres://u:p@db/shop', table = 't'", "db/shop\0t"),
+    ] {
+        let id = graph(&format!("{node}, to = [] }}")).nodes[0].input_id();
+        assert_eq!(id, Some(crate::message::Id::of(words)), "{node}");
+    }
+}
+
+#[test]
+fn connectors_are_equal_only_with_equal_settings() {
+    let sinks = ["stdout = true", "file = 'a.csv'", "file = 'a.csv', guard_formulas = false"];
+    let sources = ["stdin = true", "file = 'a'", "file = 'a', format = 'csv'"];
+    let sinks = sinks.map(|settings| format!("sinks.x = {{ {settings} }}"));
+    let sources = sources.map(|settings| format!("sources.x = {{ {settings}, to = [] }}"));
+    let texts = [sinks, sources].concat();
+    for (one, other) in texts.iter().flat_map(|one| texts.iter().map(move |other| (one, other))) {
+        assert_eq!(graph(one) == graph(other), one == other, "{one}\n{other}");
+    }
+}
+
+#[test]
 fn every_form_of_readiness_is_read() {
     use Ready::*;
     let labels = |label: &str| Labels(vec![label.to_owned()]);
@@ -155,7 +195,7 @@ fn only_a_source_that_feeds_just_a_conveyor_reads_its_fields() {
     let reading = Reading { delimiter: Some(b'\t'), ..Reading::default() };
     assert_eq!(
         one.input,
-        Input::Files { base: "/job".into(), globs: vec!["a.csv".into()], reading }
+        Input::new(Files { base: "/job".into(), globs: vec!["a.csv".into()], reading })
     );
 }
 

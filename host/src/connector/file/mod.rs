@@ -12,6 +12,7 @@ mod pending;
 mod position;
 mod positions;
 mod rotation;
+pub(super) mod settings;
 mod siblings;
 mod sink;
 mod source;

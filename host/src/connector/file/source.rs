@@ -18,7 +18,7 @@ use super::positions::Positions;
 use super::tracker::{Evidence, Traced, Tracker, mend};
 use super::writer::Writer;
 use crate::codec::{End, Page, Rules};
-use crate::config::{Naming, Reading};
+use crate::codec::{Naming, Reading};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::{Id, Message, Millis, Reason, Scrap};
 

@@ -3,6 +3,7 @@
 mod consumer;
 mod gaps;
 mod info;
+mod settings;
 mod setup;
 mod sink;
 mod source;
@@ -15,6 +16,7 @@ use async_nats::connection::State;
 use async_nats::header::HeaderName;
 use async_nats::jetstream::{self, Context};
 
+pub(super) use settings::{SINK, SOURCE};
 pub use sink::{NatsSink, NatsSinkSpec};
 pub use source::{NatsSource, NatsSourceSpec};
 

@@ -15,7 +15,7 @@ use super::consumer::{Attachment, Pulled};
 use super::gaps::{Coverage, Gap, Position};
 use super::unreadable::Unreadable;
 use super::{KEY, LABEL, Link, TIMEOUT};
-use crate::config::Naming;
+use crate::codec::Naming;
 use crate::connector::name_batch;
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::engine::rows::{decode, encode};

@@ -8,6 +8,7 @@ mod look_back;
 mod marks;
 mod postgres;
 mod reader;
+mod settings;
 mod sink;
 mod source;
 mod sqlite;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use settings::{LOOPER, SINK};
 pub use sink::{SqlSink, SqlSinkSpec};
 pub use source::{SqlSource, SqlSourceSpec};
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::value::RawValue;
 
 use super::marks::{Marks, fingerprint};
+use super::settings::MARK;
 use super::table::{Cell, Column, Hint, Insert, Kind, Table, Write};
 use super::{Connection, Database, HINTS, TIMEOUT, mistake};
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler, Transactional};
@@ -28,7 +29,7 @@ pub struct SqlSinkSpec {
 impl SqlSinkSpec {
     /// With the default settings.
     pub fn new(database: Database, table: String, upsert: Vec<String>) -> Self {
-        Self { database, table, upsert, mark: true, timeout: TIMEOUT }
+        Self { database, table, upsert, mark: MARK.default_value(), timeout: TIMEOUT }
     }
 }
 

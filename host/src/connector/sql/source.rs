@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::cursor::{self, START, is_current_date, is_precise};
 use super::look_back::{LookBack, Owner, Sweep, TAIL};
 use super::reader::{Content, MAX_ROWS, Reader, Task};
+use super::settings::LOOK_BACK;
 use super::table::list;
 use super::{Database, HINTS, mistake};
 use crate::engine::roles::{Fault, FaultKind, Fetched, Poll, Progress, Source};
@@ -44,7 +45,7 @@ pub struct SqlSourceSpec {
 impl SqlSourceSpec {
     /// With the default settings.
     pub fn new(database: Database, table: String, cursor: Vec<String>) -> Self {
-        let (look_back, idle) = (Duration::from_secs(60), LooperSettings::default().idle);
+        let (look_back, idle) = (LOOK_BACK.default_value(), LooperSettings::default().idle);
         Self { database, table, cursor, key: None, look_back, idle }
     }
 

@@ -1,5 +1,7 @@
 //! Standard input and output.
 
+pub(super) mod settings;
+
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,9 +9,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::codec::{
-    BATCH_BYTES, Decoder, End, Origin, Outcome, Page, Rules, Syntax, write_each, write_line,
+    BATCH_BYTES, Decoder, End, Format, Naming, Origin, Outcome, Page, Reading, Rules, Syntax,
+    write_each, write_line,
 };
-use crate::config::{Format, Naming, Reading};
 use crate::engine::roles::{
     Crash, Fault, FaultKind, Fetched, Handled, Handler, Poll, Progress, Source,
 };

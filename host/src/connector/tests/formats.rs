@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::Format;
+use crate::codec::Format;
 use crate::message::{KEYS_PROPERTY, MAX_MESSAGE_BYTES};
 
 #[test]

@@ -13,7 +13,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::{FileSource, OwnFiles};
-use crate::config::{Naming, Reading};
+use crate::codec::{Naming, Reading};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Id, KEYS_PROPERTY, Message, Millis, REVISION_PROPERTY, Reason, Scrap};

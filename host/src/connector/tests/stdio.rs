@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::Format;
+use crate::codec::Format;
 use crate::connector::{StdinSource, StdoutSink};
 use crate::engine::roles::{FaultKind, Handled, Handler};
 

@@ -2,18 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::threads;
-use crate::config::{Destination, Graph, Input, Kind, Logic, LooperSpec, Naming, Node, Tasks};
-use crate::connector::{
-    FileEachSink, FileSink, FileSource, HttpSink, NatsSink, NatsSource, OwnFiles, SqlSink,
-    SqlSource, SqlSourceSpec, StdinSource, StdoutSink, name_batch,
-};
+use crate::config::{Graph, Kind, Logic, Node};
+use crate::connector::{Delivery, Resource, SinkCx, SourceCx};
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{
-    Attempt, Builder, ErrorCallback, Fault, Fetched, Handler, KeyFilter, Poll, Predicate, Role,
-    Source,
+    Attempt, Builder, ErrorCallback, Handler, KeyFilter, Predicate, Role, Source,
 };
 use crate::engine::settings::Ready;
 use crate::net::http_client;
@@ -68,15 +65,12 @@ impl StandardFactory {
         };
         let plugins =
             Shelf(Arc::new(graph.plugins.iter().map(load).collect::<Result<_, String>>()?));
-        let written = graph.nodes.iter().filter_map(|node| match &node.kind {
-            Kind::Sink(sink) => match &sink.destination {
-                Destination::File(path) => Some(path.clone()),
-                Destination::FileEach { base, template } => {
-                    let fixed = template.split('{').next()?;
-                    Some(base.join(fixed.rsplit_once('/')?.0))
-                }
-                _ => None,
-            },
+        let written = graph.nodes.iter().flat_map(Node::resources).filter_map(|it| match it {
+            Resource::WriteFile(path) => Some(path.to_owned()),
+            Resource::WriteFiles { base, template } => {
+                let fixed = template.split('{').next()?;
+                Some(base.join(fixed.rsplit_once('/')?.0))
+            }
             _ => None,
         });
         Ok(Self {
@@ -104,14 +98,11 @@ impl StandardFactory {
     }
 
     fn rehearse_node(&self, node: &Node, context: &Context) -> Result<(), String> {
+        if node.input().is_some_and(|input| input.caps().checked_by_building) {
+            self.source(node, context)?;
+        }
         match &node.kind {
-            Kind::Source(source) if matches!(source.input, Input::Plugin(_)) => {
-                self.source(node, context).map(drop)
-            }
             Kind::Looper(looper) => {
-                if matches!(looper.tasks, Tasks::Plugin(_)) {
-                    self.source(node, context)?;
-                }
                 looper.task_function.iter().try_for_each(|_| self.handler(node, context).map(drop))
             }
             Kind::Stage(_) | Kind::Sink(_) => self.handler(node, context).map(drop),
@@ -131,28 +122,6 @@ impl StandardFactory {
             Kind::Source(_) | Kind::Queue(_) => Ok(()),
         }
     }
-
-    fn plugin_source(
-        &self,
-        name: &str,
-        naming: &Naming,
-        context: &Context,
-    ) -> Result<Box<dyn Source>, String> {
-        Ok(Box::new(Named(self.plugins.get(name)?.source(context)?, naming.clone())))
-    }
-}
-
-fn sql_source(
-    node: &str,
-    spec: &SqlSourceSpec,
-    looper: &LooperSpec,
-) -> Result<Box<dyn Source>, String> {
-    // A key with dots is inside a JSON column, and so is found in the row's value.
-    let column = looper.naming.key.as_ref().map(ToString::to_string).filter(|it| !it.contains('.'));
-    let spec = SqlSourceSpec { key: column, idle: looper.settings.idle, ..spec.clone() };
-    let mut source = SqlSource::new(&spec, node);
-    source.check_names()?;
-    Ok(Box::new(Named(Box::new(source), looper.naming.clone())))
 }
 
 /// The plugin that does a stage's or a looper's work.
@@ -170,14 +139,8 @@ fn stage_plugin(node: &Node) -> Option<&str> {
 impl WorkerFactory for StandardFactory {
     fn capabilities(&self, node: &Node) -> Capabilities {
         if let Kind::Sink(sink) = &node.kind {
-            let bulk = matches!(
-                sink.destination,
-                Destination::File(_)
-                    | Destination::Stdout
-                    | Destination::Sql(_)
-                    | Destination::Nats(_)
-            );
-            let grouped = matches!(sink.destination, Destination::FileEach { .. });
+            let delivery = sink.destination.caps().delivery;
+            let (bulk, grouped) = (delivery == Delivery::Bulk, delivery == Delivery::Grouped);
             return Capabilities { sink: true, outward: true, bulk, grouped, keeps: false };
         }
         let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else {
@@ -191,35 +154,15 @@ impl WorkerFactory for StandardFactory {
     }
 
     fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String> {
-        match &node.kind {
-            Kind::Source(source) => match &source.input {
-                Input::Files { base, globs, reading } => {
-                    let own = OwnFiles { paths: self.own_files.clone() };
-                    Ok(Box::new(FileSource::new(
-                        &node.name,
-                        base,
-                        globs,
-                        reading,
-                        &source.naming,
-                        self.watches,
-                        own,
-                    )?))
-                }
-                Input::Stdin(reading) => {
-                    Ok(Box::new(StdinSource::new(&node.name, reading, &source.naming)))
-                }
-                Input::Http(_) => Err("it is not read from, but sent to".into()),
-                Input::Nats(spec) => {
-                    Ok(Box::new(NatsSource::new(&node.name, spec, &source.naming, self.watches)))
-                }
-                Input::Plugin(name) => self.plugin_source(name, &source.naming, context),
-            },
-            Kind::Looper(looper) => match &looper.tasks {
-                Tasks::Plugin(name) => self.plugin_source(name, &looper.naming, context),
-                Tasks::Sql(spec) => sql_source(&node.name, spec, looper),
-            },
-            _ => Err("it is not a source".into()),
-        }
+        let (input, naming) = node.input().zip(node.naming()).ok_or("it is not a source")?;
+        input.build(&SourceCx {
+            node: &node.name,
+            naming,
+            watches: self.watches,
+            idle: if let Kind::Looper(it) = &node.kind { it.settings.idle } else { Duration::ZERO },
+            own_files: &self.own_files,
+            plugin: &|name| self.plugins.get(name)?.source(context),
+        })
     }
 
     fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String> {
@@ -231,20 +174,10 @@ impl WorkerFactory for StandardFactory {
         let Kind::Sink(sink) = &node.kind else {
             return self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?.stage(context);
         };
-        Ok(match &sink.destination {
-            Destination::File(path) => {
-                Box::new(FileSink::new(path).guarding_formulas(sink.guard_formulas))
-            }
-            Destination::FileEach { base, template } => {
-                Box::new(FileEachSink::new(base, template).guarding_formulas(sink.guard_formulas))
-            }
-            Destination::Stdout => Box::new(StdoutSink::new()),
-            Destination::Http(spec) => {
-                Box::new(HttpSink::new(spec, self.http.get_or_init(http_client::new).clone()?)?)
-            }
-            Destination::Nats(spec) => Box::new(NatsSink::new(&node.name, spec)),
-            Destination::Sql(spec) => Box::new(SqlSink::new(spec)),
-            Destination::Plugin(name) => self.plugins.get(name)?.sink(context)?,
+        sink.destination.build(&SinkCx {
+            node: &node.name,
+            http: &|| self.http.get_or_init(http_client::new).clone(),
+            plugin: &|name| self.plugins.get(name)?.sink(context),
         })
     }
 
@@ -283,22 +216,5 @@ impl Toolbox for Tools {
 
     fn key_filter(&mut self, name: &str) -> Result<Box<dyn KeyFilter>, String> {
         self.0.get(name)?.key_filter(&self.1)
-    }
-}
-
-/// Sets the key and label of a source's messages, as its config says.
-struct Named(Box<dyn Source>, Naming);
-
-impl Source for Named {
-    fn open(&mut self, positions: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
-        self.0.open(positions)
-    }
-
-    fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
-        let fetched = self.0.poll(poll)?;
-        Ok(Fetched {
-            batch: name_batch(fetched.batch, self.1.key.as_ref(), self.1.label.as_deref()),
-            ..fetched
-        })
     }
 }

@@ -1,6 +1,7 @@
 //! Sends each message as the body of a request. Retries, rate and pauses are the engine's.
 
 mod secrets;
+mod settings;
 mod status;
 mod success;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 
 use self::secrets::Secrets;
+pub(crate) use self::settings::SINK;
 use self::success::Success;
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
 use crate::message::{Batch, Message};
@@ -52,9 +54,9 @@ impl HttpSinkSpec {
     pub fn new(url: UrlTemplate) -> Self {
         Self {
             url,
-            method: Method::POST,
+            method: settings::METHOD.default_value(),
             headers: Vec::new(),
-            timeout: Duration::from_secs(30),
+            timeout: settings::TIMEOUT.default_value(),
             status: BTreeMap::new(),
             success: None,
         }

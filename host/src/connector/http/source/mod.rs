@@ -1,6 +1,7 @@
 //! Turns a request into messages, if its sender is known. Ports and replies are the runtime's.
 
 mod guard;
+mod settings;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,8 +9,9 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 
 pub use self::guard::Guard;
+pub(crate) use self::settings::SOURCE;
 use super::body::{BYTE_ORDER_MARK, NDJSON_TYPES, has_type, records};
-use crate::config::Naming;
+use crate::codec::Naming;
 use crate::connector::name_batch;
 use crate::engine::settings::Memory;
 use crate::message::field::{self, FieldPath};
@@ -58,21 +60,6 @@ impl Refusal {
 }
 
 impl HttpSourceSpec {
-    /// With the default settings.
-    pub fn new(address: SocketAddr, path: String) -> Self {
-        Self {
-            address,
-            path,
-            guard: Guard::Local,
-            dedupe: None,
-            remember: Memory::default(),
-            max_body: 10 << 20,
-            max_connections: 512,
-            timeout: Duration::from_secs(30),
-            wait: None,
-        }
-    }
-
     /// The messages in a request to the source `node`, and whether their ids are the sender's.
     pub fn messages(
         &self,

@@ -1,0 +1,106 @@
+//! How a source reads its bytes, and names its messages.
+
+use encoding_rs::Encoding;
+
+use crate::message::field::FieldPath;
+use crate::settings::key::AnyKey;
+use crate::settings::units::{parse_delimiter, parse_encoding};
+use crate::settings::value::Table;
+use crate::settings::{Key, keys};
+
+const FORMATS: [(&str, Format); 4] = [
+    ("csv", Format::Csv),
+    ("jsonl", Format::Jsonl),
+    ("lines", Format::Lines),
+    ("whole", Format::Whole),
+];
+
+keys! { pub(crate) READING_KEYS:
+    FORMAT: Format = Key::choice("format", &FORMATS).unset(r#"by extension; `"lines"` for stdin"#)
+        .doc(r#"What a message is: `"csv"`, `"jsonl"`, `"lines"` or `"whole"`."#);
+    DELIMITER: u8 = Key::parsed("delimiter", parse_delimiter).unset("the header decides")
+        .doc(r#"For CSV: one character, or `"tab"`."#);
+    ENCODING: &'static Encoding = Key::parsed("encoding", parse_encoding)
+        .unset("UTF-8, or as a byte order mark says")
+        .doc(r#"Such as `"windows-1252"`."#);
+    DECIMAL_COMMA: bool = Key::flag("decimal_comma")
+        .unset("such a cell is an error, unless commas separate the cells")
+        .doc("For CSV: `true` reads `2,55` as `2.55`, and `false` keeps it as written.");
+    COLUMNS: Vec<String> = Key::texts("columns").unset("the header's names")
+        .doc("For CSV: the names of the columns. The file then has no header, unless `header` is set.");
+    HEADER: u32 = Key::number("header", 1, u32::MAX as u64)
+        .unset("[it is looked for](formats.md#the-header)")
+        .doc("For CSV: the line that the header is on.");
+    QUOTE: bool = Key::flag("quote")
+        .unset("quotes enclose cells, and [a doubtful pair](formats.md#quotes) makes scrap")
+        .doc("For CSV: `false` takes every quote as text, and `true` trusts each pair.");
+}
+
+/// How a source or looper sets the key and label of its messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Naming {
+    pub key: Option<FieldPath>,
+    /// A fixed label.
+    pub label: Option<String>,
+    /// The key and label fields of the conveyor that it feeds, if that is all that it feeds. Reading
+    /// them at the source saves a second pass, and finds a misspelt column at once.
+    pub conveyor_key: Option<FieldPath>,
+    pub conveyor_label: Option<FieldPath>,
+    /// The key fields of all the conveyors that its messages can reach. Each is looked for in a
+    /// broken record, so that the build which lacks the record is known.
+    pub downstream_keys: Vec<FieldPath>,
+}
+
+/// How bytes become messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// By default a file's extension decides, and standard input is lines.
+    pub format: Option<Format>,
+    /// A CSV file's separator. By default its header decides.
+    pub delimiter: Option<u8>,
+    /// By default UTF-8, or what a byte order mark says.
+    pub encoding: Option<&'static Encoding>,
+    /// Whether a CSV cell such as `2,55` is a number, to be read as `2.55`. By default such a cell
+    /// is an error, unless commas separate the cells.
+    pub decimal_comma: Option<bool>,
+    /// The names of a CSV file's columns. The file then has no header, unless `header` is set.
+    pub columns: Vec<String>,
+    /// The line that a CSV file's header is on, from 1. By default it is looked for.
+    pub header: Option<u32>,
+    /// Whether quotes enclose CSV cells. By default they do, and a cell that may as well be
+    /// several rows between two stray quotes is an error.
+    pub quote: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Csv,
+    Jsonl,
+    Lines,
+    Whole,
+}
+
+impl Reading {
+    /// `assumed` is the format that holds if none is given, unless a file's extension decides.
+    pub(crate) fn read(table: &Table, assumed: Option<Format>) -> Self {
+        let reading = Self {
+            format: FORMAT.read(table),
+            delimiter: DELIMITER.read(table),
+            encoding: ENCODING.read(table),
+            decimal_comma: DECIMAL_COMMA.read(table),
+            columns: COLUMNS.read(table).unwrap_or_default(),
+            header: HEADER.read(table),
+            quote: QUOTE.read(table),
+        };
+        let effective = if FORMAT.get(table).is_some() { reading.format } else { assumed };
+        if effective.is_some_and(|format| format != Format::Csv) {
+            let for_csv: [&dyn AnyKey; _] = [&DELIMITER, &DECIMAL_COMMA, &COLUMNS, &HEADER, &QUOTE];
+            for value in for_csv.iter().filter_map(|key| table.value.child(key.setting().name)) {
+                let cause = format!("`{}` is only for CSV", value.key);
+                value.report_key(cause, r#"set `format = "csv"`, or remove it"#);
+            }
+        }
+        reading
+    }
+}

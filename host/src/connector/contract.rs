@@ -1,0 +1,234 @@
+//! What a connector says of itself: its keys, what it can do, what it uses, and how it is built.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use crate::codec::{Naming, Reading};
+use crate::engine::roles::{Fault, Handler, Role, Source};
+use crate::engine::settings::Memory;
+use crate::settings::Keys;
+use crate::settings::value::{Table, Value};
+
+/// A kind of source or sink.
+pub(crate) struct ConnectorType<C> {
+    /// A node that has one of these keys is of this type.
+    pub named_by: Keys,
+    /// Its other keys.
+    pub keys: &'static [Keys],
+    /// Is given the value of the key that named it. It returns `None` after reporting a mistake.
+    pub read: fn(Value, &mut Table, &mut ReadCx) -> Option<C>,
+}
+
+/// For `[sources]` and `[loopers]` alike.
+pub(crate) type SourceType = ConnectorType<Input>;
+pub(crate) type SinkType = ConnectorType<Destination>;
+
+/// What the rest of a config gives to a connector's reader.
+pub(crate) struct ReadCx<'a> {
+    /// The folder that paths are relative to.
+    pub base: &'a Path,
+    pub zone: &'a TimeZone,
+    /// Reads the name of a plugin that has one of these roles.
+    pub plugin: &'a mut dyn FnMut(Value, &[Role]) -> Option<String>,
+}
+
+/// The validated settings of a source.
+pub trait SourceConfig: Config {
+    fn caps(&self) -> SourceCaps;
+
+    fn resources(&self) -> Vec<Resource<'_>>;
+
+    /// Words that tell this input from any other, if it keeps a position. Their hash is stored, so
+    /// that a renamed node finds its position: they must hold no secret, and never change.
+    fn identity(&self) -> Option<Vec<String>>;
+
+    /// An error says what is wrong with the config. An input that is only out of reach is none.
+    fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String>;
+
+    /// How it decodes bytes, if it does.
+    fn reading(&self) -> Option<&Reading> {
+        None
+    }
+
+    /// A job that asks the input whether a looper's `cursor` fits it, if the input can say.
+    fn cursor_check(&self, _cursor: &str) -> Option<CursorCheck> {
+        None
+    }
+}
+
+pub type CursorCheck = Box<dyn FnOnce() -> Result<(), Fault> + Send>;
+
+/// It has no `Default`, as a wrong answer to any of these can lose or repeat messages.
+#[derive(Clone, Copy, Debug)]
+pub struct SourceCaps {
+    /// The name of its protocol, if it acknowledges what it takes and so has no end of input.
+    pub endless: Option<&'static str>,
+    /// Whether it says how far it has read, so that deadlines downstream wait for it.
+    pub holds_deadlines: bool,
+    /// How long ids are kept, if its input can send a message again.
+    pub remember: Option<Memory>,
+    pub across_hosts: AcrossHosts,
+    pub conveyor_key: ConveyorKey,
+    /// Whether `host check` builds it, which then has no effect and finds mistakes.
+    pub checked_by_building: bool,
+}
+
+/// Whether the hosts of a cluster would all read the same input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AcrossHosts {
+    /// So by default just one of them runs it.
+    Same,
+    /// Only the config can say.
+    Unknown,
+    /// Each host gets its own share.
+    Apart,
+}
+
+/// Whether a source gives its messages the key of the one conveyor that it feeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConveyorKey {
+    Read,
+    ReadUnlessOwnKey,
+    Unread,
+}
+
+/// What a connector uses that other nodes may want too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource<'a> {
+    Stdin,
+    Stdout,
+    Port(SocketAddr),
+    /// The files that match any of `globs`, which are relative to `base` unless absolute.
+    ReadFiles {
+        base: &'a Path,
+        globs: &'a [String],
+    },
+    WriteFile(&'a Path),
+    /// A file for each message, at `template` under `base`.
+    WriteFiles {
+        base: &'a Path,
+        template: &'a str,
+    },
+    Plugin(&'a str),
+    /// A certificate or a login that is read from a file, which may be replaced.
+    Credential(&'a Path),
+}
+
+type Starter<'a, T> = &'a dyn Fn(&str) -> Result<Box<T>, String>;
+
+pub struct SourceCx<'a> {
+    pub node: &'a str,
+    pub naming: &'a Naming,
+    /// Whether it waits for more input, or ends with what is there.
+    pub watches: bool,
+    /// A looper's sleep after an empty page.
+    pub idle: Duration,
+    /// What the host itself writes, which no source may read.
+    pub own_files: &'a [PathBuf],
+    pub plugin: Starter<'a, dyn Source>,
+}
+
+/// The validated settings of a sink.
+pub trait SinkConfig: Config {
+    fn caps(&self) -> SinkCaps;
+
+    fn resources(&self) -> Vec<Resource<'_>>;
+
+    /// Makes one worker.
+    fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SinkCaps {
+    pub delivery: Delivery,
+    /// The reason, if there is one, that it can have only one worker.
+    pub one_worker: Option<&'static str>,
+}
+
+/// How a sink delivers the batch that it is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// A message at a time.
+    Each,
+    /// In order, with syncs in common. It defers all that follows a fault.
+    Grouped,
+    /// All at once, at about the same cost whatever the size.
+    Bulk,
+}
+
+pub struct SinkCx<'a> {
+    pub node: &'a str,
+    /// Returns the client that all HTTP sinks share.
+    pub http: &'a dyn Fn() -> Result<reqwest::Client, String>,
+    pub plugin: Starter<'a, dyn Handler>,
+}
+
+/// Lets a reload compare settings whose type it does not know.
+pub trait Config: Any + Debug + Send + Sync {
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Any + Debug + Send + Sync + PartialEq> Config for T {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+/// What a source or a looper reads.
+#[derive(Clone, Debug)]
+pub struct Input(Arc<dyn SourceConfig>);
+
+impl Input {
+    pub fn new(config: impl SourceConfig) -> Self {
+        Self(Arc::new(config))
+    }
+
+    pub fn downcast<T: SourceConfig>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+}
+
+impl Deref for Input {
+    type Target = dyn SourceConfig;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl PartialEq for Input {
+    fn eq(&self, other: &Self) -> bool {
+        (*self.0).equals(&*other.0)
+    }
+}
+
+/// Where a sink writes.
+#[derive(Clone, Debug)]
+pub struct Destination(Arc<dyn SinkConfig>);
+
+impl Destination {
+    pub fn new(config: impl SinkConfig) -> Self {
+        Self(Arc::new(config))
+    }
+}
+
+impl Deref for Destination {
+    type Target = dyn SinkConfig;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl PartialEq for Destination {
+    fn eq(&self, other: &Self) -> bool {
+        (*self.0).equals(&*other.0)
+    }
+}

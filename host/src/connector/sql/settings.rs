@@ -1,0 +1,128 @@
+//! The settings of SQL loopers and sinks.
+
+use std::time::Duration;
+
+use super::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec};
+use crate::connector::naming::Named;
+use crate::connector::{
+    AcrossHosts, ConveyorKey, CursorCheck, Delivery, Destination, Input, ReadCx, Resource,
+    SinkCaps, SinkConfig, SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType,
+};
+use crate::engine::roles::{Handler, Source};
+use crate::engine::settings::Memory;
+use crate::settings::value::{Table, Value};
+use crate::settings::{Key, Shape, keys, parse_duration};
+
+const TABLE_FIX: &str = r#"add `table = "NAME"`"#;
+
+pub(crate) static LOOPER: SourceType =
+    SourceType { named_by: LOOPER_NAME, keys: &[LOOPER_KEYS], read: looper };
+pub(crate) static SINK: SinkType = SinkType { named_by: SINK_NAME, keys: &[SINK_KEYS], read: sink };
+
+keys! { LOOPER_NAME:
+    POLLED: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
+        .doc(r#"A [database](sql.md) to poll: `"sqlite:FILE"` or `"postgres://…"`."#);
+}
+
+keys! { LOOPER_KEYS:
+    FROM: String = Key::text("table").required(TABLE_FIX).doc("A table or view.");
+    CURSOR: Vec<String> = Key::texts("cursor")
+        .unset("the primary key, if it is one number or begins with a time")
+        .doc("The columns that grow as rows are added or changed.");
+    pub(super) LOOK_BACK: Duration = Key::new("look_back", Shape::Duration, |it| it.parsed(parse_duration))
+        .default("1m")
+        .doc("How late a row may commit behind the cursor. Less than 2 s counts as 2 s.");
+}
+
+keys! { SINK_NAME:
+    WRITTEN: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
+        .doc(r#"A [database](sql.md), which gets a row for each message: `"sqlite:FILE"` or `"postgres://…"`."#);
+}
+
+keys! { SINK_KEYS:
+    INTO: String = Key::text("table").required(TABLE_FIX).doc("The table to write.");
+    UPSERT: Vec<String> = Key::texts("upsert")
+        .doc("The columns of a unique key. A row that matches is updated.");
+    pub(super) MARK: bool = Key::flag("mark").default("true")
+        .doc("Without `upsert`: records each transaction in [`millrace_marks`](sql.md#after-a-crash), so that a crash inserts no row twice.");
+}
+
+fn may_hold_login(database: Value) -> bool {
+    !database.written().starts_with("sqlite:")
+}
+
+fn looper(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
+    let database = value.parsed(|url| Database::parse(url, cx.base));
+    let (name, cursor) = (FROM.read(table), CURSOR.read(table).unwrap_or_default());
+    let look_back = LOOK_BACK.read_or_default(table);
+    Some(Input::new(SqlSourceSpec { look_back, ..SqlSourceSpec::new(database?, name?, cursor) }))
+}
+
+impl SourceConfig for SqlSourceSpec {
+    fn caps(&self) -> SourceCaps {
+        SourceCaps {
+            endless: None,
+            holds_deadlines: true,
+            remember: Some(Memory::default()),
+            across_hosts: match self.database {
+                Database::Postgres(_) => AcrossHosts::Same,
+                Database::Sqlite(_) => AcrossHosts::Unknown,
+            },
+            conveyor_key: ConveyorKey::Unread,
+            checked_by_building: false,
+        }
+    }
+
+    fn resources(&self) -> Vec<Resource<'_>> {
+        Vec::new()
+    }
+
+    fn identity(&self) -> Option<Vec<String>> {
+        let place = match &self.database {
+            Database::Sqlite(path) => path.display().to_string(),
+            // The login is left out, as it is secret and may be rotated.
+            Database::Postgres(url) => {
+                let place = url.0.rsplit('@').next().and_then(|it| it.split('?').next());
+                place.unwrap_or_default().to_owned()
+            }
+        };
+        Some(vec![place, self.table.clone()])
+    }
+
+    fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
+        // A key with dots is inside a JSON column, and so is found in the row's value.
+        let key = cx.naming.key.as_ref().map(ToString::to_string).filter(|it| !it.contains('.'));
+        let mut source = SqlSource::new(&Self { key, idle: cx.idle, ..self.clone() }, cx.node);
+        source.check_names()?;
+        Ok(Box::new(Named(Box::new(source), cx.naming.clone())))
+    }
+
+    fn cursor_check(&self, cursor: &str) -> Option<CursorCheck> {
+        let (spec, cursor) = (self.clone(), cursor.to_owned());
+        Some(Box::new(move || spec.check_cursor(&cursor)))
+    }
+}
+
+fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
+    let database = value.parsed(|url| Database::parse(url, cx.base));
+    let (name, upsert) = (INTO.read(table), UPSERT.read(table).unwrap_or_default());
+    let mark = MARK.read_or_default(table);
+    Some(Destination::new(SqlSinkSpec { mark, ..SqlSinkSpec::new(database?, name?, upsert) }))
+}
+
+impl SinkConfig for SqlSinkSpec {
+    fn caps(&self) -> SinkCaps {
+        SinkCaps {
+            delivery: Delivery::Bulk,
+            one_worker: Some("it writes whole batches, a transaction at a time"),
+        }
+    }
+
+    fn resources(&self) -> Vec<Resource<'_>> {
+        Vec::new()
+    }
+
+    fn build(&self, _: &SinkCx) -> Result<Box<dyn Handler>, String> {
+        Ok(Box::new(SqlSink::new(self)))
+    }
+}
