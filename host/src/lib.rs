@@ -43,7 +43,6 @@ mod codec;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
-#[allow(unsafe_code, reason = "file/writer.rs asks for a lease, for which rustix has no call")]
 pub mod connector;
 #[doc(hidden)]
 pub mod engine;

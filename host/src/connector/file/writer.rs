@@ -47,6 +47,7 @@ mod linux {
 
     /// Asks for a read lease, which the kernel refuses while the file is open for writing. Only the
     /// file's owner may ask, or a process with `CAP_LEASE`. `file` must be open only for reading.
+    #[allow(unsafe_code, reason = "rustix has no call for leases")]
     pub fn probe(file: &File) -> Writer {
         let control = |command: libc::c_int, argument: libc::c_int| {
             // SAFETY: the descriptor is open, and these commands take an integer.
