@@ -11,6 +11,7 @@ mod examples;
 mod faults;
 mod first_job;
 mod languages;
+mod layers;
 mod looper;
 mod manual;
 mod operations;
