@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use millrace::runtime::Reload;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::assert_says;
-use crate::support::{Folder, eventually, plugin};
+use crate::support::{Folder, Simulation, eventually, plugin};
 
 pub fn tally(factor: u32) -> String {
     format!(
@@ -143,6 +145,107 @@ fn results_that_wait_for_a_wrong_sink_arrive_once_it_is_mended() {
     folder.run(&["reload"]).ok();
     eventually("every result", || (folder.lines("out.jsonl").len() == 100).then_some(()));
     assert_eq!(folder.run(&["conveyor", "ids", "sums", "--all"]).ok().lines().len(), 50);
+}
+
+#[test]
+fn a_stuck_sink_holds_up_only_a_reload_that_changes_it() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap();
+    let config = |timeout: &str, file: &str| {
+        format!(
+            "queues = {{ a.to = 'stuck', b.to = 'sound' }}
+            sinks.stuck = {{ http = 'http://{address}', timeout = '{timeout}' }}
+            sinks.sound.file = '{file}'"
+        )
+    };
+    let folder = Folder::with_config(&config("1h", "first"));
+    let mut host = folder.serve();
+    let delivers_to = |file: &str, lines: &[&str]| {
+        folder.run(&["queue", "put", "b", lines[lines.len() - 1]]).ok();
+        eventually("the delivery", || (folder.lines(file) == lines).then_some(()));
+    };
+    folder.run(&["queue", "put", "a", "x"]).ok();
+    let (mut delivery, _) = server.accept().unwrap();
+
+    folder.configure(&config("1h", "second"));
+    folder.run(&["reload"]).ok();
+    delivers_to("second", &["1"]);
+
+    folder.configure(&config("2h", "second"));
+    let mut reload = folder.spawn(&["reload"]);
+    host.wait_for_stderr("the reload restarts `stuck`\n");
+    folder.run(&["status"]).ok();
+    host.socket().get("/healthz?ready=true").is(200);
+    delivers_to("second", &["1", "2"]);
+    assert!(!reload.has_ended());
+
+    std::io::Write::write_all(&mut delivery, b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
+    reload.wait().ok();
+    assert_eq!(folder.run(&["queue", "size", "a"]).ok().stdout, "0\n");
+}
+
+#[test]
+fn a_reload_gives_up_on_a_busy_sink_after_a_minute_and_nothing_is_repeated() {
+    let config = |file: &str| format!("queues.q.to = 'out'\nsinks.out.file = '{file}'");
+    let mut refusals = 0;
+    // The minute passes at each step of a delivery, and at each of the reload.
+    for (before, after) in (0..8).flat_map(|before| (1..4).map(move |after| (before, after))) {
+        let mut host = Simulation::new(&config("old"));
+        host.folder.configure(&config("new"));
+        let (plan, _) = host.folder.setup().plan().unwrap();
+        let queue = host.host.queue("q");
+        drop(queue.put("1"));
+        (0..before).for_each(|_| _ = host.step());
+        let reload = host.handle().send(Reload(plan));
+        (0..after).for_each(|_| _ = host.step());
+        host.skip(Duration::from_secs(60));
+        let refusal = host.wait(reload).err();
+        host.wait(queue.put("2")).unwrap();
+        host.assert_balanced();
+        let (old, new) = (host.folder.lines("old"), host.folder.lines("new"));
+        assert_eq!(new.is_empty(), refusal.is_some());
+        assert_eq!([old, new].concat(), ["1", "2"]);
+        if let Some(error) = refusal {
+            assert_says(&error.to_string(), &["the sink `out`", "still busy after 60s"]);
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 0);
+}
+
+#[test]
+fn a_new_plugin_file_restarts_its_nodes_and_no_others() {
+    let folder = Folder::with_config(
+        &(tally(1)
+            + "plugins.mine.path = 'mine.wasm'\nstages.pass = { plugin = 'mine', to = 'done' }"),
+    );
+    let wasm = std::fs::read(plugin("echo")).unwrap();
+    folder.write("mine.wasm", &wasm);
+    let mut host = folder.serve();
+    folder.run(&["reload"]).ok();
+    // A custom section named `x`, which changes the file and not what it does.
+    folder.write("mine.wasm", [&wasm[..], b"\0\x02\x01x"].concat());
+    folder.run(&["reload"]).ok();
+    host.wait_for_stderr("the reload restarts `pass`\n");
+    assert_eq!(host.stderr().matches("the reload restarts").count(), 1);
+}
+
+#[test]
+fn a_node_that_fails_to_start_undoes_a_rename_and_leaves_no_new_node() {
+    let folder = Folder::with_config(&tally(1));
+    let _host = folder.serve();
+    part(&folder, "a", "1");
+    let waiting = folder.spawn(&["conveyor", "wait", "sums", "--id", "a"]);
+    folder.write("blocked", "a file where a folder must be");
+    let renamed = tally(2).replace("sums = {", "totals = { was = 'sums',");
+    folder.configure(&(renamed + "queues.new.to = 'out'\nsinks.out.file = 'blocked/out'"));
+    assert_says(&folder.run(&["reload"]).exits(2).stderr, &["is refused", "sink `out`"]);
+
+    let status = folder.run(&["status", "--json"]).ok().json();
+    let names = status["nodes"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
+    assert_eq!(BTreeSet::from_iter(names), ["done", "sums"].into());
+    part(&folder, "a", "2");
+    assert_eq!(waiting.wait().ok().json()["sum"], 3);
 }
 
 #[test]

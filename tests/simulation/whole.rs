@@ -3,8 +3,8 @@
 //! ```text
 //! puts -> lines -> check -> (price) -> orders -> out
 //! ```
-//! Power fails at random, and an operator corrects pieces in any order. No product may be short, and
-//! no order without a bad line may be late.
+//! Power fails at random, and an operator reloads, and corrects pieces in any order. No product may
+//! be short, and no order without a bad line may be late.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -16,9 +16,9 @@ use millrace::config::{self, Node};
 use millrace::engine::conveyor::Toolbox;
 use millrace::engine::pipeline::Capabilities;
 use millrace::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler, Role, Source};
-use millrace::message::{Batch, Millis, Reason};
+use millrace::message::{Batch, Id, Millis, Reason};
 use millrace::plugin::Context;
-use millrace::runtime::{Attempter, Options, Plan, Stepper, WorkerFactory};
+use millrace::runtime::{Attempter, Options, Plan, Reload, Stepper, WorkerFactory};
 use millrace::store::Store;
 use millrace::{Client, Error};
 use serde_json::{Value, json};
@@ -30,7 +30,13 @@ use crate::support::{Folder, assert_balanced};
 const TTL: Millis = 500;
 
 /// Stages that fail a line which names them as `bad`. The rest comes from the real factory.
-struct Stages(Arc<dyn WorkerFactory>);
+struct Stages {
+    real: Arc<dyn WorkerFactory>,
+    /// A reload restarts the nodes whose numbers differ.
+    versions: BTreeMap<&'static str, u8>,
+    /// A stage that cannot start.
+    broken: Option<&'static str>,
+}
 
 struct Stage(String);
 
@@ -52,15 +58,22 @@ impl WorkerFactory for Stages {
     }
 
     fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String> {
-        self.0.source(node, context)
+        self.real.source(node, context)
     }
 
     fn handler(&self, node: &Node, _: &Context) -> Result<Box<dyn Handler>, String> {
-        Ok(Box::new(Stage(node.name.clone())))
+        match self.broken == Some(&node.name) {
+            true => Err("it is broken".into()),
+            false => Ok(Box::new(Stage(node.name.clone()))),
+        }
+    }
+
+    fn fingerprint(&self, node: &Node) -> Id {
+        Id::of([self.versions.get(&*node.name).copied().unwrap_or(0)])
     }
 
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {
-        self.0.toolbox(context)
+        self.real.toolbox(context)
     }
 
     fn check_role(&self, _: &str, _: Role) -> Result<(), String> {
@@ -68,7 +81,7 @@ impl WorkerFactory for Stages {
     }
 
     fn attempter(&self, node: &Node, context: &Context) -> Result<Attempter, String> {
-        self.0.attempter(node, context)
+        self.real.attempter(node, context)
     }
 }
 
@@ -94,11 +107,12 @@ fn plan(random: &mut Rng) -> Plan {
     let (real, _) = Folder::with_config("").setup().plan().unwrap();
     Plan {
         graph: Arc::new(graph.unwrap_or_else(|errors| panic!("{errors}"))),
-        factory: Arc::new(Stages(real.factory)),
+        factory: Arc::new(Stages { real: real.factory, versions: BTreeMap::new(), broken: None }),
     }
 }
 
 struct Run {
+    plan: Plan,
     host: Stepper,
     client: Client,
     disk: Disk,
@@ -123,6 +137,16 @@ impl Run {
         }));
         self.orders.push((self.host.now(), lines.iter().any(|line| line["bad"] != "")));
         self.ask(self.client.queue("lines").put_all(lines.iter().map(Value::to_string)));
+    }
+
+    /// Begins a reload that restarts some of the nodes, and may fail.
+    fn reload(&mut self) {
+        let nodes = ["lines", "check", "price", "orders", "out"];
+        let mut versions = BTreeMap::from(nodes.map(|name| (name, self.random.u8(..2))));
+        let broken = self.random.choice([Some("check"), Some("price"), None, None]).flatten();
+        versions.extend(broken.map(|name| (name, u8::MAX)));
+        let factory = Arc::new(Stages { real: self.plan.factory.clone(), versions, broken });
+        drop(self.host.handle().send(Reload(Plan { factory, ..self.plan.clone() })));
     }
 
     /// Corrects one bad line, or makes scrap of those that have halted their keys.
@@ -172,17 +196,18 @@ impl Run {
     }
 }
 
-fn simulate(seed: u64) {
+fn simulate(seed: u64, reloads: bool) {
     let mut random = Rng::with_seed(seed);
     let disk = Disk::new(random.fork(), History::default());
     let store = Store::on_backend(disk.open()).unwrap();
+    let plan = plan(&mut random);
     let host =
-        Stepper::start(plan(&mut random), store, Options::default(), 2_000_000_000_000, seed)
-            .unwrap();
+        Stepper::start(plan.clone(), store, Options::default(), 2_000_000_000_000, seed).unwrap();
     let client = Client::of(host.handle());
-    let mut run = Run { host, client, disk, random, orders: Vec::new(), products: BTreeMap::new() };
+    let mut run =
+        Run { plan, host, client, disk, random, orders: Vec::new(), products: BTreeMap::new() };
     for _ in 0..60 {
-        match run.random.u8(..10) {
+        match run.random.u8(..if reloads { 12 } else { 10 }) {
             0..=2 => run.put_order(),
             3 | 4 => run.mend(),
             5 => {
@@ -193,14 +218,19 @@ fn simulate(seed: u64) {
                     .unwrap();
             }
             6 | 7 => run.host.skip(Duration::from_millis(run.random.u64(..400))),
+            10 | 11 => run.reload(),
             _ => run.check(),
         }
         (0..run.random.u8(..8)).for_each(|_| _ = run.host.step());
     }
     let all = run.client.scrap();
-    for _ in 0..300 {
+    for round in 0..300 {
         if run.products.len() == run.orders.len() {
             return assert_eq!(run.ask(all.list()), []);
+        }
+        if reloads && round == 200 {
+            // A corrected line is late if the next correction comes before the conveyor gets to it.
+            run.ask(all.clone().reason(Reason::Late).replay());
         }
         run.mend();
         run.host.advance(Duration::from_millis(200));
@@ -209,9 +239,17 @@ fn simulate(seed: u64) {
     panic!("correcting each line has not brought every order through: {:?}", run.ask(all.list()));
 }
 
+fn simulate_all(reloads: bool) {
+    let fails = |&seed: &u64| std::panic::catch_unwind(|| simulate(seed, reloads)).is_err();
+    assert_eq!(Vec::from_iter(super::seeds().filter(fails)), [0; 0], "these seeds failed");
+}
+
 #[test]
 fn no_product_is_short_and_no_healthy_key_is_late() {
-    let failed =
-        super::seeds().filter(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err());
-    assert_eq!(Vec::from_iter(failed), [0; 0], "these seeds failed");
+    simulate_all(false);
+}
+
+#[test]
+fn nor_when_reloads_restart_nodes_or_fail() {
+    simulate_all(true);
 }

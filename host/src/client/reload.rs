@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use super::setup::in_background;
 use super::{Client, Setup};
-use crate::runtime::{Error, Handle, Pending, Plan, Reloaded, check_change};
+use crate::runtime::{Error, Handle, Pending, Plan, Reload, Reloaded, check_change};
 
 const REFUSED: &str = "the reload is refused, and the host runs on as it was";
 
 impl Client {
     /// Reads the config and its plugins again, and carries on with them.
     ///
-    /// They are checked while the host runs on, and after an error it is as it was. Nothing is lost
-    /// or repeated: open builds, waits, listeners, leases and closures carry over, and requests that
-    /// come meanwhile wait. A wait on a node that is removed fails with [`Error::NotFound`].
+    /// Only the nodes that have changed restart, and after an error the host is as it was. Nothing is
+    /// lost or repeated: open builds, waits, listeners, leases and closures carry over. A wait on a
+    /// node that is removed fails with [`Error::NotFound`].
     ///
     /// A change of `data`, `listen` or `token` is [`Error::Invalid`], like any mistake in the config.
-    /// A host that has no store, or reads standard input, answers [`Error::Conflict`].
+    /// A host that has no store, or reads standard input, answers [`Error::Conflict`], and so does
+    /// one where a node that must restart is still busy after 60 s.
     pub fn reload(&self) -> Pending<Reloaded> {
         self.swap(None, || true)
     }
@@ -69,7 +70,7 @@ fn start(
     if !is_whole() {
         return Err(Error::conflict("a file changed while it was being read"));
     }
-    handle.reload(Plan { graph: next.graph.clone(), factory: Arc::new(factory) }).wait()
+    handle.send_here(Reload(Plan { graph: next.graph.clone(), factory: Arc::new(factory) })).wait()
 }
 
 fn refused(error: Error) -> Error {

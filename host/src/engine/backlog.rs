@@ -217,15 +217,6 @@ impl Backlog {
         })
     }
 
-    /// Takes what the rows do not hold from the backlog that last saved them: its closures, and
-    /// the numbers that it has used up.
-    pub fn inherit(&mut self, old: &Self) {
-        (self.end, self.durable) = (old.end, old.end);
-        for (first, segment) in &mut self.segments {
-            segment.route.clone_from(&old.segments[first].route);
-        }
-    }
-
     /// How many messages are not done.
     pub fn len(&self) -> u64 {
         self.len

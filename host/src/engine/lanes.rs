@@ -232,13 +232,6 @@ impl Lanes {
         Ok(lease)
     }
 
-    /// Takes up a lease that earlier lanes gave, of which `seqs` are still out. It comes before
-    /// the first `pick`.
-    pub fn resume(&mut self, lease: &Lease, seqs: impl Iterator<Item = Seq>) {
-        self.out.extend(seqs);
-        lease.busy.iter().for_each(|&lane| self.update(lane, |lane| lane.busy = true));
-    }
-
     /// Lets the lanes of a lease go on. Put back what is not done first.
     pub fn end(&mut self, lease: &mut Lease) {
         self.end_but(lease, |_| false);

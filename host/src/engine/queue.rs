@@ -51,24 +51,14 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn load(
+    pub fn new(
         id: NodeId,
+        messages: Backlog,
         settings: QueueSettings,
         mark: Option<String>,
-        rows: &dyn Rows,
-    ) -> Stored<Self> {
+    ) -> Self {
         let (lanes, leases, lapses, offspring, halts) = Default::default();
-        Ok(Self {
-            id,
-            settings,
-            messages: Backlog::inbox(id, rows)?,
-            lanes,
-            mark,
-            leases,
-            lapses,
-            offspring,
-            halts,
-        })
+        Self { id, settings, messages, lanes, mark, leases, lapses, offspring, halts }
     }
 
     /// Why it hands out nothing, if it is in error.
@@ -150,16 +140,6 @@ impl Queue {
         Ok(Some((batch, durable)))
     }
 
-    /// Keeps the leases of the queue that last saved its messages, each longer by `pause`.
-    pub fn inherit_leases(&mut self, old: Self, pause: Millis) {
-        self.leases = old.leases;
-        self.move_lapses(|until| *until = until.saturating_add(pause));
-        for open in self.leases.values() {
-            let unsettled = open.lease.seqs.iter().zip(&open.settled).filter(|it| !it.1);
-            self.lanes.resume(&open.lease, unsettled.map(|(seq, _)| *seq));
-        }
-    }
-
     /// How many messages a lease was given, if it is still running.
     pub fn lease_size(&self, id: LeaseId) -> Option<usize> {
         self.leases.get(&id).map(|open| open.settled.len())
@@ -210,11 +190,7 @@ impl Queue {
     }
 
     pub fn set_back(&mut self, by: Millis) {
-        self.move_lapses(|until| set_back(until, by));
-    }
-
-    fn move_lapses(&mut self, change: impl Fn(&mut Millis)) {
-        self.leases.values_mut().for_each(|open| change(&mut open.until));
+        self.leases.values_mut().for_each(|open| set_back(&mut open.until, by));
         self.lapses = self.leases.iter().map(|(&id, open)| (open.until, id)).collect();
     }
 

@@ -57,6 +57,13 @@ impl Error {
         Self::NotFound { error: error.to_string() }
     }
 
+    /// Refuses `consumer` as one of a conveyor's.
+    pub(crate) fn closes_cycle(consumer: &str) -> Self {
+        Self::invalid(format!(
+            "`{consumer}` leads back to this conveyor, and a cycle must pass through a queue"
+        ))
+    }
+
     /// `others` are the names of that kind that the config does have.
     pub(crate) fn no_such_node<'a>(
         kind: NodeKind,

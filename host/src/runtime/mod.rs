@@ -17,20 +17,21 @@ mod request;
 pub use self::core::disk_space::DiskStatus;
 pub use self::core::lifecycle::{End, Summary};
 pub use self::core::node::NodeKind;
-pub use self::core::reload::{Reloaded, check_change};
+pub use self::core::reload::{Reload, Reloaded, check_change};
 pub use self::core::taps::Flow;
 pub use self::core::{Core, Mode, Options, Plan, ScrapObserver};
 pub use error::Error;
 pub use exec::factory::{Attempter, StandardFactory, WorkerFactory};
 pub(crate) use exec::shard::{PendingCommit, Shard};
 pub use exec::stepper::Stepper;
-pub(crate) use exec::threaded::Router;
 pub use exec::threaded::{Handle, now, start};
 pub(crate) use exec::threads::STACK_BYTES;
 pub(crate) use mend::{host_command, replay_key, shell_word};
 pub(crate) use nodes::conveyor::placements::awaiting;
 pub(crate) use nodes::source::singleton;
 pub use ops::cluster_status::{ClusterStatus, HostStatus, PartitionState, PartitionStatus};
+pub use ops::scope::Scope;
+pub(crate) use ops::scope::{Route, Router};
 pub use ops::status::{Edge, NodeState, NodeStatus, Status};
 pub(crate) use remote::leases::{
     AckLease, FetchLease, LeaseProgress, PROXY_SUFFIX, Reclaim, RemoteLease, Terms,

@@ -9,17 +9,25 @@ use tokio::sync::oneshot;
 
 use super::core::lifecycle::Phase;
 use super::exec::action::Event;
-use super::{Core, Error};
+use super::{Core, Error, Scope};
 
 /// An operation. The Rust API, HTTP and the command line only translate to these.
-pub trait Request: Send + 'static {
+pub trait Request: Sized + Send + 'static {
     type Reply: Send + 'static;
+
+    /// Whether a cluster has a say in where it goes.
+    const SCOPE: Scope<Self>;
 
     /// Whether a host that has begun to stop still takes it.
     const WHILE_STOPPING: bool = false;
 
     /// Whether a host that waits for its store to open again takes it.
     const WITHOUT_STORE: bool = false;
+
+    /// The node that it acts on. It waits while a reload replaces that node's driver.
+    fn node(&self) -> Option<&str> {
+        None
+    }
 
     /// To answer later, it takes `reply`. After an error other than the store's, nothing has changed.
     fn apply(
@@ -172,17 +180,24 @@ impl<T> Future for Pending<T> {
 }
 
 pub(super) fn event_of<R: Request>(request: R) -> (Event, Pending<R::Reply>) {
-    let (mut reply, pending) = channel();
-    let event = move |core: &mut Core| {
+    let (reply, pending) = channel();
+    (applying(request, reply), pending)
+}
+
+fn applying<R: Request>(request: R, mut reply: Reply<R::Reply>) -> Event {
+    Box::new(move |core| {
         if (core.phase >= Phase::Draining && !R::WHILE_STOPPING)
             || (core.is_placeholder && !R::WITHOUT_STORE)
         {
             return Ok(());
         }
+        if let Some(deferred) = core.reload.as_mut().and_then(|it| it.deferring(request.node()?)) {
+            deferred.push(applying(request, reply));
+            return Ok(());
+        }
         let answer = request.apply(core, &mut reply);
         core.answer(reply, answer)
-    };
-    (Box::new(event), pending)
+    })
 }
 
 impl Core {

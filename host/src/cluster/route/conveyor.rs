@@ -58,9 +58,7 @@ impl Cluster {
             }
             let passed = graph.reached_from(name, |node| !matches!(node.kind, Kind::Queue(_)));
             if passed.iter().any(|node| node.name == conveyor) {
-                return Err(Error::invalid(format!(
-                    "`{name}` leads back to this conveyor, and a cycle must pass through a queue"
-                )));
+                return Err(Error::closes_cycle(name));
             }
         }
         Ok(())

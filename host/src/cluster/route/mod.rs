@@ -6,7 +6,6 @@ mod inspect;
 mod looper;
 mod queue;
 
-use std::any::Any;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, try_join_all};
@@ -15,39 +14,26 @@ use super::Cluster;
 use super::lane::LogLane;
 use crate::config::{Graph, Kind, Node};
 use crate::runtime::ops::*;
-use crate::runtime::{Error, Pending, Plan, Reply, Request, Router, channel};
+use crate::runtime::{Error, Pending, Plan, Reply, Request, Route, Router, channel};
 
 type Answered<T> = BoxFuture<'static, Result<T, Error>>;
 
 /// A request that may concern a shared node.
-trait Routable: Request + Sized {
+pub(crate) trait Routable: Request {
     /// It is sent before this returns, so requests keep their order in each partition.
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Self::Reply>;
 }
 
-macro_rules! routes {
-    ($($request:ty),*) => {
-        impl Router for Cluster {
-            fn route(self: Arc<Self>, request: &mut dyn Any, answer: &mut dyn Any) {
-                $(if let Some(request) = request.downcast_mut::<Option<$request>>()
-                    && let Some(answer) = answer.downcast_mut::<Option<Pending<_>>>()
-                {
-                    return *answer = request.take().map(|request| request.route(&self));
-                })*
-            }
-
-            fn replan(&self, plan: Plan) {
-                self.plan.send_replace(plan);
-            }
-        }
-    };
+impl<R: Routable> Route<R> for Cluster {
+    fn route(self: Arc<Self>, request: R) -> Pending<R::Reply> {
+        request.route(&self)
+    }
 }
 
-routes! {
-    PlaceParts, Put, Submit, Take, Settle, ExtendLease, Claim, Peek, Watch, GetQueue, ListQueues,
-    MarkError, ResolveError, DeleteQueue, Command, Suspend, SetResultConsumers, SetScrapConsumers,
-    ListConsumers, Explain, SearchBuilds, ListHeld, OpenTap, ListScrap, ReplayScrap, DropScrap,
-    ListNeighbours, ReadHeld, Diagnose, GetStatus, CheckReady, Stop, TuneLooper
+impl Router for Cluster {
+    fn replan(&self, plan: Plan) {
+        self.plan.send_replace(plan);
+    }
 }
 
 fn shared<'a>(graph: &'a Graph, name: &str) -> Option<&'a Node> {

@@ -144,6 +144,7 @@ impl WorkerPool {
     /// The effects put the queues that feed it back as they were.
     pub fn load(
         id: NodeId,
+        inbox: Backlog,
         settings: WorkSettings,
         capabilities: Capabilities,
         cx: &mut PoolContext<'_>,
@@ -152,7 +153,7 @@ impl WorkerPool {
             gate: settings.rate.map(Gate::new),
             settings,
             capabilities,
-            inbox: Backlog::inbox(id, cx.rows)?,
+            inbox,
             lanes: Lanes::default(),
             jobs: BTreeMap::new(),
             next_job: 0,

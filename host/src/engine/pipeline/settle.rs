@@ -332,6 +332,14 @@ impl WorkerPool {
         }
     }
 
+    /// The effects take back all that it holds at queues, so that another pool can load its inbox.
+    pub fn unload(&mut self, cx: &mut PoolContext<'_>) -> Stored<()> {
+        for seq in Vec::from_iter(self.inbox.retry_states().map(|(seq, _)| seq)) {
+            self.let_go(seq, cx);
+        }
+        Ok(())
+    }
+
     /// Undoes `hold_failed`, and returns the lane if the message had failed.
     fn let_go(&mut self, seq: Seq, cx: &mut PoolContext<'_>) -> Option<LaneId> {
         let lane = self.failed.remove(&seq)?;

@@ -13,21 +13,11 @@ impl Core {
             return;
         }
         self.stopping.set_back(by);
+        self.reload.iter_mut().for_each(|reload| reload.set_back(by));
         self.callers.set_back(by);
         self.remote_leases.set_back(by);
         for id in self.nodes.ids(|_| true) {
-            let node = &mut self.nodes[id];
-            node.queue_driver.iter_mut().for_each(|queue_driver| queue_driver.queue.set_back(by));
-            node.source_driver
-                .iter_mut()
-                .for_each(|source_driver| source_driver.puller.set_back(now));
-            node.conveyor_driver
-                .iter_mut()
-                .for_each(|conveyor_driver| conveyor_driver.set_back(by));
-            node.retry_driver.iter_mut().for_each(|retry_driver| retry_driver.retry.set_back(by));
-            if let Some(pool_driver) = &mut node.pool_driver {
-                pool_driver.pool.set_back(by, &mut self.write_set);
-            }
+            self.nodes[id].driver.set_back(by, now, &mut self.write_set);
         }
     }
 }

@@ -105,13 +105,12 @@ impl Core {
         name: &str,
         offer: &Offer,
     ) -> Result<(), Error> {
-        let Offer { batch, identified } = offer;
+        let batch = &offer.batch;
         if self.has_disk_space_for(batch.bytes()) {
             return Ok(());
         }
         self.look_at_disk(batch.bytes())?;
-        let node = self.nodes.get(name).filter(|_| *identified);
-        let is_resend = node.is_some_and(|it| batch.iter().all(|m| it.seen.get(m.id).is_some()));
+        let is_resend = self.nodes.get(name).is_some_and(|node| node.is_resend(offer));
         match self.disk_space.disk.filter(|_| !is_resend && !self.has_disk_space_for(batch.bytes()))
         {
             Some(disk) => Err(Error::DiskFull { error: disk.problem() }),

@@ -79,9 +79,7 @@ pub(in crate::runtime) struct Stopping {
     /// When leases are no longer waited for.
     settled_by: Option<Millis>,
     builds_finished: Option<bool>,
-    /// When it began to make way for a reload. From then on its callers wait for the next core.
-    pub paused_since: Option<Millis>,
-    /// It was aborted with no thought of stopping.
+    /// It was aborted before any stop had begun.
     pub is_cut_short: bool,
 }
 
@@ -105,27 +103,27 @@ impl Core {
         }
     }
 
-    pub(super) fn stop_for_reload(&mut self) {
-        self.stopping.paused_since = Some(self.now);
-        self.end_with(End::Stopped, Phase::Closing);
-    }
-
     pub(in crate::runtime) fn stop_quietly(&mut self) {
         self.end_with(End::PipeClosed, Phase::Closing);
     }
 
-    /// Halts one node of a host that serves. Any other run ends, and all else stops cleanly.
+    /// Halts one node of a host that serves, or fails the reload that is starting it. Any other run
+    /// ends, and all else stops cleanly.
     pub(in crate::runtime) fn fail_node(
         &mut self,
         id: NodeId,
         kind: fn(String) -> Error,
         error: &str,
     ) {
-        if self.options.mode != Mode::Once && self.phase != Phase::Starting {
+        let is_starting = self.phase_of(id) == Phase::Starting;
+        if self.options.mode != Mode::Once && !is_starting {
             return self.halt_node(id, error);
         }
         let node = &self.nodes[id];
         let error = kind(format!("{} `{}`: {error}", node.record.kind, node.shown_name()));
+        if let Some(reload) = self.reload.as_mut().filter(|_| is_starting) {
+            return reload.fail(error);
+        }
         self.end_with(
             End::Failed(error),
             if self.phase == Phase::Starting { Phase::Stopped } else { Phase::Draining },
@@ -139,9 +137,8 @@ impl Core {
         }
         tracing::error!(node = node.owner(), "it has halted, and waits for `host reload`: {cause}");
         node.failure = Some(cause.to_owned());
-        if let Some((error, driver)) = node.halt_error().zip(node.conveyor_driver.as_mut()) {
-            std::mem::take(&mut driver.placements).turn_away(&error);
-            failing_with(error, || driver.release_callers());
+        if let Some((error, driver)) = node.halt_error().zip(node.driver.conveyor_mut()) {
+            failing_with(error.clone(), || driver.turn_away(&error));
         }
     }
 
@@ -166,8 +163,7 @@ impl Core {
     }
 
     fn builds_finished(&self) -> bool {
-        let mut conveyors =
-            self.active.iter().filter_map(|&id| self.nodes[id].conveyor_driver.as_ref());
+        let mut conveyors = self.active.iter().filter_map(|&id| self.nodes[id].driver.conveyor());
         conveyors.all(|driver| driver.stats.open == 0 && driver.inbox.is_empty())
     }
 
@@ -180,7 +176,7 @@ impl Core {
     fn is_exhausted(&self) -> bool {
         let nodes = || self.active.iter().map(|&id| &self.nodes[id]);
         let all_read = nodes()
-            .filter_map(|node| node.source_driver.as_ref())
+            .filter_map(|node| node.driver.source())
             .all(|driver| driver.puller.is_exhausted());
         // A source that is only held up by a full queue goes on when someone takes from that.
         let is_stuck = || {
@@ -226,15 +222,10 @@ impl Core {
     }
 
     /// Without a host, the only leases are those of the command that is closing the store.
-    /// A reload hands them over.
     fn awaits_leases_until(&mut self) -> Option<Millis> {
-        if self.stopping.paused_since.is_some() {
-            return None;
-        }
         let until = *self.stopping.settled_by.get_or_insert(self.now + SETTLE_MILLIS);
-        let proxies = self
-            .nodes
-            .ids(|node| node.queue_driver.as_ref().is_some_and(|it| it.queue.has_leases()));
+        let proxies =
+            self.nodes.ids(|node| node.driver.queue().is_some_and(|it| it.queue.has_leases()));
         (self.options.mode != Mode::Offline && self.now < until && !proxies.is_empty())
             .then_some(until)
     }
@@ -253,26 +244,18 @@ impl Core {
         }
         for id in self.active.clone() {
             let node = &mut self.nodes[id];
-            if let Some(pool_driver) = node.pool_driver.as_ref() {
-                // A sink that never opened has yet to look into what an earlier run left half done.
-                node.ledger.delivering &= pool_driver.spawn_state != SpawnState::Ready
-                    || !pool_driver.pool.inbox.is_empty();
+            if node.driver.pool().is_some() {
+                node.close_sink();
                 if abandons {
                     self.at_pool(id, WorkerPool::abandon)?;
                 }
-            } else if node
-                .conveyor_driver
-                .as_ref()
-                .is_some_and(|conveyor_driver| conveyor_driver.spawn_state == SpawnState::Ready)
+            } else if abandons
+                && node.driver.conveyor().is_some_and(|it| it.spawn_state == SpawnState::Ready)
             {
-                if abandons {
-                    self.abandon_conveyor(id)?;
-                } else if self.stopping.paused_since.is_some() {
-                    self.collect_attachments(id);
-                }
+                self.abandon_conveyor(id)?;
             }
         }
-        let queues = self.nodes.ids(|node| abandons && node.queue_driver.is_some());
+        let queues = self.nodes.ids(|node| abandons && node.driver.queue().is_some());
         queues.into_iter().try_for_each(|id| self.abandon_queue(id))
     }
 
@@ -311,11 +294,7 @@ impl Core {
     pub(in crate::runtime) fn release_callers(&mut self) {
         self.callers = Callers::new();
         for &id in &self.active {
-            let node = &mut self.nodes[id];
-            node.conveyor_driver.iter_mut().for_each(|driver| driver.release_callers());
-            node.retry_driver
-                .iter_mut()
-                .for_each(|it| (it.awaiting_end, it.awaiting_attempt) = Default::default());
+            self.nodes[id].driver.release_callers();
         }
     }
 

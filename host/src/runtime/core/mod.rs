@@ -21,7 +21,9 @@ use self::commit::Commits;
 use self::disk_space::DiskSpace;
 use self::lifecycle::{Phase, Stopping};
 use self::node::Nodes;
+use self::reload::Reloading;
 use super::exec::action::{Action, Event};
+use super::nodes::Driver;
 use super::nodes::queue::Callers;
 use super::remote::leases::RemoteLeases;
 use super::{Error, WorkerFactory};
@@ -103,7 +105,7 @@ impl PassResult {
 pub struct Core {
     pub(super) now: Millis,
     pub(super) options: Options,
-    pub(super) factory: Arc<dyn WorkerFactory>,
+    pub(super) plan: Plan,
     pub(super) write_set: WriteSet,
     pub(super) nodes: Nodes,
     /// The nodes that act by themselves. A queue without `to` acts only when it is marked dirty.
@@ -126,12 +128,19 @@ pub struct Core {
     pub(super) is_placeholder: bool,
     pub(super) phase: Phase,
     pub(super) stopping: Stopping,
+    pub(super) reload: Option<Box<Reloading>>,
 }
 
 impl Core {
     /// The present, or in a partition the time up to which its log has been read.
     pub(super) fn input_time(&self) -> Millis {
         self.now.min(self.read_up_to)
+    }
+
+    /// The host's phase, unless a reload is restarting the node.
+    pub(super) fn phase_of(&self, id: NodeId) -> Phase {
+        let restarting = self.reload.as_ref().and_then(|reload| reload.phase_of(&self.nodes[id]));
+        restarting.filter(|_| !self.phase.is_closing()).unwrap_or(self.phase)
     }
 
     pub(super) fn handle(&mut self, event: Event, now: Millis) {
@@ -164,39 +173,26 @@ impl Core {
         self.end_returns()?;
         for at in 0..self.active.len() {
             let id = self.active[at];
-            let node = &self.nodes[id];
-            if node.failure.is_some() {
-                continue;
-            }
-            let (is_source, is_pool, is_conveyor) = (
-                node.source_driver.is_some(),
-                node.pool_driver.is_some(),
-                node.conveyor_driver.is_some(),
-            );
-            let (is_queue, is_retry) = (node.queue_driver.is_some(), node.retry_driver.is_some());
-            if is_pool {
-                self.poll_pool(id)?;
-            }
-            if is_source {
-                self.poll_source(id);
-            }
-            if is_conveyor {
-                self.poll_conveyor(id)?;
-            }
-            if is_queue {
-                self.poll_queue(id)?;
-            }
-            if is_retry {
-                self.poll_retry(id);
+            match self.nodes[id].driver {
+                _ if self.nodes[id].failure.is_some() => {}
+                Driver::None => {}
+                Driver::Source(_) => self.poll_source(id),
+                Driver::Pool(_) => self.poll_pool(id)?,
+                Driver::Looper(..) => {
+                    self.poll_pool(id)?;
+                    self.poll_source(id);
+                }
+                Driver::Conveyor(_) => self.poll_conveyor(id)?,
+                Driver::Queue(_) => self.poll_queue(id)?,
+                Driver::Retry(_) => self.poll_retry(id),
             }
         }
         if !self.phase.is_closing() {
             self.serve_leases()?;
         }
-        if self.stopping.paused_since.is_none() {
-            self.serve_queues()?;
-            self.serve_long_polls()?;
-        }
+        self.serve_queues()?;
+        self.serve_long_polls()?;
+        self.poll_reload()?;
         self.consider_commit();
         self.consider_stop()
     }

@@ -19,6 +19,7 @@ use crate::engine::rows::{NodeId, Rows, Table, encode};
 use crate::engine::window::Window;
 use crate::message::Id;
 use crate::runtime::Error;
+use crate::runtime::nodes::Driver;
 use crate::runtime::nodes::conveyor::ConveyorDriver;
 use crate::runtime::nodes::pool::PoolDriver;
 use crate::runtime::nodes::queue::QueueDriver;
@@ -31,6 +32,11 @@ const HIDDEN: char = '\x1f';
 /// The name of a node that the host adds to serve `owner`.
 pub(in crate::runtime) fn hidden_name(owner: &str, purpose: &str) -> String {
     format!("{owner}{HIDDEN}{purpose}")
+}
+
+/// The name that users know a node by, which for a hidden node is its owner's.
+pub(super) fn owner_of(name: &str) -> &str {
+    name.split(HIDDEN).next().unwrap_or_default()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -174,6 +180,10 @@ pub(in crate::runtime) struct Node {
     pub errors: u64,
     /// The fault that has halted it until the next reload.
     pub failure: Option<String>,
+    /// Its spawns and jobs whose outcome has yet to come.
+    pub jobs_out: usize,
+    /// Counts its restarts, so that the outcome of a worker that was given up is dropped.
+    pub generation: u32,
     pub scrap: Backlog,
     pub losses: Losses,
     /// The files that a source has found in this run that it cannot read.
@@ -185,11 +195,7 @@ pub(in crate::runtime) struct Node {
     pub scrap_route: Chain,
     /// The nodes whose messages can reach it.
     pub upstream: Vec<NodeId>,
-    pub source_driver: Option<Box<SourceDriver>>,
-    pub pool_driver: Option<Box<PoolDriver>>,
-    pub conveyor_driver: Option<Box<ConveyorDriver>>,
-    pub queue_driver: Option<Box<QueueDriver>>,
-    pub retry_driver: Option<Box<RetryDriver>>,
+    pub driver: Driver,
 }
 
 impl Node {
@@ -202,9 +208,8 @@ impl Node {
         self.record.first_name.as_ref().unwrap_or(&self.record.name)
     }
 
-    /// The name that users know it by, which for a hidden node is its owner's.
     pub fn owner(&self) -> &str {
-        self.name().split(HIDDEN).next().unwrap_or_default()
+        owner_of(self.name())
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -231,12 +236,20 @@ impl Node {
         )))
     }
 
+    /// Tells those who wait on its conveyor or retry that a reload has removed that.
+    pub fn turn_away_as_removed(&mut self) {
+        let kind = if self.driver.retry().is_some() { NodeKind::Retry } else { NodeKind::Conveyor };
+        let name = self.name();
+        let error = format!("a reload has removed the {kind} `{name}`; what it had stored is kept");
+        self.driver.turn_away(&Error::not_found(error));
+    }
+
     pub fn shown_name(&self) -> String {
         self.name().replace(HIDDEN, "/")
     }
 
     pub fn all_errors(&self) -> u64 {
-        self.errors + self.pool_driver.as_ref().map_or(0, |driver| driver.pool.errors)
+        self.errors + self.driver.pool().map_or(0, |driver| driver.pool.errors)
     }
 
     pub fn route(&self, output: &str) -> Option<&Chain> {
@@ -248,38 +261,31 @@ impl Node {
     }
 
     pub fn source_driver(&mut self) -> &mut SourceDriver {
-        self.source_driver.as_mut().expect("the node is a source or a looper")
+        self.driver.source_mut().expect("the node is a source or a looper")
     }
 
     pub fn pool_driver(&mut self) -> &mut PoolDriver {
-        self.pool_driver.as_mut().expect("the node has a worker pool")
+        self.driver.pool_mut().expect("the node has a worker pool")
     }
 
     pub fn conveyor_driver(&mut self) -> &mut ConveyorDriver {
-        self.conveyor_driver.as_mut().expect("the node is a conveyor")
+        self.driver.conveyor_mut().expect("the node is a conveyor")
     }
 
     pub fn queue_driver(&mut self) -> &mut QueueDriver {
-        self.queue_driver.as_mut().expect("the node is a queue")
+        self.driver.queue_mut().expect("the node is a queue")
     }
 
     pub fn retry_driver(&mut self) -> &mut RetryDriver {
-        self.retry_driver.as_mut().expect("the node is a retry")
+        self.driver.retry_mut().expect("the node is a retry")
     }
 
     pub fn inbox(&self) -> Option<&Backlog> {
-        let pool = self.pool_driver.as_ref().map(|pool_driver| &pool_driver.pool.inbox);
-        let conveyor = self.conveyor_driver.as_ref().map(|conveyor_driver| &conveyor_driver.inbox);
-        pool.or(conveyor)
-            .or(self.queue_driver.as_ref().map(|queue_driver| &queue_driver.queue.messages))
+        self.driver.inbox()
     }
 
     pub fn inbox_mut(&mut self) -> Option<&mut Backlog> {
-        let pool = self.pool_driver.as_mut().map(|pool_driver| &mut pool_driver.pool.inbox);
-        let conveyor =
-            self.conveyor_driver.as_mut().map(|conveyor_driver| &mut conveyor_driver.inbox);
-        pool.or(conveyor)
-            .or(self.queue_driver.as_mut().map(|queue_driver| &mut queue_driver.queue.messages))
+        self.driver.inbox_mut()
     }
 
     /// Puts what has changed into `rows`.
@@ -295,14 +301,7 @@ impl Node {
         }
         self.scrap.save(rows);
         self.seen.save(rows);
-        self.conveyor_driver
-            .iter_mut()
-            .for_each(|conveyor_driver| conveyor_driver.handover.save(rows));
-        if let Some(pool_driver) = &mut self.pool_driver {
-            pool_driver.pool.save(rows);
-        } else if let Some(inbox) = self.inbox_mut() {
-            inbox.save(rows);
-        }
+        self.driver.save(rows);
     }
 }
 
@@ -339,12 +338,21 @@ impl Nodes {
         self.insert(node);
     }
 
+    /// Finds the nodes by the names that their records have now.
+    pub fn index_names(&mut self) {
+        (self.by_name, self.aliases) = Default::default();
+        for node in self.by_id.values() {
+            self.by_name.insert(node.name().to_owned(), node.id);
+            self.aliases.extend(node.record.aliases.iter().map(|name| (name.clone(), node.id)));
+        }
+    }
+
     /// The node of this name and kind in the config, unless it is a conveyor that has halted.
     pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
         let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
         let found = self.get(name).filter(fits);
         if let Some(error) =
-            found.filter(|node| node.conveyor_driver.is_some()).and_then(Node::halt_error)
+            found.filter(|node| node.driver.conveyor().is_some()).and_then(Node::halt_error)
         {
             return Err(error);
         }

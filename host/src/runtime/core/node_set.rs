@@ -12,6 +12,7 @@ use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::remote::relay::relay_name;
 
 /// A node's part in the graph.
+#[derive(PartialEq)]
 pub(in crate::runtime) enum Part {
     Configured(Arc<config::Node>),
     Hidden(PoolMode),

@@ -1,18 +1,31 @@
-//! What passes from one core to the next in a reload.
+//! A reload restarts the nodes that have changed, while all others work on.
 //!
-//! The old core commits all that it has, so the new one finds the messages in the store. What the
-//! store does not hold is handed over here: the callers who wait, their leases and their closures.
+//! Those nodes get no new work, and the jobs that they have out are waited for and committed. Their
+//! drivers are then made anew around the same inboxes, and their workers start. Nothing moves
+//! through them until all have, so a node that fails to start can leave the old plan in force.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::node::Node;
-use crate::config::{Graph, Kind};
-use crate::engine::backlog::NEVER;
+use super::lifecycle::Phase;
+use super::node::{Ledger, Node, Record, owner_of};
+use super::node_set::parts_of;
+use crate::config::{self, Graph};
+use crate::engine::chain::Chain;
+use crate::engine::clock::set_back;
 use crate::engine::retry::RetryState;
 use crate::engine::rows::NodeId;
-use crate::message::Millis;
-use crate::runtime::exec::action::{JobPriority, SpawnState};
-use crate::runtime::{Core, Error, NodeKind, NodeState, NodeStatus};
+use crate::message::{Millis, millis};
+use crate::runtime::exec::action::Event;
+use crate::runtime::{
+    Answer, Core, Error, NodeKind, NodeState, NodeStatus, Plan, Reply, Request, Scope,
+};
+
+/// How long a reload waits for jobs to end, and again for workers to start. It is longer than the
+/// default timeout of a delivery, so that a sink whose server hangs can be given another.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a reload has done.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -65,123 +78,299 @@ pub fn check_change(running: &Graph, next: &Graph) -> Result<(), Error> {
     )))
 }
 
+/// Puts a plan in force, which [`check_change`] has passed. After an error the old one runs on.
+pub struct Reload(pub Plan);
+
+impl Request for Reload {
+    type Reply = Reloaded;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn apply(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<Reloaded>,
+    ) -> Result<Answer<Reloaded>, Error> {
+        if core.phase != Phase::Running {
+            return Err(Error::Stopped);
+        } else if core.reload.is_some() {
+            return Err(Error::conflict("another reload is under way"));
+        }
+        for spec in &self.0.graph.nodes {
+            let kind = if spec.shared { NodeKind::Sink } else { NodeKind::of(&spec.kind) };
+            core.nodes.get(&spec.name).map_or(Ok(()), |node| node.check_kind(kind, spec.shared))?;
+        }
+        let restarting = core.restarted_by(&self.0);
+        let stays =
+            |name: &&String| [&core.plan, &self.0].iter().all(|it| it.graph.node(name).is_some());
+        let names = Vec::from_iter(restarting.iter().filter(stays).map(String::as_str));
+        if !names.is_empty() {
+            tracing::info!("the reload restarts `{}`", names.join("`, `"));
+        }
+        core.reload = Some(Box::new(Reloading {
+            restarting,
+            old: core.plan.clone(),
+            next: self.0,
+            reply: reply.take(),
+            stage: Stage::Draining,
+            until: core.now.saturating_add(millis(TIMEOUT)),
+            deferred: Vec::new(),
+            undo: Undo::default(),
+        }));
+        Ok(Answer::Later)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Stage {
+    /// The jobs that are out are coming in.
+    Draining,
+    /// The conveyors' workers hand over what callers have attached to their builds.
+    Collecting,
+    /// Workers start from the store, so it waits for the commit with this number.
+    Committing(u64),
+    Starting,
+    /// It waits for the executor to call `end_reload`.
+    Started,
+    Failed(Error),
+}
+
+/// A reload that is under way.
+pub(in crate::runtime) struct Reloading {
+    old: Plan,
+    next: Plan,
+    reply: Reply<Reloaded>,
+    /// The names of the nodes that are added, changed or removed. Their hidden nodes go with them.
+    restarting: BTreeSet<String>,
+    stage: Stage,
+    /// When it gives up.
+    until: Millis,
+    /// The requests for those nodes, which wait until it is known what they have become.
+    deferred: Vec<Event>,
+    undo: Undo,
+}
+
+/// What it takes to go back to the old plan.
+#[derive(Default)]
+struct Undo {
+    /// The nodes that were given new drivers.
+    rewired: BTreeSet<NodeId>,
+    before: BTreeMap<NodeId, Saved>,
+}
+
+/// What a new plan can overwrite in a node.
+struct Saved {
+    record: Record,
+    ledger: Ledger,
+    scrap_route: Chain,
+    consumers: Option<Chain>,
+}
+
+impl Reloading {
+    pub fn set_back(&mut self, by: Millis) {
+        set_back(&mut self.until, by);
+    }
+
+    /// The phase that a node is in, if it is one that restarts.
+    pub fn phase_of(&self, node: &Node) -> Option<Phase> {
+        self.restarting.contains(node.owner()).then_some(match self.stage {
+            Stage::Starting | Stage::Started => Phase::Starting,
+            _ => Phase::Closing,
+        })
+    }
+
+    /// Where a request for the node `name` must wait, if it must.
+    pub fn deferring(&mut self, name: &str) -> Option<&mut Vec<Event>> {
+        let waits = self.stage != Stage::Draining && self.restarting.contains(name);
+        waits.then_some(&mut self.deferred)
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.stage = Stage::Failed(error);
+    }
+}
+
+impl Node {
+    /// Whether only a restart has it go on, or try again.
+    fn awaits_restart(&self) -> bool {
+        let retry = self.driver.retry().map(|driver| driver.retry.state());
+        self.failure.is_some()
+            || !self.set_aside.is_empty()
+            || matches!(retry, Some(RetryState::Cancelled | RetryState::GaveUp))
+    }
+
+    /// Whether it has a job out, or something to do once a commit is done.
+    fn is_busy(&self) -> bool {
+        self.jobs_out > 0 || (self.driver.awaits_commit() && self.failure.is_none())
+    }
+}
+
 impl Core {
-    /// Stops as soon as the jobs that are out have come in, unless `next` cannot take over the store.
-    pub(in crate::runtime) fn make_way(&mut self, next: &Graph, now: Millis) -> Result<(), Error> {
-        self.set_time(now);
-        for spec in &next.nodes {
-            if let Some(node) = self.nodes.get(&spec.name) {
-                node.check_kind(
-                    if spec.shared { NodeKind::Sink } else { NodeKind::of(&spec.kind) },
-                    spec.shared,
-                )?;
+    /// The names of the nodes that cannot go on as they are under `next`.
+    fn restarted_by(&self, next: &Plan) -> BTreeSet<String> {
+        let [before, after] = [&self.plan, next].map(|plan| {
+            let parts = parts_of(&plan.graph, self.options.mode).into_iter();
+            BTreeMap::from_iter(parts.map(|(name, _, part)| (name, part)))
+        });
+        let changed =
+            before.keys().chain(after.keys()).filter(|it| before.get(*it) != after.get(*it));
+        let halted = self.nodes.iter().filter(|node| node.awaits_restart()).map(Node::name);
+        let names = changed.map(String::as_str).chain(halted);
+        let mut names = BTreeSet::from_iter(names.map(|name| owner_of(name).to_owned()));
+
+        // A worker is also made from its plugins, and watches the keys of the conveyors after it.
+        let makings = |plan: &Plan, node: &config::Node| {
+            let watches = NodeKind::of(&node.kind).has_pool();
+            let after = if watches { plan.graph.conveyors_after(&node.name) } else { Vec::new() };
+            let keys = Vec::from_iter(after.into_iter().map(|(_, settings)| settings.key.clone()));
+            (plan.factory.fingerprint(node), keys)
+        };
+        for node in &next.graph.nodes {
+            let was = node.was.as_ref().filter(|was| self.nodes.id(was).is_some());
+            if was.is_some()
+                || (!node.shared
+                    && !names.contains(&node.name)
+                    && makings(&self.plan, node) != makings(next, node))
+            {
+                names.extend(was.into_iter().chain([&node.name]).cloned());
             }
         }
-        self.stop_for_reload();
+        // A worker was given the values of the retries that it needs.
+        while let Some(node) = next.graph.nodes.iter().find(|node| {
+            !names.contains(&node.name) && node.needs().iter().any(|it| names.contains(it))
+        }) {
+            names.insert(node.name.clone());
+        }
+        names
+    }
+
+    /// Takes a reload as far as it can go. It comes after the nodes have had their turn in a pass.
+    pub(super) fn poll_reload(&mut self) -> Result<(), Error> {
+        let Some(reload) = &self.reload else { return Ok(()) };
+        let ids = self.nodes.ids(|node| reload.phase_of(node).is_some());
+        let busy = || ids.iter().map(|&id| &self.nodes[id]).filter(|node| node.is_busy());
+        let stage = match &reload.stage {
+            Stage::Failed(error) => return self.end_reload(Err(error.clone())),
+            Stage::Draining if self.phase != Phase::Running => Stage::Failed(Error::Stopped),
+            Stage::Started => return Ok(()),
+            Stage::Committing(commit) if self.commits.done < *commit => return Ok(()),
+            stage if busy().next().is_some() => {
+                // A conveyor takes as long to start as its journal takes to read.
+                let is_starting = *stage == Stage::Starting;
+                let mut timed = busy().filter(|it| !is_starting || it.driver.conveyor().is_none());
+                match timed.next() {
+                    Some(node) if reload.until <= self.now => Stage::Failed(stuck(node)),
+                    Some(_) => {
+                        self.pass_result.expect_work_at(reload.until);
+                        return Ok(());
+                    }
+                    None => return Ok(()),
+                }
+            }
+            Stage::Draining => {
+                ids.iter().for_each(|&id| self.collect_attachments(id));
+                Stage::Collecting
+            }
+            Stage::Collecting => {
+                // This makes a commit begin, also when nothing has changed.
+                self.when_durable(|_| {});
+                Stage::Committing(self.commits.begun + 1)
+            }
+            Stage::Committing(_) => match self.switch_plan(ids) {
+                Err(error @ Error::Store { .. }) => return Err(error),
+                Err(error) => Stage::Failed(error),
+                Ok(()) => Stage::Starting,
+            },
+            Stage::Starting => Stage::Started,
+        };
+        self.reloading().stage = stage;
+        self.pass_result.go_again();
         Ok(())
     }
 
-    /// Fetches from a conveyor's worker what callers have attached to its builds.
-    pub(super) fn collect_attachments(&mut self, id: NodeId) {
-        self.give_turn(
-            id,
-            JobPriority::Normal,
-            |conveyor, _, _| Ok(conveyor.attachments()),
-            move |core, attachments, report| {
-                core.nodes[id].conveyor_driver().attachments = attachments;
-                core.take_report(id, report, NEVER)
-            },
-        );
+    fn reloading(&mut self) -> &mut Reloading {
+        self.reload.as_mut().expect("a reload is under way")
     }
 
-    /// Keeps each retry that has succeeded and is unchanged. This comes before any node starts, so
-    /// that those that need one do not wait for it again.
-    pub(in crate::runtime) fn inherit_retries(
+    /// Gives the nodes that restart, which were `ids`, the drivers of the new plan.
+    fn switch_plan(&mut self, ids: Vec<NodeId>) -> Result<(), Error> {
+        let save = |node: &Node| Saved {
+            record: node.record.clone(),
+            ledger: node.ledger.clone(),
+            scrap_route: node.scrap_route.clone(),
+            consumers: node.driver.conveyor().and_then(|it| it.consumers.clone()),
+        };
+        let before = self.nodes.iter().map(|node| (node.id, save(node))).collect();
+        let until = self.now.saturating_add(millis(TIMEOUT));
+        let reload = self.reloading();
+        (reload.undo.before, reload.until) = (before, until);
+        let (next, restarting) = (reload.next.clone(), reload.restarting.clone());
+        self.plan = next.clone();
+
+        let added = self.follow_renames(&next.graph).and_then(|()| self.add_missing_nodes());
+        let mut rewired = BTreeSet::from_iter(ids);
+        rewired.extend(self.nodes.ids(|node| restarting.contains(node.owner())));
+        self.reloading().undo.rewired = rewired.clone();
+        added.and_then(|()| self.wire(&rewired))
+    }
+
+    /// The plan whose nodes have all started. The executor puts its own part of that in force, and
+    /// says how that went to `end_reload`.
+    pub(in crate::runtime) fn started_plan(&self) -> Option<Plan> {
+        let reload = self.reload.as_ref().filter(|reload| reload.stage == Stage::Started)?;
+        Some(reload.next.clone())
+    }
+
+    /// Lets the nodes go on under the new plan, or after an error under the old.
+    pub(in crate::runtime) fn end_reload(
         &mut self,
-        graph: &Graph,
-        old: &Core,
-        old_graph: &Graph,
-    ) {
-        for node in old.nodes.iter() {
-            let (Some(spec), Some(driver)) = (&node.spec, &node.retry_driver) else { continue };
-            let Kind::Retry(retry) = &spec.kind else { continue };
-            if driver.retry.state() == RetryState::Succeeded
-                && self.nodes[node.id].spec == node.spec
-                && graph.plugins.get(&retry.plugin) == old_graph.plugins.get(&retry.plugin)
-            {
-                self.nodes[node.id].retry_driver().retry = driver.retry.clone();
+        outcome: Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Some(reload) = self.reload.take() else { return Ok(()) };
+        let Reloading { old, next, reply, deferred, mut undo, .. } = *reload;
+        if outcome.is_err() {
+            self.plan = old.clone();
+            self.roll_back(&mut undo)?;
+        }
+        self.finish_wiring(&undo.rewired)?;
+        self.pass_result.go_again();
+        let answer = outcome.map(|()| self.reloaded(&old.graph, &next.graph));
+        self.reply_when_durable(reply, answer);
+        deferred.into_iter().try_for_each(|event| event(self))
+    }
+
+    fn roll_back(&mut self, Undo { rewired, before }: &mut Undo) -> Result<(), Error> {
+        let is_unused = |node: &Node| node.ledger.books.owed() == 0 && node.scrap.is_empty();
+        for id in Vec::from_iter(rewired.iter().copied()) {
+            if !before.contains_key(&id) && is_unused(&self.nodes[id]) {
+                self.remove_node(id);
+                rewired.remove(&id);
             }
         }
+        for (&id, saved) in before.iter() {
+            // A queue may have been deleted meanwhile.
+            let Some(node) = self.nodes.unmarked(id) else { continue };
+            if rewired.contains(&id) {
+                node.record = saved.record.clone();
+                node.ledger.checkpoint.clone_from(&saved.ledger.checkpoint);
+                node.ledger.delivering = saved.ledger.delivering;
+            } else if node.record.aliases != saved.record.aliases {
+                self.nodes[id].record.aliases.clone_from(&saved.record.aliases);
+            }
+        }
+        self.nodes.index_names();
+        self.wire(rewired)?;
+        for (id, saved) in std::mem::take(before).into_iter().filter(|(id, _)| rewired.contains(id))
+        {
+            let node = &mut self.nodes[id];
+            node.scrap_route = saved.scrap_route;
+            if let Some(driver) = node.driver.conveyor_mut() {
+                driver.consumers = saved.consumers;
+            }
+        }
+        Ok(())
     }
 
-    /// Takes over the callers of `old`. This comes once every node has started, so that a plan that
-    /// fails leaves them to the next, and before anything moves.
-    pub(in crate::runtime) fn inherit(&mut self, mut old: Core) {
-        let pause = self.now - old.stopping.paused_since.unwrap_or(self.now);
-        std::mem::swap(&mut self.callers, &mut old.callers);
-        for id in old.nodes.ids(|_| true) {
-            let before = &mut old.nodes[id];
-            self.inherit_node(before, pause.max(0));
-            self.inherit_conveyor(before);
-            self.inherit_retry(before);
-        }
-        self.map_upstream();
-    }
-
-    fn inherit_node(&mut self, old: &mut Node, pause: Millis) {
-        let node = &mut self.nodes[old.id];
-        node.books_at_start = old.books_at_start;
-        node.errors += old.all_errors();
-        if let Some((inbox, before)) = node.inbox_mut().zip(old.inbox()) {
-            inbox.inherit(before);
-        }
-        // What was set at run time holds until the config's own value changes.
-        if node.spec.as_ref().zip(old.spec.as_ref()).is_some_and(|(a, b)| a.scrap == b.scrap) {
-            node.scrap_route = old.scrap_route.clone();
-        }
-        if let Some((driver, before)) = node.queue_driver.as_mut().zip(old.queue_driver.take()) {
-            driver.shown = before.shown;
-            driver.queue.inherit_leases(before.queue, pause);
-            self.mark_dirty(old.id);
-        }
-    }
-
-    fn inherit_conveyor(&mut self, old: &mut Node) {
-        let (id, Some(mut before)) = (old.id, old.conveyor_driver.take()) else { return };
-        let node = &mut self.nodes[id];
-        if node.spec.is_none() || node.conveyor_driver.is_none() {
-            return before.placements.turn_away(&removed(old));
-        }
-        if node.configured_consumers() == old.configured_consumers() {
-            node.conveyor_driver().consumers = before.consumers.take();
-        }
-        let attachments = std::mem::take(&mut before.attachments);
-        node.conveyor_driver().inherit_callers(*before);
-        if !attachments.is_empty() && node.conveyor_driver().spawn_state == SpawnState::Ready {
-            // No command may end a build ahead of this.
-            self.give_turn(
-                id,
-                JobPriority::Urgent,
-                move |conveyor, _, _| {
-                    conveyor.reattach(attachments);
-                    Ok(())
-                },
-                move |core, (), report| core.take_report(id, report, NEVER),
-            );
-        }
-    }
-
-    fn inherit_retry(&mut self, old: &mut Node) {
-        let Some(before) = old.retry_driver.take() else { return };
-        let Some(driver) = &mut self.nodes[old.id].retry_driver else {
-            let waiting = before.awaiting_end.into_iter().chain(before.awaiting_attempt);
-            return waiting.for_each(|reply| reply.send(Err(removed(old))));
-        };
-        driver.awaiting_end = before.awaiting_end;
-        driver.awaiting_attempt = before.awaiting_attempt;
-    }
-
-    pub(in crate::runtime) fn reloaded(&self, before: &Graph, after: &Graph) -> Reloaded {
+    fn reloaded(&self, before: &Graph, after: &Graph) -> Reloaded {
         let (added, removed) = (only_in(after, before), only_in(before, after));
         let mut kept = self.node_statuses(false);
         kept.retain(|node| {
@@ -192,9 +381,11 @@ impl Core {
     }
 }
 
-fn removed(node: &Node) -> Error {
-    let (kind, name) = (node.record.kind, node.name());
-    Error::not_found(format!(
-        "a reload has removed the {kind} `{name}`; what it had stored is kept"
+fn stuck(node: &Node) -> Error {
+    Error::conflict(format!(
+        "the {} `{}` must restart, and is still busy after {TIMEOUT:?}; \
+         reload again once it has got on, or restart the host",
+        node.shown_kind(),
+        node.owner(),
     ))
 }

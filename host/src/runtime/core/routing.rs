@@ -5,17 +5,18 @@ use std::sync::Arc;
 use super::node::Node;
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Hop;
-use crate::engine::rows::{NodeId, Stored};
+use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Millis, Reason, Scrap};
 use crate::runtime::nodes::pool::PoolMode;
+use crate::runtime::ops::{Accepted, Offer};
 use crate::runtime::{Core, Flow};
 
 impl Node {
     /// Where a conveyor or a queue finds the key of a message.
     pub(in crate::runtime) fn key_field(&self) -> Option<&FieldPath> {
-        let of_queue = || self.queue_driver.as_ref()?.queue.settings.key.as_ref();
-        self.conveyor_driver.as_ref().map_or_else(of_queue, |driver| driver.settings.key.as_ref())
+        let of_queue = || self.driver.queue()?.queue.settings.key.as_ref();
+        self.driver.conveyor().map_or_else(of_queue, |driver| driver.settings.key.as_ref())
     }
 
     /// Counts messages that enter the graph at a source, and go straight on.
@@ -25,26 +26,53 @@ impl Node {
         self.ledger.books.passed += count as u64;
     }
 
-    pub(in crate::runtime) fn drop_duplicates(&mut self, batch: &mut Batch, now: Millis) {
-        if let Some((fresh, _)) = self.without_duplicates(batch, now) {
-            *batch = fresh;
-        }
+    /// For each message, whether it has its sender's id and that has been seen.
+    pub(in crate::runtime) fn resent(&self, offer: &Offer) -> impl Iterator<Item = bool> {
+        offer.batch.iter().map(|it| offer.identified && self.seen.get(it.id).is_some())
     }
 
-    /// Leaves out the messages whose ids it has seen, and counts them. `None` if there were none.
-    pub(in crate::runtime) fn without_duplicates(
-        &mut self,
-        batch: &Batch,
-        now: Millis,
-    ) -> Option<(Batch, Vec<usize>)> {
-        let fresh: Vec<_> = (0..batch.len())
-            .filter(|&index| self.seen.first_sight(batch.get(index).id, now))
-            .collect();
-        let duplicates = (batch.len() - fresh.len()) as u64;
-        self.ledger.books.received += duplicates;
-        self.ledger.books.duplicates += duplicates;
-        (duplicates > 0).then(|| (fresh.iter().map(|&index| batch.get(index)).collect(), fresh))
+    /// Whether it has stored all of `offer` before. That must be acknowledged even without room.
+    pub(in crate::runtime) fn is_resend(&self, offer: &Offer) -> bool {
+        offer.identified && self.resent(offer).all(|is_seen| is_seen)
     }
+
+    /// Stamps messages with `time`, and leaves out and counts those whose ids it has seen.
+    pub(in crate::runtime) fn take_in(
+        &mut self,
+        Offer { mut batch, identified }: Offer,
+        (time, now): (Millis, Millis),
+        rows: &mut dyn Rows,
+    ) -> Intake {
+        batch.set_time(time);
+        let mut intake = Intake { accepted: Accepted::of(&batch), fresh: batch, offered: None };
+        if !identified {
+            return intake;
+        }
+        self.seen.trim(now, rows);
+        let all = &intake.fresh;
+        let is_new = |&index: &usize| self.seen.first_sight(all.get(index).id, now);
+        let kept = Vec::from_iter((0..all.len()).filter(is_new));
+        intake.accepted = intake.accepted.keeping(kept.len());
+        self.count_duplicates(intake.accepted.duplicates);
+        if intake.accepted.duplicates > 0 {
+            let fresh = kept.iter().map(|&index| all.get(index)).collect();
+            intake.offered = Some((std::mem::replace(&mut intake.fresh, fresh), kept));
+        }
+        intake
+    }
+
+    pub(in crate::runtime) fn count_duplicates(&mut self, count: usize) {
+        self.ledger.books.received += count as u64;
+        self.ledger.books.duplicates += count as u64;
+    }
+}
+
+/// What a node has taken in.
+pub(in crate::runtime) struct Intake {
+    pub fresh: Batch,
+    pub accepted: Accepted,
+    /// If there were duplicates: all that was offered, and the indexes there of the fresh messages.
+    pub offered: Option<(Batch, Vec<usize>)>,
 }
 
 impl Core {
@@ -70,7 +98,7 @@ impl Core {
                 let batch = keyed.map_or_else(|| parcel.batch.clone(), Arc::new);
                 Parcel { batch, floor: parcel.floor, origin: None }
             };
-            if node.pool_driver.is_some() {
+            if node.driver.pool().is_some() {
                 if let Some((origin, tickets)) = &parcel.origin {
                     self.nodes[origin.queue].queue_driver().queue.add_offspring(tickets);
                 }
@@ -84,9 +112,9 @@ impl Core {
                     &mut self.write_set,
                 )?;
                 break;
-            } else if node.conveyor_driver.is_some() {
+            } else if node.driver.conveyor().is_some() {
                 self.load_conveyor_driver(id, plain())?;
-            } else if node.queue_driver.is_some() {
+            } else if node.driver.queue().is_some() {
                 self.enqueue(id, plain())?;
             } else {
                 let error = format!(
@@ -118,20 +146,17 @@ impl Core {
         let Some(node) = self.nodes.resolve(name).map(|id| &self.nodes[id]) else {
             return usize::MAX;
         };
-        if let Some(pool_driver) = node
-            .pool_driver
-            .as_ref()
-            .filter(|pool_driver| !matches!(pool_driver.mode, PoolMode::Keep))
+        if let Some(pool_driver) =
+            node.driver.pool().filter(|pool_driver| !matches!(pool_driver.mode, PoolMode::Keep))
         {
             let pool = &pool_driver.pool;
             // The one message that waits before a synchronous pipe is the one in its sender's hand.
             let in_hand = usize::from(pool.settings.buffer == 0 && pool.waiting() == 0);
             pool.refill().max(in_hand)
-        } else if let Some(conveyor_driver) =
-            node.conveyor_driver.as_ref().filter(|_| node.spec.is_some())
+        } else if let Some(conveyor_driver) = node.driver.conveyor().filter(|_| node.spec.is_some())
         {
             conveyor_driver.capacity()
-        } else if let Some(queue_driver) = &node.queue_driver {
+        } else if let Some(queue_driver) = node.driver.queue() {
             // Holding back a producer on the queue's own cycle would stop its consumer too.
             let on_cycle = from == node.id || self.nodes[from].upstream.contains(&node.id);
             if on_cycle { usize::MAX } else { queue_driver.queue.capacity() }

@@ -44,6 +44,8 @@ pub(in crate::runtime) enum Action {
     Spawn(WorkerGroup, MakeWorker),
     /// One worker leaves, once the jobs before this have been taken.
     Stop(WorkerGroup),
+    /// Every worker of the node leaves once it is free, and its other jobs are dropped.
+    StopAll(NodeId),
     Work(WorkerGroup, JobPriority, Job),
     Commit(Commit),
 }
@@ -64,6 +66,32 @@ const PANICKED: &str = "its worker has hit a bug; what it was working on is stor
 struct Poisoned;
 
 impl Core {
+    /// Counts a job of the node, and returns what must be called with its outcome. That says
+    /// whether the outcome still matters.
+    fn begin_job(&mut self, id: NodeId, count: usize) -> impl FnOnce(&mut Core) -> bool + use<> {
+        let node = self.nodes.unmarked(id).expect("the node exists");
+        let generation = node.generation;
+        node.jobs_out += count;
+        self.jobs_out += count;
+        move |core| {
+            let Some(node) = core.nodes.unmarked(id).filter(|it| it.generation == generation)
+            else {
+                return false;
+            };
+            node.jobs_out -= count;
+            core.jobs_out -= count;
+            true
+        }
+    }
+
+    /// Stops a node's workers, and forgets the jobs that they have out.
+    pub(in crate::runtime) fn stop_workers(&mut self, id: NodeId) {
+        let node = &mut self.nodes[id];
+        node.generation += 1;
+        self.jobs_out -= std::mem::take(&mut node.jobs_out);
+        self.actions.push(Action::StopAll(id));
+    }
+
     /// Has a worker made on its own thread. If that fails, so does its node.
     pub(in crate::runtime) fn spawn_worker<W: Send + 'static, R: Send + 'static>(
         &mut self,
@@ -71,7 +99,7 @@ impl Core {
         make: impl FnOnce() -> Result<(W, R), Error> + Send + 'static,
         then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
     ) {
-        self.jobs_out += 1;
+        let end_job = self.begin_job(group.0, 1);
         let make_worker = move || {
             let made = catch_unwind(AssertUnwindSafe(make));
             let (worker, report) = match made.unwrap_or_else(|_| Err(Error::invalid(PANICKED))) {
@@ -79,8 +107,8 @@ impl Core {
                 Err(error) => (None, Err(error)),
             };
             let event = move |core: &mut Core| {
-                core.jobs_out -= 1;
                 match report {
+                    _ if !end_job(core) => {}
                     Ok(report) => return then(core, report),
                     Err(Error::Invalid { error }) => {
                         core.fail_node(group.0, Error::invalid, &error)
@@ -103,8 +131,7 @@ impl Core {
         then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
     ) {
         // A named retry stores nothing, so a stop need not wait for it.
-        let counted = usize::from(group.1 != WorkerKind::Retry);
-        self.jobs_out += counted;
+        let end_job = self.begin_job(group.0, usize::from(group.1 != WorkerKind::Retry));
         let job = move |worker: &mut AnyWorker, stopwatch: Stopwatch<'_>| {
             let done = worker
                 .downcast_mut()
@@ -113,8 +140,8 @@ impl Core {
                 *worker = Box::new(Poisoned);
             }
             Box::new(move |core: &mut Core| {
-                core.jobs_out -= counted;
                 match done {
+                    _ if !end_job(core) => {}
                     Some(done) => return then(core, done),
                     None => core.fail_node(group.0, Error::failed, PANICKED),
                 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::fingerprint::fingerprints;
 use super::threads;
 use crate::config::{Graph, Kind, Logic, Node};
 use crate::connector::{Delivery, Resource, SinkCx, SourceCx};
@@ -13,6 +14,7 @@ use crate::engine::roles::{
     Attempt, Builder, ErrorCallback, Handler, KeyFilter, Predicate, Role, Source,
 };
 use crate::engine::settings::Ready;
+use crate::message::Id;
 use crate::net::http_client;
 use crate::plugin::{Context, Plugin, Plugins};
 use crate::runtime::{Error, Mode, NodeKind};
@@ -35,12 +37,19 @@ pub trait WorkerFactory: Send + Sync {
     /// Refuses a plugin that does not exist or lacks the role.
     fn check_role(&self, plugin: &str, role: Role) -> Result<(), String>;
     fn attempter(&self, node: &Node, context: &Context) -> Result<Attempter, String>;
+
+    /// Identifies what a node's workers are made from, apart from its config. A reload restarts the
+    /// node if this changes.
+    fn fingerprint(&self, _: &Node) -> Id {
+        Id::default()
+    }
 }
 
 /// The factory of a real host: a graph's compiled plugins, and the connectors.
 pub struct StandardFactory {
     plugins: Shelf,
     own_files: Vec<std::path::PathBuf>,
+    fingerprints: BTreeMap<String, Id>,
     watches: bool,
     /// Made for the first HTTP sink, as that reads the system's certificates.
     http: OnceLock<Result<reqwest::Client, String>>,
@@ -73,9 +82,11 @@ impl StandardFactory {
             }
             _ => None,
         });
+        let own_files = Vec::from_iter(written.chain(graph.data.clone()));
         Ok(Self {
+            fingerprints: fingerprints(graph, &plugins.0, &own_files),
             plugins,
-            own_files: written.chain(graph.data.clone()).collect(),
+            own_files,
             watches: mode != Mode::Once,
             http: OnceLock::new(),
         })
@@ -179,6 +190,10 @@ impl WorkerFactory for StandardFactory {
             http: &|| self.http.get_or_init(http_client::new).clone(),
             plugin: &|name| self.plugins.get(name)?.sink(context),
         })
+    }
+
+    fn fingerprint(&self, node: &Node) -> Id {
+        self.fingerprints.get(&node.name).copied().unwrap_or_default()
     }
 
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {

@@ -2,6 +2,7 @@
 
 pub(super) mod action;
 pub(super) mod factory;
+mod fingerprint;
 pub(super) mod shard;
 pub(super) mod stepper;
 pub(super) mod threaded;

@@ -74,7 +74,7 @@ impl Shard {
     pub fn is_held_back(&self) -> bool {
         let nodes = self.core.active.iter().map(|&id| &self.core.nodes[id]);
         let conveyors =
-            nodes.filter(|it| !it.record.changed.suspended).flat_map(|it| &it.conveyor_driver);
+            nodes.filter(|it| !it.record.changed.suspended).flat_map(|it| it.driver.conveyor());
         let deadlines = conveyors.map(|driver| driver.stats.next_deadline);
         deadlines.filter(|&it| it > self.core.read_up_to).min().unwrap_or(NEVER) <= self.core.now
     }
@@ -110,6 +110,10 @@ impl Shard {
                     self.core.handle(report, now());
                 }
                 Action::Stop(group) => _ = self.workers.remove(&group),
+                Action::StopAll(node) => {
+                    self.workers.retain(|group, _| group.0 != node);
+                    self.jobs.retain(|(group, _)| group.0 != node);
+                }
                 Action::Work(group, JobPriority::Normal, job) => self.jobs.push_back((group, job)),
                 Action::Work(group, JobPriority::Urgent, job) => self.jobs.push_front((group, job)),
             }

@@ -129,6 +129,11 @@ impl Stepper {
         {
             self.core.handle(event, self.now);
         }
+        if let Some(plan) = self.core.started_plan() {
+            self.handle().set_graph(plan.graph.clone());
+            self.plan = plan;
+            self.core.handle(Box::new(|core| core.end_reload(Ok(()))), self.now);
+        }
         for action in self.core.advance(self.now) {
             self.take(action);
         }
@@ -169,6 +174,7 @@ impl Stepper {
                 bench.events.push_back(report);
             }
             Action::Stop(group) => _ = self.groups.entry(group).or_default().workers.pop_back(),
+            Action::StopAll(node) => self.groups.retain(|group, _| group.0 != node),
             Action::Work(group, JobPriority::Normal, job) => {
                 self.groups.entry(group).or_default().jobs.push_back(job)
             }

@@ -81,6 +81,11 @@ impl Threads {
             Action::Commit(commit) => self.commit(commit),
             Action::Spawn(group, make_worker) => self.spawn_worker(group, make_worker),
             Action::Stop(group) => Ok(_ = self.lines(group).in_turn.0.send(None)),
+            Action::StopAll(node) => {
+                self.groups.retain(|group, _| group.0 != node);
+                self.store_users.retain(|thread| !thread.is_finished());
+                Ok(())
+            }
             Action::Work(group, JobPriority::Normal, job) => {
                 Ok(_ = self.lines(group).in_turn.0.send(Some(job)))
             }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Driver;
 use crate::config::{self, Kind};
 use crate::engine::retry::{Retry, RetryState};
 use crate::engine::rows::NodeId;
@@ -21,24 +22,27 @@ pub(in crate::runtime) struct RetryDriver {
 }
 
 impl RetryDriver {
-    pub fn attach(node: &mut Node) {
-        if let Some(Kind::Retry(spec)) = node.spec.as_ref().map(|spec| &spec.kind) {
-            let (retry, spawn_state) = (Retry::new(spec.policy), SpawnState::NotSpawned);
-            node.retry_driver = Some(Box::new(Self {
-                retry,
-                spawn_state,
-                awaiting_end: Vec::new(),
-                awaiting_attempt: Vec::new(),
-            }));
-        }
+    /// It takes over the callers of the node's `old` driver.
+    pub fn new(spec: &config::Node, old: Driver) -> Box<Self> {
+        let Kind::Retry(spec) = &spec.kind else { unreachable!("the node is a retry") };
+        let (awaiting_end, awaiting_attempt) = match old {
+            Driver::Retry(old) => (old.awaiting_end, old.awaiting_attempt),
+            _ => Default::default(),
+        };
+        let (retry, spawn_state) = (Retry::new(spec.policy), SpawnState::NotSpawned);
+        Box::new(Self { retry, spawn_state, awaiting_end, awaiting_attempt })
+    }
+
+    pub fn turn_away(&mut self, error: &Error) {
+        let waiting = self.awaiting_end.drain(..).chain(self.awaiting_attempt.drain(..));
+        waiting.for_each(|reply| reply.send(Err(error.clone())));
     }
 }
 
 impl Core {
     fn needs_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a str, &'a Retry)> {
         let names = node.spec.iter().flat_map(|spec| spec.needs());
-        names
-            .filter_map(|name| Some((&**name, &self.nodes.get(name)?.retry_driver.as_ref()?.retry)))
+        names.filter_map(|name| Some((&**name, &self.nodes.get(name)?.driver.retry()?.retry)))
     }
 
     /// The first retry that `node` needs and that has not succeeded, one that has ended first.
@@ -53,7 +57,7 @@ impl Core {
     /// What a node's workers are made from, once all that it needs has succeeded.
     pub(super) fn context_if_ready(&self, id: NodeId) -> Option<(Arc<config::Node>, Context)> {
         let node = &self.nodes[id];
-        if self.unmet_need(node).is_some() || self.phase.is_closing() {
+        if self.unmet_need(node).is_some() || self.phase_of(id).is_closing() {
             return None;
         }
         let needs = self
@@ -72,11 +76,10 @@ impl Core {
         let needs_it = |node: &&Node| self.needs_of(node).any(|(needed, _)| needed == name);
         let mut needing = self.active.iter().map(|&id| &self.nodes[id]).filter(needs_it).peekable();
         // Under `any`, its work waits upstream until it is ready.
-        let holds = |&id: &NodeId| {
-            self.nodes[id].pool_driver.as_ref().is_some_and(|it| it.waits_for_reader())
-        };
+        let holds =
+            |&id: &NodeId| self.nodes[id].driver.pool().is_some_and(|it| it.waits_for_reader());
         let has_work = |node: &Node| {
-            node.source_driver.is_some()
+            node.driver.source().is_some()
                 || node.inbox().is_none_or(|inbox| !inbox.is_empty())
                 || node.upstream.iter().any(holds)
         };
@@ -85,13 +88,13 @@ impl Core {
 
     pub(in crate::runtime) fn poll_retry(&mut self, id: NodeId) {
         let group = WorkerGroup(id, WorkerKind::Retry);
-        let driver = self.nodes[id].retry_driver.as_ref().expect("the node is a retry");
+        let driver = self.nodes[id].driver.retry().expect("the node is a retry");
         if driver.spawn_state == SpawnState::NotSpawned {
             return self.spawn_attempter(group);
         }
         if driver.spawn_state != SpawnState::Ready
             || driver.retry.state() != RetryState::Trying
-            || !self.phase.takes_input()
+            || !self.phase_of(id).takes_input()
         {
             return;
         }
@@ -140,7 +143,7 @@ impl Core {
     fn spawn_attempter(&mut self, group: WorkerGroup) {
         let Some((spec, context)) = self.context_if_ready(group.0) else { return };
         self.nodes[group.0].retry_driver().spawn_state = SpawnState::Spawning;
-        let factory = self.factory.clone();
+        let factory = self.plan.factory.clone();
         let make = move || Ok((factory.attempter(&spec, &context).map_err(Error::invalid)?, ()));
         self.spawn_worker(group, make, move |core, ()| {
             core.nodes[group.0].retry_driver().spawn_state = SpawnState::Ready;

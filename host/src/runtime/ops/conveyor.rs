@@ -14,7 +14,7 @@ use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::core::node::{Node, Override, hidden_name};
 use crate::runtime::nodes::conveyor::CLOSURES;
 use crate::runtime::remote::leases::proxy_name;
-use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, WorkerFactory};
+use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, Scope, WorkerFactory};
 
 fn check_timing(timing: &Timing, now: Millis) -> Result<(), Error> {
     match timing.deadline(now).filter(|&deadline| deadline <= now) {
@@ -64,8 +64,8 @@ pub struct PlaceParts {
 impl PlaceParts {
     fn check(&self, core: &mut Core) -> Result<NodeId, Error> {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
-        let settings = &core.nodes[id].conveyor_driver.as_ref().expect("it is a conveyor").settings;
-        self.check_for(settings, &*core.factory, core.now)?;
+        let settings = &core.nodes[id].driver.conveyor().expect("it is a conveyor").settings;
+        self.check_for(settings, &*core.plan.factory, core.now)?;
         if !matches!(self.envelope.op, ControlOp::Await | ControlOp::DeleteStatic) {
             core.require_disk_space(&self.conveyor, &self.offer)?;
         }
@@ -104,6 +104,11 @@ impl PlaceParts {
 
 impl Request for PlaceParts {
     type Reply = Accepted;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(
         self,
@@ -150,7 +155,7 @@ impl Command {
                 return Err(Error::invalid("this command is for one build; give it an id"));
             }
             Target::Each(selector) => check_selector(Some(selector)).and(check_plugins(
-                &*core.factory,
+                &*core.plan.factory,
                 None,
                 Some(selector),
             ))?,
@@ -181,6 +186,11 @@ impl Command {
 
 impl Request for Command {
     type Reply = Commanded;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(
         self,
@@ -222,6 +232,11 @@ pub struct Suspend {
 
 impl Request for Suspend {
     type Reply = bool;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(self, core: &mut Core, reply: &mut Reply<bool>) -> Result<Answer<bool>, Error> {
         let (id, reply) =
@@ -272,9 +287,9 @@ impl Core {
                 match self
                     .nodes
                     .get(name)
-                    .filter(|it| it.spec.is_some() || it.queue_driver.is_some())
+                    .filter(|it| it.spec.is_some() || it.driver.queue().is_some())
                 {
-                    Some(node) if node.inbox().is_some() && node.source_driver.is_none() => {
+                    Some(node) if node.inbox().is_some() && node.driver.source().is_none() => {
                         Ok(Hop::node(name))
                     }
                     Some(node) => Err(Error::invalid(format!(
@@ -290,9 +305,7 @@ impl Core {
         let added: Vec<_> =
             edit.first.iter().flatten().chain(&edit.then).map(step).collect::<Result<_, _>>()?;
         if let Some(name) = self.closes_cycle(id, &added) {
-            return Err(Error::invalid(format!(
-                "`{name}` leads back to this conveyor, and a cycle must pass through a queue"
-            )));
+            return Err(Error::closes_cycle(name));
         }
         let kept = current
             .filter(|_| edit.first.is_none())
@@ -327,6 +340,11 @@ pub struct SetResultConsumers {
 
 impl Request for SetResultConsumers {
     type Reply = Accepted;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(
         self,
@@ -391,6 +409,11 @@ pub struct SetScrapConsumers {
 
 impl Request for SetScrapConsumers {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
@@ -421,6 +444,11 @@ pub struct ConsumerLists {
 
 impl Request for ListConsumers {
     type Reply = ConsumerLists;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(
         self,

@@ -8,7 +8,7 @@ use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::NodeId;
 use crate::message::millis;
 use crate::runtime::core::lifecycle::Phase;
-use crate::runtime::{Answer, Core, Error, Flow, NodeKind, Reply, Request, Status};
+use crate::runtime::{Answer, Core, Error, Flow, NodeKind, Reply, Request, Scope, Status};
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,7 @@ pub struct GetStatus {
 
 impl Request for GetStatus {
     type Reply = Status;
+    const SCOPE: Scope<Self> = Scope::cluster();
     const WHILE_STOPPING: bool = true;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Result<Answer<Status>, Error> {
@@ -36,6 +37,7 @@ pub struct CheckReady;
 
 impl Request for CheckReady {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         match core.disk_space.disk.filter(|disk| disk.full) {
@@ -54,6 +56,11 @@ pub struct GetFirstName {
 
 impl Request for GetFirstName {
     type Reply = String;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.node)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<String>) -> Result<Answer<String>, Error> {
         let node = core.nodes.get(&self.node);
@@ -67,6 +74,7 @@ pub struct GetStore;
 
 impl Request for GetStore {
     type Reply = Arc<Store>;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -86,6 +94,7 @@ pub struct Stop {
 
 impl Request for Stop {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::cluster();
     const WHILE_STOPPING: bool = true;
     const WITHOUT_STORE: bool = true;
 
@@ -117,36 +126,33 @@ impl Core {
 
 impl Request for Submit {
     type Reply = Accepted;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.source)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
         let id = core.open_source(&self.source)?;
         self.offer.check()?;
         core.require_disk_space(&self.source, &self.offer)?;
-        let Offer { mut batch, identified } = self.offer;
-        let mut accepted = Accepted::of(&batch);
-        let is_resend = || {
-            identified && batch.iter().all(|message| core.nodes[id].seen.get(message.id).is_some())
-        };
-        if core.capacity_downstream(id) == 0 && !is_resend() {
+        if core.capacity_downstream(id) == 0 && !core.nodes[id].is_resend(&self.offer) {
             let error = format!("the nodes after `{}` are full; send it again later", self.source);
-            return Err(Error::Full { error, refused: (0..batch.len()).collect() });
+            return Err(Error::Full { error, refused: (0..self.offer.batch.len()).collect() });
         }
-        batch.set_time(core.now);
         let node = &mut core.nodes[id];
-        node.seen.trim(core.now, &mut core.write_set);
-        let fresh = identified.then(|| node.without_duplicates(&batch, core.now)).flatten();
-        let fresh = fresh.map(|(fresh, _)| fresh);
-        accepted = accepted.keeping(fresh.as_ref().unwrap_or(&batch).len());
+        let intake = node.take_in(self.offer, (core.now, core.now), &mut core.write_set);
+        let accepted = intake.accepted;
         node.count_passing(accepted.accepted);
         let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
-        core.show_taps(id, Flow::In, fresh.as_ref().unwrap_or(&batch));
+        core.show_taps(id, Flow::In, &intake.fresh);
         let conveyor = match &chain[..] {
-            [only] => core.nodes.get(&only.node).filter(|node| node.conveyor_driver.is_some()),
+            [only] => core.nodes.get(&only.node).filter(|node| node.driver.conveyor().is_some()),
             _ => None,
         };
         match conveyor.map(|node| node.id).filter(|_| self.product.is_awaited()) {
-            Some(conveyor) => core.load_awaited(conveyor, batch, fresh, self.product)?,
-            None => core.deliver_fetched(id, &chain, Parcel::new(fresh.unwrap_or(batch)))?,
+            Some(conveyor) => core.load_awaited(conveyor, intake, self.product)?,
+            None => core.deliver_fetched(id, &chain, Parcel::new(intake.fresh))?,
         }
         Ok(Answer::Durable(accepted))
     }

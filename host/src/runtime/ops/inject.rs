@@ -3,7 +3,7 @@
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Hop;
 use crate::engine::roles::Fetched;
-use crate::runtime::{Answer, Core, Error, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Reply, Request, Scope};
 
 /// Has a source or looper take a page as if it had read it, or gives the page to any other node.
 pub struct Inject {
@@ -13,11 +13,12 @@ pub struct Inject {
 
 impl Request for Inject {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Self { node: name, mut page } = self;
         let id = core.nodes.id(&name).ok_or_else(|| Error::not_found("there is no such node"))?;
-        if core.nodes[id].source_driver.is_some() {
+        if core.nodes[id].driver.source().is_some() {
             core.store_fetched(id, page)?;
         } else {
             page.batch.set_time(core.now);
@@ -34,6 +35,7 @@ pub struct EndInput(pub Vec<String>);
 
 impl Request for EndInput {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         for id in core.nodes.ids(|node| self.0.iter().any(|name| name == node.name())) {

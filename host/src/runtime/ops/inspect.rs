@@ -13,7 +13,7 @@ use crate::message::{MessageView, rfc3339};
 use crate::runtime::core::taps::{Flow, Tap, Tray};
 use crate::runtime::mend::resolve_key;
 use crate::runtime::nodes::pool::PoolMode;
-use crate::runtime::{Answer, Core, Error, NodeKind, NodeState, Reply, Request};
+use crate::runtime::{Answer, Core, Error, NodeKind, NodeState, Reply, Request, Scope};
 
 /// The most that a listing gives at once.
 const MAX_LISTED: usize = 1000;
@@ -104,12 +104,13 @@ pub struct ListHeld {
 
 impl Request for ListHeld {
     type Reply = Vec<Held>;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<Vec<Held>>) -> Result<Answer<Vec<Held>>, Error> {
         check_max(self.max)?;
         let id = core.shown_node(&self.node)?;
         let node = &core.nodes[id];
-        let halts = node.queue_driver.iter().flat_map(|driver| &driver.queue.halts);
+        let halts = node.driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
         // Each message's place, and the place of its failure.
         let chosen: Vec<_> = if self.failing {
             let own = node.inbox().into_iter().flat_map(Backlog::retry_states).map(|it| (id, it.0));
@@ -152,6 +153,7 @@ pub struct HeldPage {
 
 impl Request for ReadHeld {
     type Reply = HeldPage;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<HeldPage>) -> Result<Answer<HeldPage>, Error> {
         let id = core.shown_node(&self.node)?;
@@ -174,6 +176,7 @@ pub struct Diagnose {
 
 impl Request for Diagnose {
     type Reply = (Option<String>, Option<String>);
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(
         self,
@@ -186,9 +189,7 @@ impl Request for Diagnose {
         }
         let key = core.key_at(id, seq)?;
         let node = &core.nodes[id];
-        if let Some(driver) =
-            node.queue_driver.as_ref().filter(|driver| driver.queue.error().is_none())
-        {
+        if let Some(driver) = node.driver.queue().filter(|driver| driver.queue.error().is_none()) {
             // The halts of other keys are nothing to this one.
             let lane = lane_of(&key);
             let halt = driver.queue.halts.values().find(|halt| halt.ticket.lane == lane);
@@ -226,12 +227,13 @@ pub struct Tapping {
 
 impl Request for OpenTap {
     type Reply = Tapping;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<Tapping>) -> Result<Answer<Tapping>, Error> {
         let node = &core.nodes[core.shown_node(&self.node)?];
         let works = node
-            .pool_driver
-            .as_ref()
+            .driver
+            .pool()
             .is_some_and(|pool_driver| matches!(pool_driver.mode, PoolMode::Work));
         let flow = match node.record.kind {
             NodeKind::Retry => {
@@ -242,7 +244,7 @@ impl Request for OpenTap {
             NodeKind::Stage | NodeKind::Looper if works => self.flow,
             _ => Flow::In,
         };
-        let conveyor_driver = node.conveyor_driver.as_ref().filter(|_| flow == Flow::In);
+        let conveyor_driver = node.driver.conveyor().filter(|_| flow == Flow::In);
         let tapping = Tapping {
             tray: Arc::default(),
             settings: conveyor_driver.map(|it| it.settings.clone()),

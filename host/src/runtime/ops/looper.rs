@@ -9,7 +9,8 @@ use crate::engine::rows::NodeId;
 use crate::engine::settings::MAX_WORKERS;
 use crate::runtime::core::node::Override;
 use crate::runtime::exec::action::{Action, WorkerGroup, WorkerKind};
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+use crate::runtime::nodes::Driver;
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
 
 const MAX_LIMIT: usize = 100_000;
 const MAX_BUFFER: usize = 10_000_000;
@@ -63,6 +64,11 @@ fn set<T: Copy>(value: Option<T>, configured: T, live: &mut T, stored: &mut Opti
 
 impl Request for TuneLooper {
     type Reply = LooperStatus;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.looper)
+    }
 
     fn apply(
         self,
@@ -124,8 +130,8 @@ impl TuneLooper {
             core.set_cursor(id, cursor.map(String::into_bytes));
         }
         let node = &mut core.nodes[id];
-        let (Some(Kind::Looper(spec)), Some(source_driver), Some(pool_driver)) =
-            (node.spec.as_ref().map(|it| &it.kind), &mut node.source_driver, &mut node.pool_driver)
+        let (Some(Kind::Looper(spec)), Driver::Looper(source_driver, pool_driver)) =
+            (node.spec.as_ref().map(|it| &it.kind), &mut node.driver)
         else {
             unreachable!("a looper in the config has both its halves");
         };

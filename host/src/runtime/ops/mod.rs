@@ -9,6 +9,7 @@ mod looper;
 mod offer;
 mod queue;
 mod retry;
+pub(super) mod scope;
 mod scrap;
 mod scrap_search;
 mod shared;

@@ -8,11 +8,11 @@ use super::{Accepted, Offer};
 use crate::engine::backlog::NEVER;
 use crate::engine::lanes::{KEYLESS, KeyChoice};
 use crate::engine::queue::{LeaseId, Queue};
-use crate::engine::rows::{NodeId, Rows, Table};
+use crate::engine::rows::NodeId;
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::nodes::queue::skip::Skip;
 use crate::runtime::nodes::queue::{Producer, Taker};
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
 
 const MAX_QUEUE_NAME_BYTES: usize = 1024;
 /// How many notices a peek listener can be behind before it misses some.
@@ -31,7 +31,7 @@ impl Core {
             Some(node) if node.record.shared == Some(NodeKind::Queue) => {
                 Err(node.is_shared_error())
             }
-            Some(node) if node.queue_driver.is_none() => {
+            Some(node) if node.driver.queue().is_none() => {
                 Err(Error::invalid(format!("`{name}` is a {}, not a queue", node.shown_kind())))
             }
             found => Ok(found.map(|node| node.id)),
@@ -59,7 +59,7 @@ impl Core {
     ) -> Result<Vec<NodeId>, Error> {
         let Some(name) = name else {
             let mut all = self.nodes.ids(|node| {
-                !node.is_hidden() && node.queue_driver.as_ref().is_some_and(|it| counts(&it.queue))
+                !node.is_hidden() && node.driver.queue().is_some_and(|it| counts(&it.queue))
             });
             all.sort_by_key(|&id| self.nodes[id].name());
             return Ok(all);
@@ -72,8 +72,7 @@ impl Core {
     }
 
     fn find_lease(&self, queue: &str, lease: LeaseId) -> Result<(NodeId, usize), Error> {
-        let size =
-            |id: NodeId| Some((id, self.nodes[id].queue_driver.as_ref()?.queue.lease_size(lease)?));
+        let size = |id: NodeId| Some((id, self.nodes[id].driver.queue()?.queue.lease_size(lease)?));
         self.find_queue(queue)?.and_then(size).ok_or_else(|| {
             Error::not_found(format!("the lease {lease} is over, so what it had not acknowledged is back in the queue; ask for a longer one"))
         })
@@ -126,6 +125,11 @@ pub struct Put {
 
 impl Request for Put {
     type Reply = Accepted;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 
     fn apply(
         self,
@@ -176,6 +180,11 @@ pub struct Handout {
 
 impl Request for Take {
     type Reply = Vec<Handout>;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        self.queue.as_deref()
+    }
 
     fn apply(
         self,
@@ -218,7 +227,12 @@ pub struct Settle {
 
 impl Request for Settle {
     type Reply = usize;
+    const SCOPE: Scope<Self> = Scope::cluster();
     const WHILE_STOPPING: bool = true;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let (id, size) = core.find_lease(&self.queue, self.lease)?;
@@ -254,6 +268,11 @@ pub struct ExtendLease {
 
 impl Request for ExtendLease {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let ((id, _), until) =
@@ -275,6 +294,7 @@ pub struct Claim {
 
 impl Request for Claim {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Some(queue) = self.queue else { return Ok(Answer::Now(())) };
@@ -297,6 +317,11 @@ pub struct Peek {
 
 impl Request for Peek {
     type Reply = Heads;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        self.queue.as_deref()
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<Heads>) -> Result<Answer<Heads>, Error> {
         let queues = core.choose_filled(self.queue.as_deref())?;
@@ -316,6 +341,7 @@ pub struct Watch {
 
 impl Request for Watch {
     type Reply = (Heads, broadcast::Receiver<Heads>);
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(
         self,
@@ -360,6 +386,11 @@ pub struct GetQueue {
 
 impl Request for GetQueue {
     type Reply = QueueStatus;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 
     fn apply(
         self,
@@ -386,6 +417,7 @@ pub struct ListQueues;
 
 impl Request for ListQueues {
     type Reply = Vec<QueueStatus>;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(
         self,
@@ -409,6 +441,11 @@ pub struct MarkError {
 
 impl Request for MarkError {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.find_or_add_queue(&self.queue)?;
@@ -437,6 +474,11 @@ pub struct ResolveError {
 
 impl Request for ResolveError {
     type Reply = usize;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 
     fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let Some(id) = core.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
@@ -485,6 +527,11 @@ impl DeleteQueue {
 
 impl Request for DeleteQueue {
     type Reply = u64;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<u64>) -> Result<Answer<u64>, Error> {
         let name = &self.queue;
@@ -513,9 +560,7 @@ impl Request for DeleteQueue {
         node.queue_driver().queue.messages.clear(&mut core.write_set);
         node.seen.clear(&mut core.write_set);
         core.show_head(id, false)?;
-        core.write_set.delete(Table::Record.row(0, id.into()));
-        core.write_set.delete(Table::Books.row(id, 0));
-        core.nodes.remove(id);
+        core.remove_node(id);
         core.map_upstream();
         Ok(Answer::Durable(size))
     }

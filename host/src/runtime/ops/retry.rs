@@ -4,7 +4,7 @@ use crate::engine::backlog::NEVER;
 use crate::engine::retry::RetryState;
 use crate::engine::rows::NodeId;
 use crate::message::rfc3339;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RetryStatus {
@@ -63,7 +63,7 @@ pub struct ControlRetry {
 impl Core {
     pub(in crate::runtime) fn retry_status(&self, id: NodeId) -> RetryStatus {
         let node = &self.nodes[id];
-        let retry = &node.retry_driver.as_ref().expect("the node is a retry").retry;
+        let retry = &node.driver.retry().expect("the node is a retry").retry;
         RetryStatus {
             name: node.name().to_owned(),
             state: retry.state(),
@@ -80,6 +80,11 @@ impl Core {
 
 impl Request for ControlRetry {
     type Reply = RetryStatus;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.retry)
+    }
 
     fn apply(
         self,

@@ -17,7 +17,7 @@ use crate::message::{
 use crate::runtime::core::node::{Node, hidden_name};
 use crate::runtime::core::scrap::Chosen;
 use crate::runtime::nodes::conveyor::CLOSURES;
-use crate::runtime::{Answer, Core, Error, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Reply, Request, Scope};
 
 /// A replay holds all its scrap in memory, so it takes on no further piece past this size.
 const MAX_REPLAY_BYTES: usize = 512 << 20;
@@ -33,12 +33,13 @@ pub struct DropScrap {
 
 impl Request for DropScrap {
     type Reply = usize;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
         let (chooses, mut dropped) = (self.filter.test()?, 0);
         for id in self.filter.nodes(core)? {
             let (mut seqs, mut released) = (Vec::new(), Vec::new());
-            let holds_keys = core.nodes[id].conveyor_driver.is_some();
+            let holds_keys = core.nodes[id].driver.conveyor().is_some();
             core.visit_scrap(id, |seq, packed| {
                 if chooses(packed) {
                     seqs.push((seq, packed.id));
@@ -51,8 +52,9 @@ impl Request for DropScrap {
             dropped += seqs.len();
             core.remove_scrap(id, &seqs, LossState::Dropped)?;
             core.nodes[id]
-                .conveyor_driver
-                .iter_mut()
+                .driver
+                .conveyor_mut()
+                .into_iter()
                 .for_each(|driver| driver.released.append(&mut released));
         }
         Ok(Answer::Durable(dropped))
@@ -111,7 +113,7 @@ fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Er
     let owner = core.nodes.get(node.owner()).unwrap_or(node);
     let is_closures = node.name() == hidden_name(owner.name(), CLOSURES);
     let chain =
-        if is_closures || (node.conveyor_driver.is_some() && scrap.reason == Reason::Unclaimed) {
+        if is_closures || (node.driver.conveyor().is_some() && scrap.reason == Reason::Unclaimed) {
             let is_report = scrap.is_of_report();
             let current = if is_report { Some(&owner.scrap_route) } else { owner.consumers() };
             // The nodes before the closure have had the message.
@@ -124,7 +126,7 @@ fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Er
                 .map(Chain::from)
                 .or(onward)
                 .or(current.filter(|chain| !chain.is_empty()).cloned())
-        } else if node.conveyor_driver.is_some() {
+        } else if node.driver.conveyor().is_some() {
             return Ok(None);
         } else if node.inbox().is_some() {
             Some(
@@ -163,10 +165,8 @@ struct Tally {
 impl ReplayScrap {
     /// Why replaying a piece could only do harm.
     fn objection(&self, node: &Node, scrap: &Scrap, is_corrected: bool) -> Option<&'static str> {
-        let reopens = node
-            .conveyor_driver
-            .as_ref()
-            .is_some_and(|driver| driver.settings.late == Late::Reopen);
+        let reopens =
+            node.driver.conveyor().is_some_and(|driver| driver.settings.late == Late::Reopen);
         match scrap.reason {
             Reason::Unreadable => Some("its file is read again once that or the config is mended"),
             Reason::Gone if !is_corrected => Some("the input that it reports is gone; drop it"),
@@ -194,7 +194,7 @@ impl ReplayScrap {
             !packed.key.is_empty() && packed.label != Reason::Unclaimed.as_str()
         };
         let mut keys = BTreeSet::new();
-        if core.nodes[id].conveyor_driver.is_some() {
+        if core.nodes[id].driver.conveyor().is_some() {
             core.visit_scrap(id, |_, packed| {
                 keys.extend((has_parts(packed) && is_named(packed)).then(|| Id::of(packed.key)));
                 Stored::Ok(())
@@ -272,6 +272,7 @@ fn renewed(node: &Node, scrap: &Scrap, values: &[Vec<u8>]) -> Batch {
 
 impl Request for ReplayScrap {
     type Reply = Replayed;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<Replayed>) -> Result<Answer<Replayed>, Error> {
         let corrections = self.corrections.iter().flatten();

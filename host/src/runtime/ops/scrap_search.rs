@@ -13,7 +13,7 @@ use crate::engine::rows::NodeId;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
 use crate::runtime::core::scrap::ScrapSegment;
-use crate::runtime::{Answer, Core, Error, Mode, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Mode, Reply, Request, Scope};
 
 /// Chooses scrap. It has every field that is given, so an empty filter chooses all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +132,7 @@ pub struct ScrapStep {
 
 impl Request for ListScrap {
     type Reply = ScrapStep;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<ScrapStep>) -> Result<Answer<ScrapStep>, Error> {
         self.page.map_or(Ok(()), |(max, _)| check_max(max))?;

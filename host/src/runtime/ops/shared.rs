@@ -9,8 +9,10 @@ use super::{Accepted, Offer, PlaceParts};
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::Product;
 use crate::message::{Batch, Message, PropertiesBuf, Reason, Scrap};
+use crate::runtime::core::routing::Intake;
+use crate::runtime::nodes::Driver;
 use crate::runtime::nodes::conveyor::ConveyorDriver;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
 
 /// Takes in messages from a partition's log. Their sender may have been told that they are stored,
 /// so it refuses nothing and waits for nothing: a node that this config lacks is made, and keeps
@@ -30,6 +32,7 @@ pub struct Deposit {
 
 impl Request for Deposit {
     type Reply = Accepted;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -42,11 +45,13 @@ impl Request for Deposit {
             None if kind == NodeKind::Queue => core.add_queue(&name)?,
             None => {
                 let id = core.add_node(name, NodeKind::Conveyor)?;
-                ConveyorDriver::attach(&mut core.nodes[id], &mut core.write_set)?;
+                let node = &mut core.nodes[id];
+                let driver = ConveyorDriver::load(node, Driver::None, &mut core.write_set)?;
+                node.driver = Driver::Conveyor(driver);
                 id
             }
         };
-        if core.nodes[id].conveyor_driver.is_some() {
+        if core.nodes[id].driver.conveyor().is_some() {
             core.admit(
                 id,
                 PlaceParts { offer, applied, product, ..PlaceParts::default() },
@@ -54,16 +59,10 @@ impl Request for Deposit {
             )?;
             return Ok(Answer::Later);
         }
-        let Offer { mut batch, identified } = offer;
-        let accepted = Accepted::of(&batch);
-        batch.set_time(core.input_time());
+        let times = (core.input_time(), core.now);
         let node = &mut core.nodes[id];
-        node.seen.trim(core.now, &mut core.write_set);
-        if identified {
-            node.drop_duplicates(&mut batch, core.now);
-        }
-        let accepted = accepted.keeping(batch.len());
-        if node.queue_driver.is_none() {
+        let Intake { fresh: batch, accepted, .. } = node.take_in(offer, times, &mut core.write_set);
+        if node.driver.queue().is_none() {
             let unclaimed = |it| Scrap::of(it, Reason::Unclaimed, "the node takes no messages");
             core.scrap_received(id, batch.iter().map(unclaimed).collect())?;
         } else if !batch.is_empty() {
@@ -82,6 +81,7 @@ pub struct Disown {
 
 impl Request for Disown {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
@@ -112,10 +112,11 @@ pub struct AwaitCapacity {
 
 impl Request for AwaitCapacity {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
-            let driver = core.nodes.get(&self.node).and_then(|node| node.conveyor_driver.as_ref());
+            let driver = core.nodes.get(&self.node).and_then(|node| node.driver.conveyor());
             let is_full = driver.is_some_and(|driver| core.is_backlogged(driver));
             Ok(if is_full { Answer::Later } else { Answer::Now(()) })
         })
@@ -133,11 +134,11 @@ pub struct AwaitMessages {
 
 impl Request for AwaitMessages {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
-            let has_more =
-                |id| core.nodes[id].queue_driver.as_ref().is_some_and(|it| it.queue.has_more());
+            let has_more = |id| core.nodes[id].driver.queue().is_some_and(|it| it.queue.has_more());
             let is_ready = match &self.queue {
                 Some(name) => core.nodes.id(name).is_some_and(has_more),
                 None => core.nodes.iter().any(|it| has_more(it.id) && !core.has_own_taker(it)),
@@ -160,6 +161,7 @@ pub struct AwaitHead {
 
 impl Request for AwaitHead {
     type Reply = (HeadMark, Option<Arc<Batch>>);
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -168,7 +170,7 @@ impl Request for AwaitHead {
     ) -> Result<Answer<Self::Reply>, Error> {
         let id = core.nodes.configured(&self.queue, NodeKind::Queue)?;
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
-            let queue = &core.nodes[id].queue_driver.as_ref().expect("it is a queue").queue;
+            let queue = &core.nodes[id].driver.queue().expect("it is a queue").queue;
             Ok(match queue.head().map(|head| (head, queue.messages.end())) {
                 mark if mark != self.seen => Answer::Durable((mark, core.head(id)?)),
                 mark if is_overdue => Answer::Now((mark, None)),
@@ -188,13 +190,13 @@ pub struct CountAccepted {
 
 impl Request for CountAccepted {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.open_source(&self.source)?;
         let (node, Accepted { accepted, duplicates, .. }) = (&mut core.nodes[id], self.accepted);
         node.count_passing(accepted);
-        node.ledger.books.received += duplicates as u64;
-        node.ledger.books.duplicates += duplicates as u64;
+        node.count_duplicates(duplicates);
         Ok(Answer::Now(()))
     }
 }

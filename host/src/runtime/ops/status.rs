@@ -137,13 +137,12 @@ impl Node {
             let steps = chain.iter().filter(|step| step.callback.is_none());
             Vec::from_iter(steps.map(|step| step.node.clone()))
         };
-        let outputs =
-            match self.conveyor_driver.as_ref().and_then(|driver| driver.consumers.as_ref()) {
-                Some(chain) => vec![(DEFAULT_OUTPUT, on(chain))],
-                None => Vec::from_iter(self.spec.iter().flat_map(|spec| &spec.to).map(
-                    |(output, Route::Each(nodes) | Route::Any(nodes))| (&**output, nodes.clone()),
-                )),
-            };
+        let outputs = match self.driver.conveyor().and_then(|driver| driver.consumers.as_ref()) {
+            Some(chain) => vec![(DEFAULT_OUTPUT, on(chain))],
+            None => Vec::from_iter(self.spec.iter().flat_map(|spec| &spec.to).map(
+                |(output, Route::Each(nodes) | Route::Any(nodes))| (&**output, nodes.clone()),
+            )),
+        };
         let all = outputs.into_iter().chain([("scrap", on(&self.scrap_route))]);
         all.flat_map(|(output, nodes)| {
             nodes.into_iter().map(move |node| Edge { node, output: output.to_owned() })
@@ -154,11 +153,9 @@ impl Node {
 
 impl Core {
     pub(in crate::runtime) fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
-        let queue = node.queue_driver.as_ref().map(|queue_driver| &queue_driver.queue);
-        let (pool, puller) = (
-            node.pool_driver.as_ref().map(|it| &it.pool),
-            node.source_driver.as_ref().map(|it| &it.puller),
-        );
+        let queue = node.driver.queue().map(|queue_driver| &queue_driver.queue);
+        let (pool, puller) =
+            (node.driver.pool().map(|it| &it.pool), node.driver.source().map(|it| &it.puller));
         let fetch_error = puller.and_then(|puller| puller.error.clone());
         let is_offline = self.options.mode == Mode::Offline;
         // A queue that a put has made was never in the config.
@@ -198,9 +195,7 @@ impl Core {
                     )),
                 ),
             }
-        } else if let Some(retry) =
-            node.retry_driver.as_ref().map(|retry_driver| &retry_driver.retry)
-        {
+        } else if let Some(retry) = node.driver.retry().map(|retry_driver| &retry_driver.retry) {
             let state = match retry.state() {
                 RetryState::Trying => NodeState::Running,
                 RetryState::Succeeded => NodeState::Ended,
@@ -244,15 +239,15 @@ impl Core {
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());
         let stats = node
-            .conveyor_driver
-            .as_ref()
+            .driver
+            .conveyor()
             .filter(|conveyor_driver| conveyor_driver.spawn_state == SpawnState::Ready)
             .map(|conveyor_driver| conveyor_driver.stats);
-        let held = match (&node.pool_driver, stats) {
+        let held = match (node.driver.pool(), stats) {
             (Some(pool_driver), _) => pool_driver.pool.held(),
             (_, Some(stats)) => waiting + stats.parts,
             // Only its books know of the builds of a conveyor that is not running.
-            _ if node.conveyor_driver.is_some() => books.owed(),
+            _ if node.driver.conveyor().is_some() => books.owed(),
             _ => waiting,
         };
         NodeStatus {
@@ -267,24 +262,18 @@ impl Core {
             needs: node.spec.iter().flat_map(|spec| spec.needs()).cloned().collect(),
             errors: node.all_errors(),
             backlog: waiting,
-            halted: node
-                .queue_driver
-                .as_ref()
-                .map_or(0, |queue_driver| queue_driver.queue.halts.len()),
+            halted: node.driver.queue().map_or(0, |queue_driver| queue_driver.queue.halts.len()),
             books: if this_run { books.since(&node.books_at_start) } else { books },
             carried: if this_run { node.books_at_start.owed() } else { 0 },
             held,
-            failing: node.pool_driver.as_ref().map_or(0, |pool_driver| pool_driver.pool.failing()),
+            failing: node.driver.pool().map_or(0, |pool_driver| pool_driver.pool.failing()),
             scrap: node.scrap.len(),
             open_builds: stats.map(|stats| stats.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
-            progress: node
-                .source_driver
-                .as_ref()
-                .and_then(|source_driver| source_driver.puller.bytes),
+            progress: node.driver.source().and_then(|source_driver| source_driver.puller.bytes),
             null_cursors: node
-                .source_driver
-                .as_ref()
+                .driver
+                .source()
                 .and_then(|source_driver| source_driver.puller.null_cursors),
         }
     }
@@ -309,14 +298,16 @@ impl Core {
 
     /// It reads only counters, and so costs the same however much the nodes hold.
     pub(in crate::runtime) fn status(&self, asked: &GetStatus) -> Status {
-        let (mut queues, others): (Vec<_>, Vec<_>) =
-            self.nodes.iter().partition(|node| node.spec.is_none() && node.queue_driver.is_some());
+        let (mut queues, others): (Vec<_>, Vec<_>) = self
+            .nodes
+            .iter()
+            .partition(|node| node.spec.is_none() && node.driver.queue().is_some());
         queues.retain(|node| !node.is_relay());
         queues.retain(|node| asked.contains.as_deref().is_none_or(|it| node.name().contains(it)));
         let mut left_out = Vec::new();
         if let Some(max) = asked.max_queues {
             queues.sort_by_cached_key(|&node| {
-                let queue = &node.queue_driver.as_ref().expect("it is a queue").queue;
+                let queue = &node.driver.queue().expect("it is a queue").queue;
                 let is_halted = queue.mark.is_some() || !queue.halts.is_empty();
                 (Reverse((is_halted, !node.scrap.is_empty(), queue.messages.len())), node.name())
             });

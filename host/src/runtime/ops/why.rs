@@ -7,7 +7,7 @@ use crate::engine::conveyor::{BuildPage, BuildSearch, Conveyor, Standing, Turn};
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::ConveyorSettings;
 use crate::message::Millis;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
 
 impl Core {
     /// Has the conveyor answer `question` in a turn, as it does a command.
@@ -36,6 +36,11 @@ pub struct Explain {
 
 impl Request for Explain {
     type Reply = Standing;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(
         self,
@@ -56,6 +61,11 @@ pub struct SearchBuilds {
 
 impl Request for SearchBuilds {
     type Reply = BuildPage;
+    const SCOPE: Scope<Self> = Scope::cluster();
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.conveyor)
+    }
 
     fn apply(
         self,
@@ -98,6 +108,7 @@ pub struct ListNeighbours {
 
 impl Request for ListNeighbours {
     type Reply = Vec<Neighbour>;
+    const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(
         self,
@@ -116,7 +127,7 @@ impl Request for ListNeighbours {
                 settings: node
                     .spec
                     .as_ref()
-                    .and(node.conveyor_driver.as_ref())
+                    .and(node.driver.conveyor())
                     .map(|it| it.settings.clone()),
             }
         };

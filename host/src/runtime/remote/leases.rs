@@ -18,7 +18,7 @@ use crate::engine::settings::{OnFailure, Order, Policy, WorkSettings};
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::core::node::hidden_name;
 use crate::runtime::nodes::pool::PoolMode;
-use crate::runtime::{Answer, Core, Error, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Reply, Request, Scope};
 
 /// The leases of one pool that a holder works on at once: one in hand, and the next.
 const MAX_MOVING: usize = 2;
@@ -79,6 +79,11 @@ impl RemoteLeases {
         !self.leases.is_empty()
     }
 
+    /// Ends the leases of a pool that is replaced. The next one leases their messages again.
+    pub fn forget(&mut self, pool: NodeId) {
+        self.leases.retain(|_, lease| lease.pool != pool);
+    }
+
     pub fn set_back(&mut self, by: Millis) {
         let ends = self.leases.values_mut().map(|lease| &mut lease.until);
         ends.chain(self.reclaims.values_mut()).for_each(|until| set_back(until, by));
@@ -127,7 +132,7 @@ pub struct RemoteLease {
 
 impl FetchLease {
     fn lease_out(&self, core: &mut Core, id: NodeId) -> Stored<Option<RemoteLease>> {
-        let driver = core.nodes[id].pool_driver.as_ref().expect("the node has a worker pool");
+        let driver = core.nodes[id].driver.pool().expect("the node has a worker pool");
         let (pool, remote_leases) = (&driver.pool, &core.remote_leases);
         let is_moving =
             |it: &&GrantedLease| (it.pool, it.holder) == (id, self.holder) && !it.is_stuck;
@@ -177,6 +182,7 @@ impl FetchLease {
 
 impl Request for FetchLease {
     type Reply = Vec<RemoteLease>;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -294,6 +300,7 @@ impl Core {
 
 impl Request for AckLease {
     type Reply = Terms;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Terms>) -> Result<Answer<Terms>, Error> {
         let Some(mut leased) = core.remote_leases.leases.remove(&self.lease) else {
@@ -331,6 +338,7 @@ pub struct Reclaim {
 
 impl Request for Reclaim {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Some(queue) = core.nodes.id(&self.queue) else { return Ok(Answer::Now(())) };

@@ -11,7 +11,7 @@ use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::lanes::{KeyChoice, lane_of};
 use crate::engine::rows::{NodeId, Stored};
 use crate::runtime::core::node::{Node, hidden_name};
-use crate::runtime::{Answer, Core, Error, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Reply, Request, Scope};
 
 pub(in crate::runtime) fn relay_name(node: &str) -> String {
     hidden_name(node, "relay")
@@ -19,7 +19,7 @@ pub(in crate::runtime) fn relay_name(node: &str) -> String {
 
 impl Node {
     pub(in crate::runtime) fn is_relay(&self) -> bool {
-        self.queue_driver.is_some() && self.is_hidden()
+        self.driver.queue().is_some() && self.is_hidden()
     }
 }
 
@@ -44,6 +44,11 @@ pub struct Relay(pub RemoteLease);
 
 impl Request for Relay {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.0.node)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let RemoteLease { id, node, seqs, batch } = self.0;
@@ -81,6 +86,7 @@ pub struct Follow {
 
 impl Request for Follow {
     type Reply = (LeaseProgress, bool);
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -113,8 +119,7 @@ impl Relayed {
     }
 
     fn has_news(&self, core: &Core) -> bool {
-        let queue =
-            &core.nodes[self.relay].queue_driver.as_ref().expect("a relay is a queue").queue;
+        let queue = &core.nodes[self.relay].driver.queue().expect("a relay is a queue").queue;
         let first = self.left.first().and_then(|it| queue.messages.pending(it.here).next());
         first.and_then(|seq| self.find(seq)).is_none()
             || queue.halts.values().any(|halt| self.find(halt.ticket.seq).is_some())
@@ -127,8 +132,7 @@ impl Relayed {
         skipping: Option<KeyChoice>,
         progress: &mut LeaseProgress,
     ) -> Stored<()> {
-        let queue =
-            &core.nodes[self.relay].queue_driver.as_ref().expect("a relay is a queue").queue;
+        let queue = &core.nodes[self.relay].driver.queue().expect("a relay is a queue").queue;
         let first = self.left.first().map_or(Seq::MAX, |it| it.here);
         let mut pending = queue.messages.pending(first).peekable();
         let done = self.left.extract_if(.., |it| pending.next_if_eq(&it.here).is_none());

@@ -2,7 +2,7 @@
 
 mod renames;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::PassResult;
@@ -10,7 +10,7 @@ use super::lifecycle::Phase;
 use super::node::{Ledger, Node, NodeKind, Nodes, Record, in_force};
 use super::node_set::{Part, any_name, parts_of};
 use super::scrap::Losses;
-use crate::config::{self, Route};
+use crate::config::Route;
 use crate::engine::backlog::{Backlog, NEVER};
 use crate::engine::chain::{Chain, chain_of};
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -18,6 +18,7 @@ use crate::engine::rows::{NodeId, Rows, Stored, Table, decode};
 use crate::engine::settings::Memory;
 use crate::engine::window::Window;
 use crate::message::{Malformed, Millis};
+use crate::runtime::nodes::Driver;
 use crate::runtime::nodes::conveyor::ConveyorDriver;
 use crate::runtime::nodes::pool::PoolMode;
 use crate::runtime::nodes::queue::{Callers, QueueDriver};
@@ -45,6 +46,8 @@ impl Node {
             ledger,
             errors: 0,
             failure: None,
+            jobs_out: 0,
+            generation: 0,
             losses: Losses::load(id, rows)?,
             set_aside: Default::default(),
             scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
@@ -52,11 +55,7 @@ impl Node {
             routes: Vec::new(),
             scrap_route: Chain::default(),
             upstream: Vec::new(),
-            source_driver: None,
-            pool_driver: None,
-            conveyor_driver: None,
-            queue_driver: None,
-            retry_driver: None,
+            driver: Driver::None,
         })
     }
 
@@ -90,15 +89,49 @@ impl Node {
         Ok(())
     }
 
-    fn wire(&mut self, spec: Arc<config::Node>) {
-        let chain = |(output, route): (&String, &Route)| match route {
-            Route::Each(nodes) => (output.clone(), chain_of(nodes)),
-            Route::Any(_) => (output.clone(), chain_of(&[any_name(&spec.name, output)])),
+    /// Gives it its place in the graph, and returns what its pool does, if it has one.
+    fn take_part(&mut self, part: Part, is_offline: bool) -> PoolMode {
+        let (before, consumers) = (self.spec.take(), self.configured_consumers());
+        let scrap_route = std::mem::take(&mut self.scrap_route);
+        self.routes.clear();
+        let mode = match part {
+            Part::Configured(spec) => {
+                (self.record.was_configured, self.record.input) = (true, spec.input_id());
+                let chain = |(output, route): (&String, &Route)| match route {
+                    Route::Each(nodes) => (output.clone(), chain_of(nodes)),
+                    Route::Any(_) => (output.clone(), chain_of(&[any_name(&spec.name, output)])),
+                };
+                self.routes = spec.to.iter().map(chain).collect();
+                let changed = in_force(&mut self.record.changed.scrap_consumers, &spec.scrap);
+                self.scrap_route = chain_of(changed.as_ref().unwrap_or(&spec.scrap));
+                self.spec = Some(spec);
+                PoolMode::Work
+            }
+            Part::Hidden(mode) => mode,
+            Part::Elsewhere(spec) => {
+                self.scrap_route = chain_of(&spec.scrap);
+                self.spec = Some(spec);
+                PoolMode::Proxy
+            }
+            Part::Relay(target) => {
+                self.routes = vec![(DEFAULT_OUTPUT.to_owned(), chain_of(&[target]))];
+                PoolMode::Work
+            }
+            Part::Stored => {
+                self.record.was_configured &= is_offline || self.ledger.books.owed() > 0;
+                PoolMode::Keep
+            }
         };
-        self.routes = spec.to.iter().map(chain).collect();
-        let changed = in_force(&mut self.record.changed.scrap_consumers, &spec.scrap);
-        self.scrap_route = chain_of(changed.as_ref().unwrap_or(&spec.scrap));
-        self.spec = Some(spec);
+        // Chains that were set at run time, with their closures, hold until the config's own change.
+        let both = before.as_ref().zip(self.spec.as_ref());
+        if both.is_some_and(|(before, now)| before.scrap == now.scrap) {
+            self.scrap_route = scrap_route;
+        }
+        let keeps_consumers = both.is_some() && consumers == self.configured_consumers();
+        if let Some(driver) = self.driver.conveyor_mut().filter(|_| !keeps_consumers) {
+            driver.consumers = None;
+        }
+        mode
     }
 }
 
@@ -114,7 +147,7 @@ impl Core {
         let mut core = Self {
             now,
             options,
-            factory: plan.factory.clone(),
+            plan: plan.clone(),
             write_set: WriteSet::new(store),
             nodes: Nodes::default(),
             active: Vec::new(),
@@ -131,6 +164,7 @@ impl Core {
             is_placeholder: false,
             phase: Phase::Starting,
             stopping: Default::default(),
+            reload: None,
         };
         let mut records = Vec::new();
         core.write_set.scan(0, Table::Record, &mut |id, json| {
@@ -140,36 +174,81 @@ impl Core {
             ));
             Ok(())
         })?;
-        let mut parts = BTreeMap::new();
         for (id, record) in records {
             core.nodes.insert(Node::load(id, record, true, &core.write_set)?);
-            parts.insert(id, Part::Stored);
         }
         core.follow_renames(&plan.graph)?;
-        for (name, kind, part) in parts_of(&plan.graph, core.options.mode) {
-            let id = core.nodes.id(&name).map_or_else(|| core.add_node(name, kind), Ok)?;
-            let shared = match &part {
-                Part::Elsewhere(spec) if !core.nodes[id].is_hidden() => {
-                    Some(NodeKind::of(&spec.kind))
-                }
-                _ => None,
-            };
-            core.nodes[id].change_kind(kind, shared)?;
+        core.add_missing_nodes()?;
+        let all = core.nodes.iter().map(|node| node.id).collect();
+        core.wire(&all)?;
+        core.finish_wiring(&all)?;
+        Ok(core)
+    }
+
+    pub(super) fn add_missing_nodes(&mut self) -> Result<(), Error> {
+        for (name, kind, _) in parts_of(&self.plan.graph, self.options.mode) {
+            if self.nodes.id(&name).is_none() {
+                self.add_node(name, kind)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives these nodes the drivers that the plan has for them. Their workers start at the next
+    /// pass, and any that they had are stopped.
+    pub(super) fn wire(&mut self, ids: &BTreeSet<NodeId>) -> Result<(), Error> {
+        let mut parts = BTreeMap::from_iter(ids.iter().map(|&id| (id, Part::Stored)));
+        self.active.clear();
+        for (name, kind, part) in parts_of(&self.plan.graph, self.options.mode) {
+            let id = self.nodes.id(&name).expect("the missing nodes were added");
             let idles = matches!(&part, Part::Configured(spec) if kind == NodeKind::Queue && spec.to.is_empty());
-            core.active.extend((!idles).then_some(id));
-            parts.insert(id, part);
+            self.active.extend((!idles).then_some(id));
+            if ids.contains(&id) {
+                let shared = match &part {
+                    Part::Elsewhere(spec) if !self.nodes[id].is_hidden() => {
+                        Some(NodeKind::of(&spec.kind))
+                    }
+                    _ => None,
+                };
+                self.nodes[id].change_kind(kind, shared)?;
+                parts.insert(id, part);
+            }
         }
         // A pool tells the queues that feed it what it holds, so they come first.
         let (queues, others): (Vec<_>, Vec<_>) =
-            parts.into_iter().partition(|(id, _)| core.nodes[*id].record.kind == NodeKind::Queue);
+            parts.into_iter().partition(|(id, _)| self.nodes[*id].record.kind == NodeKind::Queue);
         for (id, part) in queues.into_iter().chain(others) {
-            core.load_engines(id, part)?;
+            self.attach_driver(id, part)?;
         }
-        core.map_upstream();
-        core.map_losses(&plan.graph);
-        core.reclaim_stranded()?;
-        core.scrap_handovers()?;
-        Ok(core)
+        self.map_losses(&self.plan.graph.clone());
+        Ok(())
+    }
+
+    /// Does what cannot be undone, once the nodes that `wire` was given are certain to stay so.
+    pub(super) fn finish_wiring(&mut self, ids: &BTreeSet<NodeId>) -> Stored<()> {
+        for &id in ids {
+            let node = &mut self.nodes[id];
+            node.upstream.clear();
+            if node.spec.is_none() {
+                node.turn_away_as_removed();
+                node.driver = match std::mem::take(&mut node.driver) {
+                    Driver::Source(_) | Driver::Retry(_) => Driver::None,
+                    holder => holder,
+                };
+            }
+        }
+        self.map_upstream();
+        self.reclaim_stranded()?;
+        ids.iter().try_for_each(|&id| self.scrap_handover(id))
+    }
+
+    pub(in crate::runtime) fn remove_node(&mut self, id: NodeId) {
+        self.stop_workers(id);
+        self.pools.retain(|&pool| pool != id);
+        self.returning.remove(&id);
+        self.write_set.delete(Table::Record.row(0, id.into()));
+        self.write_set.delete(Table::Books.row(id, 0));
+        self.nodes.remove(id);
     }
 
     pub(in crate::runtime) fn add_node(&mut self, name: String, kind: NodeKind) -> Stored<NodeId> {
@@ -179,47 +258,50 @@ impl Core {
         Ok(id)
     }
 
-    fn load_engines(&mut self, id: NodeId, part: Part) -> Result<(), Error> {
-        let node = &mut self.nodes[id];
-        let mode = match part {
-            Part::Configured(spec) => {
-                (node.record.was_configured, node.record.input) = (true, spec.input_id());
-                node.wire(spec);
-                PoolMode::Work
+    /// The new driver takes over the inbox of the old one, and does not read it from the store: other
+    /// nodes may have added to it since the last commit.
+    fn attach_driver(&mut self, id: NodeId, part: Part) -> Stored<()> {
+        self.stop_workers(id);
+        self.unload_pool(id)?;
+        let (node, rows) = (&mut self.nodes[id], &mut self.write_set);
+        let is_offline = self.options.mode == Mode::Offline;
+        let (kind, mode) = (node.record.kind, node.take_part(part, is_offline));
+        (node.failure, node.set_aside) = Default::default();
+        if !matches!(
+            (kind, &node.driver),
+            (NodeKind::Conveyor, Driver::Conveyor(_)) | (NodeKind::Retry, Driver::Retry(_))
+        ) {
+            node.turn_away_as_removed();
+        }
+        node.driver.save(rows);
+        if let Some(memory) = node.spec.as_ref().and_then(|spec| spec.remember()) {
+            node.seen.memory = memory;
+        }
+        let spec = node.spec.clone();
+        node.driver = match (kind, spec, std::mem::take(&mut node.driver)) {
+            (NodeKind::Queue, _, old) => {
+                Driver::Queue(QueueDriver::load(node, old, is_offline, rows)?)
             }
-            Part::Hidden(mode) => mode,
-            Part::Elsewhere(spec) => {
-                node.scrap_route = chain_of(&spec.scrap);
-                node.spec = Some(spec);
-                PoolMode::Proxy
+            (NodeKind::Conveyor, _, old) => {
+                Driver::Conveyor(ConveyorDriver::load(node, old, rows)?)
             }
-            Part::Relay(target) => {
-                node.routes = vec![(DEFAULT_OUTPUT.to_owned(), chain_of(&[target]))];
-                PoolMode::Work
+            // A source that is removed holds deadlines, and a retry its callers, until that is certain.
+            (NodeKind::Source | NodeKind::Retry, None, old) => old,
+            (NodeKind::Retry, Some(spec), old) => Driver::Retry(RetryDriver::new(&spec, old)),
+            (NodeKind::Source, Some(spec), _) if spec.http_source().is_some() => Driver::None,
+            (NodeKind::Source, Some(spec), _) => {
+                Driver::Source(SourceDriver::load(node, &spec, self.options.mode, rows)?)
             }
-            Part::Stored => {
-                let is_offline = self.options.mode == Mode::Offline;
-                node.record.was_configured &= is_offline || node.ledger.books.owed() > 0;
-                PoolMode::Keep
+            (NodeKind::Looper, Some(spec), old) => {
+                let source = SourceDriver::load(node, &spec, self.options.mode, rows)?;
+                return self.attach_pool(id, mode, Some(source), old.into_inbox());
+            }
+            (NodeKind::Looper | NodeKind::Stage | NodeKind::Sink, _, old) => {
+                return self.attach_pool(id, mode, None, old.into_inbox());
             }
         };
-        match node.record.kind {
-            NodeKind::Queue => {
-                QueueDriver::attach(node, self.options.mode == Mode::Offline, &self.write_set)?
-            }
-            NodeKind::Conveyor => ConveyorDriver::attach(node, &mut self.write_set)?,
-            NodeKind::Retry => RetryDriver::attach(node),
-            NodeKind::Source | NodeKind::Looper => {
-                let memory = node.spec.as_ref().and_then(|spec| spec.remember());
-                node.seen.memory = memory.unwrap_or_default();
-                if node.http_source().is_none() {
-                    SourceDriver::attach(node, self.options.mode, &self.write_set)?;
-                }
-            }
-            NodeKind::Stage | NodeKind::Sink => {}
-        }
-        if node.record.kind.has_pool() {
-            self.attach_pool(id, mode)?;
+        if kind == NodeKind::Queue {
+            self.mark_dirty(id);
         }
         Ok(())
     }

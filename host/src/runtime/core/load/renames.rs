@@ -6,7 +6,7 @@ use crate::runtime::core::node::Node;
 use crate::runtime::{Core, Error, NodeKind};
 
 impl Core {
-    pub(super) fn follow_renames(&mut self, graph: &Graph) -> Result<(), Error> {
+    pub(in crate::runtime::core) fn follow_renames(&mut self, graph: &Graph) -> Result<(), Error> {
         let configured = graph.by_name();
         for spec in &graph.nodes {
             if let Some(was) = &spec.was {

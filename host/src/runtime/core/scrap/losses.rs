@@ -103,7 +103,7 @@ fn keys_of(node: &Node, scrap: &Scrap, field: Option<&FieldPath>) -> Option<BTre
     if let Some(json) = first
         .properties
         .get(KEYS_PROPERTY)
-        .filter(|_| node.pool_driver.is_none() && node.conveyor_driver.is_none())
+        .filter(|_| node.driver.pool().is_none() && node.driver.conveyor().is_none())
     {
         let mut read: BTreeMap<String, BTreeSet<String>> = serde_json::from_str(json).ok()?;
         let own = node.spec.as_ref().and_then(|spec| spec.naming()?.key.as_ref());
@@ -120,7 +120,7 @@ fn keys_of(node: &Node, scrap: &Scrap, field: Option<&FieldPath>) -> Option<BTre
         Reason::Malformed => false,
         _ => {
             !keys.is_empty()
-                || (node.conveyor_driver.is_none()
+                || (node.driver.conveyor().is_none()
                     && first.value.trim_ascii_start().starts_with(b"{"))
         }
     };
@@ -144,6 +144,7 @@ impl Core {
             let node = &mut self.nodes[id];
             self.returning.extend((!node.losses.returning.is_empty()).then_some(id));
             let Some(spec) = has_conveyors.then(|| graph.node(node.owner())).flatten() else {
+                (node.losses.receivers, node.losses.own) = Default::default();
                 continue;
             };
             node.losses.receivers =
@@ -212,7 +213,7 @@ impl Core {
             let node = self.nodes.resolve(&name).map(|id| &self.nodes[id]);
             // The name may have gone to a node of another kind.
             if node.is_some_and(|it| {
-                it.conveyor_driver.is_some()
+                it.driver.conveyor().is_some()
                     || it.losses.own.is_some()
                     || it.record.shared.is_some()
             }) {
@@ -295,7 +296,7 @@ impl Core {
         let held = self.holdback(&way, (to, field.as_ref()), holds)?;
         // A file that is mended has yet to be read.
         let is_reading =
-            self.nodes[id].source_driver.as_ref().filter(|_| self.nodes[id].pool_driver.is_none());
+            self.nodes[id].driver.source().filter(|_| self.nodes[id].driver.pool().is_none());
         let unread = is_reading.map_or(NEVER, |driver| driver.puller.watermark());
 
         let (mut notices, mut arrived) = (Notices::new(), Vec::new());

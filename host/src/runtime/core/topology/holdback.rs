@@ -57,12 +57,12 @@ pub(in crate::runtime) struct Holds {
 
 impl Node {
     fn is_stuck(&self) -> bool {
-        let pool = self.pool_driver.as_ref().map(|driver| &driver.pool);
+        let pool = self.driver.pool().map(|driver| &driver.pool);
         self.failure.is_some()
             || pool.is_some_and(|it| it.failing() > 0 || it.outage().is_some())
             || self
-                .queue_driver
-                .as_ref()
+                .driver
+                .queue()
                 .is_some_and(|it| it.queue.mark.is_some() || !it.queue.halts.is_empty())
     }
 }

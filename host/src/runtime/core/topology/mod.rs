@@ -18,11 +18,14 @@ impl Node {
     fn chains(&self) -> Vec<Vec<&str>> {
         let routes = self.routes.iter().map(|(_, chain)| chain).chain([&self.scrap_route]);
         let routes = routes.chain(
-            self.conveyor_driver.iter().flat_map(|conveyor_driver| &conveyor_driver.consumers),
+            self.driver
+                .conveyor()
+                .into_iter()
+                .flat_map(|conveyor_driver| &conveyor_driver.consumers),
         );
         let mut chains: Vec<_> =
             routes.map(|chain| chain.iter().map(|step| &*step.node).collect()).collect();
-        let any = match self.pool_driver.as_ref().map(|pool_driver| &pool_driver.mode) {
+        let any = match self.driver.pool().map(|pool_driver| &pool_driver.mode) {
             Some(PoolMode::Any { targets, .. }) => &targets[..],
             _ => &[],
         };
@@ -34,11 +37,8 @@ impl Node {
 
     /// Whether it has something to do at the end of input.
     pub(in crate::runtime) fn heeds_end(&self) -> bool {
-        self.conveyor_driver.as_ref().is_some_and(|conveyor_driver| conveyor_driver.heeds_end)
-            || self
-                .pool_driver
-                .as_ref()
-                .is_some_and(|pool_driver| pool_driver.pool.capabilities.keeps)
+        self.driver.conveyor().is_some_and(|conveyor_driver| conveyor_driver.heeds_end)
+            || self.driver.pool().is_some_and(|pool_driver| pool_driver.pool.capabilities.keeps)
     }
 }
 
@@ -68,8 +68,10 @@ impl Core {
         for (sender, chain) in self.edges() {
             for (at, &id) in chain.iter().enumerate() {
                 senders.entry(id).or_default().push(sender);
-                let earlier =
-                    chain[..at].iter().copied().filter(|&it| self.nodes[it].pool_driver.is_some());
+                let earlier = chain[..at]
+                    .iter()
+                    .copied()
+                    .filter(|&it| self.nodes[it].driver.pool().is_some());
                 holders.entry(id).or_default().extend(earlier);
             }
         }
@@ -97,7 +99,7 @@ impl Core {
         let mut after = reach(id, &receivers);
         let is_stranded = |node: &Node| {
             node.spec.is_none()
-                && node.pool_driver.as_ref().is_some_and(|it| !it.pool.inbox.is_empty())
+                && node.driver.pool().is_some_and(|it| !it.pool.inbox.is_empty())
                 && !self.active.contains(&node.id)
         };
         after.extend(self.nodes.ids(is_stranded));
@@ -119,7 +121,7 @@ impl Core {
     ) -> Option<&'a str> {
         let mut receivers = BTreeMap::<_, Vec<_>>::new();
         for (sender, chain) in
-            self.edges().filter(|(sender, _)| self.nodes[*sender].queue_driver.is_none())
+            self.edges().filter(|(sender, _)| self.nodes[*sender].driver.queue().is_none())
         {
             receivers.entry(sender).or_default().extend(chain);
         }
@@ -143,8 +145,7 @@ impl Core {
     /// Nothing that is on its way to `id` was waiting before this time.
     pub(in crate::runtime) fn upstream_watermark(&self, id: NodeId) -> Millis {
         let watermark = |node: &Node| {
-            let unread =
-                node.source_driver.as_ref().map_or(NEVER, |driver| driver.puller.watermark());
+            let unread = node.driver.source().map_or(NEVER, |driver| driver.puller.watermark());
             unread.min(node.inbox().map_or(NEVER, |inbox| inbox.watermark()))
         };
         self.upstream(id).map(watermark).fold(self.input_time(), Millis::min)
@@ -163,11 +164,8 @@ impl Core {
     /// when a marker that travelled in order would arrive. HTTP and NATS sources never raise it.
     pub(in crate::runtime) fn end_of_input(&self, id: NodeId) -> Option<u64> {
         let node = &self.nodes[id];
-        let mut feeds = self
-            .upstream(id)
-            .chain([node])
-            .filter_map(|node| node.source_driver.as_ref())
-            .peekable();
+        let mut feeds =
+            self.upstream(id).chain([node]).filter_map(|node| node.driver.source()).peekable();
         if feeds.peek().is_none() || !feeds.all(|driver| driver.puller.at_end()) {
             return None;
         }

@@ -3,7 +3,6 @@
 mod commit_delay;
 mod outage;
 
-use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -25,7 +24,7 @@ use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::ports::Ports;
 use crate::runtime::request::{event_of, failing_with};
 use crate::runtime::{
-    Core, End, Error, Mode, Options, Pending, Plan, Reloaded, Reply, Request, Summary, channel,
+    Core, End, Error, Mode, Options, Pending, Plan, Reply, Request, Router, Summary, channel,
 };
 use crate::store::Store;
 
@@ -42,16 +41,6 @@ pub(in crate::runtime) enum CoreInput {
     Request(Event),
     /// From a worker of the core with this number.
     Outcome(u64, Event),
-    Reload(Plan, Reply<Reloaded>),
-}
-
-/// Takes the requests that this host's core cannot answer alone.
-pub(crate) trait Router: Send + Sync {
-    /// If it takes the request out of its `Option`, it puts the [`Pending`] answer into the other.
-    fn route(self: Arc<Self>, request: &mut dyn Any, answer: &mut dyn Any);
-
-    /// The host has reloaded.
-    fn replan(&self, plan: Plan);
 }
 
 /// Reaches a running host. It is cheap to clone, and does not keep the host running.
@@ -92,10 +81,10 @@ impl Handle {
 
     /// Sends a request at once. Those that one thread sends are applied in that order.
     pub fn send<R: Request>(&self, request: R) -> Pending<R::Reply> {
-        let Some(router) = self.0.router() else { return self.send_here(request) };
-        let (mut request, mut answer) = (Some(request), None);
-        router.route(&mut request, &mut answer);
-        answer.unwrap_or_else(|| self.send_here(request.expect("it was not routed")))
+        match R::SCOPE.0.zip(self.0.router()) {
+            Some((route, router)) => route(router, request),
+            None => self.send_here(request),
+        }
     }
 
     pub(crate) fn route_by(&self, router: Weak<dyn Router>) {
@@ -109,12 +98,8 @@ impl Handle {
         pending
     }
 
-    /// Starts `plan`, which `check_change` has passed, on the same store. If that fails, the old plan
-    /// runs on. Requests that come meanwhile wait, and those that were waiting wait on.
-    pub(crate) fn reload(&self, plan: Plan) -> Pending<Reloaded> {
-        let (reply, pending) = channel();
-        _ = self.0.input.send(CoreInput::Reload(plan, reply));
-        pending
+    pub(super) fn set_graph(&self, graph: Arc<Graph>) {
+        *self.0.graph.write() = graph;
     }
 
     pub fn graph(&self) -> Arc<Graph> {
@@ -154,7 +139,6 @@ pub fn start(plan: Plan, store: Arc<Store>, options: Options) -> (Handle, Pendin
         store,
         options,
         serial: 0,
-        retired: None,
         aftermath: Aftermath::default(),
         ports: Ports::default(),
     };
@@ -192,67 +176,19 @@ struct Driver {
     store: Arc<Store>,
     options: Options,
     serial: u64,
-    /// The core that has made way for a reload, until another has taken over its callers.
-    retired: Option<Core>,
     aftermath: Aftermath,
     /// It is dropped after the inputs, whose senders it can then tell that the host has stopped.
     ports: Ports,
 }
 
-/// How one core's run went.
-struct Run {
-    summary: Summary,
-    began: bool,
-    /// It stopped to make way for this plan.
-    reload: Option<(Plan, Reply<Reloaded>)>,
-}
-
-/// Who is told once a core has started.
-enum Audience<'a> {
-    Starter(&'a mut Reply<()>),
-    Reloader(&'a mut Reply<Reloaded>),
-}
-
 impl Driver {
+    /// Runs one core to its end. `plan` follows its reloads.
     fn run(&mut self, plan: &mut Plan, started: &mut Reply<()>) -> Summary {
-        let mut run = self.run_core(plan, Audience::Starter(started));
-        while let Some((next, mut reply)) =
-            run.reload.take().filter(|_| run.summary.end == End::Stopped)
-        {
-            run = self.run_core(&next, Audience::Reloader(&mut reply));
-            if run.began {
-                *plan = next;
-            } else {
-                reply.send(Err(error_of(&run.summary)));
-                run = self.run_core(plan, Audience::Starter(&mut Reply::default()));
-            }
-        }
-        run.summary
-    }
-
-    fn run_core(&mut self, plan: &Plan, mut audience: Audience<'_>) -> Run {
-        self.serial += 1;
-        let outbox = Outbox { input: self.shared.input.clone(), serial: self.serial };
-        // A run that ends with its input could not wait for senders.
-        let bound =
-            if self.options.mode == Mode::Serve { self.ports.bind(&plan.graph) } else { Ok(()) };
-        let loaded = bound.and_then(|()| {
-            let mut core = Core::load(plan, self.store.clone(), self.options.clone(), now())?;
-            if self.retired.is_none() {
-                core.clear_relays()?;
-            }
-            Ok(core)
-        });
-        let (mut core, mut threads) =
-            match loaded.and_then(|core| Ok((core, Threads::new(outbox)?))) {
-                Ok(both) => both,
-                Err(error) => return Run { summary: failure(error), began: false, reload: None },
-            };
-        let before = self.shared.graph.read().clone();
-        if let Some(old) = &self.retired {
-            core.inherit_retries(&plan.graph, old, &before);
-        }
-        let (mut began, mut reload, mut commit_delay) = (false, None, CommitDelay::default());
+        let (mut core, mut threads) = match self.load(plan) {
+            Ok(both) => both,
+            Err(error) => return failure(error),
+        };
+        let (mut began, mut commit_delay) = (false, CommitDelay::default());
         loop {
             let mut has_news = false;
             for action in core.advance(now()) {
@@ -264,33 +200,21 @@ impl Driver {
                 }
             }
             if let Some(summary) = core.summary() {
-                let was_ending = began && reload.is_none() && !core.stopping.is_cut_short;
+                let was_ending = began && !core.stopping.is_cut_short;
                 self.aftermath = Aftermath { was_ending, workers: threads.finish() };
                 if let End::Failed(error @ Error::Store { .. }) = &summary.end {
-                    failing_with(error.clone(), || drop((core, reload)));
-                    return Run { summary, began, reload: None };
+                    failing_with(error.clone(), || drop(core));
                 }
-
-                if began && reload.is_some() {
-                    self.retired = Some(core);
-                }
-                return Run { summary, began, reload };
+                return summary;
             }
             if !began && core.phase != Phase::Starting {
                 began = true;
-                if let Some(old) = self.retired.take() {
-                    core.inherit(old);
-                }
-                *self.shared.graph.write() = plan.graph.clone();
-                let addresses = self.ports.serve(&plan.graph, &Handle(self.shared.clone()));
-                *self.shared.addresses.write() = addresses;
-                match &mut audience {
-                    Audience::Starter(reply) => reply.take().send(Ok(())),
-                    Audience::Reloader(reply) => {
-                        self.shared.router().inspect(|router| router.replan(plan.clone()));
-                        reply.take().send(Ok(core.reloaded(&before, &plan.graph)))
-                    }
-                }
+                self.serve(&plan.graph);
+                started.take().send(Ok(()));
+            }
+            if let Some(next) = core.started_plan() {
+                let outcome = self.replan(plan, next);
+                core.handle(Box::new(|core| core.end_reload(outcome)), now());
             }
             let mut timeout = if has_news {
                 commit_delay.timeout(Instant::now)
@@ -299,8 +223,7 @@ impl Driver {
                 Duration::from_millis(sleep.unsigned_abs())
             };
             for _ in 0..MAX_EVENTS {
-                let is_open = began && reload.is_none();
-                let held = self.held.pop_front_if(|_| is_open);
+                let held = self.held.pop_front_if(|_| began);
                 let Some(input) = held.or_else(|| self.receive(timeout)) else { break };
                 commit_delay.handle_request();
                 timeout = commit_delay.timeout(Instant::now);
@@ -309,19 +232,47 @@ impl Driver {
                         core.handle(event, now())
                     }
                     CoreInput::Outcome(..) => {}
-                    input if !is_open => self.held.push_back(input),
-                    CoreInput::Request(event) => core.handle(event, now()),
-                    CoreInput::Reload(_, reply) if core.phase != Phase::Running => {
-                        reply.send(Err(Error::Stopped))
-                    }
-                    CoreInput::Reload(next, reply) => match core.make_way(&next.graph, now()) {
-                        Ok(()) => reload = Some((next, reply)),
-                        Err(error) => reply.send(Err(error)),
-                    },
+                    CoreInput::Request(event) if began => core.handle(event, now()),
+                    request => self.held.push_back(request),
                 }
             }
             commit_delay.end();
         }
+    }
+
+    fn load(&mut self, plan: &Plan) -> Result<(Core, Threads), Error> {
+        self.serial += 1;
+        self.bind(&plan.graph)?;
+        let mut core = Core::load(plan, self.store.clone(), self.options.clone(), now())?;
+        core.clear_relays()?;
+        Ok((core, Threads::new(Outbox { input: self.shared.input.clone(), serial: self.serial })?))
+    }
+
+    fn bind(&mut self, graph: &Graph) -> Result<(), Error> {
+        // A run that ends with its input could not wait for senders.
+        if self.options.mode == Mode::Serve { self.ports.bind(graph) } else { Ok(()) }
+    }
+
+    /// Shows `graph` to clients, and opens its ports to senders.
+    fn serve(&self, graph: &Arc<Graph>) {
+        let handle = Handle(self.shared.clone());
+        handle.set_graph(graph.clone());
+        *self.shared.addresses.write() = self.ports.serve(graph, &handle);
+    }
+
+    /// Moves the ports and the cluster from `plan` to `next`, unless a port is taken.
+    fn replan(&mut self, plan: &mut Plan, next: Plan) -> Result<(), Error> {
+        let bound = self.bind(&next.graph);
+        if bound.is_ok() {
+            *plan = next;
+        } else if let Err(error) = self.bind(&plan.graph) {
+            tracing::error!("{error}");
+        }
+        self.serve(&plan.graph);
+        if let Some(router) = self.shared.router().filter(|_| bound.is_ok()) {
+            router.replan(plan.clone());
+        }
+        bound
     }
 
     fn receive(&self, timeout: Duration) -> Option<CoreInput> {

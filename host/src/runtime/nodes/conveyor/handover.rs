@@ -23,6 +23,10 @@ impl Handover {
         Ok(Self { products, commits: VecDeque::new() })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.commits.is_empty()
+    }
+
     pub fn save(&mut self, rows: &mut dyn Rows) {
         self.products.save(rows);
     }
@@ -40,11 +44,12 @@ impl Core {
     }
 
     pub(super) fn end_handovers(&mut self, id: NodeId) {
+        let is_closing = self.phase_of(id).is_closing();
         let Handover { products, commits } = &mut self.nodes[id].conveyor_driver().handover;
         let unnoted = commits.iter_mut().rev().take_while(|(.., sent)| sent.is_none());
         unnoted.filter(|it| it.0 <= self.commits.done).for_each(|it| it.2 = Some(self.now));
         while let Some(&(_, ref seqs, Some(sent))) = commits.front() {
-            if (sent..sent + GRACE).contains(&self.now) && !self.phase.is_closing() {
+            if (sent..sent + GRACE).contains(&self.now) && !is_closing {
                 return self.pass_result.wake_at(sent + GRACE);
             }
             products.finish(&Vec::from_iter(seqs.clone()), &mut self.write_set);
@@ -53,11 +58,11 @@ impl Core {
     }
 
     /// Makes scrap of the products whose callers a crash may have left without them.
-    pub(in crate::runtime) fn scrap_handovers(&mut self) -> Stored<()> {
+    pub(in crate::runtime) fn scrap_handover(&mut self, id: NodeId) -> Stored<()> {
         let error = "the host died as it gave this product to a caller, who may not have got it; \
                      if not, give the conveyor a `to`, and replay the scrap";
-        for id in self.nodes.ids(|node| node.conveyor_driver.is_some()) {
-            let products = &mut self.nodes[id].conveyor_driver().handover.products;
+        if let Some(driver) = self.nodes[id].driver.conveyor_mut() {
+            let products = &mut driver.handover.products;
             let seqs = Vec::from_iter(products.pending(0));
             let left = products.read(&seqs, &mut self.write_set)?.join();
             products.clear(&mut self.write_set);

@@ -15,6 +15,7 @@ use self::commands::Waiting;
 use self::handover::Handover;
 use self::placements::Placements;
 use self::ticks::Ticks;
+use super::Driver;
 use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, chain_of};
@@ -45,7 +46,7 @@ pub(in crate::runtime) struct ConveyorDriver {
     pub settings: ConveyorSettings,
     pub inbox: Backlog,
     pub heeds_end: bool,
-    pub handover: Handover,
+    handover: Handover,
     /// The consumers of new builds, where they were changed at run time.
     pub consumers: Option<Chain>,
     pub stats: ConveyorStats,
@@ -55,8 +56,8 @@ pub(in crate::runtime) struct ConveyorDriver {
     pub released: Vec<Id>,
     /// The nodes that its products have filled. It waits for them, until its consumers are changed.
     pub filled: BTreeSet<String>,
-    /// What callers have attached to its builds, on the way to the next core.
-    pub attachments: Vec<BuildAttachment>,
+    /// What callers have attached to its builds, on the way to its next worker.
+    attachments: Vec<BuildAttachment>,
     /// In arrival order, the first message that no turn has been given.
     cursor: Seq,
     /// In priority order, the messages that no turn has been given.
@@ -76,7 +77,14 @@ impl ConveyorDriver {
         self.commands.iter_mut().for_each(|waiting| set_back(&mut waiting.until, by));
     }
 
-    pub fn attach(node: &mut Node, rows: &mut dyn Rows) -> Stored<()> {
+    /// It takes over the inbox and the callers of the node's earlier driver.
+    pub fn load(node: &mut Node, old: Driver, rows: &mut dyn Rows) -> Stored<Box<Self>> {
+        let (inbox, set_consumers, (placements, commands, attachments)) = match old {
+            Driver::Conveyor(it) => {
+                (Some(it.inbox), it.consumers, (it.placements, it.commands, it.attachments))
+            }
+            old => (old.into_inbox(), None, Default::default()),
+        };
         let settings = match node.spec.as_ref().map(|spec| &spec.kind) {
             Some(Kind::Conveyor(settings)) => settings.clone(),
             _ => ConveyorSettings::default(),
@@ -91,23 +99,23 @@ impl ConveyorDriver {
             [Ready::EndOfInput, Ready::EndOfFile].iter().any(|it| settings.ready.mentions(it));
         let mut driver = Self {
             settings,
-            inbox: Backlog::inbox(node.id, rows)?,
+            inbox: inbox.map_or_else(|| Backlog::inbox(node.id, rows), Ok)?,
             heeds_end,
             handover: Handover::load(node.id, rows)?,
-            consumers: consumers.as_deref().map(chain_of),
+            consumers: set_consumers.or(consumers.as_deref().map(chain_of)),
             stats: ConveyorStats::default(),
-            placements: Placements::default(),
+            placements,
             spawn_state: SpawnState::NotSpawned,
             released: Vec::new(),
             filled: BTreeSet::new(),
-            attachments: Vec::new(),
+            attachments,
             cursor: 0,
             ranked: BTreeMap::new(),
             leased: 0,
             turns_out: 0,
             ticks: Ticks::default(),
             pace: Pace::default(),
-            commands: VecDeque::new(),
+            commands,
             commands_in_turn: 0,
             sweeping: false,
         };
@@ -119,8 +127,22 @@ impl ConveyorDriver {
                 seqs = driver.inbox.front(last + 1, usize::MAX, 1);
             }
         }
-        node.conveyor_driver = Some(Box::new(driver));
-        Ok(())
+        Ok(Box::new(driver))
+    }
+
+    pub fn save(&mut self, rows: &mut dyn Rows) {
+        self.handover.save(rows);
+        self.inbox.save(rows);
+    }
+
+    pub fn is_handing_over(&self) -> bool {
+        !self.handover.is_empty()
+    }
+
+    /// Answers all who wait on it, as it no longer runs.
+    pub fn turn_away(&mut self, error: &Error) {
+        std::mem::take(&mut self.placements).turn_away(error);
+        self.release_callers();
     }
 
     fn rank(&mut self, seqs: impl Iterator<Item = Seq>, batch: &Batch) -> Stored<()> {
@@ -152,11 +174,7 @@ impl ConveyorDriver {
     }
 
     pub fn release_callers(&mut self) {
-        (self.placements, self.commands) = Default::default();
-    }
-
-    pub fn inherit_callers(&mut self, old: Self) {
-        (self.placements, self.commands) = (old.placements, old.commands);
+        (self.placements, self.commands, self.attachments) = Default::default();
     }
 
     fn unleased(&self) -> u64 {
@@ -223,8 +241,8 @@ impl Node {
 
     /// Where the product of a new build goes, if anywhere.
     pub(in crate::runtime) fn consumers(&self) -> Option<&Chain> {
-        self.conveyor_driver
-            .as_ref()
+        self.driver
+            .conveyor()
             .and_then(|driver| driver.consumers.as_ref())
             .or(self.route(DEFAULT_OUTPUT))
     }
@@ -261,18 +279,20 @@ impl Core {
 
     pub(in crate::runtime) fn poll_conveyor(&mut self, id: NodeId) -> Stored<()> {
         self.end_handovers(id);
+        let phase = self.phase_of(id);
         match self.nodes[id].conveyor_driver().spawn_state {
             SpawnState::NotSpawned => return self.spawn_conveyor(id),
-            SpawnState::Ready if self.phase.lets_work(true) => {}
+            SpawnState::Ready if phase.lets_work(true) => {}
             _ => return Ok(()),
         }
+        self.reattach(id);
         self.admit_placements(id)?;
         let mut filled = std::mem::take(&mut self.nodes[id].conveyor_driver().filled);
         filled.retain(|name| self.capacity_at(id, name) == 0);
         self.nodes[id].conveyor_driver().filled = filled;
         while !self.nodes[id].conveyor_driver().sweeping {
             let node = &self.nodes[id];
-            let moves = self.phase.lets_work(!self.is_durable())
+            let moves = phase.lets_work(!self.is_durable())
                 && !node.record.changed.suspended
                 && self.has_capacity_for_products(node);
             if moves {
@@ -290,9 +310,46 @@ impl Core {
         Ok(())
     }
 
+    /// Fetches what callers have attached to a conveyor's builds, as its worker is to be replaced.
+    pub(in crate::runtime) fn collect_attachments(&mut self, id: NodeId) {
+        let node = &self.nodes[id];
+        let has_them =
+            |it: &ConveyorDriver| it.spawn_state == SpawnState::Ready && it.attachments.is_empty();
+        if node.failure.is_none() && node.driver.conveyor().is_some_and(has_them) {
+            self.give_turn(
+                id,
+                JobPriority::Normal,
+                |conveyor, _, _| Ok(conveyor.attachments()),
+                move |core, attachments, report| {
+                    // After a reload that has given up, the same worker may have moved on.
+                    if core.phase_of(id).is_closing() {
+                        core.nodes[id].conveyor_driver().attachments = attachments;
+                    }
+                    core.take_report(id, report, NEVER)
+                },
+            );
+        }
+    }
+
+    fn reattach(&mut self, id: NodeId) {
+        let attachments = std::mem::take(&mut self.nodes[id].conveyor_driver().attachments);
+        if !attachments.is_empty() {
+            // No command may end a build ahead of this.
+            self.give_turn(
+                id,
+                JobPriority::Urgent,
+                move |conveyor, _, _| {
+                    conveyor.reattach(attachments);
+                    Ok(())
+                },
+                move |core, (), report| core.take_report(id, report, NEVER),
+            );
+        }
+    }
+
     fn has_capacity_for_products(&self, node: &Node) -> bool {
         !self.is_congested()
-            && node.conveyor_driver.iter().all(|driver| driver.filled.is_empty())
+            && node.driver.conveyor().into_iter().all(|driver| driver.filled.is_empty())
             && node.consumers().is_none_or(|chain| self.capacity_along(node.id, chain) > 0)
     }
 
@@ -436,8 +493,18 @@ impl Core {
             Stored::Ok(())
         })?;
         let driver = self.nodes[id].conveyor_driver();
+        // Replayed scrap holds its key until the message that releases it has its turn.
+        for (seqs, releases) in driver.placements.releasing() {
+            let seqs =
+                Vec::from_iter(driver.inbox.pending(seqs.start).take_while(|it| *it < seqs.end));
+            for message in driver.inbox.read(&seqs, &mut self.write_set)?.join().iter() {
+                held_keys.extend(std::iter::repeat_n(Id::of(message.key), releases as usize));
+            }
+        }
+        driver.released.clear();
         driver.spawn_state = SpawnState::Spawning;
-        let (settings, factory, now) = (driver.settings.clone(), self.factory.clone(), self.now);
+        let (settings, factory, now) =
+            (driver.settings.clone(), self.plan.factory.clone(), self.now);
         let mut write_set = WriteSet::new(self.write_set.store().clone());
         let make = move || {
             let loaded = Conveyor::load(

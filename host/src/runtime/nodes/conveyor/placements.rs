@@ -12,7 +12,8 @@ use crate::engine::conveyor::{Attachment, ControlOp, Envelope, Failure, Parts, P
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Message};
 use crate::runtime::core::lifecycle::Phase;
-use crate::runtime::ops::{Accepted, Offer, PlaceParts};
+use crate::runtime::core::routing::Intake;
+use crate::runtime::ops::{Accepted, PlaceParts};
 use crate::runtime::{Core, Error, Mode, Reply};
 
 /// Callers wait once this many messages, or this size of them, wait at a conveyor.
@@ -71,6 +72,12 @@ impl Placements {
             place.product.send(Err(error.clone()));
             reply.send(Err(error.clone()));
         }
+    }
+
+    /// The messages that will release keys, each with how many pieces of scrap held its key.
+    pub fn releasing(&self) -> impl Iterator<Item = (Range<Seq>, u32)> {
+        let all = self.open.iter().map(|(&first, it)| (first..it.end, it.attachment.releases));
+        all.filter(|(_, releases)| *releases > 0)
     }
 
     pub fn take_future(&mut self, seq: Seq) -> Reply<Product> {
@@ -133,10 +140,7 @@ impl Core {
             let is_congested = self.is_congested();
             let waits = is_congested || self.next_may_repeat_a_refusal(id);
             if waits
-                || self.nodes[id]
-                    .conveyor_driver
-                    .as_ref()
-                    .is_some_and(|driver| self.is_backlogged(driver))
+                || self.nodes[id].driver.conveyor().is_some_and(|driver| self.is_backlogged(driver))
             {
                 return Ok(());
             }
@@ -149,10 +153,8 @@ impl Core {
     /// A resend is no duplicate if the first is refused, so it waits until that is known.
     fn next_may_repeat_a_refusal(&self, id: NodeId) -> bool {
         let node = &self.nodes[id];
-        let placements = &node.conveyor_driver.as_ref().expect("it is a conveyor").placements;
-        let is_resend = |(PlaceParts { offer, .. }, _): &(PlaceParts, _)| {
-            offer.identified && offer.batch.iter().any(|it| node.seen.get(it.id).is_some())
-        };
+        let placements = &node.driver.conveyor().expect("it is a conveyor").placements;
+        let is_resend = |(place, _): &(PlaceParts, _)| node.resent(&place.offer).any(|it| it);
         placements.attended > 0 && placements.blocked.front().is_some_and(is_resend)
     }
 
@@ -162,19 +164,16 @@ impl Core {
         place: PlaceParts,
         reply: Reply<Accepted>,
     ) -> Stored<()> {
-        let PlaceParts {
-            offer: Offer { mut batch, identified }, envelope, applied, product, ..
-        } = place;
-        batch.set_time(self.input_time());
+        let PlaceParts { offer, envelope, applied, product, .. } = place;
+        let times = (self.input_time(), self.now);
         let node = &mut self.nodes[id];
-        let mut accepted = Accepted::of(&batch);
-        let mut indexes = None;
-        node.seen.trim(self.now, &mut self.write_set);
-        if identified && let Some((fresh, kept)) = node.without_duplicates(&batch, self.now) {
-            accepted = accepted.keeping(fresh.len());
+        let Intake { fresh: mut batch, accepted, offered } =
+            node.take_in(offer, times, &mut self.write_set);
+        let (offered, indexes) = offered.unzip();
+        let indexes = indexes.filter(|kept| !kept.is_empty());
+        if let Some(offered) = offered.filter(|_| product.is_awaited() && batch.is_empty()) {
             // The sender of a duplicate still wants the product.
-            batch = if product.is_awaited() && fresh.is_empty() { awaiting(&batch) } else { fresh };
-            indexes = Some(kept).filter(|kept| !kept.is_empty());
+            batch = awaiting(&offered);
         }
         if batch.is_empty() {
             self.reply_when_durable(applied, Ok(()));
@@ -228,23 +227,20 @@ impl Core {
         Ok(())
     }
 
-    /// Gives a conveyor what a source has stored, of which only `fresh` is new if there were
-    /// duplicates. `product` gets the product of the first message's build.
+    /// Gives a conveyor what a source has taken in. `product` gets the product of the first
+    /// message's build.
     pub(in crate::runtime) fn load_awaited(
         &mut self,
         id: NodeId,
-        batch: Batch,
-        fresh: Option<Batch>,
+        intake: Intake,
         product: Reply<Product>,
     ) -> Stored<()> {
         let field = self.nodes[id].key_field();
         let keyed = |batch: Batch| batch.keyed_by(field).unwrap_or(batch);
-        let (batch, fresh) = (keyed(batch), fresh.map(keyed));
-        let batch = match fresh {
-            Some(fresh) if !fresh.is_empty() => fresh,
-            Some(_) if batch.get(0).key.is_empty() => return Ok(()),
-            Some(_) => awaiting(&batch),
-            None => batch,
+        let batch = match intake.offered.filter(|_| intake.fresh.is_empty()).map(|it| keyed(it.0)) {
+            Some(offered) if offered.get(0).key.is_empty() => return Ok(()),
+            Some(offered) => awaiting(&offered),
+            None => keyed(intake.fresh),
         };
         let seqs = self.load_conveyor_driver(id, Parcel::new(batch))?;
         let placements = &mut self.nodes[id].conveyor_driver().placements;

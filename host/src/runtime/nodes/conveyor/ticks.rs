@@ -64,14 +64,14 @@ impl Core {
     /// What the sources of files upstream all say, if that can make another build ready.
     fn new_listing(&self, id: NodeId) -> Option<Listing> {
         let node = &self.nodes[id];
-        let driver = node.conveyor_driver.as_ref()?;
+        let driver = node.driver.conveyor()?;
         if driver.stats.open == 0 || !driver.settings.ready.mentions(&Ready::EndOfFile) {
             return None;
         }
         let sources = node.upstream.iter().map(|&id| &self.nodes[id]);
         let mut all = Listing { time: NEVER, unfinished: BTreeSet::new() };
         for source in sources.filter(|it| it.spec.as_ref().is_some_and(|it| it.reads_files())) {
-            let listing = source.source_driver.as_ref()?.puller.listing()?;
+            let listing = source.driver.source()?.puller.listing()?;
             all.time = all.time.min(listing.time);
             all.unfinished.extend(listing.unfinished.iter().cloned());
         }
@@ -111,8 +111,9 @@ impl Core {
         };
         for &source in &self.nodes[id].upstream {
             self.nodes[source]
-                .source_driver
-                .iter()
+                .driver
+                .source()
+                .into_iter()
                 .for_each(|source_driver| held.hold(source_driver.puller.watermark(), source));
         }
         let watermark = held.watermark.min(self.input_time());
@@ -153,20 +154,22 @@ impl Core {
 
     /// What keeps a conveyor from ending builds whose deadlines are past.
     pub(in crate::runtime) fn why_overdue(&self, node: &Node) -> Option<String> {
-        let driver = node.conveyor_driver.as_ref()?;
+        let driver = node.driver.conveyor()?;
         let (keys_at, all_by) = driver.ticks.holders;
         let is_late = driver.stats.next_deadline < self.now - NOTABLE_DELAY;
         let all_by = all_by.filter(|&by| is_late && by != node.id);
-        let holder = &self.nodes[all_by.or(keys_at.filter(|_| driver.stats.overdue > 0))?];
+        let holder = all_by.or(keys_at.filter(|_| driver.stats.overdue > 0));
+        // A reload may have removed it since.
+        let holder = &self.nodes[holder.filter(|it| node.upstream.contains(it))?];
         let (kind, name) = (holder.shown_kind(), holder.shown_name());
         // Two conveyors on a cycle could each be the other's holder.
-        let problem = holder.conveyor_driver.is_none().then(|| self.state_of(holder).1).flatten();
+        let problem = holder.driver.conveyor().is_none().then(|| self.state_of(holder).1).flatten();
         let cause = problem.map(|it| format!(": {it}")).unwrap_or_default();
         Some(match all_by {
             None => format!(
                 "the deadlines of keys with messages at the {kind} `{name}` wait for those{cause}"
             ),
-            Some(_) if holder.source_driver.is_some() => {
+            Some(_) if holder.driver.source().is_some() => {
                 format!("deadlines wait for the {kind} `{name}` to catch up{cause}")
             }
             Some(_) => format!(

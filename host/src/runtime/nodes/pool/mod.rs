@@ -9,8 +9,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use self::key_watch::KeyWatch;
+use super::Driver;
+use super::source::SourceDriver;
 use crate::config::Kind;
-use crate::engine::backlog::NEVER;
+use crate::engine::backlog::{Backlog, NEVER};
 use crate::engine::chain::{Callback, Chain, chain_of};
 use crate::engine::lanes::KEYLESS;
 use crate::engine::pipeline::{
@@ -29,6 +31,7 @@ use crate::runtime::remote::leases::proxy_work;
 use crate::runtime::{Core, Error, Flow, Mode};
 
 /// What a pool does with its messages.
+#[derive(PartialEq)]
 pub(in crate::runtime) enum PoolMode {
     /// Gives them to the handlers that the config names.
     Work,
@@ -95,11 +98,44 @@ impl Handler for Closure {
     }
 }
 
+impl Node {
+    /// Notes whether the next start must look into deliveries that were cut short.
+    pub(in crate::runtime) fn close_sink(&mut self) {
+        let driver = self.pool_driver();
+        // A sink that never opened has yet to look into what an earlier run left half done.
+        let is_clean = driver.spawn_state == SpawnState::Ready && driver.pool.inbox.is_empty();
+        self.ledger.delivering &= !is_clean;
+    }
+}
+
 impl Core {
-    pub(in crate::runtime) fn attach_pool(&mut self, id: NodeId, mut mode: PoolMode) -> Stored<()> {
+    /// Has the rest of the core forget a node's pool, if it has one. No task may be out.
+    pub(in crate::runtime) fn unload_pool(&mut self, id: NodeId) -> Stored<()> {
+        if self.nodes[id].driver.pool().is_none() {
+            return Ok(());
+        }
+        self.at_pool(id, WorkerPool::unload)?;
+        self.pools.retain(|&pool| pool != id);
+        self.remote_leases.forget(id);
+        let node = &mut self.nodes[id];
+        node.close_sink();
+        node.errors = node.all_errors();
+        Ok(())
+    }
+
+    /// Without the `inbox` of an earlier driver, it reads the one in the store.
+    pub(in crate::runtime) fn attach_pool(
+        &mut self,
+        id: NodeId,
+        mut mode: PoolMode,
+        source: Option<Box<SourceDriver>>,
+        inbox: Option<Backlog>,
+    ) -> Stored<()> {
+        let is_recovering = inbox.is_none();
+        let inbox = inbox.map_or_else(|| Backlog::inbox(id, &self.write_set), Ok)?;
         let node = &mut self.nodes[id];
         let mut capabilities =
-            node.spec.as_ref().map(|spec| self.factory.capabilities(spec)).unwrap_or_default();
+            node.spec.as_ref().map(|spec| self.plan.factory.capabilities(spec)).unwrap_or_default();
         let mut settings = WorkSettings::default();
         match (node.spec.as_ref().map(|spec| &spec.kind), &mode) {
             // A shared node keeps the order of all that it gets, and the others that of each key.
@@ -134,12 +170,12 @@ impl Core {
             books: &mut node.ledger.books,
             effects: &mut effects,
         };
-        let mut pool = WorkerPool::load(id, settings, capabilities, &mut cx)?;
-        for (_, queue, ticket) in pool.tickets() {
+        let mut pool = WorkerPool::load(id, inbox, settings, capabilities, &mut cx)?;
+        for (_, queue, ticket) in pool.tickets().take_while(|_| is_recovering) {
             self.nodes[queue].queue_driver().queue.recover_offspring(ticket);
         }
         let in_error =
-            |node: &&Node| node.queue_driver.as_ref().is_some_and(|it| it.queue.error().is_some());
+            |node: &&Node| node.driver.queue().is_some_and(|it| it.queue.error().is_some());
         for queue in self.nodes.iter().filter(in_error) {
             pool.freeze(queue.id, true);
         }
@@ -148,7 +184,7 @@ impl Core {
         } else {
             SpawnState::Ready
         };
-        self.nodes[id].pool_driver = Some(Box::new(PoolDriver {
+        let pool = Box::new(PoolDriver {
             pool,
             mode,
             spawn_state,
@@ -156,7 +192,11 @@ impl Core {
             tasks_out: 0,
             opens_at: 0,
             checkpoints: VecDeque::new(),
-        }));
+        });
+        self.nodes[id].driver = match source {
+            Some(source) => Driver::Looper(source, pool),
+            None => Driver::Pool(pool),
+        };
         self.pools.push(id);
         self.apply_effects(id, effects)
     }
@@ -175,10 +215,8 @@ impl Core {
             books: &mut node.ledger.books,
             effects: &mut effects,
         };
-        let returned = call(
-            &mut node.pool_driver.as_mut().expect("the node has a worker pool").pool,
-            &mut cx,
-        )?;
+        let returned =
+            call(&mut node.driver.pool_mut().expect("the node has a worker pool").pool, &mut cx)?;
         self.apply_effects(id, effects)?;
         Ok(returned)
     }
@@ -251,7 +289,7 @@ impl Core {
 
     pub(in crate::runtime) fn poll_pool(&mut self, id: NodeId) -> Stored<()> {
         let node = &self.nodes[id];
-        let driver = node.pool_driver.as_ref().expect("the node has a worker pool");
+        let driver = node.driver.pool().expect("the node has a worker pool");
         let is_closures = matches!(driver.mode, PoolMode::Closures);
         self.pass_result.flowing |= driver.tasks_out > 0;
         if driver.spawn_state == SpawnState::NotSpawned
@@ -266,7 +304,7 @@ impl Core {
         let idles = driver.pool.inbox.is_empty()
             && !driver.pool.awaits_end()
             && !driver.pool.capabilities.keeps;
-        let works = self.phase.lets_work(is_closures || !self.is_durable())
+        let works = self.phase_of(id).lets_work(is_closures || !self.is_durable())
             && !node.record.changed.suspended;
         if idles || !works || driver.spawn_state != SpawnState::Ready {
             return Ok(());
@@ -304,7 +342,9 @@ impl Core {
 
     /// How many messages the node `name` would start on at once.
     fn appetite_of(&self, from: NodeId, name: &str) -> usize {
-        match self.nodes.get(name).and_then(|node| node.pool_driver.as_ref()) {
+        let node = self.nodes.get(name);
+        match node.and_then(|node| node.driver.pool()) {
+            _ if node.is_some_and(|node| self.phase_of(node.id) != self.phase) => 0,
             Some(driver)
                 if driver.spawn_state != SpawnState::Ready || driver.pool.waiting() > 0 =>
             {
@@ -333,8 +373,7 @@ impl Core {
             return Ok(true);
         }
         // A looper's worker takes at most a page, which bounds what the looper holds.
-        let fetching =
-            self.nodes[id].source_driver.as_ref().and_then(|driver| driver.puller.looper);
+        let fetching = self.nodes[id].driver.source().and_then(|driver| driver.puller.looper);
         let capacity = fetching.map_or(capacity, |looper| capacity.min(looper.limit));
         let ending = self.nodes[id].heeds_end().then(|| self.end_of_input(id)).flatten();
         while let Some(task) =
@@ -450,7 +489,7 @@ impl Core {
         if is_first {
             driver.spawn_state = SpawnState::Spawning;
         }
-        let factory = self.factory.clone();
+        let factory = self.plan.factory.clone();
         let make = move || {
             let handler = spawning.map(|(spec, context)| factory.handler(&spec, &context));
             let mut handler = handler.transpose().map_err(Error::invalid)?;

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use tokio::sync::broadcast;
 
+use super::Driver;
 use crate::config::Kind;
 use crate::connector::name_batch;
-use crate::engine::backlog::{NEVER, Parcel, Seq};
+use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::Chain;
 use crate::engine::clock::set_back;
 use crate::engine::queue::{LeaseId, Queue};
@@ -33,11 +34,17 @@ const MAX_FORWARD: usize = 8192;
 pub(in crate::runtime) struct QueueDriver {
     pub queue: Queue,
     /// The head that peek listeners were last shown.
-    pub shown: Option<Seq>,
+    shown: Option<Seq>,
 }
 
 impl QueueDriver {
-    pub fn attach(node: &mut Node, is_offline: bool, rows: &dyn Rows) -> Stored<()> {
+    /// A queue that has a driver keeps it, with its leases and deliveries, and takes new settings.
+    pub fn load(
+        node: &mut Node,
+        old: Driver,
+        is_offline: bool,
+        rows: &dyn Rows,
+    ) -> Stored<Box<Self>> {
         let settings = match (node.spec.as_ref().map(|spec| &spec.kind), node.record.queue.clone())
         {
             (Some(Kind::Queue(settings)), _) => settings.clone(),
@@ -65,9 +72,13 @@ impl QueueDriver {
             remember: (settings.remember.time, settings.remember.count),
         });
         node.seen.memory = settings.remember;
-        let queue = Queue::load(node.id, settings, node.record.changed.mark.clone(), rows)?;
-        node.queue_driver = Some(Box::new(Self { queue, shown: None }));
-        Ok(())
+        if let Driver::Queue(mut driver) = old {
+            driver.queue.settings = settings;
+            return Ok(driver);
+        }
+        let inbox = old.into_inbox().map_or_else(|| Backlog::inbox(node.id, rows), Ok)?;
+        let queue = Queue::new(node.id, inbox, settings, node.record.changed.mark.clone());
+        Ok(Box::new(Self { queue, shown: None }))
     }
 }
 
@@ -143,7 +154,8 @@ impl Callers {
 impl Core {
     pub(in crate::runtime) fn add_queue(&mut self, name: &str) -> Stored<NodeId> {
         let id = self.add_node(name.to_owned(), NodeKind::Queue)?;
-        QueueDriver::attach(&mut self.nodes[id], false, &no_rows())?;
+        let node = &mut self.nodes[id];
+        node.driver = Driver::Queue(QueueDriver::load(node, Driver::None, false, &no_rows())?);
         Ok(id)
     }
 
@@ -182,8 +194,8 @@ impl Core {
     /// Sends a queue's next messages to its `to`.
     pub(in crate::runtime) fn poll_queue(&mut self, id: NodeId) -> Stored<()> {
         let node = &self.nodes[id];
-        if !self.phase.lets_work(!self.is_durable())
-            || !node.queue_driver.as_ref().is_some_and(|driver| driver.queue.has_more())
+        if !self.phase_of(id).lets_work(!self.is_durable())
+            || !node.driver.queue().is_some_and(|driver| driver.queue.has_more())
         {
             return Ok(());
         }
@@ -232,7 +244,7 @@ impl Core {
 
     fn serve_queue(&mut self, name: &str) -> Stored<()> {
         let id =
-            self.nodes.get(name).filter(|node| node.queue_driver.is_some()).map(|node| node.id);
+            self.nodes.get(name).filter(|node| node.driver.queue().is_some()).map(|node| node.id);
         let (name, mut waiting) = self
             .callers
             .waiting
@@ -287,33 +299,26 @@ impl Core {
         is_first: bool,
     ) -> Stored<Option<Producer>> {
         let is_overdue = producer.until <= self.now;
-        let Producer { offer: Offer { batch, identified }, done: (taken, new), .. } = &mut producer;
+        let Producer { offer, done: (taken, new), .. } = &mut producer;
         let node = &mut self.nodes[id];
         node.seen.trim(self.now, &mut self.write_set);
-        let (all, accepted) = (batch.len(), Accepted::of(batch));
+        let (all, accepted) = (offer.batch.len(), Accepted::of(&offer.batch));
         let queue = &node.queue_driver().queue;
         let (capacity, limit) =
             (if is_first { queue.capacity() } else { 0 }, queue.settings.max_messages);
-        // A resend must be acknowledged even if its first sending filled the queue.
-        let is_resend = *identified
-            && capacity < all
-            && batch.iter().all(|message| node.seen.get(message.id).is_some());
         let count = match all - *taken {
-            left if left <= capacity || is_resend => left,
+            left if left <= capacity || node.is_resend(offer) => left,
             // It could never fit whole, so it goes in as room is made.
             _ if limit.is_some_and(|limit| all as u64 > limit) => capacity,
             _ => 0,
         };
         if count > 0 {
-            let mut share = if count == all {
-                std::mem::take(batch)
-            } else {
-                batch.slice(*taken..*taken + count)
+            let batch = match count == all {
+                true => std::mem::take(&mut offer.batch),
+                false => offer.batch.slice(*taken..*taken + count),
             };
-            share.set_time(self.now);
-            if *identified {
-                node.drop_duplicates(&mut share, self.now);
-            }
+            let share = Offer { batch, identified: offer.identified };
+            let share = node.take_in(share, (self.now, self.now), &mut self.write_set).fresh;
             (*taken, *new) = (*taken + count, *new + share.len());
             if !share.is_empty() {
                 self.enqueue(id, Parcel::new(share))?;
@@ -391,10 +396,7 @@ impl Core {
             let node = &self.nodes[id];
             let is_taken = self.has_own_taker(node);
             if !is_taken
-                && node
-                    .queue_driver
-                    .as_ref()
-                    .is_some_and(|driver| !driver.queue.messages.is_empty())
+                && node.driver.queue().is_some_and(|driver| !driver.queue.messages.is_empty())
             {
                 handouts.extend(self.hand_out(id, &taker.take)?);
             }
@@ -416,7 +418,7 @@ impl Core {
     }
 
     pub(in crate::runtime) fn refuse_if_halted(&self, id: NodeId) -> Result<(), Error> {
-        let (name, driver) = (self.nodes[id].name(), self.nodes[id].queue_driver.as_ref());
+        let (name, driver) = (self.nodes[id].name(), self.nodes[id].driver.queue());
         let Some(cause) = driver.and_then(|driver| driver.queue.error()) else { return Ok(()) };
         let error = format!(
             "the queue `{name}` is marked in error: {cause}; mend the cause, and run `host queue resolve-error`"

@@ -9,7 +9,7 @@ use crate::runtime::{Core, Mode};
 
 impl Core {
     fn pools(&self) -> impl Iterator<Item = &PoolDriver> {
-        self.pools.iter().filter_map(|&id| self.nodes[id].pool_driver.as_deref())
+        self.pools.iter().filter_map(|&id| self.nodes[id].driver.pool())
     }
 
     /// The messages of a queue that can be taken back, in order. One that a worker has in
@@ -21,8 +21,9 @@ impl Core {
             *last = ticket.seq.max(*last);
         }
         let delivering = self.nodes[id]
-            .queue_driver
-            .iter()
+            .driver
+            .queue()
+            .into_iter()
             .flat_map(|queue_driver| queue_driver.queue.delivering());
         delivering.filter(move |it| last_in_use.get(&it.lane) < Some(&it.seq))
     }
@@ -78,7 +79,7 @@ impl Core {
     fn reaches_storage(&self, queue: NodeId) -> bool {
         let senders = self.nodes.iter().filter(|it| it.id == queue || it.upstream.contains(&queue));
         let steps = senders.flat_map(|node| &node.routes).flat_map(|(_, chain)| chain.iter());
-        steps.filter_map(|step| self.nodes.get(&step.node)).any(|node| node.pool_driver.is_none())
+        steps.filter_map(|step| self.nodes.get(&step.node)).any(|node| node.driver.pool().is_none())
     }
 
     /// Takes back what waits at nodes that the config no longer has, before later messages overtake it.
@@ -91,6 +92,11 @@ impl Core {
             stranded.entry(queue).or_default().insert(ticket.seq);
         }
         stranded.retain(|&queue, _| !self.reaches_storage(queue));
+        for (&queue, seqs) in &mut stranded {
+            for ticket in self.pools().flat_map(|it| it.pool.tickets_in_use(queue)) {
+                seqs.remove(&ticket.seq);
+            }
+        }
         stranded.into_iter().try_for_each(|(queue, seqs)| self.reclaim(queue, &seqs))
     }
 }

@@ -40,7 +40,7 @@ impl Skip {
             core.skip_each(&reported)?;
         }
         let is_in_hand = |&(id, seq): &Held| {
-            core.nodes[id].pool_driver.as_ref().is_some_and(|driver| driver.pool.is_skipping(seq))
+            core.nodes[id].driver.pool().is_some_and(|driver| driver.pool.is_skipping(seq))
         };
         if self.skipped.iter().any(is_in_hand)
             || self.proxies.keys().any(|&id| core.remote_leases.awaits_failing(id))
@@ -55,7 +55,8 @@ impl Skip {
 impl Core {
     /// The deliveries that have halted these keys of a queue.
     pub(in crate::runtime) fn halted(&self, queue: NodeId, keys: KeyChoice) -> Vec<Held> {
-        let halts = self.nodes[queue].queue_driver.iter().flat_map(|driver| &driver.queue.halts);
+        let halts =
+            self.nodes[queue].driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
         halts.filter(|(_, halt)| keys.has(&halt.ticket)).map(|(held, _)| *held).collect()
     }
 
@@ -64,7 +65,7 @@ impl Core {
         let mut found = Vec::new();
         for &id in &self.pools {
             let failing =
-                self.nodes[id].pool_driver.iter().flat_map(|it| it.pool.failing_from(queue));
+                self.nodes[id].driver.pool().into_iter().flat_map(|it| it.pool.failing_from(queue));
             for (seq, ticket, error) in failing.filter(|(_, ticket, _)| keys.has(ticket)) {
                 found.push(((id, seq), Halt { ticket, error: error.to_owned() }));
             }

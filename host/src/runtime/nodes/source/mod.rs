@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::Kind;
+use crate::config::{self, Kind};
 use crate::engine::backlog::{NEVER, Parcel};
 use crate::engine::chain::Hop;
 use crate::engine::looper::Puller;
@@ -16,6 +16,7 @@ use crate::engine::settings::{LooperSettings, Policy};
 use crate::message::Millis;
 use crate::runtime::core::node::{Node, in_force};
 use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
+use crate::runtime::ops::Offer;
 use crate::runtime::{Core, Error, Flow, Mode};
 
 /// The name of the position that is a looper's cursor.
@@ -46,8 +47,12 @@ pub(in crate::runtime) struct SourceDriver {
 }
 
 impl SourceDriver {
-    pub fn attach(node: &mut Node, mode: Mode, rows: &dyn Rows) -> Stored<()> {
-        let Some(spec) = &node.spec else { return Ok(()) };
+    pub fn load(
+        node: &mut Node,
+        spec: &config::Node,
+        mode: Mode,
+        rows: &dyn Rows,
+    ) -> Stored<Box<Self>> {
         let changed = &mut node.record.changed;
         let looper = match &spec.kind {
             Kind::Looper(looper) => {
@@ -70,7 +75,7 @@ impl SourceDriver {
             _ if spec.singleton => Role::Fetches(None),
             _ => Role::Whole,
         };
-        node.source_driver = Some(Box::new(Self {
+        Ok(Box::new(Self {
             role,
             puller,
             spawn_state,
@@ -79,8 +84,11 @@ impl SourceDriver {
             has_bad_cursor: false,
             failing_since: None,
             unacknowledged: VecDeque::new(),
-        }));
-        Ok(())
+        }))
+    }
+
+    pub fn owes_acknowledgement(&self) -> bool {
+        !self.unacknowledged.is_empty()
     }
 
     pub fn cursor(&self) -> Option<&[u8]> {
@@ -115,11 +123,12 @@ impl Core {
             let acknowledge = |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.acknowledge();
             self.assign(group, JobPriority::Urgent, acknowledge, |_, ()| Ok(()));
         }
+        let phase = self.phase_of(id);
         let driver = self.nodes[id].source_driver();
         match driver.spawn_state {
             _ if matches!(driver.role, Role::Stores) => return,
             SpawnState::NotSpawned => return self.spawn_source(group),
-            SpawnState::Ready if self.phase.takes_input() && !driver.has_bad_cursor => {}
+            SpawnState::Ready if phase.takes_input() && !driver.has_bad_cursor => {}
             _ => return,
         }
         let capacity = match driver.role {
@@ -144,7 +153,7 @@ impl Core {
     }
 
     fn capacity_to_fetch(&self, id: NodeId) -> usize {
-        match &self.nodes[id].pool_driver {
+        match self.nodes[id].driver.pool() {
             _ if !self.has_disk_space_for(0) => 0,
             Some(driver) if !self.is_congested() => driver.pool.refill(),
             _ => self.capacity_downstream(id),
@@ -160,7 +169,7 @@ impl Core {
         } else {
             std::mem::take(&mut driver.positions)
         };
-        let (factory, generation) = (self.factory.clone(), driver.generation);
+        let (factory, generation) = (self.plan.factory.clone(), driver.generation);
         let make = move || {
             let mut source = factory.source(&spec, &context).map_err(Error::invalid)?;
             let opened = source.open(Vec::from_iter(positions));
@@ -208,13 +217,10 @@ impl Core {
         mut fetched: Fetched,
     ) -> Stored<()> {
         let node = &mut self.nodes[id];
-        let is_looper = node.pool_driver.is_some();
-        let mut batch = std::mem::take(&mut fetched.batch);
-        batch.set_time(self.now);
-        let found = batch.len();
-        if is_looper || fetched.awaits_ack {
-            node.drop_duplicates(&mut batch, self.now);
-        }
+        let is_looper = node.driver.pool().is_some();
+        let (found, identified) = (fetched.batch.len(), is_looper || fetched.awaits_ack);
+        let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
+        let batch = node.take_in(offer, (self.now, self.now), &mut self.write_set).fresh;
         let driver = node.source_driver();
         // What was read may have been waiting since the source last caught up.
         let floor = driver.puller.watermark();
@@ -256,8 +262,8 @@ impl Core {
     fn handle_source_fault(&mut self, id: NodeId, fault: &Fault) {
         let node = &mut self.nodes[id];
         let policy = node
-            .pool_driver
-            .as_ref()
+            .driver
+            .pool()
             .map_or_else(Policy::default, |pool_driver| pool_driver.pool.settings.retry);
         node.errors += 1;
         let source_driver = node.source_driver();

@@ -17,7 +17,7 @@ use crate::engine::roles::{Fault, Fetched};
 use crate::engine::rows::{NodeId, Rows, Table};
 use crate::engine::settings::LooperSettings;
 use crate::runtime::core::node::{Changed, Node};
-use crate::runtime::{Answer, Core, Error, Flow, NodeStatus, Reply, Request};
+use crate::runtime::{Answer, Core, Error, Flow, NodeStatus, Reply, Request, Scope};
 
 /// Where a host sends what it polls. It polls only while the other end is open.
 pub(super) struct Outbox {
@@ -36,7 +36,7 @@ pub struct SourceState {
 
 impl SourceState {
     fn of(node: &mut Node) -> Self {
-        let work = node.pool_driver.as_ref().map(|driver| &driver.pool.settings);
+        let work = node.driver.pool().map(|driver| &driver.pool.settings);
         Self {
             workers_and_buffer: work.map(|work| (work.workers, work.buffer)),
             changed: node.record.changed.clone(),
@@ -48,7 +48,7 @@ impl SourceState {
     fn restore(self, core: &mut Core, id: NodeId) {
         core.replace_positions(id, self.positions);
         let node = &mut core.nodes[id];
-        let Some((driver, work)) = node.pool_driver.as_mut().zip(self.workers_and_buffer) else {
+        let Some((driver, work)) = node.driver.pool_mut().zip(self.workers_and_buffer) else {
             return;
         };
         (driver.pool.settings.workers, driver.pool.settings.buffer) = work;
@@ -86,16 +86,15 @@ impl SourceDriver {
 
 impl Core {
     fn singleton(&self, name: &str) -> Result<NodeId, Error> {
-        let is_singleton = |node: &&Node| {
-            node.source_driver.as_ref().is_some_and(|it| !matches!(it.role, Role::Whole))
-        };
+        let is_singleton =
+            |node: &&Node| node.driver.source().is_some_and(|it| !matches!(it.role, Role::Whole));
         let found = self.nodes.get(name).filter(is_singleton).map(|node| node.id);
         found.ok_or_else(|| Error::not_found(format!("there is no shared source `{name}`")))
     }
 
     pub(super) fn send_poll(&mut self, id: NodeId, mut polled: Result<Fetched, Fault>) {
         if let Ok(fetched) = &mut polled
-            && self.nodes[id].pool_driver.is_none()
+            && self.nodes[id].driver.pool().is_none()
         {
             fetched.batch.set_time(self.now);
             self.show_taps(id, Flow::In, &fetched.batch);
@@ -112,6 +111,11 @@ pub struct ExportSource(pub String);
 
 impl Request for ExportSource {
     type Reply = LocalState;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.0)
+    }
 
     fn apply(
         self,
@@ -136,6 +140,11 @@ pub struct RunSource {
 
 impl Request for RunSource {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.node)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.singleton(&self.node)?;
@@ -164,6 +173,11 @@ pub struct ConfirmPoll {
 
 impl Request for ConfirmPoll {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.node)
+    }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.singleton(&self.node)?;
@@ -193,6 +207,7 @@ pub struct CheckSource(pub String);
 
 impl Request for CheckSource {
     type Reply = SourceHealth;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -200,8 +215,7 @@ impl Request for CheckSource {
         _: &mut Reply<SourceHealth>,
     ) -> Result<Answer<SourceHealth>, Error> {
         let node = &core.nodes[core.singleton(&self.0)?];
-        let fetch_error =
-            node.source_driver.as_ref().and_then(|driver| driver.puller.error.clone());
+        let fetch_error = node.driver.source().and_then(|driver| driver.puller.error.clone());
         Ok(Answer::Now(SourceHealth { status: core.node_status(node, false), fetch_error }))
     }
 }

@@ -12,7 +12,7 @@ use crate::engine::window::Window;
 use crate::runtime::core::node::Node;
 use crate::runtime::ops::{LooperChange, LooperStatus, TuneLooper};
 use crate::runtime::remote::leases::proxy_name;
-use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request};
+use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request, Scope};
 
 impl Node {
     fn globs(&self) -> &[String] {
@@ -27,7 +27,7 @@ impl Node {
     }
 
     fn generation(&self) -> Option<u32> {
-        self.source_driver.as_ref().map(|driver| driver.generation)
+        self.driver.source().map(|driver| driver.generation)
     }
 }
 
@@ -40,6 +40,7 @@ pub struct ClaimSource {
 
 impl Request for ClaimSource {
     type Reply = (SourceState, u32);
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -84,6 +85,7 @@ pub struct StorePage {
 
 impl Request for StorePage {
     type Reply = Option<Receipt>;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
@@ -111,13 +113,14 @@ pub struct AwaitFetch(pub String);
 
 impl Request for AwaitFetch {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let (id, tasks) = (core.singleton(&self.0)?, proxy_name(&self.0));
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
             // The tasks of a task function wait in the looper's proxy, and count for its buffer.
             let [own, origin] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
-                .map(|node| Some(&node?.pool_driver.as_ref()?.pool));
+                .map(|node| Some(&node?.driver.pool()?.pool));
             let is_full = own
                 .zip(origin)
                 .is_some_and(|(own, origin)| origin.waiting() > own.settings.buffer as u64);
@@ -138,6 +141,7 @@ pub struct AwaitRetune {
 
 impl Request for AwaitRetune {
     type Reply = ();
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let id = core.singleton(&self.node)?;
@@ -172,6 +176,7 @@ impl From<TuneLooper> for TuneShared {
 
 impl Request for TuneShared {
     type Reply = LooperStatus;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(
         self,
