@@ -11,8 +11,7 @@ use super::has_extension;
 use super::pattern::Found;
 use super::position::{Checkpoint, Position, State};
 use super::text::{Start, Text};
-use crate::codec::Format;
-use crate::codec::{End, Origin, Page, Rules, Syntax};
+use crate::codec::{End, Format, Origin, Page, Rules, Syntax};
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, REVISION_PROPERTY};
 
 pub enum ReadError {

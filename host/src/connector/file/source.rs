@@ -17,8 +17,7 @@ use super::position::{Position, State};
 use super::positions::Positions;
 use super::tracker::{Evidence, Traced, Tracker, mend};
 use super::writer::Writer;
-use crate::codec::{End, Page, Rules};
-use crate::codec::{Naming, Reading};
+use crate::codec::{End, Naming, Page, Reading, Rules};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::{Id, Message, Millis, Reason, Scrap};
 

@@ -1,5 +1,6 @@
 //! Messages as the bodies of HTTP requests, sent and received.
 
 pub(crate) mod body;
+pub(crate) mod server;
 pub(super) mod sink;
 pub(super) mod source;

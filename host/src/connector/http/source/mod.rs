@@ -1,4 +1,4 @@
-//! Turns a request into messages, if its sender is known. Ports and replies are the runtime's.
+//! Turns a request into messages, if its sender is known.
 
 mod guard;
 mod settings;

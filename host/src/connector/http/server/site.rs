@@ -11,16 +11,13 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::OnceCell;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::config::{Kind, Naming, Node};
+use super::{Intake, Rejection, Stored, Webhook};
 use crate::connector::http::body::check_encoding;
-use crate::connector::{HttpSourceSpec, Refusal, content_type};
+use crate::connector::{Refusal, content_type};
 use crate::engine::conveyor::Product;
-use crate::runtime::ops::{GetFirstName, Offer, Submit};
-use crate::runtime::{Error, Handle, Reply, channel};
 
 /// The most that the bodies at a port take together, before their senders may be known.
 const MAX_BUFFERED_BYTES: usize = 256 << 20;
@@ -31,29 +28,20 @@ pub struct Site {
     pub timeout: Duration,
     sources: Vec<Source>,
     buffer: Arc<Semaphore>,
-    host: Handle,
+    intake: Arc<dyn Intake>,
 }
 
 struct Source {
-    name: String,
-    spec: HttpSourceSpec,
-    naming: Naming,
+    webhook: Webhook,
     /// The name that ids derive from, so that a resend is known after a rename.
     first_name: OnceCell<String>,
 }
 
 impl Site {
-    pub fn new<'a>(
-        sources: impl Iterator<Item = (&'a Node, &'a HttpSourceSpec)>,
-        host: Handle,
-    ) -> Self {
-        let source = |(node, spec): (&Node, &HttpSourceSpec)| {
-            let Kind::Source(source) = &node.kind else { return None };
-            let (name, naming) = (node.name.clone(), source.naming.clone());
-            Some(Source { name, spec: spec.clone(), naming, first_name: OnceCell::new() })
-        };
-        let sources: Vec<_> = sources.filter_map(source).collect();
-        let specs = || sources.iter().map(|source| &source.spec);
+    pub fn new<'a>(webhooks: impl Iterator<Item = &'a Webhook>, intake: Arc<dyn Intake>) -> Self {
+        let source = |webhook| Source { webhook, first_name: OnceCell::new() };
+        let sources = Vec::from_iter(webhooks.cloned().map(source));
+        let specs = || sources.iter().map(|source| &source.webhook.spec);
         let wanted = specs().map(|spec| spec.max_connections).max().unwrap_or_default();
         // Strangers must leave the host enough descriptors for its own work.
         let spare = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize / 4);
@@ -62,7 +50,7 @@ impl Site {
             timeout: specs().map(|spec| spec.timeout).max().unwrap_or_default(),
             sources,
             buffer: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES)),
-            host,
+            intake,
         }
     }
 
@@ -73,8 +61,8 @@ impl Site {
     async fn take(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         let path = head.uri.path().trim_end_matches('/');
-        let Source { name, spec, naming, first_name } =
-            (self.sources.iter().find(|source| source.spec.path == path))
+        let Source { webhook: Webhook { name, spec, naming }, first_name } =
+            (self.sources.iter().find(|source| source.webhook.spec.path == path))
                 .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no source has this path"))?;
         if ![Method::POST, Method::PUT].contains(&head.method) {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "send with POST or PUT"));
@@ -86,31 +74,26 @@ impl Site {
             Refusal::new(StatusCode::REQUEST_TIMEOUT, cause)
         })??;
         spec.guard.check_body(&head.headers, &body)?;
-        let ask = || self.host.send(GetFirstName { node: name.clone() });
-        let first_name = first_name.get_or_try_init(ask).await?;
+        let first_name = first_name.get_or_try_init(|| self.intake.first_name(name)).await?;
         let (batch, identified) = spec.messages(first_name, naming, &head.headers, &body)?;
         drop(body);
 
         // Several parts have no one product.
         let wait = spec.wait.filter(|_| batch.len() == 1);
-        let (product, awaited) = channel();
-        let product = if wait.is_some() { product } else { Reply::default() };
-        let submit = Submit { source: name.clone(), offer: Offer { batch, identified }, product };
-        let accepted = self.host.send(submit).await?;
+        let Stored { receipt, product } =
+            self.intake.submit(name, batch, identified, wait.is_some()).await?;
         drop(capacity);
         if let Some(wait) = wait {
-            match timeout(wait, awaited).await {
-                Ok(Ok(product)) => return Ok(show(product)),
-                Ok(Err(Error::Stopped)) | Err(_) => {}
-                // Its first copy may well be in the product.
-                Ok(Err(Error::Closed { .. })) if accepted.duplicates > 0 => {}
+            match timeout(wait, product).await {
+                Ok(Ok(Some(product))) => return Ok(show(product)),
+                Ok(Ok(None)) | Err(_) => {}
                 Ok(Err(error)) => {
                     let cause = format!("it is stored, as scrap: {error}");
                     return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
                 }
             }
         }
-        Ok((StatusCode::ACCEPTED, Json(accepted)).into_response())
+        Ok((StatusCode::ACCEPTED, Json(receipt)).into_response())
     }
 
     /// The body, and its share of the port's buffer.
@@ -142,13 +125,12 @@ impl Site {
     }
 }
 
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Invalid { .. } => Self::bad(error),
-            Error::Full { .. } => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
-            // What else is wrong with the host is no business of a sender's.
-            _ => {
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Invalid(cause) => Self::bad(cause),
+            Rejection::Full(cause) => Self::new(StatusCode::TOO_MANY_REQUESTS, cause),
+            Rejection::Unavailable => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, "it cannot be stored now; send it again")
             }
         }
