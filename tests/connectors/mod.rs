@@ -10,6 +10,7 @@ mod jq;
 mod nats;
 mod nats_logins;
 mod openapi;
+mod schedule;
 mod sql;
 mod webhooks;
 

@@ -6,6 +6,7 @@ pub(crate) mod http;
 mod naming;
 mod nats;
 mod plugin;
+mod schedule;
 mod sql;
 mod stdio;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub(crate) static SOURCES: &[&SourceType] = &[
     &http::source::SOURCE,
     &nats::SOURCE,
     &plugin::SOURCE,
+    &schedule::SOURCE,
 ];
 
 pub(crate) static LOOPERS: &[&SourceType] = &[&plugin::LOOPER, &sql::LOOPER];
