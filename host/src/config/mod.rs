@@ -20,6 +20,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::topology::reach;
 pub use graph::*;
 pub use one_line::{OneLine, wire};
 pub use schema::schema;

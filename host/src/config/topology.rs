@@ -112,11 +112,8 @@ impl Node {
     }
 }
 
-/// The names in `pending`, and all that `next` leads to from them.
-pub(super) fn reach<'a>(
-    mut pending: Vec<&'a str>,
-    next: impl Fn(&str) -> Vec<&'a str>,
-) -> BTreeSet<&'a str> {
+/// The nodes in `pending`, and all that `next` leads to from them.
+pub(crate) fn reach<T: Ord + Copy>(mut pending: Vec<T>, next: impl Fn(T) -> Vec<T>) -> BTreeSet<T> {
     let mut reached = BTreeSet::new();
     while let Some(name) = pending.pop() {
         if reached.insert(name) {

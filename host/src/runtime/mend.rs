@@ -1,7 +1,7 @@
 //! The commands that mend a node, written so that a shell takes any name in them as text.
 
-use super::core::node::Node;
-use super::{Core, NodeKind, NodeState};
+use super::core::node::{Node, Nodes};
+use super::{NodeKind, NodeState};
 
 /// One word of a command line. No command line can carry a NUL, so that shows as U+FFFD.
 pub fn shell_word(text: &str) -> String {
@@ -25,7 +25,7 @@ pub fn replay_key(node: &str, key: &str) -> String {
     format!("host scrap replay --node={} --key={}", shell_word(node), shell_word(key))
 }
 
-impl Core {
+impl Nodes {
     /// The command that has a node go on, once the cause of its state is put right.
     pub(super) fn mend(&self, node: &Node, state: NodeState) -> Option<String> {
         if node.failure.is_some() {

@@ -196,28 +196,6 @@ fn applying<R: Request>(request: R, mut reply: Reply<R::Reply>) -> Event {
             return Ok(());
         }
         let answer = request.apply(core, &mut reply);
-        core.answer(reply, answer)
+        core.commits.answer(reply, answer)
     })
-}
-
-impl Core {
-    /// Sends `answer` when it may go. It fails only if the store has.
-    pub(super) fn answer<T: Send + 'static>(
-        &mut self,
-        reply: Reply<T>,
-        answer: Result<Answer<T>, Error>,
-    ) -> Result<(), Error> {
-        match answer {
-            Ok(Answer::Now(value)) => reply.send(Ok(value)),
-            Ok(Answer::Durable(value)) => self.reply_when_durable(reply, Ok(value)),
-            Ok(Answer::Later) => {}
-            Err(error) => {
-                reply.send(Err(error.clone()));
-                if matches!(error, Error::Store { .. }) {
-                    return Err(error);
-                }
-            }
-        }
-        Ok(())
-    }
 }

@@ -7,7 +7,7 @@ use crate::engine::backlog::Seq;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::Millis;
 use crate::runtime::exec::action::{Action, Event};
-use crate::runtime::{Core, Error, Reply};
+use crate::runtime::{Answer, Core, Error, Reply};
 use crate::store::{Changes, Store};
 
 /// How long changes gather while work flows and nobody waits. What is finished within this time
@@ -65,15 +65,12 @@ impl Commit {
     }
 }
 
-impl Core {
-    pub(in crate::runtime) fn when_durable(
-        &mut self,
-        notice: impl FnOnce(&Stored<()>) + Send + 'static,
-    ) {
-        self.commits.notices.push(Box::new(notice));
+impl Commits {
+    pub fn when_durable(&mut self, notice: impl FnOnce(&Stored<()>) + Send + 'static) {
+        self.notices.push(Box::new(notice));
     }
 
-    pub(in crate::runtime) fn reply_when_durable<T: Send + 'static>(
+    pub fn reply_when_durable<T: Send + 'static>(
         &mut self,
         reply: Reply<T>,
         answer: Result<T, Error>,
@@ -85,6 +82,28 @@ impl Core {
         }
     }
 
+    /// Sends `answer` when it may go. It fails only if the store has.
+    pub fn answer<T: Send + 'static>(
+        &mut self,
+        reply: Reply<T>,
+        answer: Result<Answer<T>, Error>,
+    ) -> Result<(), Error> {
+        match answer {
+            Ok(Answer::Now(value)) => reply.send(Ok(value)),
+            Ok(Answer::Durable(value)) => self.reply_when_durable(reply, Ok(value)),
+            Ok(Answer::Later) => {}
+            Err(error) => {
+                reply.send(Err(error.clone()));
+                if matches!(error, Error::Store { .. }) {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Core {
     /// Whether the disk has fallen so far behind that no more input should be taken.
     pub(in crate::runtime) fn is_congested(&self) -> bool {
         self.write_set.changes().bytes() >= MAX_COMMIT_BYTES
@@ -146,13 +165,14 @@ impl Core {
             return;
         }
         self.commits.begun += 1;
-        self.disk_space.unseen_bytes += changes.bytes() as u64;
+        self.disk_space.handle_commit_begun(changes.bytes());
         let store = self.write_set.store().clone();
-        self.actions.push(Action::Commit(Commit { store, changes, notices, ends, is_lone }));
+        self.jobs.push(Action::Commit(Commit { store, changes, notices, ends, is_lone }));
     }
 
     fn handle_committed(&mut self, ends: &[(NodeId, Seq)]) {
         self.commits.done += 1;
+        self.disk_space.handle_commit_done();
         for &(id, end) in ends {
             if let Some(inbox) = self.nodes.unmarked(id).and_then(|node| node.inbox_mut()) {
                 inbox.durable = end;

@@ -3,10 +3,12 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use super::node::Node;
+use crate::engine::backlog::NEVER;
 use crate::message::Millis;
 use crate::runtime::ops::Offer;
-use crate::runtime::{Core, Error, Mode};
-use crate::store::Space;
+use crate::runtime::{Error, Mode};
+use crate::store::{Space, WriteSet};
 
 /// Input stops at this much free space, or at a quarter of a smaller disk.
 const RESERVE_BYTES: u64 = 256 << 20;
@@ -45,43 +47,63 @@ impl DiskStatus {
 
 #[derive(Default)]
 pub(in crate::runtime) struct DiskSpace {
+    /// No host runs, so it logs nothing, and makes room only for input.
+    is_offline: bool,
     /// `None` if the store is on no disk.
-    pub disk: Option<DiskStatus>,
+    disk: Option<DiskStatus>,
     looked_at: Option<Millis>,
+    is_committing: bool,
     /// The size of the commits that were not done at the last look, and of those begun since.
-    pub unseen_bytes: u64,
+    unseen_bytes: u64,
 }
 
-impl Core {
-    /// Looks at the disk, if that is due.
-    pub(super) fn watch_disk(&mut self) -> Result<(), Error> {
-        let is_fresh = |at: Millis| (at..at.saturating_add(LOOK_MILLIS)).contains(&self.now);
-        let has_written = self.disk_space.unseen_bytes >= LOOK_BYTES || !self.has_disk_space_for(0);
-        let has_settled =
-            self.commits.begun == self.commits.done && self.disk_space.unseen_bytes > 0;
-        if !self.disk_space.looked_at.is_some_and(is_fresh) || (has_settled && has_written) {
-            self.look_at_disk(0)?;
+impl DiskSpace {
+    pub fn new(mode: Mode) -> Self {
+        Self { is_offline: mode == Mode::Offline, ..Self::default() }
+    }
+
+    pub fn status(&self) -> Option<DiskStatus> {
+        self.disk
+    }
+
+    pub fn handle_commit_begun(&mut self, bytes: usize) {
+        self.unseen_bytes += bytes as u64;
+        self.is_committing = true;
+    }
+
+    pub fn handle_commit_done(&mut self) {
+        self.is_committing = false;
+    }
+
+    /// Looks at the disk, if that is due. Returns when it must be called again, with nothing else going on.
+    pub fn poll(&mut self, write_set: &WriteSet, now: Millis) -> Result<Millis, Error> {
+        let is_fresh = |at: Millis| (at..at.saturating_add(LOOK_MILLIS)).contains(&now);
+        let has_written = self.unseen_bytes >= LOOK_BYTES || !self.has_room(0, write_set);
+        let has_settled = !self.is_committing && self.unseen_bytes > 0;
+        if !self.looked_at.is_some_and(is_fresh) || (has_settled && has_written) {
+            self.look(0, write_set, now)?;
         }
-        if !self.has_disk_space_for(0) {
-            self.pass_result.wake_at(self.disk_space.looked_at.unwrap_or(self.now) + LOOK_MILLIS);
-        }
-        Ok(())
+        Ok(if self.has_room(0, write_set) {
+            NEVER
+        } else {
+            self.looked_at.unwrap_or(now) + LOOK_MILLIS
+        })
     }
 
     /// If there is no room for `wanted` bytes, it has the store give back the pages that it can.
-    fn look_at_disk(&mut self, wanted: usize) -> Result<(), Error> {
-        let was_full = self.disk_space.disk.is_some_and(|disk| disk.full);
-        self.disk_space.looked_at = Some(self.now);
-        if self.commits.begun == self.commits.done {
-            self.disk_space.unseen_bytes = 0;
+    fn look(&mut self, wanted: usize, write_set: &WriteSet, now: Millis) -> Result<(), Error> {
+        let was_full = self.disk.is_some_and(|disk| disk.full);
+        self.looked_at = Some(now);
+        if !self.is_committing {
+            self.unseen_bytes = 0;
         }
-        let store = self.write_set.store();
-        self.disk_space.disk = store.space().map(DiskStatus::of);
-        let is_wanted = wanted > 0 || self.options.mode != Mode::Offline;
-        if is_wanted && !self.has_disk_space_for(wanted) && store.give_back_space()? {
-            self.disk_space.disk = store.space().map(DiskStatus::of);
+        let store = write_set.store();
+        self.disk = store.space().map(DiskStatus::of);
+        let is_wanted = wanted > 0 || !self.is_offline;
+        if is_wanted && !self.has_room(wanted, write_set) && store.give_back_space()? {
+            self.disk = store.space().map(DiskStatus::of);
         }
-        match self.disk_space.disk.filter(|_| self.options.mode != Mode::Offline) {
+        match self.disk.filter(|_| !self.is_offline) {
             Some(disk) if disk.full && !was_full => tracing::warn!("{}", disk.problem()),
             Some(disk) if was_full && !disk.full => tracing::info!("the disk has room again"),
             _ => {}
@@ -91,28 +113,29 @@ impl Core {
 
     /// Whether input may come in. It may reach half-way into the reserve, and is counted twice, as
     /// pages round it up.
-    pub(in crate::runtime) fn has_disk_space_for(&self, bytes: usize) -> bool {
-        self.disk_space.disk.is_none_or(|disk| {
-            let pending = self.disk_space.unseen_bytes + self.write_set.changes().bytes() as u64;
+    pub fn has_room(&self, bytes: usize, write_set: &WriteSet) -> bool {
+        self.disk.is_none_or(|disk| {
+            let pending = self.unseen_bytes + write_set.changes().bytes() as u64;
             let free = disk.free_bytes.saturating_sub(pending);
             free > disk.reserve_bytes && free - disk.reserve_bytes / 2 > 2 * bytes as u64
         })
     }
 
-    /// Refuses input that the disk has no room for, unless the node `name` has stored it before.
-    pub(in crate::runtime) fn require_disk_space(
+    /// Refuses input that the disk has no room for, unless `node` has stored it before.
+    pub fn require_room(
         &mut self,
-        name: &str,
+        node: Option<&Node>,
         offer: &Offer,
+        write_set: &WriteSet,
+        now: Millis,
     ) -> Result<(), Error> {
-        let batch = &offer.batch;
-        if self.has_disk_space_for(batch.bytes()) {
+        let bytes = offer.batch.bytes();
+        if self.has_room(bytes, write_set) {
             return Ok(());
         }
-        self.look_at_disk(batch.bytes())?;
-        let is_resend = self.nodes.get(name).is_some_and(|node| node.is_resend(offer));
-        match self.disk_space.disk.filter(|_| !is_resend && !self.has_disk_space_for(batch.bytes()))
-        {
+        self.look(bytes, write_set, now)?;
+        let is_resend = node.is_some_and(|node| node.is_resend(offer));
+        match self.disk.filter(|_| !is_resend && !self.has_room(bytes, write_set)) {
             Some(disk) => Err(Error::DiskFull { error: disk.problem() }),
             None => Ok(()),
         }

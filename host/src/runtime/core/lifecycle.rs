@@ -144,7 +144,7 @@ impl Core {
 
     /// Ends the run at once. Nothing more is committed, as memory may be ahead of the disk.
     pub(super) fn abort(&mut self, error: Error) {
-        self.actions.clear();
+        drop(self.jobs.take_actions());
         self.stopping.is_cut_short = self.phase <= Phase::Running;
         self.end_with(End::Failed(error), Phase::Stopped);
     }
@@ -163,25 +163,26 @@ impl Core {
     }
 
     fn builds_finished(&self) -> bool {
-        let mut conveyors = self.active.iter().filter_map(|&id| self.nodes[id].driver.conveyor());
+        let mut conveyors =
+            self.nodes.active.iter().filter_map(|&id| self.nodes[id].driver.conveyor());
         conveyors.all(|driver| driver.stats.open == 0 && driver.inbox.is_empty())
     }
 
     /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
     pub(in crate::runtime) fn is_still(&self) -> bool {
-        self.jobs_out == 0 && self.is_all_durable() && self.pass_result.wake > self.now
+        self.jobs.are_all_in() && self.is_all_durable() && self.pass_result.wake > self.now
     }
 
     /// Whether there is nothing left for a run that ends with its input to wait for.
     fn is_exhausted(&self) -> bool {
-        let nodes = || self.active.iter().map(|&id| &self.nodes[id]);
+        let nodes = || self.nodes.active();
         let all_read = nodes()
             .filter_map(|node| node.driver.source())
             .all(|driver| driver.puller.is_exhausted());
         // A source that is only held up by a full queue goes on when someone takes from that.
         let is_stuck = || {
             nodes().any(|node| {
-                matches!(self.state_of(node).0, NodeState::Halted | NodeState::Suspended)
+                matches!(self.overview().state_of(node).0, NodeState::Halted | NodeState::Suspended)
             })
         };
         self.is_still() && !self.pass_result.expects_work && (all_read || is_stuck())
@@ -190,7 +191,7 @@ impl Core {
     pub(super) fn consider_stop(&mut self) -> Result<(), Error> {
         let is_overdue = self.stopping.until <= self.now;
         match self.phase {
-            Phase::Starting if self.jobs_out == 0 => {
+            Phase::Starting if self.jobs.are_all_in() => {
                 self.phase = Phase::Running;
                 self.pass_result.wake_at(self.now);
             }
@@ -239,10 +240,10 @@ impl Core {
         self.stopping.builds_finished = Some(self.builds_finished());
         let abandons = !self.is_durable() && self.stopping.end != Some(End::PipeClosed);
         // What a `finish` hook has made must be downstream before the nodes there give up.
-        for id in self.pools.clone() {
+        for id in self.nodes.pools.clone() {
             while abandons && self.at_pool(id, WorkerPool::release_finished)? {}
         }
-        for id in self.active.clone() {
+        for id in self.nodes.active.clone() {
             let node = &mut self.nodes[id];
             if node.driver.pool().is_some() {
                 node.close_sink();
@@ -292,8 +293,8 @@ impl Core {
 
     /// Tells everyone who still waits that the host has stopped, as dropping the core would.
     pub(in crate::runtime) fn release_callers(&mut self) {
-        self.callers = Callers::new();
-        for &id in &self.active {
+        (self.callers, self.taps) = (Callers::new(), Default::default());
+        for id in self.nodes.active.clone() {
             self.nodes[id].driver.release_callers();
         }
     }
@@ -307,7 +308,7 @@ impl Core {
                 .stopping
                 .builds_finished
                 .unwrap_or_else(|| self.builds_finished()),
-            nodes: self.node_statuses(true),
+            nodes: self.overview().node_statuses(true),
         })
     }
 }

@@ -29,7 +29,7 @@ impl Core {
                 if matches!(answer, Ok(Answer::Later)) {
                     return Ok(false);
                 }
-                core.answer(reply.take(), answer)?;
+                core.commits.answer(reply.take(), answer)?;
             }
             Ok(true)
         };

@@ -1,6 +1,5 @@
 //! The state machine that owns every node.
 
-pub(super) mod clock;
 pub(super) mod commit;
 pub(super) mod disk_space;
 pub(super) mod lifecycle;
@@ -22,9 +21,11 @@ use self::disk_space::DiskSpace;
 use self::lifecycle::{Phase, Stopping};
 use self::node::Nodes;
 use self::reload::Reloading;
-use super::exec::action::{Action, Event};
+use self::taps::Taps;
+use super::exec::action::{Action, Event, Jobs};
 use super::nodes::Driver;
 use super::nodes::queue::Callers;
+use super::ops::status::Overview;
 use super::remote::leases::RemoteLeases;
 use super::{Error, WorkerFactory};
 use crate::config::Graph;
@@ -108,16 +109,11 @@ pub struct Core {
     pub(super) plan: Plan,
     pub(super) write_set: WriteSet,
     pub(super) nodes: Nodes,
-    /// The nodes that act by themselves. A queue without `to` acts only when it is marked dirty.
-    pub(super) active: Vec<NodeId>,
-    /// The nodes that have a worker pool, in the config or not.
-    pub(super) pools: Vec<NodeId>,
     /// The nodes whose replayed scrap a conveyor still waits for.
     pub(super) returning: BTreeSet<NodeId>,
     pub(super) callers: Callers,
-    pub(super) actions: Vec<Action>,
-    /// The spawns and jobs whose outcome has yet to come.
-    pub(super) jobs_out: usize,
+    pub(super) taps: Taps,
+    pub(super) jobs: Jobs,
     pub(super) pass_result: PassResult,
     pub(super) commits: Commits,
     pub(super) disk_space: DiskSpace,
@@ -161,7 +157,24 @@ impl Core {
         {
             self.abort(error);
         }
-        std::mem::take(&mut self.actions)
+        self.jobs.take_actions()
+    }
+
+    /// A clock that is set back must not make a wait longer, so each wait moves back with it. A
+    /// build's deadline is a moment and not a wait, and stays where it is. A leap forwards cannot be
+    /// told from time in which the host was not running, and counts as that.
+    fn set_time(&mut self, now: Millis) {
+        let by = std::mem::replace(&mut self.now, now).saturating_sub(now);
+        if by <= 0 {
+            return;
+        }
+        self.stopping.set_back(by);
+        self.reload.iter_mut().for_each(|reload| reload.set_back(by));
+        self.callers.set_back(by);
+        self.remote_leases.set_back(by);
+        for id in self.nodes.ids(|_| true) {
+            self.nodes[id].driver.set_back(by, now, &mut self.write_set);
+        }
     }
 
     pub(super) fn next_wake(&self) -> Millis {
@@ -169,10 +182,10 @@ impl Core {
     }
 
     fn pass(&mut self) -> Result<(), Error> {
-        self.watch_disk()?;
+        self.pass_result.wake_at(self.disk_space.poll(&self.write_set, self.now)?);
         self.end_returns()?;
-        for at in 0..self.active.len() {
-            let id = self.active[at];
+        for at in 0..self.nodes.active.len() {
+            let id = self.nodes.active[at];
             match self.nodes[id].driver {
                 _ if self.nodes[id].failure.is_some() => {}
                 Driver::None => {}
@@ -195,6 +208,11 @@ impl Core {
         self.poll_reload()?;
         self.consider_commit();
         self.consider_stop()
+    }
+
+    pub(super) fn overview(&self) -> Overview<'_> {
+        let (mode, stored, disk) = (self.options.mode, self.is_durable(), self.disk_space.status());
+        Overview { nodes: &self.nodes, now: self.now, mode, stored, disk }
     }
 
     pub(super) fn is_durable(&self) -> bool {

@@ -180,10 +180,6 @@ pub(in crate::runtime) struct Node {
     pub errors: u64,
     /// The fault that has halted it until the next reload.
     pub failure: Option<String>,
-    /// Its spawns and jobs whose outcome has yet to come.
-    pub jobs_out: usize,
-    /// Counts its restarts, so that the outcome of a worker that was given up is dropped.
-    pub generation: u32,
     pub scrap: Backlog,
     pub losses: Losses,
     /// The files that a source has found in this run that it cannot read.
@@ -313,6 +309,10 @@ pub(in crate::runtime) struct Nodes {
     aliases: HashMap<String, NodeId>,
     touched: BTreeSet<NodeId>,
     highest: NodeId,
+    /// The nodes that act by themselves. A queue without `to` acts only when it is marked dirty.
+    pub active: Vec<NodeId>,
+    /// The nodes that have a worker pool, in the config or not.
+    pub pools: Vec<NodeId>,
 }
 
 impl Nodes {
@@ -381,10 +381,15 @@ impl Nodes {
         self.by_name.remove(node.name());
         self.aliases.retain(|_, of| *of != id);
         self.touched.remove(&id);
+        self.pools.retain(|&pool| pool != id);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Node> {
         self.by_id.values()
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Node> {
+        self.active.iter().map(|&id| &self[id])
     }
 
     pub fn ids(&self, chosen: impl Fn(&Node) -> bool) -> Vec<NodeId> {

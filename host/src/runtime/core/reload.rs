@@ -18,7 +18,7 @@ use crate::engine::clock::set_back;
 use crate::engine::retry::RetryState;
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, millis};
-use crate::runtime::exec::action::Event;
+use crate::runtime::exec::action::{Event, Jobs};
 use crate::runtime::{
     Answer, Core, Error, NodeKind, NodeState, NodeStatus, Plan, Reply, Request, Scope,
 };
@@ -199,8 +199,8 @@ impl Node {
     }
 
     /// Whether it has a job out, or something to do once a commit is done.
-    fn is_busy(&self) -> bool {
-        self.jobs_out > 0 || (self.driver.awaits_commit() && self.failure.is_none())
+    fn is_busy(&self, jobs: &Jobs) -> bool {
+        jobs.has_out(self.id) || (self.driver.awaits_commit() && self.failure.is_none())
     }
 }
 
@@ -247,7 +247,7 @@ impl Core {
     pub(super) fn poll_reload(&mut self) -> Result<(), Error> {
         let Some(reload) = &self.reload else { return Ok(()) };
         let ids = self.nodes.ids(|node| reload.phase_of(node).is_some());
-        let busy = || ids.iter().map(|&id| &self.nodes[id]).filter(|node| node.is_busy());
+        let busy = || ids.iter().map(|&id| &self.nodes[id]).filter(|node| node.is_busy(&self.jobs));
         let stage = match &reload.stage {
             Stage::Failed(error) => return self.end_reload(Err(error.clone())),
             Stage::Draining if self.phase != Phase::Running => Stage::Failed(Error::Stopped),
@@ -272,7 +272,7 @@ impl Core {
             }
             Stage::Collecting => {
                 // This makes a commit begin, also when nothing has changed.
-                self.when_durable(|_| {});
+                self.commits.when_durable(|_| {});
                 Stage::Committing(self.commits.begun + 1)
             }
             Stage::Committing(_) => match self.switch_plan(ids) {
@@ -306,7 +306,7 @@ impl Core {
         let (next, restarting) = (reload.next.clone(), reload.restarting.clone());
         self.plan = next.clone();
 
-        let added = self.follow_renames(&next.graph).and_then(|()| self.add_missing_nodes());
+        let added = self.nodes.follow_renames(&next.graph).and_then(|()| self.add_missing_nodes());
         let mut rewired = BTreeSet::from_iter(ids);
         rewired.extend(self.nodes.ids(|node| restarting.contains(node.owner())));
         self.reloading().undo.rewired = rewired.clone();
@@ -334,7 +334,7 @@ impl Core {
         self.finish_wiring(&undo.rewired)?;
         self.pass_result.go_again();
         let answer = outcome.map(|()| self.reloaded(&old.graph, &next.graph));
-        self.reply_when_durable(reply, answer);
+        self.commits.reply_when_durable(reply, answer);
         deferred.into_iter().try_for_each(|event| event(self))
     }
 
@@ -372,7 +372,7 @@ impl Core {
 
     fn reloaded(&self, before: &Graph, after: &Graph) -> Reloaded {
         let (added, removed) = (only_in(after, before), only_in(before, after));
-        let mut kept = self.node_statuses(false);
+        let mut kept = self.overview().node_statuses(false);
         kept.retain(|node| {
             (node.state == NodeState::Removed || removed.contains(&node.name))
                 && node.held + node.scrap > 0

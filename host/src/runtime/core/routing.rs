@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::node::Node;
+use super::node::{Node, Nodes};
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Hop;
 use crate::engine::rows::{NodeId, Rows, Stored};
@@ -75,6 +75,36 @@ pub(in crate::runtime) struct Intake {
     pub offered: Option<(Batch, Vec<usize>)>,
 }
 
+impl Nodes {
+    /// How many messages `from` may send to the node `name`.
+    pub(in crate::runtime) fn capacity_at(&self, from: NodeId, name: &str) -> usize {
+        let Some(node) = self.resolve(name).map(|id| &self[id]) else {
+            return usize::MAX;
+        };
+        if let Some(pool_driver) =
+            node.driver.pool().filter(|pool_driver| !matches!(pool_driver.mode, PoolMode::Keep))
+        {
+            let pool = &pool_driver.pool;
+            // The one message that waits before a synchronous pipe is the one in its sender's hand.
+            let in_hand = usize::from(pool.settings.buffer == 0 && pool.waiting() == 0);
+            pool.refill().max(in_hand)
+        } else if let Some(conveyor_driver) = node.driver.conveyor().filter(|_| node.spec.is_some())
+        {
+            conveyor_driver.capacity()
+        } else if let Some(queue_driver) = node.driver.queue() {
+            // Holding back a producer on the queue's own cycle would stop its consumer too.
+            let on_cycle = from == node.id || self[from].upstream.contains(&node.id);
+            if on_cycle { usize::MAX } else { queue_driver.queue.capacity() }
+        } else {
+            usize::MAX
+        }
+    }
+
+    pub(in crate::runtime) fn capacity_along(&self, from: NodeId, chain: &[Hop]) -> usize {
+        chain.iter().map(|step| self.capacity_at(from, &step.node)).min().unwrap_or(usize::MAX)
+    }
+}
+
 impl Core {
     /// Gives messages to the nodes of `chain` in turn. A conveyor or a queue has finished with a
     /// message once it has stored it. A pool sends it on when its work is done.
@@ -102,7 +132,7 @@ impl Core {
                 if let Some((origin, tickets)) = &parcel.origin {
                     self.nodes[origin.queue].queue_driver().queue.add_offspring(tickets);
                 }
-                self.show_taps(id, Flow::In, &parcel.batch);
+                self.taps.show(&self.nodes[id], Flow::In, &parcel.batch);
                 let node = &mut self.nodes[id];
                 node.ledger.books.received += parcel.batch.len() as u64;
                 node.pool_driver().pool.inbox.append(
@@ -141,38 +171,10 @@ impl Core {
         self.deliver_keyed(chain, parcel, is_keyed)
     }
 
-    /// How many messages `from` may send to the node `name`.
-    pub(in crate::runtime) fn capacity_at(&self, from: NodeId, name: &str) -> usize {
-        let Some(node) = self.nodes.resolve(name).map(|id| &self.nodes[id]) else {
-            return usize::MAX;
-        };
-        if let Some(pool_driver) =
-            node.driver.pool().filter(|pool_driver| !matches!(pool_driver.mode, PoolMode::Keep))
-        {
-            let pool = &pool_driver.pool;
-            // The one message that waits before a synchronous pipe is the one in its sender's hand.
-            let in_hand = usize::from(pool.settings.buffer == 0 && pool.waiting() == 0);
-            pool.refill().max(in_hand)
-        } else if let Some(conveyor_driver) = node.driver.conveyor().filter(|_| node.spec.is_some())
-        {
-            conveyor_driver.capacity()
-        } else if let Some(queue_driver) = node.driver.queue() {
-            // Holding back a producer on the queue's own cycle would stop its consumer too.
-            let on_cycle = from == node.id || self.nodes[from].upstream.contains(&node.id);
-            if on_cycle { usize::MAX } else { queue_driver.queue.capacity() }
-        } else {
-            usize::MAX
-        }
-    }
-
-    pub(in crate::runtime) fn capacity_along(&self, from: NodeId, chain: &[Hop]) -> usize {
-        chain.iter().map(|step| self.capacity_at(from, &step.node)).min().unwrap_or(usize::MAX)
-    }
-
     /// How many messages a node may send, whichever of its outputs they take. Scrap never waits.
     pub(in crate::runtime) fn capacity_downstream(&self, id: NodeId) -> usize {
         let capacities =
-            self.nodes[id].routes.iter().map(|(_, chain)| self.capacity_along(id, chain));
+            self.nodes[id].routes.iter().map(|(_, chain)| self.nodes.capacity_along(id, chain));
         if self.is_congested() { 0 } else { capacities.min().unwrap_or(usize::MAX) }
     }
 }

@@ -8,9 +8,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::engine::rows::NodeId;
+use super::node::Node;
 use crate::message::Batch;
-use crate::runtime::{Core, Error};
+use crate::runtime::Error;
 
 const MAX_TAPS: usize = 64;
 /// A tray takes no further batch past this size.
@@ -49,9 +49,12 @@ impl Drop for Tap {
     }
 }
 
-impl Core {
-    pub(in crate::runtime) fn add_tap(&mut self, tap: Tap) -> Result<(), Error> {
-        let taps = &mut self.callers.taps;
+#[derive(Default)]
+pub(in crate::runtime) struct Taps(Vec<Tap>);
+
+impl Taps {
+    pub fn add(&mut self, tap: Tap) -> Result<(), Error> {
+        let taps = &mut self.0;
         taps.retain(|tap| tap.tray.strong_count() > 0);
         if taps.len() >= MAX_TAPS {
             return Err(Error::conflict(format!("the host has {MAX_TAPS} taps open; close one")));
@@ -61,13 +64,13 @@ impl Core {
     }
 
     /// A batch that is not shared yet is copied, if a tap has room for it.
-    pub(in crate::runtime) fn show_taps<B>(&mut self, id: NodeId, flow: Flow, batch: &B)
+    pub fn show<B>(&mut self, node: &Node, flow: Flow, batch: &B)
     where
         B: Borrow<Batch> + Clone + Into<Arc<Batch>>,
     {
-        self.callers.taps.retain(|tap| {
+        self.0.retain(|tap| {
             let Some(tray) = tap.tray.upgrade() else { return false };
-            if tap.flow == flow && tap.node == self.nodes[id].name() {
+            if tap.flow == flow && tap.node == node.name() {
                 let (mut tray, shown) = (tray.lock(), batch.borrow());
                 if tray.messages < tap.most && tray.bytes < TRAY_BYTES {
                     tray.messages += shown.len();

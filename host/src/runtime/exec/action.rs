@@ -1,6 +1,7 @@
-//! What the core asks of its driver.
+//! What the core asks of its executor.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -65,41 +66,75 @@ const PANICKED: &str = "its worker has hit a bug; what it was working on is stor
 /// Takes the place of a worker that has panicked, whose state cannot be trusted.
 struct Poisoned;
 
-impl Core {
+/// The work that the core has for its executor, and what of it has yet to come back.
+#[derive(Default)]
+pub(in crate::runtime) struct Jobs {
+    actions: Vec<Action>,
+    by_node: BTreeMap<NodeId, Tally>,
+    /// The sum of those that are out.
+    out: usize,
+}
+
+#[derive(Default)]
+struct Tally {
+    /// The spawns and jobs whose outcome has yet to come.
+    out: usize,
+    /// Counts the node's restarts, so that the outcome of a worker that was given up is dropped.
+    generation: u32,
+}
+
+impl Jobs {
+    pub fn push(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    pub fn are_all_in(&self) -> bool {
+        self.out == 0
+    }
+
+    pub fn has_out(&self, id: NodeId) -> bool {
+        self.by_node.get(&id).is_some_and(|tally| tally.out > 0)
+    }
+
     /// Counts a job of the node, and returns what must be called with its outcome. That says
     /// whether the outcome still matters.
-    fn begin_job(&mut self, id: NodeId, count: usize) -> impl FnOnce(&mut Core) -> bool + use<> {
-        let node = self.nodes.unmarked(id).expect("the node exists");
-        let generation = node.generation;
-        node.jobs_out += count;
-        self.jobs_out += count;
-        move |core| {
-            let Some(node) = core.nodes.unmarked(id).filter(|it| it.generation == generation)
-            else {
-                return false;
-            };
-            node.jobs_out -= count;
-            core.jobs_out -= count;
-            true
+    fn begin(&mut self, id: NodeId, count: usize) -> impl FnOnce(&mut Self) -> bool + use<> {
+        let tally = self.by_node.entry(id).or_default();
+        let generation = tally.generation;
+        tally.out += count;
+        self.out += count;
+        move |jobs| {
+            let tally = jobs.by_node.entry(id).or_default();
+            let matters = tally.generation == generation;
+            if matters {
+                tally.out -= count;
+                jobs.out -= count;
+            }
+            matters
         }
     }
 
     /// Stops a node's workers, and forgets the jobs that they have out.
-    pub(in crate::runtime) fn stop_workers(&mut self, id: NodeId) {
-        let node = &mut self.nodes[id];
-        node.generation += 1;
-        self.jobs_out -= std::mem::take(&mut node.jobs_out);
-        self.actions.push(Action::StopAll(id));
+    pub fn stop_workers(&mut self, id: NodeId) {
+        if let Some(tally) = self.by_node.get_mut(&id) {
+            tally.generation += 1;
+            self.out -= std::mem::take(&mut tally.out);
+            self.actions.push(Action::StopAll(id));
+        }
     }
 
     /// Has a worker made on its own thread. If that fails, so does its node.
-    pub(in crate::runtime) fn spawn_worker<W: Send + 'static, R: Send + 'static>(
+    pub fn spawn_worker<W: Send + 'static, R: Send + 'static>(
         &mut self,
         group: WorkerGroup,
         make: impl FnOnce() -> Result<(W, R), Error> + Send + 'static,
         then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
     ) {
-        let end_job = self.begin_job(group.0, 1);
+        let end_job = self.begin(group.0, 1);
         let make_worker = move || {
             let made = catch_unwind(AssertUnwindSafe(make));
             let (worker, report) = match made.unwrap_or_else(|_| Err(Error::invalid(PANICKED))) {
@@ -108,7 +143,7 @@ impl Core {
             };
             let event = move |core: &mut Core| {
                 match report {
-                    _ if !end_job(core) => {}
+                    _ if !end_job(&mut core.jobs) => {}
                     Ok(report) => return then(core, report),
                     Err(Error::Invalid { error }) => {
                         core.fail_node(group.0, Error::invalid, &error)
@@ -123,7 +158,7 @@ impl Core {
     }
 
     /// Has a worker of `group` do `work`, and hands what came of it to `then`.
-    pub(in crate::runtime) fn assign<W: 'static, R: Send + 'static>(
+    pub fn assign<W: 'static, R: Send + 'static>(
         &mut self,
         group: WorkerGroup,
         priority: JobPriority,
@@ -131,7 +166,7 @@ impl Core {
         then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
     ) {
         // A named retry stores nothing, so a stop need not wait for it.
-        let end_job = self.begin_job(group.0, usize::from(group.1 != WorkerKind::Retry));
+        let end_job = self.begin(group.0, usize::from(group.1 != WorkerKind::Retry));
         let job = move |worker: &mut AnyWorker, stopwatch: Stopwatch<'_>| {
             let done = worker
                 .downcast_mut()
@@ -141,7 +176,7 @@ impl Core {
             }
             Box::new(move |core: &mut Core| {
                 match done {
-                    _ if !end_job(core) => {}
+                    _ if !end_job(&mut core.jobs) => {}
                     Some(done) => return then(core, done),
                     None => core.fail_node(group.0, Error::failed, PANICKED),
                 }

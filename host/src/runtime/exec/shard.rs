@@ -62,7 +62,7 @@ impl Shard {
     }
 
     pub fn when_durable(&mut self, notice: impl FnOnce() + Send + 'static) {
-        self.core.when_durable(|outcome| outcome.iter().next().map_or((), |()| notice()));
+        self.core.commits.when_durable(|outcome| outcome.iter().next().map_or((), |()| notice()));
     }
 
     /// Says that what entered its log before `time` has been sent, so deadlines up to then may fire.
@@ -72,7 +72,7 @@ impl Shard {
 
     /// Whether a deadline has passed that waits for [`Self::handle_read`].
     pub fn is_held_back(&self) -> bool {
-        let nodes = self.core.active.iter().map(|&id| &self.core.nodes[id]);
+        let nodes = self.core.nodes.active();
         let conveyors =
             nodes.filter(|it| !it.record.changed.suspended).flat_map(|it| it.driver.conveyor());
         let deadlines = conveyors.map(|driver| driver.stats.next_deadline);
@@ -154,7 +154,7 @@ impl Shard {
     pub fn nodes(&self) -> Vec<NodeStatus> {
         let nodes =
             self.core.nodes.iter().filter(|it| !it.is_hidden() || it.ledger.books.received > 0);
-        let statuses = nodes.map(|node| self.core.node_status(node, false));
+        let statuses = nodes.map(|node| self.core.overview().node_status(node, false));
         let complete = |status: NodeStatus| match self.health.get(&status.name) {
             Some(health) => health.complete(status),
             None => status,

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::Driver;
 use crate::config::{self, Kind};
+use crate::engine::backlog::NEVER;
 use crate::engine::retry::{Retry, RetryState};
 use crate::engine::rows::NodeId;
+use crate::message::{Millis, rfc3339};
 use crate::plugin::Context;
-use crate::runtime::core::node::Node;
+use crate::runtime::core::node::{Node, Nodes};
 use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
 use crate::runtime::ops::RetryStatus;
 use crate::runtime::{Attempter, Core, Error, Reply};
@@ -39,10 +41,10 @@ impl RetryDriver {
     }
 }
 
-impl Core {
+impl Nodes {
     fn needs_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a str, &'a Retry)> {
         let names = node.spec.iter().flat_map(|spec| spec.needs());
-        names.filter_map(|name| Some((&**name, &self.nodes.get(name)?.driver.retry()?.retry)))
+        names.filter_map(|name| Some((&**name, &self.get(name)?.driver.retry()?.retry)))
     }
 
     /// The first retry that `node` needs and that has not succeeded, one that has ended first.
@@ -54,13 +56,59 @@ impl Core {
         unmet.min_by_key(|(_, retry)| retry.state() == RetryState::Trying)
     }
 
+    /// Whether a run that would otherwise end should wait for this retry.
+    fn is_wanted(&self, name: &str) -> bool {
+        let needs_it = |node: &&Node| self.needs_of(node).any(|(needed, _)| needed == name);
+        let mut needing = self.active().filter(needs_it).peekable();
+        // Under `any`, its work waits upstream until it is ready.
+        let holds = |&id: &NodeId| self[id].driver.pool().is_some_and(|it| it.waits_for_reader());
+        let has_work = |node: &Node| {
+            node.driver.source().is_some()
+                || node.inbox().is_none_or(|inbox| !inbox.is_empty())
+                || node.upstream.iter().any(holds)
+        };
+        needing.peek().is_none() || needing.any(has_work)
+    }
+}
+
+impl Node {
+    /// The status of its retry, which also goes to the callers whose wait that ends.
+    pub(in crate::runtime) fn report_retry(&mut self, now: Millis) -> RetryStatus {
+        let name = self.name().to_owned();
+        let RetryDriver { retry, awaiting_end, awaiting_attempt, .. } = self.retry_driver();
+        let status = RetryStatus {
+            name,
+            state: retry.state(),
+            attempts: retry.attempts(),
+            value: retry.last().and_then(Result::ok).map(str::to_owned),
+            error: retry.last().and_then(Result::err).map(str::to_owned),
+            next_attempt: Some(retry.next_wake())
+                .filter(|&due| due != NEVER)
+                .map(|due| rfc3339(due.max(now))),
+            changed: None,
+        };
+        awaiting_end.retain(Reply::is_awaited);
+        awaiting_attempt.retain(Reply::is_awaited);
+        let has_ended = status.state != RetryState::Trying;
+        if has_ended || status.attempts > 0 {
+            awaiting_attempt.drain(..).for_each(|reply| reply.send(Ok(status.clone())));
+        }
+        if has_ended {
+            awaiting_end.drain(..).for_each(|reply| reply.send(status.clone().succeeded()));
+        }
+        status
+    }
+}
+
+impl Core {
     /// What a node's workers are made from, once all that it needs has succeeded.
     pub(super) fn context_if_ready(&self, id: NodeId) -> Option<(Arc<config::Node>, Context)> {
         let node = &self.nodes[id];
-        if self.unmet_need(node).is_some() || self.phase_of(id).is_closing() {
+        if self.nodes.unmet_need(node).is_some() || self.phase_of(id).is_closing() {
             return None;
         }
         let needs = self
+            .nodes
             .needs_of(node)
             .filter_map(|(name, retry)| Some((name.to_owned(), retry.last()?.ok()?.to_owned())));
         let mut spec = node.spec.clone()?;
@@ -69,21 +117,6 @@ impl Core {
             node.first_name().clone_into(&mut Arc::make_mut(&mut spec).name);
         }
         Some((spec, Context { node: node.name().to_owned(), needs: needs.collect() }))
-    }
-
-    /// Whether a run that would otherwise end should wait for this retry.
-    fn is_wanted(&self, name: &str) -> bool {
-        let needs_it = |node: &&Node| self.needs_of(node).any(|(needed, _)| needed == name);
-        let mut needing = self.active.iter().map(|&id| &self.nodes[id]).filter(needs_it).peekable();
-        // Under `any`, its work waits upstream until it is ready.
-        let holds =
-            |&id: &NodeId| self.nodes[id].driver.pool().is_some_and(|it| it.waits_for_reader());
-        let has_work = |node: &Node| {
-            node.driver.source().is_some()
-                || node.inbox().is_none_or(|inbox| !inbox.is_empty())
-                || node.upstream.iter().any(holds)
-        };
-        needing.peek().is_none() || needing.any(has_work)
     }
 
     pub(in crate::runtime) fn poll_retry(&mut self, id: NodeId) {
@@ -98,7 +131,7 @@ impl Core {
         {
             return;
         }
-        self.pass_result.expects_work |= self.is_wanted(self.nodes[id].name());
+        self.pass_result.expects_work |= self.nodes.is_wanted(self.nodes[id].name());
         let retry = &mut self.nodes[id].retry_driver().retry;
         let Some(attempt) = retry.poll_attempt(self.now) else {
             return self.pass_result.wake_at(retry.next_wake());
@@ -110,7 +143,7 @@ impl Core {
                 told.map(|(callback, fault)| callback.on_error(attempt.number, &fault.error));
             (outcome, cancel.unwrap_or(Ok(false)))
         };
-        self.assign(group, JobPriority::Normal, work, move |core, (outcome, cancel)| {
+        self.jobs.assign(group, JobPriority::Normal, work, move |core, (outcome, cancel)| {
             let node = &mut core.nodes[id];
             let previous =
                 node.retry_driver().retry.last().and_then(Result::err).map(str::to_owned);
@@ -135,7 +168,7 @@ impl Core {
                 cancel == Ok(true),
                 core.now,
             );
-            core.answer_retry_waiters(id);
+            node.report_retry(core.now);
             Ok(())
         });
     }
@@ -145,23 +178,9 @@ impl Core {
         self.nodes[group.0].retry_driver().spawn_state = SpawnState::Spawning;
         let factory = self.plan.factory.clone();
         let make = move || Ok((factory.attempter(&spec, &context).map_err(Error::invalid)?, ()));
-        self.spawn_worker(group, make, move |core, ()| {
+        self.jobs.spawn_worker(group, make, move |core, ()| {
             core.nodes[group.0].retry_driver().spawn_state = SpawnState::Ready;
             Ok(())
         });
-    }
-
-    pub(in crate::runtime) fn answer_retry_waiters(&mut self, id: NodeId) {
-        let status = self.retry_status(id);
-        let driver = self.nodes[id].retry_driver();
-        driver.awaiting_end.retain(Reply::is_awaited);
-        driver.awaiting_attempt.retain(Reply::is_awaited);
-        let has_ended = status.state != RetryState::Trying;
-        if has_ended || status.attempts > 0 {
-            driver.awaiting_attempt.drain(..).for_each(|reply| reply.send(Ok(status.clone())));
-        }
-        if has_ended {
-            driver.awaiting_end.drain(..).for_each(|reply| reply.send(status.clone().succeeded()));
-        }
     }
 }

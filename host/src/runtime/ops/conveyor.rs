@@ -11,7 +11,7 @@ use crate::engine::rows::NodeId;
 use crate::engine::settings::ConveyorSettings;
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, PropertiesBuf, Reason, rfc3339};
 use crate::runtime::core::lifecycle::Phase;
-use crate::runtime::core::node::{Node, Override, hidden_name};
+use crate::runtime::core::node::{Node, Nodes, Override, hidden_name};
 use crate::runtime::nodes::conveyor::CLOSURES;
 use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, Scope, WorkerFactory};
@@ -67,7 +67,12 @@ impl PlaceParts {
         let settings = &core.nodes[id].driver.conveyor().expect("it is a conveyor").settings;
         self.check_for(settings, &*core.plan.factory, core.now)?;
         if !matches!(self.envelope.op, ControlOp::Await | ControlOp::DeleteStatic) {
-            core.require_disk_space(&self.conveyor, &self.offer)?;
+            core.disk_space.require_room(
+                core.nodes.get(&self.conveyor),
+                &self.offer,
+                &core.write_set,
+                core.now,
+            )?;
         }
         Ok(id)
     }
@@ -142,7 +147,12 @@ pub struct Command {
 impl Command {
     fn check(&self, core: &mut Core) -> Result<(), Error> {
         if matches!(self.action, Action::Create { .. } | Action::Restore(_)) {
-            core.require_disk_space(&self.conveyor, &Offer::default())?;
+            core.disk_space.require_room(
+                core.nodes.get(&self.conveyor),
+                &Offer::default(),
+                &core.write_set,
+                core.now,
+            )?;
         }
         match &self.target {
             Target::Key(key) if key.is_empty() => {
@@ -208,7 +218,11 @@ impl Request for Command {
                 Failure::Scrapped { reason: Reason::Refused, error } => Error::Invalid { error },
                 failure => failure.into(),
             });
-            if only_reads { reply.send(answer) } else { core.reply_when_durable(reply, answer) }
+            if only_reads {
+                reply.send(answer)
+            } else {
+                core.commits.reply_when_durable(reply, answer)
+            }
         });
         core.command_conveyor(node, move |core, lane| {
             core.give_command(
@@ -244,7 +258,7 @@ impl Request for Suspend {
         core.command_conveyor(id, move |core, _| {
             let was =
                 std::mem::replace(&mut core.nodes[id].record.changed.suspended, self.suspended);
-            core.reply_when_durable(reply, Ok(was != self.suspended));
+            core.commits.reply_when_durable(reply, Ok(was != self.suspended));
         });
         Ok(Answer::Later)
     }
@@ -265,30 +279,27 @@ pub struct ConsumerEdit {
     pub then: Vec<Consumer>,
 }
 
-impl Core {
+impl Nodes {
     fn edit_chain(
         &self,
         id: NodeId,
         current: Option<&Chain>,
         edit: &ConsumerEdit,
+        mode: Mode,
     ) -> Result<Chain, Error> {
         let step = |consumer: &Consumer| match consumer {
             Consumer::Closure(callback) => Ok(Hop {
-                node: hidden_name(self.nodes[id].name(), CLOSURES),
+                node: hidden_name(self[id].name(), CLOSURES),
                 callback: Some(callback.clone()),
             }),
             Consumer::Node(name)
-                if self.options.mode == Mode::Partition
-                    && self.nodes.get(&proxy_name(name)).is_some_and(|it| it.spec.is_some()) =>
+                if mode == Mode::Partition
+                    && self.get(&proxy_name(name)).is_some_and(|it| it.spec.is_some()) =>
             {
                 Ok(Hop::node(proxy_name(name)))
             }
             Consumer::Node(name) => {
-                match self
-                    .nodes
-                    .get(name)
-                    .filter(|it| it.spec.is_some() || it.driver.queue().is_some())
-                {
+                match self.get(name).filter(|it| it.spec.is_some() || it.driver.queue().is_some()) {
                     Some(node) if node.inbox().is_some() && node.driver.source().is_none() => {
                         Ok(Hop::node(name))
                     }
@@ -353,8 +364,11 @@ impl Request for SetResultConsumers {
     ) -> Result<Answer<Accepted>, Error> {
         let Self { conveyor, target, edit, priority, timing, applied, .. } = self;
         let id = core.nodes.configured(&conveyor, NodeKind::Conveyor)?;
-        let chain =
-            edit.map(|edit| core.edit_chain(id, core.nodes[id].consumers(), &edit)).transpose()?;
+        let chain = edit
+            .map(|edit| {
+                core.nodes.edit_chain(id, core.nodes[id].consumers(), &edit, core.options.mode)
+            })
+            .transpose()?;
         // Builds keep the chain that they have, whatever is set later.
         let in_use = chain
             .iter()
@@ -367,7 +381,7 @@ impl Request for SetResultConsumers {
                 node.record.changed.consumers =
                     stored_form(chain.as_ref(), node.configured_consumers());
                 node.conveyor_driver().consumers = chain;
-                core.reply_when_durable(applied, Ok(()));
+                core.commits.reply_when_durable(applied, Ok(()));
                 Answer::Durable(Accepted { accepted: 1, duplicates: 0, id: self.id })
             }
             Some(target) => {
@@ -393,7 +407,7 @@ impl Request for SetResultConsumers {
         core.nodes[id].conveyor_driver().filled.clear();
         let known = &mut core.nodes[id].record.changed.build_consumers;
         if in_use.into_iter().filter(|name| known.insert(name.clone())).count() > 0 {
-            core.map_upstream();
+            core.nodes.map_upstream();
         }
         Ok(answer)
     }
@@ -419,13 +433,20 @@ impl Request for SetScrapConsumers {
         let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
         let chain = self
             .edit
-            .map(|edit| core.edit_chain(id, Some(&core.nodes[id].scrap_route), &edit))
+            .map(|edit| {
+                core.nodes.edit_chain(
+                    id,
+                    Some(&core.nodes[id].scrap_route),
+                    &edit,
+                    core.options.mode,
+                )
+            })
             .transpose()?;
         let node = &mut core.nodes[id];
         let configured = node.spec.as_ref().map(|spec| spec.scrap.clone()).unwrap_or_default();
         node.record.changed.scrap_consumers = stored_form(chain.as_ref(), configured.clone());
         node.scrap_route = chain.unwrap_or_else(|| chain_of(&configured));
-        core.map_upstream();
+        core.nodes.map_upstream();
         Ok(Answer::Durable(()))
     }
 }

@@ -8,6 +8,7 @@ use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::NodeId;
 use crate::message::millis;
 use crate::runtime::core::lifecycle::Phase;
+use crate::runtime::core::node::Nodes;
 use crate::runtime::{Answer, Core, Error, Flow, NodeKind, Reply, Request, Scope, Status};
 use crate::store::Store;
 
@@ -27,7 +28,7 @@ impl Request for GetStatus {
     const WHILE_STOPPING: bool = true;
 
     fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Result<Answer<Status>, Error> {
-        Ok(Answer::Now(core.status(&self)))
+        Ok(Answer::Now(core.overview().status(&self)))
     }
 }
 
@@ -40,7 +41,7 @@ impl Request for CheckReady {
     const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        match core.disk_space.disk.filter(|disk| disk.full) {
+        match core.disk_space.status().filter(|disk| disk.full) {
             _ if core.phase != Phase::Running => Err(Error::Stopped),
             Some(disk) => Err(Error::DiskFull { error: disk.problem() }),
             None => Ok(Answer::Now(())),
@@ -113,11 +114,11 @@ pub struct Submit {
     pub product: Reply<Product>,
 }
 
-impl Core {
+impl Nodes {
     /// The source of this name, if it may take messages.
     pub(super) fn open_source(&self, name: &str) -> Result<NodeId, Error> {
-        let id = self.nodes.configured(name, NodeKind::Source)?;
-        match self.unmet_need(&self.nodes[id]) {
+        let id = self.configured(name, NodeKind::Source)?;
+        match self.unmet_need(&self[id]) {
             Some((retry, _)) => Err(Error::conflict(format!("`{name}` needs the retry `{retry}`"))),
             None => Ok(id),
         }
@@ -133,9 +134,14 @@ impl Request for Submit {
     }
 
     fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
-        let id = core.open_source(&self.source)?;
+        let id = core.nodes.open_source(&self.source)?;
         self.offer.check()?;
-        core.require_disk_space(&self.source, &self.offer)?;
+        core.disk_space.require_room(
+            core.nodes.get(&self.source),
+            &self.offer,
+            &core.write_set,
+            core.now,
+        )?;
         if core.capacity_downstream(id) == 0 && !core.nodes[id].is_resend(&self.offer) {
             let error = format!("the nodes after `{}` are full; send it again later", self.source);
             return Err(Error::Full { error, refused: (0..self.offer.batch.len()).collect() });
@@ -145,7 +151,7 @@ impl Request for Submit {
         let accepted = intake.accepted;
         node.count_passing(accepted.accepted);
         let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
-        core.show_taps(id, Flow::In, &intake.fresh);
+        core.taps.show(&core.nodes[id], Flow::In, &intake.fresh);
         let conveyor = match &chain[..] {
             [only] => core.nodes.get(&only.node).filter(|node| node.driver.conveyor().is_some()),
             _ => None,

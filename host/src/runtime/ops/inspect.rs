@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::backlog::{Backlog, NEVER, Pieces, Seq};
 use crate::engine::lanes::lane_of;
-use crate::engine::rows::{NodeId, Stored};
+use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::engine::settings::ConveyorSettings;
 use crate::message::{MessageView, rfc3339};
+use crate::runtime::core::node::Nodes;
 use crate::runtime::core::taps::{Flow, Tap, Tray};
 use crate::runtime::mend::resolve_key;
 use crate::runtime::nodes::pool::PoolMode;
@@ -51,27 +52,32 @@ pub struct Setback {
     pub next_try: Option<String>,
 }
 
-impl Core {
+impl Nodes {
     /// The node that status shows under this name.
     pub(super) fn shown_node(&self, name: &str) -> Result<NodeId, Error> {
-        let hidden = || self.nodes.iter().find(|it| it.is_hidden() && it.shown_name() == name);
-        self.nodes.get(name).or_else(hidden).map(|node| node.id).ok_or_else(|| {
+        let hidden = || self.iter().find(|it| it.is_hidden() && it.shown_name() == name);
+        self.get(name).or_else(hidden).map(|node| node.id).ok_or_else(|| {
             Error::not_found(format!("there is no node `{name}`; `host status` lists them"))
         })
     }
 
-    fn read_inbox(&mut self, id: NodeId, seqs: &[Seq]) -> Stored<Pieces> {
-        let inbox = self.nodes.unmarked(id).and_then(|node| node.inbox_mut());
-        inbox.map_or(Ok(Pieces::default()), |inbox| inbox.read(seqs, &mut self.write_set))
+    fn read_inbox(&mut self, id: NodeId, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<Pieces> {
+        let inbox = self.unmarked(id).and_then(|node| node.inbox_mut());
+        inbox.map_or(Ok(Pieces::default()), |inbox| inbox.read(seqs, rows))
     }
 
     /// The key of a message that the node holds.
-    pub(in crate::runtime) fn key_at(&mut self, id: NodeId, seq: Seq) -> Stored<String> {
-        Ok(self.read_inbox(id, &[seq])?.join().get(0).key.to_owned())
+    pub(in crate::runtime) fn key_at(
+        &mut self,
+        id: NodeId,
+        seq: Seq,
+        rows: &mut dyn Rows,
+    ) -> Stored<String> {
+        Ok(self.read_inbox(id, &[seq], rows)?.join().get(0).key.to_owned())
     }
 
-    fn setback(&mut self, id: NodeId, seq: Seq) -> Stored<Option<Setback>> {
-        let node = &self.nodes[id];
+    fn setback(&mut self, id: NodeId, seq: Seq, rows: &mut dyn Rows) -> Stored<Option<Setback>> {
+        let node = &self[id];
         let Some((inbox, retry_state)) =
             node.inbox().and_then(|it| Some((it, it.retry_state(seq)?)))
         else {
@@ -87,7 +93,7 @@ impl Core {
             next_try: (!halted).then(|| rfc3339(retry_state.due)),
         };
         let ancestor = inbox.ticket(seq).filter(|_| halted);
-        let key = ancestor.map(|(origin, ticket)| self.key_at(origin.queue, ticket.seq));
+        let key = ancestor.map(|(origin, ticket)| self.key_at(origin.queue, ticket.seq, rows));
         Ok(Some(Setback { key: key.transpose()?, ..setback }))
     }
 }
@@ -108,7 +114,7 @@ impl Request for ListHeld {
 
     fn apply(self, core: &mut Core, _: &mut Reply<Vec<Held>>) -> Result<Answer<Vec<Held>>, Error> {
         check_max(self.max)?;
-        let id = core.shown_node(&self.node)?;
+        let id = core.nodes.shown_node(&self.node)?;
         let node = &core.nodes[id];
         let halts = node.driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
         // Each message's place, and the place of its failure.
@@ -127,8 +133,13 @@ impl Request for ListHeld {
         };
         let mut held = Vec::new();
         for ((id, seq), failed) in chosen {
-            let message = MessageView::glimpse(core.read_inbox(id, &[seq])?.join().get(0));
-            held.push(Held { message, failure: core.setback(failed.0, failed.1)? });
+            let message = MessageView::glimpse(
+                core.nodes.read_inbox(id, &[seq], &mut core.write_set)?.join().get(0),
+            );
+            held.push(Held {
+                message,
+                failure: core.nodes.setback(failed.0, failed.1, &mut core.write_set)?,
+            });
         }
         Ok(Answer::Now(held))
     }
@@ -156,12 +167,16 @@ impl Request for ReadHeld {
     const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<HeldPage>) -> Result<Answer<HeldPage>, Error> {
-        let id = core.shown_node(&self.node)?;
+        let id = core.nodes.shown_node(&self.node)?;
         let Some(inbox) = core.nodes[id].inbox() else {
             return Ok(Answer::Now(HeldPage::default()));
         };
         let (seqs, end) = (inbox.front(self.from, usize::MAX, STEP_BYTES), inbox.end());
-        Ok(Answer::Now(HeldPage { pieces: core.read_inbox(id, &seqs)?, seqs, end }))
+        Ok(Answer::Now(HeldPage {
+            pieces: core.nodes.read_inbox(id, &seqs, &mut core.write_set)?,
+            seqs,
+            end,
+        }))
     }
 }
 
@@ -183,11 +198,11 @@ impl Request for Diagnose {
         core: &mut Core,
         _: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
-        let (id, seq) = (core.shown_node(&self.node)?, self.seq);
+        let (id, seq) = (core.nodes.shown_node(&self.node)?, self.seq);
         if core.nodes[id].inbox().and_then(|inbox| inbox.pending(seq).next()) != Some(seq) {
             return Ok(Answer::Now((None, None)));
         }
-        let key = core.key_at(id, seq)?;
+        let key = core.nodes.key_at(id, seq, &mut core.write_set)?;
         let node = &core.nodes[id];
         if let Some(driver) = node.driver.queue().filter(|driver| driver.queue.error().is_none()) {
             // The halts of other keys are nothing to this one.
@@ -196,14 +211,15 @@ impl Request for Diagnose {
             let halt = halt.map(|halt| (halt.error.clone(), resolve_key(node.name(), &key)));
             return Ok(Answer::Now(halt.unzip()));
         }
-        let (state, problem) = core.state_of(node);
+        let (state, problem) = core.overview().state_of(node);
         let problem = problem.filter(|_| state != NodeState::Running);
         let suspended = (state == NodeState::Suspended).then(|| "it is suspended".to_owned());
-        let mend = core.mend(node, state);
-        let failure = core.setback(id, seq)?.map(|it| match it.next_try {
-            Some(time) => format!("{}; the next try is at {time}", it.error),
-            None => it.error,
-        });
+        let mend = core.nodes.mend(node, state);
+        let failure =
+            core.nodes.setback(id, seq, &mut core.write_set)?.map(|it| match it.next_try {
+                Some(time) => format!("{}; the next try is at {time}", it.error),
+                None => it.error,
+            });
         Ok(Answer::Now((failure.or(problem).or(suspended), mend)))
     }
 }
@@ -230,7 +246,7 @@ impl Request for OpenTap {
     const SCOPE: Scope<Self> = Scope::cluster();
 
     fn apply(self, core: &mut Core, _: &mut Reply<Tapping>) -> Result<Answer<Tapping>, Error> {
-        let node = &core.nodes[core.shown_node(&self.node)?];
+        let node = &core.nodes[core.nodes.shown_node(&self.node)?];
         let works = node
             .driver
             .pool()
@@ -250,7 +266,7 @@ impl Request for OpenTap {
             settings: conveyor_driver.map(|it| it.settings.clone()),
         };
         let (node, tray) = (node.name().to_owned(), Arc::downgrade(&tapping.tray));
-        core.add_tap(Tap { node, flow, most: self.most, tray })?;
+        core.taps.add(Tap { node, flow, most: self.most, tray })?;
         Ok(Answer::Now(tapping))
     }
 }

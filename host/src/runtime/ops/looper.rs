@@ -104,10 +104,10 @@ impl Request for TuneLooper {
         let reply = reply.take();
         let group = WorkerGroup(id, WorkerKind::Retry);
         let check = move || Ok(((), job()));
-        core.spawn_worker(group, check, move |core, checked| {
-            core.actions.push(Action::Stop(group));
+        core.jobs.spawn_worker(group, check, move |core, checked| {
+            core.jobs.push(Action::Stop(group));
             let answer = checked.map(|()| self.change(core, id)).map_err(refusal);
-            core.answer(reply, answer)
+            core.commits.answer(reply, answer)
         });
         Ok(Answer::Later)
     }

@@ -8,8 +8,9 @@ use super::{Accepted, Offer};
 use crate::engine::backlog::NEVER;
 use crate::engine::lanes::{KEYLESS, KeyChoice};
 use crate::engine::queue::{LeaseId, Queue};
-use crate::engine::rows::NodeId;
+use crate::engine::rows::{NodeId, Rows};
 use crate::message::{Batch, Millis, millis};
+use crate::runtime::core::node::Nodes;
 use crate::runtime::nodes::queue::skip::Skip;
 use crate::runtime::nodes::queue::{Producer, Taker};
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
@@ -19,7 +20,11 @@ const MAX_QUEUE_NAME_BYTES: usize = 1024;
 pub(crate) const WATCH_CAPACITY: usize = 1024;
 const MAX_HALTS_SHOWN: usize = 100;
 
-impl Core {
+fn until(now: Millis, wait: Option<Duration>) -> Millis {
+    wait.map_or(NEVER, |wait| now.saturating_add(millis(wait)))
+}
+
+impl Nodes {
     /// The queue of this name, if it exists. One that does not is taken to be empty.
     fn find_queue(&self, name: &str) -> Result<Option<NodeId>, Error> {
         if name.is_empty() || name.len() > MAX_QUEUE_NAME_BYTES || name.contains(char::is_control) {
@@ -27,7 +32,7 @@ impl Core {
                 "a queue's name is 1 to {MAX_QUEUE_NAME_BYTES} bytes of text, without control characters"
             )));
         }
-        match self.nodes.get(name) {
+        match self.get(name) {
             Some(node) if node.record.shared == Some(NodeKind::Queue) => {
                 Err(node.is_shared_error())
             }
@@ -36,10 +41,6 @@ impl Core {
             }
             found => Ok(found.map(|node| node.id)),
         }
-    }
-
-    fn find_or_add_queue(&mut self, name: &str) -> Result<NodeId, Error> {
-        Ok(self.find_queue(name)?.map_or_else(|| self.add_queue(name), Ok)?)
     }
 
     /// One queue if it exists, or with no name, all in the order of their names.
@@ -58,48 +59,30 @@ impl Core {
         counts: fn(&Queue) -> bool,
     ) -> Result<Vec<NodeId>, Error> {
         let Some(name) = name else {
-            let mut all = self.nodes.ids(|node| {
+            let mut all = self.ids(|node| {
                 !node.is_hidden() && node.driver.queue().is_some_and(|it| counts(&it.queue))
             });
-            all.sort_by_key(|&id| self.nodes[id].name());
+            all.sort_by_key(|&id| self[id].name());
             return Ok(all);
         };
         Ok(self.find_queue(name)?.into_iter().collect())
     }
 
-    fn until(&self, wait: Option<Duration>) -> Millis {
-        wait.map_or(NEVER, |wait| self.now.saturating_add(millis(wait)))
-    }
-
     fn find_lease(&self, queue: &str, lease: LeaseId) -> Result<(NodeId, usize), Error> {
-        let size = |id: NodeId| Some((id, self.nodes[id].driver.queue()?.queue.lease_size(lease)?));
+        let size = |id: NodeId| Some((id, self[id].driver.queue()?.queue.lease_size(lease)?));
         self.find_queue(queue)?.and_then(size).ok_or_else(|| {
             Error::not_found(format!("the lease {lease} is over, so what it had not acknowledged is back in the queue; ask for a longer one"))
         })
     }
 
-    fn set_mark(&mut self, id: NodeId, mark: Option<String>) {
-        let node = &mut self.nodes[id];
-        node.queue_driver().queue.mark.clone_from(&mark);
-        node.record.changed.mark = mark;
-        self.spread_error(id);
-        self.mark_dirty(id);
-    }
-
-    fn queue_status(&mut self, id: NodeId) -> Result<QueueStatus, Error> {
-        let name = self.nodes[id].name().to_owned();
-        let queue = &mut self.nodes.unmarked(id).expect("the queue exists").queue_driver().queue;
+    fn queue_status(&mut self, id: NodeId, rows: &mut dyn Rows) -> Result<QueueStatus, Error> {
+        let name = self[id].name().to_owned();
+        let queue = &mut self.unmarked(id).expect("the queue exists").queue_driver().queue;
         let mut halted = Vec::new();
         for halt in
             queue.halts.values().filter(|halt| halt.ticket.lane != KEYLESS).take(MAX_HALTS_SHOWN)
         {
-            let key = queue
-                .messages
-                .read(&[halt.ticket.seq], &mut self.write_set)?
-                .join()
-                .get(0)
-                .key
-                .to_owned();
+            let key = queue.messages.read(&[halt.ticket.seq], rows)?.join().get(0).key.to_owned();
             halted.push(HaltedKey { key, error: halt.error.clone() });
         }
         Ok(QueueStatus {
@@ -137,11 +120,17 @@ impl Request for Put {
         reply: &mut Reply<Accepted>,
     ) -> Result<Answer<Accepted>, Error> {
         self.offer.check()?;
-        core.require_disk_space(&self.queue, &self.offer)?;
-        let id = core.find_or_add_queue(&self.queue)?;
+        core.disk_space.require_room(
+            core.nodes.get(&self.queue),
+            &self.offer,
+            &core.write_set,
+            core.now,
+        )?;
+        let id =
+            core.nodes.find_queue(&self.queue)?.map_or_else(|| core.add_queue(&self.queue), Ok)?;
         let producer = Producer {
             offer: self.offer,
-            until: core.until(self.wait),
+            until: until(core.now, self.wait),
             reply: reply.take(),
             done: (0, 0),
         };
@@ -196,8 +185,8 @@ impl Request for Take {
                 "the number of messages, and the length of a lease, must be above zero",
             ));
         }
-        let (name, queues) = (self.queue.clone(), core.choose_filled(self.queue.as_deref())?);
-        let taker = Taker { until: core.until(self.wait), take: self, reply: reply.take() };
+        let (name, queues) = (self.queue.clone(), core.nodes.choose_filled(self.queue.as_deref())?);
+        let taker = Taker { until: until(core.now, self.wait), take: self, reply: reply.take() };
         match name {
             Some(name) => {
                 if let Some(taker) = core.serve_taker(queues.first().copied(), taker)? {
@@ -235,7 +224,7 @@ impl Request for Settle {
     }
 
     fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
-        let (id, size) = core.find_lease(&self.queue, self.lease)?;
+        let (id, size) = core.nodes.find_lease(&self.queue, self.lease)?;
         if let Some(index) = self.acknowledge.iter().flatten().find(|&&index| index >= size) {
             return Err(Error::invalid(format!(
                 "the lease has {size} messages, counted from 0, so there is no message {index}"
@@ -276,7 +265,7 @@ impl Request for ExtendLease {
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let ((id, _), until) =
-            (core.find_lease(&self.queue, self.lease)?, core.until(Some(self.time)));
+            (core.nodes.find_lease(&self.queue, self.lease)?, until(core.now, Some(self.time)));
         core.nodes[id].queue_driver().queue.extend(self.lease, until);
         core.mark_dirty(id);
         Ok(Answer::Now(()))
@@ -298,7 +287,7 @@ impl Request for Claim {
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
         let Some(queue) = self.queue else { return Ok(Answer::Now(())) };
-        core.find_queue(&queue)?;
+        core.nodes.find_queue(&queue)?;
         core.callers.dirty.insert(queue.clone());
         let claims = &mut core.callers.waiting.entry(queue).or_default().claims;
         *claims = if self.claimed { *claims + 1 } else { claims.saturating_sub(1) };
@@ -324,7 +313,7 @@ impl Request for Peek {
     }
 
     fn apply(self, core: &mut Core, _: &mut Reply<Heads>) -> Result<Answer<Heads>, Error> {
-        let queues = core.choose_filled(self.queue.as_deref())?;
+        let queues = core.nodes.choose_filled(self.queue.as_deref())?;
         queues
             .iter()
             .filter(|_| self.queue.is_some())
@@ -348,7 +337,7 @@ impl Request for Watch {
         core: &mut Core,
         _: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
-        let heads = core.heads(core.choose_queues(self.queue.as_deref())?)?;
+        let heads = core.heads(core.nodes.choose_queues(self.queue.as_deref())?)?;
         let (sender, receiver) = broadcast::channel(WATCH_CAPACITY);
         core.callers.watchers.push((self.queue, sender));
         Ok(Answer::Durable((heads, receiver)))
@@ -397,8 +386,8 @@ impl Request for GetQueue {
         core: &mut Core,
         _: &mut Reply<QueueStatus>,
     ) -> Result<Answer<QueueStatus>, Error> {
-        Ok(Answer::Now(match core.find_queue(&self.queue)? {
-            Some(id) => core.queue_status(id)?,
+        Ok(Answer::Now(match core.nodes.find_queue(&self.queue)? {
+            Some(id) => core.nodes.queue_status(id, &mut core.write_set)?,
             None => QueueStatus {
                 name: self.queue,
                 size: 0,
@@ -424,9 +413,10 @@ impl Request for ListQueues {
         core: &mut Core,
         _: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
-        core.choose_queues(None)?
+        core.nodes
+            .choose_queues(None)?
             .into_iter()
-            .map(|id| core.queue_status(id))
+            .map(|id| core.nodes.queue_status(id, &mut core.write_set))
             .collect::<Result<_, _>>()
             .map(Answer::Now)
     }
@@ -448,7 +438,8 @@ impl Request for MarkError {
     }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.find_or_add_queue(&self.queue)?;
+        let id =
+            core.nodes.find_queue(&self.queue)?.map_or_else(|| core.add_queue(&self.queue), Ok)?;
         core.set_mark(
             id,
             Some(if self.reason.is_empty() {
@@ -481,7 +472,7 @@ impl Request for ResolveError {
     }
 
     fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
-        let Some(id) = core.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
+        let Some(id) = core.nodes.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
         let keys = KeyChoice::new(self.key.as_deref());
         let unmarks = self.key.is_none() && core.nodes[id].queue_driver().queue.mark.is_some();
         if unmarks {
@@ -497,7 +488,7 @@ impl Request for ResolveError {
                 }),
             };
         }
-        let halted = core.halted(id, keys);
+        let halted = core.nodes.halted(id, keys);
         for &(pool, seq) in &halted {
             core.at_pool(pool, |pool, cx| {
                 pool.resolve(seq, cx);
@@ -536,6 +527,7 @@ impl Request for DeleteQueue {
     fn apply(self, core: &mut Core, _: &mut Reply<u64>) -> Result<Answer<u64>, Error> {
         let name = &self.queue;
         let id = core
+            .nodes
             .find_queue(name)?
             .ok_or_else(|| Error::not_found(format!("there is no queue `{name}`")))?;
         let node = &mut core.nodes[id];
@@ -561,7 +553,7 @@ impl Request for DeleteQueue {
         node.seen.clear(&mut core.write_set);
         core.show_head(id, false)?;
         core.remove_node(id);
-        core.map_upstream();
+        core.nodes.map_upstream();
         Ok(Answer::Durable(size))
     }
 }

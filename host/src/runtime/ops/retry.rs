@@ -1,9 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::engine::backlog::NEVER;
 use crate::engine::retry::RetryState;
-use crate::engine::rows::NodeId;
-use crate::message::rfc3339;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -60,24 +57,6 @@ pub struct ControlRetry {
     pub verb: RetryVerb,
 }
 
-impl Core {
-    pub(in crate::runtime) fn retry_status(&self, id: NodeId) -> RetryStatus {
-        let node = &self.nodes[id];
-        let retry = &node.driver.retry().expect("the node is a retry").retry;
-        RetryStatus {
-            name: node.name().to_owned(),
-            state: retry.state(),
-            attempts: retry.attempts(),
-            value: retry.last().and_then(Result::ok).map(str::to_owned),
-            error: retry.last().and_then(Result::err).map(str::to_owned),
-            next_attempt: Some(retry.next_wake())
-                .filter(|&due| due != NEVER)
-                .map(|due| rfc3339(due.max(self.now))),
-            changed: None,
-        }
-    }
-}
-
 impl Request for ControlRetry {
     type Reply = RetryStatus;
     const SCOPE: Scope<Self> = Scope::LOCAL;
@@ -101,7 +80,6 @@ impl Request for ControlRetry {
             RetryVerb::Cancel => changed = Some(driver.retry.cancel()),
             RetryVerb::Start => changed = Some(driver.retry.start()),
         }
-        core.answer_retry_waiters(id);
-        Ok(Answer::Now(RetryStatus { changed, ..core.retry_status(id) }))
+        Ok(Answer::Now(RetryStatus { changed, ..core.nodes[id].report_retry(core.now) }))
     }
 }

@@ -40,7 +40,7 @@ impl ScrapFilter {
                 !node.scrap.is_empty() && self.node.as_deref().is_none_or(|it| is_named(node, it))
             }));
         }
-        let named = self.node.as_deref().map(|name| core.shown_node(name)).transpose()?;
+        let named = self.node.as_deref().map(|name| core.nodes.shown_node(name)).transpose()?;
         Ok(core.nodes.ids(|node| {
             let is_named = |id| id == node.id || core.nodes[id].name() == node.owner();
             !node.scrap.is_empty() && named.is_none_or(is_named)

@@ -193,7 +193,7 @@ impl Request for CountAccepted {
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.open_source(&self.source)?;
+        let id = core.nodes.open_source(&self.source)?;
         let (node, Accepted { accepted, duplicates, .. }) = (&mut core.nodes[id], self.accepted);
         node.count_passing(accepted);
         node.count_duplicates(duplicates);

@@ -12,10 +12,10 @@ use crate::engine::books::Books;
 use crate::engine::chain::Chain;
 use crate::engine::retry::RetryState;
 use crate::engine::roles::DEFAULT_OUTPUT;
-use crate::message::rfc3339;
-use crate::runtime::core::node::{Node, NodeKind};
+use crate::message::{Millis, rfc3339};
+use crate::runtime::core::node::{Node, NodeKind, Nodes};
 use crate::runtime::exec::action::SpawnState;
-use crate::runtime::{ClusterStatus, Core, DiskStatus, Mode};
+use crate::runtime::{ClusterStatus, DiskStatus, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -151,19 +151,29 @@ impl Node {
     }
 }
 
-impl Core {
+/// What a status is read from.
+#[derive(Clone, Copy)]
+pub(in crate::runtime) struct Overview<'a> {
+    pub nodes: &'a Nodes,
+    pub now: Millis,
+    pub mode: Mode,
+    pub stored: bool,
+    pub disk: Option<DiskStatus>,
+}
+
+impl Overview<'_> {
     pub(in crate::runtime) fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
         let queue = node.driver.queue().map(|queue_driver| &queue_driver.queue);
         let (pool, puller) =
             (node.driver.pool().map(|it| &it.pool), node.driver.source().map(|it| &it.puller));
         let fetch_error = puller.and_then(|puller| puller.error.clone());
-        let is_offline = self.options.mode == Mode::Offline;
+        let is_offline = self.mode == Mode::Offline;
         // A queue that a put has made was never in the config.
         let is_removed = || match queue {
             Some(queue) => {
                 node.spec.is_none() && node.record.was_configured && !queue.messages.is_empty()
             }
-            None => !self.active.contains(&node.id),
+            None => !self.nodes.active.contains(&node.id),
         };
         if let Some(error) = &node.failure {
             (NodeState::Halted, Some(error.clone()))
@@ -183,7 +193,7 @@ impl Core {
                     "the config no longer has this node; put it back, or name it in the `was` of another, to move what it holds".into(),
                 ),
             )
-        } else if let Some((name, retry)) = self.unmet_need(node) {
+        } else if let Some((name, retry)) = self.nodes.unmet_need(node) {
             match retry.state() {
                 RetryState::Trying => {
                     (NodeState::Waiting, Some(format!("it needs the retry `{name}`")))
@@ -206,14 +216,14 @@ impl Core {
             pool.and_then(|it| it.outage()).map(|it| it.error.clone()).or(fetch_error)
         {
             (NodeState::Paused, Some(error))
-        } else if node.http_source().is_some() && self.options.mode == Mode::Once {
+        } else if node.http_source().is_some() && self.mode == Mode::Once {
             (NodeState::Ended, Some("it does not listen under `--once`".into()))
         } else if puller.is_some_and(|puller| puller.is_exhausted())
             && node.inbox().is_none_or(|it| it.is_empty())
         {
             (NodeState::Ended, None)
         } else if matches!(node.record.kind, NodeKind::Source | NodeKind::Looper)
-            && self.disk_space.disk.is_some_and(|disk| disk.full)
+            && self.disk.is_some_and(|disk| disk.full)
         {
             (NodeState::Paused, Some("the store's disk is full".into()))
         } else {
@@ -256,7 +266,7 @@ impl Core {
             shared: node.record.shared.is_some(),
             state,
             problem,
-            mend: self.mend(node, state),
+            mend: self.nodes.mend(node, state),
             configured: node.spec.is_some() && !node.is_hidden(),
             to: if node.is_hidden() { Vec::new() } else { node.edges() },
             needs: node.spec.iter().flat_map(|spec| spec.needs()).cloned().collect(),
@@ -316,8 +326,8 @@ impl Core {
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             time: rfc3339(self.now),
-            stored: self.is_durable(),
-            disk: self.disk_space.disk,
+            stored: self.stored,
+            disk: self.disk,
             cluster: None,
             nodes: self.statuses(others.into_iter().chain(queues), asked.this_run),
             queues_left_out: left_out.len(),

@@ -3,29 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::inspect::check_max;
-use crate::engine::conveyor::{BuildPage, BuildSearch, Conveyor, Standing, Turn};
-use crate::engine::rows::{NodeId, Stored};
+use crate::engine::conveyor::{BuildPage, BuildSearch, Standing};
+use crate::engine::rows::NodeId;
 use crate::engine::settings::ConveyorSettings;
 use crate::message::Millis;
 use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
-
-impl Core {
-    /// Has the conveyor answer `question` in a turn, as it does a command.
-    fn ask_conveyor<T: Send + 'static>(
-        &mut self,
-        name: &str,
-        reply: &mut Reply<T>,
-        question: impl FnOnce(&Conveyor, &Turn<'_>) -> Stored<T> + Send + 'static,
-    ) -> Result<Answer<T>, Error> {
-        let id = self.nodes.configured(name, NodeKind::Conveyor)?;
-        let reply = reply.take();
-        self.command_conveyor(id, move |core, lane| {
-            let then = Box::new(|_: &mut Core, answer| reply.send(Ok(answer)));
-            core.give_command(id, lane, false, |conveyor, turn| question(conveyor, turn), then);
-        });
-        Ok(Answer::Later)
-    }
-}
 
 /// What a conveyor knows of a key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,7 +105,7 @@ impl Request for ListNeighbours {
                 kind: node.record.kind,
                 side,
                 is_hidden: node.is_hidden(),
-                overdue: core.why_overdue(node).map(|why| (core.now, why)),
+                overdue: core.overview().why_overdue(node).map(|why| (core.now, why)),
                 settings: node
                     .spec
                     .as_ref()
@@ -131,7 +113,7 @@ impl Request for ListNeighbours {
                     .map(|it| it.settings.clone()),
             }
         };
-        let (before, after) = core.around(id);
+        let (before, after) = core.nodes.around(id);
         let before = before.into_iter().map(|id| neighbour(id, Side::Before));
         let after = after.into_iter().map(|id| neighbour(id, Side::After));
         Ok(Answer::Now(before.chain([neighbour(id, Side::Here)]).chain(after).collect()))

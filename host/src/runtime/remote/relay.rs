@@ -56,7 +56,10 @@ impl Request for Relay {
         let relay = relay.map(|it| it.id).ok_or_else(|| {
             Error::not_found(format!("this host's config has no stage, sink or queue `{node}`"))
         })?;
-        if let Some(disk) = core.disk_space.disk.filter(|_| !core.has_disk_space_for(batch.bytes()))
+        if let Some(disk) = core
+            .disk_space
+            .status()
+            .filter(|_| !core.disk_space.has_room(batch.bytes(), &core.write_set))
         {
             return Err(Error::DiskFull { error: disk.problem() });
         }
@@ -140,11 +143,13 @@ impl Relayed {
         drop(pending);
 
         if gives_back || !queue.halts.is_empty() {
-            let reclaimable = BTreeSet::from_iter(core.reclaimable(self.relay).map(|it| it.seq));
+            let reclaimable =
+                BTreeSet::from_iter(core.nodes.reclaimable(self.relay).map(|it| it.seq));
             let is_free = |seq: Seq| reclaimable.contains(&seq) || !queue.is_out(seq);
             // A failed message goes back with the later ones of its key, which must not pass it.
             let (mut failed, mut first_failed) = (BTreeSet::new(), BTreeMap::new());
-            let skipped = skipping.map(|keys| core.failing(self.relay, keys)).unwrap_or_default();
+            let skipped =
+                skipping.map(|keys| core.nodes.failing(self.relay, keys)).unwrap_or_default();
             let skipped = skipped.iter().map(|(held, halt)| (held, halt));
             for (&(pool, _), halt) in queue.halts.iter().chain(skipped) {
                 if let Some(it) = self.find(halt.ticket.seq).filter(|it| is_free(it.here))

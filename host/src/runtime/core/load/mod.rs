@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::PassResult;
+use super::disk_space::DiskSpace;
 use super::lifecycle::Phase;
 use super::node::{Ledger, Node, NodeKind, Nodes, Record, in_force};
 use super::node_set::{Part, any_name, parts_of};
@@ -46,8 +47,6 @@ impl Node {
             ledger,
             errors: 0,
             failure: None,
-            jobs_out: 0,
-            generation: 0,
             losses: Losses::load(id, rows)?,
             set_aside: Default::default(),
             scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
@@ -146,19 +145,17 @@ impl Core {
         store.roll_back();
         let mut core = Self {
             now,
+            disk_space: DiskSpace::new(options.mode),
             options,
             plan: plan.clone(),
             write_set: WriteSet::new(store),
             nodes: Nodes::default(),
-            active: Vec::new(),
-            pools: Vec::new(),
             returning: Default::default(),
             callers: Callers::new(),
-            actions: Vec::new(),
-            jobs_out: 0,
+            taps: Default::default(),
+            jobs: Default::default(),
             pass_result: PassResult::default(),
             commits: Default::default(),
-            disk_space: Default::default(),
             remote_leases: Default::default(),
             read_up_to: NEVER,
             is_placeholder: false,
@@ -177,7 +174,7 @@ impl Core {
         for (id, record) in records {
             core.nodes.insert(Node::load(id, record, true, &core.write_set)?);
         }
-        core.follow_renames(&plan.graph)?;
+        core.nodes.follow_renames(&plan.graph)?;
         core.add_missing_nodes()?;
         let all = core.nodes.iter().map(|node| node.id).collect();
         core.wire(&all)?;
@@ -198,11 +195,11 @@ impl Core {
     /// pass, and any that they had are stopped.
     pub(super) fn wire(&mut self, ids: &BTreeSet<NodeId>) -> Result<(), Error> {
         let mut parts = BTreeMap::from_iter(ids.iter().map(|&id| (id, Part::Stored)));
-        self.active.clear();
+        self.nodes.active.clear();
         for (name, kind, part) in parts_of(&self.plan.graph, self.options.mode) {
             let id = self.nodes.id(&name).expect("the missing nodes were added");
             let idles = matches!(&part, Part::Configured(spec) if kind == NodeKind::Queue && spec.to.is_empty());
-            self.active.extend((!idles).then_some(id));
+            self.nodes.active.extend((!idles).then_some(id));
             if ids.contains(&id) {
                 let shared = match &part {
                     Part::Elsewhere(spec) if !self.nodes[id].is_hidden() => {
@@ -237,14 +234,19 @@ impl Core {
                 };
             }
         }
-        self.map_upstream();
+        self.nodes.map_upstream();
         self.reclaim_stranded()?;
-        ids.iter().try_for_each(|&id| self.scrap_handover(id))
+        for &id in ids {
+            if let Some(driver) = self.nodes[id].driver.conveyor_mut() {
+                let scrap = driver.recover(&mut self.write_set)?;
+                self.store_scrap(id, scrap)?;
+            }
+        }
+        Ok(())
     }
 
     pub(in crate::runtime) fn remove_node(&mut self, id: NodeId) {
-        self.stop_workers(id);
-        self.pools.retain(|&pool| pool != id);
+        self.jobs.stop_workers(id);
         self.returning.remove(&id);
         self.write_set.delete(Table::Record.row(0, id.into()));
         self.write_set.delete(Table::Books.row(id, 0));
@@ -261,7 +263,7 @@ impl Core {
     /// The new driver takes over the inbox of the old one, and does not read it from the store: other
     /// nodes may have added to it since the last commit.
     fn attach_driver(&mut self, id: NodeId, part: Part) -> Stored<()> {
-        self.stop_workers(id);
+        self.jobs.stop_workers(id);
         self.unload_pool(id)?;
         let (node, rows) = (&mut self.nodes[id], &mut self.write_set);
         let is_offline = self.options.mode == Mode::Offline;

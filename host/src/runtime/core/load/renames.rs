@@ -2,10 +2,10 @@
 
 use crate::config::{self, Graph, Kind};
 use crate::engine::rows::NodeId;
-use crate::runtime::core::node::Node;
-use crate::runtime::{Core, Error, NodeKind};
+use crate::runtime::core::node::{Node, Nodes};
+use crate::runtime::{Error, NodeKind};
 
-impl Core {
+impl Nodes {
     pub(in crate::runtime::core) fn follow_renames(&mut self, graph: &Graph) -> Result<(), Error> {
         let configured = graph.by_name();
         for spec in &graph.nodes {
@@ -14,17 +14,14 @@ impl Core {
             }
         }
         for spec in graph.nodes.iter().filter(|spec| spec.was.is_none()) {
-            let Some(input) = spec.input_id().filter(|_| self.nodes.id(&spec.name).is_none())
-            else {
+            let Some(input) = spec.input_id().filter(|_| self.id(&spec.name).is_none()) else {
                 continue;
             };
             let has_left = |node: &&Node| {
                 (node.record.kind, node.record.input) == (NodeKind::of(&spec.kind), Some(input))
                     && !configured.contains_key(node.name())
             };
-            if let Some(was) =
-                self.nodes.iter().filter(has_left).last().map(|it| it.name().to_owned())
-            {
+            if let Some(was) = self.iter().filter(has_left).last().map(|it| it.name().to_owned()) {
                 self.take_over(&was, &spec.name)?;
             }
         }
@@ -33,28 +30,27 @@ impl Core {
             matches!(it.kind, Kind::Stage(_)) || it.http_source().is_some() || it.singleton
         };
         for spec in graph.nodes.iter().filter(|it| graph.cluster.is_some() && is_on_all(it)) {
-            if let Some(id) = self.nodes.id(&spec.name) {
-                self.nodes[id].record.first_name = None;
+            if let Some(id) = self.id(&spec.name) {
+                self[id].record.first_name = None;
             }
         }
         // A name that the config uses again means the new node.
         let is_reused = |name: &String| configured.contains_key(name.as_str());
-        for id in self.nodes.ids(|node| node.record.aliases.iter().any(is_reused)) {
-            self.nodes.amend(id, |record| record.aliases.retain(|name| !is_reused(name)));
+        for id in self.ids(|node| node.record.aliases.iter().any(is_reused)) {
+            self.amend(id, |record| record.aliases.retain(|name| !is_reused(name)));
         }
         Ok(())
     }
 
     /// The node `name` and those that serve it.
     fn family(&self, name: &str) -> Vec<NodeId> {
-        self.nodes.ids(|node| node.owner() == name)
+        self.ids(|node| node.owner() == name)
     }
 
     fn take_over(&mut self, was: &str, name: &str) -> Result<(), Error> {
         let (old, new) = (self.family(was), self.family(name));
-        let held =
-            |ids: &[NodeId]| ids.iter().map(|&id| self.nodes[id].ledger.books.owed()).sum::<u64>();
-        let has_taken_over = new.iter().any(|&id| self.nodes[id].record.aliases.contains(was));
+        let held = |ids: &[NodeId]| ids.iter().map(|&id| self[id].ledger.books.owed()).sum::<u64>();
+        let has_taken_over = new.iter().any(|&id| self[id].record.aliases.contains(was));
         // A node that has run under its new name has state of its own, which only messages outweigh.
         if old.is_empty() || has_taken_over || (!new.is_empty() && held(&old) == 0) {
             return Ok(());
@@ -69,10 +65,10 @@ impl Core {
         for id in new {
             // It stays for its scrap, under a name that no config can have.
             let displaced = format!("{name}/{id}");
-            self.nodes.amend(id, |record| record.name.replace_range(..name.len(), &displaced));
+            self.amend(id, |record| record.name.replace_range(..name.len(), &displaced));
         }
         for id in old {
-            self.nodes.amend(id, |record| {
+            self.amend(id, |record| {
                 record.first_name.get_or_insert_with(|| record.name.clone());
                 record.aliases.insert(record.name.clone());
                 record.name.replace_range(..was.len(), name);

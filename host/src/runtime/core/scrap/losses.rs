@@ -172,7 +172,9 @@ impl Core {
             let keys = keys_of(&self.nodes[id], scrap, key.as_ref());
             let Some(keys) = keys.filter(|_| !scrap.is_of_report()) else { continue };
             let lack = |key, file| Lack { conveyor: name.clone(), key, file };
-            if keys.is_empty() || self.nodes.id(name).is_some_and(|to| self.changes_keys(id, to)) {
+            if keys.is_empty()
+                || self.nodes.id(name).is_some_and(|to| self.nodes.changes_keys(id, to))
+            {
                 let files = scrap.contents().map(|it| it.file).filter(|file| !file.is_empty());
                 lacks.extend(files.map(|file| lack(String::new(), Some(file.to_owned()))));
             }
@@ -293,7 +295,14 @@ impl Core {
         let way =
             Vec::from_iter(self.nodes[to].upstream.iter().copied().filter(is_on_way).chain([id]));
         let field = self.nodes[to].losses.own.as_ref().and_then(|it| it.key.clone());
-        let held = self.holdback(&way, (to, field.as_ref()), holds)?;
+        let held = holds.look(
+            &way,
+            (to, field.as_ref()),
+            &mut self.nodes,
+            &mut self.write_set,
+            self.now,
+            &mut self.pass_result,
+        )?;
         // A file that is mended has yet to be read.
         let is_reading =
             self.nodes[id].driver.source().filter(|_| self.nodes[id].driver.pool().is_none());

@@ -9,11 +9,11 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::conveyor::HeldKeys;
-use crate::engine::rows::{NodeId, Stored};
+use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::message::field::FieldPath;
 use crate::message::{Id, Millis};
-use crate::runtime::Core;
-use crate::runtime::core::node::Node;
+use crate::runtime::core::PassResult;
+use crate::runtime::core::node::{Node, Nodes};
 
 /// One look reads or gathers at most this many keys. What waits beyond them holds all keys.
 const MAX_WORK: usize = 1 << 18;
@@ -67,30 +67,33 @@ impl Node {
     }
 }
 
-impl Core {
-    /// What waits in the inboxes of `nodes`, for the conveyor `to` whose `key` is `field`.
-    pub(in crate::runtime) fn holdback(
+impl Holds {
+    /// What waits in the inboxes of `way`, for the conveyor `to` whose `key` is `field`.
+    pub fn look(
         &mut self,
-        nodes: &[NodeId],
+        way: &[NodeId],
         (to, field): (NodeId, Option<&FieldPath>),
-        holds: &mut Holds,
+        nodes: &mut Nodes,
+        rows: &mut dyn Rows,
+        now: Millis,
+        pass: &mut PassResult,
     ) -> Stored<Holdback> {
-        let by_key = nodes.iter().any(|&id| self.nodes[id].is_stuck());
-        let last = holds.last.take().filter(|_| by_key);
+        let by_key = way.iter().any(|&id| nodes[id].is_stuck());
+        let last = self.last.take().filter(|_| by_key);
         if let Some((last, until)) =
-            last.as_ref().filter(|(it, until)| (it.watermark..*until).contains(&self.now))
+            last.as_ref().filter(|(it, until)| (it.watermark..*until).contains(&now))
         {
-            self.pass_result.expect_work_at(*until);
-            holds.last = Some((last.clone(), *until));
+            pass.expect_work_at(*until);
+            self.last = Some((last.clone(), *until));
             return Ok(last.clone());
         }
         let mut found =
             Holdback { watermark: NEVER, by: None, keys: Arc::default(), keys_at: None };
         let (mut keys, mut work, mut has_read) = (HeldKeys::default(), 0, false);
-        let mut known = std::mem::take(&mut holds.segments);
-        for &id in nodes {
-            let is_keyed = by_key && !self.changes_keys(id, to);
-            let Some(inbox) = self.nodes.unmarked(id).and_then(Node::inbox_mut) else { continue };
+        let mut known = std::mem::take(&mut self.segments);
+        for &id in way {
+            let is_keyed = by_key && !nodes.changes_keys(id, to);
+            let Some(inbox) = nodes.unmarked(id).and_then(Node::inbox_mut) else { continue };
             if !is_keyed {
                 found.hold(inbox.watermark(), id);
                 continue;
@@ -107,7 +110,7 @@ impl Core {
                 let read = match known.remove(&(id, first)).filter(|it| it.counts == counts) {
                     Some(read) => read,
                     None => {
-                        let batch = inbox.batch(first, &mut self.write_set)?;
+                        let batch = inbox.batch(first, rows)?;
                         let waiting = inbox.pending(first).take_while(|&seq| seq < from);
                         let key = |seq: Seq| {
                             let key = batch.get((seq - first) as usize).key_by(field);
@@ -126,19 +129,19 @@ impl Core {
                     found.hold(since, id);
                 }
                 work += read.keys.as_ref().map_or(1, Vec::len);
-                holds.segments.insert((id, first), read);
+                self.segments.insert((id, first), read);
             }
         }
         // The conveyor looks at its overdue builds again only when it is given other keys.
         let same = last.map(|(last, _)| last.keys).filter(|last| **last == keys);
         found.keys = same.unwrap_or_else(|| keys.into());
-        let until = self.now + (work / WORK_A_MILLI) as Millis;
+        let until = now + (work / WORK_A_MILLI) as Millis;
         if work >= MAX_WORK && has_read {
-            self.pass_result.expect_work_at(until);
+            pass.expect_work_at(until);
         }
         // Whatever comes after this look will be later than it.
-        let last = Holdback { watermark: found.watermark.min(self.now), ..found.clone() };
-        holds.last = by_key.then_some((last, until));
+        let last = Holdback { watermark: found.watermark.min(now), ..found.clone() };
+        self.last = by_key.then_some((last, until));
         Ok(found)
     }
 }

@@ -5,12 +5,12 @@ mod holdback;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(in crate::runtime) use self::holdback::{Holdback, Holds};
-use super::node::Node;
+use super::node::{Node, Nodes};
+use crate::config;
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::Hop;
 use crate::engine::rows::NodeId;
 use crate::message::Millis;
-use crate::runtime::Core;
 use crate::runtime::nodes::pool::PoolMode;
 
 impl Node {
@@ -44,21 +44,17 @@ impl Node {
 
 /// The nodes that `next` leads to from `start`, in one step or more.
 fn reach(start: NodeId, next: &BTreeMap<NodeId, Vec<NodeId>>) -> BTreeSet<NodeId> {
-    let (mut reached, mut pending) = (BTreeSet::new(), vec![start]);
-    while let Some(id) = pending.pop() {
-        pending.extend(next.get(&id).into_iter().flatten().filter(|&&next| reached.insert(next)));
-    }
-    reached
+    let after = |id| next.get(&id).cloned().unwrap_or_default();
+    config::reach(after(start), after)
 }
 
-impl Core {
+impl Nodes {
     /// Each node that acts by itself, with each of its chains.
     fn edges(&self) -> impl Iterator<Item = (NodeId, Vec<NodeId>)> {
-        let ids =
-            |chain: Vec<&str>| chain.into_iter().filter_map(|name| self.nodes.id(name)).collect();
-        self.active.iter().flat_map(move |&id| {
-            self.nodes[id].chains().into_iter().map(move |chain| (id, ids(chain)))
-        })
+        let ids = |chain: Vec<&str>| chain.into_iter().filter_map(|name| self.id(name)).collect();
+        self.active
+            .iter()
+            .flat_map(move |&id| self[id].chains().into_iter().map(move |chain| (id, ids(chain))))
     }
 
     pub(in crate::runtime) fn map_upstream(&mut self) {
@@ -68,20 +64,18 @@ impl Core {
         for (sender, chain) in self.edges() {
             for (at, &id) in chain.iter().enumerate() {
                 senders.entry(id).or_default().push(sender);
-                let earlier = chain[..at]
-                    .iter()
-                    .copied()
-                    .filter(|&it| self.nodes[it].driver.pool().is_some());
+                let earlier =
+                    chain[..at].iter().copied().filter(|&it| self[it].driver.pool().is_some());
                 holders.entry(id).or_default().extend(earlier);
             }
         }
-        for &id in &self.active {
+        for id in self.active.clone() {
             let mut upstream = reach(id, &senders);
             let held: Vec<_> =
                 upstream.iter().chain([&id]).filter_map(|it| holders.get(it)).flatten().collect();
             upstream.extend(held);
             upstream.remove(&id);
-            self.nodes[id].upstream = upstream.into_iter().collect();
+            self[id].upstream = upstream.into_iter().collect();
         }
     }
 
@@ -102,8 +96,8 @@ impl Core {
                 && node.driver.pool().is_some_and(|it| !it.pool.inbox.is_empty())
                 && !self.active.contains(&node.id)
         };
-        after.extend(self.nodes.ids(is_stranded));
-        let before = self.nodes[id].upstream.iter().copied().filter(|it| !after.contains(it));
+        after.extend(self.ids(is_stranded));
+        let before = self[id].upstream.iter().copied().filter(|it| !after.contains(it));
         // A node has more ancestors than any that sends to it.
         let in_order = |mut ids: Vec<NodeId>| {
             ids.retain(|&other| other != id);
@@ -121,19 +115,16 @@ impl Core {
     ) -> Option<&'a str> {
         let mut receivers = BTreeMap::<_, Vec<_>>::new();
         for (sender, chain) in
-            self.edges().filter(|(sender, _)| self.nodes[*sender].driver.queue().is_none())
+            self.edges().filter(|(sender, _)| self[*sender].driver.queue().is_none())
         {
             receivers.entry(sender).or_default().extend(chain);
         }
         let leads_back = |id| id == from || reach(id, &receivers).contains(&from);
-        chain
-            .iter()
-            .map(|step| &*step.node)
-            .find(|name| self.nodes.id(name).is_some_and(leads_back))
+        chain.iter().map(|step| &*step.node).find(|name| self.id(name).is_some_and(leads_back))
     }
 
     fn upstream(&self, id: NodeId) -> impl Iterator<Item = &Node> {
-        self.nodes[id].upstream.iter().map(|&id| &self.nodes[id])
+        self[id].upstream.iter().map(|&id| &self[id])
     }
 
     /// Whether a stage from `from` on, on the way to `to`, has been seen to change keys.
@@ -148,12 +139,12 @@ impl Core {
             let unread = node.driver.source().map_or(NEVER, |driver| driver.puller.watermark());
             unread.min(node.inbox().map_or(NEVER, |inbox| inbox.watermark()))
         };
-        self.upstream(id).map(watermark).fold(self.input_time(), Millis::min)
+        self.upstream(id).map(watermark).fold(NEVER, Millis::min)
     }
 
     /// The inflow upstream, if that has grown since the end of input last reached `id`.
     fn unended_inflow(&self, id: NodeId) -> Option<u64> {
-        let node = &self.nodes[id];
+        let node = &self[id];
         let inflow = self.upstream(id).chain([node]).map(|node| node.ledger.inflow).sum();
         (inflow != node.ledger.ended_at).then_some(inflow)
     }
@@ -163,7 +154,7 @@ impl Core {
     /// It has when every source upstream has raised it and nothing is left in between, which is
     /// when a marker that travelled in order would arrive. HTTP and NATS sources never raise it.
     pub(in crate::runtime) fn end_of_input(&self, id: NodeId) -> Option<u64> {
-        let node = &self.nodes[id];
+        let node = &self[id];
         let mut feeds =
             self.upstream(id).chain([node]).filter_map(|node| node.driver.source()).peekable();
         if feeds.peek().is_none() || !feeds.all(|driver| driver.puller.at_end()) {

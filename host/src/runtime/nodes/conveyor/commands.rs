@@ -4,8 +4,8 @@ use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::conveyor::{Conveyor, Sweep, Turn};
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::Millis;
-use crate::runtime::Core;
 use crate::runtime::exec::action::{JobPriority, Stopwatch};
+use crate::runtime::{Answer, Core, Error, NodeKind, Reply};
 
 /// With more parts waiting than this, or after this long, a command overtakes them.
 const COMMAND_BACKLOG: u64 = 8192;
@@ -39,6 +39,22 @@ impl Core {
             is_step: false,
             command: Box::new(command),
         });
+    }
+
+    /// Has the conveyor answer `question` in a turn, as it does a command.
+    pub(in crate::runtime) fn ask_conveyor<T: Send + 'static>(
+        &mut self,
+        name: &str,
+        reply: &mut Reply<T>,
+        question: impl FnOnce(&Conveyor, &Turn<'_>) -> Stored<T> + Send + 'static,
+    ) -> Result<Answer<T>, Error> {
+        let id = self.nodes.configured(name, NodeKind::Conveyor)?;
+        let reply = reply.take();
+        self.command_conveyor(id, move |core, lane| {
+            let then = Box::new(|_: &mut Core, answer| reply.send(Ok(answer)));
+            core.give_command(id, lane, false, |conveyor, turn| question(conveyor, turn), then);
+        });
+        Ok(Answer::Later)
     }
 
     pub(super) fn run_command(&mut self, id: NodeId, parts_move: bool) -> bool {

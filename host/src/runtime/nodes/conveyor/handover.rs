@@ -3,15 +3,14 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::engine::backlog::{Backlog, Seq};
+use crate::engine::backlog::{Backlog, NEVER, Seq};
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
 use crate::message::{Batch, Millis, Reason, Scrap};
-use crate::runtime::Core;
 
 /// Time for an answer to leave the process. It also lets the removal share a later commit.
 const GRACE: Millis = 100;
 
-pub(in crate::runtime) struct Handover {
+pub(super) struct Handover {
     products: Backlog,
     /// The products that each commit answers with, and when it was found to be done.
     commits: VecDeque<(u64, Range<Seq>, Option<Millis>)>,
@@ -30,47 +29,42 @@ impl Handover {
     pub fn save(&mut self, rows: &mut dyn Rows) {
         self.products.save(rows);
     }
-}
 
-impl Core {
-    /// Stores products whose callers the next commit answers.
-    pub(super) fn hand_over(&mut self, id: NodeId, products: Batch) -> Stored<()> {
-        if self.is_durable() && !products.is_empty() {
-            let handover = &mut self.nodes[id].conveyor_driver().handover;
-            let seqs = handover.products.push(products, &mut self.write_set)?;
-            handover.commits.push_back((self.commits.begun + 1, seqs, None));
+    /// Stores products whose callers the commit with this number answers.
+    pub fn keep(&mut self, products: Batch, commit: u64, rows: &mut dyn Rows) -> Stored<()> {
+        if !products.is_empty() {
+            self.commits.push_back((commit, self.products.push(products, rows)?, None));
         }
         Ok(())
     }
 
-    pub(super) fn end_handovers(&mut self, id: NodeId) {
-        let is_closing = self.phase_of(id).is_closing();
-        let Handover { products, commits } = &mut self.nodes[id].conveyor_driver().handover;
-        let unnoted = commits.iter_mut().rev().take_while(|(.., sent)| sent.is_none());
-        unnoted.filter(|it| it.0 <= self.commits.done).for_each(|it| it.2 = Some(self.now));
-        while let Some(&(_, ref seqs, Some(sent))) = commits.front() {
-            if (sent..sent + GRACE).contains(&self.now) && !is_closing {
-                return self.pass_result.wake_at(sent + GRACE);
+    /// Drops the products whose callers have had their time, or with `is_closing`, their answer.
+    /// `done` counts the commits. Returns when the next is due.
+    pub fn poll(
+        &mut self,
+        done: u64,
+        is_closing: bool,
+        now: Millis,
+        rows: &mut dyn Rows,
+    ) -> Millis {
+        let unnoted = self.commits.iter_mut().rev().take_while(|(.., sent)| sent.is_none());
+        unnoted.filter(|it| it.0 <= done).for_each(|it| it.2 = Some(now));
+        while let Some(&(_, ref seqs, Some(sent))) = self.commits.front() {
+            if (sent..sent + GRACE).contains(&now) && !is_closing {
+                return sent + GRACE;
             }
-            products.finish(&Vec::from_iter(seqs.clone()), &mut self.write_set);
-            commits.pop_front();
+            self.products.finish(&Vec::from_iter(seqs.clone()), rows);
+            self.commits.pop_front();
         }
+        NEVER
     }
 
-    /// Makes scrap of the products whose callers a crash may have left without them.
-    pub(in crate::runtime) fn scrap_handover(&mut self, id: NodeId) -> Stored<()> {
+    /// Gives up, as scrap, the products whose callers a crash may have left without them.
+    pub fn recover(&mut self, rows: &mut dyn Rows) -> Stored<Vec<Scrap>> {
         let error = "the host died as it gave this product to a caller, who may not have got it; \
                      if not, give the conveyor a `to`, and replay the scrap";
-        if let Some(driver) = self.nodes[id].driver.conveyor_mut() {
-            let products = &mut driver.handover.products;
-            let seqs = Vec::from_iter(products.pending(0));
-            let left = products.read(&seqs, &mut self.write_set)?.join();
-            products.clear(&mut self.write_set);
-            self.store_scrap(
-                id,
-                left.iter().map(|it| Scrap::of(it, Reason::Unclaimed, error)).collect(),
-            )?;
-        }
-        Ok(())
+        let left = self.products.read(&Vec::from_iter(self.products.pending(0)), rows)?.join();
+        self.products.clear(rows);
+        Ok(left.iter().map(|it| Scrap::of(it, Reason::Unclaimed, error)).collect())
     }
 }

@@ -135,6 +135,11 @@ impl ConveyorDriver {
         self.inbox.save(rows);
     }
 
+    /// The scrap that an earlier run has left it to make.
+    pub fn recover(&mut self, rows: &mut dyn Rows) -> Stored<Vec<Scrap>> {
+        self.handover.recover(rows)
+    }
+
     pub fn is_handing_over(&self) -> bool {
         !self.handover.is_empty()
     }
@@ -266,7 +271,7 @@ impl Core {
         id: NodeId,
         parcel: Parcel,
     ) -> Stored<Range<Seq>> {
-        self.show_taps(id, Flow::In, &parcel.batch);
+        self.taps.show(&self.nodes[id], Flow::In, &parcel.batch);
         let node = &mut self.nodes[id];
         node.ledger.books.received += parcel.batch.len() as u64;
         let (driver, batch) = (node.conveyor_driver(), parcel.batch.clone());
@@ -278,8 +283,11 @@ impl Core {
     }
 
     pub(in crate::runtime) fn poll_conveyor(&mut self, id: NodeId) -> Stored<()> {
-        self.end_handovers(id);
         let phase = self.phase_of(id);
+        let handover = &mut self.nodes[id].conveyor_driver().handover;
+        let due =
+            handover.poll(self.commits.done, phase.is_closing(), self.now, &mut self.write_set);
+        self.pass_result.wake_at(due);
         match self.nodes[id].conveyor_driver().spawn_state {
             SpawnState::NotSpawned => return self.spawn_conveyor(id),
             SpawnState::Ready if phase.lets_work(true) => {}
@@ -288,7 +296,7 @@ impl Core {
         self.reattach(id);
         self.admit_placements(id)?;
         let mut filled = std::mem::take(&mut self.nodes[id].conveyor_driver().filled);
-        filled.retain(|name| self.capacity_at(id, name) == 0);
+        filled.retain(|name| self.nodes.capacity_at(id, name) == 0);
         self.nodes[id].conveyor_driver().filled = filled;
         while !self.nodes[id].conveyor_driver().sweeping {
             let node = &self.nodes[id];
@@ -350,12 +358,12 @@ impl Core {
     fn has_capacity_for_products(&self, node: &Node) -> bool {
         !self.is_congested()
             && node.driver.conveyor().into_iter().all(|driver| driver.filled.is_empty())
-            && node.consumers().is_none_or(|chain| self.capacity_along(node.id, chain) > 0)
+            && node.consumers().is_none_or(|chain| self.nodes.capacity_along(node.id, chain) > 0)
     }
 
     /// No part that has yet to be given to a turn was waiting before this time.
     fn watermark(&mut self, id: NodeId) -> Stored<Millis> {
-        let upstream = self.upstream_watermark(id);
+        let upstream = self.nodes.upstream_watermark(id).min(self.input_time());
         let driver = self.nodes[id].conveyor_driver();
         Ok(driver.inbox.watermark_from(driver.cursor, &mut self.write_set)?.min(upstream))
     }
@@ -412,7 +420,7 @@ impl Core {
             let report = conveyor.end_turn(&mut turn)?;
             Ok((returned, report, write_set.take()))
         };
-        self.assign(
+        self.jobs.assign(
             WorkerGroup(id, WorkerKind::Conveyor),
             lane,
             job,
@@ -457,14 +465,15 @@ impl Core {
             claimed.extend(
                 outcome.as_ref().ok().filter(|_| future.is_awaited()).map(|product| product.id),
             );
-            self.reply_when_durable(future, outcome.map_err(Error::from));
+            self.commits.reply_when_durable(future, outcome.map_err(Error::from));
         }
         for (chain, batch) in products {
-            self.show_taps(id, Flow::Out, &batch);
+            self.taps.show(&self.nodes[id], Flow::Out, &batch);
             match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
                 Some(chain) => {
                     self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
-                    let full = chain.iter().filter(|step| self.capacity_at(id, &step.node) == 0);
+                    let full =
+                        chain.iter().filter(|step| self.nodes.capacity_at(id, &step.node) == 0);
                     let full: Vec<_> = full.map(|step| step.node.clone()).collect();
                     self.nodes[id].conveyor_driver().filled.extend(full);
                 }
@@ -472,7 +481,10 @@ impl Core {
                     let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
                     let (taken, unclaimed): (Batch, Batch) =
                         batch.iter().partition(|product| claimed.contains(&product.id));
-                    self.hand_over(id, taken)?;
+                    if self.is_durable() {
+                        let handover = &mut self.nodes[id].conveyor_driver().handover;
+                        handover.keep(taken, self.commits.begun + 1, &mut self.write_set)?;
+                    }
                     scrap.extend(
                         unclaimed
                             .iter()
@@ -526,13 +538,13 @@ impl Core {
             })?;
             Ok(((conveyor, write_set), report.stats))
         };
-        self.spawn_worker(WorkerGroup(id, WorkerKind::Conveyor), make, move |core, stats| {
+        self.jobs.spawn_worker(WorkerGroup(id, WorkerKind::Conveyor), make, move |core, stats| {
             let node = &mut core.nodes[id];
             (node.conveyor_driver().stats, node.conveyor_driver().spawn_state) =
                 (stats, SpawnState::Ready);
             if stats.open == 0 && node.conveyor_driver().inbox.is_empty() {
                 node.record.changed.build_consumers.clear();
-                core.map_upstream();
+                core.nodes.map_upstream();
             }
             Ok(())
         });

@@ -176,8 +176,8 @@ impl Core {
             batch = awaiting(&offered);
         }
         if batch.is_empty() {
-            self.reply_when_durable(applied, Ok(()));
-            self.reply_when_durable(reply, Ok(accepted));
+            self.commits.reply_when_durable(applied, Ok(()));
+            self.commits.reply_when_durable(reply, Ok(accepted));
             return Ok(());
         }
         let only_open = self.phase != Phase::Running;
@@ -203,7 +203,7 @@ impl Core {
         let acknowledgement = if attended {
             Some((reply, accepted))
         } else {
-            self.reply_when_durable(reply, Ok(accepted));
+            self.commits.reply_when_durable(reply, Ok(accepted));
             None
         };
         let placements = &mut self.nodes[id].conveyor_driver().placements;
@@ -259,7 +259,7 @@ impl Core {
         for (index, failure) in rejected {
             let seq = parts.seqs[index];
             let future = self.nodes[id].conveyor_driver().placements.take_future(seq);
-            self.reply_when_durable(future, Err(failure.clone().into()));
+            self.commits.reply_when_durable(future, Err(failure.clone().into()));
             let node = &mut self.nodes[id];
             let placements = &mut node.conveyor_driver().placements;
             let Some(first) = placements.first_of(seq) else { continue };
@@ -290,7 +290,8 @@ impl Core {
 
     fn answer_placement(&mut self, placement: Placement) {
         let Placement { acknowledgement, applied, mut refused, refusal, failure, .. } = placement;
-        self.reply_when_durable(applied, failure.map_or(Ok(()), |failure| Err(failure.into())));
+        self.commits
+            .reply_when_durable(applied, failure.map_or(Ok(()), |failure| Err(failure.into())));
         let Some((reply, accepted)) = acknowledgement else { return };
         refused.sort_unstable();
         let answer = match refusal {
@@ -304,7 +305,7 @@ impl Core {
                 Err(Error::Full { error, refused })
             }
         };
-        self.reply_when_durable(reply, answer);
+        self.commits.reply_when_durable(reply, answer);
     }
 }
 

@@ -13,6 +13,7 @@ use crate::runtime::Core;
 use crate::runtime::core::node::Node;
 use crate::runtime::core::topology::{Holdback, Holds};
 use crate::runtime::exec::action::{JobPriority, Stopwatch};
+use crate::runtime::ops::status::Overview;
 
 /// A deadline that is held for less than this is only waiting for the flow, and is not reported.
 const NOTABLE_DELAY: Millis = 1000;
@@ -54,7 +55,14 @@ impl Core {
         let node = &mut self.nodes[id];
         let (upstream, field) = (node.upstream.clone(), node.key_field().cloned());
         let mut holds = std::mem::take(&mut node.conveyor_driver().ticks.holds);
-        let mut found = self.holdback(&upstream, (id, field.as_ref()), &mut holds)?;
+        let mut found = holds.look(
+            &upstream,
+            (id, field.as_ref()),
+            &mut self.nodes,
+            &mut self.write_set,
+            self.now,
+            &mut self.pass_result,
+        )?;
         let driver = self.nodes[id].conveyor_driver();
         driver.ticks.holds = holds;
         found.hold(driver.inbox.watermark_from(driver.cursor, &mut self.write_set)?, id);
@@ -92,7 +100,7 @@ impl Core {
         let stats = conveyor_driver.stats;
         let may_end =
             conveyor_driver.heeds_end && !stats.flushing && conveyor_driver.inbox.is_empty();
-        let ends = may_end.then(|| self.end_of_input(id)).flatten();
+        let ends = may_end.then(|| self.nodes.end_of_input(id)).flatten();
         let awaited =
             self.nodes[id].conveyor_driver().ticks.awaited.take().or_else(|| self.new_listing(id));
         if stats.next_deadline > self.now {
@@ -151,7 +159,9 @@ impl Core {
         });
         Ok(())
     }
+}
 
+impl Overview<'_> {
     /// What keeps a conveyor from ending builds whose deadlines are past.
     pub(in crate::runtime) fn why_overdue(&self, node: &Node) -> Option<String> {
         let driver = node.driver.conveyor()?;

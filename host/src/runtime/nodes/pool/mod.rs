@@ -115,7 +115,7 @@ impl Core {
             return Ok(());
         }
         self.at_pool(id, WorkerPool::unload)?;
-        self.pools.retain(|&pool| pool != id);
+        self.nodes.pools.retain(|&pool| pool != id);
         self.remote_leases.forget(id);
         let node = &mut self.nodes[id];
         node.close_sink();
@@ -197,7 +197,7 @@ impl Core {
             Some(source) => Driver::Looper(source, pool),
             None => Driver::Pool(pool),
         };
-        self.pools.push(id);
+        self.nodes.pools.push(id);
         self.apply_effects(id, effects)
     }
 
@@ -234,7 +234,7 @@ impl Core {
         for effect in others {
             match effect {
                 Effect::Emit { output, parcel } => {
-                    self.show_taps(id, Flow::Out, &parcel.batch);
+                    self.taps.show(&self.nodes[id], Flow::Out, &parcel.batch);
                     let chain = self.nodes[id].route(&output).cloned().unwrap_or_default();
                     self.deliver(&chain, parcel)?;
                 }
@@ -255,7 +255,7 @@ impl Core {
                     let is_news =
                         self.options.mode != Mode::Offline && !self.nodes[queue].is_relay();
                     if let Some(error) = error.as_ref().filter(|_| is_news) {
-                        let key = self.key_at(queue, ticket.seq)?;
+                        let key = self.nodes.key_at(queue, ticket.seq, &mut self.write_set)?;
                         let queue = self.nodes[queue].name();
                         tracing::warn!(
                             node = self.nodes[id].owner(),
@@ -351,8 +351,8 @@ impl Core {
                 0
             }
             Some(driver) if driver.pool.outage().is_some() => 0,
-            Some(driver) => driver.pool.appetite().min(self.capacity_at(from, name)),
-            None => self.capacity_at(from, name),
+            Some(driver) => driver.pool.appetite().min(self.nodes.capacity_at(from, name)),
+            None => self.nodes.capacity_at(from, name),
         }
     }
 
@@ -375,7 +375,7 @@ impl Core {
         // A looper's worker takes at most a page, which bounds what the looper holds.
         let fetching = self.nodes[id].driver.source().and_then(|driver| driver.puller.looper);
         let capacity = fetching.map_or(capacity, |looper| capacity.min(looper.limit));
-        let ending = self.nodes[id].heeds_end().then(|| self.end_of_input(id)).flatten();
+        let ending = self.nodes[id].heeds_end().then(|| self.nodes.end_of_input(id)).flatten();
         while let Some(task) =
             self.at_pool(id, |pool, cx| pool.poll_task(capacity, ending.is_some(), cx))?
         {
@@ -400,7 +400,7 @@ impl Core {
         // A `finish` hook's state is in one instance.
         let most = if driver.pool.capabilities.keeps { 1 } else { driver.pool.settings.workers };
         if driver.workers > most {
-            self.actions.extend((most..driver.workers).map(|_| Action::Stop(group)));
+            (most..driver.workers).for_each(|_| self.jobs.push(Action::Stop(group)));
             driver.workers = most;
         } else if driver.workers < driver.tasks_out.min(most) {
             self.spawn_pool_worker(id);
@@ -420,7 +420,7 @@ impl Core {
             };
             (outcome, worker.changes_keys.load(Relaxed))
         };
-        self.assign(group, JobPriority::Normal, work, move |core, (outcome, changes_keys)| {
+        self.jobs.assign(group, JobPriority::Normal, work, move |core, (outcome, changes_keys)| {
             core.nodes[id].record.changed.changes_keys |= changes_keys;
             let driver = core.nodes[id].pool_driver();
             driver.tasks_out -= 1;
@@ -505,7 +505,7 @@ impl Core {
                 opened.transpose().map_err(Error::invalid)?.flatten(),
             ))
         };
-        self.spawn_worker(
+        self.jobs.spawn_worker(
             WorkerGroup(id, WorkerKind::Pool),
             make,
             move |core, checkpoint: Option<Vec<u8>>| {

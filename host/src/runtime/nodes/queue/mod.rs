@@ -23,7 +23,6 @@ use crate::message::{Batch, Millis, millis};
 use crate::runtime::core::load::no_rows;
 use crate::runtime::core::long_poll::LongPoll;
 use crate::runtime::core::node::{Node, NodeKind, QueueRecord};
-use crate::runtime::core::taps::Tap;
 use crate::runtime::ops::{Accepted, Handout, Heads, Offer, Take};
 use crate::runtime::remote::relay::Relayed;
 use crate::runtime::{Core, Error, Flow, Reply};
@@ -112,7 +111,6 @@ pub(in crate::runtime) struct Callers {
     pub takers: VecDeque<Taker>,
     /// The peek listeners, each of one queue or of all.
     pub watchers: Vec<(Option<String>, broadcast::Sender<Heads>)>,
-    pub taps: Vec<Tap>,
     pub long_polls: Vec<LongPoll>,
     /// The messages that a cluster has leased to this host, by lease.
     pub relayed: BTreeMap<u64, Relayed>,
@@ -124,13 +122,12 @@ pub(in crate::runtime) struct Callers {
 
 impl Callers {
     pub fn new() -> Self {
-        let (waiting, takers, watchers, taps, dirty, alarms) = Default::default();
+        let (waiting, takers, watchers, dirty, alarms) = Default::default();
         // A lease of an earlier run must not name one of this run, and JSON keeps 53 bits.
         Self {
             waiting,
             takers,
             watchers,
-            taps,
             long_polls: Vec::new(),
             relayed: BTreeMap::new(),
             dirty,
@@ -166,10 +163,18 @@ impl Core {
         }
     }
 
+    pub(in crate::runtime) fn set_mark(&mut self, id: NodeId, mark: Option<String>) {
+        let node = &mut self.nodes[id];
+        node.queue_driver().queue.mark.clone_from(&mark);
+        node.record.changed.mark = mark;
+        self.spread_error(id);
+        self.mark_dirty(id);
+    }
+
     /// Stops or resumes the messages that a queue has sent on, as it is in error or not.
     pub(in crate::runtime) fn spread_error(&mut self, id: NodeId) {
         let in_error = self.nodes[id].queue_driver().queue.error().is_some();
-        for &pool in &self.pools {
+        for pool in self.nodes.pools.clone() {
             self.nodes[pool].pool_driver().pool.freeze(id, in_error);
         }
     }
@@ -186,7 +191,7 @@ impl Core {
         }
         let batch = parcel.batch.clone();
         queue.messages.append(parcel, Chain::default(), None, &mut self.write_set)?;
-        self.show_taps(id, Flow::In, &batch);
+        self.taps.show(&self.nodes[id], Flow::In, &batch);
         self.mark_dirty(id);
         self.show_head(id, true)
     }
@@ -340,7 +345,7 @@ impl Core {
         } else {
             return Ok(producer.reply.is_awaited().then_some(producer));
         };
-        self.reply_when_durable(producer.reply, answer);
+        self.commits.reply_when_durable(producer.reply, answer);
         Ok(None)
     }
 
@@ -410,7 +415,7 @@ impl Core {
         }
         let (handouts, durable): (Vec<_>, Vec<_>) = handouts.into_iter().unzip();
         if durable.contains(&false) {
-            self.reply_when_durable(taker.reply, Ok(handouts));
+            self.commits.reply_when_durable(taker.reply, Ok(handouts));
         } else {
             taker.reply.send(Ok(handouts));
         }
@@ -487,7 +492,7 @@ impl Core {
         let watchers: Vec<_> = watching.map(|(_, watcher)| watcher.clone()).collect();
         if is_news && !watchers.is_empty() {
             let heads = vec![(name, self.head(id)?)];
-            self.when_durable(move |outcome| {
+            self.commits.when_durable(move |outcome| {
                 watchers
                     .iter()
                     .filter(|_| outcome.is_ok())

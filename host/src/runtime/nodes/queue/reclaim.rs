@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::backlog::{Seq, Ticket};
 use crate::engine::rows::{NodeId, Stored};
+use crate::runtime::core::node::Nodes;
 use crate::runtime::nodes::pool::{PoolDriver, PoolMode};
 use crate::runtime::{Core, Mode};
 
-impl Core {
+impl Nodes {
     fn pools(&self) -> impl Iterator<Item = &PoolDriver> {
-        self.pools.iter().filter_map(|&id| self.nodes[id].driver.pool())
+        self.pools.iter().filter_map(|&id| self[id].driver.pool())
     }
 
     /// The messages of a queue that can be taken back, in order. One that a worker has in
@@ -20,7 +21,7 @@ impl Core {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
             *last = ticket.seq.max(*last);
         }
-        let delivering = self.nodes[id]
+        let delivering = self[id]
             .driver
             .queue()
             .into_iter()
@@ -28,13 +29,22 @@ impl Core {
         delivering.filter(move |it| last_in_use.get(&it.lane) < Some(&it.seq))
     }
 
+    /// Whether a queue's messages go on to a conveyor or a queue, which must get none twice.
+    fn reaches_storage(&self, queue: NodeId) -> bool {
+        let senders = self.iter().filter(|it| it.id == queue || it.upstream.contains(&queue));
+        let steps = senders.flat_map(|node| &node.routes).flat_map(|(_, chain)| chain.iter());
+        steps.filter_map(|step| self.get(&step.node)).any(|node| node.driver.pool().is_none())
+    }
+}
+
+impl Core {
     pub(in crate::runtime) fn reclaim(&mut self, id: NodeId, seqs: &BTreeSet<Seq>) -> Stored<()> {
         if seqs.is_empty() {
             return Ok(());
         }
         let queue = &self.nodes[id].queue_driver().queue;
         let mut left = seqs.iter().map(|&seq| queue.offspring_of(seq)).sum();
-        for pool in self.pools.clone() {
+        for pool in self.nodes.pools.clone() {
             left -= self.at_pool(pool, |it, cx| it.withdraw(id, seqs, left, cx))?;
         }
         self.nodes[id]
@@ -56,7 +66,7 @@ impl Core {
             return hand_out(self);
         }
         let halted: BTreeSet<_> = queue.halts.values().map(|halt| halt.ticket.lane).collect();
-        let free = self.reclaimable(id).filter(|it| !halted.contains(&it.lane));
+        let free = self.nodes.reclaimable(id).filter(|it| !halted.contains(&it.lane));
         let front = Vec::from_iter(free.take(max));
         self.reclaim(id, &front.iter().map(|it| it.seq).collect())?;
         let handed = hand_out(self)?;
@@ -65,21 +75,14 @@ impl Core {
         let staying = front.iter().filter(|it| messages.pending(it.seq).next() == Some(it.seq));
         let lanes: BTreeSet<_> = staying.map(|it| it.lane).collect();
         if !lanes.is_empty() {
-            let behind = self.reclaimable(id).filter(|it| lanes.contains(&it.lane));
+            let behind = self.nodes.reclaimable(id).filter(|it| lanes.contains(&it.lane));
             self.reclaim(id, &behind.map(|it| it.seq).collect())?;
         }
         Ok(handed)
     }
 
     pub(in crate::runtime) fn reclaim_all(&mut self, id: NodeId) -> Stored<()> {
-        self.reclaim(id, &self.reclaimable(id).map(|it| it.seq).collect())
-    }
-
-    /// Whether a queue's messages go on to a conveyor or a queue, which must get none twice.
-    fn reaches_storage(&self, queue: NodeId) -> bool {
-        let senders = self.nodes.iter().filter(|it| it.id == queue || it.upstream.contains(&queue));
-        let steps = senders.flat_map(|node| &node.routes).flat_map(|(_, chain)| chain.iter());
-        steps.filter_map(|step| self.nodes.get(&step.node)).any(|node| node.driver.pool().is_none())
+        self.reclaim(id, &self.nodes.reclaimable(id).map(|it| it.seq).collect())
     }
 
     /// Takes back what waits at nodes that the config no longer has, before later messages overtake it.
@@ -88,12 +91,14 @@ impl Core {
             matches!(driver.mode, PoolMode::Keep) && self.options.mode != Mode::Offline
         };
         let mut stranded = BTreeMap::<_, BTreeSet<_>>::new();
-        for (_, queue, ticket) in self.pools().filter(is_removed).flat_map(|it| it.pool.tickets()) {
+        for (_, queue, ticket) in
+            self.nodes.pools().filter(is_removed).flat_map(|it| it.pool.tickets())
+        {
             stranded.entry(queue).or_default().insert(ticket.seq);
         }
-        stranded.retain(|&queue, _| !self.reaches_storage(queue));
+        stranded.retain(|&queue, _| !self.nodes.reaches_storage(queue));
         for (&queue, seqs) in &mut stranded {
-            for ticket in self.pools().flat_map(|it| it.pool.tickets_in_use(queue)) {
+            for ticket in self.nodes.pools().flat_map(|it| it.pool.tickets_in_use(queue)) {
                 seqs.remove(&ticket.seq);
             }
         }

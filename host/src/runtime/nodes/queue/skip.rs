@@ -7,6 +7,7 @@ use crate::engine::lanes::KeyChoice;
 use crate::engine::queue::Halt;
 use crate::engine::rows::{NodeId, Stored};
 use crate::runtime::Core;
+use crate::runtime::core::node::Nodes;
 
 /// A message at a pool.
 type Held = (NodeId, Seq);
@@ -22,22 +23,22 @@ pub(in crate::runtime) struct Skip {
 
 impl Skip {
     pub fn begin(core: &mut Core, queue: NodeId, keys: KeyChoice) -> Stored<Self> {
-        let (mut skipped, mut proxies) = (core.halted(queue, keys), BTreeMap::new());
+        let (mut skipped, mut proxies) = (core.nodes.halted(queue, keys), BTreeMap::new());
         // Whoever skips a halt does not mean the messages that may yet get through.
         if skipped.is_empty() {
-            skipped.extend(core.failing(queue, keys).into_iter().map(|(held, _)| held));
+            skipped.extend(core.nodes.failing(queue, keys).into_iter().map(|(held, _)| held));
             let pools = core.reclaim_failing(queue, keys).into_iter();
             proxies.extend(pools.map(|id| (id, core.nodes[id].ledger.books.scrapped)));
         }
-        core.skip_each(&skipped)?;
+        skip_each(core, &skipped)?;
         Ok(Self { queue, keys, skipped, proxies })
     }
 
     /// How many messages it has skipped, once it is over.
     pub fn poll(&self, core: &mut Core) -> Stored<Option<usize>> {
         if !self.proxies.is_empty() {
-            let reported = core.halted(self.queue, self.keys);
-            core.skip_each(&reported)?;
+            let reported = core.nodes.halted(self.queue, self.keys);
+            skip_each(core, &reported)?;
         }
         let is_in_hand = |&(id, seq): &Held| {
             core.nodes[id].driver.pool().is_some_and(|driver| driver.pool.is_skipping(seq))
@@ -52,11 +53,10 @@ impl Skip {
     }
 }
 
-impl Core {
+impl Nodes {
     /// The deliveries that have halted these keys of a queue.
     pub(in crate::runtime) fn halted(&self, queue: NodeId, keys: KeyChoice) -> Vec<Held> {
-        let halts =
-            self.nodes[queue].driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
+        let halts = self[queue].driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
         halts.filter(|(_, halt)| keys.has(&halt.ticket)).map(|(held, _)| *held).collect()
     }
 
@@ -65,20 +65,20 @@ impl Core {
         let mut found = Vec::new();
         for &id in &self.pools {
             let failing =
-                self.nodes[id].driver.pool().into_iter().flat_map(|it| it.pool.failing_from(queue));
+                self[id].driver.pool().into_iter().flat_map(|it| it.pool.failing_from(queue));
             for (seq, ticket, error) in failing.filter(|(_, ticket, _)| keys.has(ticket)) {
                 found.push(((id, seq), Halt { ticket, error: error.to_owned() }));
             }
         }
         found
     }
+}
 
-    fn skip_each(&mut self, messages: &[Held]) -> Stored<()> {
-        for &(id, seq) in messages {
-            self.at_pool(id, |pool, cx| pool.skip(seq, cx))?;
-            // The next message of its key may have had its turn in this pass.
-            self.pass_result.go_again();
-        }
-        Ok(())
+fn skip_each(core: &mut Core, messages: &[Held]) -> Stored<()> {
+    for &(id, seq) in messages {
+        core.at_pool(id, |pool, cx| pool.skip(seq, cx))?;
+        // The next message of its key may have had its turn in this pass.
+        core.pass_result.go_again();
     }
+    Ok(())
 }

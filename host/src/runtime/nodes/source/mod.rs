@@ -121,7 +121,7 @@ impl Core {
         while self.nodes[id].source_driver().unacknowledged.pop_front_if(|it| *it <= done).is_some()
         {
             let acknowledge = |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.acknowledge();
-            self.assign(group, JobPriority::Urgent, acknowledge, |_, ()| Ok(()));
+            self.jobs.assign(group, JobPriority::Urgent, acknowledge, |_, ()| Ok(()));
         }
         let phase = self.phase_of(id);
         let driver = self.nodes[id].source_driver();
@@ -141,7 +141,7 @@ impl Core {
         while let Some(poll) = self.nodes[id].source_driver().puller.poll_fetch(capacity, now) {
             let generation = self.nodes[id].source_driver().generation;
             let fetch = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.poll(poll);
-            self.assign(group, JobPriority::Normal, fetch, move |core, fetched| {
+            self.jobs.assign(group, JobPriority::Normal, fetch, move |core, fetched| {
                 core.handle_poll(id, generation, fetched)
             });
         }
@@ -154,7 +154,7 @@ impl Core {
 
     fn capacity_to_fetch(&self, id: NodeId) -> usize {
         match self.nodes[id].driver.pool() {
-            _ if !self.has_disk_space_for(0) => 0,
+            _ if !self.disk_space.has_room(0, &self.write_set) => 0,
             Some(driver) if !self.is_congested() => driver.pool.refill(),
             _ => self.capacity_downstream(id),
         }
@@ -175,7 +175,7 @@ impl Core {
             let opened = source.open(Vec::from_iter(positions));
             Ok((source, opened))
         };
-        self.spawn_worker(group, make, move |core, opened| {
+        self.jobs.spawn_worker(group, make, move |core, opened| {
             core.handle_opened(group.0, generation, opened);
             Ok(())
         });
@@ -211,6 +211,16 @@ impl Core {
         Ok(())
     }
 
+    fn send_poll(&mut self, id: NodeId, mut polled: Result<Fetched, Fault>) {
+        if let Ok(fetched) = &mut polled
+            && self.nodes[id].driver.pool().is_none()
+        {
+            fetched.batch.set_time(self.now);
+            self.taps.show(&self.nodes[id], Flow::In, &fetched.batch);
+        }
+        self.nodes[id].source_driver().send(polled);
+    }
+
     pub(in crate::runtime) fn store_fetched(
         &mut self,
         id: NodeId,
@@ -239,7 +249,7 @@ impl Core {
             .for_each(|(name, position)| self.store_position(id, name, position));
         let parcel = Parcel { batch: batch.into(), floor, origin: None };
         if !is_looper {
-            self.show_taps(id, Flow::In, &parcel.batch);
+            self.taps.show(&self.nodes[id], Flow::In, &parcel.batch);
         }
         // Conveyors must hear of what is lost before a later part can end the build.
         self.scrap_fetched(id, fetched.scrap, &fetched.mended)?;
@@ -306,7 +316,7 @@ impl Core {
         driver.spawn_state = SpawnState::Spawning;
         let (positions, generation) = (Vec::from_iter(driver.positions.clone()), driver.generation);
         let open = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.open(positions);
-        self.assign(
+        self.jobs.assign(
             WorkerGroup(id, WorkerKind::Source),
             JobPriority::Normal,
             open,

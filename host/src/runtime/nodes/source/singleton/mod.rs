@@ -16,8 +16,9 @@ use super::{Role, SourceDriver};
 use crate::engine::roles::{Fault, Fetched};
 use crate::engine::rows::{NodeId, Rows, Table};
 use crate::engine::settings::LooperSettings;
+use crate::runtime::core::node::Nodes;
 use crate::runtime::core::node::{Changed, Node};
-use crate::runtime::{Answer, Core, Error, Flow, NodeStatus, Reply, Request, Scope};
+use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request, Scope};
 
 /// Where a host sends what it polls. It polls only while the other end is open.
 pub(super) struct Outbox {
@@ -73,6 +74,14 @@ impl SourceDriver {
         matches!(&self.role, Role::Fetches(Some(outbox)) if !outbox.polls.is_closed())
     }
 
+    /// Sends what it has polled to the partition.
+    pub(super) fn send(&mut self, polled: Result<Fetched, Fault>) {
+        if let Role::Fetches(Some(outbox)) = &mut self.role {
+            outbox.unconfirmed += 1;
+            _ = outbox.polls.send(polled);
+        }
+    }
+
     /// Forgets the polls that were on their way. The next owner makes them again.
     pub(super) fn disown(&mut self) {
         if let Role::Fetches(outbox) = &mut self.role
@@ -84,25 +93,12 @@ impl SourceDriver {
     }
 }
 
-impl Core {
+impl Nodes {
     fn singleton(&self, name: &str) -> Result<NodeId, Error> {
         let is_singleton =
             |node: &&Node| node.driver.source().is_some_and(|it| !matches!(it.role, Role::Whole));
-        let found = self.nodes.get(name).filter(is_singleton).map(|node| node.id);
+        let found = self.get(name).filter(is_singleton).map(|node| node.id);
         found.ok_or_else(|| Error::not_found(format!("there is no shared source `{name}`")))
-    }
-
-    pub(super) fn send_poll(&mut self, id: NodeId, mut polled: Result<Fetched, Fault>) {
-        if let Ok(fetched) = &mut polled
-            && self.nodes[id].driver.pool().is_none()
-        {
-            fetched.batch.set_time(self.now);
-            self.show_taps(id, Flow::In, &fetched.batch);
-        }
-        if let Role::Fetches(Some(outbox)) = &mut self.nodes[id].source_driver().role {
-            outbox.unconfirmed += 1;
-            _ = outbox.polls.send(polled);
-        }
     }
 }
 
@@ -122,7 +118,7 @@ impl Request for ExportSource {
         core: &mut Core,
         _: &mut Reply<LocalState>,
     ) -> Result<Answer<LocalState>, Error> {
-        let (id, mut seen) = (core.singleton(&self.0)?, Vec::new());
+        let (id, mut seen) = (core.nodes.singleton(&self.0)?, Vec::new());
         core.write_set.scan(id, Table::SeenIds, &mut |number, row| {
             seen.push((number, row.to_vec()));
             Ok(())
@@ -147,7 +143,7 @@ impl Request for RunSource {
     }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.singleton(&self.node)?;
+        let id = core.nodes.singleton(&self.node)?;
         let driver = core.nodes[id].source_driver();
         driver.disown();
         driver.role = Role::Fetches(Some(Outbox { polls: self.polls, unconfirmed: 0 }));
@@ -180,7 +176,7 @@ impl Request for ConfirmPoll {
     }
 
     fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.singleton(&self.node)?;
+        let id = core.nodes.singleton(&self.node)?;
         let driver = core.nodes[id].source_driver();
         let Role::Fetches(Some(outbox)) = &mut driver.role else { return Err(Error::Stopped) };
         outbox.unconfirmed -= 1;
@@ -214,8 +210,11 @@ impl Request for CheckSource {
         core: &mut Core,
         _: &mut Reply<SourceHealth>,
     ) -> Result<Answer<SourceHealth>, Error> {
-        let node = &core.nodes[core.singleton(&self.0)?];
+        let node = &core.nodes[core.nodes.singleton(&self.0)?];
         let fetch_error = node.driver.source().and_then(|driver| driver.puller.error.clone());
-        Ok(Answer::Now(SourceHealth { status: core.node_status(node, false), fetch_error }))
+        Ok(Answer::Now(SourceHealth {
+            status: core.overview().node_status(node, false),
+            fetch_error,
+        }))
     }
 }

@@ -47,7 +47,7 @@ impl Request for ClaimSource {
         core: &mut Core,
         reply: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
-        let id = core.singleton(&self.node)?;
+        let id = core.nodes.singleton(&self.node)?;
         let claim = |node: &mut Node| {
             Answer::Durable((SourceState::of(node), node.source_driver().generation))
         };
@@ -92,7 +92,7 @@ impl Request for StorePage {
         core: &mut Core,
         _: &mut Reply<Self::Reply>,
     ) -> Result<Answer<Self::Reply>, Error> {
-        let id = core.singleton(&self.node)?;
+        let id = core.nodes.singleton(&self.node)?;
         if core.nodes[id].generation() != Some(self.generation) {
             return Ok(Answer::Now(None));
         }
@@ -116,7 +116,7 @@ impl Request for AwaitFetch {
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let (id, tasks) = (core.singleton(&self.0)?, proxy_name(&self.0));
+        let (id, tasks) = (core.nodes.singleton(&self.0)?, proxy_name(&self.0));
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
             // The tasks of a task function wait in the looper's proxy, and count for its buffer.
             let [own, origin] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
@@ -144,7 +144,7 @@ impl Request for AwaitRetune {
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
     fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.singleton(&self.node)?;
+        let id = core.nodes.singleton(&self.node)?;
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
             let is_same = core.nodes[id].generation() == Some(self.generation);
             Ok(if is_same { Answer::Later } else { Answer::Now(()) })
@@ -184,7 +184,7 @@ impl Request for TuneShared {
         reply: &mut Reply<LooperStatus>,
     ) -> Result<Answer<LooperStatus>, Error> {
         let Self { looper, workers, limit, idle, buffer, running, moves_cursor, cursor } = self;
-        let (id, cursor) = (core.singleton(&looper)?, moves_cursor.then_some(cursor));
+        let (id, cursor) = (core.nodes.singleton(&looper)?, moves_cursor.then_some(cursor));
         let change = LooperChange { workers, limit, idle, buffer, running, cursor };
         let only_reads = change == LooperChange::default();
         let tasks = core.nodes.get(&proxy_name(&looper)).and_then(Node::inbox);
@@ -207,7 +207,7 @@ impl Request for TuneShared {
 impl SourceHealth {
     /// Has the partition's node give the same error as the host's.
     pub(in crate::runtime) fn share_error(&self, core: &mut Core) {
-        if let Ok(id) = core.singleton(&self.status.name) {
+        if let Ok(id) = core.nodes.singleton(&self.status.name) {
             core.nodes[id].source_driver().puller.error.clone_from(&self.fetch_error);
         }
     }
