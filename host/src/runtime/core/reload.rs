@@ -131,6 +131,7 @@ enum Stage {
     Starting,
     /// It waits for the executor to call `end_reload`.
     Started,
+    /// A node has failed to start.
     Failed(Error),
 }
 
@@ -173,8 +174,8 @@ impl Reloading {
     /// The phase that a node is in, if it is one that restarts.
     pub fn phase_of(&self, node: &Node) -> Option<Phase> {
         self.restarting.contains(node.owner()).then_some(match self.stage {
-            Stage::Starting | Stage::Started => Phase::Starting,
-            _ => Phase::Closing,
+            Stage::Draining | Stage::Collecting | Stage::Committing(_) => Phase::Closing,
+            Stage::Starting | Stage::Started | Stage::Failed(_) => Phase::Starting,
         })
     }
 
@@ -185,7 +186,9 @@ impl Reloading {
     }
 
     pub fn fail(&mut self, error: Error) {
-        self.stage = Stage::Failed(error);
+        if !matches!(self.stage, Stage::Failed(_)) {
+            self.stage = Stage::Failed(error);
+        }
     }
 }
 
@@ -250,21 +253,21 @@ impl Core {
         let busy = || ids.iter().map(|&id| &self.nodes[id]).filter(|node| node.is_busy(&self.jobs));
         let stage = match &reload.stage {
             Stage::Failed(error) => return self.end_reload(Err(error.clone())),
-            Stage::Draining if self.phase != Phase::Running => Stage::Failed(Error::Stopped),
+            Stage::Draining if self.phase != Phase::Running => {
+                return self.end_reload(Err(Error::Stopped));
+            }
             Stage::Started => return Ok(()),
             Stage::Committing(commit) if self.commits.done < *commit => return Ok(()),
             stage if busy().next().is_some() => {
                 // A conveyor takes as long to start as its journal takes to read.
                 let is_starting = *stage == Stage::Starting;
                 let mut timed = busy().filter(|it| !is_starting || it.driver.conveyor().is_none());
-                match timed.next() {
-                    Some(node) if reload.until <= self.now => Stage::Failed(stuck(node)),
-                    Some(_) => {
-                        self.pass_result.expect_work_at(reload.until);
-                        return Ok(());
-                    }
-                    None => return Ok(()),
+                let Some(node) = timed.next() else { return Ok(()) };
+                if reload.until <= self.now {
+                    return self.end_reload(Err(stuck(node)));
                 }
+                self.pass_result.expect_work_at(reload.until);
+                return Ok(());
             }
             Stage::Draining => {
                 ids.iter().for_each(|&id| self.collect_attachments(id));
@@ -277,7 +280,7 @@ impl Core {
             }
             Stage::Committing(_) => match self.switch_plan(ids) {
                 Err(error @ Error::Store { .. }) => return Err(error),
-                Err(error) => Stage::Failed(error),
+                Err(error) => return self.end_reload(Err(error)),
                 Ok(()) => Stage::Starting,
             },
             Stage::Starting => Stage::Started,
