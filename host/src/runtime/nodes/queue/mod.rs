@@ -172,7 +172,7 @@ impl Core {
     }
 
     /// Stops or resumes the messages that a queue has sent on, as it is in error or not.
-    pub(in crate::runtime) fn spread_error(&mut self, id: NodeId) {
+    pub(super) fn spread_error(&mut self, id: NodeId) {
         let in_error = self.nodes[id].queue_driver().queue.error().is_some();
         for pool in self.nodes.pools.clone() {
             self.nodes[pool].pool_driver().pool.freeze(id, in_error);
