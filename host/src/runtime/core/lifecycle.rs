@@ -1,11 +1,9 @@
 //! How a run starts and ends.
 
-use crate::engine::backlog::NEVER;
 use crate::engine::clock::set_back;
 use crate::engine::pipeline::WorkerPool;
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, Reason, Scrap};
-use crate::runtime::exec::action::{JobPriority, SpawnState};
 use crate::runtime::nodes::queue::Callers;
 use crate::runtime::ops::status::{NodeState, NodeStatus};
 use crate::runtime::request::failing_with;
@@ -250,9 +248,7 @@ impl Core {
                 if abandons {
                     self.at_pool(id, WorkerPool::abandon)?;
                 }
-            } else if abandons
-                && node.driver.conveyor().is_some_and(|it| it.spawn_state == SpawnState::Ready)
-            {
+            } else if abandons && node.driver.conveyor().is_some_and(|it| it.is_ready()) {
                 self.abandon_conveyor(id)?;
             }
         }
@@ -269,25 +265,6 @@ impl Core {
             let stopped = |message| Scrap::of(message, Reason::Stopped, error);
             self.store_scrap(id, messages.iter().map(stopped).collect())?;
         }
-        Ok(())
-    }
-
-    fn abandon_conveyor(&mut self, id: NodeId) -> Result<(), Error> {
-        let node = &mut self.nodes[id];
-        let inbox = &mut node.conveyor_driver().inbox;
-        let seqs: Vec<_> = inbox.pending(0).collect();
-        let parts = inbox.read(&seqs, &mut self.write_set)?.join();
-        inbox.clear(&mut self.write_set);
-        node.ledger.books.scrapped += seqs.len() as u64;
-        let error = "the host stopped before the part was applied, and has no store to keep it in";
-        let stopped = |part| Scrap::of(part, Reason::Stopped, error);
-        self.store_scrap(id, parts.iter().map(stopped).collect())?;
-        self.give_turn(
-            id,
-            JobPriority::Normal,
-            |conveyor, turn, _| conveyor.abandon(turn),
-            move |core, (), report| core.take_report(id, report, NEVER),
-        );
         Ok(())
     }
 

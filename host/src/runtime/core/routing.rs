@@ -82,7 +82,7 @@ impl Nodes {
             return usize::MAX;
         };
         if let Some(pool_driver) =
-            node.driver.pool().filter(|pool_driver| !matches!(pool_driver.mode, PoolMode::Keep))
+            node.driver.pool().filter(|driver| !matches!(driver.mode, PoolMode::Keep))
         {
             let pool = &pool_driver.pool;
             // The one message that waits before a synchronous pipe is the one in its sender's hand.
@@ -143,7 +143,7 @@ impl Core {
                 )?;
                 break;
             } else if node.driver.conveyor().is_some() {
-                self.load_conveyor_driver(id, plain())?;
+                self.load_conveyor(id, plain())?;
             } else if node.driver.queue().is_some() {
                 self.enqueue(id, plain())?;
             } else {

@@ -18,9 +18,9 @@ pub(in crate::runtime) struct RetryDriver {
     pub retry: Retry,
     spawn_state: SpawnState,
     /// Who waits for it to end.
-    pub awaiting_end: Vec<Reply<RetryStatus>>,
+    awaiting_end: Vec<Reply<RetryStatus>>,
     /// Who waits for its first outcome.
-    pub awaiting_attempt: Vec<Reply<RetryStatus>>,
+    awaiting_attempt: Vec<Reply<RetryStatus>>,
 }
 
 impl RetryDriver {
@@ -33,6 +33,14 @@ impl RetryDriver {
         };
         let (retry, spawn_state) = (Retry::new(spec.policy), SpawnState::NotSpawned);
         Box::new(Self { retry, spawn_state, awaiting_end, awaiting_attempt })
+    }
+
+    pub fn await_end(&mut self, reply: Reply<RetryStatus>) {
+        self.awaiting_end.push(reply);
+    }
+
+    pub fn await_attempt(&mut self, reply: Reply<RetryStatus>) {
+        self.awaiting_attempt.push(reply);
     }
 
     pub fn turn_away(&mut self, error: &Error) {

@@ -128,8 +128,7 @@ impl Request for PlaceParts {
                 return Err(error);
             }
         };
-        core.nodes[id].conveyor_driver().placements.blocked.push_back((self, reply.take()));
-        core.admit_placements(id)?;
+        core.place(id, self, reply.take())?;
         Ok(Answer::Later)
     }
 }
@@ -404,7 +403,7 @@ impl Request for SetResultConsumers {
                     .apply(core, reply)?
             }
         };
-        core.nodes[id].conveyor_driver().filled.clear();
+        core.nodes[id].conveyor_driver().handle_new_consumers();
         let known = &mut core.nodes[id].record.changed.build_consumers;
         if in_use.into_iter().filter(|name| known.insert(name.clone())).count() > 0 {
             core.nodes.map_upstream();

@@ -247,10 +247,7 @@ impl Request for OpenTap {
 
     fn apply(self, core: &mut Core, _: &mut Reply<Tapping>) -> Result<Answer<Tapping>, Error> {
         let node = &core.nodes[core.nodes.shown_node(&self.node)?];
-        let works = node
-            .driver
-            .pool()
-            .is_some_and(|pool_driver| matches!(pool_driver.mode, PoolMode::Work));
+        let works = node.driver.pool().is_some_and(|driver| matches!(driver.mode, PoolMode::Work));
         let flow = match node.record.kind {
             NodeKind::Retry => {
                 let fix = "`host retry status` shows its attempts";

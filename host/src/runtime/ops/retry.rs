@@ -75,8 +75,8 @@ impl Request for ControlRetry {
         let mut changed = None;
         match self.verb {
             RetryVerb::Status => {}
-            RetryVerb::Wait => driver.awaiting_end.push(reply.take()),
-            RetryVerb::Last => driver.awaiting_attempt.push(reply.take()),
+            RetryVerb::Wait => driver.await_end(reply.take()),
+            RetryVerb::Last => driver.await_attempt(reply.take()),
             RetryVerb::Cancel => changed = Some(driver.retry.cancel()),
             RetryVerb::Start => changed = Some(driver.retry.start()),
         }

@@ -51,11 +51,9 @@ impl Request for DropScrap {
             })?;
             dropped += seqs.len();
             core.remove_scrap(id, &seqs, LossState::Dropped)?;
-            core.nodes[id]
-                .driver
-                .conveyor_mut()
-                .into_iter()
-                .for_each(|driver| driver.released.append(&mut released));
+            if let Some(driver) = core.nodes[id].driver.conveyor_mut() {
+                driver.release_keys(released);
+            }
         }
         Ok(Answer::Durable(dropped))
     }

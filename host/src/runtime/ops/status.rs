@@ -14,7 +14,6 @@ use crate::engine::retry::RetryState;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::{Millis, rfc3339};
 use crate::runtime::core::node::{Node, NodeKind, Nodes};
-use crate::runtime::exec::action::SpawnState;
 use crate::runtime::{ClusterStatus, DiskStatus, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -163,7 +162,7 @@ pub(in crate::runtime) struct Overview<'a> {
 
 impl Overview<'_> {
     pub(in crate::runtime) fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
-        let queue = node.driver.queue().map(|queue_driver| &queue_driver.queue);
+        let queue = node.driver.queue().map(|driver| &driver.queue);
         let (pool, puller) =
             (node.driver.pool().map(|it| &it.pool), node.driver.source().map(|it| &it.puller));
         let fetch_error = puller.and_then(|puller| puller.error.clone());
@@ -205,7 +204,7 @@ impl Overview<'_> {
                     )),
                 ),
             }
-        } else if let Some(retry) = node.driver.retry().map(|retry_driver| &retry_driver.retry) {
+        } else if let Some(retry) = node.driver.retry().map(|driver| &driver.retry) {
             let state = match retry.state() {
                 RetryState::Trying => NodeState::Running,
                 RetryState::Succeeded => NodeState::Ended,
@@ -248,11 +247,8 @@ impl Overview<'_> {
         let (state, problem) = self.state_of(node);
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());
-        let stats = node
-            .driver
-            .conveyor()
-            .filter(|conveyor_driver| conveyor_driver.spawn_state == SpawnState::Ready)
-            .map(|conveyor_driver| conveyor_driver.stats);
+        let stats =
+            node.driver.conveyor().filter(|driver| driver.is_ready()).map(|driver| driver.stats);
         let held = match (node.driver.pool(), stats) {
             (Some(pool_driver), _) => pool_driver.pool.held(),
             (_, Some(stats)) => waiting + stats.parts,
@@ -272,19 +268,16 @@ impl Overview<'_> {
             needs: node.spec.iter().flat_map(|spec| spec.needs()).cloned().collect(),
             errors: node.all_errors(),
             backlog: waiting,
-            halted: node.driver.queue().map_or(0, |queue_driver| queue_driver.queue.halts.len()),
+            halted: node.driver.queue().map_or(0, |driver| driver.queue.halts.len()),
             books: if this_run { books.since(&node.books_at_start) } else { books },
             carried: if this_run { node.books_at_start.owed() } else { 0 },
             held,
-            failing: node.driver.pool().map_or(0, |pool_driver| pool_driver.pool.failing()),
+            failing: node.driver.pool().map_or(0, |driver| driver.pool.failing()),
             scrap: node.scrap.len(),
             open_builds: stats.map(|stats| stats.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
-            progress: node.driver.source().and_then(|source_driver| source_driver.puller.bytes),
-            null_cursors: node
-                .driver
-                .source()
-                .and_then(|source_driver| source_driver.puller.null_cursors),
+            progress: node.driver.source().and_then(|driver| driver.puller.bytes),
+            null_cursors: node.driver.source().and_then(|driver| driver.puller.null_cursors),
         }
     }
 

@@ -191,8 +191,10 @@ impl Request for FetchLease {
     ) -> Result<Answer<Vec<RemoteLease>>, Error> {
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
             let mut leases = Vec::new();
-            for at in 0..core.nodes.pools.len() * usize::from(core.phase.takes_input()) {
-                leases.extend(self.lease_out(core, core.nodes.pools[at])?);
+            if core.phase.takes_input() {
+                for at in 0..core.nodes.pools.len() {
+                    leases.extend(self.lease_out(core, core.nodes.pools[at])?);
+                }
             }
             Ok(if leases.is_empty() && !is_overdue { Answer::Later } else { Answer::Now(leases) })
         })

@@ -132,7 +132,7 @@ fn row(node: NodeId, piece: Id) -> crate::engine::rows::RowKey {
 }
 
 impl Core {
-    pub(in crate::runtime) fn map_losses(&mut self, graph: &Graph) {
+    pub(in crate::runtime::core) fn map_losses(&mut self, graph: &Graph) {
         let is_partition = self.options.mode == Mode::Partition;
         let receiver = |(node, settings): (&config::Node, &ConveyorSettings)| Receiver {
             name: if is_partition { proxy_name(&node.name) } else { node.name.clone() },
@@ -258,7 +258,7 @@ impl Core {
     }
 
     /// Tells conveyors of the replayed pieces of which nothing is on its way any more.
-    pub(in crate::runtime) fn end_returns(&mut self) -> Stored<()> {
+    pub(in crate::runtime::core) fn end_returns(&mut self) -> Stored<()> {
         if self.options.mode == Mode::Offline || !self.phase.takes_input() {
             return Ok(());
         }

@@ -101,7 +101,7 @@ impl Core {
             let batch: Batch = run.iter().map(|(key, _)| Message { key, ..reopen }).collect();
             let seqs = self.append_to_conveyor(id, Parcel::new(batch))?;
             let attachment = Attachment { releases: run[0].1, ..Attachment::default() };
-            self.nodes[id].conveyor_driver().placements.attach(seqs, attachment);
+            self.nodes[id].conveyor_driver().attach(seqs, attachment);
         }
         for scrap in parts().filter(|scrap| scrap.contents().count() < scrap.messages.len()) {
             let control_ops = scrap.messages.iter().filter(Message::is_errand);

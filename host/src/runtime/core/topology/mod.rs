@@ -17,15 +17,11 @@ impl Node {
     /// Every chain that its messages or its scrap can go along.
     fn chains(&self) -> Vec<Vec<&str>> {
         let routes = self.routes.iter().map(|(_, chain)| chain).chain([&self.scrap_route]);
-        let routes = routes.chain(
-            self.driver
-                .conveyor()
-                .into_iter()
-                .flat_map(|conveyor_driver| &conveyor_driver.consumers),
-        );
+        let routes =
+            routes.chain(self.driver.conveyor().into_iter().flat_map(|driver| &driver.consumers));
         let mut chains: Vec<_> =
             routes.map(|chain| chain.iter().map(|step| &*step.node).collect()).collect();
-        let any = match self.driver.pool().map(|pool_driver| &pool_driver.mode) {
+        let any = match self.driver.pool().map(|driver| &driver.mode) {
             Some(PoolMode::Any { targets, .. }) => &targets[..],
             _ => &[],
         };
@@ -37,8 +33,8 @@ impl Node {
 
     /// Whether it has something to do at the end of input.
     pub(in crate::runtime) fn heeds_end(&self) -> bool {
-        self.driver.conveyor().is_some_and(|conveyor_driver| conveyor_driver.heeds_end)
-            || self.driver.pool().is_some_and(|pool_driver| pool_driver.pool.capabilities.keeps)
+        self.driver.conveyor().is_some_and(|driver| driver.heeds_end)
+            || self.driver.pool().is_some_and(|driver| driver.pool.capabilities.keeps)
     }
 }
 

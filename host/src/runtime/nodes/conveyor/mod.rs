@@ -21,7 +21,7 @@ use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, chain_of};
 use crate::engine::clock::set_back;
 use crate::engine::conveyor::{
-    BuildAttachment, Conveyor, ConveyorStats, Envelope, Parts, Report, StartError, Turn,
+    Attachment, BuildAttachment, Conveyor, ConveyorStats, Envelope, Parts, Report, StartError, Turn,
 };
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -50,12 +50,12 @@ pub(in crate::runtime) struct ConveyorDriver {
     /// The consumers of new builds, where they were changed at run time.
     pub consumers: Option<Chain>,
     pub stats: ConveyorStats,
-    pub placements: Placements,
-    pub spawn_state: SpawnState,
+    placements: Placements,
+    spawn_state: SpawnState,
     /// Keys that scrap no longer holds closed, which the next turn is told of.
-    pub released: Vec<Id>,
+    released: Vec<Id>,
     /// The nodes that its products have filled. It waits for them, until its consumers are changed.
-    pub filled: BTreeSet<String>,
+    filled: BTreeSet<String>,
     /// What callers have attached to its builds, on the way to its next worker.
     attachments: Vec<BuildAttachment>,
     /// In arrival order, the first message that no turn has been given.
@@ -138,6 +138,26 @@ impl ConveyorDriver {
     /// The scrap that an earlier run has left it to make.
     pub fn recover(&mut self, rows: &mut dyn Rows) -> Stored<Vec<Scrap>> {
         self.handover.recover(rows)
+    }
+
+    /// Whether its worker has started.
+    pub fn is_ready(&self) -> bool {
+        self.spawn_state == SpawnState::Ready
+    }
+
+    /// Pieces of scrap that held these keys closed have been dropped.
+    pub fn release_keys(&mut self, keys: Vec<Id>) {
+        self.released.extend(keys);
+    }
+
+    /// It no longer waits for the consumers that it had filled.
+    pub fn handle_new_consumers(&mut self) {
+        self.filled.clear();
+    }
+
+    /// Gives the next turns `attachment` with these messages.
+    pub fn attach(&mut self, seqs: Range<Seq>, attachment: Attachment) {
+        self.placements.attach(seqs, attachment);
     }
 
     pub fn is_handing_over(&self) -> bool {
@@ -255,7 +275,7 @@ impl Node {
 
 impl Core {
     /// Adds messages to a conveyor's inbox, and returns their numbers.
-    pub(in crate::runtime) fn load_conveyor_driver(
+    pub(in crate::runtime) fn load_conveyor(
         &mut self,
         id: NodeId,
         parcel: Parcel,
@@ -321,8 +341,7 @@ impl Core {
     /// Fetches what callers have attached to a conveyor's builds, as its worker is to be replaced.
     pub(in crate::runtime) fn collect_attachments(&mut self, id: NodeId) {
         let node = &self.nodes[id];
-        let has_them =
-            |it: &ConveyorDriver| it.spawn_state == SpawnState::Ready && it.attachments.is_empty();
+        let has_them = |it: &ConveyorDriver| it.is_ready() && it.attachments.is_empty();
         if node.failure.is_none() && node.driver.conveyor().is_some_and(has_them) {
             self.give_turn(
                 id,
@@ -337,6 +356,26 @@ impl Core {
                 },
             );
         }
+    }
+
+    /// Scraps all that a conveyor holds, because a host without a store is stopping.
+    pub(in crate::runtime) fn abandon_conveyor(&mut self, id: NodeId) -> Result<(), Error> {
+        let node = &mut self.nodes[id];
+        let inbox = &mut node.conveyor_driver().inbox;
+        let seqs: Vec<_> = inbox.pending(0).collect();
+        let parts = inbox.read(&seqs, &mut self.write_set)?.join();
+        inbox.clear(&mut self.write_set);
+        node.ledger.books.scrapped += seqs.len() as u64;
+        let error = "the host stopped before the part was applied, and has no store to keep it in";
+        let stopped = |part| Scrap::of(part, Reason::Stopped, error);
+        self.store_scrap(id, parts.iter().map(stopped).collect())?;
+        self.give_turn(
+            id,
+            JobPriority::Normal,
+            |conveyor, turn, _| conveyor.abandon(turn),
+            move |core, (), report| core.take_report(id, report, NEVER),
+        );
+        Ok(())
     }
 
     fn reattach(&mut self, id: NodeId) {
@@ -401,7 +440,7 @@ impl Core {
 
     /// Has the conveyor do `work`. Its changes join the write set just before `then` is called, so
     /// one commit has both them and what `then` makes of the report.
-    pub(in crate::runtime) fn give_turn<R: Send + 'static>(
+    fn give_turn<R: Send + 'static>(
         &mut self,
         id: NodeId,
         lane: JobPriority,
@@ -434,12 +473,7 @@ impl Core {
     }
 
     /// Sends on what came of a turn. `floor` is the earliest that its parts were waiting.
-    pub(in crate::runtime) fn take_report(
-        &mut self,
-        id: NodeId,
-        report: Report,
-        floor: Millis,
-    ) -> Stored<()> {
+    fn take_report(&mut self, id: NodeId, report: Report, floor: Millis) -> Stored<()> {
         let Report {
             products,
             mut scrap,

@@ -37,14 +37,14 @@ struct Placement {
 }
 
 #[derive(Default)]
-pub(in crate::runtime) struct Placements {
+pub(super) struct Placements {
     /// By the number of their first message.
     open: BTreeMap<Seq, Placement>,
     futures: HashMap<Seq, Reply<Product>>,
     /// How many wait to hear whether their messages fit.
     attended: usize,
     /// The requests that wait for room.
-    pub blocked: VecDeque<(PlaceParts, Reply<Accepted>)>,
+    blocked: VecDeque<(PlaceParts, Reply<Accepted>)>,
 }
 
 impl Placements {
@@ -134,8 +134,19 @@ impl Core {
         driver.inbox.len() >= max_count || driver.inbox.size() >= max_size
     }
 
+    /// Takes in a request once those before it are in, and there is room.
+    pub(in crate::runtime) fn place(
+        &mut self,
+        id: NodeId,
+        place: PlaceParts,
+        reply: Reply<Accepted>,
+    ) -> Stored<()> {
+        self.nodes[id].conveyor_driver().placements.blocked.push_back((place, reply));
+        self.admit_placements(id)
+    }
+
     /// Takes in the requests that wait, as far as there is room.
-    pub(in crate::runtime) fn admit_placements(&mut self, id: NodeId) -> Stored<()> {
+    pub(super) fn admit_placements(&mut self, id: NodeId) -> Stored<()> {
         loop {
             let is_congested = self.is_congested();
             let waits = is_congested || self.next_may_repeat_a_refusal(id);
@@ -199,7 +210,7 @@ impl Core {
             awaits_product: product.is_awaited(),
             releases: 0,
         };
-        let seqs = self.load_conveyor_driver(id, Parcel::new(batch))?;
+        let seqs = self.load_conveyor(id, Parcel::new(batch))?;
         let acknowledgement = if attended {
             Some((reply, accepted))
         } else {
@@ -242,7 +253,7 @@ impl Core {
             Some(offered) => awaiting(&offered),
             None => keyed(intake.fresh),
         };
-        let seqs = self.load_conveyor_driver(id, Parcel::new(batch))?;
+        let seqs = self.load_conveyor(id, Parcel::new(batch))?;
         let placements = &mut self.nodes[id].conveyor_driver().placements;
         placements.futures.insert(seqs.start, product);
         placements.attach(seqs, Attachment { awaits_product: true, ..Attachment::default() });

@@ -50,7 +50,7 @@ pub(in crate::runtime) enum PoolMode {
 pub(in crate::runtime) struct PoolDriver {
     pub pool: WorkerPool,
     pub mode: PoolMode,
-    pub spawn_state: SpawnState,
+    spawn_state: SpawnState,
     workers: usize,
     tasks_out: usize,
     /// No task goes out until this many commits are done, the last with the sink's checkpoint.

@@ -17,15 +17,12 @@ impl Nodes {
     /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
     pub(in crate::runtime) fn reclaimable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
         let mut last_in_use = BTreeMap::new();
-        for ticket in self.pools().flat_map(|pool_driver| pool_driver.pool.tickets_in_use(id)) {
+        for ticket in self.pools().flat_map(|driver| driver.pool.tickets_in_use(id)) {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
             *last = ticket.seq.max(*last);
         }
-        let delivering = self[id]
-            .driver
-            .queue()
-            .into_iter()
-            .flat_map(|queue_driver| queue_driver.queue.delivering());
+        let delivering =
+            self[id].driver.queue().into_iter().flat_map(|driver| driver.queue.delivering());
         delivering.filter(move |it| last_in_use.get(&it.lane) < Some(&it.seq))
     }
 

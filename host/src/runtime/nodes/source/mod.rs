@@ -34,7 +34,7 @@ enum Role {
 pub(in crate::runtime) struct SourceDriver {
     role: Role,
     pub puller: Puller,
-    pub spawn_state: SpawnState,
+    spawn_state: SpawnState,
     /// A source's are handed to its worker. Those that can be shown or moved stay here too.
     positions: BTreeMap<String, Vec<u8>>,
     /// Counts the changes of cursor, so that a page fetched from an old one is dropped.
@@ -271,10 +271,8 @@ impl Core {
 
     fn handle_source_fault(&mut self, id: NodeId, fault: &Fault) {
         let node = &mut self.nodes[id];
-        let policy = node
-            .driver
-            .pool()
-            .map_or_else(Policy::default, |pool_driver| pool_driver.pool.settings.retry);
+        let policy =
+            node.driver.pool().map_or_else(Policy::default, |driver| driver.pool.settings.retry);
         node.errors += 1;
         let source_driver = node.source_driver();
         let known = source_driver.puller.error.clone();
