@@ -231,6 +231,21 @@ fn a_new_plugin_file_restarts_its_nodes_and_no_others() {
 }
 
 #[test]
+fn a_source_that_has_set_a_file_aside_restarts_and_one_that_has_not_does_not() {
+    let folder = Folder::with_config(
+        "sources = { bad = { file = 'a.csv', to = 'q' }, good = { file = 'b.csv', to = 'q' } }
+        queues.q = {}",
+    );
+    folder.write("a.csv", b"\0\x01\x02\xff\0\x03\n\0\0\n");
+    folder.write("b.csv", "id,n\n1,2\n");
+    let mut host = folder.serve();
+    let status = || folder.run(&["status"]).stdout;
+    eventually("a file set aside", || status().contains("set aside").then_some(()));
+    folder.run(&["reload"]).ok();
+    host.wait_for_stderr("the reload restarts `bad`\n");
+}
+
+#[test]
 fn a_node_that_fails_to_start_undoes_a_rename_and_leaves_no_new_node() {
     let folder = Folder::with_config(&tally(1));
     let _host = folder.serve();

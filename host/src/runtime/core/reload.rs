@@ -196,7 +196,10 @@ impl Node {
     /// Whether only a restart has it go on, or try again.
     fn awaits_restart(&self) -> bool {
         let retry = self.driver.retry().map(|driver| driver.retry.state());
+        // Only its partition knows which files a shared source has set aside.
+        let shares_files = self.spec.as_ref().is_some_and(|it| it.singleton && it.reads_files());
         self.failure.is_some()
+            || shares_files
             || !self.set_aside.is_empty()
             || matches!(retry, Some(RetryState::Cancelled | RetryState::GaveUp))
     }
