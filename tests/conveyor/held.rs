@@ -79,3 +79,19 @@ fn after_downtime_a_deadline_waits_for_a_looper_to_catch_up() {
     rig.advance(seconds(5));
     assert_eq!(rig.products(), ["k=k 1,k 2"]);
 }
+
+#[test]
+fn a_looper_that_always_has_more_does_not_hold_deadlines_for_ever() {
+    let mut rig = Rig::new(&[
+        "ready = 'never'\nttl = '10s'",
+        "[plugins.sequence]\npath = \"@sequence\"\nconfig.last = 1_000_000_000",
+        "[loopers.rows]\nplugin = 'sequence'\nlimit = 1\nbuffer = 1\nrate = '1/s'\nto = 'c'",
+    ]);
+    rig.advance(seconds(60));
+    assert!(rig.open().len() < 20);
+    rig.crash();
+    rig.advance(seconds(590));
+    assert!(rig.open().len() > 500);
+    rig.advance(seconds(30));
+    assert!(rig.open().len() < 20);
+}

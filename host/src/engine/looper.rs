@@ -13,6 +13,9 @@ const SOURCE_LIMIT: usize = 4096;
 /// The wait after a source has failed in a way that may pass.
 const SOURCE_PAUSE: Duration = Duration::from_secs(1);
 
+/// A looper's plugin may always have more, so deadlines wait at most this long for one that fetches.
+const MAX_CATCH_UP: Millis = 10 * 60_000;
+
 /// What a source of files knew when it had worked through a listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
@@ -38,6 +41,10 @@ pub struct Puller {
     at_end: bool,
     ended: bool,
     read_up_to: Millis,
+    /// Whether its input is known to have an end that it can catch up with.
+    is_finite: bool,
+    /// When a looper's fetches began to succeed, after its start or a fault.
+    fetching_since: Option<Millis>,
     listing: Option<Listing>,
     pub error: Option<String>,
     pub bytes: Option<(u64, u64)>,
@@ -45,8 +52,8 @@ pub struct Puller {
 }
 
 impl Puller {
-    /// `holds_deadlines` is for a source that says how far it has read: files, standard input and NATS.
-    /// A looper holds them only until it has caught up, after a start or a fault.
+    /// `holds_deadlines` is for a source that says how far it has read. A looper holds them either
+    /// way, and only until it has caught up after a start or a fault.
     pub fn new(looper: Option<LooperSettings>, holds_deadlines: bool, once: bool) -> Self {
         Self {
             looper,
@@ -58,10 +65,19 @@ impl Puller {
             at_end: false,
             ended: false,
             read_up_to: if holds_deadlines || looper.is_some() { Millis::MIN } else { NEVER },
+            is_finite: holds_deadlines,
+            fetching_since: None,
             listing: None,
             error: None,
             bytes: None,
             null_cursors: None,
+        }
+    }
+
+    /// Notes that it has never fetched, and so has had no downtime to catch up on.
+    pub fn start_afresh(&mut self) {
+        if !self.is_finite {
+            self.read_up_to = NEVER;
         }
     }
 
@@ -135,7 +151,9 @@ impl Puller {
             (Some(_), _) if self.once => Progress::Ended,
             (Some(_), _) => Progress::Paused(SOURCE_PAUSE),
         };
-        if self.looper.is_some() && (!moved || fetched.read_up_to.is_some()) {
+        let since = *self.fetching_since.get_or_insert(now);
+        let is_endless = !self.is_finite && now.saturating_sub(since) >= MAX_CATCH_UP;
+        if self.looper.is_some() && (!moved || fetched.read_up_to.is_some() || is_endless) {
             self.read_up_to = NEVER;
         }
         self.streaming = progress == Progress::More;
@@ -162,6 +180,7 @@ impl Puller {
         self.streaming = false;
         self.at_end = false;
         self.error = Some(fault.error.clone());
+        self.fetching_since = None;
         let (last_fetch, _) = self.rest;
         self.rest = (now, fault.delay.unwrap_or_default().max(SOURCE_PAUSE));
         if self.looper.is_some() {

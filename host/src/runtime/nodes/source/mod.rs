@@ -69,6 +69,9 @@ impl SourceDriver {
         rows.scan(node.id, Table::Position, &mut |_, bytes| {
             decode(bytes).map(|(name, position)| _ = positions.insert(name, position))
         })?;
+        if positions.is_empty() {
+            puller.start_afresh();
+        }
         let spawn_state = SpawnState::NotSpawned;
         let role = match mode {
             Mode::Partition => Role::Stores,
