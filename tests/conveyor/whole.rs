@@ -183,3 +183,19 @@ fn a_product_that_only_a_future_waits_for_outlasts_a_crash() {
         assert_eq!(rig.scrap(), kept);
     }
 }
+
+#[test]
+fn a_part_that_waits_ahead_of_a_replay_is_not_left_out_after_a_crash() {
+    let mut rig = staged("builder = 'unruly'\nready = { end_label = 'end' }");
+    send(&mut rig, "k", &["bad", "end"]);
+    rig.settle();
+    rig.suspend();
+    rig.put("k", &["b"]);
+    let piece = rig.piece(Reason::Failed);
+    rig.ok(rig.host.scrap().id(piece.id).replay_as("\"a\""));
+    rig.crash();
+    rig.resume();
+    assert_eq!(rig.products(), NOTHING);
+    rig.ok(rig.host.scrap().replay());
+    assert_eq!(rig.products(), [r#"k=b,"end","a""#]);
+}

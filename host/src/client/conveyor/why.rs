@@ -129,6 +129,9 @@ impl Search<'_> {
         Ok(latest.map(|scrap: Scrap| Whereabouts {
             problem: Some(scrap.error.clone()),
             mend: Some(match scrap.key == self.key {
+                _ if scrap.reason == Reason::Malformed => {
+                    format!("host scrap replay {} --value CORRECTED", scrap.id)
+                }
                 true => replay_key(&node.name, self.key),
                 false => format!("host scrap replay {}", scrap.id),
             }),

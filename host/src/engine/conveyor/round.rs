@@ -352,7 +352,8 @@ impl Conveyor {
             self.report.extra_parts -= i64::from(is_part);
             self.report.rejected.extend(placed.map(|index| (index, refusal)));
         } else {
-            let holds_key = reason == Reason::Limit || held;
+            // After a crash a replay may be waiting behind this part, with the key no longer held.
+            let holds_key = reason == Reason::Limit || held || ending == Some(Ending::Incomplete);
             self.reject(
                 placed,
                 Scrap { holds_key, ..Scrap::of(message, reason, refusal.to_string()) },
