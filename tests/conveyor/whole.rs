@@ -195,7 +195,5 @@ fn a_part_that_waits_ahead_of_a_replay_is_not_left_out_after_a_crash() {
     rig.ok(rig.host.scrap().id(piece.id).replay_as("\"a\""));
     rig.crash();
     rig.resume();
-    assert_eq!(rig.products(), NOTHING);
-    rig.ok(rig.host.scrap().replay());
     assert_eq!(rig.products(), [r#"k=b,"end","a""#]);
 }

@@ -169,12 +169,20 @@ fn check_books(scenario: &Scenario, facts: &[Fact]) -> Result<(), Breach> {
         Fact::Delivered(parcel) => Some(parcel.id),
         _ => None,
     }));
+    // A delivery that a crash has made the host repeat can be skipped, and then counts as scrap.
+    let skipped = BTreeSet::from_iter(facts.iter().filter_map(|fact| match fact {
+        Fact::Delivered(it) if it.tokens.iter().all(|token| is_skipped(facts, token)) => {
+            Some(it.id)
+        }
+        _ => None,
+    }));
+    let passed = (delivered.len() - skipped.len()) as u64..=delivered.len() as u64;
     audits.last().unwrap().iter().try_for_each(|node| {
         let agrees = match &*node.name {
             "tasks" | "feed" => {
                 node.books.received - node.books.duplicates >= scenario.tokens.into()
             }
-            "door" => node.books.passed == delivered.len() as u64,
+            "door" => passed.contains(&node.books.passed),
             _ => true,
         };
         let scrap = scrapped(facts).filter(|it| it.0 == node.name).count() as u64;

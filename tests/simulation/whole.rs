@@ -224,13 +224,9 @@ fn simulate(seed: u64, reloads: bool) {
         (0..run.random.u8(..8)).for_each(|_| _ = run.host.step());
     }
     let all = run.client.scrap();
-    for round in 0..300 {
+    for _ in 0..300 {
         if run.products.len() == run.orders.len() {
             return assert_eq!(run.ask(all.list()), []);
-        }
-        if reloads && round == 200 {
-            // A corrected line is late if the next correction comes before the conveyor gets to it.
-            run.ask(all.clone().reason(Reason::Late).replay());
         }
         run.mend();
         run.host.advance(Duration::from_millis(200));
@@ -242,6 +238,13 @@ fn simulate(seed: u64, reloads: bool) {
 fn simulate_all(reloads: bool) {
     let fails = |&seed: &u64| std::panic::catch_unwind(|| simulate(seed, reloads)).is_err();
     assert_eq!(Vec::from_iter(super::seeds().filter(fails)), [0; 0], "these seeds failed");
+}
+
+#[test]
+fn nor_when_a_build_times_out_or_a_key_closes_just_ahead_of_its_correction() {
+    [(605, false), (1385, false), (2071, true)]
+        .into_iter()
+        .for_each(|(seed, reloads)| simulate(seed, reloads));
 }
 
 #[test]

@@ -4,13 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::chain::Chain;
-use crate::engine::conveyor::{Attachment, ControlOp, Envelope, Loss, LossState, Subject};
+use crate::engine::conveyor::{Attachment, ControlOp, Ending, Envelope, Loss, LossState, Subject};
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Id, Message, Reason, Scrap};
 use crate::runtime::Core;
 
 /// How many keys one batch opens again, and how many pieces one batch replays.
 const AT_ONCE: usize = 1024;
+
+/// Whether a packed piece is an incomplete build, or parts that came while that had the key closed.
+fn is_of_incomplete(packed: Message<'_>) -> bool {
+    Scrap::cause_of(packed).is_ok_and(|(reason, error)| match reason {
+        Reason::Late => error.contains(&Ending::Incomplete.to_string()),
+        reason => reason == Reason::Incomplete,
+    })
+}
 
 /// A piece of scrap that is to be replayed.
 pub(in crate::runtime) struct Chosen {
@@ -61,15 +69,18 @@ impl Core {
         self.bracket_keys(all, LossState::Dropped)
     }
 
-    /// Has each key of several pieces wait for the last of them as for a lost part, or stop waiting.
-    /// An end label in the first piece would otherwise end the build without the rest.
+    /// Has each key that is incomplete, or in several pieces, wait for its last part as for a lost one, or stop waiting.
+    /// An end label among the first would otherwise end the build without the rest.
     fn bracket_keys(&mut self, all: &[(NodeId, Vec<Chosen>)], state: LossState) -> Stored<()> {
         for (id, chosen) in all {
             let mut later = BTreeMap::new();
             for Chosen { scrap, .. } in
                 chosen.iter().filter(|it| it.way.is_none() && !it.scrap.key.is_empty())
             {
-                later.entry(&scrap.key).and_modify(|last| *last = Some(scrap.id)).or_insert(None);
+                later
+                    .entry(&scrap.key)
+                    .and_modify(|last| *last = Some(scrap.id))
+                    .or_insert((scrap.reason == Reason::Incomplete).then_some(scrap.id));
             }
             let (node, mut notices) = (self.nodes[*id].name(), Batch::new());
             for (key, piece) in later.into_iter().filter_map(|(key, last)| Some((key, last?))) {
@@ -159,7 +170,7 @@ impl Core {
             let is_of_file = |part: Message<'_>| subjects.contains(&Subject::file(part.file));
             if packed.label == Reason::Superseded.as_str() {
                 superseded.insert(Id::of(packed.key));
-            } else if packed.label == Reason::Incomplete.as_str()
+            } else if is_of_incomplete(packed)
                 && (subjects.contains(&Subject::key(packed.key))
                     || (has_files && Scrap::unpack(packed)?.contents().any(is_of_file)))
             {
