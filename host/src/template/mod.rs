@@ -15,10 +15,15 @@ use jiff::tz::TimeZone;
 
 pub use self::header::HeaderTemplate;
 use self::placeholder::Placeholder;
+pub(crate) use self::placeholder::find_field;
 pub use self::url::UrlTemplate;
+pub(crate) use self::url::{parse_http_url, url_escaped};
 use crate::message::Message;
 
 const LITERAL_BRACES: &str = "write `{{` and `}}` for literal braces";
+
+/// Reads what stands between braces.
+type Parser<'a> = &'a dyn Fn(&str) -> Result<Placeholder, String>;
 
 /// A stretch of a setting's text.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,17 +55,31 @@ impl Template {
     /// Times will be written in `zone`. The error is the fix, and repeats none of the text, which
     /// may be secret.
     pub fn parse(pieces: &[Piece<'_>], zone: &TimeZone) -> Result<Self, String> {
+        Self::parse_with(pieces, &|name| Placeholder::parse(name, zone))
+    }
+
+    /// For a looper's request, which has a cursor and a time, and no message. It is filled in with a
+    /// message that has the cursor for its key.
+    pub fn parse_for_looper(pieces: &[Piece<'_>], zone: &TimeZone) -> Result<Self, String> {
+        Self::parse_with(pieces, &|name| Placeholder::parse_for_looper(name, zone))
+    }
+
+    pub fn has_cursor(&self) -> bool {
+        self.rest.iter().any(|(placeholder, _)| *placeholder == Placeholder::Cursor)
+    }
+
+    fn parse_with(pieces: &[Piece<'_>], placeholder: Parser) -> Result<Self, String> {
         let mut template = Self::default();
         for piece in pieces {
             match piece {
-                Piece::Written(text) => template.parse_written(text, zone)?,
+                Piece::Written(text) => template.parse_written(text, placeholder)?,
                 Piece::Verbatim(text) => template.push_text(text),
             }
         }
         Ok(template)
     }
 
-    fn parse_written(&mut self, mut text: &str, zone: &TimeZone) -> Result<(), String> {
+    fn parse_written(&mut self, mut text: &str, placeholder: Parser) -> Result<(), String> {
         while let Some(at) = text.find(['{', '}']) {
             let (brace, after) = text[at..].split_at(1);
             self.push_text(&text[..at]);
@@ -71,7 +90,7 @@ impl Template {
                 let (name, after) = after.split_once('}').ok_or_else(|| {
                     format!("close each `{{` with `}}` before any variable, or {LITERAL_BRACES}")
                 })?;
-                self.rest.push((Placeholder::parse(name, zone)?, String::new()));
+                self.rest.push((placeholder(name)?, String::new()));
                 after
             };
         }

@@ -20,6 +20,7 @@ pub(super) enum Placeholder {
     Field(String),
     Property(String),
     Time { format: String, zone: TimeZone },
+    Cursor,
 }
 
 impl Placeholder {
@@ -49,13 +50,23 @@ impl Placeholder {
         }
     }
 
+    pub fn parse_for_looper(name: &str, zone: &TimeZone) -> Result<Self, String> {
+        match name {
+            "cursor" => Ok(Self::Cursor),
+            _ if name.starts_with("time:") => Self::parse(name, zone),
+            _ => Err(format!(
+                "a looper's placeholder is `{{cursor}}` or `{{time:FORMAT}}`; {LITERAL_BRACES}"
+            )),
+        }
+    }
+
     pub fn value<'a>(&self, message: Message<'a>) -> Result<Cow<'a, str>, String> {
         let value = match self {
             Self::Key if message.key.is_empty() => return Err("the message has no key".into()),
             Self::Label if message.label.is_empty() => {
                 return Err("the message has no label".into());
             }
-            Self::Key => message.key.into(),
+            Self::Key | Self::Cursor => message.key.into(),
             Self::Label => message.label.into(),
             Self::Id => message.id.to_string().into(),
             Self::Field(path) => field_text(message.value, path)?,
@@ -93,7 +104,7 @@ fn field_text<'a>(value: &'a [u8], path: &str) -> Result<Cow<'a, str>, String> {
 }
 
 /// The JSON at `path`, which is read as a [`field::FieldPath`] is.
-fn find_field<'a>(object: &'a [u8], path: &str) -> Result<Option<&'a str>, field::FieldError> {
+pub(crate) fn find_field<'a>(object: &'a [u8], path: &str) -> Result<Option<&'a str>, field::FieldError> {
     Ok(field::members(object)?.into_iter().rev().find_map(|(name, json)| {
         match path.strip_prefix(&*name)? {
             "" => Some(json),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use reqwest::Url;
 
 use super::Template;
@@ -26,11 +26,16 @@ impl UrlTemplate {
                         only in its path or query"
                 .to_owned());
         }
-        let sample = parse(&template.sample("x"))?;
-        if !matches!(sample.scheme(), "http" | "https") {
-            return Err("it must begin with `http://` or `https://`".to_owned());
-        }
-        Ok(Self { template, sample })
+        Ok(Self { sample: parse_http_url(&template.sample("x"))?, template })
+    }
+
+    pub fn has_login(&self) -> bool {
+        !self.sample.username().is_empty() || self.sample.password().is_some()
+    }
+
+    /// Its origin and path, which can hold a secret.
+    pub(crate) fn resource(&self) -> String {
+        self.origin() + self.sample.path()
     }
 
     /// Its scheme, host and port.
@@ -42,9 +47,7 @@ impl UrlTemplate {
         if !self.template.has_placeholders() {
             return Ok(self.sample.clone());
         }
-        let escape = |value: &str, text: &mut String| {
-            text.extend(utf8_percent_encode(value, ESCAPED));
-        };
+        let escape = |value: &str, text: &mut String| text.extend(url_escaped(value));
         let url = parse(&self.template.fill(message, escape)?)?;
         // No escape protects `.` or `..`. Parsing resolves them, which leaves another shape.
         if !empty_segments(&url).eq(empty_segments(&self.sample)) {
@@ -58,6 +61,17 @@ impl fmt::Debug for UrlTemplate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("UrlTemplate").field(&self.origin()).field(&self.template).finish()
     }
+}
+
+/// `value`, fit to stand anywhere in a URL or a form.
+pub(crate) fn url_escaped(value: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(value, ESCAPED)
+}
+
+/// The error repeats none of `text`.
+pub(crate) fn parse_http_url(text: &str) -> Result<Url, String> {
+    let url = Some(parse(text)?).filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "it must begin with `http://` or `https://`".to_owned())
 }
 
 fn parse(text: &str) -> Result<Url, String> {

@@ -42,11 +42,18 @@ impl ScheduleSource {
     pub(super) fn new(node: &str, schedule: Schedule, watches: bool) -> Self {
         Self { schedule, node: Id::of(node), until: None, has_polled: false, watches }
     }
+}
+
+impl Schedule {
+    /// The time up to which runs are done with, given the one that is stored for this timetable.
+    pub(super) fn resume_from(stored: Option<Millis>, now: Millis) -> Millis {
+        stored.filter(|until| *until <= now + MAX_SETBACK).unwrap_or(now)
+    }
 
     /// The time after which runs are still to be made, once `missed` has been applied.
-    fn pass_over_missed(&self, until: Millis, now: Millis) -> Millis {
-        let Schedule { timetable, missed } = &self.schedule;
-        let missed_until = if self.has_polled { now - MAX_DELAY } else { now };
+    pub(super) fn pass_over_missed(&self, until: Millis, now: Millis, has_polled: bool) -> Millis {
+        let Self { timetable, missed } = self;
+        let missed_until = if has_polled { now - MAX_DELAY } else { now };
         let Some(last) = timetable.last_between(until, missed_until) else { return until };
         // A restart at just the wrong moment must not cost a nightly job its run.
         let period = timetable.next_after(last).map_or(Millis::MAX, |next| next - last);
@@ -56,6 +63,11 @@ impl ScheduleSource {
             Missed::Skip if !is_barely_late => last,
             Missed::Once | Missed::Skip => last - 1,
         }
+    }
+
+    pub(super) fn sleep_until(run: Option<Millis>, now: Millis) -> Duration {
+        let wait = run.map_or(MAX_SLEEP, |run| run - now).clamp(0, MAX_SLEEP);
+        Duration::from_millis(wait.unsigned_abs())
     }
 }
 
@@ -72,8 +84,8 @@ impl Source for ScheduleSource {
     }
 
     fn poll(&mut self, Poll { now, limit }: Poll) -> Result<Fetched, Fault> {
-        let until = self.until.filter(|until| *until <= now + MAX_SETBACK).unwrap_or(now);
-        let mut until = self.pass_over_missed(until, now);
+        let until = Schedule::resume_from(self.until, now);
+        let mut until = self.schedule.pass_over_missed(until, now, self.has_polled);
 
         let (timetable, mut batch) = (&self.schedule.timetable, Batch::default());
         let runs = successors(timetable.next_after(until), |run| timetable.next_after(*run));
@@ -89,10 +101,10 @@ impl Source for ScheduleSource {
             let position = json!(Position { timetable: timetable.to_string(), until });
             positions.push((POSITION.to_owned(), Some(position.to_string().into_bytes())));
         }
-        let progress = match timetable.next_after(until).map_or(MAX_SLEEP, |next| next - now) {
-            ..=0 => Progress::More,
+        let progress = match Schedule::sleep_until(timetable.next_after(until), now) {
+            Duration::ZERO => Progress::More,
             _ if !self.watches => Progress::Ended,
-            wait => Progress::Paused(Duration::from_millis(wait.min(MAX_SLEEP).unsigned_abs())),
+            sleep => Progress::Paused(sleep),
         };
         (self.until, self.has_polled) = (Some(until), true);
         Ok(Fetched { batch, positions, progress, ..Fetched::default() })

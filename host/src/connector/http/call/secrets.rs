@@ -42,11 +42,18 @@ impl Secrets<'_> {
         let query = query.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
         let path = url.path().split('/').filter(|part| part.len() >= PATH_TOKEN_BYTES);
         let values = headers.values().flat_map(|value| str::from_utf8(value.as_bytes()));
+        let basic_logins = Vec::from_iter(values.clone().filter_map(basic_login));
+        let basic_parts = basic_logins.iter().flat_map(|login| login.splitn(2, ':'));
         let words = values.flat_map(|value| value.split([' ', ',', ';', '=', '"']));
-        let pieces = login.into_iter().chain(query).chain(path).chain(words);
+        let pieces = login.into_iter().chain(query).chain(path).chain(words).chain(basic_parts);
         let basic = BASE64_STANDARD.encode(login.map(decode).join(&b':'));
         let forms = pieces
             .flat_map(|piece| [piece.into(), decode(piece), piece.replace('/', "\\/").into()]);
         forms.chain([basic.into()]).filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect()
     }
+}
+
+/// The `USER:PASSWORD` of a header's value, if that is a Basic login.
+fn basic_login(value: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok()?).ok()
 }

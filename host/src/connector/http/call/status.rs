@@ -7,7 +7,7 @@ use reqwest::Response;
 
 use crate::engine::roles::{Fault, FaultKind};
 
-/// A server's mistake must not stop a sink for days.
+/// A server's mistake must not stop a node for days.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// What a status means by default. `None` is a delivery.
@@ -25,7 +25,7 @@ pub fn kind(response: &Response) -> Option<FaultKind> {
     })
 }
 
-/// The fault of that kind, with the wait that the server asks of the whole sink.
+/// The fault of that kind, with the wait that the server asks of the whole node.
 pub fn fault(kind: FaultKind, response: &Response, error: String) -> Fault {
     let asked = retry_after(response.headers(), SystemTime::now());
     let is_about_the_sender = matches!(

@@ -1,0 +1,80 @@
+//! The settings of an HTTP stage.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+
+use super::{HttpStage, HttpStageSpec, Memo};
+use crate::connector::http::call::settings::{BODY, BODY_KEYS, CALL_KEYS, MEANINGS, call, status};
+use crate::connector::http::call::{CallSpec, Caller, Meaning, Shared};
+use crate::connector::{Delivery, Processor, ReadCx, SinkCx, StageCaps, StageConfig, StageType};
+use crate::engine::roles::{FaultKind, Handler};
+use crate::message::field::FieldPath;
+use crate::settings::value::{Table, Value};
+use crate::settings::{Key, Shape, keys};
+
+static METHODS: [(&str, Method); 5] = [
+    ("GET", Method::GET),
+    ("POST", Method::POST),
+    ("PUT", Method::PUT),
+    ("PATCH", Method::PATCH),
+    ("DELETE", Method::DELETE),
+];
+
+pub(crate) static STAGE: StageType =
+    StageType { named_by: NAME, keys: &[KEYS, CALL_KEYS, BODY_KEYS], read };
+
+keys! { NAME:
+    URL: () = Key::raw("http", Shape::Text).secret()
+        .doc("A URL to [call for each message](calls.md#using-an-answer). Its path and query can hold [templates](calls.md#templates).");
+}
+
+keys! { KEYS:
+    METHOD: Method = Key::choice("method", &METHODS).required(r#"add `method = "GET"`, or another"#)
+        .doc(r#"`"GET"`, `"POST"`, `"PUT"`, `"PATCH"` or `"DELETE"`."#);
+    INTO: FieldPath = Key::field("into").unset("the answer replaces the value")
+        .doc("The field that gets the answer.");
+    STATUS: BTreeMap<StatusCode, Meaning> =
+        Key::new("status", Shape::Map(&Shape::Text), |it| status(it, meaning))
+        .doc(r#"A table from a status to `"ok"`, `"retry"`, `"wait"`, `"fail"` or the name of an output, as in `{ 404 = "unknown" }`."#);
+    CACHE: Duration = Key::duration("cache")
+        .doc("How long a 2xx answer to a `GET` or a `POST` [serves equal requests](calls.md#the-cache).");
+}
+
+fn read(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Processor> {
+    let (method, into, cache) = (METHOD.read(table), INTO.read(table), CACHE.read(table));
+    if let Some((method, cache)) = method.as_ref().zip(CACHE.get(table))
+        && ![Method::GET, Method::POST].contains(method)
+    {
+        cache.report_key(format!("`cache` would leave out a {method}, which has an effect"), "remove it");
+    }
+    let (body, mut status) = (BODY.read(table), STATUS.read(table).unwrap_or_default());
+    // It is a delivery to a sink, but its body is not the answer that a stage is after.
+    status.entry(StatusCode::SEE_OTHER).or_insert(Meaning::Fault(FaultKind::Failed));
+    let call = call(url, method.unwrap_or_default(), table, cx, |text| text.template(cx.zone))?;
+    Some(Processor::new(HttpStageSpec { call: CallSpec { status, body, ..call }, into, cache }))
+}
+
+fn meaning(value: Value) -> Option<Meaning> {
+    let name = value.text()?;
+    let known = MEANINGS.iter().find(|(word, _)| *word == name);
+    Some(known.map_or(Meaning::Output(name), |(_, meaning)| meaning.clone()))
+}
+
+impl StageConfig for HttpStageSpec {
+    fn caps(&self) -> StageCaps {
+        let outputs = self.call.status.values().filter_map(|meaning| match meaning {
+            Meaning::Output(name) => Some(name.clone()),
+            Meaning::Ok | Meaning::Fault(_) => None,
+        });
+        StageCaps { outward: true, delivery: Delivery::Concurrent, outputs: outputs.collect() }
+    }
+
+    fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String> {
+        let caller = Caller::new(&self.call, (cx.http)()?)?;
+        let stage = HttpStage { caller, into: self.into.clone(), memo: self.cache.map(Memo::new) };
+        Ok(Box::new(Shared(Arc::new(stage))))
+    }
+}
