@@ -1,7 +1,8 @@
 use jiff::Timestamp;
 
+use super::scheduled::Looks;
 use super::*;
-use crate::engine::roles::{Poll, Progress};
+use crate::engine::roles::{Fault, Fetched, Poll, Progress};
 use crate::message::{Id, Millis};
 
 const MINUTE: Millis = 60_000;
@@ -149,4 +150,72 @@ fn a_clock_that_is_set_back_repeats_nothing_unless_it_was_far_out() {
     assert!(rig.poll(at("2026-01-01T12:00:00Z")).is_empty());
     assert!(rig.poll(at("2025-01-01T11:50:00Z")).is_empty());
     assert_eq!(rig.poll(at("2025-01-01T12:00:00Z")), ["2025-01-01T12:00:00+00:00"]);
+}
+
+/// A source that gives the progress which a test has lined up, and panics if it is polled for more.
+struct Scripted(crossbeam_channel::Receiver<Progress>);
+
+impl Source for Scripted {
+    fn open(&mut self, positions: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
+        assert!(positions.is_empty());
+        Ok(())
+    }
+
+    fn poll(&mut self, _: Poll) -> Result<Fetched, Fault> {
+        Ok(Fetched { progress: self.0.try_recv().unwrap(), ..Fetched::default() })
+    }
+}
+
+/// Polls a file source that looks each hour. A step has its minute, whether a restart comes before
+/// it, and the progress of the source inside if that is to be polled. Returns the last page.
+fn look(missed: Missed, steps: &[(Millis, bool, Option<Progress>)]) -> Fetched {
+    let (script, lines) = crossbeam_channel::unbounded();
+    let schedule = Schedule { timetable: cron("@hourly", "UTC"), missed };
+    let start = || Looks::new(Box::new(Scripted(lines.clone())), Some(schedule.clone()), false);
+    let (mut looks, mut stored, mut page) = (start(), Vec::new(), Fetched::default());
+    for &(minute, restarts, progress) in steps {
+        if restarts {
+            looks = start();
+            looks.open(stored.clone()).unwrap();
+        }
+        progress.into_iter().for_each(|progress| script.send(progress).unwrap());
+        page = looks.poll(Poll { now: minute * MINUTE, limit: 1 }).unwrap();
+        assert!(script.is_empty(), "it did not look in minute {minute}");
+        if let Some((name, position)) = page.positions.pop() {
+            stored = vec![(name, position.unwrap())];
+        }
+    }
+    page
+}
+
+const CAUGHT_UP: Option<Progress> = Some(Progress::CaughtUp(Duration::ZERO));
+
+#[test]
+fn a_look_lasts_from_its_run_until_the_source_has_caught_up() {
+    let steps = [
+        (59, false, None),
+        (60, false, None),
+        (60, false, Some(Progress::More)),
+        (100, true, CAUGHT_UP),
+        (101, false, None),
+        (119, true, None),
+    ];
+    assert_eq!(look(Missed::Skip, &steps[..3]).read_up_to, None);
+    let between = look(Missed::Skip, &steps);
+    assert_eq!(between.read_up_to, Some(120 * MINUTE));
+    assert!(matches!(between.progress, Progress::CaughtUp(_)));
+}
+
+#[test]
+fn missed_runs_make_one_look_or_none() {
+    let (before, after) = ((1, false, None), (330, true, None));
+    look(Missed::Skip, &[before, after, (330, false, None)]);
+    look(Missed::All, &[before, after, (330, false, CAUGHT_UP), (331, false, None), (332, false, None)]);
+}
+
+#[test]
+fn a_look_gives_up_on_a_file_that_stays_open_without_ending_the_input() {
+    let paused = Some(Progress::Paused(Duration::ZERO));
+    let steps = [(59, false, None), (60, false, None), (60, false, paused), (61, false, paused), (62, false, None)];
+    assert!(matches!(look(Missed::Once, &steps).progress, Progress::Paused(_)));
 }

@@ -4,9 +4,9 @@ mod answer;
 pub(crate) mod auth;
 mod exchange;
 mod expression;
-mod secrets;
+pub(super) mod secrets;
 pub(super) mod settings;
-mod status;
+pub(super) mod status;
 #[cfg(test)]
 mod tests;
 

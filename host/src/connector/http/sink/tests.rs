@@ -1,31 +1,40 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
-use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http::{HeaderMap, Method, header};
 use jiff::tz::TimeZone;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use super::*;
+use crate::connector::http::call::secrets::Secrets;
+use crate::connector::http::call::status;
+use crate::engine::roles::{FaultKind, Handler};
 use crate::message::Id;
 use crate::net::excerpt::EXCERPT_BYTES;
+use crate::net::http_client;
 use crate::net::http_client::test_server::{RUNTIME, Server, closed_port};
 use crate::template::Piece;
 
-fn try_spec(url: &str, headers: &[(&str, &str)]) -> Result<HttpSinkSpec, String> {
+fn try_spec(url: &str, headers: &[(&str, &str)]) -> Result<CallSpec, String> {
     let parse = |text| Template::parse(&[Piece::Written(text)], &TimeZone::UTC).unwrap();
     let headers = headers.iter().map(|&(name, value)| HttpSinkSpec::header(name, parse(value)));
     let headers = headers.collect::<Result<_, _>>()?;
-    Ok(HttpSinkSpec { headers, ..HttpSinkSpec::new(UrlTemplate::new(parse(url))?) })
+    Ok(CallSpec { headers, ..HttpSinkSpec::new(UrlTemplate::new(parse(url))?).call })
 }
 
-fn spec(url: String, headers: &[(&str, &str)]) -> HttpSinkSpec {
+fn spec(url: String, headers: &[(&str, &str)]) -> CallSpec {
     try_spec(&url, headers).unwrap()
 }
 
-fn sink(spec: &HttpSinkSpec) -> HttpSink {
-    HttpSink::new(spec, http_client::new().unwrap()).unwrap()
+fn sink(spec: &CallSpec) -> HttpSink {
+    sink_with(spec, http_client::new().unwrap())
+}
+
+fn sink_with(spec: &CallSpec, client: Client) -> HttpSink {
+    HttpSink::new(&HttpSinkSpec { call: spec.clone(), batch: None }, client).unwrap()
 }
 
 fn deliver(sink: &mut HttpSink, value: &[u8]) -> Result<(), Fault> {
@@ -44,7 +53,7 @@ fn answer_to(server: &Server, query: &str) -> Result<(), Fault> {
 fn a_request_carries_the_value_its_id_and_the_headers() {
     let server = Server::start();
     let headers = [("X-Token", "abc\n"), ("Content-Type", "text/csv")];
-    let spec = HttpSinkSpec { method: Method::PUT, ..spec(server.url("a=1"), &headers) };
+    let spec = CallSpec { method: Method::PUT, ..spec(server.url("a=1"), &headers) };
     deliver(&mut sink(&spec), b"1,2").unwrap();
     let request = server.received().remove(0);
     assert_eq!(
@@ -160,7 +169,7 @@ fn success_judges_the_body_of_a_2xx() {
         ("", ".[]", b"[]", FaultKind::Failed, "not true"),
         ("", ".[]", b"[true,false]", FaultKind::Failed, "not true"),
         ("", ".ok", b"hunter2", FaultKind::Failed, "has no result"),
-        ("reply=endless", "true", &filler, FaultKind::Failed, "at most 4 MiB"),
+        ("reply=endless", "true", &filler, FaultKind::Failed, "`max_answer`"),
         ("reply=stalled", "true", b"1", FaultKind::Retry, "broke off"),
         ("status=500", "true", b"1", FaultKind::Retry, "500"),
     ] {
@@ -191,7 +200,7 @@ fn a_server_that_is_down_or_silent_is_unavailable() {
     let (server, (_socket, closed)) = (Server::start(), closed_port());
     let down = spec(format!("http://user:hunter2@{closed}/hunter2?key=hunter2"), &[]);
     let timeout = Duration::from_millis(200);
-    let silent = HttpSinkSpec { timeout, ..spec(server.url("reply=silent&key=hunter2"), &[]) };
+    let silent = CallSpec { timeout, ..spec(server.url("reply=silent&key=hunter2"), &[]) };
     for (spec, why) in [(down, "refused"), (silent, "timed out")] {
         let Fault { kind, error, .. } = deliver(&mut sink(&spec), b"1").unwrap_err();
         assert_eq!(kind, FaultKind::Unavailable);
@@ -265,10 +274,10 @@ fn https_delivers_only_to_a_server_that_is_trusted() {
             }
         }
     });
-    let fault = deliver(&mut HttpSink::new(&spec, system).unwrap(), b"1").unwrap_err();
+    let fault = deliver(&mut sink_with(&spec, system), b"1").unwrap_err();
     assert!(fault.kind == FaultKind::Unavailable && fault.error.contains("certificate"), "{fault}");
 
     let root = reqwest::Certificate::from_der(identity.cert.der()).unwrap();
     let trusting = Client::builder().tls_certs_only([root]).build().unwrap();
-    deliver(&mut HttpSink::new(&spec, trusting).unwrap(), b"1").unwrap();
+    deliver(&mut sink_with(&spec, trusting), b"1").unwrap();
 }
