@@ -2,6 +2,7 @@
 
 mod authoring;
 mod binary;
+mod calls;
 mod cluster;
 mod conformance;
 mod connectors;
@@ -9,6 +10,7 @@ mod conveyor;
 mod dashboard;
 mod examples;
 mod faults;
+mod files;
 mod first_job;
 mod languages;
 mod layers;
@@ -17,8 +19,10 @@ mod manual;
 mod operations;
 mod pipeline;
 mod queue;
+mod reshaping;
 mod retry;
 mod serving;
 mod simulation;
 mod soak;
 pub mod support;
+mod webhooks;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use millrace::config::{self, Kind, Node, PluginSpec};
 use millrace::engine::conveyor::Toolbox;
-use millrace::engine::pipeline::Capabilities;
+use millrace::engine::pipeline::{Capabilities, Delivery};
 use millrace::engine::roles::{
     Answer, Attempt, Builder, Crash, DEFAULT_OUTPUT, Decision, Events, Fault, Fetched, Handled,
     Handler, KeyFilter, Poll, Predicate, Products, Progress, Role, Source,
@@ -79,9 +79,10 @@ impl<T> Worker<T> {
 impl WorkerFactory for Worker<()> {
     fn capabilities(&self, node: &Node) -> Capabilities {
         let sink = matches!(node.kind, Kind::Sink(_));
-        let bulk = sink && self.scenario.seed.is_multiple_of(3);
-        let grouped = sink && self.scenario.seed % 3 == 1;
-        Capabilities { sink, outward: sink || node.name == "check", bulk, grouped, keeps: false }
+        let deliveries = [Delivery::Bulk, Delivery::Grouped, Delivery::Each];
+        let delivery = deliveries[if sink { self.scenario.seed as usize % 3 } else { 2 }];
+        let outward = sink || node.name == "check";
+        Capabilities { sink, outward, delivery, ..Capabilities::default() }
     }
 
     fn source(&self, node: &Node, _: &Context) -> Result<Box<dyn Source>, String> {

@@ -3,9 +3,11 @@
 mod csv;
 mod decoder;
 mod file_type;
+pub(crate) mod form;
 mod json;
 mod lines;
 mod members;
+mod naming;
 mod record;
 mod salvage;
 mod settings;
@@ -20,9 +22,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(crate) use file_type::{FileType, GZIP_MAGIC, gzip};
 pub(crate) use lines::{write_each, write_line};
 pub(crate) use members::{Flaw, Members};
+pub use naming::Naming;
 pub(crate) use record::{Origin, Page};
 pub(crate) use settings::READING_KEYS;
-pub use settings::{Format, Naming, Reading};
+pub use settings::{Format, Reading};
 
 use crate::message::field::FieldPath;
 

@@ -1,8 +1,7 @@
-//! How a source reads its bytes, and names its messages.
+//! How a source reads its bytes.
 
 use encoding_rs::Encoding;
 
-use crate::message::field::FieldPath;
 use crate::settings::key::AnyKey;
 use crate::settings::units::{parse_delimiter, parse_encoding};
 use crate::settings::value::Table;
@@ -34,21 +33,6 @@ keys! { pub(crate) READING_KEYS:
     QUOTE: bool = Key::flag("quote")
         .unset("quotes enclose cells, and [a doubtful pair](formats.md#quotes) makes scrap")
         .doc("For CSV: `false` takes every quote as text, and `true` trusts each pair.");
-}
-
-/// How a source or looper sets the key and label of its messages.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Naming {
-    pub key: Option<FieldPath>,
-    /// A fixed label.
-    pub label: Option<String>,
-    /// The key and label fields of the conveyor that it feeds, if that is all that it feeds. Reading
-    /// them at the source saves a second pass, and finds a misspelt column at once.
-    pub conveyor_key: Option<FieldPath>,
-    pub conveyor_label: Option<FieldPath>,
-    /// The key fields of all the conveyors that its messages can reach. Each is looked for in a
-    /// broken record, so that the build which lacks the record is known.
-    pub downstream_keys: Vec<FieldPath>,
 }
 
 /// How bytes become messages.

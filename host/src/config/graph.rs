@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use crate::codec::{Format, Naming, Reading};
-use crate::connector::{Destination, Input};
+use crate::connector::{Destination, Input, Processor};
 use crate::engine::settings::{
     ConveyorSettings, LooperSettings, Policy, QueueSettings, WorkSettings,
 };
@@ -140,6 +140,7 @@ pub struct StageSpec {
 pub enum Logic {
     Plugin(String),
     Jq(JqSpec),
+    Connector(Processor),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -73,7 +73,13 @@ impl Node {
 
     /// How long a source or a looper keeps ids, if its input can send one again.
     pub fn remember(&self) -> Option<Memory> {
-        self.input()?.caps().remember
+        let deduping = self.naming().filter(|naming| naming.dedupe.is_some());
+        deduping.map(|naming| naming.remember).or(self.input()?.caps().remember)
+    }
+
+    /// Whether the ids of a source's messages come from a field, so that any may have been seen.
+    pub fn dedupes(&self) -> bool {
+        self.naming().is_some_and(|naming| naming.dedupe.is_some())
     }
 
     /// A job that asks the input whether `cursor` fits it, if the input can say. It blocks.

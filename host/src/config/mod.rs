@@ -4,6 +4,7 @@
 //! `check` then looks at the graph as a whole. Neither stops at a mistake, so one run shows all.
 
 mod check;
+mod gather;
 mod graph;
 mod input;
 mod one_line;

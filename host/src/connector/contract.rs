@@ -11,12 +11,13 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use crate::codec::{Naming, Reading};
+pub use crate::engine::pipeline::Delivery;
 use crate::engine::roles::{Fault, Handler, Role, Source};
-use crate::engine::settings::Memory;
+use crate::engine::settings::{Batching, Memory};
 use crate::settings::Keys;
 use crate::settings::value::{Table, Value};
 
-/// A kind of source or sink.
+/// A kind of source, stage or sink.
 pub(crate) struct ConnectorType<C> {
     /// A node that has one of these keys is of this type.
     pub named_by: Keys,
@@ -28,6 +29,7 @@ pub(crate) struct ConnectorType<C> {
 
 /// For `[sources]` and `[loopers]` alike.
 pub(crate) type SourceType = ConnectorType<Input>;
+pub(crate) type StageType = ConnectorType<Processor>;
 pub(crate) type SinkType = ConnectorType<Destination>;
 
 /// What the rest of a config gives to a connector's reader.
@@ -76,6 +78,8 @@ pub struct SourceCaps {
     pub remember: Option<Memory>,
     pub across_hosts: AcrossHosts,
     pub conveyor_key: ConveyorKey,
+    /// Whether it makes a message of each element of the field `each` itself.
+    pub applies_each: bool,
     /// Whether `host check` builds it, which then has no effect and finds mistakes.
     pub checked_by_building: bool,
 }
@@ -132,6 +136,8 @@ pub struct SourceCx<'a> {
     pub idle: Duration,
     /// What the host itself writes, which no source may read.
     pub own_files: &'a [PathBuf],
+    /// Returns the client that all HTTP calls share.
+    pub http: &'a dyn Fn() -> Result<reqwest::Client, String>,
     pub plugin: Starter<'a, dyn Source>,
 }
 
@@ -148,70 +154,77 @@ pub trait SinkConfig: Config {
 #[derive(Clone, Copy, Debug)]
 pub struct SinkCaps {
     pub delivery: Delivery,
+    /// Messages wait in its inbox until they make such a batch.
+    pub batch: Option<Batching>,
     /// The reason, if there is one, that it can have only one worker.
     pub one_worker: Option<&'static str>,
 }
 
-/// How a sink delivers the batch that it is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
-    /// A message at a time.
-    Each,
-    /// In order, with syncs in common. It defers all that follows a fault.
-    Grouped,
-    /// All at once, at about the same cost whatever the size.
-    Bulk,
+/// The validated settings of a stage that is neither a plugin nor jq.
+pub trait StageConfig: Config {
+    fn caps(&self) -> StageCaps;
+
+    /// Makes one worker.
+    fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String>;
 }
 
+#[derive(Clone, Debug)]
+pub struct StageCaps {
+    /// Whether it asks something of the outside, and so may be given only what is on disk.
+    pub outward: bool,
+    /// `Each` or `Concurrent`.
+    pub delivery: Delivery,
+    /// The outputs that it can name, besides the default one.
+    pub outputs: Vec<String>,
+}
+
+/// What a sink or a stage is built with.
 pub struct SinkCx<'a> {
     pub node: &'a str,
-    /// Returns the client that all HTTP sinks share.
+    /// Returns the client that all HTTP calls share.
     pub http: &'a dyn Fn() -> Result<reqwest::Client, String>,
     pub plugin: Starter<'a, dyn Handler>,
 }
 
 /// Lets a reload compare settings whose type it does not know.
 pub trait Config: Any + Debug + Send + Sync {
+    fn as_any(&self) -> &dyn Any;
+
     fn equals(&self, other: &dyn Any) -> bool;
 }
 
 impl<T: Any + Debug + Send + Sync + PartialEq> Config for T {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
     }
 }
 
+/// Settings of some connector, behind its trait.
+#[derive(Debug)]
+pub struct Configured<C: ?Sized>(Arc<C>);
+
 /// What a source or a looper reads.
-#[derive(Clone, Debug)]
-pub struct Input(Arc<dyn SourceConfig>);
+pub type Input = Configured<dyn SourceConfig>;
+/// What a stage does.
+pub type Processor = Configured<dyn StageConfig>;
+/// Where a sink writes.
+pub type Destination = Configured<dyn SinkConfig>;
 
 impl Input {
     pub fn new(config: impl SourceConfig) -> Self {
         Self(Arc::new(config))
     }
-
-    pub fn downcast<T: SourceConfig>(&self) -> Option<&T> {
-        (&*self.0 as &dyn Any).downcast_ref()
-    }
 }
 
-impl Deref for Input {
-    type Target = dyn SourceConfig;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
+impl Processor {
+    pub fn new(config: impl StageConfig) -> Self {
+        Self(Arc::new(config))
     }
 }
-
-impl PartialEq for Input {
-    fn eq(&self, other: &Self) -> bool {
-        (*self.0).equals(&*other.0)
-    }
-}
-
-/// Where a sink writes.
-#[derive(Clone, Debug)]
-pub struct Destination(Arc<dyn SinkConfig>);
 
 impl Destination {
     pub fn new(config: impl SinkConfig) -> Self {
@@ -219,16 +232,28 @@ impl Destination {
     }
 }
 
-impl Deref for Destination {
-    type Target = dyn SinkConfig;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
+impl<C: Config + ?Sized> Configured<C> {
+    pub fn downcast<T: Any>(&self) -> Option<&T> {
+        (*self.0).as_any().downcast_ref()
     }
 }
 
-impl PartialEq for Destination {
+impl<C: ?Sized> Clone for Configured<C> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<C: ?Sized> Deref for Configured<C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        &self.0
+    }
+}
+
+impl<C: Config + ?Sized> PartialEq for Configured<C> {
     fn eq(&self, other: &Self) -> bool {
-        (*self.0).equals(&*other.0)
+        (*self.0).equals((*other.0).as_any())
     }
 }

@@ -1,9 +1,11 @@
 //! Where messages come from and go to. Each connector has a folder, and a line in a list here.
 
+mod cache;
 mod contract;
+mod convert;
 mod file;
 pub(crate) mod http;
-mod naming;
+pub(crate) mod naming;
 mod nats;
 mod plugin;
 mod schedule;
@@ -17,7 +19,7 @@ pub(crate) use file::settings::{Files, GLOB_FIX, glob};
 pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
 pub use http::sink::{HttpSink, HttpSinkSpec, content_type};
 pub use http::source::{Dedupe, Guard, HttpSourceSpec, Refusal};
-pub use naming::name_batch;
+pub use naming::{name_batch, shaped};
 pub(crate) use plugin::{PluginSink, PluginSource};
 pub(crate) use stdio::settings::{Stdin, Stdout};
 pub use stdio::{StdinSource, StdoutSink};
@@ -31,7 +33,10 @@ pub(crate) static SOURCES: &[&SourceType] = &[
     &schedule::SOURCE,
 ];
 
-pub(crate) static LOOPERS: &[&SourceType] = &[&plugin::LOOPER, &sql::LOOPER];
+pub(crate) static LOOPERS: &[&SourceType] = &[&plugin::LOOPER, &sql::LOOPER, &http::looper::LOOPER];
+
+pub(crate) static STAGES: &[&StageType] =
+    &[&http::stage::STAGE, &sql::stage::STAGE, &convert::STAGE];
 
 pub(crate) static SINKS: &[&SinkType] = &[
     &file::settings::SINK,

@@ -216,6 +216,8 @@ pub struct WorkSettings {
     pub rate: Option<Rate>,
     /// The named retries that must succeed first.
     pub needs: Vec<String>,
+    /// Set for a stage that splits for a conveyor, or lies between the two.
+    pub counting: Option<Counting>,
 }
 
 impl Default for WorkSettings {
@@ -228,8 +230,29 @@ impl Default for WorkSettings {
             on_failure: OnFailure::Scrap,
             rate: None,
             needs: Vec::new(),
+            counting: None,
         }
     }
+}
+
+/// How a stage accounts for each message to the conveyor that gathers a split.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counting {
+    /// Whether each of its inputs is an original, and not an element of one.
+    pub splits: bool,
+    /// The outputs that lead to the conveyor.
+    pub gathered: Vec<String>,
+    /// The outputs that drop their messages on purpose.
+    pub dropped: Vec<String>,
+}
+
+/// A batch goes once it has reached any of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batching {
+    pub count: usize,
+    /// Of the values.
+    pub bytes: usize,
+    pub time: Duration,
 }
 
 /// The most workers that a node can have.

@@ -134,6 +134,41 @@ pub fn members(value: &[u8]) -> Result<Vec<(Cow<'_, str>, &str)>, FieldError> {
     found.into_iter().map(|(name, json)| Ok((unquote(name)?, json))).collect()
 }
 
+/// The object `value` with `json` in its field `path`, and every other member as it is written.
+/// Objects that are missing on the way are made.
+pub fn set(value: &[u8], path: &FieldPath, json: &[u8]) -> Result<Vec<u8>, FieldError> {
+    let mut out = Vec::with_capacity(value.len() + path.0.len() + json.len() + 4);
+    write_with(value, &path.0, json, &mut out).map(|()| out)
+}
+
+fn write_with(object: &[u8], path: &str, json: &[u8], out: &mut Vec<u8>) -> Result<(), FieldError> {
+    let mut members = members(object)?;
+    let is_name = members.iter().any(|(name, _)| name == path);
+    let (head, rest) = match path.split_once('.').filter(|_| !is_name) {
+        Some((head, rest)) => (head, Some(rest)),
+        None => (path, None),
+    };
+    if !members.iter().any(|(name, _)| name == head) {
+        members.push((head.into(), "null"));
+    }
+    for (index, (name, old)) in members.iter().enumerate() {
+        out.push(if index == 0 { b'{' } else { b',' });
+        serde_json::to_writer(&mut *out, name).expect("a buffer takes any write");
+        out.push(b':');
+        match rest {
+            _ if name != head => out.extend_from_slice(old.as_bytes()),
+            None => out.extend_from_slice(json),
+            Some(rest) => {
+                let inner = if *old == "null" { "{}" } else { old };
+                write_with(inner.as_bytes(), rest, json, out)
+                    .map_err(|why| FieldError(format!("`{head}` is {why}")))?
+            }
+        }
+    }
+    out.push(b'}');
+    Ok(())
+}
+
 /// The characters of a JSON string, which is given with its quotes.
 #[inline]
 pub fn unquote(json: &str) -> Result<Cow<'_, str>, FieldError> {

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::value::Value;
 use super::{Key, Secret, Shape, keys};
-use crate::engine::settings::Memory;
+use crate::engine::settings::{Batching, Memory};
 
 /// The most of anything that is counted: parts, builds, tries, remembered ids.
 pub(crate) const MAX_COUNT: u64 = 4_000_000_000;
@@ -36,6 +36,19 @@ keys! { MEMORY_KEYS:
     COUNT: usize = Key::number("count", 1, MAX_COUNT).default("10_000_000").doc("Up to how many.");
 }
 
+keys! { pub(crate) BATCH_KEYS:
+    pub(crate) BATCH: Batching = Key::new("batch", Shape::Table(BATCH_LIMITS), batch)
+        .unset("each message alone")
+        .doc("Sends messages together. They wait, stored, until a batch reaches one of its limits.");
+}
+
+keys! { BATCH_LIMITS:
+    BATCH_COUNT: usize = Key::number("count", 1, 1_000_000).default("100").doc("The most messages.");
+    BATCH_BYTES: usize = Key::size("bytes", 1, 32 << 20).default("1MiB")
+        .doc("The most bytes, up to 32 MiB. A larger message goes alone.");
+    BATCH_TIME: Duration = Key::duration("time").default("1s").doc("The longest wait for more.");
+}
+
 /// What a plugin or a jq expression may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -55,6 +68,14 @@ fn limits(value: Value) -> Option<Limits> {
     value.settings(EACH_LIMIT, |table| Limits {
         memory: MEMORY.read_or_default(table),
         time: CALL_TIME.read_or_default(table),
+    })
+}
+
+fn batch(value: Value) -> Option<Batching> {
+    value.settings(BATCH_LIMITS, |table| Batching {
+        count: BATCH_COUNT.read_or_default(table),
+        bytes: BATCH_BYTES.read_or_default(table),
+        time: BATCH_TIME.read_or_default(table),
     })
 }
 

@@ -1,29 +1,31 @@
 //! Sources and sinks, and which connector each has.
 
 use super::Reader;
-use crate::config::{Naming, SinkSpec, SourceSpec};
+use super::naming::source_naming;
+use crate::config::{SinkSpec, SourceSpec};
 use crate::connector::{
-    ConnectorType, Destination, Input, PluginSink, PluginSource, ReadCx, Resource, SINKS, SOURCES,
+    ConnectorType, Destination, Input, LOOPERS, PluginSink, PluginSource, ReadCx, Resource, SINKS,
+    SOURCES,
 };
 use crate::engine::roles::Role;
 use crate::engine::settings::{Order, WorkSettings};
-use crate::message::field::FieldPath;
+use crate::settings::Group;
 use crate::settings::error::list;
 use crate::settings::key::names;
 use crate::settings::value::{Table, Value};
-use crate::settings::{Group, Key, keys};
-
-keys! { pub(super) NAMING_KEYS:
-    KEY: FieldPath = Key::field("key")
-        .doc("The field that holds a message's key. On a queue it comes before a key that an earlier node gave, and after a caller's.");
-    LABEL: String = Key::text("as").doc("A label for every message.");
-}
 
 impl<'a> Reader<'a> {
     pub(super) fn source(&mut self, table: &mut Table<'a>) -> SourceSpec {
         let fix = r#"say what it reads, as in `file = "in/*.csv"` or `stdin = true`"#;
         let input = self.connector(table, SOURCES, "source", fix).unwrap_or_else(mistaken_input);
-        SourceSpec { input, naming: naming(table), needs: self.needs(table) }
+        SourceSpec { naming: source_naming(table, &input), input, needs: self.needs(table) }
+    }
+
+    /// What a looper reads.
+    pub(super) fn looper_input(&mut self, table: &mut Table<'a>) -> Input {
+        let fix =
+            r#"name a plugin that exports `task-source`, or a database: `sql = "sqlite:shop.db"`"#;
+        self.connector(table, LOOPERS, "looper", fix).unwrap_or_else(mistaken_input)
     }
 
     pub(super) fn sink(&mut self, table: &mut Table<'a>) -> SinkSpec {
@@ -86,8 +88,4 @@ pub(super) fn mistaken_input() -> Input {
 /// A name without vowels is spelt out, as `http` and `sql` are.
 fn article(name: &str) -> &'static str {
     if name.find(['a', 'e', 'i', 'o', 'u']).is_none_or(|at| at == 0) { "an" } else { "a" }
-}
-
-pub(super) fn naming(table: &Table) -> Naming {
-    Naming { key: KEY.read(table), label: LABEL.read(table), ..Naming::default() }
 }

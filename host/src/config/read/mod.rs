@@ -6,9 +6,11 @@
 mod cluster;
 mod conveyor;
 mod ends;
+mod naming;
 mod plugins;
 mod routes;
 mod singleton;
+mod stage;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,14 +23,15 @@ use toml::de::DeValue;
 
 use conveyor::CONVEYOR_KEYS;
 pub(super) use conveyor::{RULE, default_ready};
-use ends::NAMING_KEYS;
+use naming::{NAMING_KEYS, SHAPING_KEYS};
 use plugins::Plugins;
 pub(super) use plugins::json;
 use routes::{NEEDS_KEYS, SCRAP_KEYS, TO_KEYS};
 use singleton::SINGLETON_KEYS;
-use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, STAGE_KEYS, WORK_KEYS};
+use stage::STAGE_KEYS;
+use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, WORK_KEYS};
 
-use super::{Graph, Inspect, Kind, Location, Node, check, resolve};
+use super::{Graph, Inspect, Kind, Location, Node, check, gather, resolve};
 use crate::connector;
 use crate::settings::common::{LIMITS_KEYS, REMEMBER_KEYS, bearer_token, parse_zone};
 use crate::settings::value::{Table, Value};
@@ -127,13 +130,19 @@ impl Section {
     /// The keys that its nodes have, whatever their connector.
     fn common_keys(self) -> Vec<Keys> {
         let own: &[Keys] = match self {
-            Self::Sources => &[NAMING_KEYS, SINGLETON_KEYS, NEEDS_KEYS, TO_KEYS],
+            Self::Sources => &[NAMING_KEYS, SHAPING_KEYS, SINGLETON_KEYS, NEEDS_KEYS, TO_KEYS],
             Self::Stages => &[STAGE_KEYS, LIMITS_KEYS, WORK_KEYS, NEEDS_KEYS, TO_KEYS],
             Self::Conveyors => &[CONVEYOR_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
             Self::Queues => &[QUEUE_KEYS, NAMING_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
-            Self::Loopers => {
-                &[LOOPER_KEYS, NAMING_KEYS, SINGLETON_KEYS, WORK_KEYS, NEEDS_KEYS, TO_KEYS]
-            }
+            Self::Loopers => &[
+                LOOPER_KEYS,
+                NAMING_KEYS,
+                SHAPING_KEYS,
+                SINGLETON_KEYS,
+                WORK_KEYS,
+                NEEDS_KEYS,
+                TO_KEYS,
+            ],
             Self::Sinks => &[WORK_KEYS, NEEDS_KEYS],
             Self::Retries => return vec![RETRY_KEYS, NEEDS_KEYS, WAS_KEYS],
         };
@@ -145,7 +154,8 @@ impl Section {
             Self::Sources => ends::groups(connector::SOURCES),
             Self::Loopers => ends::groups(connector::LOOPERS),
             Self::Sinks => ends::groups(connector::SINKS),
-            Self::Stages | Self::Conveyors | Self::Queues | Self::Retries => Vec::new(),
+            Self::Stages => ends::groups(connector::STAGES),
+            Self::Conveyors | Self::Queues | Self::Retries => Vec::new(),
         };
         [connectors, Group::common(&self.common_keys())].concat()
     }
@@ -158,6 +168,8 @@ pub(super) struct Reader<'a> {
     queue_workers: Vec<(&'a str, usize)>,
     /// The nodes that set `workers`, or can have only one.
     settled_workers: BTreeSet<&'a str>,
+    /// The stages that make the copies for `to = { all = […] }`.
+    copiers: Vec<Node>,
     /// Whether some route was wrong or missing, and so is not in the graph.
     pub lost_route: bool,
     /// Whether the config has a `[cluster]`.
@@ -195,11 +207,13 @@ fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Grap
         declared: BTreeMap::new(),
         queue_workers: Vec::new(),
         settled_workers: BTreeSet::new(),
+        copiers: Vec::new(),
         lost_route: false,
         is_clustered: CLUSTER.get(root).is_some(),
         zone: ZONE.read(root).unwrap_or(TimeZone::UTC),
     };
-    let nodes = reader.nodes(root);
+    let mut nodes = reader.nodes(root);
+    nodes.append(&mut reader.copiers);
     let mut graph = Graph {
         data: data(data_value, base),
         listen: LISTEN.read(root),
@@ -210,15 +224,16 @@ fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Grap
     };
     reader.plugins.check_grants();
     check::check(&graph, &reader);
+    gather::plan(&mut graph, &reader);
     resolve::share_conveyor_fields(&mut graph);
     resolve::share_queue_workers(&mut graph, &reader.queue_workers, &reader.settled_workers);
     graph
 }
 
 impl<'a> Reader<'a> {
-    /// The table that declares a node.
+    /// The table that declares a node, or the one that a copier serves.
     pub fn declaration(&self, name: &str) -> Option<Value<'a>> {
-        self.declared.get(name).map(|(_, value)| *value)
+        self.declared.get(name.split('/').next()?).map(|(_, value)| *value)
     }
 
     /// Every node, in the order of the file.

@@ -1,22 +1,20 @@
-//! Stages, loopers, queues and retries, and the settings that working nodes share.
+//! Loopers, queues and retries, and the settings that working nodes share.
 
 use std::time::Duration;
 
 use super::Reader;
-use super::ends::{mistaken_input, naming};
-use super::routes::{ANY, TO};
-use crate::config::{Logic, LooperSpec, RetrySpec, StageSpec};
-use crate::connector::{LOOPERS, Resource};
-use crate::engine::roles::{DEFAULT_OUTPUT, Role};
+use super::naming::{naming, source_naming};
+use super::routes::TO;
+use crate::config::{LooperSpec, RetrySpec};
+use crate::connector::Resource;
+use crate::engine::roles::Role;
 use crate::engine::settings::{
     LooperSettings, MAX_WORKERS, OnFailure, Order, Policy, QueueSettings, Rate, WorkSettings,
 };
-use crate::settings::common::{LIMITS, MAX_COUNT, REMEMBER};
+use crate::settings::common::{MAX_COUNT, REMEMBER};
 use crate::settings::units::parse_rate;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
-use crate::transform::JqSpec;
-use crate::transform::settings::expression;
 
 const MAX_QUEUE: u64 = 1 << 50;
 const LOOPER_BUFFER: usize = 1000;
@@ -28,14 +26,6 @@ const TASK_FAILURES: [(&str, OnFailure); 2] =
 const QUEUE_FAILURES: [(&str, OnFailure); 2] =
     [("halt", OnFailure::Halt), ("scrap", OnFailure::Scrap)];
 const ATTEMPTS_SHAPE: Shape = Shape::Either(&[Shape::Number(1, MAX_COUNT), Shape::Word("forever")]);
-
-keys! { pub(super) STAGE_KEYS:
-    STAGE: () = Key::raw("plugin", Shape::Text).doc("A plugin that exports `stage`.");
-    JQ: String = Key::new("jq", Shape::Text, expression).unset("the value goes on as it is")
-        .doc("In place of a plugin: a [jq expression](jq.md) that yields a message's outputs.");
-    ROUTE: String = Key::new("route", Shape::Text, expression).unset(r#"`"default"`"#)
-        .doc("In place of a plugin: a jq expression that yields the name of the output that each leaves by.");
-}
 
 keys! { pub(super) WORK_KEYS:
     WORKERS: usize = Key::number("workers", 1, MAX_WORKERS as u64)
@@ -91,29 +81,8 @@ keys! { pub(super) RETRY_KEYS:
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn stage(&mut self, table: &mut Table<'a>) -> StageSpec {
-        let plugin = STAGE.get(table);
-        if plugin.is_some() {
-            for key in [JQ.name(), ROUTE.name(), LIMITS.name()] {
-                table.only_for("a stage with no `plugin`", key);
-            }
-        } else if JQ.get(table).or(ROUTE.get(table)).is_some() {
-            let logic = Logic::Jq(jq(table));
-            return StageSpec { logic, work: self.work(table, WorkSettings::default(), None) };
-        } else {
-            let fix = "name a plugin that exports `stage`, or give a jq expression";
-            table.one_of(&[STAGE.name(), JQ.name(), ROUTE.name()], fix);
-        }
-        let plugin = plugin.and_then(|value| self.plugins.named(value, &[Role::Stage]));
-        let plugin = plugin.unwrap_or_default();
-        let work = self.work(table, WorkSettings::default(), self.holds_state(&plugin));
-        StageSpec { logic: Logic::Plugin(plugin), work }
-    }
-
     pub(super) fn looper(&mut self, table: &mut Table<'a>) -> LooperSpec {
-        let fix =
-            r#"name a plugin that exports `task-source`, or a database: `sql = "sqlite:shop.db"`"#;
-        let input = self.connector(table, LOOPERS, "looper", fix).unwrap_or_else(mistaken_input);
+        let input = self.looper_input(table);
         let task_function = match (TASK.get(table), &input.resources()[..]) {
             (Some(task), _) if task.raw().as_bool() == Some(false) => None,
             (Some(task), _) => Some(self.plugins.named(task, &[Role::Stage]).unwrap_or_default()),
@@ -143,7 +112,7 @@ impl<'a> Reader<'a> {
             ..WorkSettings::default()
         };
         let alone = task_function.as_ref().and_then(|plugin| self.holds_state(plugin));
-        let (naming, work) = (naming(table), self.work(table, default, alone));
+        let (naming, work) = (source_naming(table, &input), self.work(table, default, alone));
         LooperSpec { input, task_function, naming, settings, work }
     }
 
@@ -205,26 +174,13 @@ impl<'a> Reader<'a> {
             on_failure: default.on_failure,
             rate: RATE.read(table),
             needs: self.needs(table),
+            counting: None,
         }
     }
 
     pub(super) fn holds_state(&self, plugin: &str) -> Option<&'static str> {
         self.plugins.exports(plugin, Role::Finish).then_some("its plugin has a `finish` hook")
     }
-}
-
-fn jq(table: &Table) -> JqSpec {
-    if ROUTE.get(table).is_none()
-        && let Some(to) = TO.get(table).filter(|to| to.raw().is_table())
-    {
-        let is_named = |output: &Value| ![DEFAULT_OUTPUT, ANY.name()].contains(&output.key);
-        for output in to.children().into_iter().filter(is_named) {
-            let cause = format!("nothing can leave by the output `{}`", output.key);
-            output.report_key(cause, "add a `route` expression that yields each output's name");
-        }
-    }
-    let limits = LIMITS.read(table).unwrap_or_default();
-    JqSpec { jq: JQ.read(table), route: ROUTE.read(table), limits }
 }
 
 fn attempts(value: Value) -> Option<Option<u32>> {

@@ -54,6 +54,7 @@ impl SourceConfig for Files {
             remember: None,
             across_hosts: AcrossHosts::Unknown,
             conveyor_key: ConveyorKey::Read,
+            applies_each: false,
             checked_by_building: false,
         }
     }
@@ -111,7 +112,7 @@ fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination>
 
 impl SinkConfig for OneFile {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Bulk, one_worker: Some("it writes one file") }
+        SinkCaps { delivery: Delivery::Bulk, batch: None, one_worker: Some("it writes one file") }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {
@@ -125,7 +126,7 @@ impl SinkConfig for OneFile {
 
 impl SinkConfig for FileEach {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Grouped, one_worker: None }
+        SinkCaps { delivery: Delivery::Grouped, batch: None, one_worker: None }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {

@@ -1,6 +1,8 @@
 //! Messages as the bodies of HTTP requests, sent and received.
 
 pub(crate) mod body;
+pub(super) mod looper;
 pub(crate) mod server;
 pub(super) mod sink;
 pub(super) mod source;
+pub(super) mod stage;

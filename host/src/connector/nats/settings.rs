@@ -70,6 +70,7 @@ impl SourceConfig for NatsSourceSpec {
             remember: Some(self.remember),
             across_hosts: AcrossHosts::Apart,
             conveyor_key: ConveyorKey::Unread,
+            applies_each: false,
             checked_by_building: false,
         }
     }
@@ -96,7 +97,7 @@ fn sink(servers: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destinatio
 
 impl SinkConfig for NatsSinkSpec {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Bulk, one_worker: None }
+        SinkCaps { delivery: Delivery::Pipelined, batch: None, one_worker: None }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {

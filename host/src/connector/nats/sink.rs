@@ -138,10 +138,6 @@ fn header_text(text: &str) -> String {
 }
 
 impl Handler for NatsSink {
-    fn is_pipelined(&self) -> bool {
-        true
-    }
-
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
         let mut next = 0;
         while next < batch.len() {

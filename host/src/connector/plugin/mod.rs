@@ -1,6 +1,5 @@
 //! Plugins as sources and sinks. The runtime starts them.
 
-use super::naming::Named;
 use super::{
     AcrossHosts, ConveyorKey, Delivery, Destination, Input, ReadCx, Resource, SinkCaps, SinkConfig,
     SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType,
@@ -57,6 +56,7 @@ impl SourceConfig for PluginSource {
             remember: self.remember,
             across_hosts: AcrossHosts::Unknown,
             conveyor_key: ConveyorKey::Unread,
+            applies_each: false,
             checked_by_building: true,
         }
     }
@@ -70,7 +70,7 @@ impl SourceConfig for PluginSource {
     }
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
-        Ok(Box::new(Named((cx.plugin)(&self.name)?, cx.naming.clone())))
+        (cx.plugin)(&self.name)
     }
 }
 
@@ -79,7 +79,7 @@ pub(crate) struct PluginSink(pub String);
 
 impl SinkConfig for PluginSink {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Each, one_worker: None }
+        SinkCaps { delivery: Delivery::Each, batch: None, one_worker: None }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {

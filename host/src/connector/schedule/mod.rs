@@ -12,7 +12,6 @@ use jiff::tz::TimeZone;
 
 use self::source::ScheduleSource;
 use self::timetable::{Rule, Timetable, parse_cron};
-use super::naming::Named;
 use super::{
     AcrossHosts, ConveyorKey, Input, ReadCx, Resource, SourceCaps, SourceConfig, SourceCx,
     SourceType,
@@ -74,6 +73,7 @@ impl SourceConfig for Schedule {
             remember: None,
             across_hosts: AcrossHosts::Same,
             conveyor_key: ConveyorKey::Unread,
+            applies_each: false,
             checked_by_building: false,
         }
     }
@@ -88,6 +88,6 @@ impl SourceConfig for Schedule {
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
         let source = ScheduleSource::new(cx.node, self.clone(), cx.watches);
-        Ok(Box::new(Named(Box::new(source), cx.naming.clone())))
+        Ok(Box::new(source))
     }
 }

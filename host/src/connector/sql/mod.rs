@@ -12,6 +12,7 @@ mod settings;
 mod sink;
 mod source;
 mod sqlite;
+pub(super) mod stage;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec};
-use crate::connector::naming::Named;
 use crate::connector::{
     AcrossHosts, ConveyorKey, CursorCheck, Delivery, Destination, Input, ReadCx, Resource,
     SinkCaps, SinkConfig, SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType,
@@ -69,6 +68,7 @@ impl SourceConfig for SqlSourceSpec {
                 Database::Sqlite(_) => AcrossHosts::Unknown,
             },
             conveyor_key: ConveyorKey::Unread,
+            applies_each: false,
             checked_by_building: false,
         }
     }
@@ -94,7 +94,7 @@ impl SourceConfig for SqlSourceSpec {
         let key = cx.naming.key.as_ref().map(ToString::to_string).filter(|it| !it.contains('.'));
         let mut source = SqlSource::new(&Self { key, idle: cx.idle, ..self.clone() }, cx.node);
         source.check_names()?;
-        Ok(Box::new(Named(Box::new(source), cx.naming.clone())))
+        Ok(Box::new(source))
     }
 
     fn cursor_check(&self, cursor: &str) -> Option<CursorCheck> {
@@ -113,7 +113,8 @@ fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination>
 impl SinkConfig for SqlSinkSpec {
     fn caps(&self) -> SinkCaps {
         SinkCaps {
-            delivery: Delivery::Bulk,
+            delivery: Delivery::Transactional,
+            batch: None,
             one_worker: Some("it writes whole batches, a transaction at a time"),
         }
     }

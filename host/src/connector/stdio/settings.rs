@@ -42,6 +42,7 @@ impl SourceConfig for Stdin {
             remember: None,
             across_hosts: AcrossHosts::Apart,
             conveyor_key: ConveyorKey::Read,
+            applies_each: false,
             checked_by_building: false,
         }
     }
@@ -68,7 +69,11 @@ pub(crate) struct Stdout;
 
 impl SinkConfig for Stdout {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Bulk, one_worker: Some("it writes to standard output") }
+        SinkCaps {
+            delivery: Delivery::Bulk,
+            batch: None,
+            one_worker: Some("it writes to standard output"),
+        }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {

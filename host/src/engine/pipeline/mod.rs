@@ -12,6 +12,7 @@ mod settle;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
@@ -19,7 +20,7 @@ pub use self::finish::FinishProgress;
 use self::finish::FinishState;
 pub use self::outage::Outage;
 use self::settle::Finished;
-pub use self::worker::{Outcome, Task, WorkerSetup, perform};
+pub use self::worker::{Outcome, Task, WorkerSetup, perform, perform_concurrently};
 use super::backlog::{Backlog, NEVER, Parcel, Seq, Ticket};
 use super::books::Books;
 use super::chain::Chain;
@@ -27,8 +28,8 @@ use super::lanes::{LaneId, Lanes, Lease, Want, lane_for};
 use super::pace::{Gate, Pace};
 use super::roles::FaultKind;
 use super::rows::{NodeId, Rows, Stored};
-use super::settings::{Order, WorkSettings};
-use crate::message::{Millis, Scrap};
+use super::settings::{Batching, Order, WorkSettings};
+use crate::message::{Millis, Scrap, millis};
 
 /// The most bytes that may wait in a pipe, whatever its `buffer`.
 const MAX_WAITING_SIZE: u64 = 32 << 20;
@@ -45,12 +46,35 @@ pub struct Capabilities {
     pub sink: bool,
     /// It has effects outside the host, so it gets only what is on disk.
     pub outward: bool,
-    /// A call costs about the same whatever its size, as when it ends in a sync.
-    pub bulk: bool,
-    /// It delivers a batch in order, with syncs in common, and defers all that follows a fault.
-    pub grouped: bool,
+    pub delivery: Delivery,
+    pub batch: Option<Batching>,
     /// It has a `finish` hook.
     pub keeps: bool,
+}
+
+/// How a handler works through the batch that it is given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// A message at a time.
+    #[default]
+    Each,
+    /// The same, as a [`Concurrent`](super::roles::Concurrent), whose workers need no thread each.
+    Concurrent,
+    /// In order, with syncs in common. It defers all that follows a fault.
+    Grouped,
+    /// All at once, at about the same cost whatever the size, as when a call ends in a sync.
+    Bulk,
+    /// In bulk, and all are sent before it learns of a failure. So a call gets no two messages that
+    /// must keep their order.
+    Pipelined,
+    /// In bulk, as a [`Transactional`](super::roles::Transactional).
+    Transactional,
+}
+
+impl Capabilities {
+    pub fn is_bulk(&self) -> bool {
+        matches!(self.delivery, Delivery::Bulk | Delivery::Pipelined | Delivery::Transactional)
+    }
 }
 
 /// What the runtime must do for a pool.
@@ -117,6 +141,12 @@ pub struct WorkerPool {
     lanes: Lanes,
     jobs: BTreeMap<u64, Job>,
     next_job: u64,
+    /// How many jobs are not finished, and the messages in those.
+    at_workers: (usize, usize),
+    /// How many jobs do not keep their keys from other jobs.
+    sharing_jobs: usize,
+    /// Since when messages have waited for a batch to fill.
+    gathering_since: Option<Millis>,
     /// The failed messages that will be tried again, by when.
     due: BTreeSet<(Millis, Seq)>,
     /// The lane of each failed message, which it blocks.
@@ -157,6 +187,9 @@ impl WorkerPool {
             lanes: Lanes::default(),
             jobs: BTreeMap::new(),
             next_job: 0,
+            at_workers: (0, 0),
+            sharing_jobs: 0,
+            gathering_since: None,
             due: BTreeSet::new(),
             failed: HashMap::new(),
             behind: HashMap::new(),
@@ -199,18 +232,14 @@ impl WorkerPool {
         self.outage.as_ref()
     }
 
-    fn at_workers(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.values().filter(|job| job.finished.is_none())
-    }
-
     pub fn busy_workers(&self) -> usize {
-        self.at_workers().count()
+        self.at_workers.0
     }
 
     /// How many messages wait in its pipe. One that is stuck behind its own key's failure is left
     /// out, so that it cannot keep other keys out.
     pub fn waiting(&self) -> u64 {
-        let working: usize = self.at_workers().map(|job| job.lease.seqs.len()).sum();
+        let (_, working) = self.at_workers;
         let stuck = self.failed.len() + self.behind_count;
         let set_aside = if self.lanes.is_blocked(LaneId::SINGLE) { 0 } else { stuck };
         self.inbox.len().saturating_sub((working + set_aside) as u64 + self.lanes.stuck())
@@ -230,7 +259,7 @@ impl WorkerPool {
         if self.settings.buffer == 0 {
             return if waiting == 0 { self.appetite() } else { 0 };
         }
-        if self.capabilities.bulk {
+        if self.capabilities.is_bulk() {
             // These wait for a commit and not for the sink, and larger commits are cheaper.
             waiting -= (self.inbox.end() - self.inbox.durable).min(waiting) / 16 * 15;
         }
@@ -252,8 +281,9 @@ impl WorkerPool {
 
     fn batch_size(&self) -> usize {
         let size = match self.capabilities {
-            Capabilities { bulk: true, .. } => 1 << 16,
-            Capabilities { grouped: true, .. } => self.pace.size().max(LEAST_GROUP),
+            Capabilities { batch: Some(batch), .. } => batch.count,
+            it if it.is_bulk() => 1 << 16,
+            Capabilities { delivery: Delivery::Grouped, .. } => self.pace.size().max(LEAST_GROUP),
             _ => self.pace.size(),
         };
         self.gate.map_or(size, |gate| size.min(gate.burst()))
@@ -273,7 +303,7 @@ impl WorkerPool {
             !outward && !self.is_exclusive() && settings.buffer > 0 && self.pace.size() > 16;
         let most = if serial { 1 } else { settings.workers + usize::from(spare) };
         // After a change from one worker to more, nothing says which keys the earlier jobs have.
-        let could_overtake = self.is_exclusive() && self.jobs.values().any(|job| !job.exclusive);
+        let could_overtake = self.is_exclusive() && self.sharing_jobs > 0;
         self.busy_workers() < most && self.jobs.len() < 4 * most && !could_overtake
     }
 
@@ -296,14 +326,33 @@ impl WorkerPool {
         self.outage.as_ref().map_or(due, |outage| outage.admits_retry_at(due))
     }
 
+    /// When the messages that wait may go as a batch: once it is full, or its time is up.
+    fn batch_due(&self, now: Millis) -> Millis {
+        let Some(batch) = self.capabilities.batch else { return now };
+        // What is not yet on disk cannot be in a batch.
+        let stored = self.inbox.len().saturating_sub(self.inbox.end() - self.inbox.durable);
+        let ready = stored.saturating_sub(self.inbox.len() - self.waiting());
+        let bytes = self.inbox.value_bytes() / self.inbox.len().max(1) * ready;
+        let is_stalled = self.refill() == 0 && !self.awaits_commit();
+        if ready >= batch.count as u64 || bytes >= batch.bytes as u64 || is_stalled {
+            return now;
+        }
+        self.gathering_since.unwrap_or(now).min(now).saturating_add(millis(batch.time))
+    }
+
+    /// Has a batch that is not full wait no longer than `most`, as the run is about to end.
+    pub fn hurry(&mut self, most: Duration) {
+        self.capabilities.batch.iter_mut().for_each(|batch| batch.time = batch.time.min(most));
+    }
+
     /// When it next has a task to give, if there is room downstream.
     pub fn next_wake(&self, now: Millis) -> Millis {
         if !self.may_start() || self.finish_state.as_ref().is_some_and(FinishState::is_occupied) {
             return NEVER;
         }
         let fresh = self.lanes.has_more(&self.inbox, self.visible());
-        let fresh =
-            if fresh { self.outage.as_ref().map_or(now, Outage::admits_fresh_at) } else { NEVER };
+        let admitted = self.outage.as_ref().map_or(now, Outage::admits_fresh_at);
+        let fresh = if fresh { admitted.max(self.batch_due(now)) } else { NEVER };
         let retry = self.retries().next().map_or(NEVER, |(due, _)| self.retry_time(due));
         let gate = self.gate.map_or(now, |gate| gate.opens(now));
         fresh.min(retry).max(gate).max(self.throttled_until.unwrap_or(now)).max(now)
@@ -335,7 +384,7 @@ impl WorkerPool {
     /// workers. Returns whether there were any.
     pub fn relay(&mut self, max: usize, chain: Chain, cx: &mut PoolContext<'_>) -> Stored<bool> {
         let Some((id, _)) = self.lease(max, cx)? else { return Ok(false) };
-        let mut lease = self.jobs.remove(&id).expect("it was just leased").lease;
+        let mut lease = self.end_job(id).lease;
         self.lanes.end(&mut lease);
         let batch = self.inbox.read(&lease.seqs, cx.rows)?.join();
         let origin = lease.route.origin.map(|origin| (origin, lease.tickets.clone()));
@@ -349,15 +398,22 @@ impl WorkerPool {
 
     fn lease(&mut self, max: usize, cx: &mut PoolContext<'_>) -> Stored<Option<(u64, &Lease)>> {
         let now = cx.now;
+        let since = self.gathering_since.unwrap_or(now).min(now);
+        self.gathering_since = (self.waiting() > 0).then_some(since);
         if max == 0 || self.next_wake(now) > now {
             return Ok(None);
         }
-        let probing = self.outage.is_some() && !self.capabilities.bulk;
+        let probing = self.outage.is_some() && !self.capabilities.is_bulk();
         let alone = probing || self.finish_state.as_mut().is_some_and(FinishState::wants_one);
         let allowance = self.gate.map_or(usize::MAX, |gate| gate.allowance(now));
         let want = Want {
             max: if alone { 1 } else { max.min(allowance) },
-            max_size: if self.capabilities.bulk { 8 << 20 } else { 128 << 10 },
+            max_size: match self.capabilities {
+                // A size counts more than the values, so the handler sees to `bytes` itself.
+                Capabilities { batch: Some(batch), .. } => batch.bytes + (8 << 20),
+                it if it.is_bulk() => 8 << 20,
+                _ => 128 << 10,
+            },
             below: self.visible(),
             order: self.settings.order,
             exclusive: self.is_exclusive(),
@@ -382,6 +438,9 @@ impl WorkerPool {
             !self.capabilities.sink && (want.order == Order::Input || (keyed && !want.exclusive));
         let id = self.next_job;
         self.next_job += 1;
+        self.at_workers = (self.at_workers.0 + 1, self.at_workers.1 + lease.seqs.len());
+        self.sharing_jobs += usize::from(!want.exclusive);
+        self.gathering_since = None;
         let job = Job { lease, in_order, exclusive: want.exclusive, finished: None };
         Ok(Some((id, &self.jobs.entry(id).or_insert(job).lease)))
     }
@@ -416,16 +475,32 @@ impl WorkerPool {
             finish_state.handle_crash(crash, &batch)
         });
         job.finished = Some(Finished::new(&job.lease, batch, handled, cx.now));
-        loop {
-            let first_in_order = self.jobs.iter().find(|(_, job)| job.in_order).map(|(id, _)| *id);
-            let settles = |(id, job): &(&u64, &Job)| {
-                job.finished.is_some() && (!job.in_order || Some(**id) == first_in_order)
-            };
-            let Some((&id, _)) = self.jobs.iter().find(settles) else { return Ok(()) };
-            let Job { mut lease, finished, .. } = self.jobs.remove(&id).expect("it was just found");
-            self.settle(finished.expect("it was found finished"), cx)?;
-            self.lanes.end(&mut lease);
+        self.at_workers = (self.at_workers.0 - 1, self.at_workers.1 - job.lease.seqs.len());
+        if !job.in_order {
+            return self.settle_job(id, cx);
         }
+        while let Some((&id, job)) = self.jobs.iter().find(|(_, job)| job.in_order)
+            && job.finished.is_some()
+        {
+            self.settle_job(id, cx)?;
+        }
+        Ok(())
+    }
+
+    fn settle_job(&mut self, id: u64, cx: &mut PoolContext<'_>) -> Stored<()> {
+        let Job { mut lease, finished, .. } = self.end_job(id);
+        self.settle(finished.expect("the job is finished"), cx)?;
+        self.lanes.end(&mut lease);
+        Ok(())
+    }
+
+    fn end_job(&mut self, id: u64) -> Job {
+        let job = self.jobs.remove(&id).expect("the job exists");
+        self.sharing_jobs -= usize::from(!job.exclusive);
+        if job.finished.is_none() {
+            self.at_workers = (self.at_workers.0 - 1, self.at_workers.1 - job.lease.seqs.len());
+        }
+        job
     }
 
     /// Stops or resumes the messages of a queue, as it is marked in error or resolved.

@@ -80,7 +80,7 @@ impl WorkerPool {
     ) -> bool {
         let names_wait = fault.delay.is_some_and(|delay| !delay.is_zero());
         let follows_wait = self.outage.as_ref().is_some_and(|outage| outage.next_round <= at);
-        let is_at_fault = if self.capabilities.bulk {
+        let is_at_fault = if self.capabilities.is_bulk() {
             false
         } else if names_wait && !follows_wait {
             // A limit on the rate turns away whichever message comes after the last that it allows.
@@ -113,7 +113,7 @@ impl WorkerPool {
             (outage.round_began, outage.probes) = (now, 0);
         }
         // Where no other key would fare better, one probe is the whole round.
-        let ends_round = self.capabilities.bulk || fault.delay.is_some();
+        let ends_round = self.capabilities.is_bulk() || fault.delay.is_some();
         outage.probes = if ends_round { MAX_PROBES } else { outage.probes + 1 };
         outage.repeats_first = names_wait && outage.rounds == 1;
     }

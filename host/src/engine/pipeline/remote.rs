@@ -68,6 +68,7 @@ impl WorkerPool {
         let Some(job) = self.jobs.get_mut(&id).filter(|_| !seqs.is_empty()) else { return Ok(()) };
         seqs.sort_unstable();
         let part = job.lease.split_off(|seq| seqs.binary_search(&seq).is_ok());
+        self.at_workers.1 -= part.seqs.len();
         let batch = self.inbox.read(&part.seqs, cx.rows)?.join();
         let mut handled = Handled::new(Id::default());
         fault.into_iter().for_each(|fault| handled.fail_from(0, &batch, fault));
@@ -78,7 +79,7 @@ impl WorkerPool {
         let in_use: HashSet<_> = lanes_of(lease, &rest).collect();
         self.lanes.end_but(lease, |lane| in_use.contains(&lane));
         if rest.is_empty() {
-            self.jobs.remove(&id);
+            self.end_job(id);
         }
         Ok(())
     }

@@ -228,7 +228,7 @@ impl WorkerPool {
             // Later results of its lane may be on their way, unless this is a sink's only lease.
             let nothing_overtakes =
                 self.capabilities.sink || self.capabilities.keeps || lane == LaneId::FREE;
-            let tried = fault.kind == FaultKind::Unavailable && !self.capabilities.bulk;
+            let tried = fault.kind == FaultKind::Unavailable && !self.capabilities.is_bulk();
             if nothing_overtakes && !tried && !self.failed.contains_key(&seq) {
                 self.lanes.put_back(seq, lane);
             } else {

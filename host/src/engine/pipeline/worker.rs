@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Capabilities;
 use super::finish::FinishProgress;
+use super::{Capabilities, Delivery};
 use crate::engine::backlog::{OnwardRoute, Pieces, Seq, Ticket};
 use crate::engine::lanes::{LaneId, lane_for};
-use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler, Transactional};
-use crate::engine::settings::Order;
+use crate::engine::roles::{Concurrent, Crash, Fault, FaultKind, Handled, Handler, Transactional};
+use crate::engine::settings::{Counting, Order};
 use crate::message::{Batch, Id};
 
 const FINISH_PAGE: usize = 1024;
@@ -50,6 +50,7 @@ pub struct WorkerSetup {
     pub node: Id,
     pub capabilities: Capabilities,
     pub order: Order,
+    pub counting: Option<Counting>,
     /// The outputs that lead somewhere. `None` if all are dropped.
     pub outputs: Option<Vec<String>>,
 }
@@ -103,6 +104,35 @@ pub fn perform(
     }
 }
 
+/// Does a task of a node whose handler is [`Concurrent`], and so has no `finish` hook.
+pub async fn perform_concurrently(
+    task: Task,
+    handler: &dyn Concurrent,
+    setup: &WorkerSetup,
+    elapsed: impl Fn() -> Duration,
+) -> Outcome {
+    let Task::Handle { id, pieces, route, tickets } = task else {
+        unreachable!("only a `finish` hook has other tasks")
+    };
+    let batch = pieces.join();
+    let lane =
+        |index: usize| lane_for(&route, tickets.get(index), setup.order, || batch.get(index).key);
+    let mut handled = Handled::new(setup.node);
+    if batch.len() == 1 || setup.capabilities.batch.is_some() {
+        handler.call(&batch, &mut handled).await;
+    } else {
+        let mut calls = OneByOne::new(&batch, setup, &lane);
+        while let Some(one) = calls.next_message() {
+            let mut handled = Handled::new(setup.node);
+            handler.call(&one, &mut handled).await;
+            calls.record(Ok(handled));
+        }
+        handled = calls.all;
+    }
+    fail_stray_outputs(&mut handled, setup);
+    Outcome::Handled { id, batch, handled: Ok(handled), took: elapsed() }
+}
+
 /// Empties a handler whose state can no longer be trusted.
 fn start_over(handler: &mut dyn Handler, setup: &WorkerSetup, error: String) -> FinishProgress {
     while handler.finish(FINISH_PAGE, &mut Handled::new(setup.node)) == Ok(true) {}
@@ -139,49 +169,82 @@ fn pinning_crashes(
     setup: &WorkerSetup,
     lane: &dyn Fn(usize) -> LaneId,
 ) -> Handled {
-    let Capabilities { sink, outward, bulk, grouped, .. } = setup.capabilities;
+    let Capabilities { sink, outward, delivery, .. } = setup.capabilities;
+    let (bulk, grouped) = (setup.capabilities.is_bulk(), delivery == Delivery::Grouped);
     // A delivery must not overtake a failed one of its lane, so ordered ones go one at a time.
     let ordered_deliveries = sink && !bulk && !grouped && lane(0) != LaneId::FREE;
     if lane(0) != LaneId::FREE
+        && delivery == Delivery::Transactional
         && let Some(sink) = handler.as_transactional()
     {
         return in_transactions(batch, sink, setup, lane);
     }
-    if lane(0) != LaneId::FREE && handler.is_pipelined() {
+    if lane(0) != LaneId::FREE && delivery == Delivery::Pipelined {
         return in_waves(batch, handler, setup, lane);
     }
     let batched = handler.max_batch() > 1 && !ordered_deliveries && (batch.len() > 1 || bulk);
     if batched && let Ok(handled) = in_slices(batch, handler, setup) {
         return handled;
     }
-    let mut all = Handled::new(setup.node);
-    let mut stopped_lanes = Vec::new();
-    let deferred = Fault::deferred();
-    for index in 0..batch.len() {
-        if !stopped_lanes.is_empty() && stopped_lanes.contains(&lane(index)) {
-            all.fail(index, deferred.clone());
-            continue;
-        }
-        let one = batch.slice(index..index + 1);
+    let mut calls = OneByOne::new(batch, setup, lane);
+    while let Some(one) = calls.next_message() {
         let mut result = call(&one, handler, setup);
         if result.as_ref().is_err_and(|crash| crash.reused) && !outward {
             result = call(&one, handler, setup);
         }
-        let faults = all.faults.len();
-        match result {
-            Ok(handled) => all.absorb(handled, index),
-            Err(crash) => all.fail(index, crash.into()),
-        }
-        match all.faults.get(faults).map(|(_, fault)| fault.kind) {
-            Some(FaultKind::Unavailable | FaultKind::Throttled | FaultKind::PipeClosed) => {
-                all.fail_from(index + 1, batch, &deferred);
-                break;
+        calls.record(result);
+    }
+    calls.all
+}
+
+/// Gives out a batch a message at a time, and defers those that must not follow a fault.
+struct OneByOne<'a, L> {
+    batch: &'a Batch,
+    lane: L,
+    outward: bool,
+    index: usize,
+    stopped_lanes: Vec<LaneId>,
+    all: Handled,
+}
+
+impl<'a, L: Fn(usize) -> LaneId> OneByOne<'a, L> {
+    fn new(batch: &'a Batch, setup: &WorkerSetup, lane: L) -> Self {
+        let (outward, all) = (setup.capabilities.outward, Handled::new(setup.node));
+        Self { batch, lane, outward, index: 0, stopped_lanes: Vec::new(), all }
+    }
+
+    fn next_message(&mut self) -> Option<Batch> {
+        while self.index < self.batch.len() {
+            if self.stopped_lanes.is_empty()
+                || !self.stopped_lanes.contains(&(self.lane)(self.index))
+            {
+                return Some(self.batch.slice(self.index..self.index + 1));
             }
-            Some(_) if outward && lane(index) != LaneId::FREE => stopped_lanes.push(lane(index)),
+            self.all.fail(self.index, Fault::deferred());
+            self.index += 1;
+        }
+        None
+    }
+
+    /// Takes what came of the last message.
+    fn record(&mut self, result: Result<Handled, Crash>) {
+        let (index, faults) = (self.index, self.all.faults.len());
+        self.index += 1;
+        match result {
+            Ok(handled) => self.all.absorb(handled, index),
+            Err(crash) => self.all.fail(index, crash.into()),
+        }
+        match self.all.faults.get(faults).map(|(_, fault)| fault.kind) {
+            Some(FaultKind::Unavailable | FaultKind::Throttled | FaultKind::PipeClosed) => {
+                self.all.fail_from(self.index, self.batch, &Fault::deferred());
+                self.index = self.batch.len();
+            }
+            Some(_) if self.outward => {
+                self.stopped_lanes.extend(Some((self.lane)(index)).filter(|it| *it != LaneId::FREE))
+            }
             _ => {}
         }
     }
-    all
 }
 
 /// Delivers in as few transactions as keep each lane's order. Halving finds a message that fails.

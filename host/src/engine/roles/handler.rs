@@ -1,3 +1,7 @@
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
 use super::{Crash, Fault};
 use crate::message::{Batch, Id, Message};
 
@@ -30,13 +34,12 @@ pub trait Handler: Send {
     /// made its effect durable before it returns.
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash>;
 
-    /// Whether it sends all of a call's messages before it learns of a failure. A call then gets
-    /// no two that must keep their order.
-    fn is_pipelined(&self) -> bool {
-        false
+    fn as_transactional(&mut self) -> Option<&mut dyn Transactional> {
+        None
     }
 
-    fn as_transactional(&mut self) -> Option<&mut dyn Transactional> {
+    /// What does its work in place of `handle`, for all of the node's workers.
+    fn as_concurrent(&self) -> Option<Arc<dyn Concurrent>> {
         None
     }
 
@@ -45,6 +48,13 @@ pub trait Handler: Send {
     fn finish(&mut self, _limit: usize, _out: &mut Handled) -> Result<bool, Crash> {
         Ok(false)
     }
+}
+
+/// A handler that mostly waits for a server, so that many calls can be under way on a few threads.
+pub trait Concurrent: Send + Sync {
+    /// As [`Handler::handle`], but it never blocks. It is given one message, unless its sink has a
+    /// `batch`. It then keeps to that batch's `bytes` itself, and defers all that follows a fault.
+    fn call<'a>(&'a self, batch: &'a Batch, out: &'a mut Handled) -> BoxFuture<'a, ()>;
 }
 
 /// A sink that can refuse single messages, and yet take ordered ones in batches.

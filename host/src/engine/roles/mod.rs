@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use builder::{Answer, BuildState, Builder, Decision, Event, EventKind, Events, KeyFilter};
 pub use builder::{Predicate, Products, Verdict};
-pub use handler::{DEFAULT_OUTPUT, Handled, Handler, Output, Transactional};
+pub use handler::{Concurrent, DEFAULT_OUTPUT, Handled, Handler, Output, Transactional};
 pub use source::{Fetched, Poll, Progress, Source};
 
 /// A role or hook that a plugin can export.

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
 use crate::engine::rows::NodeId;
 use crate::runtime::core::commit::Commit;
 use crate::runtime::{Core, Error};
@@ -48,6 +51,8 @@ pub(in crate::runtime) enum Action {
     /// Every worker of the node leaves once it is free, and its other jobs are dropped.
     StopAll(NodeId),
     Work(WorkerGroup, JobPriority, Job),
+    /// A job that needs no thread, as it mostly waits.
+    Await(WorkerGroup, BoxFuture<'static, Event>),
     Commit(Commit),
 }
 
@@ -165,8 +170,7 @@ impl Jobs {
         work: impl FnOnce(&mut W, Stopwatch<'_>) -> R + Send + 'static,
         then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
     ) {
-        // A named retry stores nothing, so a stop need not wait for it.
-        let end_job = self.begin(group.0, usize::from(group.1 != WorkerKind::Retry));
+        let report = self.report(group, then);
         let job = move |worker: &mut AnyWorker, stopwatch: Stopwatch<'_>| {
             let done = worker
                 .downcast_mut()
@@ -174,6 +178,36 @@ impl Jobs {
             if done.is_none() {
                 *worker = Box::new(Poisoned);
             }
+            report(done)
+        };
+        self.actions.push(Action::Work(group, priority, Box::new(job)));
+    }
+
+    /// Has `work` awaited, and hands what came of it to `then`.
+    pub fn assign_future<R: Send + 'static>(
+        &mut self,
+        group: WorkerGroup,
+        work: impl Future<Output = R> + Send + 'static,
+        then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
+    ) {
+        let report = self.report(group, then);
+        let job = AssertUnwindSafe(work).catch_unwind().map(|done| report(done.ok()));
+        self.actions.push(Action::Await(group, job.boxed()));
+    }
+
+    /// Counts a job, and returns what makes an event of its outcome, which is `None` after a panic.
+    fn report<R, T>(
+        &mut self,
+        group: WorkerGroup,
+        then: T,
+    ) -> impl FnOnce(Option<R>) -> Event + use<R, T>
+    where
+        R: Send + 'static,
+        T: FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
+    {
+        // A named retry stores nothing, so a stop need not wait for it.
+        let end_job = self.begin(group.0, usize::from(group.1 != WorkerKind::Retry));
+        move |done| {
             Box::new(move |core: &mut Core| {
                 match done {
                     _ if !end_job(&mut core.jobs) => {}
@@ -181,8 +215,7 @@ impl Jobs {
                     None => core.fail_node(group.0, Error::failed, PANICKED),
                 }
                 Ok(())
-            }) as Event
-        };
-        self.actions.push(Action::Work(group, priority, Box::new(job)));
+            })
+        }
     }
 }

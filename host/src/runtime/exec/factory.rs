@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::fingerprint::fingerprints;
 use super::threads;
-use crate::config::{Graph, Kind, Logic, Node};
-use crate::connector::{Delivery, Resource, SinkCx, SourceCx};
+use crate::config::{Graph, Kind, Logic, Node, StageSpec};
+use crate::connector::{Resource, SinkCaps, SinkCx, SourceCx, StageCaps, shaped};
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{
@@ -51,7 +51,7 @@ pub struct StandardFactory {
     own_files: Vec<std::path::PathBuf>,
     fingerprints: BTreeMap<String, Id>,
     watches: bool,
-    /// Made for the first HTTP sink, as that reads the system's certificates.
+    /// Made for the first HTTP call, as that reads the system's certificates.
     http: OnceLock<Result<reqwest::Client, String>>,
 }
 
@@ -95,7 +95,7 @@ impl StandardFactory {
     /// Starts each plugin in the role that `graph` gives it, and returns what is wrong. A node that
     /// waits for the value of a retry cannot be tried. It must not be called from async code.
     pub fn rehearse(&self, graph: &Graph) -> Result<(), Error> {
-        let reactor = threads::reactor()?;
+        let reactor = threads::reactor(1)?;
         let _context = reactor.enter();
         let errors = graph.nodes.iter().filter(|node| node.needs().is_empty()).filter_map(|node| {
             let error = self
@@ -140,7 +140,7 @@ fn stage_plugin(node: &Node) -> Option<&str> {
     match &node.kind {
         Kind::Stage(stage) => match &stage.logic {
             Logic::Plugin(name) => Some(name),
-            Logic::Jq(_) => None,
+            Logic::Jq(_) | Logic::Connector(_) => None,
         },
         Kind::Looper(looper) => looper.task_function.as_deref(),
         _ => None,
@@ -150,9 +150,12 @@ fn stage_plugin(node: &Node) -> Option<&str> {
 impl WorkerFactory for StandardFactory {
     fn capabilities(&self, node: &Node) -> Capabilities {
         if let Kind::Sink(sink) = &node.kind {
-            let delivery = sink.destination.caps().delivery;
-            let (bulk, grouped) = (delivery == Delivery::Bulk, delivery == Delivery::Grouped);
-            return Capabilities { sink: true, outward: true, bulk, grouped, keeps: false };
+            let SinkCaps { delivery, batch, .. } = sink.destination.caps();
+            return Capabilities { sink: true, outward: true, delivery, batch, keeps: false };
+        }
+        if let Kind::Stage(StageSpec { logic: Logic::Connector(stage), .. }) = &node.kind {
+            let StageCaps { outward, delivery, .. } = stage.caps();
+            return Capabilities { outward, delivery, ..Capabilities::default() };
         }
         let Some(plugin) = stage_plugin(node).and_then(|name| self.plugins.get(name).ok()) else {
             return Capabilities::default();
@@ -166,30 +169,32 @@ impl WorkerFactory for StandardFactory {
 
     fn source(&self, node: &Node, context: &Context) -> Result<Box<dyn Source>, String> {
         let (input, naming) = node.input().zip(node.naming()).ok_or("it is not a source")?;
-        input.build(&SourceCx {
+        let source = input.build(&SourceCx {
             node: &node.name,
             naming,
             watches: self.watches,
             idle: if let Kind::Looper(it) = &node.kind { it.settings.idle } else { Duration::ZERO },
             own_files: &self.own_files,
+            http: &|| self.http.get_or_init(http_client::new).clone(),
             plugin: &|name| self.plugins.get(name)?.source(context),
-        })
+        })?;
+        Ok(shaped(source, naming, input.caps(), &node.name))
     }
 
     fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String> {
-        if let Kind::Stage(stage) = &node.kind
-            && let Logic::Jq(spec) = &stage.logic
-        {
-            return Ok(Box::new(Jq::start(spec).map_err(|error| error.to_string())?));
-        }
-        let Kind::Sink(sink) = &node.kind else {
-            return self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?.stage(context);
-        };
-        sink.destination.build(&SinkCx {
+        let cx = SinkCx {
             node: &node.name,
             http: &|| self.http.get_or_init(http_client::new).clone(),
             plugin: &|name| self.plugins.get(name)?.sink(context),
-        })
+        };
+        match &node.kind {
+            Kind::Sink(sink) => sink.destination.build(&cx),
+            Kind::Stage(StageSpec { logic: Logic::Connector(stage), .. }) => stage.build(&cx),
+            Kind::Stage(StageSpec { logic: Logic::Jq(spec), .. }) => {
+                Ok(Box::new(Jq::start(spec).map_err(|error| error.to_string())?))
+            }
+            _ => self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?.stage(context),
+        }
     }
 
     fn fingerprint(&self, node: &Node) -> Id {

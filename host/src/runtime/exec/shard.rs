@@ -114,6 +114,7 @@ impl Shard {
                     self.workers.retain(|group, _| group.0 != node);
                     self.jobs.retain(|(group, _)| group.0 != node);
                 }
+                Action::Await(..) => unreachable!("a partition has no stage or sink"),
                 Action::Work(group, JobPriority::Normal, job) => self.jobs.push_back((group, job)),
                 Action::Work(group, JobPriority::Urgent, job) => self.jobs.push_front((group, job)),
             }

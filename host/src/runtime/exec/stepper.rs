@@ -52,7 +52,7 @@ impl Stepper {
         now: Millis,
         seed: u64,
     ) -> Result<Self, Error> {
-        let (core, reactor) = (Core::load(&plan, store, options, now)?, threads::reactor()?);
+        let (core, reactor) = (Core::load(&plan, store, options, now)?, threads::reactor(1)?);
         let (random, mailbox) = (fastrand::Rng::with_seed(seed), Handle::new(plan.graph.clone()));
         let mut stepper = Self {
             plan,
@@ -175,6 +175,9 @@ impl Stepper {
             }
             Action::Stop(group) => _ = self.groups.entry(group).or_default().workers.pop_back(),
             Action::StopAll(node) => self.groups.retain(|group, _| group.0 != node),
+            Action::Await(group, job) => {
+                self.groups.entry(group).or_default().events.push_back(self.reactor.block_on(job))
+            }
             Action::Work(group, JobPriority::Normal, job) => {
                 self.groups.entry(group).or_default().jobs.push_back(job)
             }

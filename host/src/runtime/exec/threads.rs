@@ -17,6 +17,9 @@ use crate::runtime::core::commit::Commit;
 /// Room for parsers that recurse.
 pub(crate) const STACK_BYTES: usize = 8 << 20;
 
+/// The most threads for connectors' I/O, where TLS can keep several busy.
+const MAX_IO_THREADS: usize = 8;
+
 /// Where a core's threads send what has come of their work.
 #[derive(Clone)]
 pub(in crate::runtime) struct Outbox {
@@ -53,10 +56,10 @@ pub(super) fn no_thread(error: &std::io::Error) -> Error {
     ))
 }
 
-pub(in crate::runtime) fn reactor() -> Result<Runtime, Error> {
+pub(in crate::runtime) fn reactor(threads: usize) -> Result<Runtime, Error> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder
-        .worker_threads(1)
+        .worker_threads(threads)
         .thread_name("reactor")
         .enable_all()
         .build()
@@ -65,12 +68,13 @@ pub(in crate::runtime) fn reactor() -> Result<Runtime, Error> {
 
 impl Threads {
     pub fn new(outbox: Outbox) -> Result<Self, Error> {
+        let processors = thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             outbox,
             groups: BTreeMap::new(),
             commits: None,
             store_users: Vec::new(),
-            reactor: reactor()?.into(),
+            reactor: reactor(processors.min(MAX_IO_THREADS))?.into(),
         })
     }
 
@@ -85,6 +89,10 @@ impl Threads {
                 self.groups.retain(|group, _| group.0 != node);
                 self.store_users.retain(|thread| !thread.is_finished());
                 Ok(())
+            }
+            Action::Await(_, job) => {
+                let outbox = self.outbox.clone();
+                Ok(drop(self.reactor.spawn(async move { outbox.send(job.await) })))
             }
             Action::Work(group, JobPriority::Normal, job) => {
                 Ok(_ = self.lines(group).in_turn.0.send(Some(job)))

@@ -10,7 +10,9 @@ use super::exec::threads;
 use super::ops::{Accepted, GetFirstName, Offer, Submit};
 use super::{Error, Handle, Reply, channel};
 use crate::config::Graph;
-use crate::connector::http::server::{Intake, Receipt, Rejection, Server, Stored, Webhook};
+use crate::connector::http::server::{
+    Asked, Intake, Outcome, Receipt, Rejection, Server, Stored, Webhook,
+};
 use crate::message::Batch;
 
 /// The server, from when a graph first has a webhook.
@@ -21,7 +23,7 @@ impl Ports {
     pub fn bind(&mut self, graph: &Graph) -> Result<(), Error> {
         let webhooks = webhooks(graph);
         if self.0.is_none() && !webhooks.is_empty() {
-            self.0 = Some(Server::new(threads::reactor()?));
+            self.0 = Some(Server::new(threads::reactor(1)?));
         }
         self.0.as_mut().map_or(Ok(()), |server| server.bind(&webhooks).map_err(Error::failed))
     }
@@ -72,6 +74,19 @@ impl Intake for Handle {
                 }
             });
             Ok(Stored { receipt: Receipt { accepted, duplicates, id }, product })
+        })
+    }
+
+    fn request(
+        &self,
+        source: &str,
+        batch: Batch,
+        identified: bool,
+    ) -> BoxFuture<'static, Result<Asked, Rejection>> {
+        let stored = self.submit(source, batch, identified, false);
+        Box::pin(async move {
+            let answer = Box::pin(async { Outcome::Unknown });
+            Ok(Asked { receipt: stored.await?.receipt, answer })
         })
     }
 }

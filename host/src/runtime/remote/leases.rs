@@ -48,7 +48,15 @@ pub(in crate::runtime) fn proxy_work(in_order: bool) -> (WorkSettings, Capabilit
         retry: Policy { attempts: Some(1), ..Policy::default() },
         ..WorkSettings::default()
     };
-    (settings, Capabilities { sink: true, outward: true, bulk: true, ..Capabilities::default() })
+    (
+        settings,
+        Capabilities {
+            sink: true,
+            outward: true,
+            delivery: crate::engine::pipeline::Delivery::Bulk,
+            ..Capabilities::default()
+        },
+    )
 }
 
 struct GrantedLease {

@@ -18,6 +18,30 @@ pub trait Intake: Send + Sync {
         identified: bool,
         wants_product: bool,
     ) -> BoxFuture<'static, Result<Stored, Rejection>>;
+
+    /// The same for one message, whose answer is awaited from the source's `reply.from`.
+    fn request(
+        &self,
+        source: &str,
+        batch: Batch,
+        identified: bool,
+    ) -> BoxFuture<'static, Result<Asked, Rejection>>;
+}
+
+pub struct Asked {
+    pub receipt: Receipt,
+    /// Dropping it ends the wait.
+    pub answer: BoxFuture<'static, Outcome>,
+}
+
+/// What has come of a request.
+pub enum Outcome {
+    /// Its one message is the answer.
+    Output(Batch),
+    /// Something that came of it became scrap, or halted its key.
+    Failed,
+    /// It is stored, but no answer can be told, as for a resend or after a stop.
+    Unknown,
 }
 
 pub struct Stored {

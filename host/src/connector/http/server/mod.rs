@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
-pub use self::intake::{Intake, Receipt, Rejection, Stored};
+pub use self::intake::{Asked, Intake, Outcome, Receipt, Rejection, Stored};
 use self::site::Site;
 use super::source::HttpSourceSpec;
 use crate::codec::Naming;

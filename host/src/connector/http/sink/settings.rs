@@ -66,7 +66,7 @@ fn read(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination>
 
 impl SinkConfig for HttpSinkSpec {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Each, one_worker: None }
+        SinkCaps { delivery: Delivery::Each, batch: None, one_worker: None }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {

@@ -95,6 +95,7 @@ impl SourceConfig for HttpSourceSpec {
             remember: Some(self.remember),
             across_hosts: AcrossHosts::Apart,
             conveyor_key: ConveyorKey::ReadUnlessOwnKey,
+            applies_each: false,
             checked_by_building: false,
         }
     }

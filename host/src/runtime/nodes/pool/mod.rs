@@ -5,10 +5,9 @@ mod key_watch;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use self::key_watch::KeyWatch;
+use self::key_watch::changes_keys;
 use super::Driver;
 use super::source::SourceDriver;
 use crate::config::Kind;
@@ -16,12 +15,14 @@ use crate::engine::backlog::{Backlog, NEVER};
 use crate::engine::chain::{Callback, Chain, chain_of};
 use crate::engine::lanes::KEYLESS;
 use crate::engine::pipeline::{
-    Capabilities, Effect, PoolContext, Task, WorkerPool, WorkerSetup, perform,
+    Capabilities, Effect, Outcome, PoolContext, Task, WorkerPool, WorkerSetup, perform,
+    perform_concurrently,
 };
 use crate::engine::queue::Halt;
-use crate::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler};
+use crate::engine::roles::{Concurrent, Crash, DEFAULT_OUTPUT, Fault, Handled, Handler};
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::{self, WorkSettings};
+use crate::message::field::FieldPath;
 use crate::message::{Batch, Id};
 use crate::runtime::core::node::{Node, in_force};
 use crate::runtime::exec::action::{
@@ -29,6 +30,9 @@ use crate::runtime::exec::action::{
 };
 use crate::runtime::remote::leases::proxy_work;
 use crate::runtime::{Core, Error, Flow, Mode};
+
+/// Under `--once`, the longest that a batch which is not full waits for more.
+const ONCE_BATCH_TIME: Duration = Duration::from_millis(100);
 
 /// What a pool does with its messages.
 #[derive(PartialEq)]
@@ -52,6 +56,8 @@ pub(in crate::runtime) struct PoolDriver {
     pub mode: PoolMode,
     spawn_state: SpawnState,
     workers: usize,
+    /// What does the work of all its workers, if they need no threads.
+    concurrent: Option<Arc<Worker<Arc<dyn Concurrent>>>>,
     tasks_out: usize,
     /// No task goes out until this many commits are done, the last with the sink's checkpoint.
     opens_at: u64,
@@ -66,11 +72,20 @@ impl PoolDriver {
     }
 }
 
-struct Worker {
-    /// `None` runs closures.
-    handler: Option<Box<dyn Handler>>,
+/// Without a handler, it runs closures.
+struct Worker<H = Option<Box<dyn Handler>>> {
+    handler: H,
     setup: WorkerSetup,
-    changes_keys: Arc<AtomicBool>,
+    /// The `key` of each conveyor after it.
+    key_fields: Vec<Option<FieldPath>>,
+}
+
+impl<H> Worker<H> {
+    /// The outcome, and whether it shows that the stage changes keys.
+    fn report(&self, outcome: Outcome) -> (Outcome, bool) {
+        let changes_keys = changes_keys(&outcome, &self.key_fields);
+        (outcome, changes_keys)
+    }
 }
 
 struct Closure(Option<Callback>);
@@ -189,6 +204,7 @@ impl Core {
             mode,
             spawn_state,
             workers: 0,
+            concurrent: None,
             tasks_out: 0,
             opens_at: 0,
             checkpoints: VecDeque::new(),
@@ -375,6 +391,11 @@ impl Core {
         // A looper's worker takes at most a page, which bounds what the looper holds.
         let fetching = self.nodes[id].driver.source().and_then(|driver| driver.puller.looper);
         let capacity = fetching.map_or(capacity, |looper| capacity.min(looper.limit));
+        if !self.phase.takes_input() {
+            self.nodes[id].pool_driver().pool.hurry(Duration::ZERO);
+        } else if self.options.mode == Mode::Once {
+            self.nodes[id].pool_driver().pool.hurry(ONCE_BATCH_TIME);
+        }
         let ending = self.nodes[id].heeds_end().then(|| self.nodes.end_of_input(id)).flatten();
         while let Some(task) =
             self.at_pool(id, |pool, cx| pool.poll_task(capacity, ending.is_some(), cx))?
@@ -395,6 +416,18 @@ impl Core {
         let group = WorkerGroup(id, WorkerKind::Pool);
         let driver = self.nodes[id].pool_driver();
         driver.tasks_out += 1;
+        self.pass_result.flowing = true;
+        let then = move |core: &mut Core, (outcome, changes_keys)| {
+            Ok(core.handle_task_outcome(id, outcome, changes_keys)?)
+        };
+        if let Some(worker) = driver.concurrent.clone() {
+            let work = async move {
+                let began = Instant::now();
+                let (handler, elapsed) = (&*worker.handler, || began.elapsed());
+                worker.report(perform_concurrently(task, handler, &worker.setup, elapsed).await)
+            };
+            return self.jobs.assign_future(group, work, then);
+        }
         let stored = driver.checkpoints.partition_point(|(commit, _)| *commit <= self.commits.done);
         let committed = driver.checkpoints.drain(..stored).next_back();
         // A `finish` hook's state is in one instance.
@@ -405,7 +438,6 @@ impl Core {
         } else if driver.workers < driver.tasks_out.min(most) {
             self.spawn_pool_worker(id);
         }
-        self.pass_result.flowing = true;
         let work = move |worker: &mut Worker, stopwatch: Stopwatch<'_>| {
             let outcome = match (&mut worker.handler, &task) {
                 (Some(handler), _) => {
@@ -418,25 +450,30 @@ impl Core {
                 }
                 (None, _) => perform(task, &mut Closure(None), &worker.setup, stopwatch),
             };
-            (outcome, worker.changes_keys.load(Relaxed))
+            worker.report(outcome)
         };
-        self.jobs.assign(group, JobPriority::Normal, work, move |core, (outcome, changes_keys)| {
-            core.nodes[id].record.changed.changes_keys |= changes_keys;
-            let driver = core.nodes[id].pool_driver();
-            driver.tasks_out -= 1;
-            let was_paused = driver.pool.outage().is_some();
-            core.at_pool(id, |pool, cx| pool.handle_outcome(outcome, cx))?;
-            let node = &mut core.nodes[id];
-            if let Some(error) =
-                node.pool_driver().pool.outage().filter(|_| !was_paused).map(|it| it.error.clone())
-            {
-                tracing::warn!(
-                    node = node.name(),
-                    "the destination is unavailable, so deliveries wait: {error}"
-                );
-            }
-            Ok(())
-        });
+        self.jobs.assign(group, JobPriority::Normal, work, then);
+    }
+
+    fn handle_task_outcome(
+        &mut self,
+        id: NodeId,
+        outcome: Outcome,
+        changes_keys: bool,
+    ) -> Stored<()> {
+        self.nodes[id].record.changed.changes_keys |= changes_keys;
+        let driver = self.nodes[id].pool_driver();
+        driver.tasks_out -= 1;
+        let was_paused = driver.pool.outage().is_some();
+        self.at_pool(id, |pool, cx| pool.handle_outcome(outcome, cx))?;
+        let node = &self.nodes[id];
+        if let Some(outage) =
+            node.driver.pool().and_then(|it| it.pool.outage()).filter(|_| !was_paused)
+        {
+            let (node, error) = (node.name(), &outage.error);
+            tracing::warn!(node, "the destination is unavailable, so deliveries wait: {error}");
+        }
+        Ok(())
     }
 
     /// Notes what the pool waits for.
@@ -444,7 +481,7 @@ impl Core {
         let driver = self.nodes[id].pool_driver();
         let pool = &driver.pool;
         let starved = driver.tasks_out < pool.settings.workers && pool.awaits_commit();
-        self.pass_result.awaits_commit |= starved && !pool.capabilities.bulk;
+        self.pass_result.awaits_commit |= starved && !pool.capabilities.is_bulk();
         let wake = pool.next_wake(self.now);
         // A message in back-off delays no stop.
         if wake <= self.now || self.phase.takes_input() {
@@ -482,6 +519,7 @@ impl Core {
             node: maker,
             capabilities: driver.pool.capabilities,
             order: driver.pool.settings.order,
+            counting: driver.pool.settings.counting.clone(),
             outputs,
         };
         let is_first = driver.spawn_state == SpawnState::NotSpawned;
@@ -493,25 +531,22 @@ impl Core {
         let make = move || {
             let handler = spawning.map(|(spec, context)| factory.handler(&spec, &context));
             let mut handler = handler.transpose().map_err(Error::invalid)?;
-            let changes_keys = Arc::new(AtomicBool::new(false));
-            if !key_fields.is_empty() {
-                let seen = changes_keys.clone();
-                handler = handler.map(|stage| Box::new(KeyWatch { stage, key_fields, seen }) as _);
-            }
             let opened =
                 handler.as_mut().map(|handler| handler.open(checkpoint.as_deref(), interrupted));
-            Ok((
-                Worker { handler, setup, changes_keys },
-                opened.transpose().map_err(Error::invalid)?.flatten(),
-            ))
+            let checkpoint = opened.transpose().map_err(Error::invalid)?.flatten();
+            let concurrent = handler.as_ref().and_then(|it| it.as_concurrent()).map(|handler| {
+                Arc::new(Worker { handler, setup: setup.clone(), key_fields: key_fields.clone() })
+            });
+            Ok((Worker { handler, setup, key_fields }, (checkpoint, concurrent)))
         };
         self.jobs.spawn_worker(
             WorkerGroup(id, WorkerKind::Pool),
             make,
-            move |core, checkpoint: Option<Vec<u8>>| {
+            move |core, (checkpoint, concurrent): (Option<Vec<u8>>, _)| {
                 let node = &mut core.nodes[id];
                 if is_first {
                     node.pool_driver().spawn_state = SpawnState::Ready;
+                    node.pool_driver().concurrent = concurrent;
                     if node.pool_driver().pool.capabilities.sink && !is_closures {
                         node.ledger.checkpoint = checkpoint.or(node.ledger.checkpoint.take());
                         node.ledger.delivering = true;

@@ -231,7 +231,8 @@ impl Core {
     ) -> Stored<()> {
         let node = &mut self.nodes[id];
         let is_looper = node.driver.pool().is_some();
-        let (found, identified) = (fetched.batch.len(), is_looper || fetched.awaits_ack);
+        let dedupes = node.spec.as_ref().is_some_and(|spec| spec.dedupes());
+        let (found, identified) = (fetched.batch.len(), is_looper || dedupes || fetched.awaits_ack);
         let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
         let batch = node.take_in(offer, (self.now, self.now), &mut self.write_set).fresh;
         let driver = node.source_driver();

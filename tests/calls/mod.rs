@@ -1,0 +1,1 @@
+//! Stages, sinks and loopers that call HTTP servers.

@@ -1,0 +1,1 @@
+//! A file's life, templated sinks, and the stages that decode and encode.

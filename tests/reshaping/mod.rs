@@ -1,0 +1,1 @@
+//! Keys, labels, properties, decimals and look-ups.

@@ -1,0 +1,1 @@
+//! Webhooks as senders send them, and what any source can do with its records.
