@@ -23,3 +23,11 @@ pub struct Naming {
     /// broken record, so that the build which lacks the record is known.
     pub downstream_keys: Vec<FieldPath>,
 }
+
+impl Naming {
+    /// What a connector is to do itself. With `each`, keys are in the elements, which it may never see.
+    pub fn for_connector(&self, applies_each: bool) -> Self {
+        let sees_keys = self.each.is_none() || applies_each;
+        Self { key: self.key.clone().filter(|_| sees_keys), ..self.clone() }
+    }
+}

@@ -114,6 +114,11 @@ pub enum Resource<'a> {
         base: &'a Path,
         globs: &'a [String],
     },
+    /// By the setting `key`, a source takes the files that it has read away, perhaps `into` a folder.
+    RemoveFiles {
+        key: &'static str,
+        into: Option<&'a Path>,
+    },
     WriteFile(&'a Path),
     /// A file for each message, at `template` under `base`.
     WriteFiles {

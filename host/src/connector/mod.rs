@@ -18,7 +18,7 @@ pub use contract::*;
 pub(crate) use file::settings::{Files, GLOB_FIX, glob};
 pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
 pub use http::sink::{HttpSink, HttpSinkSpec, content_type};
-pub use http::source::{Dedupe, Guard, HttpSourceSpec, Refusal};
+pub use http::source::{Guard, HttpSourceSpec, Refusal};
 pub use naming::{name_batch, shaped};
 pub(crate) use plugin::{PluginSink, PluginSource};
 pub(crate) use stdio::settings::{Stdin, Stdout};

@@ -165,7 +165,7 @@ impl<'a> Value<'a> {
         items
     }
 
-    fn pieces(self) -> Option<Vec<Piece<'a>>> {
+    pub fn pieces(self) -> Option<Vec<Piece<'a>>> {
         let Some(written) = self.raw().as_str() else { return self.mistyped("text in quotes") };
         let report = |errors: Vec<ConfigError>| {
             errors.into_iter().for_each(|error| self.document.report(self.raw.span(), error));

@@ -83,17 +83,21 @@ impl Template {
         self.rest.last_mut().map_or(&mut self.prefix, |(_, after)| after).push_str(text);
     }
 
-    fn has_placeholders(&self) -> bool {
+    pub(crate) fn has_placeholders(&self) -> bool {
         !self.rest.is_empty()
     }
 
     /// The text with `value` for every placeholder, to check what stands around them.
-    fn sample(&self, value: &str) -> String {
+    pub(crate) fn sample(&self, value: &str) -> String {
         self.rest.iter().fold(self.prefix.clone(), |text, (_, after)| text + value + after)
     }
 
     /// `escape` appends a value to the text. The error says what the message lacks.
-    fn fill(&self, message: Message<'_>, escape: fn(&str, &mut String)) -> Result<String, String> {
+    pub(crate) fn fill(
+        &self,
+        message: Message<'_>,
+        escape: fn(&str, &mut String),
+    ) -> Result<String, String> {
         let mut text = self.prefix.clone();
         for (placeholder, after) in &self.rest {
             escape(&placeholder.value(message)?, &mut text);

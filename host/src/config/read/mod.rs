@@ -130,7 +130,9 @@ impl Section {
     /// The keys that its nodes have, whatever their connector.
     fn common_keys(self) -> Vec<Keys> {
         let own: &[Keys] = match self {
-            Self::Sources => &[NAMING_KEYS, SHAPING_KEYS, SINGLETON_KEYS, NEEDS_KEYS, TO_KEYS],
+            Self::Sources => {
+                &[NAMING_KEYS, SHAPING_KEYS, REMEMBER_KEYS, SINGLETON_KEYS, NEEDS_KEYS, TO_KEYS]
+            }
             Self::Stages => &[STAGE_KEYS, LIMITS_KEYS, WORK_KEYS, NEEDS_KEYS, TO_KEYS],
             Self::Conveyors => &[CONVEYOR_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
             Self::Queues => &[QUEUE_KEYS, NAMING_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
@@ -138,6 +140,7 @@ impl Section {
                 LOOPER_KEYS,
                 NAMING_KEYS,
                 SHAPING_KEYS,
+                REMEMBER_KEYS,
                 SINGLETON_KEYS,
                 WORK_KEYS,
                 NEEDS_KEYS,

@@ -9,18 +9,15 @@ use crate::connector::{
 };
 use crate::engine::roles::{Handler, Source};
 use crate::net::nats_settings::{CONNECTION_KEYS, connection};
-use crate::settings::common::{REMEMBER, REMEMBER_KEYS};
+use crate::settings::common::REMEMBER;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
 
 /// JetStream's own limit, for streams and consumers.
 const MAX_NAME_BYTES: usize = 255;
 
-pub(crate) static SOURCE: SourceType = SourceType {
-    named_by: NAME,
-    keys: &[SOURCE_KEYS, REMEMBER_KEYS, CONNECTION_KEYS],
-    read: source,
-};
+pub(crate) static SOURCE: SourceType =
+    SourceType { named_by: NAME, keys: &[SOURCE_KEYS, CONNECTION_KEYS], read: source };
 pub(crate) static SINK: SinkType =
     SinkType { named_by: NAME, keys: &[SINK_KEYS, CONNECTION_KEYS], read: sink };
 

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::engine::roles::{Handler, Role, Source};
 use crate::engine::settings::Memory;
-use crate::settings::common::{REMEMBER, REMEMBER_KEYS};
+use crate::settings::common::REMEMBER;
 use crate::settings::value::Value;
 use crate::settings::{Key, Shape, keys};
 
@@ -15,7 +15,7 @@ pub(super) static SOURCE: SourceType =
 
 pub(super) static LOOPER: SourceType = SourceType {
     named_by: SOURCE_NAME,
-    keys: &[REMEMBER_KEYS],
+    keys: &[],
     read: |value, table, cx| source(value, Some(REMEMBER.read(table).unwrap_or_default()), cx),
 };
 

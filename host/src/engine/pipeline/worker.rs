@@ -44,6 +44,15 @@ pub enum Outcome {
     Kept(FinishProgress),
 }
 
+impl Outcome {
+    /// Whether the handler has deferred messages until its checkpoint is on disk.
+    pub fn awaits_commit(&self) -> bool {
+        let Self::Handled { handled: Ok(handled), .. } = self else { return false };
+        let defers = handled.faults.last().is_some_and(|(_, it)| it.kind == FaultKind::Deferred);
+        defers && handled.checkpoint.is_some()
+    }
+}
+
 /// What a worker knows of its pool.
 #[derive(Clone, Debug)]
 pub struct WorkerSetup {

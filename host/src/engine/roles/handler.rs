@@ -85,6 +85,7 @@ pub struct Handled {
     /// The messages that are not done, by index. Their outputs are ignored.
     pub faults: Vec<(u32, Fault)>,
     /// A sink's own position, committed together with the fact that these messages are done.
+    /// If the last fault is a deferral, the next call waits for that commit.
     pub checkpoint: Option<Vec<u8>>,
     node: Id,
     /// The latest parent, and how many outputs it has had.

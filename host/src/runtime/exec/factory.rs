@@ -171,7 +171,7 @@ impl WorkerFactory for StandardFactory {
         let (input, naming) = node.input().zip(node.naming()).ok_or("it is not a source")?;
         let source = input.build(&SourceCx {
             node: &node.name,
-            naming,
+            naming: &naming.for_connector(input.caps().applies_each),
             watches: self.watches,
             idle: if let Kind::Looper(it) = &node.kind { it.settings.idle } else { Duration::ZERO },
             own_files: &self.own_files,

@@ -464,6 +464,9 @@ impl Core {
         self.nodes[id].record.changed.changes_keys |= changes_keys;
         let driver = self.nodes[id].pool_driver();
         driver.tasks_out -= 1;
+        if outcome.awaits_commit() {
+            driver.opens_at = self.commits.begun + 1;
+        }
         let was_paused = driver.pool.outage().is_some();
         self.at_pool(id, |pool, cx| pool.handle_outcome(outcome, cx))?;
         let node = &self.nodes[id];

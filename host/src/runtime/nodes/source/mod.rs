@@ -238,7 +238,9 @@ impl Core {
         let driver = node.source_driver();
         // What was read may have been waiting since the source last caught up.
         let floor = driver.puller.watermark();
-        driver.unacknowledged.extend(fetched.awaits_ack.then_some(self.commits.begun + 1));
+        if fetched.awaits_ack && !matches!(driver.role, Role::Stores) {
+            driver.unacknowledged.push_back(self.commits.begun + 1);
+        }
         driver.handle_page(&mut fetched, found, batch.len(), self.now);
         let chain = if is_looper {
             node.ledger.inflow += batch.len() as u64;

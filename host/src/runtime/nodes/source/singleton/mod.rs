@@ -182,6 +182,8 @@ impl Request for ConfirmPoll {
         outbox.unconfirmed -= 1;
         match self.outcome {
             Ok(Receipt { mut page, found, new }) => {
+                // The partition has committed the page, so it waits for no commit here.
+                driver.unacknowledged.extend(page.awaits_ack.then_some(0));
                 driver.handle_page(&mut page, found, new, core.now);
                 // With this copy the host can go on alone, if the source stops being shared.
                 page.positions.into_iter().for_each(|(name, at)| core.store_position(id, name, at));

@@ -96,10 +96,17 @@ impl Request for StorePage {
         if core.nodes[id].generation() != Some(self.generation) {
             return Ok(Answer::Now(None));
         }
-        let Fetched { progress, read_up_to, bytes, null_cursors, .. } = self.page;
+        let Fetched { progress, read_up_to, bytes, null_cursors, awaits_ack, .. } = self.page;
         let (positions, found) = (self.page.positions.clone(), self.page.batch.len());
-        let page =
-            Fetched { positions, progress, read_up_to, bytes, null_cursors, ..Fetched::default() };
+        let page = Fetched {
+            positions,
+            progress,
+            read_up_to,
+            bytes,
+            null_cursors,
+            awaits_ack,
+            ..Fetched::default()
+        };
         let duplicates = |core: &Core| core.nodes[id].ledger.books.duplicates;
         let before = duplicates(core);
         core.store_fetched(id, self.page)?;
