@@ -1,29 +1,62 @@
 //! Sources and sinks, and which connector each has.
 
 use super::Reader;
-use crate::config::{Naming, SinkSpec, SourceSpec};
+use super::naming::source_naming;
+use crate::config::{SinkSpec, SourceSpec};
+use crate::connector::schedule::{self, Schedule};
 use crate::connector::{
-    ConnectorType, Destination, Input, PluginSink, PluginSource, ReadCx, Resource, SINKS, SOURCES,
+    ConnectorType, Destination, Input, LOOPERS, PluginSink, PluginSource, ReadCx, Resource, SINKS,
+    SOURCES,
 };
 use crate::engine::roles::Role;
 use crate::engine::settings::{Order, WorkSettings};
-use crate::message::field::FieldPath;
+use crate::settings::Group;
 use crate::settings::error::list;
 use crate::settings::key::names;
 use crate::settings::value::{Table, Value};
-use crate::settings::{Group, Key, keys};
-
-keys! { pub(super) NAMING_KEYS:
-    KEY: FieldPath = Key::field("key")
-        .doc("The field that holds a message's key. On a queue it comes before a key that an earlier node gave, and after a caller's.");
-    LABEL: String = Key::text("as").doc("A label for every message.");
-}
 
 impl<'a> Reader<'a> {
     pub(super) fn source(&mut self, table: &mut Table<'a>) -> SourceSpec {
         let fix = r#"say what it reads, as in `file = "in/*.csv"` or `stdin = true`"#;
-        let input = self.connector(table, SOURCES, "source", fix).unwrap_or_else(mistaken_input);
-        SourceSpec { input, naming: naming(table), needs: self.needs(table) }
+        let has_any = |keys| names(keys).any(|name| table.value.child(name).is_some());
+        let mut types = SOURCES.to_vec();
+        // Beside the name of another connector, a schedule is no source of its own.
+        let is_scheduled = has_any(schedule::NAME)
+            && types.iter().filter(|it| has_any(it.named_by)).count() > 1;
+        types.retain(|it| !is_scheduled || !std::ptr::eq(*it, &schedule::SOURCE));
+        let mut input = self.connector(table, &types, "source", fix).unwrap_or_else(mistaken_input);
+        let naming = source_naming(table, &input);
+        if is_scheduled {
+            input = self.scheduled(table, input, false);
+        }
+        SourceSpec { naming, input, needs: self.needs(table) }
+    }
+
+    /// What a looper reads.
+    pub(super) fn looper_input(&mut self, table: &mut Table<'a>) -> Input {
+        let fix = "name a plugin that exports `task-source`, an API in `http`, or a database: \
+                   `sql = \"sqlite:shop.db\"`";
+        let input = self.connector(table, LOOPERS, "looper", fix).unwrap_or_else(mistaken_input);
+        self.scheduled(table, input, true)
+    }
+
+    /// `input`, to be read only at the times of the table's schedule if it has one.
+    fn scheduled(&self, table: &mut Table, input: Input, is_looper: bool) -> Input {
+        table.allow(schedule::KEYS);
+        let Some(when) = table.at_most_one(&Vec::from_iter(names(schedule::NAME))) else {
+            names(schedule::KEYS).for_each(|key| table.only_for("a `schedule` or `every`", key));
+            return input;
+        };
+        let reads_files = input.resources().iter().any(|it| matches!(it, Resource::ReadFiles { .. }));
+        match Schedule::read(when, table, &self.zone).filter(|_| input != mistaken_input()) {
+            Some(schedule) if is_looper || reads_files => return schedule.apply_to(input, is_looper),
+            Some(_) => when.report_key(
+                format!("`{}` is only for a looper, a `file` source, or a source of its own", when.key),
+                "remove it",
+            ),
+            None => {}
+        }
+        input
     }
 
     pub(super) fn sink(&mut self, table: &mut Table<'a>) -> SinkSpec {
@@ -65,7 +98,8 @@ impl<'a> Reader<'a> {
         }
         chosen.keys.iter().for_each(|keys| table.allow(keys));
         let plugin = &mut |value: Value<'_>, roles: &[Role]| self.plugins.named(value, roles);
-        (chosen.read)(value, table, &mut ReadCx { base: self.base, zone: &self.zone, plugin })
+        let (base, zone, logins) = (self.base, &self.zone, &self.logins);
+        (chosen.read)(value, table, &mut ReadCx { base, zone, logins, plugin })
     }
 }
 
@@ -86,8 +120,4 @@ pub(super) fn mistaken_input() -> Input {
 /// A name without vowels is spelt out, as `http` and `sql` are.
 fn article(name: &str) -> &'static str {
     if name.find(['a', 'e', 'i', 'o', 'u']).is_none_or(|at| at == 0) { "an" } else { "a" }
-}
-
-pub(super) fn naming(table: &Table) -> Naming {
-    Naming { key: KEY.read(table), label: LABEL.read(table), ..Naming::default() }
 }

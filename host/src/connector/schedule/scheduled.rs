@@ -11,8 +11,8 @@ use crate::connector::{CursorCheck, Input, Resource, SourceCaps, SourceConfig, S
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::{Id, Millis};
 
-/// No file has this name among a file source's positions.
-pub(crate) const LOOK_POSITION: &str = "./schedule";
+/// No file has this name. A file source passes over it, in case the schedule has been removed.
+const LOOK_POSITION: &str = "./schedule";
 
 /// How long a look waits for files that are still being written.
 const FILE_PATIENCE: Millis = 60_000;
