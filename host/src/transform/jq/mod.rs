@@ -1,4 +1,4 @@
-//! A stage that filters, reshapes and routes JSON with jq expressions.
+//! A stage that splits, filters, reshapes and routes JSON with jq expressions.
 //!
 //! The interpreter has no limits of its own, and one step of it can take any time, memory or stack,
 //! as `"x" * 99999999999` does. So each worker runs it in a [`process`] that can be limited and
@@ -13,17 +13,25 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
-use crate::message::{Batch, Message};
+use crate::message::{Batch, Message, PropertiesBuf};
 use crate::settings::Limits;
 use process::Process;
 pub use process::{enable_jq, enable_jq_in};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JqSpec {
+    /// Yields one list. The other expressions then work on each element, in order.
+    pub split: Option<String>,
     /// Yields a message's outputs. Without it, the value goes on byte for byte.
     pub jq: Option<String>,
-    /// Yields the name of the output that each of those leaves by.
+    /// Yields the key of each output. Like those below, it gets the output's value.
+    pub set_key: Option<String>,
+    pub set_label: Option<String>,
+    /// Names, each with an expression that yields the property's text, or null to remove it.
+    pub set_properties: Vec<(String, String)>,
+    /// Yields the name of the output that each leaves by.
     pub route: Option<String>,
+    #[serde(skip)]
     pub limits: Limits,
 }
 
@@ -32,7 +40,7 @@ pub struct JqSpec {
 pub enum JqError {
     #[error("`{setting}`, line {line}, column {column}: {problem}")]
     Expression {
-        /// `jq` or `route`.
+        /// Such as `jq` or `route`.
         setting: String,
         /// In bytes from the start of the expression.
         offset: usize,
@@ -53,11 +61,14 @@ impl JqError {
 /// One entry of the reply to a batch.
 #[derive(Serialize, Deserialize)]
 enum Record<'a> {
-    /// With no `value`, the parent's.
+    /// It has its parent's value, key, label or properties where it has none of its own.
     Output {
         parent: usize,
         name: &'a str,
         value: Option<&'a str>,
+        key: Option<&'a str>,
+        label: Option<&'a str>,
+        properties: Option<PropertiesBuf>,
     },
     Failed {
         index: usize,
@@ -103,10 +114,16 @@ impl Handler for Jq {
             (record, rest) =
                 postcard::take_from_bytes(rest).map_err(|_| crash("gave a bad reply"))?;
             match record {
-                Record::Output { parent, name, value } => {
+                Record::Output { parent, name, value, key, label, properties } => {
                     let message = batch.get(parent);
-                    let value = value.map_or(message.value, str::as_bytes);
-                    out.emit(name, parent, Message { value, ..message });
+                    let output = Message {
+                        value: value.map_or(message.value, str::as_bytes),
+                        key: key.unwrap_or(message.key),
+                        label: label.unwrap_or(message.label),
+                        properties: properties.as_ref().map_or(message.properties, |it| it.view()),
+                        ..message
+                    };
+                    out.emit(name, parent, output);
                 }
                 Record::Failed { index, error } => out.fail(index, Fault::failed(error)),
                 Record::Overflow(why) => return Err(crash(why)),

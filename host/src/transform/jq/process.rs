@@ -36,8 +36,8 @@ const BASE_BYTES: usize = STACK_BYTES + (48 << 20);
 /// A call's own limit may be too short for starting a process on a busy machine.
 const START_TIME: Duration = Duration::from_secs(60);
 
-/// The two expressions, and the limit on memory.
-type Setup = (Option<String>, Option<String>, usize);
+/// The expressions, and the limit on memory.
+type Setup = (JqSpec, usize);
 
 pub struct Process {
     child: Child,
@@ -58,7 +58,7 @@ impl Process {
             if cfg!(test) { Some(PROGRAM.get_or_init(this_program)) } else { PROGRAM.get() };
         let program = program.ok_or(JqError::NoHook)?.as_ref().map_err(|error| cannot(error))?;
         let mut process = Self::spawn(program, spec.limits).map_err(|error| cannot(&error))?;
-        let setup: Setup = (spec.jq.clone(), spec.route.clone(), spec.limits.memory);
+        let setup: Setup = (spec.clone(), spec.limits.memory);
         let mut buffer = postcard::to_stdvec(&setup).map_err(|error| cannot(&error))?;
         process
             .exchange(&mut buffer, START_TIME)
@@ -200,13 +200,13 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut buffer = Vec::new();
     receive(&mut socket, &mut buffer)?;
-    let (jq, route, memory): Setup = postcard::from_bytes(&buffer)?;
+    let (spec, memory): Setup = postcard::from_bytes(&buffer)?;
     lower_limit(Resource::Core, 0)?;
     // Other systems do not count mapped memory, and may refuse the limit.
     if cfg!(target_os = "linux") {
         lower_limit(Resource::Data, memory.saturating_add(BASE_BYTES) as u64)?;
     }
-    let program = Program::compile(jq.as_deref(), route.as_deref());
+    let program = Program::compile(&spec);
     send(&mut socket, &postcard::to_stdvec(&program.as_ref().map(drop))?)?;
     let program = program?;
     loop {

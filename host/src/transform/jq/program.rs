@@ -1,14 +1,15 @@
 //! Compiles and runs expressions. This runs only inside their own process.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
-use jaq_json::Val;
+use jaq_json::{Num, Val};
 use serde::de::IgnoredAny;
 
 use super::language::{Expression, Mistake, Value};
-use super::{JqError, Record};
+use super::{JqError, JqSpec, Record};
 use crate::engine::roles::DEFAULT_OUTPUT;
-use crate::message::{Batch, MAX_MESSAGE_BYTES, Message};
+use crate::message::field::plain_number;
+use crate::message::{Batch, MAX_MESSAGE_BYTES, Message, PropertiesBuf};
 use crate::net::excerpt::excerpt;
 
 /// The most that a batch's outputs can take of the host's memory.
@@ -21,14 +22,37 @@ const ENTRY_BYTES: usize = 64;
 const MAX_OUTPUT_NAMES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 
+/// The longest key, label or property that an expression can set.
+const MAX_TEXT_BYTES: usize = 64 << 10;
+
 pub struct Program {
-    jq: Option<Expression>,
-    route: Option<Expression>,
+    split: Option<Setting>,
+    jq: Option<Setting>,
+    set_key: Option<Setting>,
+    set_label: Option<Setting>,
+    set_properties: Vec<(String, Setting)>,
+    route: Option<Setting>,
+}
+
+/// An expression, with the name by which errors call it.
+struct Setting {
+    name: String,
+    expression: Expression,
 }
 
 enum Stop {
     Failed(String),
     Overflow(String),
+}
+
+impl Stop {
+    /// Adds to the error of a message that has failed.
+    fn noting(self, note: impl Display) -> Self {
+        match self {
+            Self::Failed(error) => Self::Failed(format!("{note}: {error}")),
+            overflow => overflow,
+        }
+    }
 }
 
 /// The reply to one batch, so far.
@@ -59,10 +83,20 @@ impl Reply<'_> {
 }
 
 impl Program {
-    pub fn compile(jq: Option<&str>, route: Option<&str>) -> Result<Self, JqError> {
+    pub fn compile(spec: &JqSpec) -> Result<Self, JqError> {
+        let optional = |name, code: &Option<String>| {
+            code.as_deref().map(|code| Setting::compile(name, code)).transpose()
+        };
+        let properties = spec.set_properties.iter().map(|(name, code)| {
+            Ok((name.clone(), Setting::compile(&format!("set_properties.{name}"), code)?))
+        });
         Ok(Self {
-            jq: jq.map(|code| compile("jq", code)).transpose()?,
-            route: route.map(|code| compile("route", code)).transpose()?,
+            split: optional("split", &spec.split)?,
+            jq: optional("jq", &spec.jq)?,
+            set_key: optional("set_key", &spec.set_key)?,
+            set_label: optional("set_label", &spec.set_label)?,
+            set_properties: properties.collect::<Result<_, _>>()?,
+            route: optional("route", &spec.route)?,
         })
     }
 
@@ -96,75 +130,172 @@ impl Program {
         let input = jaq_json::read::parse_single(message.value).map(Value).map_err(|error| {
             Stop::Failed(format!("the value is not JSON, which jq needs: {error}"))
         })?;
-        let properties = message.properties.iter().flat_map(|(name, value)| [name, value]);
-        let inherited =
-            properties.chain([message.key, message.label, message.file, message.envelope]);
-        let overhead = ENTRY_BYTES + inherited.map(str::len).sum::<usize>();
-        let mut emit = |output: Value, value: Option<&str>| {
-            let name =
-                self.route.as_ref().map(|route| choose(route, output, message)).transpose()?;
-            let name = name.as_deref().unwrap_or(DEFAULT_OUTPUT);
-            reply.admit(name, overhead + value.map_or(message.value.len(), str::len))?;
-            reply.push(&Record::Output { parent, name, value });
-            Ok(())
+        let mut reshape = |input: Value| match &self.jq {
+            Some(jq) => jq.run(input, message).try_for_each(|output| {
+                let output = output?;
+                jq.write_json(&output, text)?;
+                self.emit(parent, message, &output, Some(text), reply)
+            }),
+            None => {
+                let written = self.split.as_ref().map(|split| split.write_json(&input, text));
+                let json = written.transpose()?.map(|()| text.as_str());
+                self.emit(parent, message, &input, json, reply)
+            }
         };
-        let Some(jq) = &self.jq else { return emit(input, None) };
-        evaluate("jq", jq, input, message).try_for_each(|output| {
-            let output = output?;
-            write_json(&output, text)?;
-            emit(output, Some(text))
+        let Some(split) = &self.split else { return reshape(input) };
+        let wanted = "one list (`.lines`, not `.lines[]`; `.lines // []` if it may be missing)";
+        let elements = split.one(&input, message, wanted, |list| match &list.0 {
+            Val::Arr(elements) => Some(elements.clone()),
+            _ => None,
+        })?;
+        elements.iter().zip(1..).try_for_each(|(element, number): (_, usize)| {
+            reshape(Value(element.clone()))
+                .map_err(|stop| stop.noting(format_args!("element {number} of {}", elements.len())))
         })
     }
-}
 
-fn evaluate<'a>(
-    setting: &'a str,
-    expression: &'a Expression,
-    input: Value,
-    message: Message<'_>,
-) -> impl Iterator<Item = Result<Value, Stop>> + use<'a> {
-    // With the message's time as `now`, work that is done again gives the same result.
-    let outputs = expression.run(input, [message.key, message.label], message.time as f64 / 1000.0);
-    outputs.map(move |it| it.map_err(|error| Stop::Failed(format!("`{setting}` failed: {error}"))))
-}
+    /// Adds one output of `message`. `json` is the text of `output`, unless that is the message's own.
+    fn emit(
+        &self,
+        parent: usize,
+        message: Message<'_>,
+        output: &Value,
+        json: Option<&str>,
+        reply: &mut Reply<'_>,
+    ) -> Result<(), Stop> {
+        let name_by = |setting: &Option<Setting>| {
+            let wanted = "one string or number, of at most 64 KiB (`//` gives a default)";
+            let name = setting.as_ref().map(|it| it.one(output, message, wanted, key_or_label));
+            name.transpose().map_err(|stop| match self.jq {
+                Some(_) => stop.noting("on what `jq` yields"),
+                None => stop,
+            })
+        };
+        let (key, label) = (name_by(&self.set_key)?, name_by(&self.set_label)?);
+        let (key, label) = (key.as_deref(), label.as_deref());
+        let properties = self.properties(message, output)?;
+        let route = |it: &Setting| it.one(output, message, "the name of one output", output_name);
+        let name = self.route.as_ref().map(route).transpose()?;
+        let name = name.as_deref().unwrap_or(DEFAULT_OUTPUT);
 
-fn choose(route: &Expression, value: Value, message: Message<'_>) -> Result<String, Stop> {
-    let yielded =
-        evaluate("route", route, value, message).take(2).collect::<Result<Vec<_>, _>>()?;
-    let found = match &yielded[..] {
-        [Value(Val::TStr(name))] if (1..=MAX_NAME_BYTES).contains(&name.len()) => {
-            return Ok(String::from_utf8_lossy(name).into_owned());
-        }
-        [] => "nothing".to_owned(),
-        [other] => other.to_string(),
-        _ => "several values".to_owned(),
-    };
-    Err(Stop::Failed(format!("`route` must yield the name of one output, and yields {found}")))
-}
-
-/// The interpreter has more kinds of value than JSON, and would write them all.
-fn write_json(value: &Value, text: &mut String) -> Result<(), Stop> {
-    text.clear();
-    write!(text, "{value}").expect("a string takes any write");
-    if text.len() > MAX_MESSAGE_BYTES {
-        let most = MAX_MESSAGE_BYTES >> 20;
-        return Err(Stop::Failed(format!("`jq` yields a value of more than {most} MiB")));
+        let pairs = properties.as_ref().map_or(message.properties, PropertiesBuf::view).iter();
+        let texts = pairs.flat_map(|(name, value)| [name, value]).chain([
+            key.unwrap_or(message.key),
+            label.unwrap_or(message.label),
+            message.file,
+            message.envelope,
+        ]);
+        let value_bytes = json.map_or(message.value.len(), str::len);
+        reply.admit(name, ENTRY_BYTES + value_bytes + texts.map(str::len).sum::<usize>())?;
+        reply.push(&Record::Output { parent, name, value: json, key, label, properties });
+        Ok(())
     }
-    serde_json::from_str::<IgnoredAny>(text).map(drop).map_err(|_| {
-        Stop::Failed(format!("`jq` yields what JSON cannot hold, such as NaN or infinity: {text}"))
-    })
+
+    /// All the properties of an output. `None` if the stage sets none.
+    fn properties(
+        &self,
+        message: Message<'_>,
+        output: &Value,
+    ) -> Result<Option<PropertiesBuf>, Stop> {
+        if self.set_properties.is_empty() {
+            return Ok(None);
+        }
+        let set = self.set_properties.iter().map(|(name, setting)| {
+            let wanted = "null, or one string or number of at most 64 KiB (`tojson` makes one)";
+            let text = setting.one(output, message, wanted, |value| match value.0 {
+                Val::Null => Some(None),
+                _ => scalar_text(value).map(Some),
+            });
+            Ok((name.as_str(), text?))
+        });
+        let set = set.collect::<Result<Vec<_>, Stop>>()?;
+        let kept = message.properties.iter().filter(|old| set.iter().all(|new| new.0 != old.0));
+        let added = set.iter().filter_map(|(name, text)| Some((*name, text.as_deref()?)));
+        Ok(Some(kept.chain(added).collect()))
+    }
 }
 
-fn compile(setting: &str, code: &str) -> Result<Expression, JqError> {
-    Expression::compile(code).map_err(|(place, problem): Mistake<'_>| {
-        let offset = (place.as_ptr() as usize).wrapping_sub(code.as_ptr() as usize);
-        let before = code.get(..offset).unwrap_or(code);
-        JqError::Expression {
-            setting: setting.to_owned(),
-            offset: before.len(),
-            line: before.split('\n').count(),
-            column: 1 + before.chars().rev().take_while(|&c| c != '\n').count(),
-            problem,
+impl Setting {
+    fn compile(name: &str, code: &str) -> Result<Self, JqError> {
+        let expression = Expression::compile(code).map_err(|(place, problem): Mistake<'_>| {
+            let offset = (place.as_ptr() as usize).wrapping_sub(code.as_ptr() as usize);
+            let before = code.get(..offset).unwrap_or(code);
+            JqError::Expression {
+                setting: name.to_owned(),
+                offset: before.len(),
+                line: before.split('\n').count(),
+                column: 1 + before.chars().rev().take_while(|&c| c != '\n').count(),
+                problem,
+            }
+        })?;
+        Ok(Self { name: name.to_owned(), expression })
+    }
+
+    fn run<'a>(
+        &'a self,
+        input: Value,
+        message: Message<'_>,
+    ) -> impl Iterator<Item = Result<Value, Stop>> + use<'a> {
+        let failed = |error| Stop::Failed(format!("`{}` failed: {error}", self.name));
+        self.expression.run(input, message).map(move |output| output.map_err(failed))
+    }
+
+    /// What `read` makes of the only value that it yields. `wanted` says what `read` takes.
+    fn one<T>(
+        &self,
+        input: &Value,
+        message: Message<'_>,
+        wanted: &str,
+        read: impl Fn(&Value) -> Option<T>,
+    ) -> Result<T, Stop> {
+        let mut outputs = self.run(input.clone(), message).fuse();
+        let found = match (outputs.next().transpose()?, outputs.next().transpose()?) {
+            (Some(only), None) => match read(&only) {
+                Some(result) => return Ok(result),
+                None => only.to_string(),
+            },
+            (Some(_), Some(_)) => "several values".to_owned(),
+            (None, _) => "nothing".to_owned(),
+        };
+        Err(Stop::Failed(format!("`{}` must yield {wanted}, and yields {found}", self.name)))
+    }
+
+    /// The interpreter has more kinds of value than JSON, and would write them all.
+    fn write_json(&self, value: &Value, text: &mut String) -> Result<(), Stop> {
+        text.clear();
+        write!(text, "{value}").expect("a string takes any write");
+        let found = if text.len() > MAX_MESSAGE_BYTES {
+            format!("a value of more than {} MiB", MAX_MESSAGE_BYTES >> 20)
+        } else if serde_json::from_str::<IgnoredAny>(text).is_err() {
+            format!("what JSON cannot hold, such as NaN or infinity: {text}")
+        } else {
+            return Ok(());
+        };
+        Err(Stop::Failed(format!("`{}` yields {found}", self.name)))
+    }
+}
+
+fn output_name(value: &Value) -> Option<String> {
+    match &value.0 {
+        Val::TStr(name) if (1..=MAX_NAME_BYTES).contains(&name.len()) => {
+            Some(String::from_utf8_lossy(name).into_owned())
         }
-    })
+        _ => None,
+    }
+}
+
+/// A number is spelled as it is when a node takes its key from a field, so that the two agree.
+fn key_or_label(value: &Value) -> Option<String> {
+    let text = scalar_text(value)?;
+    Some(if matches!(value.0, Val::Num(_)) { plain_number(&text).into_owned() } else { text })
+}
+
+fn scalar_text(value: &Value) -> Option<String> {
+    let text = match &value.0 {
+        Val::TStr(text) => String::from_utf8_lossy(text).into_owned(),
+        Val::Num(Num::Float(number)) if !number.is_finite() => return None,
+        Val::Num(_) | Val::Bool(_) => value.to_string(),
+        _ => return None,
+    };
+    (text.len() <= MAX_TEXT_BYTES).then_some(text)
 }

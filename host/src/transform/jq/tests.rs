@@ -60,6 +60,96 @@ fn route_names_the_output_of_each_result() {
     assert_eq!(results(&alone, &["[ 1 ]"]), ["0 default [ 1 ]"]);
 }
 
+/// The outputs of one message, which has a key, a label and properties.
+fn outputs(spec: &JqSpec, value: &str) -> Result<Batch, String> {
+    let properties = PropertiesBuf::from_iter([("millrace.own", "x"), ("a", "1"), ("b", "2")]);
+    let message = Message {
+        id: Id::from(255),
+        time: 86_400_250,
+        key: "k",
+        label: "l",
+        value: value.as_bytes(),
+        properties: properties.view(),
+        ..Message::default()
+    };
+    let mut out = Handled::new(Id::default());
+    Jq::start(spec).unwrap().handle(&Batch::from_iter([message]), &mut out).unwrap();
+    match out.faults.pop() {
+        Some((_, fault)) => Err(fault.error),
+        None => Ok(out.outputs.pop().map(|output| output.batch).unwrap_or_default()),
+    }
+}
+
+#[test]
+fn variables_tell_of_the_message() {
+    let found = outputs(&spec("[$time, $properties.b, {$id}, $label, $key]"), "1").unwrap();
+    let expected = format!(r#"["1970-01-02T00:00:00.25Z","2",{{"id":"{:032x}"}},"l","k"]"#, 255);
+    assert_eq!(found.get(0).value, expected.as_bytes());
+    let routed = JqSpec { route: Some("$time[:4]".into()), ..JqSpec::default() };
+    assert_eq!(results(&routed, &["1"]), ["0 1970 1"]);
+}
+
+#[test]
+fn each_output_gets_its_own_key_label_and_properties() {
+    let set = [("a", "null"), ("b", "$properties.a + $key"), ("c", ".n")];
+    let spec = JqSpec {
+        set_key: Some(".n".into()),
+        set_label: Some("$label + $key".into()),
+        set_properties: set.map(|(name, code)| (name.into(), code.into())).into(),
+        ..spec(".[] | values | {n: .}")
+    };
+    let found = outputs(&spec, r#"["é", null, 7.0]"#).unwrap();
+    let found = found.iter().map(|it| (it.key, it.label, Vec::from_iter(it.properties.iter())));
+    let properties = |c| vec![("b", "1k"), ("c", c), ("millrace.own", "x")];
+    let expected = [("é", "lk", properties("é")), ("7", "lk", properties("7.0"))];
+    assert_eq!(Vec::from_iter(found), expected);
+}
+
+#[test]
+fn setting_a_key_alone_leaves_the_value_as_it_is() {
+    let spec = JqSpec { set_key: Some(".[0]".into()), ..JqSpec::default() };
+    let found = outputs(&spec, "[ 1 ]").unwrap();
+    let found = found.get(0);
+    assert_eq!((found.key, found.label, found.value), ("1", "l", &b"[ 1 ]"[..]));
+    assert_eq!(found.properties.iter().count(), 3);
+}
+
+#[test]
+fn a_key_that_is_no_one_text_fails_its_message() {
+    let spec = JqSpec { set_key: Some(".[]".into()), ..JqSpec::default() };
+    let long = format!(r#"["{}"]"#, "x".repeat(65_537));
+    for (value, found) in
+        [("[]", "nothing"), ("[null]", "null"), ("[{}]", "{}"), ("[1,2]", "several"), (&long, "\"x")]
+    {
+        let error = outputs(&spec, value).unwrap_err();
+        assert!(error.starts_with("`set_key` must yield one string or number"), "{error}");
+        assert!(error.contains(&format!("and yields {found}")), "{error}");
+    }
+}
+
+#[test]
+fn a_split_gives_the_other_expressions_each_element_in_order() {
+    let alone = JqSpec { split: Some(".lines".into()), ..JqSpec::default() };
+    let orders = [r#"{"lines":[1.10,[2],null]}"#, r#"{"lines":[]}"#, r#"{"lines":[3]}"#];
+    let expected = ["0 default 1.10", "0 default [2]", "0 default null", "2 default 3"];
+    assert_eq!(results(&alone, &orders), expected);
+
+    let route = Some(r#"if . > 2 then "big" else "default" end"#.into());
+    let all = JqSpec { jq: Some("select(. > 0) | 6 / .".into()), route, ..alone };
+    let found = results(&all, &[r#"{"lines":[6,0,1,3]}"#, r#"{"lines":[6,"x"]}"#]);
+    assert_eq!(found[..3], ["0 default 1", "0 default 2", "0 big 6"]);
+    assert!(found[3].starts_with("1 element 2 of 2: `jq` failed"), "{found:?}");
+}
+
+#[test]
+fn a_split_that_yields_no_one_list_fails_its_message() {
+    let spec = JqSpec { split: Some(".[]".into()), ..JqSpec::default() };
+    let found = results(&spec, &["[]", "[null]", "[{}]", "[[1],[2]]"]);
+    assert!(found.iter().all(|error| error.contains("`split` must yield one list")), "{found:?}");
+    let found = found.iter().map(|error| error.split_once("and yields ").unwrap().1);
+    assert_eq!(Vec::from_iter(found), ["nothing", "null", "{}", "several values"]);
+}
+
 #[test]
 fn a_route_that_names_no_one_output_fails_its_message() {
     let spec = JqSpec { route: Some(".[]".into()), ..JqSpec::default() };

@@ -18,7 +18,9 @@ use jaq_core::load::parse::Def;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::native::Fun;
 use jaq_core::{Compiler, Ctx, DataT, Lut, Vars, compile};
+use jaq_json::Val;
 
+use crate::message::{Message, rfc3339};
 pub use value::Value;
 
 /// The filters that reach outside an expression. Those that read further input are never added.
@@ -26,7 +28,19 @@ const WITHHELD: [&str; 7] =
     ["env", "halt", "halt_error", "debug", "debug_empty", "stderr", "stderr_empty"];
 
 /// What an expression knows of its message, beyond the value.
-const VARIABLES: [&str; 2] = ["$key", "$label"];
+const VARIABLES: [Variable; 5] = [
+    ("$key", |message| message.key.to_owned().into()),
+    ("$label", |message| message.label.to_owned().into()),
+    ("$id", |message| message.id.to_string().into()),
+    ("$time", |message| rfc3339(message.time).into()),
+    ("$properties", |message| {
+        let text = |text: &str| Val::from(text.to_owned());
+        let pairs = message.properties.iter().map(|(name, value)| (text(name), text(value)));
+        Value(Val::obj(pairs.collect()))
+    }),
+];
+
+type Variable = (&'static str, fn(Message<'_>) -> Value);
 
 /// The definition that holds an expression. jaq takes a changed syntax tree only as a definition.
 const MAIN: &str = "_main";
@@ -61,6 +75,8 @@ impl<'a> HasLut<'a, Jq> for Scope<'a> {
 
 pub struct Expression {
     filter: jaq_core::Filter<Jq>,
+    /// Only those that it mentions, as each is made anew for every message.
+    variables: Vec<Variable>,
     patterns: regex::Cache,
 }
 
@@ -86,22 +102,24 @@ impl Expression {
         let modules = modules.expect("a name alone parses");
         // The first filter of a name is the one that is called.
         let funs = natives.into_iter().chain(jaq_core::funs()).chain(jaq_std::funs());
+        let variables = Vec::from_iter(VARIABLES.into_iter().filter(|it| code.contains(it.0)));
         let filter = Compiler::default()
             .with_funs(funs.filter(|(name, ..): &Fun<Jq>| !WITHHELD.contains(name)))
-            .with_global_vars(VARIABLES)
+            .with_global_vars(variables.iter().map(|it| it.0))
             .compile(modules)
             .map_err(|errors| undefined(code, &errors[0].1[0]))?;
-        Ok(Self { filter, patterns: regex::Cache::default() })
+        Ok(Self { filter, variables, patterns: regex::Cache::default() })
     }
 
-    /// `variables` are the key and the label, and `now` is in seconds.
+    /// `message` gives the variables. Its time is `now`, so that work that is done again gives the
+    /// same result.
     pub fn run<'a>(
         &'a self,
         input: Value,
-        variables: [&str; 2],
-        now: f64,
+        message: Message<'_>,
     ) -> impl Iterator<Item = Outcome> + use<'a> {
-        let variables = Vars::new(variables.map(|text| Value::from(text.to_owned())));
+        let variables = Vars::new(self.variables.iter().map(|(_, read)| read(message)));
+        let now = message.time as f64 / 1000.0;
         let context = Ctx::<Jq>::new(Scope { expression: self, now }, variables);
         self.filter.id.run((context, input)).map(jaq_core::unwrap_valr)
     }
