@@ -231,13 +231,16 @@ impl Core {
     ) -> Stored<()> {
         let node = &mut self.nodes[id];
         let is_looper = node.driver.pool().is_some();
-        let (found, identified) = (fetched.batch.len(), is_looper || fetched.awaits_ack);
+        let dedupes = node.spec.as_ref().is_some_and(|spec| spec.dedupes());
+        let (found, identified) = (fetched.batch.len(), is_looper || dedupes || fetched.awaits_ack);
         let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
         let batch = node.take_in(offer, (self.now, self.now), &mut self.write_set).fresh;
         let driver = node.source_driver();
         // What was read may have been waiting since the source last caught up.
         let floor = driver.puller.watermark();
-        driver.unacknowledged.extend(fetched.awaits_ack.then_some(self.commits.begun + 1));
+        if fetched.awaits_ack && !matches!(driver.role, Role::Stores) {
+            driver.unacknowledged.push_back(self.commits.begun + 1);
+        }
         driver.handle_page(&mut fetched, found, batch.len(), self.now);
         let chain = if is_looper {
             node.ledger.inflow += batch.len() as u64;
