@@ -11,6 +11,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::http::call::auth::Logins;
+pub(crate) use super::schedule::{SCHEDULE_KEYS, SCHEDULE_NAME, Schedule};
 use crate::codec::{Naming, Reading};
 pub use crate::engine::pipeline::Delivery;
 use crate::engine::roles::{Fault, Handler, Role, Source};

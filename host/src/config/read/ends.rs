@@ -3,8 +3,7 @@
 use super::Reader;
 use super::naming::source_naming;
 use crate::config::{SinkSpec, SourceSpec};
-use crate::connector::schedule::{self, Schedule};
-use crate::connector::{
+use crate::connector::{SCHEDULE_KEYS, SCHEDULE_NAME, Schedule,
     ConnectorType, Destination, Input, LOOPERS, PluginSink, PluginSource, ReadCx, Resource, SINKS,
     SOURCES,
 };
@@ -12,7 +11,7 @@ use crate::engine::roles::Role;
 use crate::engine::settings::{Order, WorkSettings};
 use crate::settings::Group;
 use crate::settings::error::list;
-use crate::settings::key::names;
+use crate::settings::key::{is_same_list, names};
 use crate::settings::value::{Table, Value};
 
 impl<'a> Reader<'a> {
@@ -21,9 +20,9 @@ impl<'a> Reader<'a> {
         let has_any = |keys| names(keys).any(|name| table.value.child(name).is_some());
         let mut types = SOURCES.to_vec();
         // Beside the name of another connector, a schedule is no source of its own.
-        let is_scheduled = has_any(schedule::NAME)
+        let is_scheduled = has_any(SCHEDULE_NAME)
             && types.iter().filter(|it| has_any(it.named_by)).count() > 1;
-        types.retain(|it| !is_scheduled || !std::ptr::eq(*it, &schedule::SOURCE));
+        types.retain(|it| !is_scheduled || !is_same_list(it.named_by, SCHEDULE_NAME));
         let mut input = self.connector(table, &types, "source", fix).unwrap_or_else(mistaken_input);
         let naming = source_naming(table, &input);
         if is_scheduled {
@@ -42,9 +41,9 @@ impl<'a> Reader<'a> {
 
     /// `input`, to be read only at the times of the table's schedule if it has one.
     fn scheduled(&self, table: &mut Table, input: Input, is_looper: bool) -> Input {
-        table.allow(schedule::KEYS);
-        let Some(when) = table.at_most_one(&Vec::from_iter(names(schedule::NAME))) else {
-            names(schedule::KEYS).for_each(|key| table.only_for("a `schedule` or `every`", key));
+        table.allow(SCHEDULE_KEYS);
+        let Some(when) = table.at_most_one(&Vec::from_iter(names(SCHEDULE_NAME))) else {
+            names(SCHEDULE_KEYS).for_each(|key| table.only_for("a `schedule` or `every`", key));
             return input;
         };
         let reads_files = input.resources().iter().any(|it| matches!(it, Resource::ReadFiles { .. }));

@@ -33,7 +33,7 @@ use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, WORK_KEYS};
 
 use super::{Graph, Inspect, Kind, Location, Node, check, gather, resolve};
 use crate::connector::http::call::auth::{self, Logins};
-use crate::connector::{self, schedule};
+use crate::connector::{self, SCHEDULE_KEYS, SCHEDULE_NAME};
 use crate::settings::common::{LIMITS_KEYS, REMEMBER_KEYS, bearer_token, parse_zone};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Group, Key, Keys, Secret, Shape, Vocabulary, keys};
@@ -158,7 +158,7 @@ impl Section {
     fn groups(self) -> Vec<Group> {
         let connectors = match self {
             Self::Sources => ends::groups(connector::SOURCES),
-            Self::Loopers => [ends::groups(connector::LOOPERS), Group::common(&[schedule::NAME, schedule::KEYS])].concat(),
+            Self::Loopers => [ends::groups(connector::LOOPERS), Group::common(&[SCHEDULE_NAME, SCHEDULE_KEYS])].concat(),
             Self::Sinks => ends::groups(connector::SINKS),
             Self::Stages => ends::groups(connector::STAGES),
             Self::Conveyors | Self::Queues | Self::Retries => Vec::new(),

@@ -27,16 +27,16 @@ use crate::settings::{Key, keys};
 const POLICIES: [(&str, Missed); 3] =
     [("once", Missed::Once), ("all", Missed::All), ("skip", Missed::Skip)];
 
-pub(crate) static SOURCE: SourceType = SourceType { named_by: NAME, keys: &[KEYS], read };
+pub(super) static SOURCE: SourceType = SourceType { named_by: SCHEDULE_NAME, keys: &[SCHEDULE_KEYS], read };
 
-keys! { pub(crate) NAME:
+keys! { pub(crate) SCHEDULE_NAME:
     SCHEDULE: Cron = Key::parsed("schedule", parse_cron)
         .doc(r#"When it runs, or when a looper or a file source [looks](schedules.md#looking-at-set-times), as in a crontab: `"0 2 * * *"` or `"@hourly"`. Of six fields, the first is the second."#);
     EVERY: Duration = Key::duration("every")
         .doc("In place of `schedule`: it runs at each multiple of this since 1970 began in UTC.");
 }
 
-keys! { pub(crate) KEYS:
+keys! { pub(crate) SCHEDULE_KEYS:
     ZONE: TimeZone = Key::parsed("zone", parse_zone).unset("the top-level `zone`")
         .doc("The time zone of `schedule`, and of the time in the value.");
     MISSED: Missed = Key::choice("missed", &POLICIES).default("once")
@@ -61,7 +61,7 @@ fn read(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
 }
 
 impl Schedule {
-    /// `when` is the value of one of [`NAME`], and `zone` is the config's.
+    /// `when` is the value of one of [`SCHEDULE_NAME`], and `zone` is the config's.
     pub(crate) fn read(when: Value, table: &Table, zone: &TimeZone) -> Option<Self> {
         let zone = ZONE.read(table).unwrap_or_else(|| zone.clone());
         let missed = MISSED.read_or_default(table);

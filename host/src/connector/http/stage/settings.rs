@@ -10,7 +10,7 @@ use super::{HttpStage, HttpStageSpec, Memo};
 use crate::connector::http::call::settings::{BODY, BODY_KEYS, CALL_KEYS, MEANINGS, call, status};
 use crate::connector::http::call::{CallSpec, Caller, Meaning, Shared};
 use crate::connector::{Delivery, Processor, ReadCx, SinkCx, StageCaps, StageConfig, StageType};
-use crate::engine::roles::{FaultKind, Handler};
+use crate::engine::roles::{DEFAULT_OUTPUT, FaultKind, Handler};
 use crate::message::field::FieldPath;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
@@ -51,6 +51,7 @@ fn read(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Processor> {
         cache.report_key(format!("`cache` would leave out a {method}, which has an effect"), "remove it");
     }
     let (body, mut status) = (BODY.read(table), STATUS.read(table).unwrap_or_default());
+    check_routes(&status, table);
     // It is a delivery to a sink, but its body is not the answer that a stage is after.
     status.entry(StatusCode::SEE_OTHER).or_insert(Meaning::Fault(FaultKind::Failed));
     let call = call(url, method.unwrap_or_default(), table, cx, |text| text.template(cx.zone))?;
@@ -61,6 +62,22 @@ fn meaning(value: Value) -> Option<Meaning> {
     let name = value.text()?;
     let known = MEANINGS.iter().find(|(word, _)| *word == name);
     Some(known.map_or(Meaning::Output(name), |(_, meaning)| meaning.clone()))
+}
+
+/// An output with no route would fail its messages, and is often a misspelt meaning.
+fn check_routes(status: &BTreeMap<StatusCode, Meaning>, table: &Table) {
+    let (Some(rules), Some(to)) = (STATUS.get(table), table.value.child("to")) else { return };
+    for (code, meaning) in status {
+        if let (Meaning::Output(name), Some(rule)) = (meaning, rules.child(code.as_str()))
+            && name != DEFAULT_OUTPUT
+            && to.child(name).is_none()
+        {
+            rule.report(
+                format!("`to` has no route for the output `{}`", rule.written()),
+                r#"add one, or write "ok", "retry", "wait" or "fail""#,
+            );
+        }
+    }
 }
 
 impl StageConfig for HttpStageSpec {
