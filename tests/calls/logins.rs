@@ -20,7 +20,9 @@ fn api(expires_in: Value, accepts: impl Fn(usize) -> bool + Send + Sync + 'stati
     Server::start(move |call| {
         if call.path == "/token" {
             let token = format!("hunter2-{}", issued.fetch_add(1, SeqCst) + 1);
-            return ok(json!({ "access_token": token, "token_type": "bearer", "expires_in": expires_in }));
+            return ok(
+                json!({ "access_token": token, "token_type": "bearer", "expires_in": expires_in }),
+            );
         }
         match accepts(token_of(call)) {
             true => ok(json!(token_of(call))),
@@ -101,7 +103,11 @@ fn an_api_that_refuses_every_token_costs_few_tokens_and_no_message() {
 #[test]
 fn a_token_server_that_fails_keeps_the_messages_and_tells_no_secret() {
     for (code, answer, why) in [
-        (401, json!({ "error": "invalid_client", "error_description": "hunter2:& is wrong" }), "invalid_client"),
+        (
+            401,
+            json!({ "error": "invalid_client", "error_description": "hunter2:& is wrong" }),
+            "invalid_client",
+        ),
         (200, json!({ "token": "hunter2" }), "`access_token`"),
         (200, json!({ "access_token": "hunter2\r\nX: 1" }), "`access_token`"),
         (200, json!({ "access_token": "hunter2", "token_type": "mac" }), "not Bearer"),
@@ -119,7 +125,9 @@ fn nodes_share_a_token_across_reloads_until_the_login_changes() {
     let api = api(json!(3600), |_| true);
     let folder = Folder::with_config(&config(&api, &oauth2(""), ""));
     let mut host = folder.serve();
-    for (count, (login, stage)) in (1..).zip([("", ""), ("", "workers = 2"), (", scope = 'a'", "workers = 2")]) {
+    for (count, (login, stage)) in
+        (1..).zip([("", ""), ("", "workers = 2"), (", scope = 'a'", "workers = 2")])
+    {
         folder.configure(&config(&api, &oauth2(login), stage));
         folder.run(&["reload"]).ok();
         host.write("1\n");
@@ -131,11 +139,13 @@ fn nodes_share_a_token_across_reloads_until_the_login_changes() {
 #[test]
 fn equal_logins_compare_equal_and_are_never_shown() {
     let parse = |login: &str| {
-        let text = format!("auth.a = {{ {login} }}\nsinks.s = {{ http = 'http://a.test', auth = 'a' }}");
+        let text =
+            format!("auth.a = {{ {login} }}\nsinks.s = {{ http = 'http://a.test', auth = 'a' }}");
         let text = text.replace("URL", "http://a.test/hunter2");
         millrace::config::parse(&text, "host.toml", "/".as_ref(), &|_| Ok(vec![])).unwrap()
     };
-    for login in [&oauth2(""), "bearer = 'hunter2'", "basic = { user = 'a', password = 'hunter2' }"] {
+    for login in [&oauth2(""), "bearer = 'hunter2'", "basic = { user = 'a', password = 'hunter2' }"]
+    {
         assert_eq!(parse(login), parse(login));
         assert_ne!(parse(login), parse(&login.replace("hunter2", "other")));
         assert!(!format!("{:?}", parse(login)).contains("hunter2"));
@@ -145,10 +155,12 @@ fn equal_logins_compare_equal_and_are_never_shown() {
 #[test]
 fn a_fixed_login_is_sent_and_kept_out_of_scrap() {
     let basic = format!("Basic {}", BASE64_STANDARD.encode("ann:hunter2"));
-    for (login, header) in
-        [("bearer = 'hunter2'", "Bearer hunter2"), ("basic = { user = 'ann', password = 'hunter2' }", &basic)]
-    {
-        let api = Server::start(|call| status(400, format!("hunter2 {}", call.header("authorization"))));
+    for (login, header) in [
+        ("bearer = 'hunter2'", "Bearer hunter2"),
+        ("basic = { user = 'ann', password = 'hunter2' }", &basic),
+    ] {
+        let api =
+            Server::start(|call| status(400, format!("hunter2 {}", call.header("authorization"))));
         let folder = Folder::with_config(&config(&api, login, ""));
         folder.run_with(&["run", "--once"], "1\n").exits(3);
         assert_eq!(api.calls()[0].header("authorization"), header);
@@ -166,8 +178,16 @@ fn check_refuses_a_bad_login_without_showing_it() {
         ("bearer = 'a'", "auth = 'shop', headers.Authorization = 'hunter2'", "second login"),
         ("bearer = 'hunter2', basic.user = 'hunter2'", "auth = 'shop'", "has both"),
         ("basic = { user = 'a:b', password = 'hunter2' }", "auth = 'shop'", "without `:`"),
-        ("oauth2 = { token_url = 'hunter2', client_id = 'a', client_secret = 'hunter2' }", "auth = 'shop'", "not valid"),
-        ("oauth2 = { token_url = 'http://a.test', client_id = 'a', client_secert = 'hunter2' }", "auth = 'shop'", "`client_secret`"),
+        (
+            "oauth2 = { token_url = 'hunter2', client_id = 'a', client_secret = 'hunter2' }",
+            "auth = 'shop'",
+            "not valid",
+        ),
+        (
+            "oauth2 = { token_url = 'http://a.test', client_id = 'a', client_secert = 'hunter2' }",
+            "auth = 'shop'",
+            "`client_secret`",
+        ),
     ] {
         let sink = format!("sinks.s = {{ http = 'http://a.test', {sink} }}");
         assert_refused(&format!("auth.shop = {{ {login} }}\n{sink}"), why);

@@ -88,12 +88,15 @@ fn each_way_of_paging_reaches_the_last_page_with_the_login() {
         let link = next.as_ref().map_or(String::new(), |it| format!(r#"<{it}>; rel="next""#));
         let data = Vec::from_iter((number <= 3).then_some(number));
         match call.header("authorization") {
-            "Bearer t" => ([("link", link)], ok(json!({ "data": data, "next": next }))).into_response(),
+            "Bearer t" => {
+                ([("link", link)], ok(json!({ "data": data, "next": next }))).into_response()
+            }
             _ => status(400, ""),
         }
     });
     for next in ["", "next.url = '.next'", "next.query = 'p'"] {
-        let looper = format!("http = 'URL/a'\neach = 'data'\nauth = 'a'\n{next}\n[auth.a]\nbearer = 't'");
+        let looper =
+            format!("http = 'URL/a'\neach = 'data'\nauth = 'a'\n{next}\n[auth.a]\nbearer = 't'");
         let folder = flow(&api, &looper);
         folder.run(&["run", "--once"]).ok();
         assert_eq!(values(&folder, "out.jsonl"), [1, 2, 3], "{next}");

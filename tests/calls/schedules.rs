@@ -21,7 +21,8 @@ fn a_node_waits_for_its_run_and_holds_no_deadline_but_looks_at_once_in_a_single_
     let tick = "sources.tick = { every = '50ms', to = 'builds' }";
     let folder = Folder::with_config(&(config(&format!("{NEVER_SOON},")) + tick));
     folder.write("in/a.jsonl", "{\"time\":\"file\"}\n");
-    let count = |key: &str| values(&folder, "out.jsonl").iter().filter(|it| it["key"] == key).count();
+    let count =
+        |key: &str| values(&folder, "out.jsonl").iter().filter(|it| it["key"] == key).count();
     let host = folder.serve();
     await_values(&folder, 3);
     host.stop().ok();

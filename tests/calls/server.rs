@@ -48,7 +48,8 @@ impl Server {
         let server = Self { address: listener.local_addr().unwrap(), calls: Arc::default() };
         let (answer, calls) = (Arc::new(answer), server.calls.clone());
         let respond = async move |Query(query), head: Parts, body: Bytes| {
-            let (path, body) = (head.uri.path().to_owned(), String::from_utf8(body.into()).unwrap());
+            let (path, body) =
+                (head.uri.path().to_owned(), String::from_utf8(body.into()).unwrap());
             let call = Call { method: head.method, path, query, headers: head.headers, body };
             calls.lock().push(call.clone());
             RUNTIME.spawn_blocking(move || answer(&call)).await.unwrap()

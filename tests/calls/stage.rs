@@ -45,13 +45,16 @@ fn an_answer_goes_into_a_field_and_a_status_picks_the_output() {
     for why in ["400 Bad Request: what?", "not followed", "not JSON", "`max_answer`"] {
         assert_says(&errors.join("\n"), why);
     }
-    assert!(api.calls().iter().all(|it| it.body.is_empty() && it.header("content-type").is_empty()));
+    assert!(
+        api.calls().iter().all(|it| it.body.is_empty() && it.header("content-type").is_empty())
+    );
 }
 
 #[test]
 fn body_makes_the_request_and_the_answer_replaces_the_value() {
     let api = Server::start(|call| ok(json!({ "ok": call.body != "refused", "got": call.body })));
-    let folder = flow(&api, "http = 'URL'\nmethod = 'POST'\nbody = '.[]'\nsuccess = '.ok'\nto = 'out'");
+    let folder =
+        flow(&api, "http = 'URL'\nmethod = 'POST'\nbody = '.[]'\nsuccess = '.ok'\nto = 'out'");
     let input = "[{\"n\":1.50}]\n[]\n[1,2]\n[\"refused\"]\n[\"a=1\"]\n";
     folder.run_with(&["run", "--once"], input).exits(3);
     let got = Vec::from_iter(values(&folder, "out.jsonl").iter().map(|it| it["got"].clone()));
@@ -60,7 +63,10 @@ fn body_makes_the_request_and_the_answer_replaces_the_value() {
         assert_says(error, why);
     }
     let types = Vec::from_iter(api.calls().iter().map(|it| it.header("content-type").to_owned()));
-    assert_eq!(types, ["application/json", "text/plain; charset=utf-8", "text/plain; charset=utf-8"]);
+    assert_eq!(
+        types,
+        ["application/json", "text/plain; charset=utf-8", "text/plain; charset=utf-8"]
+    );
 }
 
 #[test]

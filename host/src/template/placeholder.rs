@@ -104,7 +104,10 @@ fn field_text<'a>(value: &'a [u8], path: &str) -> Result<Cow<'a, str>, String> {
 }
 
 /// The JSON at `path`, which is read as a [`field::FieldPath`] is.
-pub(crate) fn find_field<'a>(object: &'a [u8], path: &str) -> Result<Option<&'a str>, field::FieldError> {
+pub(crate) fn find_field<'a>(
+    object: &'a [u8],
+    path: &str,
+) -> Result<Option<&'a str>, field::FieldError> {
     Ok(field::members(object)?.into_iter().rev().find_map(|(name, json)| {
         match path.strip_prefix(&*name)? {
             "" => Some(json),

@@ -3,9 +3,9 @@
 use super::Reader;
 use super::naming::source_naming;
 use crate::config::{SinkSpec, SourceSpec};
-use crate::connector::{SCHEDULE_KEYS, SCHEDULE_NAME, Schedule,
-    ConnectorType, Destination, Input, LOOPERS, PluginSink, PluginSource, ReadCx, Resource, SINKS,
-    SOURCES,
+use crate::connector::{
+    ConnectorType, Destination, Input, LOOPERS, PluginSink, PluginSource, ReadCx, Resource,
+    SCHEDULE_KEYS, SCHEDULE_NAME, SINKS, SOURCES, Schedule,
 };
 use crate::engine::roles::Role;
 use crate::engine::settings::{Order, WorkSettings};
@@ -20,8 +20,8 @@ impl<'a> Reader<'a> {
         let has_any = |keys| names(keys).any(|name| table.value.child(name).is_some());
         let mut types = SOURCES.to_vec();
         // Beside the name of another connector, a schedule is no source of its own.
-        let is_scheduled = has_any(SCHEDULE_NAME)
-            && types.iter().filter(|it| has_any(it.named_by)).count() > 1;
+        let is_scheduled =
+            has_any(SCHEDULE_NAME) && types.iter().filter(|it| has_any(it.named_by)).count() > 1;
         types.retain(|it| !is_scheduled || !is_same_list(it.named_by, SCHEDULE_NAME));
         let mut input = self.connector(table, &types, "source", fix).unwrap_or_else(mistaken_input);
         let naming = source_naming(table, &input);
@@ -46,11 +46,17 @@ impl<'a> Reader<'a> {
             names(SCHEDULE_KEYS).for_each(|key| table.only_for("a `schedule` or `every`", key));
             return input;
         };
-        let reads_files = input.resources().iter().any(|it| matches!(it, Resource::ReadFiles { .. }));
+        let reads_files =
+            input.resources().iter().any(|it| matches!(it, Resource::ReadFiles { .. }));
         match Schedule::read(when, table, &self.zone).filter(|_| input != mistaken_input()) {
-            Some(schedule) if is_looper || reads_files => return schedule.apply_to(input, is_looper),
+            Some(schedule) if is_looper || reads_files => {
+                return schedule.apply_to(input, is_looper);
+            }
             Some(_) => when.report_key(
-                format!("`{}` is only for a looper, a `file` source, or a source of its own", when.key),
+                format!(
+                    "`{}` is only for a looper, a `file` source, or a source of its own",
+                    when.key
+                ),
                 "remove it",
             ),
             None => {}

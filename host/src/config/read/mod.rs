@@ -158,7 +158,10 @@ impl Section {
     fn groups(self) -> Vec<Group> {
         let connectors = match self {
             Self::Sources => ends::groups(connector::SOURCES),
-            Self::Loopers => [ends::groups(connector::LOOPERS), Group::common(&[SCHEDULE_NAME, SCHEDULE_KEYS])].concat(),
+            Self::Loopers => {
+                [ends::groups(connector::LOOPERS), Group::common(&[SCHEDULE_NAME, SCHEDULE_KEYS])]
+                    .concat()
+            }
             Self::Sinks => ends::groups(connector::SINKS),
             Self::Stages => ends::groups(connector::STAGES),
             Self::Conveyors | Self::Queues | Self::Retries => Vec::new(),

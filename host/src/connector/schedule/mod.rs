@@ -27,7 +27,8 @@ use crate::settings::{Key, keys};
 const POLICIES: [(&str, Missed); 3] =
     [("once", Missed::Once), ("all", Missed::All), ("skip", Missed::Skip)];
 
-pub(super) static SOURCE: SourceType = SourceType { named_by: SCHEDULE_NAME, keys: &[SCHEDULE_KEYS], read };
+pub(super) static SOURCE: SourceType =
+    SourceType { named_by: SCHEDULE_NAME, keys: &[SCHEDULE_KEYS], read };
 
 keys! { pub(crate) SCHEDULE_NAME:
     SCHEDULE: Cron = Key::parsed("schedule", parse_cron)

@@ -141,8 +141,11 @@ impl Source for Looks {
             let next = schedule.timetable.next_after(until);
             fetched.read_up_to = Some(next.unwrap_or(Millis::MAX));
             let sleep = Schedule::sleep_until(next, now).max(Duration::from_millis(1));
-            fetched.progress =
-                if phase == Phase::CaughtUp { Progress::CaughtUp(sleep) } else { Progress::Paused(sleep) };
+            fetched.progress = if phase == Phase::CaughtUp {
+                Progress::CaughtUp(sleep)
+            } else {
+                Progress::Paused(sleep)
+            };
         }
         let position = Some(Position { timetable, until, phase });
         if position != self.position {

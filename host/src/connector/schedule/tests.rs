@@ -210,12 +210,21 @@ fn a_look_lasts_from_its_run_until_the_source_has_caught_up() {
 fn missed_runs_make_one_look_or_none() {
     let (before, after) = ((1, false, None), (330, true, None));
     look(Missed::Skip, &[before, after, (330, false, None)]);
-    look(Missed::All, &[before, after, (330, false, CAUGHT_UP), (331, false, None), (332, false, None)]);
+    look(
+        Missed::All,
+        &[before, after, (330, false, CAUGHT_UP), (331, false, None), (332, false, None)],
+    );
 }
 
 #[test]
 fn a_look_gives_up_on_a_file_that_stays_open_without_ending_the_input() {
     let paused = Some(Progress::Paused(Duration::ZERO));
-    let steps = [(59, false, None), (60, false, None), (60, false, paused), (61, false, paused), (62, false, None)];
+    let steps = [
+        (59, false, None),
+        (60, false, None),
+        (60, false, paused),
+        (61, false, paused),
+        (62, false, None),
+    ];
     assert!(matches!(look(Missed::Once, &steps).progress, Progress::Paused(_)));
 }

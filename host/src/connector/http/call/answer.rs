@@ -45,7 +45,9 @@ impl Answer {
     pub fn json_if_possible(&self) -> Result<Cow<'_, [u8]>, &'static str> {
         match self {
             Self::Json(json) => Ok(Cow::Borrowed(json)),
-            Self::Other(bytes) => Ok(json_or_text(bytes).ok_or(NOT_TEXT)?.get().as_bytes().to_vec().into()),
+            Self::Other(bytes) => {
+                Ok(json_or_text(bytes).ok_or(NOT_TEXT)?.get().as_bytes().to_vec().into())
+            }
         }
     }
 
@@ -80,7 +82,8 @@ impl Media {
         let content_type = text(header::CONTENT_TYPE).unwrap_or_default();
         let mut parts = content_type.split(';').map(str::trim);
         let name = parts.next().unwrap_or_default();
-        let charset = parts.find_map(|it| it.strip_prefix("charset=")).map(|it| it.trim_matches('"'));
+        let charset =
+            parts.find_map(|it| it.strip_prefix("charset=")).map(|it| it.trim_matches('"'));
         let format = match name {
             "" => Format::Unstated,
             "application/x-www-form-urlencoded" => Format::Form,

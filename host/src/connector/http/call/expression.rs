@@ -47,7 +47,8 @@ impl Expression {
             jq.handle(&batch, &mut out)?;
             Ok::<_, Fault>((jq, out))
         };
-        let (jq, mut out) = tokio::task::spawn_blocking(run).await.map_err(Fault::unavailable)??;
+        let (jq, mut out) =
+            tokio::task::spawn_blocking(run).await.map_err(Fault::unavailable)??;
         self.idle.lock().push(jq);
         if let Some((_, fault)) = out.faults.pop() {
             return Err(fault);

@@ -41,10 +41,10 @@ impl Secrets<'_> {
         let query = url.query().unwrap_or_default().split('&');
         let query = query.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
         let path = url.path().split('/').filter(|part| part.len() >= PATH_TOKEN_BYTES);
-        let values = headers.values().flat_map(|value| str::from_utf8(value.as_bytes()));
-        let basic_logins = Vec::from_iter(values.clone().filter_map(basic_login));
+        let values = || headers.values().flat_map(|value| str::from_utf8(value.as_bytes()));
+        let basic_logins = Vec::from_iter(values().filter_map(basic_login));
         let basic_parts = basic_logins.iter().flat_map(|login| login.splitn(2, ':'));
-        let words = values.flat_map(|value| value.split([' ', ',', ';', '=', '"']));
+        let words = values().flat_map(|value| value.split([' ', ',', ';', '=', '"']));
         let pieces = login.into_iter().chain(query).chain(path).chain(words).chain(basic_parts);
         let basic = BASE64_STANDARD.encode(login.map(decode).join(&b':'));
         let forms = pieces

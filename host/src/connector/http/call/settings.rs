@@ -79,7 +79,10 @@ fn login(value: Value, logins: &Logins) -> Option<Auth> {
     let Some(name) = name else { return value.mistyped("the name of an `[auth.NAME]` table") };
     let names = Vec::from_iter(logins.keys().map(String::as_str));
     let declare = || "declare it as `[auth.NAME]`, with `oauth2`, `bearer` or `basic`".to_owned();
-    value.refuse("no login has this name", closest(&name?, &names).map_or_else(declare, did_you_mean))
+    value.refuse(
+        "no login has this name",
+        closest(&name?, &names).map_or_else(declare, did_you_mean),
+    )
 }
 
 fn headers(

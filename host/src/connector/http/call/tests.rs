@@ -26,8 +26,16 @@ fn an_answer_is_read_by_its_content_type() {
         ("application/json", b"", "null"),
         ("application/json|gzip", &gzip(b"[1]"), "[1]"),
         ("application/x-ndjson", b"1\r\n\n{}", "[1,{}]"),
-        ("application/x-www-form-urlencoded", b"a=1+2&b=%C3%A9&b=\n", r#"{"a":"1 2","b":["é",""]}"#),
-        ("text/csv; charset=windows-1252", b"id,name\n1,\"\xe9, a\"", r#"[{"id":"1","name":"é, a"}]"#),
+        (
+            "application/x-www-form-urlencoded",
+            b"a=1+2&b=%C3%A9&b=\n",
+            r#"{"a":"1 2","b":["é",""]}"#,
+        ),
+        (
+            "text/csv; charset=windows-1252",
+            b"id,name\n1,\"\xe9, a\"",
+            r#"[{"id":"1","name":"é, a"}]"#,
+        ),
         ("text/csv", b"id,name\n", "[]"),
         ("text/csv", b"", "[]"),
         ("text/plain", b"123", r#""123""#),

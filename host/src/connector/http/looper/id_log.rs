@@ -59,12 +59,15 @@ impl IdLog {
     pub fn store(&mut self, positions: &mut Vec<(String, Option<Vec<u8>>)>) {
         let chunks = self.ids.len().div_ceil(CHUNK_IDS);
         if self.stored_ids < self.ids.len() {
-            for (number, ids) in self.ids.chunks(CHUNK_IDS).enumerate().skip(self.stored_ids / CHUNK_IDS) {
+            for (number, ids) in
+                self.ids.chunks(CHUNK_IDS).enumerate().skip(self.stored_ids / CHUNK_IDS)
+            {
                 let bytes = ids.iter().flat_map(|id| u128::from(*id).to_le_bytes());
                 positions.push((self.chunk_name(number), Some(bytes.collect())));
             }
         }
-        positions.extend((chunks..self.stored_chunks).map(|number| (self.chunk_name(number), None)));
+        positions
+            .extend((chunks..self.stored_chunks).map(|number| (self.chunk_name(number), None)));
         (self.stored_ids, self.stored_chunks) = (self.ids.len(), chunks);
     }
 

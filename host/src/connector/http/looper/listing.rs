@@ -95,7 +95,11 @@ impl Listing {
     /// What to fetch next. It begins a listing if none has got anywhere.
     pub fn ask(&mut self, now: Millis) -> Ask {
         self.walk.take_if(|walk| walk.began_there.is_none());
-        let walk = self.walk.get_or_insert(Walk { settings: self.settings, began: now, ..Walk::default() });
+        let walk = self.walk.get_or_insert(Walk {
+            settings: self.settings,
+            began: now,
+            ..Walk::default()
+        });
         let cursor = self.cursor.as_ref().unwrap_or(&self.spec.start).clone();
         Ask { cursor, time: walk.began, page: walk.page.clone() }
     }
@@ -115,7 +119,8 @@ impl Listing {
     fn restart(&mut self) {
         self.pages.clear();
         if let Some(walk) = &mut self.walk {
-            (walk.settings, walk.page, walk.is_stuck, walk.highest) = (self.settings, None, false, None);
+            (walk.settings, walk.page, walk.is_stuck, walk.highest) =
+                (self.settings, None, false, None);
         }
     }
 
@@ -152,11 +157,14 @@ impl Listing {
 
     /// A misspelt field would leave the cursor at its start for ever.
     fn check_cursor_field(&self, items: &[String]) -> Result<(), Fault> {
-        let is_proven = self.cursor.is_some() || self.walk.as_ref().is_some_and(|it| it.page.is_some());
-        let Some(path) = self.spec.cursor.as_ref().filter(|_| !is_proven && !items.is_empty()) else {
+        let is_proven =
+            self.cursor.is_some() || self.walk.as_ref().is_some_and(|it| it.page.is_some());
+        let Some(path) = self.spec.cursor.as_ref().filter(|_| !is_proven && !items.is_empty())
+        else {
             return Ok(());
         };
-        let has_field = |item: &String| matches!(find_field(item.as_bytes(), path.as_str()), Ok(Some(_)));
+        let has_field =
+            |item: &String| matches!(find_field(item.as_bytes(), path.as_str()), Ok(Some(_)));
         match items.iter().any(has_field) {
             true => Ok(()),
             false => Err(Fault::failed(format_args!(
@@ -200,7 +208,8 @@ impl Listing {
             }
         }
         // Some fields differ in each answer, so between listings a key and a cursor are enough.
-        let version = key.zip(cursor.as_ref()).map(|(key, at)| Id::of(&*key).child(Id::of(&**at), 0));
+        let version =
+            key.zip(cursor.as_ref()).map(|(key, at)| Id::of(&*key).child(Id::of(&**at), 0));
         let version = version.unwrap_or(content);
         let is_repeat = self.listed.contains(version);
         self.listed.extend([version]);
@@ -209,7 +218,8 @@ impl Listing {
         }
         // With no cursor, an item that changes back has the content of an earlier task.
         let listing = if cursor.is_some() { 0 } else { walk.began.cast_unsigned() };
-        let message = Message { id: content.child(self.node, listing), value, ..Message::default() };
+        let message =
+            Message { id: content.child(self.node, listing), value, ..Message::default() };
         if self.spec.cursor.is_none() || item.starts_with('{') {
             fetched.batch.push(message);
         } else if !is_repeat {
@@ -219,7 +229,8 @@ impl Listing {
     }
 
     fn end(&mut self, walk: Walk, fetched: &mut Fetched) {
-        let is_later = |new: &String| self.cursor.as_ref().is_none_or(|it| compare(new, it).is_gt());
+        let is_later =
+            |new: &String| self.cursor.as_ref().is_none_or(|it| compare(new, it).is_gt());
         let moved = walk.highest.filter(is_later);
         if moved.is_some() || self.spec.cursor.is_none() {
             self.known.clear();

@@ -54,7 +54,9 @@ impl HttpLooper {
         let runtime = Handle::current();
         let mut fetch = match self.fetch.take() {
             Some(fetch) => fetch,
-            None if self.failure.as_ref().is_some_and(|(_, until)| now < *until) => return Ok(None),
+            None if self.failure.as_ref().is_some_and(|(_, until)| now < *until) => {
+                return Ok(None);
+            }
             None => {
                 let (pager, ask) = (self.pager.clone(), self.listing.ask(now));
                 runtime.spawn(async move { pager.fetch(&ask).await })
@@ -81,9 +83,9 @@ impl Source for HttpLooper {
             let progress = Progress::CaughtUp(self.idle);
             return Ok(Fetched { progress, read_up_to: Some(now), ..Fetched::default() });
         }
-        let taken = self.fetched_page(now).and_then(|page| {
-            page.map(|page| self.listing.handle_page(page)).transpose()
-        });
+        let taken = self
+            .fetched_page(now)
+            .and_then(|page| page.map(|page| self.listing.handle_page(page)).transpose());
         match (taken, &self.failure) {
             (Ok(Some(fetched)), _) => {
                 (self.failure, self.has_ended) = (None, !self.listing.is_under_way());

@@ -56,12 +56,23 @@ pub struct Pager {
 }
 
 impl Pager {
-    pub fn new(spec: &HttpLooperSpec, each: Option<FieldPath>, client: Client) -> Result<Self, String> {
+    pub fn new(
+        spec: &HttpLooperSpec,
+        each: Option<FieldPath>,
+        client: Client,
+    ) -> Result<Self, String> {
         let expression = match &spec.next {
-            Next::Url(code) | Next::Query { from: Some(code), .. } => Some(Expression::start("next", code)?),
+            Next::Url(code) | Next::Query { from: Some(code), .. } => {
+                Some(Expression::start("next", code)?)
+            }
             Next::Link | Next::Query { from: None, .. } => None,
         };
-        Ok(Self { caller: Caller::new(&spec.call, client)?, next: spec.next.clone(), expression, each })
+        Ok(Self {
+            caller: Caller::new(&spec.call, client)?,
+            next: spec.next.clone(),
+            expression,
+            each,
+        })
     }
 
     pub async fn fetch(&self, ask: &Ask) -> Result<Page, Fault> {
@@ -94,7 +105,8 @@ impl Pager {
                 let own = request.url.query_pairs().find(|(it, _)| it == name).map(|it| it.1);
                 let own = own.unwrap_or_default().into_owned();
                 let counted = || own.parse().unwrap_or(1u64).saturating_add(1).to_string();
-                let next = if from.is_some() { found } else { Ok((!items.is_empty()).then(counted)) };
+                let next =
+                    if from.is_some() { found } else { Ok((!items.is_empty()).then(counted)) };
                 (own, next)
             }
         };
@@ -113,7 +125,8 @@ impl Pager {
             let query = Vec::from_iter(others.chain([&*own])).join("&");
             url.set_query(Some(&query));
         } else {
-            let (path, query) = page.split_once('?').map_or((page, None), |(path, it)| (path, Some(it)));
+            let (path, query) =
+                page.split_once('?').map_or((page, None), |(path, it)| (path, Some(it)));
             url.set_path(path);
             url.set_query(query);
         }
@@ -176,15 +189,22 @@ pub(super) fn next_link(headers: &HeaderMap) -> Option<&str> {
         Regex::new(r#"<([^>]*)>((?:"(?:[^"\\]|\\.)*"|[^,"<])*)"#).expect("the pattern is valid")
     });
     static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#";\s*([^\s=;]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;]*)"#).expect("the pattern is valid")
+        Regex::new(r#";\s*([^\s=;]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;]*)"#)
+            .expect("the pattern is valid")
     });
     let is_next = |parameters: &str| {
         let mut parameters = PARAMETER.captures_iter(parameters).map(|it| it.extract().1);
-        parameters.find(|[name, _]| name.eq_ignore_ascii_case("rel")).is_some_and(|[_, relations]| {
-            relations.trim_matches('"').split_whitespace().any(|it| it.eq_ignore_ascii_case("next"))
-        })
+        parameters.find(|[name, _]| name.eq_ignore_ascii_case("rel")).is_some_and(
+            |[_, relations]| {
+                relations
+                    .trim_matches('"')
+                    .split_whitespace()
+                    .any(|it| it.eq_ignore_ascii_case("next"))
+            },
+        )
     };
-    let values = headers.get_all(header::LINK).into_iter().flat_map(|it| str::from_utf8(it.as_bytes()));
+    let values =
+        headers.get_all(header::LINK).into_iter().flat_map(|it| str::from_utf8(it.as_bytes()));
     let mut links = values.flat_map(|value| LINK.captures_iter(value)).map(|it| it.extract().1);
     links.find(|[_, parameters]| is_next(parameters)).map(|[target, _]| target)
 }

@@ -22,7 +22,8 @@ use crate::transform::settings::expression;
 
 const START_SHAPE: Shape = Shape::Either(&[Shape::Text, Shape::Number(0, i64::MAX as u64)]);
 
-pub(crate) static LOOPER: SourceType = SourceType { named_by: NAME, keys: &[KEYS, CALL_KEYS], read };
+pub(crate) static LOOPER: SourceType =
+    SourceType { named_by: NAME, keys: &[KEYS, CALL_KEYS], read };
 
 keys! { NAME:
     URL: () = Key::raw("http", Shape::Text).secret()
@@ -59,7 +60,10 @@ fn read(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
     };
     let call = call(url, Method::GET, table, cx, template);
     if sends_cursor.get() {
-        table.require(CURSOR.name(), r#"name the field that `{cursor}` comes from: `cursor = "updated_at"`"#);
+        table.require(
+            CURSOR.name(),
+            r#"name the field that `{cursor}` comes from: `cursor = "updated_at"`"#,
+        );
         table.require(START.name(), r#"give the first `{cursor}`, as in `start = "2020-01-01"`"#);
     } else if call.is_some() {
         table.only_for("a looper with `{cursor}` in its URL or headers", START.name());
@@ -68,11 +72,18 @@ fn read(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
         table.only_for("a looper with no `cursor`", SNAPSHOT.name());
     }
     let (cursor, start) = (CURSOR.read(table), START.read(table).unwrap_or_default());
-    let (next, snapshot) = (NEXT.read(table).unwrap_or(Next::Link), SNAPSHOT.read_or_default(table));
+    let (next, snapshot) =
+        (NEXT.read(table).unwrap_or(Next::Link), SNAPSHOT.read_or_default(table));
     // Neither has the page, and another try would not bring it.
     let status = [StatusCode::SEE_OTHER, StatusCode::NOT_FOUND];
     let status = status.map(|status| (status, Meaning::Fault(FaultKind::Failed))).into();
-    Some(Input::new(HttpLooperSpec { call: CallSpec { status, ..call? }, next, cursor, start, snapshot }))
+    Some(Input::new(HttpLooperSpec {
+        call: CallSpec { status, ..call? },
+        next,
+        cursor,
+        start,
+        snapshot,
+    }))
 }
 
 fn next(value: Value) -> Option<Next> {

@@ -56,7 +56,9 @@ impl Rig {
 #[test]
 fn the_ids_at_the_cursor_are_kept_until_it_moves() {
     let mut rig = Rig::new(Some("at"));
-    let items = |count, nonce| Value::from_iter((0..count).map(|id| json!({ "id": id, "at": 5, "nonce": nonce })));
+    let items = |count, nonce| {
+        Value::from_iter((0..count).map(|id| json!({ "id": id, "at": 5, "nonce": nonce })))
+    };
     assert_eq!(rig.page(items(2500, 1), Some("/2")), 2500);
     assert_eq!(rig.cursor(), "start");
     assert_eq!((rig.page(json!([]), None), rig.cursor()), (0, "5".into()));
@@ -78,7 +80,10 @@ fn cursors_compare_as_what_they_are() {
         (json!(["2026-01-02", null, "2026-01-01"]), "2026-01-02"),
     ] {
         let (mut rig, values) = (Rig::new(Some("at")), values.as_array().unwrap().clone());
-        assert_eq!(rig.page(values.iter().map(|at| json!({ "at": at })).collect(), None), values.len());
+        assert_eq!(
+            rig.page(values.iter().map(|at| json!({ "at": at })).collect(), None),
+            values.len()
+        );
         assert_eq!(rig.cursor(), greatest);
     }
 }
@@ -107,7 +112,8 @@ fn items_that_share_a_key_and_a_cursor_are_tasks_of_their_own() {
 #[test]
 fn with_no_cursor_a_listing_is_compared_with_the_last() {
     let mut rig = Rig::new(None);
-    let taken = ["a", "a", "b", "a"].map(|state| rig.page(json!([{ "id": 1, "state": state }]), None));
+    let taken =
+        ["a", "a", "b", "a"].map(|state| rig.page(json!([{ "id": 1, "state": state }]), None));
     assert_eq!(taken, [1, 0, 1, 1]);
     assert_ne!(rig.ids[0], rig.ids[2]);
 }
@@ -129,7 +135,8 @@ fn the_next_link_is_found_among_others() {
         (&[r#"</1>; title="a, <b>; rel=next"; rel=last, </3>; rel="last next""#], Some("/3")),
         (&[r#"</1>; rel="next-archive""#, "nonsense <"], None),
     ] {
-        let headers = HeaderMap::from_iter(values.iter().map(|it| (header::LINK, it.parse().unwrap())));
+        let headers =
+            HeaderMap::from_iter(values.iter().map(|it| (header::LINK, it.parse().unwrap())));
         assert_eq!(next_link(&headers), next);
     }
 }

@@ -52,7 +52,8 @@ impl Sender {
                 self.send_run(&run, batch).await?;
             }
             let (head, element) = next.map_err(|fault| (index, fault))?;
-            let run = open.get_or_insert(Run { head, start: index, elements: Vec::new(), bytes: 1 });
+            let run =
+                open.get_or_insert(Run { head, start: index, elements: Vec::new(), bytes: 1 });
             run.bytes += element.len() + 1;
             run.elements.push(element);
         }

@@ -41,7 +41,12 @@ struct Outcome {
 }
 
 impl HttpStage {
-    async fn handle(&self, index: usize, message: Message<'_>, out: &mut Handled) -> Result<(), Fault> {
+    async fn handle(
+        &self,
+        index: usize,
+        message: Message<'_>,
+        out: &mut Handled,
+    ) -> Result<(), Fault> {
         // The call may have an effect, so it is not made if its answer can go nowhere.
         if let Some(into) = self.into.as_ref().filter(|_| self.caller.spec.method != Method::GET) {
             with_field(message.value, into, b"null")?;
@@ -56,13 +61,16 @@ impl HttpStage {
             (None, _) => message.value.into(),
             (Some(answer), None) => answer.value().into(),
             (Some(answer), Some(into)) => {
-                let cannot = |why| Fault::failed(format_args!("{why}, so it cannot go `into` a field"));
+                let cannot =
+                    |why| Fault::failed(format_args!("{why}, so it cannot go `into` a field"));
                 with_field(message.value, into, &answer.json().map_err(cannot)?)?.into()
             }
         };
         if value.len() > MAX_MESSAGE_BYTES {
             let most = MAX_MESSAGE_BYTES >> 20;
-            return Err(Fault::failed(format_args!("with the answer, the value is over {most} MiB")));
+            return Err(Fault::failed(format_args!(
+                "with the answer, the value is over {most} MiB"
+            )));
         }
         let output = outcome.output.as_deref().unwrap_or(DEFAULT_OUTPUT);
         out.emit(output, index, Message { value: &value, ..message });

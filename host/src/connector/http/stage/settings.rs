@@ -48,7 +48,10 @@ fn read(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Processor> {
     if let Some((method, cache)) = method.as_ref().zip(CACHE.get(table))
         && ![Method::GET, Method::POST].contains(method)
     {
-        cache.report_key(format!("`cache` would leave out a {method}, which has an effect"), "remove it");
+        cache.report_key(
+            format!("`cache` would leave out a {method}, which has an effect"),
+            "remove it",
+        );
     }
     let (body, mut status) = (BODY.read(table), STATUS.read(table).unwrap_or_default());
     check_routes(&status, table);

@@ -187,9 +187,8 @@ impl Grant {
         form.extend(self.params.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         match self.client_auth {
             ClientAuth::Basic => request = request.header(header::AUTHORIZATION, self.login()),
-            ClientAuth::Body => {
-                form.extend([("client_id", &*self.client_id), ("client_secret", &self.client_secret)])
-            }
+            ClientAuth::Body => form
+                .extend([("client_id", &*self.client_id), ("client_secret", &self.client_secret)]),
         }
         request
             .header(header::ACCEPT, "application/json")
@@ -199,7 +198,8 @@ impl Grant {
 
     /// Section 2.3.1 has the id and the secret escaped first, unlike plain Basic authentication.
     fn login(&self) -> HeaderValue {
-        let [id, secret] = [&self.client_id, &self.client_secret].map(|it| url_escaped(it).to_string());
+        let [id, secret] =
+            [&self.client_id, &self.client_secret].map(|it| url_escaped(it).to_string());
         basic(&id, &secret)
     }
 
