@@ -123,14 +123,16 @@ fn a_token_server_that_fails_keeps_the_messages_and_tells_no_secret() {
 #[test]
 fn nodes_share_a_token_across_reloads_until_the_login_changes() {
     let api = api(json!(3600), |_| true);
-    let folder = Folder::with_config(&config(&api, &oauth2(""), ""));
-    let mut host = folder.serve();
-    for (count, (login, stage)) in
-        (1..).zip([("", ""), ("", "workers = 2"), (", scope = 'a'", "workers = 2")])
-    {
-        folder.configure(&config(&api, &oauth2(login), stage));
+    let config = |login, stage| {
+        config(&api, &oauth2(login), stage).replace("sources.in = { stdin = true,", "queues.q = {")
+    };
+    let folder = Folder::with_config(&config("", ""));
+    let _host = folder.serve();
+    let changes = [("", ""), ("", "workers = 2"), (", scope = 'a'", "workers = 2")];
+    for (count, (login, stage)) in (1..).zip(changes) {
+        folder.configure(&config(login, stage));
         folder.run(&["reload"]).ok();
-        host.write("1\n");
+        folder.run_with(&["queue", "put", "q"], "1").ok();
         await_values(&folder, count);
     }
     assert_eq!(values(&folder, "out.jsonl"), [1, 1, 2]);
