@@ -3,18 +3,20 @@
 mod cache;
 mod contract;
 mod convert;
+mod copier;
 mod file;
 pub(crate) mod http;
 pub(crate) mod naming;
 mod nats;
 mod plugin;
-mod schedule;
+pub(crate) mod schedule;
 mod sql;
 mod stdio;
 #[cfg(test)]
 mod tests;
 
 pub use contract::*;
+pub(crate) use copier::Copier;
 pub(crate) use file::settings::{Files, GLOB_FIX, glob};
 pub use file::{FileEachSink, FileSink, FileSource, OwnFiles};
 pub use http::sink::{HttpSink, HttpSinkSpec, content_type};

@@ -52,6 +52,8 @@ pub enum Ready {
     EndOfInput,
     /// Every file that gave it a part has been read to its end, and closed by its writer.
     EndOfFile,
+    /// It has the original of a split, and all that came of its elements. It stands alone.
+    Split,
     /// The builder's own word.
     Builder,
     /// The predicate plugin of this name says so.
@@ -123,6 +125,8 @@ pub struct ConveyorSettings {
     pub idle: Option<Duration>,
     /// Whether each later part moves the deadline: to its own, or else to `ttl` after it.
     pub postpone: bool,
+    /// Whether deadlines go by the clock, whatever is still upstream.
+    pub is_strict: bool,
     pub on_timeout: OnTimeout,
     pub late: Late,
     pub order: PartOrder,
@@ -131,6 +135,19 @@ pub struct ConveyorSettings {
     pub max_parts: usize,
     /// The most bytes of parts in one build. It is at most `MAX_BUILD_BYTES`.
     pub max_bytes: usize,
+}
+
+impl ConveyorSettings {
+    /// Whether it has a build for each split, and not for each key.
+    #[inline]
+    pub fn gathers(&self) -> bool {
+        matches!(self.ready, Ready::Split)
+    }
+
+    /// Whether a build gives what it has on time, whatever it lacks.
+    pub fn is_best_effort(&self) -> bool {
+        self.is_strict && self.on_timeout == OnTimeout::Emit
+    }
 }
 
 /// A build becomes one piece of scrap, and one collected product, so it must fit in a batch.
@@ -147,6 +164,7 @@ impl Default for ConveyorSettings {
             ttl: None,
             idle: None,
             postpone: false,
+            is_strict: false,
             on_timeout: OnTimeout::default(),
             late: Late::default(),
             order: PartOrder::default(),

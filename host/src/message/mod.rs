@@ -9,6 +9,7 @@ mod pack;
 mod properties;
 mod scan;
 mod scrap;
+pub mod share;
 mod view;
 
 pub use batch::{Batch, Malformed};
@@ -38,6 +39,10 @@ pub const KEYS_PROPERTY: &str = "millrace.keys";
 /// The property of a message from a file that has replaced another of its name. Its value differs
 /// for each version of the file.
 pub const REVISION_PROPERTY: &str = "millrace.revision";
+
+/// The property of what came of a request that awaits a reply. Its value is the request's id, or on a
+/// product the ids of several, with spaces between.
+pub const REQUEST_PROPERTY: &str = "millrace.request";
 
 /// One message, borrowed from a [`Batch`] or about to be pushed onto one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -47,6 +47,23 @@ impl PropertiesBuf {
         Properties(&self.0)
     }
 
+    /// Becomes `others` with `name` set to the `len` bytes that `value` appends. It allocates
+    /// nothing once it has grown, so one buffer serves a whole batch.
+    pub(super) fn assign(
+        &mut self,
+        others: Properties<'_>,
+        name: &str,
+        len: usize,
+        value: impl FnOnce(&mut String),
+    ) {
+        let out = &mut self.0;
+        out.clear();
+        others.iter().take_while(|it| it.0 < name).for_each(|pair| push_pair(pair, out));
+        write!(out, "{}:{name}{len}:", name.len()).expect("a string takes any write");
+        value(out);
+        others.iter().filter(|it| it.0 > name).for_each(|pair| push_pair(pair, out));
+    }
+
     /// These properties with `added` on top: of two with one name, the later stays.
     pub fn with<'a>(&'a self, added: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         self.view().iter().chain(added).collect()
@@ -59,12 +76,14 @@ impl<N: AsRef<str> + Ord, V: AsRef<str>> FromIterator<(N, V)> for PropertiesBuf 
         latest.extend(pairs);
         let mut packed = String::new();
         for (name, value) in &latest {
-            for text in [name.as_ref(), value.as_ref()] {
-                write!(packed, "{}:{text}", text.len()).expect("a string takes any write");
-            }
+            push_pair((name.as_ref(), value.as_ref()), &mut packed);
         }
         Self(packed)
     }
+}
+
+fn push_pair((name, value): (&str, &str), out: &mut String) {
+    write!(out, "{}:{name}{}:{value}", name.len(), value.len()).expect("a string takes any write");
 }
 
 #[cfg(test)]

@@ -18,9 +18,11 @@ const AT_TIMEOUT: [(&str, OnTimeout); 2] = [("scrap", OnTimeout::Scrap), ("emit"
 const WHEN_LATE: [(&str, Late); 2] = [("scrap", Late::Scrap), ("reopen", Late::Reopen)];
 const ORDERS: [(&str, PartOrder); 2] =
     [("fifo", PartOrder::Fifo), ("priority", PartOrder::Priority)];
+const DEADLINES: [(&str, bool); 2] = [("wait", false), ("strict", true)];
 const RULE_FORMS: &str = r#"a rule such as "end-of-file" or `{ labels = ["order", "payment"] }`"#;
 
-static WORDS: [(&str, Ready); 5] = [
+static WORDS: [(&str, Ready); 6] = [
+    ("split", Ready::Split),
     ("end-of-input", Ready::EndOfInput),
     ("end-of-file", Ready::EndOfFile),
     ("builder", Ready::Builder),
@@ -45,6 +47,8 @@ keys! { pub(super) CONVEYOR_KEYS:
     TTL: Duration = Key::duration("ttl").doc("A build times out this long after it opens.");
     IDLE: Duration = Key::duration("idle").doc("A build times out this long after its last part.");
     POSTPONE: bool = Key::flag("postpone").default("false").doc("Each later part moves the deadline.");
+    IS_STRICT: bool = Key::choice("deadline", &DEADLINES).default("wait")
+        .doc(r#"Deadlines `"wait"` for parts that are still upstream, or are `"strict"` and go by the clock."#);
     ON_TIMEOUT: OnTimeout = Key::choice("on_timeout", &AT_TIMEOUT).default("scrap")
         .doc(r#"`"scrap"` a build that times out, or `"emit"` its product, marked as timed out."#);
     LATE: Late = Key::choice("late", &WHEN_LATE).default("scrap")
@@ -91,6 +95,18 @@ impl<'a> Reader<'a> {
             (BUILDER.get(table).is_some(), MAX_PARTS.read_or_default(table));
         let mut rules = Rules { reader: self, has_builder, max_parts, predicate: None };
         let ready = READY.get(table).and_then(|value| rules.rule(value));
+        if ready == Some(Ready::Split) {
+            for key in [KEY.name(), LATE.name(), ORDER.name()] {
+                table.only_for(r#"a conveyor whose `ready` is not "split""#, key);
+            }
+        } else if let Some(value) = READY.get(table)
+            && ready.as_ref().is_some_and(|it| it.mentions(&Ready::Split))
+        {
+            value.report(
+                r#""split" cannot be combined with other rules"#,
+                r#"write `ready = "split"`"#,
+            );
+        }
         let ignores_end = shared || ttl.or(idle).is_some();
         ConveyorSettings {
             implies_end: ready.is_none() && !ignores_end,
@@ -101,6 +117,7 @@ impl<'a> Reader<'a> {
             ttl,
             idle,
             postpone: POSTPONE.read_or_default(table),
+            is_strict: IS_STRICT.read_or_default(table),
             on_timeout: ON_TIMEOUT.read_or_default(table),
             late: LATE.read_or_default(table),
             order: ORDER.read_or_default(table),

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Reader, Section};
-use crate::config::{Kind, Route};
+use super::{Reader, Section, WAS};
+use crate::config::{Kind, Logic, Node, Route, StageSpec};
+use crate::connector::{Copier, Processor};
 use crate::engine::roles::DEFAULT_OUTPUT;
+use crate::engine::settings::WorkSettings;
 use crate::settings::error::{closest, did_you_mean};
+use crate::settings::key::names;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, distinct, keys};
 
@@ -18,8 +21,10 @@ keys! { pub(super) TO_KEYS:
 }
 
 keys! { ANY_KEYS:
-    pub(super) ANY: () = Key::raw("any", Shape::TEXTS).required("write `{ any = [...] }`, or a list")
+    pub(super) ANY: () = Key::raw("any", Shape::TEXTS)
         .doc("In a table that stands for a route: one of these nodes gets the message.");
+    ALL: () = Key::raw("all", Shape::TEXTS)
+        .doc("In place of `any`: each of these nodes gets [its own copy](split.md#copies) at once.");
 }
 
 keys! { pub(super) SCRAP_KEYS:
@@ -56,8 +61,9 @@ impl<'a> Reader<'a> {
             self.lost_route |= required;
             return BTreeMap::new();
         };
-        if !to.raw().is_table() || to.child(ANY.name()).is_some() {
-            return BTreeMap::from([(DEFAULT_OUTPUT.to_owned(), self.route(from, to))]);
+        if !to.raw().is_table() || names(ANY_KEYS).any(|name| to.child(name).is_some()) {
+            let route = self.route(table, DEFAULT_OUTPUT, to);
+            return BTreeMap::from([(DEFAULT_OUTPUT.to_owned(), route)]);
         }
         let outputs = to.children();
         if outputs.is_empty() {
@@ -69,10 +75,10 @@ impl<'a> Reader<'a> {
                 output.report_key(
                     format!("`{from}` has no output named `{}`", output.key),
                     "only a stage or a task function names outputs; write a node, a list of \
-                     nodes, or `{ any = [...] }`",
+                     nodes, `{ any = [...] }` or `{ all = [...] }`",
                 );
             }
-            routes.insert(output.key.to_owned(), self.route(from, output));
+            routes.insert(output.key.to_owned(), self.route(table, output.key, output));
         }
         routes
     }
@@ -99,13 +105,30 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn route(&mut self, from: &str, value: Value<'a>) -> Route {
+    fn route(&mut self, node: &Table<'a>, output: &str, value: Value<'a>) -> Route {
+        let from = node.value.key;
         if !value.raw().is_table() {
             return Route::Each(self.receivers(from, value.items()));
         }
-        let any = value.settings(ANY_KEYS, |table| ANY.get(table));
-        let items = any.flatten().map(Value::some_items).unwrap_or_default();
-        Route::Any(self.receivers(from, items))
+        let fix = "write `{ any = [...] }`, `{ all = [...] }`, or a list";
+        let list = value.settings(ANY_KEYS, |table| table.one_of(&[ANY.name(), ALL.name()], fix));
+        let Some(list) = list.flatten() else { return Route::Any(Vec::new()) };
+        let nodes = self.receivers(from, list.some_items());
+        if list.key == ANY.name() {
+            return Route::Any(nodes);
+        }
+        let name = copier_name(from, output);
+        let logic = Logic::Connector(Processor::new(Copier(nodes.clone())));
+        self.copiers.push(Node {
+            name: name.clone(),
+            kind: Kind::Stage(StageSpec { logic, work: WorkSettings::default() }),
+            to: nodes.into_iter().map(|it| (it.clone(), Route::Each(vec![it]))).collect(),
+            scrap: Vec::new(),
+            shared: false,
+            singleton: false,
+            was: WAS.get(node).and_then(|was| Some(copier_name(was.raw().as_str()?, output))),
+        });
+        Route::Each(vec![name])
     }
 
     fn receivers(&mut self, from: &str, items: Vec<Value<'a>>) -> Vec<String> {
@@ -146,5 +169,13 @@ impl<'a> Reader<'a> {
         let declare = || format!("declare it, or name another {noun}");
         let fix = closest(name, &names).map_or_else(declare, did_you_mean);
         value.refuse(format!("no {noun} is named `{}`", value.written()), fix)
+    }
+}
+
+/// The name of the stage that makes the copies for an output. No name that a user gives has a `/`.
+fn copier_name(owner: &str, output: &str) -> String {
+    match output {
+        DEFAULT_OUTPUT => format!("{owner}/all"),
+        _ => format!("{owner}/{output}/all"),
     }
 }

@@ -178,7 +178,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(super) fn holds_state(&self, plugin: &str) -> Option<&'static str> {
+    pub(in crate::config) fn holds_state(&self, plugin: &str) -> Option<&'static str> {
         self.plugins.exports(plugin, Role::Finish).then_some("its plugin has a `finish` hook")
     }
 }

@@ -84,6 +84,7 @@ fn every_conveyor_setting_is_read() {
          max_bytes = '1KiB'",
     );
     let expected = ConveyorSettings {
+        is_strict: false,
         implies_end: false,
         key: field("a.b"),
         label: field("type"),

@@ -8,6 +8,7 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::ending::Limit;
+use super::gather::Coverage;
 use super::journal::EventAddress;
 use super::readiness::Tally;
 use crate::engine::backlog::{NEVER, Seq};
@@ -71,6 +72,7 @@ pub(super) struct Extra {
     pub awaited_file: Option<Id>,
     /// The version of a file that its parts were last found to agree with.
     pub revision: Option<Id>,
+    pub coverage: Coverage,
 }
 
 impl Build {

@@ -53,7 +53,7 @@ impl Cached {
     }
 
     /// Frees the builds that have ended, which must come before their numbers are used again.
-    fn call<T>(
+    pub fn call<T>(
         &mut self,
         call: impl FnOnce(&mut dyn Builder) -> Result<T, Crash>,
     ) -> Result<T, Stop> {
@@ -292,8 +292,13 @@ impl Conveyor {
     ) -> Stored<Vec<Result<Vec<u8>, Cause>>> {
         let mut all = Vec::with_capacity(slots.len());
         for (builder, run) in self.by_builder(slots) {
-            if self.builders[builder].builder.is_none() {
-                let mut collector = Collector::new(self.journal.reader());
+            if builder == 0 && self.gather_builder.is_some() {
+                for &slot in run {
+                    all.push(self.build_gathered(slot, turn)?);
+                }
+                continue;
+            } else if self.builders[builder].builder.is_none() {
+                let mut collector = Collector::new(self.journal.reader(), self.settings.gathers());
                 for &slot in run {
                     all.push(collector.collect(&self.builds[slot], timed_out, turn.rows)?);
                 }

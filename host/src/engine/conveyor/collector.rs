@@ -1,4 +1,5 @@
-//! The built-in builder, whose product is `{"key":KEY,"parts":{LABEL:[VALUE,…]}}`.
+//! The built-in builder, whose product is `{"key":KEY,"parts":{LABEL:[VALUE,…]}}`. That of
+//! a split also has `"original"`.
 
 use std::ops::Range;
 
@@ -6,9 +7,11 @@ use compact_str::CompactString;
 
 use super::build::Build;
 use super::calls::Cause;
+use super::gather::in_split_order;
 use super::journal::Reader;
 use crate::engine::rows::{Rows, Stored};
 use crate::message::json::write_string;
+use crate::message::share::{Share, ShareKind, Span, original_key};
 use crate::message::{MAX_MESSAGE_BYTES, Reason, ValueView, field};
 
 fn write_value(value: &[u8], out: &mut Vec<u8>) {
@@ -31,14 +34,15 @@ fn too_big() -> Cause {
 
 pub(super) struct Collector {
     reader: Reader,
-    /// One build's values as JSON, and where each is.
+    gathers: bool,
+    /// One build's values as JSON, and for each its label, where it is, and its span in a split.
     values: Vec<u8>,
-    parts: Vec<(CompactString, Range<usize>)>,
+    parts: Vec<(CompactString, Range<usize>, Span)>,
 }
 
 impl Collector {
-    pub fn new(reader: Reader) -> Self {
-        Self { reader, values: Vec::new(), parts: Vec::new() }
+    pub fn new(reader: Reader, gathers: bool) -> Self {
+        Self { reader, gathers, values: Vec::new(), parts: Vec::new() }
     }
 
     pub fn collect(
@@ -50,26 +54,39 @@ impl Collector {
         if build.bytes as usize > MAX_MESSAGE_BYTES {
             return Ok(Err(too_big()));
         }
-        let Self { reader, values, parts } = self;
+        let Self { reader, gathers, values, parts } = self;
         values.clear();
         parts.clear();
+        let mut original = None;
         reader.visit(build, rows, |event_kind, part| {
-            if event_kind.counts() {
+            let share = if *gathers { Share::of(&part) } else { None };
+            let (kind, span) = share.map_or((ShareKind::Element, 0..0), |it| (it.kind, it.span));
+            if event_kind.counts() && matches!(kind, ShareKind::Element | ShareKind::Original) {
                 let start = values.len();
                 write_value(part.value, values);
-                parts.push((part.label.into(), start..values.len()));
+                match kind {
+                    ShareKind::Original => original = Some(start..values.len()),
+                    _ => parts.push((part.label.into(), start..values.len(), span)),
+                }
             }
         })?;
+        if *gathers {
+            in_split_order(parts, |(_, _, span)| span);
+        }
         parts.sort_by(|a, b| a.0.cmp(&b.0));
         let mut product = Vec::with_capacity(values.len() + parts.len() + 128);
         product.extend_from_slice(b"{\"key\":");
-        write_string(&build.key, &mut product);
+        write_string(if *gathers { original_key(&build.key) } else { &build.key }, &mut product);
+        if let Some(original) = original {
+            product.extend_from_slice(b",\"original\":");
+            product.extend_from_slice(&values[original]);
+        }
         product.extend_from_slice(b",\"parts\":{");
         for (index, list) in parts.chunk_by(|a, b| a.0 == b.0).enumerate() {
             product.extend((index > 0).then_some(b','));
             write_string(&list[0].0, &mut product);
             product.push(b':');
-            for (index, (_, value)) in list.iter().enumerate() {
+            for (index, (_, value, _)) in list.iter().enumerate() {
                 product.push(if index == 0 { b'[' } else { b',' });
                 product.extend_from_slice(&values[value.clone()]);
             }

@@ -101,7 +101,7 @@ impl Conveyor {
         let mut answer = Commanded::default();
         let (key, slots) = match target {
             Target::Key(key) => {
-                let slot = self.builds.find(key, Id::of(key));
+                let slot = self.find_named(key);
                 answer.ending = self
                     .closed
                     .get(Id::of(key))

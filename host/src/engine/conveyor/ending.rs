@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::build::{Build, Slot};
 use super::envelope::{ControlOp, Envelope};
+use super::gather::LABEL_PROPERTY;
 use super::journal::JournalEventKind;
 use super::{Conveyor, Turn};
 use crate::engine::chain::lasting;
 use crate::engine::rows::{Stored, Table};
-use crate::message::{Batch, Id, Message, Reason, Scrap, TIMED_OUT_PROPERTY};
+use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, Scrap, TIMED_OUT_PROPERTY};
 
 const PRODUCT_BATCH_BYTES: usize = 256 << 10;
 
@@ -170,22 +171,22 @@ impl Conveyor {
         turn: &mut Turn<'_>,
     ) -> Id {
         let (build, key_id) = self.close(slot, turn);
-        let marked = timed_out
-            .map(|limit| build.properties().to_buf().with([(TIMED_OUT_PROPERTY, limit.as_str())]));
-        let properties = marked.as_ref().map_or(build.properties(), |marked| marked.view());
-        let product = Message {
-            id: build.id,
-            time: turn.now,
-            key: &build.key,
-            value,
-            properties,
-            ..Message::default()
-        };
+        let (key, mut properties) = (self.own_key(&build), build.properties());
+        let label = self.settings.gathers().then(|| properties.get(LABEL_PROPERTY)).flatten();
+        let marked: PropertiesBuf;
+        if label.is_some() || timed_out.is_some() {
+            let kept = properties.iter().filter(|(name, _)| *name != LABEL_PROPERTY);
+            marked = kept.chain(timed_out.map(|it| (TIMED_OUT_PROPERTY, it.as_str()))).collect();
+            properties = marked.view();
+        }
+        let (id, time, label) = (build.id, turn.now, label.unwrap_or_default());
+        let product = Message { id, time, key, label, value, properties, ..Message::default() };
+        self.forget_dropped(key_id, turn.rows);
         self.report.passed += u64::from(build.parts);
         self.report.emitted += 1;
         for &waiter in build.extra.iter().flat_map(|extra| &extra.waiters) {
             let (key, value, properties) =
-                (build.key.to_string(), value.to_vec(), build.properties().to_map());
+                (key.to_owned(), value.to_vec(), build.properties().to_map());
             self.report
                 .resolved
                 .push((waiter, Ok(Product { id: build.id, key, value, properties, timed_out })));

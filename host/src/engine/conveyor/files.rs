@@ -71,7 +71,7 @@ impl Conveyor {
         let checked = self.builds[slot].extra.as_ref().and_then(|extra| extra.revision);
         let is_marked =
             !part.properties.is_empty() && part.properties.get(REVISION_PROPERTY).is_some();
-        if part.file.is_empty() || !(is_marked || checked.is_some()) {
+        if part.file.is_empty() || self.settings.gathers() || !(is_marked || checked.is_some()) {
             return None;
         }
         Some(Id::of(part.file).child(Id::of(revision(part)), 0)).filter(|it| Some(*it) != checked)

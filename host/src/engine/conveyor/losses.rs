@@ -10,9 +10,10 @@ use super::build::Slot;
 use super::ending::Ending;
 use super::envelope::{ControlOp, Envelope};
 use super::{Conveyor, Turn};
-use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
+use crate::engine::rows::{NodeId, RowKey, Rows, Stored, Table, decode, encode};
 use crate::engine::settings::Late;
-use crate::message::{Batch, Id, Message, Millis, Reason};
+use crate::message::share::{Share, Span};
+use crate::message::{Batch, Id, Message, Millis, Properties, PropertiesBuf, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -52,12 +53,26 @@ impl Loss {
 
     /// Adds the message that carries it to the build of `key`.
     pub fn write(self, key: &str, time: Millis, batch: &mut Batch) {
+        self.write_with(Message { time, key, ..Message::default() }, batch);
+    }
+
+    /// The same, for the build of a split, where the piece has `share`.
+    pub fn write_share(self, share: &Share<'_>, time: Millis, batch: &mut Batch) {
+        let mut buffer = PropertiesBuf::default();
+        let properties = share.stamp(Properties::default(), &mut buffer);
+        self.write_with(
+            Message { time, key: share.build, properties, ..Message::default() },
+            batch,
+        );
+    }
+
+    fn write_with(self, message: Message<'_>, batch: &mut Batch) {
         // Word of its end must not overtake the parts that came of the piece.
         let priority = if self.state.is_open() { i64::MAX } else { 0 };
         let envelope =
             &Envelope { op: ControlOp::Loss(self), priority, ..Envelope::default() }.encode();
-        let id = Id::of(envelope).child(Id::of(key), 0);
-        batch.push(Message { id, time, key, envelope, ..Message::default() });
+        let id = Id::of(envelope).child(Id::of(message.key), 0);
+        batch.push(Message { id, envelope, ..message });
     }
 
     /// The builds that it concerns, given the key of the message that carries it.
@@ -83,23 +98,37 @@ impl Subject {
     }
 }
 
-/// By their subject and piece.
+/// By their subject and piece, each with its span if it is of a split.
 #[derive(Debug, Default)]
-pub(super) struct Losses(BTreeMap<(Subject, Id), Loss>);
+pub(super) struct Losses(BTreeMap<(Subject, Id), (Loss, Span)>);
+
+fn row(node: NodeId, (subject, piece): (Subject, Id)) -> RowKey {
+    let (Subject::Key(name) | Subject::File(name)) = subject;
+    Table::Losses.row(node, u128::from(piece.child(name, 0)) as u64)
+}
 
 impl Losses {
     pub fn load(node: NodeId, rows: &dyn Rows) -> Stored<Self> {
         let mut losses = BTreeMap::new();
         rows.scan(node, Table::Losses, &mut |_, bytes| {
-            decode(bytes)
-                .map(|(subject, loss): (_, Loss)| _ = losses.insert((subject, loss.piece), loss))
+            let (subject, loss, span): (_, Loss, _) = decode(bytes)?;
+            losses.insert((subject, loss.piece), (loss, span));
+            Ok(())
         })?;
         Ok(Self(losses))
     }
 
-    fn of(&self, subject: Subject) -> impl Iterator<Item = &Loss> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn of(&self, subject: Subject) -> impl Iterator<Item = &(Loss, Span)> + Clone {
         let from = self.0.range((subject, Id::default())..);
         from.take_while(move |((other, _), _)| *other == subject).map(|(_, loss)| loss)
+    }
+
+    fn open(&self, subject: Subject) -> impl Iterator<Item = &Loss> {
+        self.of(subject).map(|(loss, _)| loss).filter(|loss| loss.state.is_open())
     }
 
     fn has_files(&self) -> bool {
@@ -108,23 +137,33 @@ impl Losses {
 }
 
 impl Conveyor {
+    /// `notice` is the message that carries `loss`.
     pub(super) fn handle_loss(
         &mut self,
-        key: &str,
+        notice: Message<'_>,
         loss: &Loss,
         turn: &mut Turn<'_>,
     ) -> Stored<()> {
-        let subject = loss.subject(key);
-        let (Subject::Key(name) | Subject::File(name)) = subject;
-        let row = Table::Losses.row(self.node, u128::from(loss.piece.child(name, 0)) as u64);
-        if loss.state.is_open() {
-            turn.rows.put(row, encode(&(subject, loss)));
-            self.losses.0.insert((subject, loss.piece), loss.clone());
+        let (key, share) = (notice.key, Share::of(&notice));
+        if self.settings.gathers() && share.is_none() {
+            // A split is counted, so only the loss of one of its own elements concerns it.
             return Ok(());
         }
-        turn.rows.delete(row);
-        self.losses.0.remove(&(subject, loss.piece));
-        let others = || self.losses.of(subject);
+        let subject = loss.subject(key);
+        let (Subject::Key(name) | Subject::File(name)) = subject;
+        let (entry, slot) = ((subject, loss.piece), self.builds.find(key, name));
+        // A split counts an element that was dropped, for as long as its build may yet end.
+        let counts = share.is_some() && (slot.is_some() || self.is_held(name));
+        if loss.state.is_open() || (counts && loss.state == LossState::Dropped) {
+            let span = share.map_or(0..0, |share| share.span);
+            turn.rows.put(row(self.node, entry), encode(&(subject, loss, &span)));
+            self.losses.0.insert(entry, (loss.clone(), span));
+            let ready = slot.filter(|&slot| self.settings.gathers() && self.is_covered(slot));
+            return self.finish(ready.as_slice(), None, turn);
+        }
+        turn.rows.delete(row(self.node, entry));
+        self.losses.0.remove(&entry);
+        let others = || self.losses.open(subject);
         // A build can have become scrap while the word of the replay was on its way.
         if loss.state == LossState::Returned && others().next().is_none() {
             let may_be_scrap = loss.file.is_some() || self.is_held(name);
@@ -134,7 +173,7 @@ impl Conveyor {
             return Ok(());
         }
         let slots = match subject {
-            Subject::Key(id) => Vec::from_iter(self.builds.find(key, id)),
+            Subject::Key(_) => Vec::from_iter(slot),
             Subject::File(_) => self.builds.in_order(|_| true).into_iter().map(|it| it.1).collect(),
         };
         let is_ready = |slot: &Slot| {
@@ -146,6 +185,29 @@ impl Conveyor {
         self.finish(&ready, None, turn)
     }
 
+    /// Forgets the dropped elements of a split that has given its product.
+    #[inline]
+    pub(super) fn forget_dropped(&mut self, key: Id, rows: &mut dyn Rows) {
+        if self.settings.gathers() && !self.losses.is_empty() {
+            let pieces = (Subject::Key(key), Id::default())..=(Subject::Key(key), u128::MAX.into());
+            let dropped = self.losses.0.extract_if(pieces, |_, (loss, _)| !loss.state.is_open());
+            dropped.for_each(|(entry, _)| rows.delete(row(self.node, entry)));
+        }
+    }
+
+    /// The same, for the splits that are neither open nor scrap, as their scrap was dropped too.
+    pub(super) fn forget_stale_losses(&mut self, rows: &mut dyn Rows) {
+        let open =
+            hashbrown::HashSet::<_>::from_iter(self.builds.iter().map(|it| Id::of(&it.1.key)));
+        for (subject, _) in Vec::from_iter(self.losses.0.keys().copied()) {
+            if let Subject::Key(key) = subject
+                && !(open.contains(&key) || self.is_held(key))
+            {
+                self.forget_dropped(key, rows);
+            }
+        }
+    }
+
     /// A loss that the build suffers from: one that is still scrap, if there is such.
     pub(super) fn loss_of(&self, slot: Slot, turn: &Turn<'_>) -> Stored<Option<Loss>> {
         if self.losses.0.is_empty() || self.settings.late == Late::Reopen {
@@ -154,7 +216,7 @@ impl Conveyor {
         let files = if self.losses.has_files() { self.files_of(slot, turn)? } else { Vec::new() };
         let subjects = files.into_iter().map(Subject::File);
         let subjects = [Subject::key(&self.builds[slot].key)].into_iter().chain(subjects);
-        let mut losses = subjects.flat_map(|subject| self.losses.of(subject)).peekable();
+        let mut losses = subjects.flat_map(|subject| self.losses.open(subject)).peekable();
         let first = losses.peek().copied();
         Ok(losses.find(|loss| loss.state == LossState::Scrap).or(first).cloned())
     }
@@ -169,8 +231,13 @@ impl Conveyor {
     ) -> Stored<Vec<Slot>> {
         let mut whole = Vec::with_capacity(slots.len());
         for &slot in slots {
+            if self.settings.gathers() {
+                whole.extend((!self.end_if_short(slot, is_timed_out, turn)?).then_some(slot));
+                continue;
+            }
             match self.loss_of(slot, turn)? {
                 None => whole.push(slot),
+                Some(_) if is_timed_out && self.settings.is_best_effort() => whole.push(slot),
                 Some(_) if self.readiness.is_counted(&self.builds[slot].tally) => whole.push(slot),
                 Some(loss) if is_timed_out || loss.state == LossState::Scrap => {
                     self.scrap_incomplete(slot, &loss, turn)?

@@ -163,7 +163,7 @@ impl Conveyor {
         }
         self.report.extra_parts += i64::from(self.builds[slot].parts);
         self.arm(slot);
-        Ok(())
+        if self.settings.gathers() { self.recover_coverage(slot, turn.rows) } else { Ok(()) }
     }
 
     /// Removes a build that `history` replaces. Its parts that `history` lacks become scrap.

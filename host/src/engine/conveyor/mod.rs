@@ -15,6 +15,7 @@ mod command;
 mod ending;
 mod envelope;
 mod files;
+mod gather;
 mod journal;
 mod losses;
 mod memento;
@@ -83,6 +84,8 @@ pub struct Report {
     /// The parts that went into products.
     pub passed: u64,
     pub scrapped: u64,
+    /// The parts that came after a strict deadline had emitted their build.
+    pub ignored: u64,
     pub emitted: u64,
     pub stats: ConveyorStats,
     /// What a command has left for [`Conveyor::handle_sweep`].
@@ -129,6 +132,8 @@ pub struct Conveyor {
     toolbox: Box<dyn Toolbox>,
     /// The conveyor's own builder, and then those that single builds have asked for.
     builders: Vec<Cached>,
+    /// In place of its own builder, for splits, which are collected until they are ready.
+    gather_builder: Option<Cached>,
     predicate: Option<Box<dyn Predicate>>,
     /// The predicate has asked for the product before, so it will again.
     predicate_wants_product: bool,
@@ -179,14 +184,17 @@ impl Conveyor {
         let readiness = Readiness::new(&settings.ready);
         let predicate = readiness.predicate().map(|name| toolbox.predicate(name));
         let predicate = predicate.transpose().map_err(StartError::Plugin)?;
-        let builder = Cached::start(settings.builder.as_deref(), &mut *toolbox)
-            .map_err(StartError::Plugin)?;
+        let mut start = |name| Cached::start(name, &mut *toolbox).map_err(StartError::Plugin);
+        let plugin = settings.builder.as_deref();
+        let builder = start(plugin.filter(|_| !settings.gathers()))?;
+        let gather_builder =
+            plugin.filter(|_| settings.gathers()).map(|_| start(plugin)).transpose()?;
         let mut statics = Arc::default();
         rows.scan(node, Table::StaticParts, &mut |_, bytes| {
             statics = Arc::new(Batch::decode(bytes)?);
             Ok(())
         })?;
-        let collects = settings.builder.is_none();
+        let collects = settings.builder.is_none() || settings.gathers();
         let (journal, builds) = Journal::recover(node, &readiness, collects, rows)?;
         let mut conveyor = Self {
             node,
@@ -196,6 +204,7 @@ impl Conveyor {
             readiness,
             toolbox,
             builders: vec![builder],
+            gather_builder,
             predicate,
             predicate_wants_product: false,
             parts_held: builds.iter().map(|(_, build)| u64::from(build.parts)).sum(),
@@ -215,6 +224,12 @@ impl Conveyor {
         };
         held_keys.iter().for_each(|&key| conveyor.hold_key(key));
         conveyor.rebuild_timers();
+        if conveyor.settings.gathers() {
+            conveyor.forget_stale_losses(rows);
+            for (_, slot) in conveyor.builds.in_order(|_| true) {
+                conveyor.recover_coverage(slot, rows)?;
+            }
+        }
         let names: BTreeSet<_> = conveyor
             .builds
             .iter()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::build::Slot;
 use super::ending::Ending;
 use super::envelope::{ControlOp, Envelope, FORWARDED, Selector, Timing};
+use super::gather::key_by_split;
 use super::journal::JournalEventKind;
 use super::round::{Opens, RoundInput};
 use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
@@ -46,6 +47,9 @@ pub struct Parts {
 
 /// Fills in keys and labels from the conveyor's fields. `None` means that nothing was missing.
 pub fn name_parts(batch: &Batch, settings: &ConveyorSettings) -> Option<Batch> {
+    if settings.gathers() {
+        return Some(key_by_split(batch));
+    }
     let wanted = |message: &Message<'_>| {
         let needs_key = if message.envelope.is_empty() {
             message.key.is_empty()
@@ -76,6 +80,7 @@ impl ConveyorSettings {
     /// Why a part has no key, and what to do about it.
     pub fn explain_no_key(&self, value: &[u8]) -> String {
         match self.key.as_ref().map(|path| (path, field::extract(value, [Some(path)]))) {
+            None if self.gathers() => "the part comes of no `split` or `all`, which is what the conveyor gathers; send it through one".into(),
             None => "the part has no key; give it one, or set the conveyor's `key` to the field that holds it".into(),
             Some((path, Err(error))) => format!("cannot read the key `{path}`: {error}"),
             Some((path, Ok(_))) => format!("the part's `{path}` is missing, null or empty, and it is the key"),
@@ -93,6 +98,9 @@ impl Conveyor {
             *time = least.min(*time);
             *time
         });
+        if self.settings.is_strict {
+            watermarks.fill(turn.now);
+        }
         self.closed.trim(batch.times().min().unwrap_or(Millis::MIN), turn.rows);
         let none = Attachment::default();
         let mut attachments = parts.attachments.iter().peekable();
@@ -168,7 +176,7 @@ impl Conveyor {
                         .and_then(|chain| if live { Some(chain.clone()) } else { lasting(chain) });
                     self.set_consumers(chain, each.as_ref(), &one, turn)?
                 }
-                ControlOp::Loss(loss) => self.handle_loss(message.key, loss, turn).map(Ok)?,
+                ControlOp::Loss(loss) => self.handle_loss(message, loss, turn).map(Ok)?,
                 ControlOp::Reopen | ControlOp::Release => {
                     let key = Id::of(message.key);
                     self.release_keys(&vec![key; input.attachment.releases as usize]);

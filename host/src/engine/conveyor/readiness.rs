@@ -14,6 +14,8 @@ pub(super) struct Tally {
     /// Those under each label that the rule names.
     counts: SmallVec<[u32; 4]>,
     pub verdicts: Verdicts,
+    /// Nothing more of its split can come.
+    pub is_covered: bool,
 }
 
 /// The last verdicts on a build, which its counts cannot tell.
@@ -76,6 +78,7 @@ enum Rule {
     Expected,
     EndOfInput,
     EndOfFile,
+    Split,
     Builder,
     Predicate,
     All(Vec<Rule>),
@@ -92,6 +95,7 @@ impl Rule {
             Self::Expected => tally.verdicts.expected > 0 && tally.total == tally.verdicts.expected,
             Self::EndOfInput => matches!(end, Some(End::Input | End::Both)),
             Self::EndOfFile => matches!(end, Some(End::File | End::Both)),
+            Self::Split => tally.is_covered,
             Self::Builder => tally.verdicts.builder,
             Self::Predicate => tally.verdicts.predicate,
             Self::All(rules) => rules.iter().all(|rule| rule.holds(tally, end)),
@@ -157,6 +161,7 @@ impl Readiness {
             }
             Ready::EndOfInput => Rule::EndOfInput,
             Ready::EndOfFile => Rule::EndOfFile,
+            Ready::Split => Rule::Split,
             Ready::Builder => Rule::Builder,
             Ready::Plugin(name) => {
                 self.predicate = Some(name.clone());

@@ -14,6 +14,7 @@ use super::build::{Build, Slot};
 use super::calls::Stop;
 use super::ending::{Ending, Limit};
 use super::envelope::Timing;
+use super::gather::properties_of_original;
 use super::journal::JournalEventKind;
 use super::parts::Attachment;
 use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
@@ -21,13 +22,19 @@ use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::roles::{Answer, Event, Events};
 use crate::engine::rows::Stored;
 use crate::engine::settings::{ConveyorSettings, Late};
-use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, millis};
+use crate::message::share::{Share, ShareKind};
+use crate::message::{
+    Batch, Id, Message, Millis, Properties, REQUEST_PROPERTY, Reason, Scrap, millis,
+};
 
 const MAX_ROUND_BYTES: usize = 1 << 20;
 /// A round goes over its messages and builds several times, so they must fit in the processor's cache.
 const MAX_ROUND_MESSAGES: usize = 384;
 /// The most text in a build's properties, which are rewritten whenever one changes.
 pub const MAX_PROPERTY_BYTES: usize = 1 << 20;
+
+/// The most requests that one product answers.
+const MAX_REQUESTS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Opens {
@@ -329,6 +336,16 @@ impl Conveyor {
         };
         let closed = (held || ending.is_some() || input.opens == Opens::Never)
             && input.opens != Opens::Always;
+        if is_part
+            && closed
+            && self.settings.is_best_effort()
+            && ending.is_some_and(Ending::has_product)
+        {
+            let refusal = ending.map(|ending| Failure::Closed { ending, held });
+            self.report.rejected.extend(placed.zip(refusal));
+            self.report.ignored += 1;
+            return None;
+        }
         let refusal = if message.key.is_empty() {
             let error = self.settings.explain_no_key(message.value);
             Failure::Scrapped { reason: Reason::NoKey, error }
@@ -370,9 +387,11 @@ impl Conveyor {
         input: &RoundInput<'_>,
         turn: &Turn<'_>,
     ) -> Slot {
-        let created = input.timing.created.unwrap_or(message.time);
+        // A split may come long after its original entered the host.
+        let opened = if self.settings.gathers() { turn.now } else { message.time };
+        let created = input.timing.created.unwrap_or(opened);
         let mut build = Build::new(message.key, message.id.child(self.maker, 0), created);
-        build.updated = message.time;
+        build.updated = opened;
         let by_conveyor = self.settings.ttl.map(|ttl| created.saturating_add(millis(ttl)));
         build.deadline = input.timing.deadline(message.time).or(by_conveyor).unwrap_or(NEVER);
         if turn.consumers.is_some() || input.builder.is_some() {
@@ -512,7 +531,8 @@ impl Conveyor {
                     continue;
                 }
             };
-            if !message.properties.is_empty() && !self.add_properties(slot, message) {
+            let share = self.settings.gathers().then(|| Share::of(&message)).flatten();
+            if !message.properties.is_empty() && !self.add_properties(slot, message, &share) {
                 let error = format!("the build's properties would pass {MAX_PROPERTY_BYTES} bytes");
                 match event_kind {
                     JournalEventKind::StaticPart => failed_early = Some(Answer::Failed(error)),
@@ -522,6 +542,7 @@ impl Conveyor {
             }
             self.accept(entry, (event_kind, message), input.timing, (is_ready, deadline));
             self.record(slot, event_kind, message, turn);
+            share.into_iter().for_each(|share| self.cover(slot, share));
             self.arm(slot);
             let build = &mut self.builds[slot];
             if build.history.len().is_multiple_of(super::calls::SNAPSHOT_EVENTS) {
@@ -590,11 +611,24 @@ impl Conveyor {
     }
 
     /// Merges a message's properties into its build's, and returns whether they fit.
-    fn add_properties(&mut self, slot: Slot, message: Message<'_>) -> bool {
+    fn add_properties(&mut self, slot: Slot, message: Message<'_>, share: &Option<Share>) -> bool {
         let build = &mut self.builds[slot];
-        let theirs =
-            || message.properties.iter().filter(|(name, _)| !name.starts_with("millrace."));
-        let merged = build.extra().properties.with(theirs());
+        let (own, theirs) = (build.properties(), message.properties);
+        let users = || theirs.iter().filter(|(name, _)| !name.starts_with("millrace."));
+        let merged = match share.as_ref().map(|share| share.kind) {
+            Some(ShareKind::Original) => properties_of_original(message).with(own.iter()),
+            Some(_) => return true,
+            // The parts of a build mostly come from one file, and bring nothing new.
+            None if own == theirs => return true,
+            None => {
+                let requests = join_requests(own, theirs);
+                if requests.is_none() && own.iter().eq(users()) {
+                    return true;
+                }
+                let requests = requests.as_deref().map(|ids| (REQUEST_PROPERTY, ids));
+                own.iter().chain(users()).chain(requests).collect()
+            }
+        };
         if merged.view().iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
             > MAX_PROPERTY_BYTES
         {
@@ -606,4 +640,12 @@ impl Conveyor {
         }
         true
     }
+}
+
+/// The requests that await a build's product, if a part brings a further one. The latest are kept.
+fn join_requests(build: Properties<'_>, part: Properties<'_>) -> Option<String> {
+    let (known, new) =
+        (build.get(REQUEST_PROPERTY).unwrap_or_default(), part.get(REQUEST_PROPERTY)?);
+    let ids = Vec::from_iter(known.split_whitespace().chain(new.split_whitespace()));
+    (!known.contains(new)).then(|| ids[ids.len().saturating_sub(MAX_REQUESTS)..].join(" "))
 }

@@ -94,7 +94,7 @@ impl Conveyor {
             let Some(build) = self.builds.get(slot).filter(|it| it.serial == serial) else {
                 continue;
             };
-            if held.since(&build.key) < build.due(&self.settings).0 {
+            if held.since(self.own_key(build)) < build.due(&self.settings).0 {
                 self.overdue.insert((serial, slot));
             } else {
                 self.arm(slot);
@@ -112,10 +112,10 @@ impl Conveyor {
         let (mut due, mut bytes) = (Vec::new(), 0);
         while due.len() < STEP_BUILDS && bytes < STEP_BYTES && self.is_due(watermark) {
             let Reverse((_, _, slot)) = self.timers.pop().expect("one is due");
-            let build = &mut self.builds[slot];
-            build.armed = NEVER;
+            self.builds[slot].armed = NEVER;
+            let build = &self.builds[slot];
             let (deadline, limit) = build.due(&self.settings);
-            if held.since(&build.key) < deadline {
+            if held.since(self.own_key(build)) < deadline {
                 self.overdue.insert((build.serial, slot));
                 continue;
             }

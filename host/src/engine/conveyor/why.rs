@@ -10,6 +10,7 @@ use super::{Conveyor, Turn};
 use crate::engine::backlog::NEVER;
 use crate::engine::rows::Stored;
 use crate::engine::settings::Ready;
+use crate::message::share::{Share, ShareKind};
 use crate::message::{Id, MessageView, rfc3339};
 
 const MAX_PARTS_SHOWN: usize = 20;
@@ -100,6 +101,7 @@ fn in_words(ready: &Ready, expected: u32) -> String {
         Ready::EndOfFile => {
             "the files that gave it parts are read, and closed by their writers".into()
         }
+        Ready::Split => "all that came of its split has arrived".into(),
         Ready::Builder => "its builder says so".into(),
         Ready::Plugin(name) => format!("the plugin `{name}` says so"),
         Ready::All(rules) if rules.is_empty() => "it gets anything".into(),
@@ -126,13 +128,14 @@ impl Conveyor {
     }
 
     pub fn standing(&self, key: &str, turn: &Turn<'_>) -> Stored<Standing> {
-        let Some(slot) = self.builds.find(key, Id::of(key)) else {
+        let Some(slot) = self.find_named(key) else {
             let ending = self.closed.get(Id::of(key)).and_then(Ending::from_note);
             return Ok(ending.map_or(Standing::Unknown, Standing::Closed));
         };
         let (build, mut counts, mut seen) = (&self.builds[slot], BTreeMap::new(), Vec::new());
         self.journal.reader().visit(build, turn.rows, |event_kind, part| {
-            if event_kind.counts() {
+            let is_element = Share::of(&part).is_none_or(|it| it.kind == ShareKind::Element);
+            if event_kind.counts() && (is_element || !self.settings.gathers()) {
                 *counts.entry(part.label.to_owned()).or_default() += 1;
                 seen.extend((seen.len() < MAX_PARTS_SHOWN).then(|| MessageView::glimpse(part)));
             }

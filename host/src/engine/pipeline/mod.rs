@@ -4,6 +4,7 @@
 //! hand each outcome to [`WorkerPool::handle_outcome`]. Call again at [`WorkerPool::next_wake`]. What
 //! comes of the work is returned as [`Effect`]s, which must be committed together with `rows`.
 
+mod counting;
 mod finish;
 mod outage;
 mod remote;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
+pub use self::counting::GATHER_OUTPUT;
 pub use self::finish::FinishProgress;
 use self::finish::FinishState;
 pub use self::outage::Outage;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Effect, PoolContext, WorkerPool};
+use super::{Effect, GATHER_OUTPUT, PoolContext, WorkerPool};
 use crate::engine::backlog::{MessageRetryState, NEVER, OnwardRoute, Origin, Parcel, Seq, Ticket};
 use crate::engine::clock::set_back;
 use crate::engine::lanes::{LaneId, Lease, lane_for};
@@ -129,7 +129,7 @@ impl WorkerPool {
         {
             let inherited = || parents.iter().map(|&parent| tickets[parent as usize]).collect();
             let origin = route.origin.map(|origin| (origin, inherited()));
-            cx.books.emitted += batch.len() as u64;
+            cx.books.emitted += if name == GATHER_OUTPUT { 0 } else { batch.len() as u64 };
             cx.effects.push(Effect::Emit {
                 output: name,
                 parcel: Parcel { batch: batch.into(), floor, origin },

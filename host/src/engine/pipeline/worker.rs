@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::counting::share_out;
 use super::finish::FinishProgress;
 use super::{Capabilities, Delivery};
 use crate::engine::backlog::{OnwardRoute, Pieces, Seq, Ticket};
@@ -83,7 +84,7 @@ pub fn perform(
                 Ok(pinning_crashes(&batch, handler, setup, &lane))
             };
             if let Ok(handled) = &mut handled {
-                fail_stray_outputs(handled, setup);
+                review(&batch, handled, setup);
             }
             Outcome::Handled { id, batch, handled, took: elapsed() }
         }
@@ -138,7 +139,7 @@ pub async fn perform_concurrently(
         }
         handled = calls.all;
     }
-    fail_stray_outputs(&mut handled, setup);
+    review(&batch, &mut handled, setup);
     Outcome::Handled { id, batch, handled: Ok(handled), took: elapsed() }
 }
 
@@ -323,6 +324,14 @@ fn in_waves(
         }
     }
     all
+}
+
+/// Makes a handler's outputs fit to be sent on.
+fn review(batch: &Batch, handled: &mut Handled, setup: &WorkerSetup) {
+    fail_stray_outputs(handled, setup);
+    if let Some(counting) = &setup.counting {
+        share_out(batch, handled, counting, setup.node);
+    }
 }
 
 /// An output that leads nowhere fails its parent, which can be replayed once the config is mended.

@@ -78,6 +78,18 @@ pub struct Output {
     pub parents: Vec<u32>,
 }
 
+impl Output {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), batch: Batch::new(), parents: Vec::new() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, parent: u32, message: Message<'_>) {
+        self.batch.push(message);
+        self.parents.push(parent);
+    }
+}
+
 /// What came of a batch.
 #[derive(Debug)]
 pub struct Handled {
@@ -108,9 +120,7 @@ impl Handled {
         let index = if self.latest.0 == parent { self.latest.1 } else { 0 };
         self.latest = (parent, index + 1);
         let id = message.id.child(self.node, index);
-        let output = self.output(name);
-        output.batch.push(Message { id, ..message });
-        output.parents.push(parent);
+        self.output(name).push(parent, Message { id, ..message });
     }
 
     /// Makes room for messages that are about to be emitted on the output `name`.
@@ -144,11 +154,7 @@ impl Handled {
     #[inline]
     fn output(&mut self, name: &str) -> &mut Output {
         let at = self.outputs.iter().position(|output| output.name == name).unwrap_or_else(|| {
-            self.outputs.push(Output {
-                name: name.to_owned(),
-                batch: Batch::new(),
-                parents: Vec::new(),
-            });
+            self.outputs.push(Output::new(name));
             self.outputs.len() - 1
         });
         &mut self.outputs[at]
