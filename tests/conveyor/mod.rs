@@ -15,6 +15,7 @@ mod readiness;
 mod recipes;
 mod replay;
 mod rig;
+mod splits;
 mod stopping;
 mod storage;
 mod watched;

@@ -130,6 +130,7 @@ fn bad_nodes_are_refused_with_place_cause_and_fix() {
 #[test]
 fn bad_wiring_is_refused_with_place_cause_and_fix() {
     run_cases("wiring.txt", refusal);
+    run_cases("splits.txt", refusal);
 }
 
 #[test]
