@@ -20,6 +20,15 @@ pub(crate) fn escape(bytes: &[u8]) -> String {
     shown
 }
 
+/// Users' text on one line, with every control character spelt out.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for char in text.chars() {
+        if char.is_control() { shown.extend(char.escape_default()) } else { shown.push(char) }
+    }
+    shown
+}
+
 /// Escaped if standard output is a terminal. A pipe or a file gets the bytes as they are.
 pub(crate) fn for_stdout(bytes: &[u8]) -> Cow<'_, [u8]> {
     static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());

@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::header;
-use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
-use super::extract::Query;
-use super::form::{Form, NDJSON, Shape, push_json_line};
+use super::extract::{argument, query};
+use super::form::{Form, NDJSON, Shape, json_lines};
 use super::params::{Builder, Family, Key, Properties, Times};
 use super::payload::Value;
-use super::refusal::{Refusal, Replied, invalid};
+use super::refusal::{Replied, invalid};
 use super::routes::Routes;
+use crate::client::Draft;
+use crate::client::requests::MAX_NAME_BYTES;
 use crate::engine::conveyor::{Action, Commanded, Selector, Target};
-use crate::message::{Id, Message, MessageView, rfc3339};
-use crate::runtime::ops::{Command, MAX_NAME_BYTES};
-use crate::{Client, Conveyor, Ending, Error, Limit, Memento, Peek};
+use crate::message::{Id, Message, rfc3339};
+use crate::{Conveyor, Ending, Error, Limit, Memento, Peek};
 
 /// A build's parts are at most 1 GiB, which a memento has in Base64.
 pub const MAX_MEMENTO_BYTES: usize = 2 << 30;
@@ -87,8 +87,7 @@ impl PeekView {
     fn of(peek: Peek, form: Form) -> Self {
         let Peek { id, key, product, counts, missing, properties, created, deadline } = peek;
         let view = product.as_ref().map(|value| form.view(Message { value, ..Message::default() }));
-        let (value, value_base64) = view
-            .map_or((None, None), |MessageView { value, value_base64, .. }| (value, value_base64));
+        let (value, value_base64) = view.map_or((None, None), |it| (it.value, it.value_base64));
         Self {
             id,
             key,
@@ -106,32 +105,35 @@ impl PeekView {
 }
 
 /// A conveyor, and the builds that the query names.
-struct Aim {
-    host: Client,
-    conveyor: String,
+pub struct Aim {
+    conveyor: Conveyor,
     target: Option<Target>,
 }
 
-impl FromRequestParts<Client> for Aim {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, host: &Client) -> Replied<Self> {
-        let conveyor = Conveyor::from_request_parts(parts, host).await?.name().to_owned();
-        let target = Query::<Key>::of(parts)?.or(Query::of(parts)?)?;
-        Ok(Self { host: host.clone(), conveyor, target })
-    }
-}
+argument!(Aim, |parts, host| {
+    let conveyor = Conveyor::from_request_parts(parts, host).await?;
+    Ok(Self { conveyor, target: query::<Key>(parts)?.or(query(parts)?)? })
+});
 
 impl Aim {
+    pub fn draft(&self) -> Draft {
+        let mut draft = Draft::new(&self.conveyor);
+        match &self.target {
+            Some(Target::Key(key)) => draft.aim(key, None),
+            Some(Target::Each(selector)) => draft.aim("", Some(selector.clone())),
+            None => {}
+        }
+        draft
+    }
+
     async fn send(&self, action: Action) -> Replied<Commanded> {
-        let Some(target) = self.target.clone() else {
+        if self.target.is_none() {
             return invalid(match action.needs_key() {
                 true => "say which build, by its `id`",
                 false => "say which builds, by `id`, `all`, `match` or `filter`",
             });
-        };
-        let command = Command { conveyor: self.conveyor.clone(), id: Id::fresh(), target, action };
-        Ok(self.host.handle().send(command).await?)
+        }
+        Ok(self.draft().command(action).await?)
     }
 
     /// Like `send`, but an id that has no open build is an error.
@@ -149,7 +151,7 @@ impl Aim {
             Some(Ending::Failed) => "; its last failed",
             Some(Ending::Incomplete) => "; its last was incomplete",
         };
-        let conveyor = &self.conveyor;
+        let conveyor = self.conveyor.name();
         Err(Error::not_found(format!("`{conveyor}` has no open build `{key}`{past}")).into())
     }
 
@@ -160,11 +162,7 @@ impl Aim {
 
 /// Open a build, even of a closed key; one that is open is left as it is
 #[utoipa::path(post, path = "/v1/conveyors/{name}/create", params(Key, Builder, Times), responses((status = 200, body = Matched)))]
-async fn create(
-    aim: Aim,
-    Query(Builder { builder }): Query<Builder>,
-    Query(times): Query<Times>,
-) -> Replied<Json<Matched>> {
+async fn create(aim: Aim, Builder { builder }: Builder, times: Times) -> Replied<Json<Matched>> {
     aim.act(Action::Create { builder, timing: times.timing()? }).await
 }
 
@@ -182,7 +180,7 @@ async fn timeout(aim: Aim) -> Replied<Json<Matched>> {
 
 /// Give builds a new deadline or creation time; with neither, they have no deadline any more
 #[utoipa::path(post, path = "/v1/conveyors/{name}/reschedule", params(Key, Family, Times), responses((status = 200, body = Matched)))]
-async fn reschedule(aim: Aim, Query(times): Query<Times>) -> Replied<Json<Matched>> {
+async fn reschedule(aim: Aim, times: Times) -> Replied<Json<Matched>> {
     aim.act(Action::Reschedule(times.timing()?)).await
 }
 
@@ -219,7 +217,7 @@ async fn fail(aim: Aim, Value(error): Value<MAX_NAME_BYTES>) -> Replied<Json<Mat
 
 /// Add properties to builds, and so to their products
 #[utoipa::path(post, path = "/v1/conveyors/{name}/property", params(Key, Family, Properties), responses((status = 200, body = Matched)))]
-async fn property(aim: Aim, Query(properties): Query<Properties>) -> Replied<Json<Matched>> {
+async fn property(aim: Aim, properties: Properties) -> Replied<Json<Matched>> {
     let pairs = properties.pairs()?;
     if pairs.is_empty() {
         return invalid("give a `property`, as NAME=VALUE");
@@ -230,7 +228,7 @@ async fn property(aim: Aim, Query(properties): Query<Properties>) -> Replied<Jso
 
 /// Builds as they stand, oldest first, with their products so far
 #[utoipa::path(get, path = "/v1/conveyors/{name}/peek", params(Key, Family, Shape), responses((status = 200, body = Vec<PeekView>)))]
-async fn peek(aim: Aim, Query(shape): Query<Shape>) -> Replied<Json<Vec<PeekView>>> {
+async fn peek(aim: Aim, shape: Shape) -> Replied<Json<Vec<PeekView>>> {
     let (form, peeks) = (shape.as_json()?, aim.find(Action::Peek).await?.peeks);
     Ok(Json(peeks.into_iter().map(|peek| PeekView::of(peek, form)).collect()))
 }
@@ -248,8 +246,7 @@ async fn ids(mut aim: Aim) -> Replied<Json<Vec<String>>> {
     responses((status = 200, body = Memento, content_type = "application/x-ndjson"))
 )]
 async fn memento(aim: Aim) -> Replied {
-    let mut lines = Vec::new();
-    aim.find(Action::Memento).await?.mementos.iter().for_each(|it| push_json_line(it, &mut lines));
+    let lines = json_lines(aim.find(Action::Memento).await?.mementos);
     Ok(([(header::CONTENT_TYPE, NDJSON)], lines).into_response())
 }
 

@@ -1,17 +1,18 @@
 //! The host as a whole, its loopers and its retries.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use utoipa_axum::routes;
 
-use super::extract::{Name, Query};
 use super::form::nothing;
 use super::params::{Cursor, Grace, QueueChoice, Readiness, Tuning, Wait};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
-use crate::runtime::ops::{ControlRetry, GetStatus, RetryVerb};
-use crate::{Client, Error, LooperChange, LooperStatus, Reloaded, RetryState, RetryStatus, Status};
+use crate::client::requests::{GetStatus, RetryVerb};
+use crate::{
+    Client, Error, Looper, LooperChange, LooperStatus, Reloaded, Retry, RetryState, RetryStatus,
+    Status,
+};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -37,8 +38,8 @@ pub fn routes() -> Routes {
     responses((status = 200, body = String), (status = 503, body = String))
 )]
 async fn health(
-    State(host): State<Client>,
-    Query(Readiness { ready }): Query<Readiness>,
+    host: Client,
+    Readiness { ready }: Readiness,
 ) -> Replied<(StatusCode, &'static str)> {
     // Anyone may ask, so the answer names no path and no size.
     let cause = match if ready { host.ready().await } else { Ok(()) } {
@@ -53,16 +54,14 @@ async fn health(
 
 /// What each node holds, and whether it is moving
 #[utoipa::path(get, path = "/v1/status", params(QueueChoice), responses((status = 200, body = Status)))]
-async fn status(
-    State(host): State<Client>,
-    Query(QueueChoice { max_queues, contains }): Query<QueueChoice>,
-) -> Replied<Json<Status>> {
-    Ok(Json(host.handle().send(GetStatus { max_queues, contains, this_run: false }).await?))
+async fn status(host: Client, queues: QueueChoice) -> Replied<Json<Status>> {
+    let QueueChoice { max_queues, contains } = queues;
+    Ok(Json(host.send(GetStatus { max_queues, contains, this_run: false }).await?))
 }
 
 /// Stop the host
 #[utoipa::path(post, path = "/v1/stop", params(Grace), responses((status = 204, description = "It has stopped, and closed its store")))]
-async fn stop(State(host): State<Client>, Query(Grace { grace }): Query<Grace>) -> Replied {
+async fn stop(host: Client, Grace { grace }: Grace) -> Replied {
     host.begin_stop(grace.map(|span| span.0).unwrap_or_default());
     host.ended().await?;
     Ok(nothing())
@@ -70,7 +69,7 @@ async fn stop(State(host): State<Client>, Query(Grace { grace }): Query<Grace>) 
 
 /// Read the config and its plugins again; after an error, the host runs on as it was
 #[utoipa::path(post, path = "/v1/reload", responses((status = 200, body = Reloaded)))]
-async fn reload(State(host): State<Client>) -> Replied<Json<Reloaded>> {
+async fn reload(host: Client) -> Replied<Json<Reloaded>> {
     Ok(Json(host.reload().await?))
 }
 
@@ -78,61 +77,49 @@ type OfLooper = Replied<Json<LooperStatus>>;
 
 /// A looper's settings, cursor and counts
 #[utoipa::path(get, path = "/v1/loopers/{name}", responses((status = 200, body = LooperStatus)))]
-async fn looper(State(host): State<Client>, Name(name): Name) -> OfLooper {
-    Ok(Json(host.looper(&name).status().await?))
+async fn looper(looper: Looper) -> OfLooper {
+    Ok(Json(looper.status().await?))
 }
 
 /// Change a looper's settings, also under load
 #[utoipa::path(post, path = "/v1/loopers/{name}/set", params(Tuning), responses((status = 200, body = LooperStatus)))]
-async fn set_looper(
-    State(host): State<Client>,
-    Name(name): Name,
-    Query(tuning): Query<Tuning>,
-) -> OfLooper {
+async fn set_looper(looper: Looper, tuning: Tuning) -> OfLooper {
     if tuning == Tuning::default() {
         return invalid("give a setting: `workers`, `limit`, `idle` or `buffer`");
     }
     let Tuning { workers, limit, idle, buffer } = tuning;
     let idle = idle.map(|span| span.0);
     let change = LooperChange { workers, limit, idle, buffer, ..LooperChange::default() };
-    Ok(Json(host.looper(&name).set(change).await?))
+    Ok(Json(looper.set(change).await?))
 }
 
 /// Have a looper fetch and start no more tasks
 #[utoipa::path(post, path = "/v1/loopers/{name}/stop", responses((status = 200, body = LooperStatus)))]
-async fn stop_looper(State(host): State<Client>, Name(name): Name) -> OfLooper {
-    Ok(Json(host.looper(&name).stop().await?))
+async fn stop_looper(looper: Looper) -> OfLooper {
+    Ok(Json(looper.stop().await?))
 }
 
 /// Have a stopped looper go on
 #[utoipa::path(post, path = "/v1/loopers/{name}/start", responses((status = 200, body = LooperStatus)))]
-async fn start_looper(State(host): State<Client>, Name(name): Name) -> OfLooper {
-    Ok(Json(host.looper(&name).start().await?))
+async fn start_looper(looper: Looper) -> OfLooper {
+    Ok(Json(looper.start().await?))
 }
 
 /// Have a looper fetch from another place, and take again the tasks that it has seen
 #[utoipa::path(post, path = "/v1/loopers/{name}/cursor", params(Cursor), responses((status = 200, body = LooperStatus)))]
-async fn set_cursor(
-    State(host): State<Client>,
-    Name(name): Name,
-    Query(Cursor { to, reset }): Query<Cursor>,
-) -> OfLooper {
+async fn set_cursor(looper: Looper, Cursor { to, reset }: Cursor) -> OfLooper {
     if reset == to.is_some() {
         return invalid("give either the cursor to go `to`, or `reset`");
     }
-    Ok(Json(host.looper(&name).reset_cursor(to.as_deref()).await?))
+    Ok(Json(looper.reset_cursor(to.as_deref()).await?))
 }
 
 type OfRetry = Replied<Json<RetryStatus>>;
 
-async fn control(host: &Client, retry: &str, verb: RetryVerb) -> OfRetry {
-    Ok(Json(host.handle().send(ControlRetry { retry: retry.to_owned(), verb }).await?))
-}
-
 /// A retry's state
 #[utoipa::path(get, path = "/v1/retries/{name}", responses((status = 200, body = RetryStatus)))]
-async fn retry(State(host): State<Client>, Name(name): Name) -> OfRetry {
-    control(&host, &name, RetryVerb::Status).await
+async fn retry(retry: Retry) -> OfRetry {
+    Ok(Json(retry.status().await?))
 }
 
 /// Wait until a retry succeeds, for ever without `wait`; it fails if the retry is cancelled or gives up
@@ -140,34 +127,30 @@ async fn retry(State(host): State<Client>, Name(name): Name) -> OfRetry {
     get, path = "/v1/retries/{name}/wait", params(Wait),
     responses((status = 200, body = RetryStatus), (status = 202, description = "It is still trying", body = RetryStatus))
 )]
-async fn wait_for_retry(
-    State(host): State<Client>,
-    Name(name): Name,
-    Query(wait): Query<Wait>,
-) -> Replied<(StatusCode, Json<RetryStatus>)> {
-    if let Some(ended) = wait.on(control(&host, &name, RetryVerb::Wait)).await {
-        return Ok((StatusCode::OK, ended?));
+async fn wait_for_retry(retry: Retry, wait: Wait) -> Replied<(StatusCode, Json<RetryStatus>)> {
+    if let Some(ended) = wait.on(retry.send(RetryVerb::Wait)).await {
+        return Ok((StatusCode::OK, Json(ended?)));
     }
-    match control(&host, &name, RetryVerb::Status).await? {
-        status if status.state == RetryState::Trying => Ok((StatusCode::ACCEPTED, status)),
-        Json(status) => Ok((StatusCode::OK, Json(status.succeeded()?))),
+    match retry.status().await? {
+        status if status.state == RetryState::Trying => Ok((StatusCode::ACCEPTED, Json(status))),
+        status => Ok((StatusCode::OK, Json(status.succeeded()?))),
     }
 }
 
 /// A retry's state as of its latest attempt; before any has ended, it waits for the first
 #[utoipa::path(get, path = "/v1/retries/{name}/last", responses((status = 200, body = RetryStatus)))]
-async fn last_attempt(State(host): State<Client>, Name(name): Name) -> OfRetry {
-    control(&host, &name, RetryVerb::Last).await
+async fn last_attempt(retry: Retry) -> OfRetry {
+    Ok(Json(retry.last_attempt().await?))
 }
 
 /// Have a retry make no more attempts
 #[utoipa::path(post, path = "/v1/retries/{name}/cancel", responses((status = 200, body = RetryStatus)))]
-async fn cancel_retry(State(host): State<Client>, Name(name): Name) -> OfRetry {
-    control(&host, &name, RetryVerb::Cancel).await
+async fn cancel_retry(retry: Retry) -> OfRetry {
+    Ok(Json(retry.send(RetryVerb::Cancel).await?))
 }
 
 /// Start afresh a retry that was cancelled or gave up
 #[utoipa::path(post, path = "/v1/retries/{name}/start", responses((status = 200, body = RetryStatus)))]
-async fn start_retry(State(host): State<Client>, Name(name): Name) -> OfRetry {
-    control(&host, &name, RetryVerb::Start).await
+async fn start_retry(retry: Retry) -> OfRetry {
+    Ok(Json(retry.send(RetryVerb::Start).await?))
 }

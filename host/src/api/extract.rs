@@ -5,47 +5,41 @@ use axum::http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::refusal::{Refusal, Replied, invalid};
-use crate::{Client, Conveyor};
+use super::refusal::{Replied, invalid};
+use crate::message::Id;
+use crate::{Client, Conveyor, Looper, Node, Queue, Retry};
 
-/// One group of query parameters. The router has refused any that the route does not document.
-pub struct Query<T>(pub T);
-
-impl<T: DeserializeOwned + Default> Query<T> {
-    pub fn of(parts: &Parts) -> Replied<T> {
-        let Some(query) = parts.uri.query() else { return Ok(T::default()) };
-        serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(
-            query.as_bytes(),
-        ))
-        .or_else(|error| {
-            invalid(format!("the parameter `{}` is wrong: {}", error.path(), error.inner()))
-        })
-    }
+/// Reads one group of query parameters. The router has refused any that the route does not document.
+pub fn query<T: DeserializeOwned + Default>(parts: &Parts) -> Replied<T> {
+    let Some(query) = parts.uri.query() else { return Ok(T::default()) };
+    let pairs = serde_html_form::Deserializer::from_bytes(query.as_bytes());
+    serde_path_to_error::deserialize(pairs).or_else(|error| {
+        invalid(format!("the parameter `{}` is wrong: {}", error.path(), error.inner()))
+    })
 }
 
-impl<T: DeserializeOwned + Default> FromRequestParts<Client> for Query<T> {
-    type Rejection = Refusal;
+/// Lets handlers take a `$type` as an argument. `$read` makes it of the request's head and the host.
+macro_rules! argument {
+    ($type:ty, |$parts:pat_param, $host:pat_param| $read:expr) => {
+        impl axum::extract::FromRequestParts<$crate::Client> for $type {
+            type Rejection = $crate::api::refusal::Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Client) -> Replied<Self> {
-        Self::of(parts).map(Self)
-    }
+            async fn from_request_parts(
+                $parts: &mut axum::http::request::Parts,
+                $host: &$crate::Client,
+            ) -> Result<Self, Self::Rejection> {
+                $read
+            }
+        }
+    };
 }
+pub(super) use argument;
 
 /// The variable part of the path.
-pub struct Name(pub String);
-
-impl FromRequestParts<Client> for Name {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, host: &Client) -> Replied<Self> {
-        let path = Path::from_request_parts(parts, host).await;
-        path.map(|Path(name)| Self(name)).or_else(|_| invalid("the name in the path is not UTF-8"))
-    }
+async fn name(parts: &mut Parts) -> Replied<String> {
+    let path = Path::from_request_parts(parts, &()).await;
+    path.map(|Path(name)| name).or_else(|_| invalid("the name in the path is not UTF-8"))
 }
-
-/// A queue's name. As clients and proxies drop `.` and `..` from a path, it can also be given as
-/// the parameter `queue`, with `-` in the path.
-pub struct QueueName(pub String);
 
 #[derive(Default, Deserialize)]
 struct NameInQuery {
@@ -53,23 +47,21 @@ struct NameInQuery {
     queue: Vec<String>,
 }
 
-impl FromRequestParts<Client> for QueueName {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, host: &Client) -> Replied<Self> {
-        let Name(in_path) = Name::from_request_parts(parts, host).await?;
-        match &Query::<NameInQuery>::of(parts)?.queue[..] {
-            [] => Ok(Self(in_path)),
-            [name] if in_path == "-" => Ok(Self(name.clone())),
-            _ => invalid("name one queue: in the path, or as `queue=` with `-` in the path"),
-        }
+/// As clients and proxies drop `.` and `..` from a path, a queue's name can also be given as the
+/// parameter `queue`, with `-` in the path.
+async fn queue_name(parts: &mut Parts) -> Replied<String> {
+    let in_path = name(parts).await?;
+    match &query::<NameInQuery>(parts)?.queue[..] {
+        [] => Ok(in_path),
+        [name] if in_path == "-" => Ok(name.clone()),
+        _ => invalid("name one queue: in the path, or as `queue=` with `-` in the path"),
     }
 }
 
-impl FromRequestParts<Client> for Conveyor {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, host: &Client) -> Replied<Self> {
-        Ok(host.conveyor(&Name::from_request_parts(parts, host).await?.0)?)
-    }
-}
+argument!(Client, |_, host| Ok(host.clone()));
+argument!(Conveyor, |parts, host| Ok(host.conveyor(&name(parts).await?)?));
+argument!(Queue, |parts, host| Ok(host.queue(&queue_name(parts).await?)));
+argument!(Node, |parts, host| Ok(host.node(&queue_name(parts).await?)));
+argument!(Looper, |parts, host| Ok(host.looper(&name(parts).await?)));
+argument!(Retry, |parts, host| Ok(host.retry(&name(parts).await?)));
+argument!(Id, |parts, _| name(parts).await?.parse().or_else(invalid));

@@ -7,9 +7,10 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
+use super::extract::{argument, query};
 use super::refusal::{Replied, invalid};
+use crate::client::requests::Handout;
 use crate::message::{Batch, Message, MessageView, Scrap, ScrapView, field};
-use crate::runtime::ops::Handout;
 
 pub const NDJSON: &str = "application/x-ndjson";
 /// In a request, [`Batch::encode`]. In a reply, frames: a line of JSON that lists [`Packed`]
@@ -35,10 +36,16 @@ pub struct Shape {
     pub form: Option<Form>,
 }
 
+argument!(Shape, |parts, _| query(parts));
+
 impl Shape {
+    pub(super) fn or(&self, default: Form) -> Form {
+        self.form.unwrap_or(default)
+    }
+
     /// For a reply that is JSON in any case.
     pub(super) fn as_json(&self) -> Replied<Form> {
-        match self.form.unwrap_or(Form::Json) {
+        match self.or(Form::Json) {
             Form::Raw | Form::Batch => invalid("here the `form` is `json` or `base64`"),
             form => Ok(form),
         }
@@ -70,6 +77,12 @@ pub struct Leased<'a> {
 pub fn push_json_line(value: &impl Serialize, out: &mut Vec<u8>) {
     serde_json::to_writer(&mut *out, value).expect("it is plain data");
     out.push(b'\n');
+}
+
+pub fn json_lines(values: impl IntoIterator<Item: Serialize>) -> Vec<u8> {
+    let mut lines = Vec::new();
+    values.into_iter().for_each(|value| push_json_line(&value, &mut lines));
+    lines
 }
 
 /// The messages at `index` of each handout that has one, with the names of their queues.
@@ -178,8 +191,6 @@ fn pack(handouts: &[Handout]) -> Vec<u8> {
         messages.encode(&mut out);
         list.push(Packed { queue: queue.clone(), lease: *lease, bytes: out.len() - start });
     }
-    let mut line = Vec::new();
-    push_json_line(&list, &mut line);
-    out.splice(..0, line);
+    out.splice(..0, json_lines([list]));
     out
 }

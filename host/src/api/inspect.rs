@@ -1,19 +1,17 @@
 //! An operator's view into nodes and builds. Nothing here changes anything.
 
 use axum::Json;
-use axum::extract::State;
 use futures_util::stream;
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
-use super::extract::{Name, Query, QueueName};
-use super::form::{Form, Shape, push_json_line};
+use super::form::{Form, Shape, json_lines, push_json_line};
 use super::params::{BuildChoice, Failing, Key, PageSize, TapChoice};
 use super::refusal::Replied;
 use super::routes::Routes;
 use super::streams::reply;
 use crate::message::MessageView;
-use crate::{BuildPage, BuildSearch, Client, Conveyor, Flow, Held, Tapped, Why};
+use crate::{BuildPage, BuildSearch, Client, Conveyor, Flow, Held, Node, Tapped, Why};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -31,11 +29,7 @@ pub struct Skipped {
 
 /// What has become of a key: its build or how that ended, and where its parts and product are
 #[utoipa::path(get, path = "/v1/conveyors/{name}/why", params(Key, Shape), responses((status = 200, body = Why)))]
-async fn why(
-    conveyor: Conveyor,
-    Query(Key { id }): Query<Key>,
-    Query(shape): Query<Shape>,
-) -> Replied<Json<Why>> {
+async fn why(conveyor: Conveyor, Key { id }: Key, shape: Shape) -> Replied<Json<Why>> {
     let (form, mut why) = (shape.as_json()?, conveyor.why(&id.unwrap_or_default()).await?);
     form.reshape(why.build.iter_mut().flat_map(|build| &mut build.seen));
     Ok(Json(why))
@@ -48,8 +42,8 @@ async fn why(
 )]
 async fn builds(
     conveyor: Conveyor,
-    Query(BuildChoice { contains, missing, from }): Query<BuildChoice>,
-    Query(size): Query<PageSize>,
+    BuildChoice { contains, missing, from }: BuildChoice,
+    size: PageSize,
 ) -> Replied<Json<BuildPage>> {
     let search = BuildSearch { contains, missing, from: from.unwrap_or(0) };
     Ok(Json(conveyor.builds(search, size.max()).await?))
@@ -61,13 +55,12 @@ async fn builds(
     responses((status = 200, body = Vec<Held>))
 )]
 async fn messages(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    Query(Failing { failing }): Query<Failing>,
-    Query(size): Query<PageSize>,
-    Query(shape): Query<Shape>,
+    node: Node,
+    Failing { failing }: Failing,
+    size: PageSize,
+    shape: Shape,
 ) -> Replied<Json<Vec<Held>>> {
-    let (form, node, max) = (shape.as_json()?, host.node(&name), size.max());
+    let (form, max) = (shape.as_json()?, size.max());
     let mut all = if failing { node.failing(max) } else { node.messages(max) }.await?;
     form.reshape(all.iter_mut().map(|held| &mut held.message));
     Ok(Json(all))
@@ -78,15 +71,11 @@ async fn messages(
     get, path = "/v1/nodes/{name}/tap", params(TapChoice),
     responses((status = 200, body = MessageView, content_type = "application/x-ndjson"))
 )]
-async fn tap(
-    State(host): State<Client>,
-    Name(name): Name,
-    Query(TapChoice { out, key }): Query<TapChoice>,
-) -> Replied {
-    let tap = host.node(&name).tap(if out { Flow::Out } else { Flow::In }, key.as_deref()).await?;
+async fn tap(node: Node, TapChoice { out, key }: TapChoice) -> Replied {
+    let tap = node.tap(if out { Flow::Out } else { Flow::In }, key.as_deref()).await?;
     let chunks = stream::try_unfold(tap, async |mut tap: crate::Tap| {
-        let (Tapped { messages, skipped }, mut lines) = (tap.next().await?, Vec::new());
-        messages.iter().for_each(|it| push_json_line(&MessageView::glimpse(it), &mut lines));
+        let Tapped { messages, skipped } = tap.next().await?;
+        let mut lines = json_lines(messages.iter().map(MessageView::glimpse));
         if skipped > 0 {
             push_json_line(&Skipped { skipped }, &mut lines);
         }

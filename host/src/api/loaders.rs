@@ -1,26 +1,25 @@
 //! A conveyor's loaders, whose control operations keep their order with the parts.
 
 use axum::Json;
-use axum::extract::{FromRequestParts, State};
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::extract::FromRequestParts;
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use utoipa_axum::routes;
 
-use super::extract::Query;
+use super::commands::Aim;
+use super::extract::{argument, query};
 use super::form::{Form, Shape, nothing};
 use super::params::{
     Applied, Builder, ChainEdit, Family, Key, Labelled, Priority, Properties, Times, Wait,
 };
 use super::payload::{Idempotency, Payload, Value};
-use super::refusal::{Refusal, Replied, invalid};
+use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use crate::client::Draft;
-use crate::engine::conveyor::{ControlOp, Target};
+use crate::client::requests::{Consumer, ConsumerEdit, Reply, channel};
+use crate::engine::conveyor::ControlOp;
 use crate::message::{Id, Message, PropertiesBuf, TIMED_OUT_PROPERTY};
-use crate::runtime::ops::{Consumer, ConsumerEdit, SetScrapConsumers};
-use crate::runtime::{Reply, channel};
-use crate::{Accepted, Client, ConsumerLists, Conveyor, Item, Product};
+use crate::{Accepted, ConsumerLists, Conveyor, Item, Product};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -36,23 +35,14 @@ pub fn routes() -> Routes {
 /// A loader with all that the query says.
 struct Loader(Draft);
 
-impl FromRequestParts<Client> for Loader {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, host: &Client) -> Replied<Self> {
-        let mut draft = Draft::new(&Conveyor::from_request_parts(parts, host).await?);
-        match Query::<Key>::of(parts)?.or(Query::of(parts)?)? {
-            Some(Target::Key(key)) => draft.aim(&key, None),
-            Some(Target::Each(selector)) => draft.aim("", Some(selector)),
-            None => {}
-        }
-        draft.template.label = Query::<Labelled>::of(parts)?.label.unwrap_or_default().into();
-        draft.template.add_properties(Query::<Properties>::of(parts)?.pairs()?);
-        draft.timing = Query::<Times>::of(parts)?.timing()?;
-        draft.priority = Query::<Priority>::of(parts)?.priority.unwrap_or(0);
-        Ok(Self(draft))
-    }
-}
+argument!(Loader, |parts, host| {
+    let mut draft = Aim::from_request_parts(parts, host).await?.draft();
+    draft.template.label = query::<Labelled>(parts)?.label.unwrap_or_default().into();
+    draft.template.add_properties(query::<Properties>(parts)?.pairs()?);
+    draft.timing = query::<Times>(parts)?.timing()?;
+    draft.priority = query::<Priority>(parts)?.priority.unwrap_or(0);
+    Ok(Self(draft))
+});
 
 impl Loader {
     fn identify(&mut self, Idempotency { key, offset }: &Idempotency) {
@@ -87,7 +77,7 @@ fn show(Product { id, key, value, properties, timed_out }: &Product, shape: Shap
         properties.chain(limit.map(|it| (TIMED_OUT_PROPERTY, it))).collect();
     let message =
         Message { id: *id, key, value, properties: properties.view(), ..Message::default() };
-    let mut response = shape.form.unwrap_or(Form::Raw).one("", message);
+    let mut response = shape.or(Form::Raw).one("", message);
     if let Some(limit) = limit {
         response.headers_mut().insert("millrace-timed-out", HeaderValue::from_static(limit));
     }
@@ -106,9 +96,9 @@ fn show(Product { id, key, value, properties, timed_out }: &Product, shape: Shap
 )]
 async fn place_parts(
     mut loader: Loader,
-    Query(Applied { applied }): Query<Applied>,
-    Query(wait): Query<Wait>,
-    Query(shape): Query<Shape>,
+    Applied { applied }: Applied,
+    wait: Wait,
+    shape: Shape,
     payload: Payload,
 ) -> Replied {
     loader.identify(&payload.idempotency);
@@ -121,8 +111,8 @@ async fn place_parts(
     let op = loader.0.each.clone().map_or(ControlOp::Part, ControlOp::Each);
     let receipt = loader.0.place(op, payload.items(), Reply::default());
     drop(payload);
-    Ok(Json(if applied { receipt.applied().await } else { receipt.stored().await }?)
-        .into_response())
+    let accepted = if applied { receipt.applied().await } else { receipt.stored().await }?;
+    Ok(Json(accepted).into_response())
 }
 
 /// Set the part that every new build gets under this label, before its first
@@ -155,12 +145,12 @@ async fn delete_static_part(loader: Loader) -> Replied {
 )]
 async fn open_build(
     mut loader: Loader,
-    Query(Builder { builder }): Query<Builder>,
-    Query(wait): Query<Wait>,
-    Query(shape): Query<Shape>,
-    headers: HeaderMap,
+    Builder { builder }: Builder,
+    wait: Wait,
+    shape: Shape,
+    idempotency: Idempotency,
 ) -> Replied {
-    loader.identify(&Idempotency::of(&headers)?);
+    loader.identify(&idempotency);
     match wait.time() {
         Some(_) => loader.place_and_wait(ControlOp::Create { builder }, "", wait, shape).await,
         None => loader.place(ControlOp::Create { builder }, &[]).await,
@@ -175,11 +165,7 @@ async fn open_build(
         (status = 202, description = "No product came within `wait`", body = Accepted),
     )
 )]
-async fn wait_for_product(
-    loader: Loader,
-    Query(wait): Query<Wait>,
-    Query(shape): Query<Shape>,
-) -> Replied {
+async fn wait_for_product(loader: Loader, wait: Wait, shape: Shape) -> Replied {
     loader.place_and_wait(ControlOp::Await, "", wait, shape).await
 }
 
@@ -204,11 +190,7 @@ fn edit(ChainEdit { first, then, reset }: ChainEdit) -> Replied<Option<ConsumerE
     params(ChainEdit, Key, Family, Times, Priority, Properties),
     responses((status = 204, description = "It is on disk"))
 )]
-async fn set_result_consumers(
-    Loader(draft): Loader,
-    Query(key): Query<Key>,
-    Query(chain): Query<ChainEdit>,
-) -> Replied {
+async fn set_result_consumers(Loader(draft): Loader, key: Key, chain: ChainEdit) -> Replied {
     if key.id.is_some_and(|id| id.is_empty()) {
         return invalid("the `id` is empty; leave it out to set the chain of all new builds");
     }
@@ -221,12 +203,7 @@ async fn set_result_consumers(
     post, path = "/v1/conveyors/{name}/scraps", params(ChainEdit),
     responses((status = 204, description = "It is on disk"))
 )]
-async fn set_scrap_consumers(
-    State(host): State<Client>,
-    conveyor: Conveyor,
-    Query(chain): Query<ChainEdit>,
-) -> Replied {
-    let conveyor = conveyor.name().to_owned();
-    host.handle().send(SetScrapConsumers { conveyor, edit: edit(chain)? }).await?;
+async fn set_scrap_consumers(conveyor: Conveyor, chain: ChainEdit) -> Replied {
+    conveyor.set_scrap_consumers(edit(chain)?).await?;
     Ok(nothing())
 }

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
@@ -13,10 +12,10 @@ use utoipa_axum::routes;
 
 use super::refusal::Replied;
 use super::routes::Routes;
-use crate::runtime::PROXY_SUFFIX;
-use crate::runtime::ops::GetStatus;
+use crate::client::requests::{GetStatus, PROXY_SUFFIX};
 use crate::{
-    Client, ClusterStatus, Error, NodeKind, NodeState, NodeStatus, PartitionState, Status,
+    Client, ClusterStatus, DiskStatus, Error, NodeKind, NodeState, NodeStatus, PartitionState,
+    Status,
 };
 
 /// How many queues that are not in the config get series of their own, in a process's whole life.
@@ -53,6 +52,14 @@ const GAUGES: [Series<Option<u64>>; 7] = [
 
 fn is(node: &NodeStatus, states: &[NodeState]) -> Option<u64> {
     Some(states.contains(&node.state).into())
+}
+
+fn disk_gauges(disk: &DiskStatus) -> [(&'static str, &'static str, u64); 3] {
+    [
+        ("store_bytes", "The size of the store.", disk.store_bytes),
+        ("disk_free_bytes", "The free space on the store's disk.", disk.free_bytes),
+        ("disk_full", "1 while the disk is too full for more input.", disk.full.into()),
+    ]
 }
 
 fn cluster_gauges(cluster: &ClusterStatus) -> [(&'static str, &'static str, u64); 3] {
@@ -130,18 +137,8 @@ impl Metrics {
         gauge("build_info", "Always 1.", &["version"])?
             .with_label_values(&[&status.version])
             .set(1.0);
-        for (name, help, value) in status
-            .disk
-            .iter()
-            .flat_map(|disk| {
-                [
-                    ("store_bytes", "The size of the store.", disk.store_bytes),
-                    ("disk_free_bytes", "The free space on the store's disk.", disk.free_bytes),
-                    ("disk_full", "1 while the disk is too full for more input.", disk.full.into()),
-                ]
-            })
-            .chain(status.cluster.iter().flat_map(cluster_gauges))
-        {
+        let of_disk = status.disk.iter().flat_map(disk_gauges);
+        for (name, help, value) in of_disk.chain(status.cluster.iter().flat_map(cluster_gauges)) {
             gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
         }
         TextEncoder::new().encode_to_string(&registry.gather())
@@ -154,14 +151,11 @@ pub fn routes() -> Routes {
 
 /// Each node's counts and state, for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
-async fn metrics(
-    State(host): State<Client>,
-    Extension(metrics): Extension<Arc<Mutex<Metrics>>>,
-) -> Replied {
+async fn metrics(host: Client, Extension(metrics): Extension<Arc<Mutex<Metrics>>>) -> Replied {
     // Scrapes take turns, or one with an older status would make the next count twice.
     let mut metrics = metrics.lock().await;
     // After a crash the stored books can be behind the last scrape, which would read as a reset.
-    let status = host.handle().send(GetStatus { this_run: true, ..GetStatus::default() }).await?;
+    let status = host.send(GetStatus { this_run: true, ..GetStatus::default() }).await?;
     let text = metrics.render(&status).map_err(Error::failed)?;
     Ok(([(header::CONTENT_TYPE, format!("{TEXT_FORMAT}; charset=utf-8"))], text).into_response())
 }

@@ -21,7 +21,7 @@ mod loaders;
 mod metrics;
 pub(crate) mod params;
 pub(crate) mod payload;
-mod queues;
+pub(crate) mod queues;
 mod refusal;
 mod routes;
 mod scrap;

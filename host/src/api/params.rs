@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::extract::{argument, query};
 use crate::Error;
+use crate::client::requests::now;
 use crate::engine::conveyor::{Selector, Target, Timing};
 use crate::message::{Id, Millis, Reason, millis};
-use crate::runtime::now;
 use crate::settings::parse_duration;
 
 /// A duration as people write it.
@@ -91,6 +92,8 @@ macro_rules! groups {
         #[serde(default)]
         #[into_params(parameter_in = Query)]
         pub struct $name { $($fields)* }
+
+        argument!($name, |parts, _| query(parts));
     )*};
 }
 
@@ -197,6 +200,12 @@ groups! {
         pub time: Option<Span>,
     }
 
+    pub struct Turn {
+        /// If another consumer has the head, wait up to two seconds for it to finish
+        #[arg(long)]
+        pub turn: bool,
+    }
+
     pub struct LeaseId {
         /// The number that receive gave
         #[arg(value_name = "LEASE", required = true)]
@@ -286,6 +295,12 @@ groups! {
         /// All scrap, if nothing else narrows it down
         #[arg(long)]
         pub all: bool,
+    }
+
+    pub struct Reopening {
+        /// Let parts into a key that has given its product, or beside those that supersede them
+        #[arg(long)]
+        pub reopen: bool,
     }
 
     pub struct PageSize {
@@ -401,6 +416,12 @@ impl Wait {
             Some(time) => tokio::time::timeout(time, future).await.ok(),
             None => Some(future.await),
         }
+    }
+}
+
+impl LeaseId {
+    pub fn number(&self) -> Result<u64, Error> {
+        self.lease.ok_or_else(|| Error::invalid("give the `lease` that receive gave"))
     }
 }
 

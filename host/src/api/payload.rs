@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 
+use super::extract::argument;
 use super::form::BATCH;
 use super::refusal::{Refusal, Replied, invalid};
 use crate::Client;
@@ -76,8 +77,10 @@ pub struct Idempotency {
     pub offset: u64,
 }
 
+argument!(Idempotency, |parts, _| Self::of(&parts.headers));
+
 impl Idempotency {
-    pub fn of(headers: &HeaderMap) -> Replied<Self> {
+    fn of(headers: &HeaderMap) -> Replied<Self> {
         let key = headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().to_vec());
         let number = |value: &header::HeaderValue| value.to_str().ok()?.parse::<i64>().ok();
         let offset = headers.get(IDEMPOTENCY_OFFSET).map_or(Some(0), number);

@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
-use super::extract::{Query, QueueName};
 use super::form::{Form, Leased, Shape, nothing};
 use super::params::{
-    Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution, Wait,
+    Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution, Turn, Wait,
 };
 use super::payload::{Idempotency, Payload, Value};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
+use crate::client::requests::{
+    ExtendLease, Handout, MAX_NAME_BYTES, Peek, ResolveError, Settle, Take,
+};
 use crate::message::MessageView;
-use crate::runtime::ops::{ExtendLease, Handout, MAX_NAME_BYTES, Peek, ResolveError, Settle, Take};
-use crate::{Accepted, Client, Error, QueueStatus};
+use crate::{Accepted, Client, Error, Queue, QueueStatus};
 
 /// How long a taker waits for its turn while another consumer has the head.
 const TURN: Duration = Duration::from_secs(2);
@@ -42,52 +42,51 @@ pub fn routes() -> Routes {
 }
 
 /// How many things a request changed.
-#[derive(Serialize, utoipa::ToSchema)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Count {
     pub count: u64,
 }
 
-pub fn count(count: usize) -> Json<Count> {
-    Json(Count { count: count as u64 })
+pub type Counted = Replied<Json<Count>>;
+
+pub fn count(count: usize) -> Counted {
+    Ok(Json(Count { count: count as u64 }))
+}
+
+fn name(queue: Queue) -> String {
+    queue.name().to_owned()
 }
 
 /// Hands out messages as `take` says. A queue whose head another consumer has is not taken for
 /// empty until that one has had time to finish.
 pub async fn in_turn(host: &Client, take: Take) -> Result<Vec<Handout>, Error> {
-    let handouts = host.handle().send(take.clone()).await?;
+    let handouts = host.send(take.clone()).await?;
     let left = TURN.saturating_sub(take.wait.unwrap_or(TURN));
     let Some(name) = take.queue.as_ref().filter(|_| handouts.is_empty() && !left.is_zero()) else {
         return Ok(handouts);
     };
     match host.queue(name).size().await? {
         0 => Ok(handouts),
-        _ => host.handle().send(Take { wait: Some(left), ..take }).await,
+        _ => host.send(Take { wait: Some(left), ..take }).await,
     }
 }
 
 /// List the queues
 #[utoipa::path(get, path = "/v1/queues", responses((status = 200, body = Vec<QueueStatus>)))]
-async fn list(State(host): State<Client>) -> Replied<Json<Vec<QueueStatus>>> {
+async fn list(host: Client) -> Replied<Json<Vec<QueueStatus>>> {
     Ok(Json(host.queues().list().await?))
 }
 
 /// A queue's size, and whether it is in error
 #[utoipa::path(get, path = "/v1/queues/{name}", responses((status = 200, body = QueueStatus)))]
-async fn status(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-) -> Replied<Json<QueueStatus>> {
-    Ok(Json(host.queue(&name).status().await?))
+async fn status(queue: Queue) -> Replied<Json<QueueStatus>> {
+    Ok(Json(queue.status().await?))
 }
 
 /// Delete a queue that is not in the config, and count the messages that went with it
 #[utoipa::path(delete, path = "/v1/queues/{name}", params(Force), responses((status = 200, body = Count)))]
-async fn delete(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    Query(Force { force }): Query<Force>,
-) -> Replied<Json<Count>> {
-    Ok(Json(Count { count: host.queue(&name).delete(force).await? }))
+async fn delete(queue: Queue, Force { force }: Force) -> Counted {
+    Ok(Json(Count { count: queue.delete(force).await? }))
 }
 
 /// Put the body, or each of its lines; with `wait`, a full queue has that long to make room
@@ -98,13 +97,14 @@ async fn delete(
     responses((status = 200, description = "It is on disk", body = Accepted))
 )]
 async fn put(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    (Query(Keyed { key }), Query(Labelled { label })): (Query<Keyed>, Query<Labelled>),
-    (Query(properties), Query(wait)): (Query<Properties>, Query<Wait>),
+    mut queue: Queue,
+    Keyed { key }: Keyed,
+    Labelled { label }: Labelled,
+    properties: Properties,
+    wait: Wait,
     payload: Payload,
 ) -> Replied<Json<Accepted>> {
-    let mut queue = host.queue(&name).wait(wait.time().unwrap_or_default());
+    queue = queue.wait(wait.time().unwrap_or_default());
     queue = key.iter().fold(queue, |queue, key| queue.key(key));
     queue = label.iter().fold(queue, |queue, label| queue.label(label));
     if !properties.property.is_empty() {
@@ -118,25 +118,22 @@ async fn put(
     Ok(Json(stored.await?))
 }
 
-fn head(form: Option<Form>, heads: &[Handout]) -> Response {
-    let reply = |it: &Handout| form.unwrap_or(Form::Raw).one(&it.queue, it.messages.get(0));
+fn head(shape: Shape, heads: &[Handout]) -> Response {
+    let reply = |it: &Handout| shape.or(Form::Raw).one(&it.queue, it.messages.get(0));
     heads.first().map_or_else(nothing, reply)
 }
 
-async fn take_heads(
-    host: &Client,
-    queue: Option<String>,
-    wait: &Wait,
-) -> Result<Vec<Handout>, Error> {
+async fn take_heads(host: &Client, queue: Option<Queue>, wait: &Wait) -> Replied<Vec<Handout>> {
+    let queue = queue.map(name);
     let take = Take { queue, max: 1, wait: Some(wait.time().unwrap_or_default()), lease: None };
-    if wait.time().is_some() { host.handle().send(take).await } else { in_turn(host, take).await }
+    Ok(if wait.time().is_some() { host.send(take).await } else { in_turn(host, take).await }?)
 }
 
-async fn peek_heads(host: &Client, queue: Option<String>) -> Result<Vec<Handout>, Error> {
-    let heads = host.handle().send(Peek { queue }).await?.into_iter();
-    Ok(heads
-        .filter_map(|(queue, head)| Some(Handout { queue, messages: head?, lease: None }))
-        .collect())
+async fn peek_heads(host: &Client, queue: Option<Queue>) -> Replied<Vec<Handout>> {
+    let heads = host.send(Peek { queue: queue.map(name) }).await?.into_iter();
+    let handout =
+        |(queue, head): (_, Option<_>)| Some(Handout { queue, messages: head?, lease: None });
+    Ok(heads.filter_map(handout).collect())
 }
 
 /// Remove and return the head, which is lost if the reply is; `receive` is the safe form
@@ -147,13 +144,8 @@ async fn peek_heads(host: &Client, queue: Option<String>) -> Result<Vec<Handout>
         (status = 204, description = "It is empty"),
     )
 )]
-async fn take(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    Query(wait): Query<Wait>,
-    Query(Shape { form }): Query<Shape>,
-) -> Replied {
-    Ok(head(form, &take_heads(&host, Some(name), &wait).await?))
+async fn take(host: Client, queue: Queue, wait: Wait, shape: Shape) -> Replied {
+    Ok(head(shape, &take_heads(&host, Some(queue), &wait).await?))
 }
 
 /// The head, which stays where it is
@@ -164,12 +156,8 @@ async fn take(
         (status = 204, description = "It is empty"),
     )
 )]
-async fn peek(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    Query(Shape { form }): Query<Shape>,
-) -> Replied {
-    Ok(head(form, &peek_heads(&host, Some(name)).await?))
+async fn peek(host: Client, queue: Queue, shape: Shape) -> Replied {
+    Ok(head(shape, &peek_heads(&host, Some(queue)).await?))
 }
 
 /// Take the head of each queue that has neither a `to` nor a taker of its own
@@ -180,12 +168,8 @@ async fn peek(
         (status = 204, description = "None has a message to give"),
     )
 )]
-async fn take_all(
-    State(host): State<Client>,
-    Query(wait): Query<Wait>,
-    Query(Shape { form }): Query<Shape>,
-) -> Replied {
-    Ok(form.unwrap_or(Form::Json).heads(&take_heads(&host, None, &wait).await?))
+async fn take_all(host: Client, wait: Wait, shape: Shape) -> Replied {
+    Ok(shape.or(Form::Json).heads(&take_heads(&host, None, &wait).await?))
 }
 
 /// The head of each queue that has one and is not in error
@@ -196,30 +180,21 @@ async fn take_all(
         (status = 204, description = "None has a head to show"),
     )
 )]
-async fn peek_all(State(host): State<Client>, Query(Shape { form }): Query<Shape>) -> Replied {
-    Ok(form.unwrap_or(Form::Json).heads(&peek_heads(&host, None).await?))
+async fn peek_all(host: Client, shape: Shape) -> Replied {
+    Ok(shape.or(Form::Json).heads(&peek_heads(&host, None).await?))
 }
 
-#[derive(Default, Deserialize, utoipa::IntoParams)]
-#[serde(default)]
-#[into_params(parameter_in = Query)]
-struct Turn {
-    /// If another consumer has the head, wait up to two seconds for it to finish
-    turn: bool,
-}
+type Terms = (Most, LeaseTime, Wait, Turn, Shape);
 
-type Terms = (Query<Most>, Query<LeaseTime>, Query<Wait>, Query<Turn>, Query<Shape>);
-
-async fn lease_out(host: &Client, queue: Option<String>, terms: Terms) -> Replied {
-    let (Query(Most { max }), Query(lease), Query(wait), Query(Turn { turn }), Query(shape)) =
-        terms;
-    let (form, is_all) = (shape.form.unwrap_or(Form::Json), queue.is_none());
+async fn lease_out(host: &Client, queue: Option<Queue>, terms: Terms) -> Replied {
+    let (Most { max }, lease, wait, Turn { turn }, shape) = terms;
+    let (form, is_all) = (shape.or(Form::Json), queue.is_none());
     if form == Form::Raw {
         return invalid("a lease has no raw form, as that has no place for its number");
     }
     let (wait, lease) = (Some(wait.time().unwrap_or_default()), Some(lease.time()));
-    let take = Take { queue, max: max.unwrap_or(1), wait, lease };
-    let handouts = if turn { in_turn(host, take).await } else { host.handle().send(take).await }?;
+    let take = Take { queue: queue.map(name), max: max.unwrap_or(1), wait, lease };
+    let handouts = if turn { in_turn(host, take).await } else { host.send(take).await }?;
     Ok(match &handouts[..] {
         all if all.is_empty() || form == Form::Batch => form.heads(all),
         [only] if !is_all => Json(form.leased(only)).into_response(),
@@ -232,8 +207,8 @@ async fn lease_out(host: &Client, queue: Option<String>, terms: Terms) -> Replie
     post, path = "/v1/queues/{name}/receive", params(Most, LeaseTime, Wait, Turn, Shape),
     responses((status = 200, body = Leased), (status = 204, description = "It has none to give"))
 )]
-async fn receive(State(host): State<Client>, QueueName(name): QueueName, terms: Terms) -> Replied {
-    lease_out(&host, Some(name), terms).await
+async fn receive(host: Client, queue: Queue, terms: Terms) -> Replied {
+    lease_out(&host, Some(queue), terms).await
 }
 
 /// Lease the next messages of each queue that has neither a `to` nor a taker of its own
@@ -241,12 +216,8 @@ async fn receive(State(host): State<Client>, QueueName(name): QueueName, terms: 
     post, path = "/v1/all-queues/receive", params(Most, LeaseTime, Wait, Turn, Shape),
     responses((status = 200, body = Vec<Leased>), (status = 204, description = "None has any to give"))
 )]
-async fn receive_all(State(host): State<Client>, terms: Terms) -> Replied {
+async fn receive_all(host: Client, terms: Terms) -> Replied {
     lease_out(&host, None, terms).await
-}
-
-fn number(LeaseId { lease }: LeaseId) -> Replied<u64> {
-    lease.map_or_else(|| invalid("give the `lease` that receive gave"), Ok)
 }
 
 fn indexes(Places { index, first }: Places) -> Replied<Option<Vec<usize>>> {
@@ -259,50 +230,33 @@ fn indexes(Places { index, first }: Places) -> Replied<Option<Vec<usize>>> {
 
 /// Remove a lease's messages for good: all of them, or those named
 #[utoipa::path(post, path = "/v1/queues/{name}/acknowledge", params(LeaseId, Places), responses((status = 200, body = Count)))]
-async fn acknowledge(
-    State(host): State<Client>,
-    QueueName(queue): QueueName,
-    Query(lease): Query<LeaseId>,
-    Query(places): Query<Places>,
-) -> Replied<Json<Count>> {
-    let settle =
-        Settle { queue, lease: number(lease)?, acknowledge: indexes(places)?, release: false };
-    Ok(count(host.handle().send(settle).await?))
+async fn acknowledge(host: Client, queue: Queue, lease: LeaseId, places: Places) -> Counted {
+    let (queue, lease, acknowledge) = (name(queue), lease.number()?, indexes(places)?);
+    count(host.send(Settle { queue, lease, acknowledge, release: false }).await?)
 }
 
 /// End a lease: remove the messages named, if any, and return the others to their places
 #[utoipa::path(post, path = "/v1/queues/{name}/release", params(LeaseId, Places), responses((status = 200, body = Count)))]
-async fn release(
-    State(host): State<Client>,
-    QueueName(queue): QueueName,
-    Query(lease): Query<LeaseId>,
-    Query(places): Query<Places>,
-) -> Replied<Json<Count>> {
+async fn release(host: Client, queue: Queue, lease: LeaseId, places: Places) -> Counted {
     let acknowledge = Some(indexes(places)?.unwrap_or_default());
-    let settle = Settle { queue, lease: number(lease)?, acknowledge, release: true };
-    Ok(count(host.handle().send(settle).await?))
+    let (queue, lease) = (name(queue), lease.number()?);
+    count(host.send(Settle { queue, lease, acknowledge, release: true }).await?)
 }
 
 /// Have a lease last for `time` from now
 #[utoipa::path(post, path = "/v1/queues/{name}/extend", params(LeaseId, LeaseTime), responses((status = 204, description = "It is extended")))]
-async fn extend(
-    State(host): State<Client>,
-    QueueName(queue): QueueName,
-    Query(lease): Query<LeaseId>,
-    Query(time): Query<LeaseTime>,
-) -> Replied {
-    host.handle().send(ExtendLease { queue, lease: number(lease)?, time: time.time() }).await?;
+async fn extend(host: Client, queue: Queue, lease: LeaseId, time: LeaseTime) -> Replied {
+    host.send(ExtendLease { queue: name(queue), lease: lease.number()?, time: time.time() })
+        .await?;
     Ok(nothing())
 }
 
 /// Stop a queue handing out messages, for the reason in the body
 #[utoipa::path(post, path = "/v1/queues/{name}/mark-error", request_body = String, responses((status = 200, body = QueueStatus)))]
 async fn mark_error(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
+    queue: Queue,
     Value(reason): Value<MAX_NAME_BYTES>,
 ) -> Replied<Json<QueueStatus>> {
-    let queue = host.queue(&name);
     queue.mark_error(&String::from_utf8_lossy(&reason)).await?;
     Ok(Json(queue.status().await?))
 }
@@ -310,9 +264,9 @@ async fn mark_error(
 /// Clear the mark, and let halted deliveries go on
 #[utoipa::path(post, path = "/v1/queues/{name}/resolve-error", params(Resolution), responses((status = 200, body = Count)))]
 async fn resolve_error(
-    State(host): State<Client>,
-    QueueName(queue): QueueName,
-    Query(Resolution { key, skip }): Query<Resolution>,
-) -> Replied<Json<Count>> {
-    Ok(count(host.handle().send(ResolveError { queue, key, skip }).await?))
+    host: Client,
+    queue: Queue,
+    Resolution { key, skip }: Resolution,
+) -> Counted {
+    count(host.send(ResolveError { queue: name(queue), key, skip }).await?)
 }

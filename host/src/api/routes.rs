@@ -76,14 +76,8 @@ fn complete(document: &mut OpenApi) {
             operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
             let parameters = operation.parameters.get_or_insert_default();
             if let Some(name) = variable {
-                parameters.insert(
-                    0,
-                    text(name)
-                        .parameter_in(ParameterIn::Path)
-                        .required(Required::True)
-                        .build()
-                        .into(),
-                );
+                let variable = text(name).parameter_in(ParameterIn::Path).required(Required::True);
+                parameters.insert(0, variable.build().into());
             }
             if path.starts_with("/v1/queues/") || path == "/v1/nodes/{name}/messages" {
                 let about =

@@ -3,7 +3,6 @@
 use std::pin::Pin;
 
 use axum::Json;
-use axum::extract::State;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::{StreamExt, TryStreamExt};
@@ -11,25 +10,16 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
-use super::extract::{Name, Query};
 use super::form::{Shape, push_json_line};
-use super::params::{Most, PageSize, ScrapChoice, ScrapPaging};
+use super::params::{Most, PageSize, Reopening, ScrapChoice, ScrapPaging};
 use super::payload::{MAX_BULK_BYTES, Value};
-use super::queues::{Count, count};
+use super::queues::{Count, Counted, count};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use super::streams::reply;
 use crate::connector::http::body::records;
 use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text, meant_by};
 use crate::{Client, Corrections, Error, Replayed, ScrapFilter, ScrapPage, ScrapTally, Scraps};
-
-#[derive(Default, Deserialize, utoipa::IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Reopening {
-    /// Let parts into a key that has given its product, or beside those that supersede them
-    #[serde(default)]
-    reopen: bool,
-}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -61,10 +51,10 @@ fn missing(id: Id) -> Error {
     Error::not_found(format!("there is no scrap {id}"))
 }
 
-fn changed(choice: &ScrapChoice, pieces: usize) -> Replied<Json<Count>> {
+fn changed(choice: &ScrapChoice, pieces: usize) -> Counted {
     match choice.id {
         Some(id) if pieces == 0 => Err(missing(id).into()),
-        _ => Ok(count(pieces)),
+        _ => count(pieces),
     }
 }
 
@@ -73,11 +63,7 @@ fn changed(choice: &ScrapChoice, pieces: usize) -> Replied<Json<Count>> {
     get, path = "/v1/scrap", params(ScrapChoice, Shape),
     responses((status = 200, body = ScrapView, content_type = "application/x-ndjson"))
 )]
-async fn list(
-    State(host): State<Client>,
-    Query(choice): Query<ScrapChoice>,
-    Query(shape): Query<Shape>,
-) -> Replied {
+async fn list(host: Client, choice: ScrapChoice, shape: Shape) -> Replied {
     let form = shape.as_json()?;
     // A chunk for each stored batch, as a write for each line would cost more than all the rest.
     let lines = chosen(&host, &choice).runs().and_then(move |run| {
@@ -101,35 +87,27 @@ async fn list(
     responses((status = 200, body = ScrapPage))
 )]
 async fn page(
-    State(host): State<Client>,
-    Query(choice): Query<ScrapChoice>,
-    Query(size): Query<PageSize>,
-    Query(ScrapPaging { from, newest }): Query<ScrapPaging>,
+    host: Client,
+    choice: ScrapChoice,
+    size: PageSize,
+    ScrapPaging { from, newest }: ScrapPaging,
 ) -> Replied<Json<ScrapPage>> {
     Ok(Json(chosen(&host, &choice).page(size.max(), from.as_deref(), newest).await?))
 }
 
 /// How much scrap there is, by node and reason
 #[utoipa::path(get, path = "/v1/scrap/summary", params(ScrapChoice), responses((status = 200, body = Vec<ScrapTally>)))]
-async fn summary(
-    State(host): State<Client>,
-    Query(choice): Query<ScrapChoice>,
-) -> Replied<Json<Vec<ScrapTally>>> {
+async fn summary(host: Client, choice: ScrapChoice) -> Replied<Json<Vec<ScrapTally>>> {
     Ok(Json(chosen(&host, &choice).summary().await?))
 }
 
 /// One piece of scrap, with its messages, or with glimpses of the first `max`
 #[utoipa::path(get, path = "/v1/scrap/{id}", params(Shape, Most), responses((status = 200, body = ScrapView)))]
-async fn show(
-    State(host): State<Client>,
-    Name(id): Name,
-    Query(shape): Query<Shape>,
-    Query(Most { max }): Query<Most>,
-) -> Replied<Json<ScrapView>> {
-    let (id, form) = (id.parse().map_err(Error::invalid)?, shape.as_json()?);
+async fn show(host: Client, id: Id, shape: Shape, most: Most) -> Replied<Json<ScrapView>> {
+    let form = shape.as_json()?;
     let (node, scrap) =
         host.scrap().id(id).stream().boxed().try_next().await?.ok_or(missing(id))?;
-    let Some(max) = max else { return Ok(Json(form.view_scrap(&node, &scrap))) };
+    let Some(max) = most.max else { return Ok(Json(form.view_scrap(&node, &scrap))) };
     let mut messages = Vec::from_iter(scrap.contents().take(max).map(MessageView::glimpse));
     form.reshape(&mut messages);
     let more = Some(scrap.contents().skip(max).count());
@@ -188,8 +166,8 @@ fn add_correction(line: &[u8], corrections: &mut Corrections) -> Result<(), Stri
     responses((status = 200, body = Replayed))
 )]
 async fn replay_edited(
-    State(host): State<Client>,
-    Query(Reopening { reopen }): Query<Reopening>,
+    host: Client,
+    Reopening { reopen }: Reopening,
     Value(lines): Value<MAX_BULK_BYTES>,
 ) -> Replied<Json<Replayed>> {
     let mut corrections = Corrections::new();
@@ -207,9 +185,9 @@ async fn replay_edited(
     responses((status = 200, body = Replayed))
 )]
 async fn replay(
-    State(host): State<Client>,
-    Query(choice): Query<ScrapChoice>,
-    Query(Reopening { reopen }): Query<Reopening>,
+    host: Client,
+    choice: ScrapChoice,
+    Reopening { reopen }: Reopening,
     Value(value): Value,
 ) -> Replied<Json<Replayed>> {
     let scrap = chosen_on_purpose(&host, &choice)?;
@@ -224,9 +202,6 @@ async fn replay(
 
 /// Delete scrap for good
 #[utoipa::path(post, path = "/v1/scrap/drop", params(ScrapChoice), responses((status = 200, body = Count)))]
-async fn discard(
-    State(host): State<Client>,
-    Query(choice): Query<ScrapChoice>,
-) -> Replied<Json<Count>> {
+async fn discard(host: Client, choice: ScrapChoice) -> Counted {
     changed(&choice, chosen_on_purpose(&host, &choice)?.discard().await?)
 }

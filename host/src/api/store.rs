@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::Response;
 use bytes::Bytes;
 use tokio::runtime::Handle;
@@ -16,7 +15,7 @@ use super::form::Form;
 use super::refusal::Replied;
 use super::routes::Routes;
 use super::streams;
-use crate::runtime::ops::GetStore;
+use crate::client::requests::GetStore;
 use crate::store::{Compacted, Report, Snapshot, Store};
 use crate::{Client, Error};
 
@@ -40,7 +39,7 @@ async fn with_store<T: Send + 'static>(
     host: &Client,
     work: impl FnOnce(Arc<Store>) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let store = host.handle().send(GetStore).await?;
+    let store = host.send(GetStore).await?;
     tokio::task::spawn_blocking(|| work(store)).await.map_err(Error::failed)?
 }
 
@@ -76,13 +75,13 @@ fn stream(
 
 /// Read every page and message of the store, and name any damage
 #[utoipa::path(get, path = "/v1/store/check", responses((status = 200, body = Report)))]
-async fn check(State(host): State<Client>) -> Replied<Json<Report>> {
+async fn check(host: Client) -> Replied<Json<Report>> {
     Ok(Json(with_store(&host, |store| store.page_scan()?.check().map_err(unreadable)).await?))
 }
 
 /// Every message, part and piece of scrap, a line each, and then the report of a check
 #[utoipa::path(get, path = "/v1/store/export", responses((status = 200, content_type = "application/x-ndjson", body = Object)))]
-async fn export(State(host): State<Client>) -> Replied {
+async fn export(host: Client) -> Replied {
     let snapshot = with_store(&host, |store| Ok(store.snapshot()?)).await?;
     Ok(stream(Form::Json, snapshot, |snapshot, out| {
         let report = snapshot.export(out)?;
@@ -92,7 +91,7 @@ async fn export(State(host): State<Client>) -> Replied {
 
 /// The rows of the latest commit, from which `host store backup` makes its copy
 #[utoipa::path(get, path = "/v1/store/rows", responses((status = 200, content_type = "application/octet-stream", body = String)))]
-async fn rows(State(host): State<Client>) -> Replied {
+async fn rows(host: Client) -> Replied {
     let snapshot = with_store(&host, |store| Ok(store.snapshot()?)).await?;
     snapshot.require_sound().map_err(Error::from)?;
     Ok(stream(Form::Raw, snapshot, Snapshot::dump))
@@ -100,7 +99,7 @@ async fn rows(State(host): State<Client>) -> Replied {
 
 /// Give the store's free pages back to the file system; all work waits meanwhile
 #[utoipa::path(post, path = "/v1/store/compact", responses((status = 200, body = Compacted)))]
-async fn compact(State(host): State<Client>) -> Replied<Json<Compacted>> {
+async fn compact(host: Client) -> Replied<Json<Compacted>> {
     let busy = || Error::conflict("a check, backup or export is under way; compact afterwards");
     Ok(Json(with_store(&host, move |store| store.compact()?.ok_or_else(busy)).await?))
 }

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -12,15 +11,14 @@ use futures_util::{Stream, TryStreamExt, stream};
 use tokio::sync::oneshot;
 use utoipa_axum::routes;
 
-use super::extract::{Query, QueueName};
-use super::form::{Form, Queued, Shape, push_json_line};
+use super::form::{Form, Queued, Shape, json_lines};
 use super::params::Most;
 use super::queues::in_turn;
 use super::refusal::{Replied, describe, invalid};
 use super::routes::Routes;
+use crate::client::requests::{Handout, Take};
 use crate::message::MessageView;
-use crate::runtime::ops::{Handout, Take};
-use crate::{Client, Error, Lease, PeekListener, TakeListener};
+use crate::{Client, Error, Lease, PeekListener, Queue, TakeListener};
 
 /// The most messages in one write, and how long the reader has to take it.
 const STEP: usize = 8192;
@@ -44,9 +42,7 @@ pub fn reply(
     chunks: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
 ) -> Response {
     let chunks = chunks.or_else(move |error| async move {
-        let mut line = Vec::new();
-        push_json_line(&describe(&error), &mut line);
-        if form == Form::Raw { Err(error) } else { Ok(line.into()) }
+        if form == Form::Raw { Err(error) } else { Ok(json_lines([describe(&error)]).into()) }
     });
     ([(header::CONTENT_TYPE, form.stream_type())], Body::from_stream(chunks)).into_response()
 }
@@ -95,11 +91,11 @@ impl Supply {
 ///
 /// The server lets go of a chunk when it has written it, or when the connection has broken. In the
 /// second case it drops this stream too, and with it the leases.
-fn hand_over(supply: Supply, Most { max }: Most, Shape { form }: Shape, as_maps: bool) -> Replied {
+fn hand_over(supply: Supply, Most { max }: Most, shape: Shape, as_maps: bool) -> Replied {
     if max == Some(0) {
         return invalid("`max` must be above zero");
     }
-    let form = form.unwrap_or(Form::Json);
+    let form = shape.or(Form::Json);
     let start = (supply, max.unwrap_or(usize::MAX), None::<(Vec<Lease>, oneshot::Receiver<_>)>);
     let chunks = stream::try_unfold(start, move |(mut supply, left, sent)| async move {
         if let Some((leases, written)) = sent {
@@ -118,8 +114,8 @@ fn hand_over(supply: Supply, Most { max }: Most, Shape { form }: Shape, as_maps:
     Ok(reply(form, chunks))
 }
 
-fn show_heads(listener: PeekListener, Shape { form }: Shape, as_maps: bool) -> Response {
-    let form = form.unwrap_or(Form::Json);
+fn show_heads(listener: PeekListener, shape: Shape, as_maps: bool) -> Response {
+    let form = shape.or(Form::Json);
     let chunks = stream::try_unfold(listener, move |mut listener| async move {
         let heads = listener.next().await?.iter().map(|(queue, head)| Handout {
             queue: queue.clone(),
@@ -137,16 +133,11 @@ fn show_heads(listener: PeekListener, Shape { form }: Shape, as_maps: bool) -> R
     post, path = "/v1/queues/{name}/drain", params(Most, Shape),
     responses((status = 200, body = Queued, content_type = "application/x-ndjson"))
 )]
-async fn drain(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    Query(most): Query<Most>,
-    Query(shape): Query<Shape>,
-) -> Replied {
+async fn drain(host: Client, queue: Queue, most: Most, shape: Shape) -> Replied {
     // Unlike its size, a peek fails if the queue is in error.
-    host.queue(&name).peek().await?;
-    let size = host.queue(&name).size().await? as usize;
-    let queues = Vec::from_iter((size > 0).then_some((name, size)));
+    queue.peek().await?;
+    let size = queue.size().await? as usize;
+    let queues = Vec::from_iter((size > 0).then(|| (queue.name().to_owned(), size)));
     hand_over(Supply::Drain { host, queues }, most, shape, false)
 }
 
@@ -155,11 +146,7 @@ async fn drain(
     post, path = "/v1/all-queues/drain", params(Most, Shape),
     responses((status = 200, body = Queued, content_type = "application/x-ndjson"))
 )]
-async fn drain_all(
-    State(host): State<Client>,
-    Query(most): Query<Most>,
-    Query(shape): Query<Shape>,
-) -> Replied {
+async fn drain_all(host: Client, most: Most, shape: Shape) -> Replied {
     let chosen = host.queues().list().await?.into_iter().filter(|it| it.ok && it.size > 0);
     let queues = chosen.map(|queue| (queue.name, queue.size as usize)).rev().collect();
     hand_over(Supply::Drain { host, queues }, most, shape, false)
@@ -170,13 +157,8 @@ async fn drain_all(
     post, path = "/v1/queues/{name}/listen", params(Most, Shape),
     responses((status = 200, body = Queued, content_type = "application/x-ndjson"))
 )]
-async fn listen(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    Query(most): Query<Most>,
-    Query(shape): Query<Shape>,
-) -> Replied {
-    hand_over(Supply::Listener(host.queue(&name).take_listener().await?), most, shape, false)
+async fn listen(queue: Queue, most: Most, shape: Shape) -> Replied {
+    hand_over(Supply::Listener(queue.take_listener().await?), most, shape, false)
 }
 
 /// The take listener of every queue that has no taker of its own; `max` counts lines
@@ -184,11 +166,7 @@ async fn listen(
     post, path = "/v1/all-queues/listen", params(Most, Shape),
     responses((status = 200, body = std::collections::BTreeMap<String, MessageView>, content_type = "application/x-ndjson"))
 )]
-async fn listen_all(
-    State(host): State<Client>,
-    Query(most): Query<Most>,
-    Query(shape): Query<Shape>,
-) -> Replied {
+async fn listen_all(host: Client, most: Most, shape: Shape) -> Replied {
     hand_over(Supply::Listener(host.queues().take_listener().await?), most, shape, true)
 }
 
@@ -197,12 +175,8 @@ async fn listen_all(
     get, path = "/v1/queues/{name}/watch", params(Shape),
     responses((status = 200, body = Queued, content_type = "application/x-ndjson"))
 )]
-async fn watch(
-    State(host): State<Client>,
-    QueueName(name): QueueName,
-    Query(shape): Query<Shape>,
-) -> Replied {
-    Ok(show_heads(host.queue(&name).peek_listener().await?, shape, false))
+async fn watch(queue: Queue, shape: Shape) -> Replied {
+    Ok(show_heads(queue.peek_listener().await?, shape, false))
 }
 
 /// The peek listener of every queue
@@ -210,14 +184,14 @@ async fn watch(
     get, path = "/v1/all-queues/watch", params(Shape),
     responses((status = 200, body = std::collections::BTreeMap<String, MessageView>, content_type = "application/x-ndjson"))
 )]
-async fn watch_all(State(host): State<Client>, Query(shape): Query<Shape>) -> Replied {
+async fn watch_all(host: Client, shape: Shape) -> Replied {
     Ok(show_heads(host.queues().peek_listener().await?, shape, true))
 }
 
 /// Keep the takers of all queues away from this one, for as long as the reply is left open
 #[utoipa::path(post, path = "/v1/queues/{name}/claim", responses((status = 200, description = "An empty stream")))]
-async fn claim(State(host): State<Client>, QueueName(name): QueueName) -> Replied {
-    let listener = host.queue(&name).take_listener().await?;
+async fn claim(host: Client, queue: Queue) -> Replied {
+    let listener = queue.take_listener().await?;
     let hold = async move {
         host.handle().ended().await;
         drop(listener);

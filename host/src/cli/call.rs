@@ -10,13 +10,13 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Exit, Failure};
+use super::Failure;
 use crate::Error;
 use crate::api::form::Packed;
 use crate::api::params::{Span, Wait};
+use crate::client::requests::Handout;
 use crate::message::Batch;
 use crate::net::http_client::with_causes;
-use crate::runtime::ops::Handout;
 
 /// Why a request has no answer.
 #[derive(Debug)]
@@ -53,12 +53,9 @@ impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Refused(error) => error.into(),
-            Fault::Lost(cause) => Self::new(
-                Exit::Failed,
-                format!(
-                    "lost the host, so the last request may or may not have taken effect: {cause}"
-                ),
-            ),
+            Fault::Lost(cause) => Self::failed(format!(
+                "lost the host, so the last request may or may not have taken effect: {cause}"
+            )),
         }
     }
 }

@@ -21,38 +21,21 @@ pub struct Stop {
 impl Stop {
     pub async fn run(self) -> Outcome {
         let call = Call::new(Method::POST, "stop").with(&self.grace);
-        self.place
-            .link(Offline::Fail, async |link| {
-                output::if_json(&link.finish(&call).await?, self.place.json)
-            })
-            .await
+        output::if_json(&self.place.ask(Offline::Fail, &call).await?, self.place.json)
     }
 }
 
 #[derive(clap::Args)]
-struct Named {
+pub struct Named {
     /// Its name in the config
     name: String,
 }
 
-/// Watch and tune a looper of a running host
-#[derive(clap::Args)]
-#[command(after_help = example!("looper set changes --workers 16"))]
-pub struct Looper {
-    #[command(subcommand)]
-    verb: LooperVerb,
-    #[command(flatten)]
-    place: HostArgs,
-}
-
 #[derive(clap::Subcommand)]
-enum LooperVerb {
+pub enum LooperVerb {
     /// Show its settings, cursor and counts
     #[command(after_help = example!("looper status changes"))]
-    Status {
-        #[command(flatten)]
-        looper: Named,
-    },
+    Status(Named),
     /// Change its settings, also under load; they hold across restarts
     #[command(after_help = example!("looper set changes --workers 16 --idle 250ms"))]
     Set {
@@ -63,16 +46,10 @@ enum LooperVerb {
     },
     /// Fetch and start no more tasks
     #[command(after_help = example!("looper stop changes"))]
-    Stop {
-        #[command(flatten)]
-        looper: Named,
-    },
+    Stop(Named),
     /// Go on after a stop
     #[command(after_help = example!("looper start changes"))]
-    Start {
-        #[command(flatten)]
-        looper: Named,
-    },
+    Start(Named),
     /// Print its cursor, or move it
     #[command(after_help = example!("looper cursor changes", "looper cursor changes --reset"))]
     Cursor {
@@ -83,57 +60,35 @@ enum LooperVerb {
     },
 }
 
-impl Looper {
-    pub async fn run(self) -> Outcome {
-        let get = |looper: &Named| Call::node(Method::GET, "loopers", &looper.name, "");
-        let post = |looper: &Named, verb| Call::node(Method::POST, "loopers", &looper.name, verb);
-        let asks_cursor =
-            matches!(&self.verb, LooperVerb::Cursor { cursor, .. } if *cursor == Cursor::default());
-        let call = match &self.verb {
-            LooperVerb::Status { looper } => get(looper),
-            LooperVerb::Set { looper, tuning } => post(looper, "set").with(tuning),
-            LooperVerb::Stop { looper } => post(looper, "stop"),
-            LooperVerb::Start { looper } => post(looper, "start"),
-            LooperVerb::Cursor { looper, .. } if asks_cursor => get(looper),
-            LooperVerb::Cursor { looper, cursor } => post(looper, "cursor").with(cursor),
+impl LooperVerb {
+    pub async fn run(self, place: &HostArgs) -> Outcome {
+        let get = |looper: Named| Call::node(Method::GET, "loopers", &looper.name, "");
+        let post = |looper: Named, verb| Call::node(Method::POST, "loopers", &looper.name, verb);
+        let ask = async |call| place.ask(Offline::Fail, &call).await;
+        let call = match self {
+            Self::Status(looper) => return output::record(&ask(get(looper)).await?, place.json),
+            Self::Set { looper, tuning } => post(looper, "set").with(&tuning),
+            Self::Stop(looper) => post(looper, "stop"),
+            Self::Start(looper) => post(looper, "start"),
+            Self::Cursor { looper, cursor } if cursor != Cursor::default() => {
+                post(looper, "cursor").with(&cursor)
+            }
+            Self::Cursor { looper, .. } if place.json => get(looper),
+            Self::Cursor { looper, .. } => {
+                let LooperStatus { cursor, .. } = parse(&ask(get(looper)).await?)?;
+                let Some(cursor) = cursor else { return Ok(Exit::NothingThere) };
+                return output::line(cursor).map(|()| Exit::Done);
+            }
         };
-        self.place
-            .link(Offline::Fail, async |link| {
-                let (body, json) = (link.finish(&call).await?, self.place.json);
-                if matches!(self.verb, LooperVerb::Status { .. }) {
-                    output::record(&body, json)?;
-                } else if asks_cursor && !json {
-                    let Some(cursor) = parse::<LooperStatus>(&body)?.cursor else {
-                        return Ok(Exit::NothingThere);
-                    };
-                    output::line(cursor)?;
-                } else {
-                    output::if_json(&body, json)?;
-                }
-                Ok(Exit::Done)
-            })
-            .await
+        output::if_json(&ask(call).await?, place.json)
     }
 }
 
-/// Watch and control a named retry of a running host
-#[derive(clap::Args)]
-#[command(after_help = example!("retry wait erp-up"))]
-pub struct Retry {
-    #[command(subcommand)]
-    verb: RetryVerb,
-    #[command(flatten)]
-    place: HostArgs,
-}
-
 #[derive(clap::Subcommand)]
-enum RetryVerb {
+pub enum RetryVerb {
     /// Show its state
     #[command(after_help = example!("retry status erp-up"))]
-    Status {
-        #[command(flatten)]
-        retry: Named,
-    },
+    Status(Named),
     /// Wait until it succeeds, and print its value
     #[command(after_help = example!("retry wait erp-up --wait 5m"))]
     Wait {
@@ -144,52 +99,36 @@ enum RetryVerb {
     },
     /// Show its state as of its latest attempt, waiting for the first if none has ended
     #[command(after_help = example!("retry last erp-up"))]
-    Last {
-        #[command(flatten)]
-        retry: Named,
-    },
+    Last(Named),
     /// Make no more attempts
     #[command(after_help = example!("retry cancel erp-up"))]
-    Cancel {
-        #[command(flatten)]
-        retry: Named,
-    },
+    Cancel(Named),
     /// Start afresh, if it was cancelled or gave up
     #[command(after_help = example!("retry start erp-up"))]
-    Start {
-        #[command(flatten)]
-        retry: Named,
-    },
+    Start(Named),
 }
 
-impl Retry {
-    pub async fn run(self) -> Outcome {
+impl RetryVerb {
+    pub async fn run(self, place: &HostArgs) -> Outcome {
         let call = |method, retry: &Named, verb| Call::node(method, "retries", &retry.name, verb);
-        let call = match &self.verb {
-            RetryVerb::Status { retry } => call(Method::GET, retry, ""),
-            RetryVerb::Wait { retry, wait } => call(Method::GET, retry, "wait").with(wait),
-            RetryVerb::Last { retry } => call(Method::GET, retry, "last"),
-            RetryVerb::Cancel { retry } => call(Method::POST, retry, "cancel"),
-            RetryVerb::Start { retry } => call(Method::POST, retry, "start"),
+        let call = match &self {
+            Self::Status(retry) => call(Method::GET, retry, ""),
+            Self::Wait { retry, wait } => call(Method::GET, retry, "wait").with(wait),
+            Self::Last(retry) => call(Method::GET, retry, "last"),
+            Self::Cancel(retry) => call(Method::POST, retry, "cancel"),
+            Self::Start(retry) => call(Method::POST, retry, "start"),
         };
-        self.place
-            .link(Offline::Fail, async |link| {
-                let (body, json) = (link.finish(&call).await?, self.place.json);
-                let RetryStatus { name, state, value, .. } = parse(&body)?;
-                match self.verb {
-                    RetryVerb::Wait { .. } if state == RetryState::Trying => Err(Failure::new(
-                        Exit::NothingThere,
-                        format!("the retry `{name}` is still trying"),
-                    )),
-                    RetryVerb::Wait { .. } if !json => {
-                        output::line(value.unwrap_or_default()).map(|()| Exit::Done)
-                    }
-                    RetryVerb::Status { .. } | RetryVerb::Last { .. } => {
-                        output::record(&body, json).map(|()| Exit::Done)
-                    }
-                    _ => output::if_json(&body, json),
-                }
-            })
-            .await
+        let body = place.ask(Offline::Fail, &call).await?;
+        let RetryStatus { name, state, value, .. } = parse(&body)?;
+        match self {
+            Self::Wait { .. } if state == RetryState::Trying => {
+                Err(Failure::new(Exit::NothingThere, format!("the retry `{name}` is still trying")))
+            }
+            Self::Wait { .. } if !place.json => {
+                output::line(value.unwrap_or_default()).map(|()| Exit::Done)
+            }
+            Self::Status(_) | Self::Last(_) => output::record(&body, place.json),
+            _ => output::if_json(&body, place.json),
+        }
     }
 }

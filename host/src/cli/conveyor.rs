@@ -7,11 +7,11 @@ use base64::prelude::BASE64_STANDARD;
 use http::{Method, StatusCode};
 use serde_json::value::RawValue;
 
-use super::call::{Call, Fault, parse};
+use super::call::{Call, Fault};
 use super::input::{Input, all_of_stdin};
 use super::link::{HostArgs, Link, Offline};
 use super::send::{Resend, Sender};
-use super::terminal::{printable, say};
+use super::terminal::{note, printable};
 use super::{Exit, Failure, Outcome, output};
 use crate::ConsumerLists;
 use crate::api::commands::{MAX_MEMENTO_BYTES, Matched, PeekView};
@@ -20,36 +20,33 @@ use crate::api::params::{
     Applied, Builder, ChainEdit, Family, Key, Labelled, Priority, Properties, Times, Wait,
 };
 
-/// Send parts and commands to a conveyor of a running host
 #[derive(clap::Args)]
-#[command(after_help = example!("conveyor part orders --id 7 --label payment 19.90", "conveyor peek orders --id 7"))]
-pub struct Conveyor {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    place: HostArgs,
-}
-
-#[derive(clap::Args)]
-struct Named {
+pub struct Named {
     /// The conveyor
     name: String,
 }
 
-/// A conveyor, and one of its builds or a family of them.
+/// A conveyor, and one of its builds.
 #[derive(clap::Args)]
-struct Builds {
+pub struct Build {
     #[command(flatten)]
     conveyor: Named,
     #[command(flatten)]
     key: Key,
+}
+
+/// A conveyor, and one of its builds or a family of them.
+#[derive(clap::Args)]
+pub struct Builds {
+    #[command(flatten)]
+    build: Build,
     #[command(flatten)]
     family: Family,
 }
 
 /// What a loader sends along with its control operation.
 #[derive(clap::Args)]
-struct Terms {
+pub struct Terms {
     #[command(flatten)]
     times: Times,
     #[command(flatten)]
@@ -59,7 +56,7 @@ struct Terms {
 }
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Place a part, or each line of standard input; with --wait, print the product of its build
     #[command(after_help = example!("conveyor part orders --id 7 --label payment 19.90", "conveyor part orders < parts.jsonl"))]
     Part {
@@ -99,9 +96,7 @@ enum Verb {
     #[command(after_help = example!("conveyor create orders --id 7 --ttl 15m"))]
     Create {
         #[command(flatten)]
-        conveyor: Named,
-        #[command(flatten)]
-        key: Key,
+        build: Build,
         #[command(flatten)]
         builder: Builder,
         #[command(flatten)]
@@ -118,9 +113,7 @@ enum Verb {
     #[command(after_help = example!("conveyor wait orders --id 7 --wait 30s"))]
     Wait {
         #[command(flatten)]
-        conveyor: Named,
-        #[command(flatten)]
-        key: Key,
+        build: Build,
         #[command(flatten)]
         terms: Terms,
         #[command(flatten)]
@@ -128,16 +121,10 @@ enum Verb {
     },
     /// Make scrap of builds
     #[command(after_help = example!("conveyor cancel orders --match 'test-*'"))]
-    Cancel {
-        #[command(flatten)]
-        builds: Builds,
-    },
+    Cancel(Builds),
     /// Have the time of builds run out now
     #[command(after_help = example!("conveyor timeout orders --id 7"))]
-    Timeout {
-        #[command(flatten)]
-        builds: Builds,
-    },
+    Timeout(Builds),
     /// Give builds a new deadline or creation time; with neither, they have no deadline any more
     #[command(after_help = example!("conveyor reschedule orders --all --ttl 1h"))]
     Reschedule {
@@ -148,19 +135,12 @@ enum Verb {
     },
     /// Print whether a build is open, and exit 4 if it is not
     #[command(after_help = example!("conveyor check orders --id 7"))]
-    Check {
-        #[command(flatten)]
-        conveyor: Named,
-        #[command(flatten)]
-        key: Key,
-    },
+    Check(Build),
     /// End a build with this product, ready or not
     #[command(after_help = example!("conveyor complete orders --id 7 '{\"total\":0}'"))]
     Complete {
         #[command(flatten)]
-        conveyor: Named,
-        #[command(flatten)]
-        key: Key,
+        build: Build,
         #[command(flatten)]
         input: Input,
     },
@@ -183,44 +163,27 @@ enum Verb {
     },
     /// Print the product so far of each build; --json adds its counts, properties and times
     #[command(after_help = example!("conveyor peek orders --id 7 --json"))]
-    Peek {
-        #[command(flatten)]
-        builds: Builds,
-    },
+    Peek(Builds),
     /// Print the keys of the open builds, oldest first
     #[command(after_help = example!("conveyor ids orders --match 'eu-*'"))]
-    Ids {
-        #[command(flatten)]
-        builds: Builds,
-    },
+    Ids(Builds),
     /// Print a copy of each build, which restores on any host
     #[command(after_help = example!("conveyor memento orders --all > builds.jsonl"))]
-    Memento {
-        #[command(flatten)]
-        builds: Builds,
-    },
+    Memento(Builds),
     /// Put back the copies that memento printed, in place of any open builds of their keys
     #[command(after_help = example!("conveyor restore orders < builds.jsonl"))]
     Restore {
         #[command(flatten)]
-        conveyor: Named,
-        #[command(flatten)]
-        key: Key,
+        build: Build,
         /// What memento printed [default: standard input]
         memento: Option<String>,
     },
     /// Store parts without applying them, and let nothing expire
     #[command(after_help = example!("conveyor suspend orders"))]
-    Suspend {
-        #[command(flatten)]
-        conveyor: Named,
-    },
+    Suspend(Named),
     /// Go on after a suspension
     #[command(after_help = example!("conveyor resume orders"))]
-    Resume {
-        #[command(flatten)]
-        conveyor: Named,
-    },
+    Resume(Named),
     /// Print or set where products go: those of new builds, of one build, or of a family
     #[command(after_help = example!("conveyor results orders audit outbox", "conveyor results orders --id 7 --then review"))]
     Results {
@@ -241,9 +204,12 @@ enum Verb {
     },
 }
 
-impl Named {
-    fn call(&self, method: Method, verb: &str) -> Call {
-        Call::node(method, "conveyors", &self.name, verb)
+/// What a verb is aimed at.
+trait Aim {
+    fn call(&self, method: Method, verb: &str) -> Call;
+
+    fn get(&self, verb: &str) -> Call {
+        self.call(Method::GET, verb)
     }
 
     fn post(&self, verb: &str) -> Call {
@@ -251,13 +217,21 @@ impl Named {
     }
 }
 
-impl Builds {
+impl Aim for Named {
     fn call(&self, method: Method, verb: &str) -> Call {
-        self.conveyor.call(method, verb).with(&self.key).with(&self.family)
+        Call::node(method, "conveyors", &self.name, verb)
     }
+}
 
-    fn post(&self, verb: &str) -> Call {
-        self.call(Method::POST, verb)
+impl Aim for Build {
+    fn call(&self, method: Method, verb: &str) -> Call {
+        self.conveyor.call(method, verb).with(&self.key)
+    }
+}
+
+impl Aim for Builds {
+    fn call(&self, method: Method, verb: &str) -> Call {
+        self.build.call(method, verb).with(&self.family)
     }
 }
 
@@ -267,11 +241,10 @@ impl Terms {
     }
 }
 
-impl Conveyor {
-    pub async fn run(self) -> Outcome {
-        let json = self.place.json;
-        self.place
-            .link(Offline::Fail, async |link| Session { link, json }.run(self.verb).await)
+impl Verb {
+    pub async fn run(self, place: &HostArgs) -> Outcome {
+        place
+            .link(Offline::Fail, async |link| Session { link, json: place.json }.run(self).await)
             .await
     }
 }
@@ -301,67 +274,57 @@ impl Session<'_> {
                 };
                 self.plain(call.with(&label).with(&priority)).await
             }
-            Verb::Create { conveyor, key, builder, terms, wait, resend, in_turn } => {
+            Verb::Create { build, builder, terms, wait, resend, in_turn } => {
+                let waits = wait.time().is_some();
                 let has_terms =
                     terms.priority.priority.is_some() || !terms.properties.property.is_empty();
-                let in_turn = in_turn
-                    || has_terms
-                    || wait.time().is_some()
-                    || resend.idempotency_key.is_some();
-                let call = conveyor.post(if in_turn { "builds" } else { "create" });
-                let call = resend.mark(terms.add_to(call).with(&key).with(&builder).with(&wait));
-                if wait.time().is_some() {
-                    self.product(call).await
-                } else {
-                    self.plain(call).await
-                }
+                let in_turn = in_turn || has_terms || waits || resend.idempotency_key.is_some();
+                let call = build.post(if in_turn { "builds" } else { "create" });
+                let call = resend.mark(terms.add_to(call).with(&builder).with(&wait));
+                if waits { self.product(call).await } else { self.plain(call).await }
             }
-            Verb::Wait { conveyor, key, terms, wait } => {
-                self.product(terms.add_to(conveyor.post("wait")).with(&key).with(&wait)).await
+            Verb::Wait { build, terms, wait } => {
+                self.product(terms.add_to(build.post("wait")).with(&wait)).await
             }
-            Verb::Cancel { builds } => self.command(&builds, "cancel", |call| call).await,
-            Verb::Timeout { builds } => self.command(&builds, "timeout", |call| call).await,
+            Verb::Cancel(builds) => self.command(&builds, builds.post("cancel")).await,
+            Verb::Timeout(builds) => self.command(&builds, builds.post("timeout")).await,
             Verb::Reschedule { builds, times } => {
-                self.command(&builds, "reschedule", |call| call.with(&times)).await
+                self.command(&builds, builds.post("reschedule").with(&times)).await
             }
             Verb::Fail { builds, error } => {
-                self.command(&builds, "fail", |call| call.body(error.unwrap_or_default())).await
+                self.command(&builds, builds.post("fail").body(error.unwrap_or_default())).await
             }
             Verb::Property { builds, property } => {
-                self.command(&builds, "property", |call| call.with(&Properties { property })).await
+                self.command(&builds, builds.post("property").with(&Properties { property })).await
             }
-            Verb::Check { conveyor, key } => {
-                let found: Matched =
-                    self.link.fetch(&conveyor.call(Method::GET, "check").with(&key)).await?;
-                if self.json { output::json(&found) } else { output::line(found.matched > 0) }?;
+            Verb::Check(build) => {
+                let found: Matched = self.link.fetch(&build.get("check")).await?;
+                output::report(&found, self.json, found.matched > 0)?;
                 Ok(if found.matched > 0 { Exit::Done } else { Exit::NothingThere })
             }
-            Verb::Complete { conveyor, key, input } => {
-                self.plain(conveyor.post("complete").with(&key).body(input.one()?)).await
+            Verb::Complete { build, input } => {
+                self.plain(build.post("complete").body(input.one()?)).await
             }
-            Verb::Peek { builds } => self.peek(builds.call(Method::GET, "peek")).await,
-            Verb::Ids { builds } => {
-                let keys: Vec<String> = self.link.fetch(&builds.call(Method::GET, "ids")).await?;
+            Verb::Peek(builds) => self.peek(builds.get("peek")).await,
+            Verb::Ids(builds) => {
+                let keys: Vec<String> = self.link.fetch(&builds.get("ids")).await?;
                 self.names(&keys)
             }
-            Verb::Memento { builds } => {
-                output::bytes(&self.link.finish(&builds.call(Method::GET, "memento")).await?)
-                    .map(|()| Exit::Done)
+            Verb::Memento(builds) => {
+                output::bytes(&self.link.finish(&builds.get("memento")).await?).map(|()| Exit::Done)
             }
-            Verb::Restore { conveyor, key, memento } => {
-                self.restore(&conveyor, &key, memento).await
-            }
-            Verb::Suspend { conveyor } => self.plain(conveyor.post("suspend")).await,
-            Verb::Resume { conveyor } => self.plain(conveyor.post("resume")).await,
+            Verb::Restore { build, memento } => self.restore(&build, memento).await,
+            Verb::Suspend(conveyor) => self.plain(conveyor.post("suspend")).await,
+            Verb::Resume(conveyor) => self.plain(conveyor.post("resume")).await,
             Verb::Results { builds, chain, terms } => {
-                let is_aimed = builds.key != Key::default() || builds.family != Family::default();
+                let is_aimed = builds.build.key.id.is_some() || builds.family != Family::default();
                 if chain == ChainEdit::default() && !is_aimed {
-                    return self.consumers(&builds.conveyor, |lists| lists.results).await;
+                    return self.chain(&builds.build.conveyor, |lists| lists.results).await;
                 }
                 self.plain(terms.add_to(builds.post("results")).with(&chain)).await
             }
             Verb::Scraps { conveyor, chain } if chain == ChainEdit::default() => {
-                self.consumers(&conveyor, |lists| lists.scraps).await
+                self.chain(&conveyor, |lists| lists.scraps).await
             }
             Verb::Scraps { conveyor, chain } => {
                 self.plain(conveyor.post("scraps").with(&chain)).await
@@ -374,29 +337,19 @@ impl Session<'_> {
     }
 
     /// For a family, it prints how many builds that was.
-    async fn command(
-        &mut self,
-        builds: &Builds,
-        verb: &str,
-        fill: impl FnOnce(Call) -> Call,
-    ) -> Outcome {
-        let call = fill(builds.post(verb));
-        if self.json || builds.key.id.is_some() {
+    async fn command(&mut self, builds: &Builds, call: Call) -> Outcome {
+        if self.json || builds.build.key.id.is_some() {
             return self.plain(call).await;
         }
         output::line(self.link.fetch::<Matched>(&call).await?.matched).map(|()| Exit::Done)
     }
 
     async fn product(&mut self, call: Call) -> Outcome {
-        let reply = self
-            .link
-            .send(&call.param("form", if self.json { Form::Json } else { Form::Raw }))
-            .await?;
+        let form = if self.json { Form::Json } else { Form::Raw };
+        let reply = self.link.send(&call.param("form", form)).await?;
         if reply.status == StatusCode::ACCEPTED {
-            return Err(Failure::new(
-                Exit::NothingThere,
-                "no product came in time; what was sent is stored",
-            ));
+            let cause = "no product came in time; what was sent is stored";
+            return Err(Failure::new(Exit::NothingThere, cause));
         }
         output::value(&reply.bytes().await?).map(|()| Exit::Done)
     }
@@ -408,26 +361,18 @@ impl Session<'_> {
         }
         let builds: Vec<PeekView> = self.link.fetch(&call.param("form", Form::Base64)).await?;
         for PeekView { key, value_base64, error, .. } in builds {
-            match value_base64 {
-                Some(value) => {
-                    output::value(&BASE64_STANDARD.decode(value).map_err(Fault::failed)?)?
-                }
-                None => say(printable(&format!(
-                    "note: `{key}` has no product yet: {}",
-                    error.unwrap_or_default()
-                ))),
+            if let Some(value) = value_base64 {
+                output::value(&BASE64_STANDARD.decode(value).map_err(Fault::failed)?)?;
+            } else {
+                note(format!("`{key}` has no product yet: {}", error.unwrap_or_default()));
             }
         }
         Ok(Exit::Done)
     }
 
-    async fn consumers(
-        &mut self,
-        conveyor: &Named,
-        chain: fn(ConsumerLists) -> Vec<String>,
-    ) -> Outcome {
-        let lists = parse(&self.link.finish(&conveyor.call(Method::GET, "consumers")).await?)?;
-        self.names(&chain(lists))
+    async fn chain(&mut self, conveyor: &Named, pick: fn(ConsumerLists) -> Vec<String>) -> Outcome {
+        let lists = self.link.fetch(&conveyor.get("consumers")).await?;
+        self.names(&pick(lists))
     }
 
     fn names(&self, names: &[String]) -> Outcome {
@@ -436,28 +381,18 @@ impl Session<'_> {
         Ok(Exit::Done)
     }
 
-    async fn restore(&mut self, conveyor: &Named, key: &Key, given: Option<String>) -> Outcome {
+    async fn restore(&mut self, build: &Build, given: Option<String>) -> Outcome {
         let text = given.map_or_else(|| all_of_stdin(MAX_MEMENTO_BYTES), |text| Ok(text.into()))?;
-        let mementos: Vec<&RawValue> = Result::from_iter(
-            serde_json::Deserializer::from_slice(&text).into_iter(),
-        )
-        .map_err(|error| {
-            Failure::new(Exit::Usage, format!("this is not what `memento` printed: {error}"))
-        })?;
-        match (mementos.len(), &key.id) {
-            (0, _) => {
-                return Err(Failure::new(Exit::NothingThere, "standard input has no memento"));
-            }
-            (2.., Some(_)) => {
-                return Err(Failure::new(
-                    Exit::Usage,
-                    "`--id` is for one memento, and there are several",
-                ));
-            }
-            _ => {}
+        let values = serde_json::Deserializer::from_slice(&text).into_iter();
+        let mementos: Vec<&RawValue> = Result::from_iter(values)
+            .map_err(|why| Failure::usage(format!("this is not what `memento` printed: {why}")))?;
+        if mementos.is_empty() {
+            return Err(Failure::new(Exit::NothingThere, "standard input has no memento"));
+        } else if mementos.len() > 1 && build.key.id.is_some() {
+            return Err(Failure::usage("`--id` is for one memento, and there are several"));
         }
         for (done, memento) in mementos.iter().enumerate() {
-            let call = conveyor.post("restore").with(key).body(memento.get().to_owned());
+            let call = build.post("restore").body(memento.get().to_owned());
             self.link.send(&call).await.map_err(|fault| match done {
                 0 => fault.into(),
                 _ => Failure::from(fault).note(format!("the first {done} mementos are restored")),

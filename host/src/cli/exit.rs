@@ -32,8 +32,16 @@ impl Failure {
         Self { exit, message: Some(format!("error: {cause}")) }
     }
 
+    pub fn failed(cause: impl Display) -> Self {
+        Self::new(Exit::Failed, cause)
+    }
+
+    pub fn usage(cause: impl Display) -> Self {
+        Self::new(Exit::Usage, cause)
+    }
+
     pub fn cannot(what: &str, error: &std::io::Error) -> Self {
-        Self::new(Exit::Failed, format!("cannot {what}: {error}"))
+        Self::failed(format!("cannot {what}: {error}"))
     }
 
     /// Adds what the reader must know of the state that it leaves.

@@ -29,7 +29,7 @@ impl Init {
         if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
             let fix = "name another folder, as in `host init orders`";
             let cause = format!("{} exists, so nothing was written; {fix}", path.display());
-            return Err(Failure::new(Exit::Failed, cause));
+            return Err(Failure::failed(cause));
         }
         for (path, text) in &files {
             write(path, text)

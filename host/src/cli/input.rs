@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::{Exit, Failure, Outcome};
+use super::{Failure, Outcome};
 use crate::connector::http::body::{BYTE_ORDER_MARK, lines};
 use crate::message::{Batch, MAX_MESSAGE_BYTES, Message};
 
@@ -20,16 +20,21 @@ const AHEAD_BYTES: usize = 2 * REQUEST_BYTES;
 const REQUEST_MESSAGES: usize = 1 << 17;
 
 fn unreadable(error: io::Error) -> Failure {
-    Failure::new(Exit::Failed, format!("cannot read standard input: {error}"))
+    Failure::cannot("read standard input", &error)
 }
 
 fn too_long(what: &str, limit: usize) -> Failure {
-    Failure::new(Exit::Usage, format!("{what} is past the limit of {} MiB", limit >> 20))
+    Failure::usage(format!("{what} is past the limit of {} MiB", limit >> 20))
+}
+
+pub fn read_stdin(most: usize) -> Outcome<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::stdin().take(most as u64).read_to_end(&mut bytes).map_err(unreadable)?;
+    Ok(bytes)
 }
 
 pub fn all_of_stdin(limit: usize) -> Outcome<Vec<u8>> {
-    let mut bytes = Vec::new();
-    io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    let bytes = read_stdin(limit + 1)?;
     if bytes.len() > limit { Err(too_long("standard input", limit)) } else { Ok(bytes) }
 }
 
@@ -56,7 +61,7 @@ impl Input {
         let mut bytes = all_of_stdin(MAX_MESSAGE_BYTES)?;
         if bytes.is_empty() && !self.whole {
             let fix = "give it as the last argument, which is '' for an empty one";
-            return Err(Failure::new(Exit::Usage, format!("standard input has no value; {fix}")));
+            return Err(Failure::usage(format!("standard input has no value; {fix}")));
         }
         if !self.whole && bytes.pop_if(|last| *last == b'\n').is_some() {
             bytes.pop_if(|last| *last == b'\r');

@@ -104,19 +104,12 @@ impl Messages {
     pub async fn run(self) -> Outcome {
         let call = Call::node(Method::GET, "nodes", &self.node, "messages");
         let call = call.with(&self.failing).with(&self.size);
-        self.place
-            .link(Offline::Open, async |link| {
-                let all: Vec<Held> = parse(&link.finish(&call).await?)?;
-                for held in &all {
-                    if self.place.json {
-                        output::json(held)?;
-                    } else {
-                        output::line(in_one_line(&held.message))?;
-                        held.failure.iter().map(describe).try_for_each(output::line)?;
-                    }
-                }
-                Ok(if all.is_empty() { Exit::NothingThere } else { Exit::Done })
-            })
-            .await
+        let all: Vec<Held> = parse(&self.place.ask(Offline::Open, &call).await?)?;
+        for held in &all {
+            let lines =
+                [in_one_line(&held.message)].into_iter().chain(held.failure.iter().map(describe));
+            output::report(held, self.place.json, Vec::from_iter(lines).join("\n"))?;
+        }
+        Ok(if all.is_empty() { Exit::NothingThere } else { Exit::Done })
     }
 }

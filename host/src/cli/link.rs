@@ -17,9 +17,10 @@ use tokio::time::sleep;
 
 use super::call::{Call, Called, Fault, Reply};
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
+use crate::api::form::Form;
 use crate::api::{router, socket};
+use crate::client::requests::{Handout, shell_word};
 use crate::net::http_client;
-use crate::runtime::shell_word;
 use crate::store::{FILE_NAME, OpenError, Store, holder};
 use crate::{Error, Host, Setup, config};
 
@@ -115,8 +116,8 @@ impl HostArgs {
                 HeaderValue::from_bytes(format!("Bearer {}", token.trim()).as_bytes())
             };
             let authorization = self.token.as_ref().map(bearer).transpose();
-            let authorization = authorization
-                .map_err(|_| Failure::new(Exit::Usage, "the token has a control character"))?;
+            let authorization =
+                authorization.map_err(|_| Failure::usage("the token has a control character"))?;
             // A proxy that the environment names must not be shown the token.
             let client = http_client::builder().no_proxy().build();
             let client = client.map_err(|error| Error::failed(http_client::describe(error)))?;
@@ -130,29 +131,31 @@ impl HostArgs {
             }
             _ => {
                 let fix = "name the host by `-c CONFIG`, `--data DIR` or `--url URL`";
-                return Err(Failure::new(
-                    Exit::Usage,
-                    format!("there is no {DEFAULT_CONFIG} here; {fix}"),
-                ));
+                return Err(Failure::usage(format!("there is no {DEFAULT_CONFIG} here; {fix}")));
             }
         }))
     }
 
     /// Runs `command` with a link to the host, and then closes the store if that opened it.
-    pub async fn link(
+    pub async fn link<T>(
         &self,
         offline: Offline,
-        command: impl AsyncFnOnce(&mut Link) -> Outcome,
-    ) -> Outcome {
+        command: impl AsyncFnOnce(&mut Link) -> Outcome<T>,
+    ) -> Outcome<T> {
         let mut link = Link { target: self.target()?, offline, own: None, has_missed_store: false };
         let outcome = command(&mut link).await;
         link.let_go().await;
         outcome
     }
+
+    /// The body of the reply, for a command that makes one request.
+    pub async fn ask(&self, offline: Offline, call: &Call) -> Outcome<Bytes> {
+        self.link(offline, async |link| Ok(link.finish(call).await?)).await
+    }
 }
 
 /// What the holder of a data folder turned out to be.
-pub enum Holder<T = Host> {
+pub enum Holder<T> {
     Other(UnixStream),
     This(T),
 }
@@ -163,12 +166,8 @@ async fn knock(folder: &Path) -> Result<Option<UnixStream>, Error> {
     socket::connect(folder).await.map_err(unreachable)
 }
 
-/// Finds the host of `folder`, or else starts `setup` on it, once any command there has finished.
-pub async fn find_or_start(folder: &Path, setup: &Setup) -> Result<Holder, Error> {
-    find_or(folder, || setup.start()).await
-}
-
-async fn find_or<T, Opened: Future<Output = Result<T, Error>>>(
+/// Finds the host of `folder`, or else has `open` open its store, once any command there has finished.
+pub async fn find_or<T, Opened: Future<Output = Result<T, Error>>>(
     folder: &Path,
     open: impl Fn() -> Opened,
 ) -> Result<Holder<T>, Error> {
@@ -215,12 +214,10 @@ impl Link {
         if let Ok(false) = folder.join(FILE_NAME).try_exists() {
             return Err(Error::not_found(format!("there is no store in {}", folder.display())));
         }
-        Ok(
-            match find_or(folder, || std::future::ready(open(folder).map_err(Error::from))).await? {
-                Holder::Other(_) => None,
-                Holder::This(opened) => Some(opened),
-            },
-        )
+        match find_or(folder, || std::future::ready(open(folder).map_err(Error::from))).await? {
+            Holder::Other(_) => Ok(None),
+            Holder::This(opened) => Ok(Some(opened)),
+        }
     }
 
     /// A connection to the folder's host. Failing that, this command has the store afterwards.
@@ -240,7 +237,7 @@ impl Link {
                 }
                 Holder::This(setup.start_on(Store::in_memory()).await?)
             }
-            Offline::Open | Offline::Create => find_or_start(folder, &setup).await?,
+            Offline::Open | Offline::Create => find_or(folder, || setup.start()).await?,
         };
         match holder {
             Holder::Other(stream) => Ok(Some(stream)),
@@ -305,6 +302,11 @@ impl Link {
 
     pub async fn fetch<T: DeserializeOwned>(&mut self, call: &Call) -> Called<T> {
         self.send(call).await?.json().await
+    }
+
+    /// The messages that `call` is answered with.
+    pub async fn handouts(&mut self, call: Call) -> Called<Vec<Handout>> {
+        self.send(&call.param("form", Form::Batch)).await?.handouts().await
     }
 
     /// Closes the store, if this command has it. The next request opens it again.

@@ -73,12 +73,24 @@ enum Command {
     Tap(inspect::Tap),
     Messages(inspect::Messages),
     Stop(control::Stop),
-    Conveyor(Box<conveyor::Conveyor>),
-    Queue(queue::Queue),
-    Looper(control::Looper),
-    Retry(control::Retry),
-    Scrap(scrap::Scrap),
-    Store(store::Store),
+    /// Send parts and commands to a conveyor of a running host
+    #[command(after_help = example!("conveyor part orders --id 7 --label payment 19.90", "conveyor peek orders --id 7"))]
+    Conveyor(Box<Verbs<conveyor::Verb>>),
+    /// Work with queues, whether or not a host is running
+    #[command(after_help = example!("queue put orders first --data data", "queue take orders --data data"))]
+    Queue(Verbs<queue::Verb>),
+    /// Watch and tune a looper of a running host
+    #[command(after_help = example!("looper set changes --workers 16"))]
+    Looper(Verbs<control::LooperVerb>),
+    /// Watch and control a named retry of a running host
+    #[command(after_help = example!("retry wait erp-up"))]
+    Retry(Verbs<control::RetryVerb>),
+    /// Look at what could not go on, and replay or drop it, whether or not a host is running
+    #[command(after_help = example!("scrap list", "scrap replay --node invoices --key 536365"))]
+    Scrap(Verbs<scrap::Verb>),
+    /// Check, copy, export and shrink the store, with or without a running host
+    #[command(after_help = example!("store backup backups/monday"))]
+    Store(Verbs<store::Verb>),
     /// Work with plugins
     #[command(subcommand, after_help = example!("plugin inspect invoice.wasm"))]
     Plugin(plugin::Verb),
@@ -86,6 +98,15 @@ enum Command {
     #[command(after_help = example!("schema > host.schema.json"))]
     Schema,
     Completions(completions::Completions),
+}
+
+/// A command that has verbs, and the host that they are for.
+#[derive(clap::Args)]
+struct Verbs<V: Subcommand> {
+    #[command(subcommand)]
+    verb: V,
+    #[command(flatten)]
+    place: link::HostArgs,
 }
 
 impl Command {
@@ -113,12 +134,12 @@ impl Command {
             Self::Tap(tap) => tap.run().await,
             Self::Messages(messages) => messages.run().await,
             Self::Stop(stop) => stop.run().await,
-            Self::Conveyor(conveyor) => conveyor.run().await,
-            Self::Queue(queue) => queue.run().await,
-            Self::Looper(looper) => looper.run().await,
-            Self::Retry(retry) => retry.run().await,
-            Self::Scrap(scrap) => scrap.run().await,
-            Self::Store(store) => store.run().await,
+            Self::Conveyor(it) => it.verb.run(&it.place).await,
+            Self::Queue(it) => it.verb.run(&it.place).await,
+            Self::Looper(it) => it.verb.run(&it.place).await,
+            Self::Retry(it) => it.verb.run(&it.place).await,
+            Self::Scrap(it) => it.verb.run(&it.place).await,
+            Self::Store(it) => it.verb.run(&it.place).await,
             Self::Plugin(verb) => verb.run(),
             Self::Schema => output::bytes(crate::config::schema().as_bytes()).map(|()| Exit::Done),
             Self::Completions(completions) => completions.run(),

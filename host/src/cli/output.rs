@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::call::parse;
@@ -42,14 +43,29 @@ pub fn if_json(body: &[u8], json: bool) -> Outcome {
     Ok(Exit::Done)
 }
 
+/// A reply as it is, or for people, what `describe` makes of it.
+pub fn reply<T: DeserializeOwned>(
+    body: &[u8],
+    json: bool,
+    describe: impl FnOnce(T) -> String,
+) -> Outcome {
+    if json { value(body) } else { line(describe(parse(body)?)) }?;
+    Ok(Exit::Done)
+}
+
+/// `report` as JSON, or for people, `text`.
+pub fn report(report: &impl Serialize, as_json: bool, text: impl Display) -> Outcome {
+    if as_json { json(report) } else { line(text) }?;
+    Ok(Exit::Done)
+}
+
 /// A JSON object as it is, or for people, a field a line.
-pub fn record(body: &[u8], json: bool) -> Outcome<()> {
-    if json {
-        return value(body);
-    }
+pub fn record(body: &[u8], json: bool) -> Outcome {
     let row = |(name, value): (String, Value)| match value {
         Value::String(text) => vec![name, text],
         other => vec![name, other.to_string()],
     };
-    line(table::render(&Vec::from_iter(parse::<Map<_, _>>(body)?.into_iter().map(row))))
+    reply(body, json, |fields: Map<_, _>| {
+        table::align(&Vec::from_iter(fields.into_iter().map(row)))
+    })
 }

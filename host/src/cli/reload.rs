@@ -6,11 +6,11 @@ use std::future::pending;
 use http::Method;
 use tokio::signal::unix::{Signal, SignalKind};
 
-use super::call::{Call, parse};
+use super::call::Call;
 use super::link::{HostArgs, Offline};
 use super::table::counted;
 use super::watch::Watch;
-use super::{Exit, Failure, Outcome, output, signals};
+use super::{Failure, Outcome, output, signals};
 use crate::{Client, Error, Reloaded};
 
 /// Have a running host read its config and plugins again; if they are bad, it runs on as it was
@@ -23,19 +23,12 @@ pub struct Reload {
 
 impl Reload {
     pub async fn run(self) -> Outcome {
-        self.place
-            .link(Offline::Fail, async |link| {
-                let body = link.finish(&Call::new(Method::POST, "reload")).await?;
-                if self.place.json {
-                    return output::if_json(&body, true);
-                }
-                output::line(describe(&parse(&body)?)).map(|()| Exit::Done)
-            })
-            .await
+        let body = self.place.ask(Offline::Fail, &Call::new(Method::POST, "reload")).await?;
+        output::reply(&body, self.place.json, describe)
     }
 }
 
-fn describe(Reloaded { added, removed, kept }: &Reloaded) -> String {
+fn describe(Reloaded { added, removed, kept }: Reloaded) -> String {
     let mut text = "reloaded".to_owned();
     for (verb, names) in [("added", added), ("removed", removed)] {
         if !names.is_empty() {

@@ -4,16 +4,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::check::ConfigArgument;
-use super::link::{Holder, find_or_start};
+use super::link::{Holder, find_or};
 use super::reload::Triggers;
 use super::scrap_report::ScrapReport;
 use super::signals::Signals;
 use super::table::{self, counted};
 use super::watch::Watch;
 use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, logging, terminal};
+use crate::client::requests::check_change;
 use crate::config::{Node, OneLine};
 use crate::connector::Resource;
-use crate::runtime::check_change;
 use crate::settings::parse_duration;
 use crate::store::{OpenError, holder};
 use crate::{Books, End, Host, NodeKind, NodeState, NodeStatus, Setup, Summary, api};
@@ -84,7 +84,7 @@ impl Run {
         let triggers = if serves { Triggers::new(watch)? } else { Triggers::default() };
         let setup = self.setup()?;
         if self.watch {
-            let refuse = |why| Failure::new(Exit::Usage, format!("`--watch` cannot reload: {why}"));
+            let refuse = |why| Failure::usage(format!("`--watch` cannot reload: {why}"));
             check_change(setup.graph(), setup.graph()).map_err(refuse)?;
         }
         let list = setup.graph().data.is_some().then(|| self.list_command());
@@ -124,11 +124,11 @@ impl Run {
 
 async fn start(setup: &Setup) -> Outcome<Host> {
     let Some(folder) = &setup.graph().data else { return Ok(setup.start().await?) };
-    match find_or_start(folder, setup).await? {
+    match find_or(folder, || setup.start()).await? {
         Holder::This(host) => Ok(host),
         Holder::Other(_) => {
             let in_use = OpenError::InUse { folder: folder.clone(), holder: holder(folder) };
-            Err(Failure::new(Exit::Failed, in_use))
+            Err(Failure::failed(in_use))
         }
     }
 }
@@ -146,7 +146,7 @@ async fn obey(signals: &mut Signals, host: &Host, grace: Duration) -> Failure {
     signals.ignore_for(USUAL_STOP).await;
     tracing::info!("the host is finishing the work in hand; signal again to exit at once");
     signals.next().await;
-    Failure::new(Exit::Failed, "a further signal cut the stop short; a store keeps what it had")
+    Failure::failed("a further signal cut the stop short; a store keeps what it had")
 }
 
 fn total(summary: &Summary, count: impl Fn(&NodeStatus) -> u64) -> u64 {
@@ -200,10 +200,7 @@ fn exit_of(summary: &Summary) -> Outcome {
                     format!("the queue `{}` is halted; {fix}", queue.name),
                 ))
             } else if let Some(NodeStatus { kind, name, .. }) = halted().find(has_work) {
-                Err(Failure::new(
-                    Exit::Failed,
-                    format!("the {kind} `{name}` is halted with work left"),
-                ))
+                Err(Failure::failed(format!("the {kind} `{name}` is halted with work left")))
             } else {
                 Ok(if scrapped { Exit::Scrapped } else { Exit::Done })
             }

@@ -1,19 +1,20 @@
 //! `host scrap`.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStringExt;
 
 use http::Method;
 use serde::Deserialize;
 
 use super::call::{Call, parse};
+use super::input::read_stdin;
 use super::inspect::or_dash;
 use super::link::{HostArgs, Link, Offline};
 use super::scrap_report::describe;
 use super::terminal::printable;
 use super::{Exit, Failure, Outcome, output, table, terminal};
-use crate::api::params::{PageSize, ScrapChoice, ScrapPaging};
+use crate::api::params::{PageSize, Reopening, ScrapChoice, ScrapPaging};
 use crate::api::payload::MAX_BULK_BYTES;
 use crate::message::Id;
 use crate::{Replayed, ScrapPage, ScrapTally};
@@ -21,18 +22,8 @@ use crate::{Replayed, ScrapPage, ScrapTally};
 /// How much of a listing waits in memory for the store to close. The rest waits in a file.
 const SPOOL_BYTES: usize = 16 << 20;
 
-/// Look at what could not go on, and replay or drop it, whether or not a host is running
-#[derive(clap::Args)]
-#[command(after_help = example!("scrap list", "scrap replay --node invoices --key 536365"))]
-pub struct Scrap {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    place: HostArgs,
-}
-
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Print a line for each piece, node by node, oldest first
     #[command(after_help = example!("scrap list --reason expired"))]
     List {
@@ -44,10 +35,7 @@ enum Verb {
     },
     /// Count the pieces by node and reason
     #[command(after_help = example!("scrap summary --since 1h"))]
-    Summary {
-        #[command(flatten)]
-        choice: ScrapChoice,
-    },
+    Summary(ScrapChoice),
     /// Show one piece, with its messages
     #[command(after_help = example!("scrap show 5f0c6e1a9b7d4c2e8a3f1b6d7e9c0a42"))]
     Show {
@@ -65,71 +53,53 @@ enum Verb {
         /// Replay the lines of `list --json` on standard input, with the values that they now have
         #[arg(long, conflicts_with_all = ["ScrapChoice", "value"])]
         edited: bool,
-        /// Let parts into a key that has given its product, or beside those that supersede them
-        #[arg(long)]
-        reopen: bool,
+        #[command(flatten)]
+        reopening: Reopening,
     },
     /// Delete scrap for good, and print how many pieces that was
     #[command(after_help = example!("scrap drop --reason late", "scrap drop --all"))]
-    Drop {
-        #[command(flatten)]
-        choice: ScrapChoice,
-    },
-}
-
-impl Scrap {
-    pub async fn run(self) -> Outcome {
-        self.place
-            .link(Offline::Open, async |link| self.verb.run(link, self.place.json).await)
-            .await
-    }
+    Drop(ScrapChoice),
 }
 
 impl Verb {
-    async fn run(self, link: &mut Link, json: bool) -> Outcome {
+    pub async fn run(self, place: &HostArgs) -> Outcome {
+        place.link(Offline::Open, async |link| self.run_on(link, place.json).await).await
+    }
+
+    async fn run_on(self, link: &mut Link, json: bool) -> Outcome {
+        let get = |path: &str| Call::new(Method::GET, path);
+        let post = |path| Call::new(Method::POST, path);
         let call = match self {
             Self::List { choice, newest: None } => return list(link, &choice, json).await,
             Self::List { choice, newest: max } => {
-                let call =
-                    Call::new(Method::GET, "scrap/page").with(&choice).with(&PageSize { max });
-                let call = call.with(&ScrapPaging { from: None, newest: true });
+                let paging = ScrapPaging { from: None, newest: true };
+                let call = get("scrap/page").with(&choice).with(&PageSize { max }).with(&paging);
                 for piece in parse::<ScrapPage>(&link.finish(&call).await?)?.scrap {
                     let line = serde_json::to_vec(&piece).expect("it is plain data");
                     if json { output::value(&line) } else { output::line(in_one_line(&line)?) }?;
                 }
                 return Ok(Exit::Done);
             }
-            Self::Summary { choice } => {
-                let body =
-                    link.finish(&Call::new(Method::GET, "scrap/summary").with(&choice)).await?;
-                if !json {
-                    output::line(tabulate(parse(&body)?))?;
-                }
-                return output::if_json(&body, json);
+            Self::Summary(choice) => {
+                let body = link.finish(&get("scrap/summary").with(&choice)).await?;
+                return output::reply(&body, json, tabulate);
             }
             Self::Show { id } => {
-                let body = link.finish(&Call::new(Method::GET, &format!("scrap/{id}"))).await?;
-                if !json {
-                    output::line(Vec::from_iter(describe(&parse(&body)?)).join("\n"))?;
-                }
-                return output::if_json(&body, json);
+                let body = link.finish(&get(&format!("scrap/{id}"))).await?;
+                return output::reply(&body, json, |it| Vec::from_iter(describe(&it)).join("\n"));
             }
             Self::Replay { value: Some(value), .. } if value.is_empty() => {
-                return Err(Failure::new(Exit::Usage, "the corrected value is empty"));
+                return Err(Failure::usage("the corrected value is empty"));
             }
-            Self::Replay { edited: true, reopen, .. } => {
+            Self::Replay { edited: true, reopening, .. } => {
                 // One byte too many has the host say what the limit is.
-                let (mut input, mut lines) =
-                    (io::stdin().take(MAX_BULK_BYTES as u64 + 1), Vec::new());
-                let read = input.read_to_end(&mut lines);
-                read.map_err(|error| Failure::cannot("read standard input", &error))?;
-                Call::new(Method::POST, "scrap/replay-edited").param("reopen", reopen).body(lines)
+                post("scrap/replay-edited").with(&reopening).body(read_stdin(MAX_BULK_BYTES + 1)?)
             }
-            Self::Replay { choice, value, reopen, .. } => Call::new(Method::POST, "scrap/replay")
-                .with(&choice)
-                .param("reopen", reopen)
-                .body(value.unwrap_or_default().into_vec()),
-            Self::Drop { choice } => Call::new(Method::POST, "scrap/drop").with(&choice),
+            Self::Replay { choice, value, reopening, .. } => {
+                let value = value.unwrap_or_default().into_vec();
+                post("scrap/replay").with(&choice).with(&reopening).body(value)
+            }
+            Self::Drop(choice) => post("scrap/drop").with(&choice),
         };
         let body = link.finish(&call).await?;
         if !json {
@@ -187,5 +157,5 @@ fn tabulate(tallies: Vec<ScrapTally>) -> String {
     let rows = tallies.into_iter().map(|it| {
         vec![it.node, it.reason.to_string(), it.count.to_string(), it.oldest, it.newest, it.error]
     });
-    table::render(&Vec::from_iter([headings.map(str::to_owned).into()].into_iter().chain(rows)))
+    table::render(&headings, rows)
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Exit, Failure, Outcome};
+use super::{Failure, Outcome};
 
 const TIDY_UP: Duration = Duration::from_secs(10);
 
@@ -25,7 +25,7 @@ impl Signals {
             watchdog.next().await;
             tokio::time::sleep(TIDY_UP).await;
             let cause = "a signal stopped it; the last messages that it printed may come again";
-            std::process::exit(Failure::new(Exit::Failed, cause).report() as i32);
+            std::process::exit(Failure::failed(cause).report() as i32);
         });
         Self::new()
     }

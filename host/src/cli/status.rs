@@ -2,14 +2,14 @@
 
 use http::Method;
 
-use super::call::{Call, parse};
+use super::call::Call;
 use super::link::{HostArgs, Offline};
 use super::table::counted;
 use super::terminal::printable;
-use super::{Exit, Outcome, output, table};
+use super::{Outcome, output, table};
 use crate::api::params::QueueChoice;
-use crate::runtime::host_command;
-use crate::{ClusterStatus, NodeState, NodeStatus, PartitionState, PartitionStatus};
+use crate::client::requests::host_command;
+use crate::{ClusterStatus, HostStatus, NodeState, NodeStatus, PartitionState, PartitionStatus};
 
 /// How many of the queues that puts have made are shown to people.
 const QUEUES_SHOWN: usize = 100;
@@ -28,15 +28,9 @@ impl Status {
     pub async fn run(self) -> Outcome {
         let Self { mut queues, place } = self;
         queues.max_queues = queues.max_queues.or((!place.json).then_some(QUEUES_SHOWN));
-        place
-            .link(Offline::Open, async |link| {
-                let body = link.finish(&Call::new(Method::GET, "status").with(&queues)).await?;
-                if place.json {
-                    return output::if_json(&body, true);
-                }
-                output::line(describe(&parse(&body)?, &place)).map(|()| Exit::Done)
-            })
-            .await
+        let body =
+            place.ask(Offline::Open, &Call::new(Method::GET, "status").with(&queues)).await?;
+        output::reply(&body, place.json, |status| describe(&status, &place))
     }
 }
 
@@ -65,33 +59,25 @@ fn cluster(cluster: &ClusterStatus) -> Vec<String> {
     let is_working = |it: &&PartitionStatus| it.state == PartitionState::Working;
     let (working, others): (Vec<_>, Vec<_>) = partitions.iter().partition(is_working);
     let (count, all) = (working.len(), counted(partitions.len() as u64, "partition"));
-    let mut rows = vec![["host", "state", "partitions", "lag"].map(str::to_owned).to_vec()];
-    for host in hosts {
-        let state = match host.answers {
-            true if host.name == cluster.host => "this one",
+    let rows = hosts.iter().map(|HostStatus { name, answers, partitions, lag, .. }| {
+        let state = match answers {
+            true if *name == cluster.host => "this one",
             true => "running",
             false => "unreachable",
         };
-        rows.push(vec![
-            host.name.clone(),
-            state.into(),
-            host.partitions.to_string(),
-            host.lag.to_string(),
-        ]);
-    }
+        vec![name.clone(), state.into(), partitions.to_string(), lag.to_string()]
+    });
+    let table = table::render(&["host", "state", "partitions", "lag"], rows);
     let problems =
         others.into_iter().map(|PartitionStatus { number, state, lag, problem, .. }| {
             let state = format!("{state:?}").to_lowercase();
             let problem = problem.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
             format!("partition {number} is {state}, with a lag of {lag}{problem}")
         });
-    let mut lines =
-        vec![format!("\ncluster `{name}`: {count} of {all} working"), table::render(&rows)];
+    let mut lines = vec![format!("\ncluster `{name}`: {count} of {all} working"), table];
     let runners = hosts.iter().filter(|host| !host.sources.is_empty());
-    lines.extend(
-        runners.map(|it| printable(&format!("{} runs {}", it.name, it.sources.join(", ")))),
-    );
-    lines.extend(problems.chain(cluster.problem.clone()).map(|line| printable(&line)));
+    let runners = runners.map(|it| format!("{} runs {}", it.name, it.sources.join(", ")));
+    lines.extend(runners.chain(problems).chain(cluster.problem.clone()).map(|it| printable(&it)));
     lines
 }
 

@@ -11,20 +11,10 @@ use super::link::{HostArgs, Link, Offline};
 use super::table::counted;
 use super::{Exit, Failure, Outcome, output, terminal};
 use crate::Error;
-use crate::store::{Backup, Compacted, Copied, Report, Snapshot};
-
-/// Check, copy, export and shrink the store, with or without a running host
-#[derive(clap::Args)]
-#[command(after_help = example!("store backup backups/monday"))]
-pub struct Store {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    place: HostArgs,
-}
+use crate::store::{Backup, Compacted, Report, Snapshot, Store};
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Read every page and message, and name any damage
     #[command(after_help = example!("store check"))]
     Check,
@@ -42,16 +32,16 @@ enum Verb {
     Compact,
 }
 
-impl Store {
-    pub async fn run(self) -> Outcome {
-        let json = self.place.json;
-        let run = async |link: &mut Link| match &self.verb {
-            Verb::Check => check(link, json).await,
-            Verb::Backup { dest } => backup(link, dest, json).await,
-            Verb::Export => export(link, json).await,
-            Verb::Compact => compact(link, json).await,
+impl Verb {
+    pub async fn run(self, place: &HostArgs) -> Outcome {
+        let json = place.json;
+        let run = async |link: &mut Link| match &self {
+            Self::Check => check(link, json).await,
+            Self::Backup { dest } => backup(link, dest, json).await,
+            Self::Export => export(link, json).await,
+            Self::Compact => compact(link, json).await,
         };
-        self.place.link(Offline::Fail, run).await
+        place.link(Offline::Fail, run).await
     }
 }
 
@@ -71,7 +61,7 @@ fn verdict(report: &Report, note: String) -> Outcome {
     }
     let faults = report.damage.iter().map(|fault| format!("\n  {}", terminal::printable(fault)));
     let cause = format!("the store is damaged:{}", String::from_iter(faults));
-    Err(Failure::new(Exit::Failed, cause).note(note))
+    Err(Failure::failed(cause).note(note))
 }
 
 async fn check(link: &mut Link, json: bool) -> Outcome {
@@ -116,7 +106,7 @@ async fn export(link: &mut Link, json: bool) -> Outcome {
 async fn backup(link: &mut Link, dest: &Path, json: bool) -> Outcome {
     let failed = |error| Failure::cannot(&format!("back up to {}", dest.display()), &error);
     let snapshot = link.without_host(Snapshot::of_folder).await?;
-    let mut backup = Backup::create(dest).map_err(|error| Failure::new(Exit::Failed, error))?;
+    let mut backup = Backup::create(dest).map_err(Failure::failed)?;
     if let Some(snapshot) = snapshot {
         snapshot.dump(&mut backup).map_err(failed)?;
     } else {
@@ -135,23 +125,16 @@ async fn backup(link: &mut Link, dest: &Path, json: bool) -> Outcome {
             return Err(failure);
         }
     }
-    let copied @ Copied { used_bytes, .. } = &backup.finish().map_err(failed)?;
-    match json {
-        true => output::json(copied)?,
-        false => output::line(format!("copied {} to {}", ByteSize(*used_bytes), dest.display()))?,
-    }
-    Ok(Exit::Done)
+    let copied = backup.finish().map_err(failed)?;
+    let size = ByteSize(copied.used_bytes);
+    output::report(&copied, json, format!("copied {size} to {}", dest.display()))
 }
 
 async fn compact(link: &mut Link, json: bool) -> Outcome {
-    let compacted: Compacted = match link.without_host(crate::store::Store::open).await? {
+    let compacted: Compacted = match link.without_host(Store::open).await? {
         Some(store) => store.compact().map_err(Error::from)?.unwrap_or_default(),
         None => link.fetch(&Call::new(Method::POST, "store/compact")).await?,
     };
     let (before, after) = (ByteSize(compacted.bytes_before), ByteSize(compacted.bytes_after));
-    match json {
-        true => output::json(&compacted)?,
-        false => output::line(format!("the store took {before}, and now takes {after}"))?,
-    }
-    Ok(Exit::Done)
+    output::report(&compacted, json, format!("the store took {before}, and now takes {after}"))
 }

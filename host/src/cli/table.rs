@@ -10,8 +10,13 @@ fn is_number(cell: &str) -> bool {
     cell == "-" || cell.trim_end_matches(['s', 'm', 'h', 'd']).parse::<f64>().is_ok()
 }
 
-/// Lines up the rows, of which the first has the headings. Columns of numbers go to the right.
-pub fn render(rows: &[Vec<String>]) -> String {
+pub fn render(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let headings = headings.iter().map(ToString::to_string).collect();
+    align(&Vec::from_iter([headings].into_iter().chain(rows)))
+}
+
+/// Lines up the rows. A column that has only numbers below its first row goes to the right.
+pub fn align(rows: &[Vec<String>]) -> String {
     let column = |index: usize| rows.iter().map(move |row| printable(&row[index]));
     let mut lines = vec![String::new(); rows.len()];
     for index in 0..rows[0].len() {
@@ -48,13 +53,15 @@ pub fn books(nodes: &[NodeStatus], with_state: bool) -> String {
     let counts: Vec<_> = COUNTS.iter().filter(is_shown).collect();
     let words = if with_state { 3 } else { 2 };
     let headings = ["node", "kind", "state"].into_iter().take(words);
-    let mut rows = vec![headings.chain(counts.iter().map(|it| it.0)).map(str::to_owned).collect()];
-    for node in nodes {
-        let state = node.state.to_string();
-        let names = [node.name.clone(), node.kind.to_string(), state].into_iter().take(words);
-        rows.push(names.chain(counts.iter().map(|it| it.2(node).to_string())).collect());
-    }
-    render(&rows)
+    let row = |node: &NodeStatus| {
+        let names = [node.name.clone(), node.kind.to_string(), node.state.to_string()];
+        names
+            .into_iter()
+            .take(words)
+            .chain(counts.iter().map(|it| it.2(node).to_string()))
+            .collect()
+    };
+    render(&Vec::from_iter(headings.chain(counts.iter().map(|it| it.0))), nodes.iter().map(row))
 }
 
 pub fn problem(node: &NodeStatus) -> Option<String> {

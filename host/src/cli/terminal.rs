@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::logging;
 use crate::Client;
 use crate::terminal::escape;
+pub(super) use crate::terminal::printable;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const PROGRESS_STYLE: &str = "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left";
@@ -42,6 +43,11 @@ pub fn say(text: impl Display) {
     _ = Stderr.write_all(escape(format!("{text}\n").as_bytes()).as_bytes());
 }
 
+/// Says what is no failure, and may quote users' text.
+pub fn note(text: String) {
+    say(format!("note: {}", printable(&text)));
+}
+
 /// On a terminal, shows a bar while the host has files left to read. It returns when the host has
 /// stopped. A host that `writes_stdout` to the terminal gets none, as its lines would tear it.
 pub async fn show_progress(host: &Client, writes_stdout: bool) {
@@ -70,15 +76,6 @@ pub async fn show_progress(host: &Client, writes_stdout: bool) {
 
 fn hide_progress() {
     BAR.lock().take().inspect(|bar| bar.finish_and_clear());
-}
-
-/// Users' text, with its control characters spelt out so that it cannot drive the terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for char in text.chars() {
-        if char.is_control() { shown.extend(char.escape_default()) } else { shown.push(char) }
-    }
-    shown
 }
 
 pub fn cut_to(chars: usize, line: String) -> String {

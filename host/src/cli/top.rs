@@ -8,10 +8,10 @@ use std::time::Duration;
 use console::Term;
 use http::Method;
 use serde::Serialize;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::call::Call;
-use super::link::{HostArgs, Offline};
+use super::link::{HostArgs, Link, Offline};
 use super::terminal::printable;
 use super::{Exit, Outcome, output, table};
 use crate::settings::parse_interval;
@@ -98,8 +98,7 @@ fn render(rows: &[Row<'_>]) -> String {
             row.scrap.to_string(),
         ]
     });
-    let headings = headings.split(' ').map(str::to_owned).collect();
-    table::render(&Vec::from_iter([headings].into_iter().chain(cells)))
+    table::render(&Vec::from_iter(headings.split(' ')), cells)
 }
 
 fn problems(status: &Status) -> impl Iterator<Item = String> {
@@ -144,21 +143,20 @@ impl Top {
     }
 
     pub async fn run(self) -> Outcome {
+        self.place.link(Offline::Fail, async |link| self.follow(link).await).await
+    }
+
+    async fn follow(&self, link: &mut Link) -> Outcome {
         let call = Call::new(Method::GET, "status").param("max_queues", MAX_QUEUES);
-        self.place
-            .link(Offline::Fail, async |link| {
-                let mut before = link.fetch(&call).await?;
-                let first = tokio::time::Instant::now() + self.interval;
-                let mut looks = tokio::time::interval_at(first, self.interval);
-                looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-                for _ in 0..self.count.map_or(u64::MAX, NonZeroU64::get) {
-                    looks.tick().await;
-                    let now = link.fetch(&call).await?;
-                    self.show(&before, &now)?;
-                    before = now;
-                }
-                Ok(Exit::Done)
-            })
-            .await
+        let mut before = link.fetch(&call).await?;
+        let mut looks = interval_at(Instant::now() + self.interval, self.interval);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        for _ in 0..self.count.map_or(u64::MAX, NonZeroU64::get) {
+            looks.tick().await;
+            let now = link.fetch(&call).await?;
+            self.show(&before, &now)?;
+            before = now;
+        }
+        Ok(Exit::Done)
     }
 }

@@ -34,25 +34,22 @@ pub struct Why {
 impl Why {
     pub async fn run(self) -> Outcome {
         let call = |verb| Call::node(Method::GET, "conveyors", &self.conveyor, verb);
-        let call = match &self.key {
-            Some(key) => call("why").param("id", key),
-            None => call("builds").with(&self.choice).with(&self.size),
+        let ask = async |call| self.place.ask(Offline::Fail, &call).await;
+        let (body, text, is_nothing) = if let Some(key) = &self.key {
+            let body = ask(call("why").param("id", key)).await?;
+            let why: crate::Why = parse(&body)?;
+            (
+                body,
+                describe(&why, &self.place),
+                why.state == KeyState::Unknown && why.places.is_empty(),
+            )
+        } else {
+            let body = ask(call("builds").with(&self.choice).with(&self.size)).await?;
+            let page: BuildPage = parse(&body)?;
+            (body, list(&page), page.builds.is_empty())
         };
-        self.place
-            .link(Offline::Fail, async |link| {
-                let body = link.finish(&call).await?;
-                let (text, is_nothing) = if self.key.is_some() {
-                    let why: crate::Why = parse(&body)?;
-                    let is_nothing = why.state == KeyState::Unknown && why.places.is_empty();
-                    (describe(&why, &self.place), is_nothing)
-                } else {
-                    let page: BuildPage = parse(&body)?;
-                    (list(&page), page.builds.is_empty())
-                };
-                if self.place.json { output::value(&body) } else { output::line(text) }?;
-                Ok(if is_nothing { Exit::NothingThere } else { Exit::Done })
-            })
-            .await
+        if self.place.json { output::value(&body) } else { output::line(text) }?;
+        Ok(if is_nothing { Exit::NothingThere } else { Exit::Done })
     }
 }
 
@@ -61,15 +58,14 @@ fn list(BuildPage { builds, matched, next }: &BuildPage) -> String {
     if builds.is_empty() {
         return all;
     }
-    let mut rows =
-        vec![["key", "parts", "missing", "opened", "deadline"].map(str::to_owned).into()];
-    rows.extend(builds.iter().map(|build| {
+    let rows = builds.iter().map(|build| {
         let (key, parts, opened) = (build.key.clone(), build.parts, build.created.clone());
         let deadline = build.deadline.as_deref().unwrap_or("-").to_owned();
         vec![key, parts.to_string(), or_dash(&build.missing.join(", ")).into(), opened, deadline]
-    }));
+    });
     let next = next.map(|from| format!("; `--from {from}` shows the next")).unwrap_or_default();
-    format!("{}\n{all}{next}", table::render(&rows))
+    let table = table::render(&["key", "parts", "missing", "opened", "deadline"], rows);
+    format!("{table}\n{all}{next}")
 }
 
 /// A time, and how far that is from now.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Conveyor, Looper, Node, Queue, Queues, Retry, Scraps, Setup, registry};
 use crate::runtime::ops::{CheckReady, GetStatus, ScrapFilter, Stop};
-use crate::runtime::{End, Error, Handle, Pending, Status, Summary};
+use crate::runtime::{End, Error, Handle, Pending, Request, Status, Summary};
 
 /// A running host. Dropping it begins a clean stop; [`Host::stop`] also waits for that.
 ///
@@ -122,6 +122,10 @@ impl Client {
     pub async fn ended(&self) -> Result<Arc<Summary>, Error> {
         let summary = self.handle.ended().await;
         if let End::Failed(error) = &summary.end { Err(error.clone()) } else { Ok(summary) }
+    }
+
+    pub(crate) fn send<R: Request>(&self, request: R) -> Pending<R::Reply> {
+        self.handle.send(request)
     }
 
     #[doc(hidden)]

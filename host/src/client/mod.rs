@@ -14,6 +14,7 @@ mod node;
 mod queue;
 mod registry;
 mod reload;
+pub(crate) mod requests;
 mod retry;
 mod scrap;
 mod setup;

@@ -13,7 +13,7 @@ pub struct Retry {
 }
 
 impl Retry {
-    fn send(&self, verb: RetryVerb) -> Pending<RetryStatus> {
+    pub(crate) fn send(&self, verb: RetryVerb) -> Pending<RetryStatus> {
         self.handle.send(ControlRetry { retry: self.name.to_string(), verb })
     }
 

@@ -11,6 +11,7 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
 use super::bindings::log::Level;
 use super::request::Request;
+use crate::terminal::printable;
 
 /// The allowance is for each message, so that no rate of messages loses a line.
 pub const MAX_LINES_PER_MESSAGE: usize = 100;
@@ -190,18 +191,7 @@ impl Log {
 /// A guest's text, cut to size, and with nothing in it that could forge a line or steer a terminal.
 pub fn one_line(text: &str) -> String {
     let kept = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-    let mut line = String::with_capacity(kept.len());
-    for character in kept.chars() {
-        if character.is_control() {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
-    }
-    if kept.len() < text.len() {
-        line.push('…');
-    }
-    line
+    printable(kept) + if kept.len() < text.len() { "…" } else { "" }
 }
 
 /// A standard stream that is always ready, and feeds a [`Log`].

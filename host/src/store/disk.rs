@@ -194,21 +194,7 @@ impl Disk {
         Ok(())
     }
 
-    /// What `read` makes of a row, if there is one.
-    pub fn get<T>(&self, key: RowKey, read: impl Fn(&[u8]) -> Stored<T>) -> Stored<Option<T>> {
-        let mut found = None;
-        self.rows(key, key, &mut |_, bytes| {
-            found = Some(read(bytes)?);
-            Ok(())
-        })?;
-        Ok(found)
-    }
-
-    pub fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()> {
-        self.rows(table.row(node, 0), table.row(node, u64::MAX), visit)
-    }
-
-    fn rows(&self, first: RowKey, last: RowKey, visit: Visit<'_>) -> Stored<()> {
+    pub fn rows(&self, first: RowKey, last: RowKey, visit: Visit<'_>) -> Stored<()> {
         let open = self.open.read();
         let read = open.as_ref().ok_or_else(closed)?.database.begin_read().map_err(failed)?;
         let table = read.open_table(ROWS).map_err(failed)?;

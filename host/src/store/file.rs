@@ -67,33 +67,15 @@ fn space_of(file: &File) -> Option<Space> {
     })
 }
 
-/// Why a step of opening has failed.
-enum OpenFailure {
-    Held(Option<String>),
-    Io(io::Error),
+fn failed(folder: &Path, error: io::Error) -> OpenError {
+    OpenError::Failed { path: folder.join(FILE_NAME), error: error.to_string() }
 }
 
-impl From<io::Error> for OpenFailure {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
-
-impl OpenFailure {
-    fn of_lock(error: TryLockError, holder: Option<String>) -> Self {
-        match error {
-            TryLockError::WouldBlock => Self::Held(holder),
-            TryLockError::Error(error) => Self::Io(error),
-        }
-    }
-
-    fn at(self, folder: &Path) -> OpenError {
-        match self {
-            Self::Held(holder) => OpenError::InUse { folder: folder.to_owned(), holder },
-            Self::Io(error) => {
-                OpenError::Failed { path: folder.join(FILE_NAME), error: error.to_string() }
-            }
-        }
+/// The error for a lock in `folder` that could not be taken.
+fn not_locked(folder: &Path, error: TryLockError, holder: Option<String>) -> OpenError {
+    match error {
+        TryLockError::WouldBlock => OpenError::InUse { folder: folder.to_owned(), holder },
+        TryLockError::Error(error) => failed(folder, error),
     }
 }
 
@@ -111,35 +93,30 @@ impl StoreFile {
 
     /// Takes `folder` for this process alone, making it if it does not exist.
     pub fn hold(folder: &Path) -> Result<Self, OpenError> {
-        let hold = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let mut options = File::options();
-            options.read(true).write(true).create(true);
-            let lock = options.open(folder.join(LOCK_NAME))?;
-            lock.try_lock().map_err(|error| OpenFailure::of_lock(error, holder(folder)))?;
-            let mut lock = Locked(lock);
-            let since = jiff::Timestamp::now();
-            let note = format!("process {}, since {since:.0}\n", std::process::id());
-            // A full disk must not keep out the command that would drain it.
-            _ = lock.0.set_len(0).and_then(|()| lock.0.write_all(note.as_bytes()));
+        let failed = |error| failed(folder, error);
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+        let mut options = File::options();
+        options.read(true).write(true).create(true);
+        let lock = options.open(folder.join(LOCK_NAME)).map_err(failed)?;
+        lock.try_lock().map_err(|error| not_locked(folder, error, holder(folder)))?;
+        let mut lock = Locked(lock);
+        let since = jiff::Timestamp::now();
+        let note = format!("process {}, since {since:.0}\n", std::process::id());
+        // A full disk must not keep out the command that would drain it.
+        _ = lock.0.set_len(0).and_then(|()| lock.0.write_all(note.as_bytes()));
 
-            let is_new = !folder.join(FILE_NAME).try_exists()?;
-            let name = if is_new { UNFINISHED_NAME } else { FILE_NAME };
-            let file = options.truncate(is_new).open(folder.join(name))?;
-            file.try_lock().map_err(|error| OpenFailure::of_lock(error, None))?;
-            Ok(Self::of_file(folder, vec![Locked(file), lock], is_new)?)
-        };
-        hold().map_err(|failure: OpenFailure| failure.at(folder))
+        let is_new = !folder.join(FILE_NAME).try_exists().map_err(failed)?;
+        let name = if is_new { UNFINISHED_NAME } else { FILE_NAME };
+        let file = options.truncate(is_new).open(folder.join(name)).map_err(failed)?;
+        file.try_lock().map_err(|error| not_locked(folder, error, None))?;
+        Self::of_file(folder, vec![Locked(file), lock], is_new).map_err(failed)
     }
 
     /// Opens the store of `folder` only to read it, which keeps writers out.
     pub fn read_only(folder: &Path) -> Result<Self, OpenError> {
-        let open = || {
-            let file = File::open(folder.join(FILE_NAME))?;
-            file.try_lock_shared().map_err(|error| OpenFailure::of_lock(error, holder(folder)))?;
-            Ok(Self::of_file(folder, vec![Locked(file)], false)?)
-        };
-        open().map_err(|failure: OpenFailure| failure.at(folder))
+        let file = File::open(folder.join(FILE_NAME)).map_err(|error| failed(folder, error))?;
+        file.try_lock_shared().map_err(|error| not_locked(folder, error, holder(folder)))?;
+        Self::of_file(folder, vec![Locked(file)], false).map_err(|error| failed(folder, error))
     }
 
     /// Gives a new file its name. A commit is durable only once the names that lead to it are.
@@ -151,7 +128,7 @@ impl StoreFile {
             let folder = folder.canonicalize()?;
             folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
         };
-        publish().map_err(|error| OpenFailure::Io(error).at(folder))
+        publish().map_err(|error| failed(folder, error))
     }
 
     /// After a failed sync, Linux goes on serving the pages that it could not write as if it had.

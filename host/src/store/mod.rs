@@ -159,12 +159,18 @@ impl Store {
         Ok(())
     }
 
+    /// What `read` makes of a committed row, if there is one.
+    fn get<T>(&self, key: RowKey, read: impl Fn(&[u8]) -> Stored<T>) -> Stored<Option<T>> {
+        let (Some(disk), mut found) = (&self.disk, None) else { return Ok(None) };
+        disk.rows(key, key, &mut |_, bytes| read(bytes).map(|it| found = Some(it)))?;
+        Ok(found)
+    }
+
     fn batch(&self, key: RowKey) -> Stored<Arc<Batch>> {
         if let Some(batch) = self.cache.lock().get(key) {
             return Ok(batch);
         }
-        let read = |disk: &Disk| disk.get(key, |bytes| Ok(Batch::decode(bytes)?));
-        let batch = self.disk.as_ref().map(read).transpose()?.flatten();
+        let batch = self.get(key, |bytes| Ok(Batch::decode(bytes)?))?;
         let lost = || StoreError(format!("the store has lost the row {key:?}"));
         let batch = Arc::new(batch.ok_or_else(lost)?);
         self.cache.lock().keep(key, batch.clone());

@@ -52,12 +52,7 @@ impl Store {
 
     /// A committed row.
     pub fn row(&self, key: RowKey) -> Stored<Option<Vec<u8>>> {
-        Ok(self
-            .disk
-            .as_ref()
-            .map(|disk| disk.get(key, |bytes| Ok(bytes.to_vec())))
-            .transpose()?
-            .flatten())
+        self.get(key, |bytes| Ok(bytes.to_vec()))
     }
 }
 

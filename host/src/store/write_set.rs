@@ -134,7 +134,8 @@ impl Rows for WriteSet {
     }
 
     fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()> {
-        self.store.disk.as_ref().map_or(Ok(()), |disk| disk.scan(node, table, visit))
+        let Some(disk) = &self.store.disk else { return Ok(()) };
+        disk.rows(table.row(node, 0), table.row(node, u64::MAX), visit)
     }
 }
 

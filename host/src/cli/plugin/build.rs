@@ -30,7 +30,7 @@ impl Build {
                 "`{folder}` is not a plugin's folder, as it has none of {marks}; name one that \
                  is, or start one with `host plugin new`"
             );
-            return Err(Failure::new(Exit::Usage, cause));
+            return Err(Failure::usage(cause));
         };
         let name = Path::new(folder.file_name().unwrap_or("plugin".as_ref()));
         let out = self.out.unwrap_or_else(|| self.folder.join(name.with_added_extension("wasm")));
@@ -62,7 +62,7 @@ fn compile(language: Language, folder: &Path, built: &Path) -> Outcome<()> {
         ),
         Err(error) => format!("cannot run {interpreter}: {error}"),
     };
-    Err(Failure::new(Exit::Failed, cause))
+    Err(Failure::failed(cause))
 }
 
 fn search_path(folder: &Path) -> OsString {

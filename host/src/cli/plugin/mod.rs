@@ -36,10 +36,8 @@ impl Verb {
             Self::Build(build) => build.run(),
             Self::Wit => output::bytes(sdk::WIT.as_bytes()).map(|()| Exit::Done),
             Self::Inspect { path, json } => {
-                let found = Plugins::new().inspect(&path);
-                let found = found.map_err(|error| Failure::new(Exit::Usage, error))?;
-                if json { output::json(&found) } else { output::line(found) }?;
-                Ok(Exit::Done)
+                let found = Plugins::new().inspect(&path).map_err(Failure::usage)?;
+                output::report(&found, json, &found)
             }
         }
     }

@@ -53,7 +53,7 @@ impl New {
         let folder = self.folder.display();
         if fs::read_dir(&self.folder).is_ok_and(|mut entries| entries.next().is_some()) {
             let cause = format!("`{folder}` already holds files; choose another name");
-            return Err(Failure::new(Exit::Usage, cause));
+            return Err(Failure::usage(cause));
         }
         let (project, [set_up, test]) = project(self.lang);
         let (code, config) = example(self.lang, self.role);
@@ -86,7 +86,7 @@ impl New {
             "`{}` cannot name a plugin; use a letter and then letters, digits, `-` or `_`",
             self.folder.display()
         );
-        Err(Failure::new(Exit::Usage, cause))
+        Err(Failure::usage(cause))
     }
 }
 

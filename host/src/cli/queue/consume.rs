@@ -12,15 +12,15 @@ use http::Method;
 use super::outlet::{Outlet, Sheet};
 use super::statuses;
 use super::style::Style;
-use crate::api::form::{Form, row, rows};
+use crate::api::form::{row, rows};
 use crate::api::params::Span;
 use crate::cli::call::{Call, Fault, Reply};
 use crate::cli::link::Link;
 use crate::cli::signals::Signals;
-use crate::cli::terminal::{printable, say};
+use crate::cli::terminal::note;
 use crate::cli::{Exit, Failure, Outcome, output};
+use crate::client::requests::Handout;
 use crate::message::{Id, json};
-use crate::runtime::ops::Handout;
 use crate::{Error, QueueStatus};
 
 /// Short, as the messages of a command that is killed come back only when it lapses.
@@ -60,10 +60,8 @@ impl<'a> Consumer<'a> {
     fn obey_signals(&mut self) -> Outcome<()> {
         self.is_signalled |= self.signals.next().now_or_never().is_some();
         if self.is_signalled {
-            return Err(Failure::new(
-                Exit::Failed,
-                "a signal stopped it; what it did not print is in the queue",
-            ));
+            let cause = "a signal stopped it; what it did not print is in the queue";
+            return Err(Failure::failed(cause));
         }
         Ok(())
     }
@@ -83,8 +81,8 @@ impl<'a> Consumer<'a> {
         self.wait_for_room().await?;
         let owed = self.owed.values().map(HashSet::len).max().unwrap_or(0);
         let max = self.step.min(left.saturating_add(owed));
-        let call = call.clone().param("max", max).param("time", LEASE).param("form", Form::Batch);
-        let handouts = match async { self.link.send(&call).await?.handouts().await }.await {
+        let call = call.clone().param("max", max).param("time", LEASE);
+        let handouts = match self.link.handouts(call).await {
             // Nothing was removed, so the next host or the store still has it all.
             Err(Fault::Lost(_)) => {
                 tokio::time::sleep(WRITE_TIME).await;
@@ -111,11 +109,8 @@ impl<'a> Consumer<'a> {
     fn plan(&mut self, handouts: &[Handout], left: usize) -> Plan {
         // Returned messages come first, so a message that does not show was settled after all.
         for Handout { queue, messages, .. } in handouts {
-            if self
-                .owed
-                .get(queue)
-                .is_some_and(|ids| !messages.iter().any(|it| ids.contains(&it.id)))
-            {
+            let shows = |ids: &HashSet<Id>| messages.iter().any(|it| ids.contains(&it.id));
+            if !self.owed.get(queue).is_none_or(shows) {
                 self.owed.remove(queue);
             }
         }
@@ -182,8 +177,7 @@ impl<'a> Consumer<'a> {
         {
             let call =
                 receive(Some(&queue)).param("max", ids.len().min(MAX_STEP)).param("turn", true);
-            let handouts =
-                self.link.send(&call.param("form", Form::Batch)).await?.handouts().await?;
+            let handouts = self.link.handouts(call).await?;
             let count = self.plan(&handouts, 0).fresh.len();
             self.settle(&handouts, count).await?;
             if count == 0 {
@@ -203,7 +197,7 @@ impl<'a> Consumer<'a> {
         let Some(name) = name else { return Ok(()) };
         if statuses(self.link, Some(name)).await?.iter().any(|queue| queue.size > 0) {
             let cause = "its next messages are leased, out for delivery or behind a halted key";
-            say(printable(&format!("note: the queue `{name}` is not empty, but {cause}")));
+            note(format!("the queue `{name}` is not empty, but {cause}"));
         }
         Ok(())
     }
@@ -291,10 +285,8 @@ impl<'a> Consumer<'a> {
             }
             match self.drain_one(queue, left).await {
                 Err(failure) if failure.exit == Exit::Halted => {
-                    say(printable(&format!(
-                        "note: the queue `{}` is marked in error, and keeps its messages",
-                        queue.name
-                    )));
+                    let name = &queue.name;
+                    note(format!("the queue `{name}` is marked in error, and keeps its messages"));
                 }
                 printed => left -= printed?,
             }

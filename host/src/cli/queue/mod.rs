@@ -22,19 +22,10 @@ use crate::api::form::Form;
 use crate::api::params::{
     Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution, Wait,
 };
-
-/// Work with queues, whether or not a host is running
-#[derive(clap::Args)]
-#[command(after_help = example!("queue put orders first --data data", "queue take orders --data data"))]
-pub struct Queue {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    place: HostArgs,
-}
+use crate::api::queues::Count;
 
 #[derive(clap::Args)]
-struct Which {
+pub struct Which {
     /// The queue
     #[arg(required_unless_present = "all")]
     name: Option<String>,
@@ -44,20 +35,28 @@ struct Which {
 }
 
 #[derive(clap::Args)]
-struct Named {
+pub struct Named {
     /// The queue
     name: String,
 }
 
 #[derive(clap::Args)]
-struct Exact {
+pub struct Lease {
+    #[command(flatten)]
+    queue: Named,
+    #[command(flatten)]
+    id: LeaseId,
+}
+
+#[derive(clap::Args)]
+pub struct Exact {
     /// Print the value byte for byte, with no line break after it
     #[arg(long, conflicts_with_all = ["all", "json"])]
     raw: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Put a value, or each line of standard input; a full queue is waited for, up to --wait
     #[command(after_help = example!("queue put orders '{\"id\":7}'", "queue put orders < orders.jsonl"))]
     Put {
@@ -115,16 +114,10 @@ enum Verb {
     },
     /// Print how many messages it holds
     #[command(after_help = example!("queue size orders"))]
-    Size {
-        #[command(flatten)]
-        which: Which,
-    },
+    Size(Which),
     /// Show its size, and whether it is in error
     #[command(after_help = example!("queue status orders --json"))]
-    Status {
-        #[command(flatten)]
-        which: Which,
-    },
+    Status(Which),
     /// List the queues
     #[command(after_help = example!("queue list"))]
     List {
@@ -176,27 +169,18 @@ enum Verb {
     #[command(after_help = example!("queue acknowledge orders 3683999539200001"))]
     Acknowledge {
         #[command(flatten)]
-        queue: Named,
-        #[command(flatten)]
-        lease: LeaseId,
+        lease: Lease,
         #[command(flatten)]
         places: Places,
     },
     /// End a lease, and return to their places the messages that were not acknowledged
     #[command(after_help = example!("queue release orders 3683999539200001"))]
-    Release {
-        #[command(flatten)]
-        queue: Named,
-        #[command(flatten)]
-        lease: LeaseId,
-    },
+    Release(Lease),
     /// Have a lease last for --time from now
     #[command(after_help = example!("queue extend orders 3683999539200001 --time 5m"))]
     Extend {
         #[command(flatten)]
-        queue: Named,
-        #[command(flatten)]
-        lease: LeaseId,
+        lease: Lease,
         #[command(flatten)]
         time: LeaseTime,
     },
@@ -208,101 +192,94 @@ impl Named {
     }
 }
 
-impl Queue {
-    pub async fn run(self) -> Outcome {
-        let offline = match self.verb {
-            Verb::Put { .. } | Verb::MarkError { .. } => Offline::Create,
-            // A lease lasts only as long as the host that gave it.
-            Verb::Receive { .. }
-            | Verb::Acknowledge { .. }
-            | Verb::Release { .. }
-            | Verb::Extend { .. } => Offline::Fail,
-            _ => Offline::Open,
-        };
-        self.place.link(offline, async |link| self.verb.run(link, self.place.json).await).await
+impl Lease {
+    fn post(&self, verb: &str) -> Call {
+        self.queue.post(verb).with(&self.id)
     }
 }
 
 impl Verb {
-    async fn run(self, link: &mut Link, json: bool) -> Outcome {
-        let call = match self {
+    pub async fn run(self, place: &HostArgs) -> Outcome {
+        let offline = match self {
+            Self::Put { .. } | Self::MarkError { .. } => Offline::Create,
+            // A lease lasts only as long as the host that gave it.
+            Self::Receive { .. }
+            | Self::Acknowledge { .. }
+            | Self::Release(_)
+            | Self::Extend { .. } => Offline::Fail,
+            _ => Offline::Open,
+        };
+        place.link(offline, async |link| self.run_on(link, place.json).await).await
+    }
+
+    async fn run_on(self, link: &mut Link, json: bool) -> Outcome {
+        let plain = async |link: &mut Link, call| output::if_json(&link.finish(&call).await?, json);
+        match self {
             Self::Put { queue, input, key, label, properties, wait, resend } => {
-                let call =
-                    resend.mark(queue.post("messages").with(&key).with(&label).with(&properties));
-                let sender = Sender::new(link, call, wait.time().unwrap_or(Duration::MAX));
-                return sender.send_all(input.messages(true)?, json).await;
+                let call = queue.post("messages").with(&key).with(&label).with(&properties);
+                let timeout = wait.time().unwrap_or(Duration::MAX);
+                Sender::new(link, resend.mark(call), timeout)
+                    .send_all(input.messages(true)?, json)
+                    .await
             }
             Self::Take { which, wait, exact } => {
                 let consumer = Consumer::new(link, Style::of(which.all, json, exact.raw))?;
-                return consumer.take(which.name.as_deref(), wait.time().unwrap_or_default()).await;
+                consumer.take(which.name.as_deref(), wait.time().unwrap_or_default()).await
             }
-            Self::Peek { which, exact } => {
-                return watch::peek(
-                    link,
-                    which.name.as_deref(),
-                    Style::of(which.all, json, exact.raw),
-                )
-                .await;
+            Self::Peek { which: Which { name, all }, exact } => {
+                watch::peek(link, name.as_deref(), Style::of(all, json, exact.raw)).await
             }
             Self::Drain { which, most } => {
                 let consumer = Consumer::new(link, Style::of(false, json, false))?;
-                return consumer.drain(which.name.as_deref(), most.max.unwrap_or(usize::MAX)).await;
+                consumer.drain(which.name.as_deref(), most.max.unwrap_or(usize::MAX)).await
             }
-            Self::Listen { which, most, peek } => {
-                let (style, most) =
-                    (Style::of(which.all, json, false), most.max.unwrap_or(usize::MAX));
-                return match peek {
-                    true => watch::listen(link, which.name.as_deref(), style, most).await,
-                    false => Consumer::new(link, style)?.listen(which.name.as_deref(), most).await,
-                };
+            Self::Listen { which: Which { name, all }, most, peek } => {
+                let (style, most) = (Style::of(all, json, false), most.max.unwrap_or(usize::MAX));
+                match peek {
+                    true => watch::listen(link, name.as_deref(), style, most).await,
+                    false => Consumer::new(link, style)?.listen(name.as_deref(), most).await,
+                }
             }
-            Self::Size { which } => {
+            Self::Size(which) => {
                 let queues = statuses(link, which.name.as_deref()).await?;
                 link.let_go().await;
-                return output::line(queues.iter().map(|it| it.size).sum::<u64>())
-                    .map(|()| Exit::Done);
+                output::line(queues.iter().map(|it| it.size).sum::<u64>()).map(|()| Exit::Done)
             }
-            Self::Status { which: Which { name: Some(name), .. } } => {
+            Self::Status(Which { name: Some(name), .. }) => {
                 let body = link.finish(&Call::queue(Method::GET, Some(&name), "")).await?;
                 output::record(&body, json)?;
-                return Ok(if parse::<QueueStatus>(&body)?.ok { Exit::Done } else { Exit::Halted });
+                Ok(if parse::<QueueStatus>(&body)?.ok { Exit::Done } else { Exit::Halted })
             }
-            Self::Status { .. } | Self::List { .. } => return list(link, json).await,
+            Self::Status(_) | Self::List { .. } => list(link, json).await,
             Self::Receive { queue, most, time, wait } => {
-                return receive(
-                    link,
-                    queue.post("receive").with(&most).with(&time).with(&wait),
-                    json,
-                )
-                .await;
+                receive(link, queue.post("receive").with(&most).with(&time).with(&wait), json).await
             }
             Self::MarkError { name, reason, all } => {
                 let (name, reason) = if all { (None, name) } else { (name, reason) };
                 let reason = reason.unwrap_or_default();
                 let mark = |queue: Named| queue.post("mark-error").body(reason.clone());
-                return for_each(link, name, mark, json).await.map(|_| Exit::Done);
+                for_each(link, name, mark, json).await.map(|_| Exit::Done)
             }
             Self::ResolveError { which, resolution } => {
                 let resolve = |queue: Named| queue.post("resolve-error").with(&resolution);
                 let mut resolved = 0;
                 for reply in for_each(link, which.name, resolve, json).await? {
-                    resolved += parse::<Resolved>(&reply)?.count;
+                    resolved += parse::<Count>(&reply)?.count;
                 }
-                return match resolved {
+                match resolved {
                     0 => Err(Failure::new(Exit::NothingThere, nothing_to_resolve(&resolution))),
                     _ => Ok(Exit::Done),
-                };
+                }
             }
             Self::Delete { queue, force } => {
-                Call::queue(Method::DELETE, Some(&queue.name), "").with(&force)
+                plain(link, Call::queue(Method::DELETE, Some(&queue.name), "").with(&force)).await
             }
-            Self::Acknowledge { queue, lease, places } => {
-                queue.post("acknowledge").with(&lease).with(&places)
+            Self::Acknowledge { lease, places } => {
+                plain(link, lease.post("acknowledge").with(&places)).await
             }
-            Self::Release { queue, lease } => queue.post("release").with(&lease),
-            Self::Extend { queue, lease, time } => queue.post("extend").with(&lease).with(&time),
-        };
-        output::if_json(&link.finish(&call).await?, json)
+            Self::Release(lease) => plain(link, lease.post("release")).await,
+            Self::Extend { lease, time } => plain(link, lease.post("extend").with(&time)).await,
+        }
     }
 }
 
@@ -312,11 +289,6 @@ async fn statuses(link: &mut Link, name: Option<&str>) -> Called<Vec<QueueStatus
         Some(_) => Ok(vec![link.fetch(&Call::queue(Method::GET, name, "")).await?]),
         None => link.fetch(&Call::new(Method::GET, "queues")).await,
     }
-}
-
-#[derive(serde::Deserialize)]
-struct Resolved {
-    count: u64,
 }
 
 fn nothing_to_resolve(resolution: &Resolution) -> &'static str {
@@ -351,19 +323,18 @@ async fn for_each(
 async fn list(link: &mut Link, json: bool) -> Outcome {
     let queues = statuses(link, None).await?;
     link.let_go().await;
-    let mut rows = vec![["queue", "size", "in flight", "state"].map(str::to_owned).to_vec()];
-    for QueueStatus { name, size, in_flight, error, halted, .. } in &queues {
+    let rows = queues.iter().map(|QueueStatus { name, size, in_flight, error, halted, .. }| {
         let state = match (error, halted.first()) {
             (Some(error), _) => format!("error: {error}"),
             (None, Some(first)) => format!("key `{}` is halted: {}", first.key, first.error),
             (None, None) => "ok".to_owned(),
         };
-        rows.push(vec![name.clone(), size.to_string(), in_flight.to_string(), state]);
-    }
+        vec![name.clone(), size.to_string(), in_flight.to_string(), state]
+    });
     if json {
         output::json(&queues)?;
     } else if !queues.is_empty() {
-        output::line(table::render(&rows))?;
+        output::line(table::render(&["queue", "size", "in flight", "state"], rows))?;
     }
     Ok(Exit::Done)
 }
@@ -373,7 +344,7 @@ async fn receive(link: &mut Link, call: Call, json: bool) -> Outcome {
         let body = link.finish(&call).await?;
         return if body.is_empty() { Ok(Exit::NothingThere) } else { output::if_json(&body, true) };
     }
-    let handouts = link.send(&call.param("form", Form::Batch)).await?.handouts().await?;
+    let handouts = link.handouts(call).await?;
     let Some(lease) = handouts.first().and_then(|it| it.lease) else {
         return Ok(Exit::NothingThere);
     };

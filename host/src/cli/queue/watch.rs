@@ -12,14 +12,10 @@ use crate::cli::call::{Call, Called, Fault, Reply};
 use crate::cli::link::Link;
 use crate::cli::signals::Signals;
 use crate::cli::{Exit, Outcome, output};
+use crate::client::requests::Handout;
 use crate::message::Id;
-use crate::runtime::ops::Handout;
 
 const RECONNECT: Duration = Duration::from_millis(100);
-
-async fn ask(link: &mut Link, name: Option<&str>, verb: &str) -> Called<Reply> {
-    link.send(&Call::queue(Method::GET, name, verb).param("form", Form::Batch)).await
-}
 
 fn print(heads: &[Handout], style: Style) -> Outcome<()> {
     let mut text = Vec::new();
@@ -28,7 +24,7 @@ fn print(heads: &[Handout], style: Style) -> Outcome<()> {
 }
 
 pub async fn peek(link: &mut Link, name: Option<&str>, style: Style) -> Outcome {
-    let heads = ask(link, name, "peek").await?.handouts().await?;
+    let heads = link.handouts(Call::queue(Method::GET, name, "peek")).await?;
     link.let_go().await;
     print(&heads, style).map(|()| if heads.is_empty() { Exit::NothingThere } else { Exit::Done })
 }
@@ -57,13 +53,14 @@ impl Watcher<'_> {
         let queues = statuses(self.link, self.name).await?;
         let size = queues.iter().filter(|it| it.ok).map(|it| it.size).sum();
         if !self.link.has_store() {
-            self.stream = Some(ask(self.link, self.name, "watch").await?);
+            let watch = Call::queue(Method::GET, self.name, "watch").param("form", Form::Batch);
+            self.stream = Some(self.link.send(&watch).await?);
             (self.size, self.is_new_look) = (None, size > 0);
             return Box::pin(self.look()).await;
         }
         let heads = match size {
             0 => Vec::new(),
-            _ => ask(self.link, self.name, "peek").await?.handouts().await?,
+            _ => self.link.handouts(Call::queue(Method::GET, self.name, "peek")).await?,
         };
         Ok((heads, self.size.replace(size).is_some_and(|before| before < size)))
     }

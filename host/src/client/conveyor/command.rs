@@ -9,14 +9,9 @@ use crate::runtime::Pending;
 use crate::runtime::ops::Command;
 
 impl Draft {
-    fn command(&self, action: Action) -> Pending<Commanded> {
-        let conveyor = self.conveyor.name.to_string();
-        self.conveyor.handle.send(Command {
-            conveyor,
-            id: Id::fresh(),
-            target: self.target(),
-            action,
-        })
+    pub(crate) fn command(&self, action: Action) -> Pending<Commanded> {
+        let (conveyor, target) = (self.conveyor.name.to_string(), self.target());
+        self.conveyor.handle.send(Command { conveyor, id: Id::fresh(), target, action })
     }
 }
 
@@ -122,17 +117,13 @@ fn feed<T>(found: Vec<T>, consumer: impl FnMut(T)) -> usize {
 /// ```
 #[derive(Clone)]
 pub struct CommandLoader {
-    draft: Draft,
+    pub(super) draft: Draft,
 }
 
 loader!(CommandLoader = command: timing);
 shared_commands!(CommandLoader, bool, |matched: usize| matched > 0);
 
 impl CommandLoader {
-    pub(super) fn new(draft: Draft) -> Self {
-        Self { draft }
-    }
-
     /// Opens the build, even of a closed key. One that is open is left as it is.
     pub fn create(&self) -> answer!(bool) {
         self.act(Action::Create { builder: None, timing: self.draft.timing })

@@ -5,16 +5,12 @@ use crate::engine::chain::Callback;
 use crate::engine::roles::Fault;
 use crate::message::{Id, Message, ScrapView};
 use crate::runtime::Pending;
-use crate::runtime::ops::{Consumer, ConsumerEdit, SetResultConsumers, SetScrapConsumers};
+use crate::runtime::ops::{Consumer, ConsumerEdit, SetResultConsumers};
 
 /// Gives a loader, which has an `edit` and a `closure`, the methods that make its chain.
 macro_rules! chain {
     ($loader:ident, $consumed:ty) => {
         impl $loader {
-            pub(super) fn new(draft: Draft) -> Self {
-                Self { draft, edit: Some(ConsumerEdit::default()) }
-            }
-
             fn edited(&self, change: impl FnOnce(&mut ConsumerEdit)) -> Self {
                 self.with(|it| change(it.edit.get_or_insert_default()))
             }
@@ -81,8 +77,8 @@ macro_rules! chain {
 /// ```
 #[derive(Clone)]
 pub struct ResultConsumerLoader {
-    draft: Draft,
-    edit: Option<ConsumerEdit>,
+    pub(super) draft: Draft,
+    pub(super) edit: Option<ConsumerEdit>,
 }
 
 loader!(ResultConsumerLoader = result_consumer: id, foreach, timing, priority, property);
@@ -125,8 +121,8 @@ impl Draft {
 /// in force.
 #[derive(Clone)]
 pub struct ScrapConsumerLoader {
-    draft: Draft,
-    edit: Option<ConsumerEdit>,
+    pub(super) draft: Draft,
+    pub(super) edit: Option<ConsumerEdit>,
 }
 
 loader!(ScrapConsumerLoader = scrap_consumer:);
@@ -142,10 +138,6 @@ impl ScrapConsumerLoader {
     }
 
     pub fn set(&self) -> Pending<()> {
-        let conveyor = &self.draft.conveyor;
-        conveyor.handle.send(SetScrapConsumers {
-            conveyor: conveyor.name.to_string(),
-            edit: self.edit.clone(),
-        })
+        self.draft.conveyor.set_scrap_consumers(self.edit.clone())
     }
 }

@@ -101,17 +101,12 @@ impl Draft {
         let envelope = Envelope { op, priority: self.priority, timing: self.timing };
         match self.template.offer(name, &envelope.encode(), fields, items) {
             Ok(offer) => Receipt::of(|applied| {
-                handle.send(PlaceParts {
-                    conveyor: name.to_string(),
-                    offer,
-                    envelope,
-                    applied,
-                    product,
-                })
+                let conveyor = name.to_string();
+                handle.send(PlaceParts { conveyor, offer, envelope, applied, product })
             }),
             Err(error) => {
                 product.send(Err(error.clone()));
-                Receipt::of(|_| Pending::ready(Err(error)))
+                Receipt::refused(error)
             }
         }
     }

@@ -21,7 +21,8 @@ pub use self::part::{PartLoader, StaticPartLoader};
 pub use self::receipt::Receipt;
 pub use self::why::{Holding, KeyState, Whereabouts, Why};
 use crate::config::Kind;
-use crate::runtime::ops::{ConsumerLists, ListConsumers, Suspend};
+use crate::engine::conveyor::ControlOp;
+use crate::runtime::ops::{ConsumerEdit, ConsumerLists, ListConsumers, SetScrapConsumers, Suspend};
 use crate::runtime::{Error, Handle, Pending};
 
 /// Assembles parts by key into products. Its loaders send it parts and commands.
@@ -50,36 +51,44 @@ impl Conveyor {
     }
 
     pub fn part(&self) -> PartLoader {
-        PartLoader::new(Draft::new(self))
+        PartLoader { draft: Draft::new(self), value: Arc::default() }
     }
 
     pub fn static_part(&self) -> StaticPartLoader {
-        StaticPartLoader::new(Draft::new(self))
+        StaticPartLoader {
+            draft: Draft::new(self),
+            value: Arc::default(),
+            op: ControlOp::SetStatic,
+        }
     }
 
     pub fn build(&self) -> BuilderLoader {
-        BuilderLoader::new(Draft::new(self))
+        BuilderLoader { draft: Draft::new(self), builder: None }
     }
 
     pub fn future(&self) -> FutureLoader {
-        FutureLoader::new(Draft::new(self))
+        FutureLoader { draft: Draft::new(self) }
     }
 
     pub fn command(&self) -> CommandLoader {
-        CommandLoader::new(Draft::new(self))
+        CommandLoader { draft: Draft::new(self) }
     }
 
     pub fn result_consumer(&self) -> ResultConsumerLoader {
-        ResultConsumerLoader::new(Draft::new(self))
+        ResultConsumerLoader { draft: Draft::new(self), edit: Some(ConsumerEdit::default()) }
     }
 
     pub fn scrap_consumer(&self) -> ScrapConsumerLoader {
-        ScrapConsumerLoader::new(Draft::new(self))
+        ScrapConsumerLoader { draft: Draft::new(self), edit: Some(ConsumerEdit::default()) }
     }
 
     /// Where the products of new builds go, and who is told of scrap.
     pub fn consumers(&self) -> Pending<ConsumerLists> {
         self.handle.send(ListConsumers { conveyor: self.name.to_string() })
+    }
+
+    pub(crate) fn set_scrap_consumers(&self, edit: Option<ConsumerEdit>) -> Pending<()> {
+        self.handle.send(SetScrapConsumers { conveyor: self.name.to_string(), edit })
     }
 
     /// Stores parts without applying them, and lets nothing expire. Commands still run. The answer

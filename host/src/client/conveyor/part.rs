@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::{Draft, Receipt};
 use crate::client::Item;
 use crate::engine::conveyor::{ControlOp, Product};
-use crate::runtime::{Pending, Reply};
+use crate::runtime::{Error, Pending, Reply, channel};
 
 /// Sends parts. Without an id or a label, the conveyor's `key` and `label` fields give them.
 ///
@@ -24,17 +24,13 @@ use crate::runtime::{Pending, Reply};
 /// ```
 #[derive(Clone)]
 pub struct PartLoader {
-    draft: Draft,
-    value: Arc<[u8]>,
+    pub(super) draft: Draft,
+    pub(super) value: Arc<[u8]>,
 }
 
 loader!(PartLoader = part: id, foreach, content, timing, priority, property, idempotency_key);
 
 impl PartLoader {
-    pub(super) fn new(draft: Draft) -> Self {
-        Self { draft, value: Arc::default() }
-    }
-
     fn op(&self) -> ControlOp {
         self.draft.each.clone().map_or(ControlOp::Part, ControlOp::Each)
     }
@@ -58,14 +54,10 @@ impl PartLoader {
     /// Places the part, and returns both its receipt and the product of its build.
     pub fn place_and_watch(&self) -> (Receipt, Pending<Product>) {
         if self.draft.each.is_some() {
-            let error =
-                crate::Error::invalid("a part for many builds has no one product; give it an id");
-            return (
-                Receipt::of(|_| Pending::ready(Err(error.clone()))),
-                Pending::ready(Err(error)),
-            );
+            let error = Error::invalid("a part for many builds has no one product; give it an id");
+            return (Receipt::refused(error.clone()), Pending::ready(Err(error)));
         }
-        let (reply, product) = crate::runtime::channel();
+        let (reply, product) = channel();
         (self.draft.place(ControlOp::Part, [&*self.value], reply), product)
     }
 }
@@ -73,18 +65,14 @@ impl PartLoader {
 /// Sets or deletes a part that every new build gets before its first. There is one for each label.
 #[derive(Clone)]
 pub struct StaticPartLoader {
-    draft: Draft,
-    value: Arc<[u8]>,
-    op: ControlOp,
+    pub(super) draft: Draft,
+    pub(super) value: Arc<[u8]>,
+    pub(super) op: ControlOp,
 }
 
 loader!(StaticPartLoader = static_part: content, priority, property);
 
 impl StaticPartLoader {
-    pub(super) fn new(draft: Draft) -> Self {
-        Self { draft, value: Arc::default(), op: ControlOp::SetStatic }
-    }
-
     /// Has `place` delete the static part of the label.
     #[must_use]
     pub fn delete(&self) -> Self {

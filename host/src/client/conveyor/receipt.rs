@@ -18,6 +18,10 @@ impl Receipt {
         Self { stored: send(reply), applied }
     }
 
+    pub(super) fn refused(error: Error) -> Self {
+        Self::of(|_| Pending::ready(Err(error)))
+    }
+
     /// Gives up the right to ask whether it was applied, which spares the conveyor keeping track.
     pub(crate) fn stored(self) -> Pending<Accepted> {
         self.stored

@@ -44,10 +44,6 @@ pub struct StdinSource {
 }
 
 impl StdinSource {
-    pub fn new(node: &str, reading: &Reading, naming: &Naming) -> Self {
-        Self::reading(io::stdin(), node, reading, naming)
-    }
-
     pub(super) fn reading(
         input: impl Read + Send + 'static,
         node: &str,
@@ -214,18 +210,8 @@ pub struct StdoutSink {
 }
 
 impl StdoutSink {
-    pub fn new() -> Self {
-        Self::writing(crate::terminal::Stdout)
-    }
-
     pub(super) fn writing(output: impl Write + Send + 'static) -> Self {
         Self { output: Box::new(output), lines: Vec::new() }
-    }
-}
-
-impl Default for StdoutSink {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

@@ -55,7 +55,7 @@ impl SourceConfig for Stdin {
     }
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
-        Ok(Box::new(StdinSource::new(cx.node, &self.0, cx.naming)))
+        Ok(Box::new(StdinSource::reading(std::io::stdin(), cx.node, &self.0, cx.naming)))
     }
 
     fn reading(&self) -> Option<&Reading> {
@@ -76,6 +76,6 @@ impl SinkConfig for Stdout {
     }
 
     fn build(&self, _: &SinkCx) -> Result<Box<dyn Handler>, String> {
-        Ok(Box::new(StdoutSink::new()))
+        Ok(Box::new(StdoutSink::writing(crate::terminal::Stdout)))
     }
 }
