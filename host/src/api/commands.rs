@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
@@ -143,13 +142,9 @@ impl Aim {
             return Ok(answer);
         };
         let past = match answer.ending {
-            None => "",
-            Some(Ending::Completed) => "; its last was completed",
-            Some(Ending::TimedOut) => "; its last timed out",
-            Some(Ending::Expired) => "; its last expired",
-            Some(Ending::Cancelled) => "; its last was cancelled",
-            Some(Ending::Failed) => "; its last failed",
-            Some(Ending::Incomplete) => "; its last was incomplete",
+            None => String::new(),
+            Some(Ending::TimedOut) => "; its last timed out".to_owned(),
+            Some(ending) => format!("; its last {ending}"),
         };
         let conveyor = self.conveyor.name();
         Err(Error::not_found(format!("`{conveyor}` has no open build `{key}`{past}")).into())

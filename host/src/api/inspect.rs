@@ -11,7 +11,7 @@ use super::refusal::Replied;
 use super::routes::Routes;
 use super::streams::reply;
 use crate::message::MessageView;
-use crate::{BuildPage, BuildSearch, Client, Conveyor, Flow, Held, Node, Tapped, Why};
+use crate::{BuildPage, BuildSearch, Conveyor, Flow, Held, Node, Tapped, Why};
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -1,7 +1,6 @@
 //! A conveyor's loaders, whose control operations keep their order with the parts.
 
 use axum::Json;
-use axum::extract::FromRequestParts;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use utoipa_axum::routes;

@@ -107,9 +107,7 @@ async fn put(
     queue = queue.wait(wait.time().unwrap_or_default());
     queue = key.iter().fold(queue, |queue, key| queue.key(key));
     queue = label.iter().fold(queue, |queue, label| queue.label(label));
-    if !properties.property.is_empty() {
-        queue = queue.properties(properties.pairs()?);
-    }
+    queue = queue.properties(properties.pairs()?);
     if let Some(key) = &payload.idempotency.key {
         queue = queue.idempotency_key_from(key, payload.idempotency.offset);
     }
@@ -246,8 +244,8 @@ async fn release(host: Client, queue: Queue, lease: LeaseId, places: Places) -> 
 /// Have a lease last for `time` from now
 #[utoipa::path(post, path = "/v1/queues/{name}/extend", params(LeaseId, LeaseTime), responses((status = 204, description = "It is extended")))]
 async fn extend(host: Client, queue: Queue, lease: LeaseId, time: LeaseTime) -> Replied {
-    host.send(ExtendLease { queue: name(queue), lease: lease.number()?, time: time.time() })
-        .await?;
+    let (queue, lease, time) = (name(queue), lease.number()?, time.time());
+    host.send(ExtendLease { queue, lease, time }).await?;
     Ok(nothing())
 }
 

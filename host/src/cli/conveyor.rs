@@ -243,9 +243,8 @@ impl Terms {
 
 impl Verb {
     pub async fn run(self, place: &HostArgs) -> Outcome {
-        place
-            .link(Offline::Fail, async |link| Session { link, json: place.json }.run(self).await)
-            .await
+        let json = place.json;
+        place.link(Offline::Fail, async |link| Session { link, json }.run(self).await).await
     }
 }
 

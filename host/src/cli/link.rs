@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::time::sleep;
 
 use super::call::{Call, Called, Fault, Reply};
-use super::{DEFAULT_CONFIG, Exit, Failure, Outcome, terminal};
+use super::{DEFAULT_CONFIG, Failure, Outcome, terminal};
 use crate::api::form::Form;
 use crate::api::{router, socket};
 use crate::client::requests::{Handout, shell_word};

@@ -35,3 +35,12 @@ pub use registry::Lazy;
 pub use retry::Retry;
 pub use scrap::{ScrapPage, ScrapTally, Scraps};
 pub use setup::Setup;
+
+pub use crate::runtime::ops::{
+    Accepted, ConsumerLists, Corrections, HaltedKey, Held, LooperChange, LooperStatus, QueueStatus,
+    Replayed, RetryStatus, ScrapFilter, Setback, Side,
+};
+pub use crate::runtime::{
+    ClusterStatus, DiskStatus, Edge, End, Error, Flow, HostStatus, NodeKind, NodeState, NodeStatus,
+    PartitionState, PartitionStatus, Pending, Reloaded, Status, Summary,
+};
