@@ -69,13 +69,5 @@ pub use engine::conveyor::{
 };
 pub use engine::retry::RetryState;
 pub use engine::roles::Fault;
-pub use runtime::ops::{
-    Accepted, ConsumerLists, Corrections, HaltedKey, Held, LooperChange, LooperStatus, QueueStatus,
-    Replayed, RetryStatus, ScrapFilter, Setback, Side,
-};
-pub use runtime::{
-    ClusterStatus, DiskStatus, Edge, End, Error, Flow, HostStatus, NodeKind, NodeState, NodeStatus,
-    PartitionState, PartitionStatus, Pending, Reloaded, Status, Summary,
-};
 pub use settings::ConfigErrors;
 pub use transform::enable_jq;
