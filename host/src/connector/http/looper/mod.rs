@@ -20,6 +20,7 @@ use self::pager::{Next, Page, Pager};
 pub(crate) use self::settings::LOOPER;
 use super::call::CallSpec;
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
+use crate::engine::settings::Memory;
 use crate::message::field::FieldPath;
 use crate::message::{Millis, millis};
 
@@ -35,6 +36,7 @@ struct HttpLooperSpec {
     start: String,
     /// Whether each listing gives all of its items, and not just those that the last did not have.
     snapshot: bool,
+    remember: Memory,
 }
 
 struct HttpLooper {

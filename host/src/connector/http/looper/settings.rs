@@ -13,8 +13,8 @@ use crate::connector::{
     SourceType,
 };
 use crate::engine::roles::{FaultKind, Source};
-use crate::engine::settings::Memory;
 use crate::message::field::FieldPath;
+use crate::settings::common::REMEMBER;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
 use crate::template::Template;
@@ -83,6 +83,7 @@ fn read(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
         cursor,
         start,
         snapshot,
+        remember: REMEMBER.read(table).unwrap_or_default(),
     }))
 }
 
@@ -102,7 +103,7 @@ impl SourceConfig for HttpLooperSpec {
         SourceCaps {
             endless: None,
             holds_deadlines: true,
-            remember: Some(Memory::default()),
+            remember: Some(self.remember),
             across_hosts: AcrossHosts::Same,
             conveyor_key: ConveyorKey::Unread,
             applies_each: true,

@@ -22,7 +22,14 @@ impl Rig {
         let url = Template::parse(&[Piece::Written("http://a.test")], &TimeZone::UTC).unwrap();
         let call = CallSpec::new(Method::GET, UrlTemplate::new(url).unwrap());
         let (cursor, start) = (cursor.map(FieldPath::new), "start".to_owned());
-        let spec = HttpLooperSpec { call, next: Next::Link, cursor, start, snapshot: false };
+        let spec = HttpLooperSpec {
+            call,
+            next: Next::Link,
+            cursor,
+            start,
+            snapshot: false,
+            remember: Memory::default(),
+        };
         Self { spec, stored: BTreeMap::new(), now: 1_800_000_000_000, ids: Vec::new() }
     }
 
