@@ -54,7 +54,7 @@ fn only_the_token_lets_a_message_in_and_it_opens_nothing_else() {
     http.post("/v1/queues/next/messages", "2").is(404);
     assert_eq!(http.get("/in").is(405).header("allow"), Some("POST, PUT"));
     http.post("/in", " \n").is(400);
-    post_with(&http, ("Content-Encoding", "gzip"), "3").is(415);
+    post_with(&http, ("Content-Encoding", "br"), "3").is(415);
     http.post("/in/?from=shop", "4").is(202);
     assert!(!host.kill().stderr.contains("hunter2"));
     assert_eq!(drain(&folder), ["4"]);

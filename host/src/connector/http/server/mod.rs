@@ -1,8 +1,12 @@
 //! The server of HTTP sources. It outlives a core, so that a reload refuses no connection.
 
+mod body;
 mod connection;
 mod intake;
+mod response;
 mod site;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -86,7 +90,10 @@ impl Server {
             let sources = || webhooks.iter().filter(|it| it.spec.address == *configured);
             site.send_replace(Some(Arc::new(Site::new(sources(), intake.clone()))));
             for Webhook { name, spec, .. } in sources() {
-                tracing::info!("`{name}` listens on http://{address}{}", spec.path);
+                tracing::info!("`{name}` listens on http://{address}{}", spec.written_path());
+                for header in spec.keep_headers.iter().filter(|it| spec.guard.is_credential(it)) {
+                    tracing::warn!("`{name}` does not keep `{header}`, which is a credential");
+                }
                 addresses.insert(name.clone(), *address);
             }
         }
