@@ -9,18 +9,15 @@ use crate::connector::{
 };
 use crate::engine::roles::{Handler, Source};
 use crate::net::nats_settings::{CONNECTION_KEYS, connection};
-use crate::settings::common::{REMEMBER, REMEMBER_KEYS};
+use crate::settings::common::REMEMBER;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
 
 /// JetStream's own limit, for streams and consumers.
 const MAX_NAME_BYTES: usize = 255;
 
-pub(crate) static SOURCE: SourceType = SourceType {
-    named_by: NAME,
-    keys: &[SOURCE_KEYS, REMEMBER_KEYS, CONNECTION_KEYS],
-    read: source,
-};
+pub(crate) static SOURCE: SourceType =
+    SourceType { named_by: NAME, keys: &[SOURCE_KEYS, CONNECTION_KEYS], read: source };
 pub(crate) static SINK: SinkType =
     SinkType { named_by: NAME, keys: &[SINK_KEYS, CONNECTION_KEYS], read: sink };
 
@@ -70,6 +67,7 @@ impl SourceConfig for NatsSourceSpec {
             remember: Some(self.remember),
             across_hosts: AcrossHosts::Apart,
             conveyor_key: ConveyorKey::Unread,
+            applies_each: false,
             checked_by_building: false,
         }
     }
@@ -96,7 +94,7 @@ fn sink(servers: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destinatio
 
 impl SinkConfig for NatsSinkSpec {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Bulk, one_worker: None }
+        SinkCaps { delivery: Delivery::Pipelined, batch: None, one_worker: None }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {
