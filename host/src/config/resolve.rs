@@ -26,7 +26,10 @@ pub(super) fn share_conveyor_fields(graph: &mut Graph) {
     }
     for node in &mut graph.nodes {
         let [target] = node.receivers().collect::<Vec<_>>()[..] else { continue };
-        if let Some(fields) = fields.get(target)
+        // A connector that gives whole records never sees the fields of their elements.
+        let sees_fields = node.naming().is_some_and(|naming| naming.each.is_none())
+            || node.input().is_some_and(|input| input.caps().applies_each);
+        if let Some(fields) = fields.get(target).filter(|_| sees_fields)
             && let Kind::Source(SourceSpec { naming, .. })
             | Kind::Looper(LooperSpec { naming, task_function: None, .. }) = &mut node.kind
         {

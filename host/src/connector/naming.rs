@@ -1,10 +1,25 @@
-//! Gives messages their keys and labels.
+//! Makes a source's records its messages: `each`, `dedupe`, keys and labels.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+pub(crate) use super::http::source::PART_KEYS;
 use super::{ConveyorKey, SourceCaps};
 use crate::codec::Naming;
-use crate::engine::roles::{Fault, Fetched, Poll, Source};
+use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::field::{self, FieldPath};
-use crate::message::{Batch, Id, Message};
+use crate::message::{Batch, Id, KEYS_PROPERTY, Message, Reason, Scrap};
+
+/// As `each`, the value itself.
+const ROOT: &str = ".";
+
+/// A record's elements are stored in one commit, so they are bounded in number, and in the bytes
+/// that they copy from it.
+const MAX_ELEMENTS: usize = 1_000_000;
+const MAX_OVERHEAD_BYTES: usize = 256 << 20;
 
 /// Gives each message that has no key the one in its field `key`, and every message `label`.
 ///
@@ -41,37 +56,188 @@ pub fn dedupe_id(value: &[u8], path: &FieldPath) -> Result<Id, String> {
     }
 }
 
-/// `source`, with what `naming` asks and its connector does not see to itself. `_node` is the
-/// node's name.
+/// The same as a message's own id, which differs from that of another source's equal field.
+pub fn scoped_id(value: &[u8], path: &FieldPath, source: Id) -> Result<Id, String> {
+    // No place in a request has this number, so a field never equals a header.
+    Ok(dedupe_id(value, path)?.child(source, u64::MAX))
+}
+
+/// The JSON text of each element of the list in the field `path`, or with `.` of `value` itself.
+pub fn elements<'a>(value: &'a [u8], path: &FieldPath) -> Result<Vec<&'a [u8]>, String> {
+    let unreadable = |error| format!("cannot read the list for `each`: {error}");
+    field::check(value).map_err(unreadable)?;
+    let (found, name) = match path.as_str() {
+        ROOT => (Some(value.trim_ascii()), "the value".to_owned()),
+        path => (member(value, path), format!("`{path}`")),
+    };
+    let list = found.ok_or_else(|| format!("{name} is missing, and `each` needs a list there"))?;
+    let mut rest = list.strip_prefix(b"[").ok_or_else(|| format!("{name} is not a list"))?;
+    let mut elements = Vec::new();
+    // The text is valid, so only the closing bracket is no value.
+    while let Ok(raw) = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(rest)) {
+        if elements.len() == MAX_ELEMENTS {
+            return Err(format!("{name} is past the limit of {MAX_ELEMENTS} elements"));
+        }
+        let element = raw.get().as_bytes();
+        elements.push(element);
+        rest = rest.trim_ascii_start()[element.len()..].trim_ascii_start();
+        rest = rest.strip_prefix(b",").unwrap_or(rest);
+    }
+    Ok(elements)
+}
+
+/// The JSON text at `path`, which is found as `field::extract` finds it.
+fn member<'a>(object: &'a [u8], path: &str) -> Option<&'a [u8]> {
+    field::members(object).ok()?.into_iter().rev().find_map(|(name, json)| {
+        match path.strip_prefix(&*name)? {
+            "" => Some(json.as_bytes()),
+            rest => member(json.as_bytes(), rest.strip_prefix('.')?),
+        }
+    })
+}
+
+/// The bytes that a message takes besides its value.
+pub fn overhead(message: &Message<'_>) -> usize {
+    let properties = message.properties.iter().map(|(name, value)| name.len() + value.len());
+    message.key.len() + message.label.len() + properties.sum::<usize>()
+}
+
+/// A message for each element of `record`'s field `each`, or without `each` the record alone. They
+/// have its place and properties, and ids that derive from its own.
+pub fn split<'a>(
+    record: Message<'a>,
+    each: Option<&FieldPath>,
+) -> Result<impl Iterator<Item = Message<'a>> + use<'a>, String> {
+    let values = each.map(|path| elements(record.value, path)).transpose()?.unwrap_or_default();
+    if values.len() > 1 && values.len() * overhead(&record) > MAX_OVERHEAD_BYTES {
+        let limit = MAX_OVERHEAD_BYTES >> 20;
+        return Err(format!("its elements' keys and properties are past the limit of {limit} MiB"));
+    }
+    let element = move |(index, value)| {
+        let id = record.id.child(Id::default(), index);
+        Message { id, value, ..record }
+    };
+    Ok((0..).zip(values).map(element).chain(each.is_none().then_some(record)))
+}
+
+/// What a replay makes of a record that its source has scrapped. An element that was scrapped
+/// alone has no list to take apart, and goes on as it is.
+pub fn replayed<'a>(record: Message<'a>, each: Option<&FieldPath>) -> Vec<Message<'a>> {
+    split(record, each).map_or_else(|_| vec![record], Vec::from_iter)
+}
+
+/// Does to a source's pages what its settings ask, and its connector has not seen to.
+pub struct Shaper {
+    naming: Naming,
+    /// Whether the connector gives records, and not yet their elements.
+    splits: bool,
+    /// Whether the connector gives no keys and labels.
+    names: bool,
+    source: Id,
+}
+
+impl Shaper {
+    /// `node` is the name that the source's ids derive from.
+    pub fn new(naming: &Naming, caps: SourceCaps, node: &str) -> Self {
+        let splits = naming.each.is_some() && !caps.applies_each;
+        let names = splits || caps.conveyor_key == ConveyorKey::Unread;
+        Self { naming: naming.clone(), splits, names, source: Id::of(node) }
+    }
+
+    pub fn shape(&self, mut page: Fetched) -> Fetched {
+        if self.splits || self.naming.dedupe.is_some() {
+            let records = std::mem::take(&mut page.batch);
+            page.batch.reserve(records.len(), records.value_bytes());
+            records.iter().for_each(|record| self.push(record, &mut page));
+        }
+        if self.names {
+            let Naming { key, label, .. } = &self.naming;
+            page.batch = name_batch(page.batch, key.as_ref(), label.as_deref());
+        }
+        page
+    }
+
+    fn push(&self, record: Message<'_>, page: &mut Fetched) {
+        // The reader of a file takes its outer list apart, whether `each` asks for that or not.
+        let is_element = |each: &FieldPath| {
+            each.as_str() == ROOT
+                && record.line > 0
+                && !record.value.trim_ascii_start().starts_with(b"[")
+                && field::check(record.value).is_ok()
+        };
+        let each = self.naming.each.as_ref().filter(|each| self.splits && !is_element(each));
+        let messages = match split(record, each) {
+            Ok(messages) => messages,
+            Err(cause) => return page.scrap.push(self.scrap(record, cause)),
+        };
+        for (number, message) in (1_u64..).zip(messages) {
+            let id =
+                self.naming.dedupe.as_ref().map(|it| scoped_id(message.value, it, self.source));
+            match id.unwrap_or(Ok(message.id)) {
+                Ok(id) => page.batch.push(Message { id, ..message }),
+                Err(cause) if each.is_some() => {
+                    page.scrap.push(self.scrap(message, format!("element {number}: {cause}")));
+                }
+                Err(cause) => page.scrap.push(self.scrap(message, cause)),
+            }
+        }
+    }
+
+    /// It lists the message's keys, so that a build which lacks the message is known.
+    #[cold]
+    fn scrap(&self, message: Message<'_>, cause: String) -> Scrap {
+        let Naming { key, label, conveyor_key, downstream_keys, .. } = &self.naming;
+        let fields = conveyor_key.iter().chain(key).chain(downstream_keys);
+        let keys = fields.map(|field| (field.as_str(), [message.key_by(Some(field))]));
+        let keys = BTreeMap::from_iter(keys.filter(|(_, [key])| !key.is_empty()));
+        let json = serde_json::to_string(&keys).expect("lists of text are JSON");
+        let listed = (!keys.is_empty()).then_some((KEYS_PROPERTY, json.as_str()));
+        let properties = message.properties.to_buf();
+        let properties = properties.with(listed);
+        let error = message.place().map(|place| format!("{place}: {cause}")).unwrap_or(cause);
+        let (key, label) =
+            (message.key_by(key.as_ref()), label.as_deref().unwrap_or(message.label));
+        let message = Message { key: &key, label, properties: properties.view(), ..message };
+        Scrap::of(message, Reason::Malformed, error)
+    }
+}
+
+/// `source`, with what `naming` asks and its connector does not see to itself.
 pub fn shaped(
     source: Box<dyn Source>,
     naming: &Naming,
     caps: SourceCaps,
-    _node: &str,
+    node: &str,
 ) -> Box<dyn Source> {
-    if caps.conveyor_key == ConveyorKey::Unread {
-        return Box::new(Named(source, naming.clone()));
-    }
-    source
+    Box::new(Shaped { source, shaper: Shaper::new(naming, caps, node), last_record: None })
 }
 
-/// Sets the key and label of a source's messages, as its config says.
-struct Named(Box<dyn Source>, Naming);
+struct Shaped {
+    source: Box<dyn Source>,
+    shaper: Shaper,
+    /// The id of the last record of the last page.
+    last_record: Option<Id>,
+}
 
-impl Source for Named {
+impl Source for Shaped {
     fn open(&mut self, positions: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
-        self.0.open(positions)
+        self.last_record = None;
+        self.source.open(positions)
     }
 
     fn acknowledge(&mut self) {
-        self.0.acknowledge();
+        self.source.acknowledge();
     }
 
     fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
-        let fetched = self.0.poll(poll)?;
-        Ok(Fetched {
-            batch: name_batch(fetched.batch, self.1.key.as_ref(), self.1.label.as_deref()),
-            ..fetched
-        })
+        let page = self.source.poll(poll)?;
+        let last = page.batch.iter().next_back().map(|record| record.id);
+        let is_repeat = std::mem::replace(&mut self.last_record, last) == last && last.is_some();
+        let mut page = self.shaper.shape(page);
+        // A looper rests when it gets the same page again, which it could not tell from no messages.
+        if is_repeat && page.batch.is_empty() && page.progress == Progress::More {
+            page.progress = Progress::Paused(Duration::ZERO);
+        }
+        Ok(page)
     }
 }

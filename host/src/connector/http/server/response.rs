@@ -19,7 +19,9 @@ const TIMED_OUT_HEADER: &str = "millrace-timed-out";
 pub fn stored(spec: &HttpSourceSpec, is_form: bool, receipt: Receipt) -> Response {
     match spec.guard.scheme() {
         // Twilio reads an answer as instructions, and reports JSON as an error.
-        Some(Scheme::Twilio) => ([(header::CONTENT_TYPE, "text/xml")], "<Response/>").into_response(),
+        Some(Scheme::Twilio) => {
+            ([(header::CONTENT_TYPE, "text/xml")], "<Response/>").into_response()
+        }
         // Slack needs a 200 for a command or a click, and shows any body to its user.
         Some(Scheme::Slack) if is_form => StatusCode::OK.into_response(),
         _ => (StatusCode::ACCEPTED, Json(receipt)).into_response(),

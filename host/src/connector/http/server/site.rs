@@ -190,7 +190,8 @@ impl Site {
             }
         };
         timeout(*within, exchange).await.unwrap_or_else(|_| {
-            let cause = format!("request {id} had no answer within {within:?}, and may yet be done");
+            let cause =
+                format!("request {id} had no answer within {within:?}, and may yet be done");
             Err(Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause))
         })
     }

@@ -153,7 +153,8 @@ fn sign(text: impl AsRef<[u8]>) -> String {
 #[test]
 fn a_login_or_a_token_in_another_header_lets_a_sender_in_and_is_never_kept() {
     let keep = "keep_headers = ['Authorization', 'Cookie', 'X-Api-Key', 'Stripe-Signature', 'X-A']";
-    let rig = Rig::new("/in", &format!("token = ['new', 'old']\ntoken_header = 'X-Api-Key'\n{keep}"));
+    let rig =
+        Rig::new("/in", &format!("token = ['new', 'old']\ntoken_header = 'X-Api-Key'\n{keep}"));
     for wrong in [("X-Api-Key", "ne"), ("X-Api-Key", ""), ("Authorization", "Bearer new")] {
         rig.send("POST /in", &[wrong], "1").is_refused(401, "`X-Api-Key`");
     }
@@ -286,7 +287,8 @@ fn each_makes_a_message_of_every_element_or_refuses_them_all() {
     assert_ne!(sent.ids()[0], sent.ids()[1]);
     let empty = rig.send("POST /in", &[], r#"{"a":{"events":[]}}"#).is(202);
     assert!(empty.response.body().contains(r#""accepted":0"#));
-    rig.send("POST /in", &[LINES], format!("{body}\n{{}}")).is_refused(400, "line 2: `a.events` is");
+    rig.send("POST /in", &[LINES], format!("{body}\n{{}}"))
+        .is_refused(400, "line 2: `a.events` is");
     rig.send("POST /in", &[], r#"{"a":{"events":{}}}"#).is_refused(400, "not a list");
 
     let rig = Rig::new("/in", "each = '.'\ndedupe.field = 'n'");
@@ -328,7 +330,8 @@ fn handshakes_are_answered_and_not_stored_and_each_sender_gets_a_receipt_that_it
     let time = jiff::Timestamp::now().as_second().to_string();
     let send = |media, signed: &str, body: &str| {
         let signature = format!("v0={}", sign(format!("v0:{time}:{signed}")));
-        let headers = [("X-Slack-Request-Timestamp", &*time), ("X-Slack-Signature", &signature), media];
+        let headers =
+            [("X-Slack-Request-Timestamp", &*time), ("X-Slack-Signature", &signature), media];
         rig.send("POST /in", &headers, body)
     };
     let json = ("Content-Type", "application/json");
@@ -342,7 +345,8 @@ fn handshakes_are_answered_and_not_stored_and_each_sender_gets_a_receipt_that_it
     assert!(send(json, event, event).is(202).identified);
 
     // Each answer and signature below is what the sender's Python library makes of these inputs.
-    let rig = Rig::new("/in", "hmac = { scheme = 'standard', secret = 'bWlsbHJhY2UgdGVzdCBrZXk=' }");
+    let rig =
+        Rig::new("/in", "hmac = { scheme = 'standard', secret = 'bWlsbHJhY2UgdGVzdCBrZXk=' }");
     let tried = rig.send("POST /in", &[("webhook-challenge", "try me")], "{}").is_refused(204, "");
     let answer = "v1,yon7iTysf1tCU2tQqpDyI8w9BQ8N8o3QKU5nTqwGpSU=";
     assert_eq!(tried.header("webhook-challenge-response"), answer);
@@ -383,11 +387,15 @@ fn a_reply_is_the_output_or_a_status_that_says_why_there_is_none() {
         ask(Some(Outcome::Output([message].into_iter().collect())))
     };
     let plain = output(&[]).is(200);
-    assert_eq!((plain.header("content-type"), &**plain.response.body()), ("application/json", "{}"));
+    assert_eq!(
+        (plain.header("content-type"), &**plain.response.body()),
+        ("application/json", "{}")
+    );
     let own = [("http.status", "404"), ("http.content-type", "a/b"), (TIMED_OUT_PROPERTY, "ttl")];
     let own = output(&own).is(404);
     assert_eq!((own.header("content-type"), own.header("millrace-timed-out")), ("a/b", "ttl"));
-    for wrong in [("http.status", "101"), ("http.status", "ok"), ("http.content-type", "a\r\nb: c")] {
+    for wrong in [("http.status", "101"), ("http.status", "ok"), ("http.content-type", "a\r\nb: c")]
+    {
         output(&[wrong]).is(502);
     }
 

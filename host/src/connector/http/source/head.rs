@@ -72,7 +72,8 @@ impl<'a> Head<'a> {
         let given = pairs.filter(|(own, _)| *own == WILDCARD).map(|(_, given)| given);
         let segments = spec.segment_names.iter().zip(given).map(|(name, encoded)| {
             let text = percent_decode_str(encoded).decode_utf8();
-            let text = text.map_err(|_| Refusal::bad(format!("`{name}` in the path is not UTF-8")))?;
+            let text =
+                text.map_err(|_| Refusal::bad(format!("`{name}` in the path is not UTF-8")))?;
             Ok(Segment { name, encoded, text })
         });
         let segments = segments.collect::<Result<_, Refusal>>()?;
@@ -120,7 +121,8 @@ impl<'a> Head<'a> {
         let query = self.query.iter().filter(|(name, _)| !is_secret_parameter(name));
         let query = query.map(|(name, value)| (format!("http.query.{name}"), value.clone()));
         let kept = spec.keep_headers.iter().filter(|name| !spec.guard.is_credential(name));
-        let kept = kept.filter_map(|name| Some((format!("http.header.{name}"), self.header(name)?)));
+        let kept =
+            kept.filter_map(|name| Some((format!("http.header.{name}"), self.header(name)?)));
         let method = spec.keeps_method.then(|| ("http.method".into(), self.method.to_string()));
         path.chain(query).chain(kept).chain(method).collect()
     }

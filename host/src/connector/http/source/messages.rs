@@ -141,7 +141,11 @@ impl Reader<'_> {
                 Some(Ok(id)) => message.id = id,
                 Some(Err(cause)) if senders_id.is_none() => {
                     let refusal = Refusal::bad(cause);
-                    return Err(if each.is_some() { refusal.at("element", number) } else { refusal });
+                    return Err(if each.is_some() {
+                        refusal.at("element", number)
+                    } else {
+                        refusal
+                    });
                 }
                 _ => {}
             }

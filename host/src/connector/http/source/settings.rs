@@ -141,9 +141,7 @@ fn check(spec: &HttpSourceSpec, table: &mut Table) {
                 "the path has no segment of this name",
                 r#"add it in braces, as in "127.0.0.1:8080/orders/{tenant}""#,
             ),
-            Part::Attribute(_) if spec.raw => {
-                ("with `raw`, no CloudEvent is read", "remove `raw`")
-            }
+            Part::Attribute(_) if spec.raw => ("with `raw`, no CloudEvent is read", "remove `raw`"),
             _ => continue,
         };
         value.report(cause, fix);
@@ -185,9 +183,11 @@ fn parse_place(text: &str) -> Result<Place, String> {
     let path = path.trim_end_matches('/');
     let is_path = path.is_empty()
         || (path.is_ascii() && path.parse::<PathAndQuery>().is_ok_and(|it| it.path() == path));
-    let address = address.parse().ok().filter(|_| is_path).ok_or(
-        r#"write an IP address, a port and a path, such as "127.0.0.1:8080/orders""#,
-    )?;
+    let address = address
+        .parse()
+        .ok()
+        .filter(|_| is_path)
+        .ok_or(r#"write an IP address, a port and a path, such as "127.0.0.1:8080/orders""#)?;
     let is_word = |name: &str| {
         !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it))
     };

@@ -100,7 +100,8 @@ fn hmac(value: Value) -> Option<Guard> {
 }
 
 fn read_signature(table: &mut Table) -> Option<Signature> {
-    let fix = r#"name the sender, as in `scheme = "stripe"`, or the header that holds the signature"#;
+    let fix =
+        r#"name the sender, as in `scheme = "stripe"`, or the header that holds the signature"#;
     table.one_of(&[SCHEME.name(), HEADER.name()], fix);
     let scheme = SCHEME.read(table).or_else(|| HEADER.read(table).map(Scheme::Header));
     let (scheme, secrets) = scheme.zip(SECRET.read(table))?;

@@ -22,10 +22,12 @@ const SHOPIFY: &str = "KBzfV2LI0bm2nmRk2PfrF1X6vbhyH1ug/E6/+PcLXgs=";
 type Headers<'a> = &'a [(&'a str, &'a str)];
 
 fn verify(hmac: &str, uri: &str, headers: Headers, body: &str, now: i64) -> Result<(), String> {
-    let text = format!("sources.in = {{ http = '[::1]:1/in/{{t}}', to = [], hmac = {{ {hmac} }} }}");
+    let text =
+        format!("sources.in = {{ http = '[::1]:1/in/{{t}}', to = [], hmac = {{ {hmac} }} }}");
     let graph = config::parse(&text, "host.toml", Path::new("/"), &|_| Ok(Vec::new())).unwrap();
     let (_, spec) = graph.http_sources().next().unwrap();
-    let request = headers.iter().fold(Request::post(uri), |it, (name, text)| it.header(*name, *text));
+    let request =
+        headers.iter().fold(Request::post(uri), |it, (name, text)| it.header(*name, *text));
     let (parts, ()) = request.body(()).unwrap().into_parts();
     let (head, now) = (Head::new(spec, &parts).unwrap(), Timestamp::from_second(now).unwrap());
     let verified = spec.guard.signature().unwrap().verify(&head, body.as_bytes(), now);
@@ -42,11 +44,17 @@ fn assert_refused(verified: Result<(), String>, cause: &str) {
 fn each_scheme_takes_its_senders_signature_and_needs_every_part_of_it() {
     let stripe = format!("t={TIME},{STRIPE}");
     let time = &*TIME.to_string();
-    let standard = [("webhook-id", "msg_1"), ("webhook-timestamp", time), ("webhook-signature", STANDARD)];
+    let standard =
+        [("webhook-id", "msg_1"), ("webhook-timestamp", time), ("webhook-signature", STANDARD)];
     let svix = [("svix-id", "msg_1"), ("svix-timestamp", time), ("svix-signature", STANDARD)];
     let cases: [(&str, &str, bool, Headers); _] = [
         ("stripe", "whsec_mill", true, &[("Stripe-Signature", &stripe)]),
-        ("slack", "mill", true, &[("X-Slack-Signature", SLACK), ("X-Slack-Request-Timestamp", time)]),
+        (
+            "slack",
+            "mill",
+            true,
+            &[("X-Slack-Signature", SLACK), ("X-Slack-Request-Timestamp", time)],
+        ),
         ("standard", STANDARD_SECRET, true, &standard),
         ("standard", "bWlsbHJhY2UgdGVzdCBrZXk", true, &svix),
         ("github", "mill", false, &[("X-Hub-Signature-256", GITHUB)]),
@@ -79,7 +87,8 @@ fn each_scheme_takes_its_senders_signature_and_needs_every_part_of_it() {
 #[test]
 fn one_signature_of_several_is_enough_but_only_with_its_own_time_and_version() {
     let hmac = "scheme = 'stripe', secret = 'whsec_mill', tolerance = '1h'";
-    let stripe = |it: String| verify(hmac, "/in/a", &[("Stripe-Signature", &it)], BODY, TIME + 3600);
+    let stripe =
+        |it: String| verify(hmac, "/in/a", &[("Stripe-Signature", &it)], BODY, TIME + 3600);
     let other = "0".repeat(64);
     assert_eq!(stripe(format!("t={TIME},v1={other},v1=junk,{STRIPE},v0={other}")), Ok(()));
     assert_refused(stripe(format!("t={},{STRIPE}", TIME + 1)), "does not match");
@@ -116,11 +125,15 @@ fn twilio_signs_the_public_url_and_the_sorted_fields() {
     assert_refused(send(HMAC, "localhost", uri, public, FORM), "`hmac.url`");
     assert_refused(send(&proxied, host, uri, plain, FORM), "does not match");
 
-    let hashed = "/in/a?bodySHA256=6a6acf9f8d93c1280840b68caae514bfc5f5f237382969921907b4637a57e183";
+    let hashed =
+        "/in/a?bodySHA256=6a6acf9f8d93c1280840b68caae514bfc5f5f237382969921907b4637a57e183";
     assert_eq!(send(HMAC, host, hashed, "qIObQpZIEC5myu5VMQs1xPOvEFg=", BODY), Ok(()));
     assert_refused(send(HMAC, host, hashed, "qIObQpZIEC5myu5VMQs1xPOvEFg=", "{}"), "`bodySHA256`");
     assert_eq!(send(HMAC, host, "/in/a?Body=hi", "1RwCk5WxUuCSr9gA75UGfkOyab4=", ""), Ok(()));
-    assert_refused(send(HMAC, host, "/in/a?Body=hi", "1RwCk5WxUuCSr9gA75UGfkOyab4=", BODY), "match");
+    assert_refused(
+        send(HMAC, host, "/in/a?Body=hi", "1RwCk5WxUuCSr9gA75UGfkOyab4=", BODY),
+        "match",
+    );
 
     let headers = [
         ("Host", host),

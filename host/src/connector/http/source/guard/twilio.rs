@@ -32,7 +32,9 @@ pub fn verify(
         // A body that is no form is signed by way of the URL.
         Some(hash) if hash == hex::encode(digest(&SHA256, body)) => String::new(),
         Some(_) => return Err(unknown("`bodySHA256` does not match the body")),
-        None => BTreeSet::from_iter(form::fields(body)?).into_iter().flat_map(<[_; 2]>::from).collect(),
+        None => {
+            BTreeSet::from_iter(form::fields(body)?).into_iter().flat_map(<[_; 2]>::from).collect()
+        }
     };
     let (host, path) = (text(head.headers, header::HOST.as_str()), head.uri.path());
     let urls = match configured {
