@@ -1,10 +1,13 @@
 //! `each` and `dedupe` on sources that are read.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{duplicates, scrap_errors};
+use crate::support::endpoint::Endpoint;
 use crate::support::nats::block_on;
-use crate::support::{Folder, Nats, eventually};
+use crate::support::{Folder, Nats, Simulation, eventually};
 
 /// What shows each message's key, label and value.
 const SHOWN: &str = "stages.show = { jq = '[$key, $label, .]', to = 'out' }
@@ -49,10 +52,12 @@ fn a_corrected_record_is_taken_apart_when_it_is_replayed() {
     let folder = reading("each = 'list'\nkey = 'k'");
     folder.write("in/a.jsonl", "{\"lsit\":[]}\n");
     assert_eq!(run(&folder), json!([]));
+    let _host = folder.serve();
     let piece = folder.run(&["scrap", "list", "--json"]).json();
     let corrected = r#"{"list":[{"k":1},{"k":2}]}"#;
     folder.run(&["scrap", "replay", piece["id"].as_str().unwrap(), "--value", corrected]).ok();
-    assert_eq!(run(&folder), json!([["1", "", { "k": 1 }], ["2", "", { "k": 2 }]]));
+    eventually("both elements", || (folder.lines("out.jsonl").len() >= 2).then_some(()));
+    assert_eq!(written(&folder), json!([["1", "", { "k": 1 }], ["2", "", { "k": 2 }]]));
 }
 
 #[test]
@@ -120,6 +125,32 @@ fn a_looper_goes_past_pages_that_give_no_message_and_scraps_a_row_once() {
         assert_eq!(Vec::from_iter(shown.as_array().unwrap().iter().map(|it| &it[2]["id"])), [1, 7]);
         assert_eq!(scrap_errors(&folder).len(), 2);
     }
+}
+
+#[test]
+fn a_looper_rests_when_it_gets_the_same_page_of_bad_records_again() {
+    let server = Endpoint::closed().serve(|_, _| (200, "k1 1\n".to_owned()));
+    let mut host = Simulation::new(&server.fill(
+        r#"plugins.poll = { path = "@poll", config.url = 'URL', allow.http = 'ADDRESS' }
+         loopers.it = { plugin = 'poll', idle = '1h', each = 'list', to = 'out' }
+         queues.out = {}"#,
+    ));
+    host.advance(Duration::from_secs(90 * 60));
+    assert_eq!(server.bodies().len(), 3);
+}
+
+#[test]
+fn a_record_of_too_many_elements_is_scrap_and_the_next_is_read() {
+    let folder = reading("each = 'list'");
+    folder.write(
+        "in/a.jsonl",
+        format!("{{\"list\":[{}0]}}\n{{\"list\":[1]}}\n", "0,".repeat(1_000_000)),
+    );
+    assert_eq!(run(&folder), json!([["", "", 1]]));
+    assert_eq!(
+        scrap_errors(&folder),
+        ["in/a.jsonl:1: `list` is past the limit of 1000000 elements"]
+    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ pub(crate) use super::http::source::PART_KEYS;
 use super::{ConveyorKey, SourceCaps};
 use crate::codec::Naming;
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
-use crate::message::field::{self, FieldPath};
+use crate::message::field::{self, FieldError, FieldPath};
 use crate::message::{Batch, Id, KEYS_PROPERTY, Message, Reason, Scrap};
 
 /// As `each`, the value itself.
@@ -64,19 +64,21 @@ pub fn scoped_id(value: &[u8], path: &FieldPath, source: Id) -> Result<Id, Strin
 
 /// The JSON text of each element of the list in the field `path`, or with `.` of `value` itself.
 pub fn elements<'a>(value: &'a [u8], path: &FieldPath) -> Result<Vec<&'a [u8]>, String> {
-    let unreadable = |error| format!("cannot read the list for `each`: {error}");
-    field::check(value).map_err(unreadable)?;
-    let (found, name) = match path.as_str() {
-        ROOT => (Some(value.trim_ascii()), "the value".to_owned()),
-        path => (member(value, path), format!("`{path}`")),
+    let is_root = path.as_str() == ROOT;
+    let name = || if is_root { "the value".to_owned() } else { format!("`{path}`") };
+    let found = match is_root {
+        true => field::check(value).map(|()| Some(value.trim_ascii())),
+        false => member(value, path.as_str()),
     };
-    let list = found.ok_or_else(|| format!("{name} is missing, and `each` needs a list there"))?;
-    let mut rest = list.strip_prefix(b"[").ok_or_else(|| format!("{name} is not a list"))?;
+    let found = found.map_err(|error| format!("cannot read the list for `each`: {error}"))?;
+    let list =
+        found.ok_or_else(|| format!("`{path}` is missing, and `each` needs a list there"))?;
+    let mut rest = list.strip_prefix(b"[").ok_or_else(|| format!("{} is not a list", name()))?;
     let mut elements = Vec::new();
     // The text is valid, so only the closing bracket is no value.
     while let Ok(raw) = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(rest)) {
         if elements.len() == MAX_ELEMENTS {
-            return Err(format!("{name} is past the limit of {MAX_ELEMENTS} elements"));
+            return Err(format!("{} is past the limit of {MAX_ELEMENTS} elements", name()));
         }
         let element = raw.get().as_bytes();
         elements.push(element);
@@ -87,13 +89,12 @@ pub fn elements<'a>(value: &'a [u8], path: &FieldPath) -> Result<Vec<&'a [u8]>, 
 }
 
 /// The JSON text at `path`, which is found as `field::extract` finds it.
-fn member<'a>(object: &'a [u8], path: &str) -> Option<&'a [u8]> {
-    field::members(object).ok()?.into_iter().rev().find_map(|(name, json)| {
-        match path.strip_prefix(&*name)? {
-            "" => Some(json.as_bytes()),
-            rest => member(json.as_bytes(), rest.strip_prefix('.')?),
-        }
-    })
+fn member<'a>(object: &'a [u8], path: &str) -> Result<Option<&'a [u8]>, FieldError> {
+    let mut latest_first = field::members(object)?.into_iter().rev();
+    Ok(latest_first.find_map(|(name, json)| match path.strip_prefix(&*name)? {
+        "" => Some(json.as_bytes()),
+        rest => member(json.as_bytes(), rest.strip_prefix('.')?).ok()?,
+    }))
 }
 
 /// The bytes that a message takes besides its value.

@@ -37,8 +37,7 @@ pub(super) fn source_naming(table: &mut Table, input: &Input) -> Naming {
     // An input with a mistake may be of any kind, and one mistake is to give one error.
     let is_mistaken = *input == Input::new(PluginSource::default());
     let is_webhook = is_mistaken || input.downcast::<HttpSourceSpec>().is_some();
-    let own_memory = input.caps().remember;
-    if own_memory.is_none() && DEDUPE.get(table).is_none() && !is_mistaken {
+    if input.caps().remember.is_none() && DEDUPE.get(table).is_none() && !is_mistaken {
         table.only_for(
             "a source with `dedupe`, or one that can be sent a message again",
             "remember",
@@ -46,7 +45,7 @@ pub(super) fn source_naming(table: &mut Table, input: &Input) -> Naming {
     }
     let is_text = |value: &Value| !(is_webhook && value.raw().is_table());
     let dedupe = DEDUPE.get(table).and_then(|value| dedupe_field(value, is_webhook));
-    let remember = own_memory.or_else(|| dedupe.as_ref().and_then(|_| REMEMBER.read(table)));
+    let remember = dedupe.as_ref().and_then(|_| REMEMBER.read(table));
     Naming {
         key: KEY.get(table).filter(is_text).and_then(|_| KEY.read(table)),
         label: LABEL.get(table).filter(is_text).and_then(|_| LABEL.read(table)),
