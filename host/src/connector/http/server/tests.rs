@@ -119,7 +119,7 @@ impl Sent {
     }
 
     #[track_caller]
-    fn is_refused(self, status: u16, cause: &str) -> Self {
+    fn unstored(self, status: u16, cause: &str) -> Self {
         assert!(self.response.body().contains(cause), "{}", self.response.body());
         assert!(self.batch.is_empty());
         self.is(status)
@@ -156,7 +156,7 @@ fn a_login_or_a_token_in_another_header_lets_a_sender_in_and_is_never_kept() {
     let rig =
         Rig::new("/in", &format!("token = ['new', 'old']\ntoken_header = 'X-Api-Key'\n{keep}"));
     for wrong in [("X-Api-Key", "ne"), ("X-Api-Key", ""), ("Authorization", "Bearer new")] {
-        rig.send("POST /in", &[wrong], "1").is_refused(401, "`X-Api-Key`");
+        rig.send("POST /in", &[wrong], "1").unstored(401, "`X-Api-Key`");
     }
     for token in ["new", "old"] {
         let others = ["authorization", "cookie", "stripe-signature", "x-a"].map(|it| (it, "a"));
@@ -195,7 +195,7 @@ fn the_path_query_and_headers_give_properties_keys_and_labels() {
     for path in ["POST /shop", "POST /shop//", "POST /shop/a/b"] {
         rig.send(path, &[], "1").is(404);
     }
-    rig.send("POST /shop/%ff", &[], "1").is_refused(400, "`tenant`");
+    rig.send("POST /shop/%ff", &[], "1").unstored(400, "`tenant`");
 }
 
 #[test]
@@ -214,7 +214,7 @@ fn a_form_is_an_object_and_what_only_has_its_type_is_left_alone() {
     for body in [r#"{"a":"b=c"}"#, "hello", "<a b='c'/>", "a=1\nb=2", "latin=%E9"] {
         assert_eq!(rig.send("POST /in", &[FORM], body).values(), [body]);
     }
-    rig.send("POST /in", &[FORM], "a=&".repeat(10_000)).is_refused(413, "10000 fields");
+    rig.send("POST /in", &[FORM], "a=&".repeat(10_000)).unstored(413, "10000 fields");
     assert_eq!(Rig::new("/in", "raw = true").send("POST /in", &[FORM], "a=1").values(), ["a=1"]);
 }
 
@@ -227,11 +227,11 @@ fn gzip_is_bounded_after_inflation_and_signed_before_or_after() {
     let members = [gzip(b"1\n"), gzip(b"2\n")].concat();
     assert_eq!(send(&members, &members).values(), ["1", "2"]);
     assert_eq!(send(b"1\n2\n", &members).values(), ["1", "2"]);
-    send(b"1\n", &members).is_refused(401, "does not match");
-    send(b"1\n2\n", &members[..members.len() - 1]).is_refused(400, "not gzip");
+    send(b"1\n", &members).unstored(401, "does not match");
+    send(b"1\n2\n", &members[..members.len() - 1]).unstored(400, "not gzip");
     let long = vec![b'x'; 600_001];
     assert_eq!(send(&long[1..], &gzip(&long[1..])).values()[0].len(), 600_000);
-    send(&long, &gzip(&long)).is_refused(413, "`max_body`");
+    send(&long, &gzip(&long)).unstored(413, "`max_body`");
 }
 
 #[test]
@@ -271,7 +271,7 @@ fn a_cloud_event_is_the_same_message_in_every_mode() {
     assert_eq!(rig.send("POST /in", &binary, "").values(), [""]);
     assert!(rig.send("POST /in", &batch, "[]").is(202).batch.is_empty());
     let broken = format!("[{plain},{}]", event(json!({ "id": null })));
-    rig.send("POST /in", &batch, broken).is_refused(400, "event 2: the event has no `id`");
+    rig.send("POST /in", &batch, broken).unstored(400, "event 2: the event has no `id`");
     assert_eq!(Rig::new("/in", "").send("POST /in", &structured, &plain).values(), [&plain]);
 }
 
@@ -287,17 +287,16 @@ fn each_makes_a_message_of_every_element_or_refuses_them_all() {
     assert_ne!(sent.ids()[0], sent.ids()[1]);
     let empty = rig.send("POST /in", &[], r#"{"a":{"events":[]}}"#).is(202);
     assert!(empty.response.body().contains(r#""accepted":0"#));
-    rig.send("POST /in", &[LINES], format!("{body}\n{{}}"))
-        .is_refused(400, "line 2: `a.events` is");
-    rig.send("POST /in", &[], r#"{"a":{"events":{}}}"#).is_refused(400, "not a list");
+    rig.send("POST /in", &[LINES], format!("{body}\n{{}}")).unstored(400, "line 2: `a.events` is");
+    rig.send("POST /in", &[], r#"{"a":{"events":{}}}"#).unstored(400, "not a list");
 
     let rig = Rig::new("/in", "each = '.'\ndedupe.field = 'n'");
-    rig.send("POST /in", &[], r#"[{"n":1},{}]"#).is_refused(400, "element 2: `n` is missing");
+    rig.send("POST /in", &[], r#"[{"n":1},{}]"#).unstored(400, "element 2: `n` is missing");
     let rig = Rig::new("/in", "each = '.'");
     let many = |count: usize| format!("[{}0]", "0,".repeat(count - 1));
-    rig.send("POST /in", &[], many(100_001)).is_refused(413, "100000");
+    rig.send("POST /in", &[], many(100_001)).unstored(413, "100000");
     let long_query = format!("POST /in?a={}", "x".repeat(10_000));
-    rig.send(&long_query, &[], many(20_000)).is_refused(413, "128 MiB");
+    rig.send(&long_query, &[], many(20_000)).unstored(413, "128 MiB");
 }
 
 #[test]
@@ -321,7 +320,7 @@ fn a_delivery_is_known_by_its_senders_own_id() {
     let first = send(9, r#"{"id":"a","pending_webhooks":2}"#).is(202);
     assert_eq!(first.ids(), send(0, r#"{"id":"a","pending_webhooks":1}"#).ids());
     assert_ne!(first.ids(), send(0, r#"{"id":"b"}"#).is(202).ids());
-    send(400, "{}").is_refused(401, "`tolerance`");
+    send(400, "{}").unstored(401, "`tolerance`");
 }
 
 #[test]
@@ -336,9 +335,9 @@ fn handshakes_are_answered_and_not_stored_and_each_sender_gets_a_receipt_that_it
     };
     let json = ("Content-Type", "application/json");
     let handshake = r#"{"type":"url_verification","challenge":"abc"}"#;
-    assert_eq!(send(json, handshake, handshake).is_refused(200, "").response.body(), "abc");
+    assert_eq!(send(json, handshake, handshake).unstored(200, "").response.body(), "abc");
     send(json, "other", handshake).is(401);
-    send(FORM, "ssl_check=1", "ssl_check=1").is_refused(200, "");
+    send(FORM, "ssl_check=1", "ssl_check=1").unstored(200, "");
     let command = send(FORM, "text=hi", "text=hi").is(200);
     assert_eq!((command.values(), &**command.response.body()), (vec![r#"{"text":"hi"}"#], ""));
     let event = r#"{"type":"event_callback","event_id":"Ev1","challenge":"abc"}"#;
@@ -347,7 +346,7 @@ fn handshakes_are_answered_and_not_stored_and_each_sender_gets_a_receipt_that_it
     // Each answer and signature below is what the sender's Python library makes of these inputs.
     let rig =
         Rig::new("/in", "hmac = { scheme = 'standard', secret = 'bWlsbHJhY2UgdGVzdCBrZXk=' }");
-    let tried = rig.send("POST /in", &[("webhook-challenge", "try me")], "{}").is_refused(204, "");
+    let tried = rig.send("POST /in", &[("webhook-challenge", "try me")], "{}").unstored(204, "");
     let answer = "v1,yon7iTysf1tCU2tQqpDyI8w9BQ8N8o3QKU5nTqwGpSU=";
     assert_eq!(tried.header("webhook-challenge-response"), answer);
 
@@ -367,8 +366,8 @@ fn a_get_has_its_query_for_a_value_and_no_web_page_can_send_one() {
     assert_eq!(sent.properties()["http.method"], "GET");
     assert_eq!(rig.send("DELETE /in", &[], "").values(), ["{}"]);
     assert_eq!(rig.send("POST /in", &[], "1").is(405).header("allow"), "GET, DELETE");
-    rig.send("GET /in?a=%ff", &[], "").is_refused(400, "UTF-8");
-    rig.send("GET /in", &[("Sec-Fetch-Site", "cross-site")], "").is_refused(403, "web page");
+    rig.send("GET /in?a=%ff", &[], "").unstored(400, "UTF-8");
+    rig.send("GET /in", &[("Sec-Fetch-Site", "cross-site")], "").unstored(403, "web page");
     rig.send("GET /in", &[("Sec-Fetch-Site", "none")], "").is(202);
 }
 
@@ -404,7 +403,7 @@ fn a_reply_is_the_output_or_a_status_that_says_why_there_is_none() {
     assert_eq!(*failed.response.body(), json!({ "error": error }).to_string());
     assert!(ask(Some(Outcome::Unknown)).is(202).response.body().contains(r#""accepted":1"#));
     assert!(ask(None).is(504).response.body().contains("within 50ms"));
-    rig.send("POST /in", &[LINES], "1\n2").is_refused(400, "one message");
+    rig.send("POST /in", &[LINES], "1\n2").unstored(400, "one message");
 }
 
 #[test]
