@@ -11,7 +11,7 @@ use jaq_std::ValT as _;
 use memchr::memmem;
 
 use super::text::char_count;
-use super::{Error, Jq, Outcome, Value};
+use super::{Error, Jq, Outcome, Value, decimal};
 
 /// Wraps the update of a `reduce`. No expression can spell it.
 pub const LAST_OR_NULL: &str = "!last";
@@ -81,7 +81,7 @@ fn contains(whole: &Val, part: &Val) -> bool {
         (Val::Obj(whole), Val::Obj(parts)) => {
             parts.iter().all(|(key, part)| whole.get(key).is_some_and(|it| contains(it, part)))
         }
-        _ => whole == part,
+        _ => decimal::equal(whole, part),
     }
 }
 

@@ -3,6 +3,7 @@
 //! jaq departs from jq on purpose in its values, its updates and some of its filters. These
 //! modules supply jq's in their place.
 
+mod decimal;
 mod filters;
 mod number;
 mod paths;
@@ -84,7 +85,7 @@ impl Expression {
     pub fn compile(code: &str) -> Result<Self, Mistake<'_>> {
         let own = load::parse(include_str!("prelude.jq"), |parser| parser.defs());
         let own = own.expect("the prelude parses");
-        let natives = [filters::all(), paths::all(), regex::all(), text::all()];
+        let natives = [decimal::all(), filters::all(), paths::all(), regex::all(), text::all()];
         let natives = Vec::from_iter(natives.into_iter().flatten());
         let is_replaced = |def: &Def| {
             let signature = (def.name, def.args.len());

@@ -1,4 +1,4 @@
-//! jq's arithmetic. It has one kind of number, so a whole result is an integer however it arose.
+//! jq's arithmetic. Decimals apart, it has one kind of number, so a whole result is an integer however it arose.
 
 use std::ops;
 
@@ -8,7 +8,7 @@ use jaq_json::{Num, Val};
 use jaq_std::ValT as _;
 
 use super::value::lift;
-use super::{Error, Outcome, Value};
+use super::{Error, Outcome, Value, decimal};
 
 /// Up to here, a float holds every integer.
 const MAX_EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
@@ -56,7 +56,7 @@ fn computed(result: jaq_json::ValR) -> Outcome {
     }
 }
 
-fn by_zero(dividend: &Value) -> Error {
+pub fn by_zero(dividend: &Value) -> Error {
     Error::str(format_args!("cannot divide {dividend} by zero"))
 }
 
@@ -64,6 +64,9 @@ impl ops::Add for Value {
     type Output = Outcome;
 
     fn add(self, other: Self) -> Outcome {
+        if decimal::applies(&self.0, &other.0) {
+            return decimal::calculate(self, Math::Add, other);
+        }
         computed(self.0 + other.0)
     }
 }
@@ -72,6 +75,9 @@ impl ops::Sub for Value {
     type Output = Outcome;
 
     fn sub(self, other: Self) -> Outcome {
+        if decimal::applies(&self.0, &other.0) {
+            return decimal::calculate(self, Math::Sub, other);
+        }
         computed(self.0 - other.0)
     }
 }
@@ -80,6 +86,9 @@ impl ops::Mul for Value {
     type Output = Outcome;
 
     fn mul(self, other: Self) -> Outcome {
+        if decimal::applies(&self.0, &other.0) {
+            return decimal::calculate(self, Math::Mul, other);
+        }
         match (self.0, other.0) {
             (Val::TStr(text), times @ Val::Num(_)) | (times @ Val::Num(_), Val::TStr(text)) => {
                 let times = times.as_f64().filter(|times| *times >= 0.0);
@@ -94,6 +103,9 @@ impl ops::Div for Value {
     type Output = Outcome;
 
     fn div(self, other: Self) -> Outcome {
+        if decimal::applies(&self.0, &other.0) {
+            return decimal::calculate(self, Math::Div, other);
+        }
         match (&self.0, &other.0) {
             (Val::Num(_), Val::Num(divisor)) if *divisor == Num::Int(0) => Err(by_zero(&self)),
             (Val::Num(Num::Int(left)), Val::Num(Num::Int(right)))
@@ -111,6 +123,9 @@ impl ops::Rem for Value {
 
     /// Fractions are dropped first.
     fn rem(self, other: Self) -> Outcome {
+        if decimal::applies(&self.0, &other.0) {
+            return decimal::calculate(self, Math::Rem, other);
+        }
         let whole = |value: &Self| match value.is_int() {
             true => Some(value.0.clone()),
             false => value.as_f64().map(|number| Self::from(number.trunc()).0),
@@ -127,6 +142,6 @@ impl ops::Neg for Value {
     type Output = Outcome;
 
     fn neg(self) -> Outcome {
-        computed(-self.0)
+        decimal::negate(&self).map_or_else(|| computed(-self.0), Ok)
     }
 }

@@ -14,6 +14,15 @@ def format($name):
   elif $name == "base64" then @base64 elif $name == "base64d" then @base64d
   else error("there is no format \($name | tojson)") end;
 
+def _round: round;
+def round: if _is_decimal then round(0) else _round end;
+def _floor: floor;
+def floor: if _is_decimal then floor(0) else _floor end;
+def _ceil: ceil;
+def ceil: if _is_decimal then ceil(0) else _ceil end;
+def _trunc: trunc;
+def trunc: if _is_decimal then trunc(0) else _trunc end;
+
 def todateiso8601: strftime("%Y-%m-%dT%H:%M:%SZ");
 def todate: todateiso8601;
 def _mktime: mktime;

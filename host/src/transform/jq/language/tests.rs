@@ -1,10 +1,19 @@
 use super::*;
 
-/// Each case is a line `EXPRESSION => OUTPUTS`, with what jq 1.8 prints, or `error`.
+/// The outputs are what jq 1.8 prints.
 #[test]
 fn expressions_give_the_answers_of_jq() {
-    let cases = include_str!("cases.txt").lines();
-    for case in cases.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+    check(include_str!("cases.txt"));
+}
+
+#[test]
+fn decimals_are_exact_or_fail() {
+    check(include_str!("decimal_cases.txt"));
+}
+
+/// Each case is a line `EXPRESSION => OUTPUTS`, or `EXPRESSION => error`.
+fn check(cases: &str) {
+    for case in cases.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         let (code, expected) = case.rsplit_once(" => ").unwrap();
         let expression = Expression::compile(code).unwrap();
         let outputs = expression.run(Value::NULL, Message::default()).map(|it| Ok(it?.to_string()));

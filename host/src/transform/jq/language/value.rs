@@ -1,5 +1,6 @@
 //! jaq's JSON value, with jq's rules for reading and changing what is inside it.
 
+use std::cmp::Ordering;
 use std::rc::Rc;
 use std::{fmt, mem, ops};
 
@@ -10,14 +11,14 @@ use jaq_core::{ValT, ValX};
 use jaq_json::Val;
 use jaq_std::ValT as _;
 
-use super::{Error, Outcome};
+use super::{Error, Outcome, decimal};
 
 /// The most nulls that an assignment pads an array with, as in jq.
 const MAX_INDEX: usize = (1 << 29) - 1;
 
 const ITERABLE: &str = "iterable (array or object)";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default)]
 pub struct Value(pub Val);
 
 /// For an operation on which jaq and jq agree.
@@ -233,7 +234,7 @@ impl ValT for Value {
     }
 
     fn into_string(self) -> Self {
-        Self(self.0.into_string())
+        Self(decimal::unmarked(&self.0).into_owned().into_string())
     }
 }
 
@@ -277,7 +278,27 @@ impl jaq_std::ValT for Value {
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        decimal::unmarked(&self.0).fmt(f)
+    }
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        decimal::equal(&self.0, &other.0)
+    }
+}
+
+impl Eq for Value {}
+
+impl PartialOrd for Value {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Value {
+    fn cmp(&self, other: &Self) -> Ordering {
+        decimal::compare(&self.0, &other.0)
     }
 }
 
