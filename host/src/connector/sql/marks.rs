@@ -12,7 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Connection;
+use super::dialect::Connection;
 use super::table::{Table, quote};
 use crate::engine::roles::Fault;
 use crate::message::{Id, Message};
@@ -75,7 +75,7 @@ impl Marks {
         }
         let Self { sink, last, .. } = *self;
         let later = connection.query(&format!(
-            "SELECT CAST(number AS text), messages FROM {} WHERE sink = '{sink}' AND number > {last}",
+            "SELECT number, messages FROM {} WHERE sink = '{sink}' AND number > {last}",
             beside(table)
         ));
         let later = later.map_err(|fault| refusal(fault, table))?;

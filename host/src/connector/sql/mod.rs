@@ -1,12 +1,14 @@
-//! Tables in SQLite and PostgreSQL, as a looper's source and as a sink.
+//! Tables in SQLite and PostgreSQL, as a looper's source, as a sink, and for a stage to look rows up in.
 //!
 //! Values cross as JSON text, so that no number passes through a float. They are always bound, and
 //! a column's name is taken from the database's own catalogue and quoted.
 
 mod cursor;
+mod dialect;
 mod look_back;
 mod marks;
 mod postgres;
+mod query;
 mod reader;
 mod settings;
 mod sink;
@@ -18,7 +20,8 @@ mod table;
 mod tests;
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -28,8 +31,8 @@ pub use sink::{SqlSink, SqlSinkSpec};
 pub use source::{SqlSource, SqlSourceSpec};
 
 use crate::engine::roles::Fault;
-use crate::settings::Secret;
-use table::{Select, Table, Write};
+use crate::message::json::write_string;
+use dialect::{Connection, DatabaseType, Dialect};
 
 /// How long a server may work on a query or a transaction.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,65 +41,29 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// object of their columns and each one's [`table::Hint`].
 const HINTS: &str = "sql.types";
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Database {
-    /// A file that must exist.
-    Sqlite(PathBuf),
-    Postgres(Secret),
-}
+static DATABASES: [&DatabaseType; 2] = [&sqlite::TYPE, &postgres::TYPE];
+
+#[derive(Clone, Debug)]
+pub struct Database(Arc<dyn Dialect>);
 
 impl Database {
-    /// Reads `sqlite:PATH` or a `postgres://` URL. Paths are relative to `base`.
+    /// Paths are relative to `base`.
     pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
-        match url.split_once(':') {
-            Some(("sqlite", path)) if !path.is_empty() => {
-                Ok(Self::Sqlite(base.join(path.strip_prefix("//").unwrap_or(path))))
-            }
-            Some(("postgres" | "postgresql", _)) => {
-                postgres::resolve(url, base).map(|url| Self::Postgres(Secret(url)))
-            }
-            _ => Err("a database is `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/NAME`".into()),
+        let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
+        match DATABASES.iter().find(|it| it.schemes.contains(&scheme)) {
+            Some(found) => (found.parse)(url, base).map(Self),
+            None => Err(format!("a database is {}", DATABASES.map(|it| it.form).join(" or "))),
         }
     }
 
     fn connect(&self) -> Result<Box<dyn Connection>, Fault> {
-        Ok(match self {
-            Self::Sqlite(path) if matches!(path.try_exists(), Ok(false)) => {
-                return Err(Fault::failed(format!("there is no database at {}", path.display())));
-            }
-            Self::Sqlite(path) => Box::new(sqlite::Sqlite::open(path)?),
-            Self::Postgres(url) => Box::new(postgres::Postgres::connect(&url.0)?),
-        })
+        self.0.connect()
     }
 }
 
-/// What differs between databases. A fault of kind `Failed` blames a name or a value, and one of
-/// kind `Retry` a transaction that was too slow or lost a conflict. Those leave the connection fit
-/// for use. After any other the caller makes a new one.
-trait Connection: Send {
-    fn describe(&mut self, table: &str) -> Result<Table, Fault>;
-
-    /// Runs a statement whose results, if it has any, are all text.
-    fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault>;
-
-    /// Hands over rows until `take` returns false.
-    fn select(
-        &mut self,
-        select: &Select<'_>,
-        take: &mut dyn FnMut(Row) -> bool,
-    ) -> Result<(), Fault>;
-
-    /// Does all of `write` in one transaction, or none.
-    fn write(&mut self, write: &Write<'_>) -> Result<(), Fault>;
-
-    /// Whether it still leads to the database that the config names.
-    fn is_current(&self) -> bool {
-        true
-    }
-
-    /// Whether it may stay open while there is nothing to do.
-    fn may_idle(&self) -> bool {
-        true
+impl PartialEq for Database {
+    fn eq(&self, other: &Self) -> bool {
+        (*self.0).equals((*other.0).as_any())
     }
 }
 
@@ -147,10 +114,16 @@ fn json_string(text: &str) -> String {
 
 /// A JSON object of names and their values' JSON.
 fn json_object<'a>(fields: impl Iterator<Item = (&'a str, impl AsRef<str>)>) -> String {
-    let mut object = String::from("{");
+    let mut object = Vec::with_capacity(64);
+    object.push(b'{');
     for (name, json) in fields {
-        let comma = if object.len() > 1 { "," } else { "" };
-        object.extend([comma, &json_string(name), ":", json.as_ref()]);
+        if object.len() > 1 {
+            object.push(b',');
+        }
+        write_string(name, &mut object);
+        object.push(b':');
+        object.extend_from_slice(json.as_ref().as_bytes());
     }
-    object + "}"
+    object.push(b'}');
+    String::from_utf8(object).expect("it is made of text")
 }

@@ -1,8 +1,9 @@
 //! Reads a table in pages, in the order of a cursor.
 
 use super::cursor::{self, START};
+use super::dialect::Connection;
 use super::table::{Column, Kind, Select, Table, list};
-use super::{Connection, Digest, Row, SqlSourceSpec, json_object, text_of};
+use super::{Digest, Row, SqlSourceSpec, json_object, text_of};
 use crate::engine::roles::Fault;
 
 const FULL_BYTES: usize = 256 << 10;
@@ -115,7 +116,7 @@ impl Reader {
         if tests.is_empty() {
             return Some(0);
         }
-        let sql = format!("SELECT CAST(count(*) AS text) FROM {} WHERE {tests}", self.table.quoted);
+        let sql = format!("SELECT count(*) FROM {} WHERE {tests}", self.table.quoted);
         self.connection.query(&sql).ok()?.first()?.first()?.parse().ok()
     }
 

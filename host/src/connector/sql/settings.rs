@@ -1,14 +1,18 @@
-//! The settings of SQL loopers and sinks.
+//! The settings of SQL loopers, stages and sinks.
 
 use std::time::Duration;
 
-use super::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec};
+use super::query::Query;
+use super::stage::{MISSING, Rows, Shared, SqlStage, SqlStageSpec};
+use super::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec, TIMEOUT};
 use crate::connector::{
-    AcrossHosts, ConveyorKey, CursorCheck, Delivery, Destination, Input, ReadCx, Resource,
-    SinkCaps, SinkConfig, SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType,
+    ConveyorKey, CursorCheck, Delivery, Destination, Input, Processor, ReadCx, Resource, SinkCaps,
+    SinkConfig, SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType, StageCaps,
+    StageConfig, StageType,
 };
 use crate::engine::roles::{Handler, Source};
 use crate::engine::settings::Memory;
+use crate::message::field::FieldPath;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys, parse_duration};
 
@@ -16,6 +20,8 @@ const TABLE_FIX: &str = r#"add `table = "NAME"`"#;
 
 pub(crate) static LOOPER: SourceType =
     SourceType { named_by: LOOPER_NAME, keys: &[LOOPER_KEYS], read: looper };
+pub(crate) static STAGE: StageType =
+    StageType { named_by: STAGE_NAME, keys: &[STAGE_KEYS], read: stage };
 pub(crate) static SINK: SinkType = SinkType { named_by: SINK_NAME, keys: &[SINK_KEYS], read: sink };
 
 keys! { LOOPER_NAME:
@@ -33,13 +39,29 @@ keys! { LOOPER_KEYS:
         .doc("How late a row may commit behind the cursor. Less than 2 s counts as 2 s.");
 }
 
+keys! { STAGE_NAME:
+    ASKED: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
+        .doc(r#"A [database](sql.md#looking-rows-up) to look rows up in: `"sqlite:FILE"` or `"postgres://…"`."#);
+}
+
+keys! { STAGE_KEYS:
+    QUERY: () = Key::raw("query", Shape::Text)
+        .required(r#"add `query = "select … where id = :id"`"#)
+        .doc("One statement that only reads. Each `:name` in it is bound from that field.");
+    INTO: FieldPath = Key::field("into").unset("the answer replaces the value")
+        .doc("The field that gets the answer.");
+    ROWS: Rows = Key::choice("rows", &[("first", Rows::First), ("all", Rows::All)]).default("first")
+        .doc(r#"Whether the answer is the `"first"` row, or a list of `"all"`, up to 10,000."#);
+    CACHE: Duration = Key::duration("cache").doc("How long an answer is kept for equal parameters.");
+}
+
 keys! { SINK_NAME:
     WRITTEN: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
         .doc(r#"A [database](sql.md), which gets a row for each message: `"sqlite:FILE"` or `"postgres://…"`."#);
 }
 
 keys! { SINK_KEYS:
-    INTO: String = Key::text("table").required(TABLE_FIX).doc("The table to write.");
+    TARGET: String = Key::text("table").required(TABLE_FIX).doc("The table to write.");
     UPSERT: Vec<String> = Key::texts("upsert")
         .doc("The columns of a unique key. A row that matches is updated.");
     pub(super) MARK: bool = Key::flag("mark").default("true")
@@ -63,10 +85,7 @@ impl SourceConfig for SqlSourceSpec {
             endless: None,
             holds_deadlines: true,
             remember: Some(Memory::default()),
-            across_hosts: match self.database {
-                Database::Postgres(_) => AcrossHosts::Same,
-                Database::Sqlite(_) => AcrossHosts::Unknown,
-            },
+            across_hosts: self.database.0.across_hosts(),
             conveyor_key: ConveyorKey::Unread,
             applies_each: false,
             checked_by_building: false,
@@ -78,15 +97,7 @@ impl SourceConfig for SqlSourceSpec {
     }
 
     fn identity(&self) -> Option<Vec<String>> {
-        let place = match &self.database {
-            Database::Sqlite(path) => path.display().to_string(),
-            // The login is left out, as it is secret and may be rotated.
-            Database::Postgres(url) => {
-                let place = url.0.rsplit('@').next().and_then(|it| it.split('?').next());
-                place.unwrap_or_default().to_owned()
-            }
-        };
-        Some(vec![place, self.table.clone()])
+        Some(vec![self.database.0.place(), self.table.clone()])
     }
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
@@ -103,9 +114,37 @@ impl SourceConfig for SqlSourceSpec {
     }
 }
 
+fn stage(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Processor> {
+    let database = value.parsed(|url| Database::parse(url, cx.base));
+    let (into, rows) = (INTO.read(table), ROWS.read_or_default(table));
+    let (shared, database) = (Shared::new(CACHE.read(table)), database?);
+    let query = QUERY.get(table)?.parsed(|text| Query::parse(text, &*database.0))?;
+    let routes_missing = table.value.child("to").and_then(|to| to.child(MISSING)).is_some();
+    let timeout = TIMEOUT;
+    Some(Processor::new(SqlStageSpec {
+        database,
+        query,
+        into,
+        rows,
+        routes_missing,
+        timeout,
+        shared,
+    }))
+}
+
+impl StageConfig for SqlStageSpec {
+    fn caps(&self) -> StageCaps {
+        StageCaps { outward: true, delivery: Delivery::Each, outputs: vec![MISSING.to_owned()] }
+    }
+
+    fn build(&self, _: &SinkCx) -> Result<Box<dyn Handler>, String> {
+        Ok(Box::new(SqlStage::new(self)))
+    }
+}
+
 fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
     let database = value.parsed(|url| Database::parse(url, cx.base));
-    let (name, upsert) = (INTO.read(table), UPSERT.read(table).unwrap_or_default());
+    let (name, upsert) = (TARGET.read(table), UPSERT.read(table).unwrap_or_default());
     let mark = MARK.read_or_default(table);
     Some(Destination::new(SqlSinkSpec { mark, ..SqlSinkSpec::new(database?, name?, upsert) }))
 }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 
+use super::dialect::Connection;
 use super::marks::{Marks, fingerprint};
 use super::settings::MARK;
 use super::table::{Cell, Column, Hint, Insert, Kind, Table, Write};
-use super::{Connection, Database, HINTS, TIMEOUT, mistake};
+use super::{Database, HINTS, TIMEOUT, mistake};
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler, Transactional};
 use crate::message::{Batch, Message};
 

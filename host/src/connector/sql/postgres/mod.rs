@@ -4,29 +4,32 @@
 //! PgBouncer hands the session to another program after each.
 
 mod address;
+mod dialect;
 mod tls;
 
 use std::borrow::Cow;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use futures_util::future::join3;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::Severity;
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, Error, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::dialect::{Connection, Lookup};
 use super::table::{Cell, Column, Hint, Insert, Kind, Select, Table, Write, hints, list, quote};
-use super::{Connection, Digest, Row, TIMEOUT, json_object, json_string, text_of};
+use super::{Digest, Row, TIMEOUT, json_object, json_string, text_of};
 use crate::engine::roles::{Fault, FaultKind};
 use crate::net::excerpt::excerpt;
 use crate::net::http_client;
-pub use address::resolve;
 use address::{Address, Trust};
+pub use dialect::TYPE;
 
 /// Above the server's own limit, so that it fires only when the server is lost.
 const ANSWER_TIMEOUT: Duration = TIMEOUT.saturating_add(Duration::from_secs(15));
@@ -131,6 +134,30 @@ impl Postgres {
     /// A fault here is not about any row.
     fn begin(&self, timeout: Duration, first: &str) -> Result<(), Fault> {
         self.run(&format!("BEGIN; {}; {first}", settings(timeout))).map_err(Fault::unavailable)
+    }
+
+    /// Runs a query in a transaction that `begin` opens, and hands over rows until `take` returns false.
+    fn read(
+        &self,
+        begin: &str,
+        sql: &str,
+        parameters: Vec<Literal<'_>>,
+        mut take: impl FnMut(&tokio_postgres::Row) -> Result<bool, Error>,
+    ) -> Result<(), Fault> {
+        let rows = async {
+            let parameters = parameters.iter().map(|literal| (literal, Type::UNKNOWN));
+            let mut rows = pin!(self.client.query_typed_raw(sql, parameters).await?);
+            while let Some(row) = rows.try_next().await?
+                && take(&row)?
+            {}
+            Ok(())
+        };
+        wait(async {
+            // Each is sent when it is first polled, so the three share a round trip.
+            let (begin, end) = (self.client.batch_execute(begin), self.client.batch_execute("END"));
+            let (begun, rows, ended) = join3(begin, rows, end).await;
+            begun.and(rows).and(ended)
+        })
     }
 
     /// JSON columns travel as text, since `json_to_recordset` makes NULL of any `null`.
@@ -248,25 +275,23 @@ impl Connection for Postgres {
                 digest: digest.map(|hash| Digest::new(0, hash as u64)).unwrap_or_default(),
             })
         };
-        let clauses = select.clauses(|number, column| format!("${number}::{}", column.type_name));
+        let clauses =
+            select.clauses(|number, column| format!("${number}::text::{}", column.type_name));
         let sql = format!("SELECT {} {clauses}", outputs.join(", "));
-        let bounds = select.parameters().map(|(_, json)| Ok((text_of(json)?, Type::TEXT)));
-        let bounds = bounds.collect::<Result<Vec<_>, Fault>>()?;
-        let rows = async {
-            let mut rows = pin!(self.client.query_typed_raw(&sql, bounds).await?);
-            while let Some(row) = rows.try_next().await?
-                && take(read(&row)?)
-            {}
-            Ok(())
-        };
+        let bounds = literals(select.parameters().map(|(_, json)| json.as_str()))?;
         let begin = format!("BEGIN; {}", settings(TIMEOUT));
-        wait(async {
-            // Each is sent when it is first polled, so the three share a round trip.
-            let (begin, end) =
-                (self.client.batch_execute(&begin), self.client.batch_execute("END"));
-            let (begun, rows, ended) = join3(begin, rows, end).await;
-            begun.and(rows).and(ended)
-        })
+        self.read(&begin, &sql, bounds, |row| Ok(take(read(row)?)))
+    }
+
+    fn look_up(
+        &mut self,
+        &Lookup { sql, parameters, limit, timeout }: &Lookup<'_>,
+        take: &mut dyn FnMut(&str) -> bool,
+    ) -> Result<(), Fault> {
+        let begin = format!("BEGIN READ ONLY; {}", settings(timeout));
+        let sql = format!("SELECT row_to_json(t.*)::text FROM ({sql}) AS t LIMIT {limit}");
+        let parameters = literals(parameters.iter().copied())?;
+        self.read(&begin, &sql, parameters, |row| Ok(take(row.try_get(0)?)))
     }
 
     fn write(&mut self, write: &Write<'_>) -> Result<(), Fault> {
@@ -287,6 +312,36 @@ impl Connection for Postgres {
         self.run("SET CONSTRAINTS ALL IMMEDIATE; COMMIT")
             .or_else(|fault| self.roll_back(fault, None))
     }
+}
+
+/// A parameter that the server reads as the type that its place calls for, as it would a literal.
+#[derive(Debug)]
+struct Literal<'a>(Option<Cow<'a, str>>);
+
+fn literals<'a>(values: impl Iterator<Item = &'a str>) -> Result<Vec<Literal<'a>>, Fault> {
+    values.map(|json| (json != "null").then(|| text_of(json)).transpose().map(Literal)).collect()
+}
+
+impl ToSql for Literal<'_> {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn std::error::Error + Send + Sync>> {
+        let Some(text) = &self.0 else { return Ok(IsNull::Yes) };
+        out.extend_from_slice(text.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
 }
 
 /// Reads a row of [`DESCRIBE`].

@@ -1,19 +1,25 @@
 //! SQLite.
 
+mod dialect;
 mod values;
+mod watchdog;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::types::{Value, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior, params_from_iter};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::dialect::{Connection, Lookup};
 use super::table::{Cell, Column, Select, Table, Write, hints, list, quote};
-use super::{Connection, Digest, Row, json_object};
+use super::{Digest, Row, json_string};
 use crate::engine::roles::Fault;
-use values::{hint, kind, to_json, to_sql};
+pub use dialect::TYPE;
+use values::{binds_back, hint, kind, parameter, to_sql, write_json};
+use watchdog::Watchdog;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -27,6 +33,7 @@ pub struct Sqlite {
     connection: rusqlite::Connection,
     path: PathBuf,
     inode: Option<(u64, u64)>,
+    watchdog: Option<Watchdog>,
 }
 
 fn inode(path: &Path) -> Option<(u64, u64)> {
@@ -45,7 +52,7 @@ impl Sqlite {
         connection
             .execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA")
             .map_err(fault)?;
-        Ok(Self { connection, path: path.to_owned(), inode })
+        Ok(Self { connection, path: path.to_owned(), inode, watchdog: None })
     }
 
     fn shape(&self, name: &str) -> rusqlite::Result<Table> {
@@ -86,7 +93,11 @@ impl Connection for Sqlite {
     fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault> {
         let rows = self.connection.prepare(sql).and_then(|mut statement| {
             let width = statement.column_count();
-            statement.query_map([], |row| (0..width).map(|at| row.get(at)).collect())?.collect()
+            let text = |row: &rusqlite::Row<'_>, at| match row.get_ref(at)? {
+                ValueRef::Integer(number) => Ok(number.to_string()),
+                _ => row.get(at),
+            };
+            statement.query_map([], |row| (0..width).map(|at| text(row, at)).collect())?.collect()
         });
         rows.map_err(|error| blaming(&[ErrorCode::Unknown, ErrorCode::ReadOnly], error))
     }
@@ -100,19 +111,57 @@ impl Connection for Sqlite {
         let all = if select.whole || select.digest { ", t.*" } else { "" };
         let sql =
             format!("SELECT {cells}{all} {}", select.clauses(|number, _| format!("?{number}")));
-        let bounds = select.parameters().map(|(column, json)| bound(column, json));
+        let bounds =
+            select.parameters().map(|(column, json)| to_sql(column, Cell { json, hint: None }));
         let bounds = bounds.collect::<Result<Vec<_>, _>>()?;
         let mut statement = self.connection.prepare_cached(&sql).map_err(fault)?;
         let mut rows = statement.query(params_from_iter(bounds)).map_err(fault)?;
         let mut layout = None;
         while let Some(row) = rows.next().map_err(fault)? {
             // The first step compiles the statement anew if the table has changed.
-            let layout = layout.get_or_insert_with(|| Layout::of(row.as_ref(), select));
+            let layout = layout.get_or_insert_with(|| Layout::of(row.as_ref(), select.cells.len()));
             if !take(layout.read(row, select)?) {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn look_up(
+        &mut self,
+        lookup: &Lookup<'_>,
+        take: &mut dyn FnMut(&str) -> bool,
+    ) -> Result<(), Fault> {
+        let refused = |error| match error {
+            // Its own text would repeat the whole query.
+            rusqlite::Error::SqlInputError { msg, .. } => Fault::failed(format!("SQLite: {msg}")),
+            _ if error.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => {
+                Fault::retry(format_args!("SQLite took over {:?}", lookup.timeout))
+            }
+            _ => blaming(&[ErrorCode::Unknown], error),
+        };
+        let mut statement = self.connection.prepare_cached(lookup.sql).map_err(refused)?;
+        if !statement.readonly() {
+            return Err(Fault::failed("it writes; a stage only reads, and a `sql` sink writes"));
+        } else if statement.parameter_count() != lookup.parameters.len() {
+            return Err(Fault::failed("write each parameter as `:` and the name of its field"));
+        }
+        let values = lookup.parameters.iter().map(|json| parameter(json));
+        let values = values.collect::<Result<Vec<_>, _>>()?;
+        let watchdog = self.watchdog.get_or_insert_with(|| Watchdog::start(&self.connection));
+        watchdog.limit(lookup.timeout, || {
+            let mut rows = statement.query(params_from_iter(values)).map_err(refused)?;
+            let mut layout = None;
+            for _ in 0..lookup.limit {
+                let Some(row) = rows.next().map_err(refused)? else { break };
+                let layout = layout.get_or_insert_with(|| Layout::of(row.as_ref(), 0));
+                let fields = layout.values(row).map_err(fault)?;
+                if !take(&layout.object(&fields).map_err(Fault::failed)?) {
+                    break;
+                }
+            }
+            Ok(())
+        })
     }
 
     fn write(&mut self, write: &Write<'_>) -> Result<(), Fault> {
@@ -170,33 +219,37 @@ fn blaming(codes: &[ErrorCode], error: rusqlite::Error) -> Fault {
     }
 }
 
-fn bound(column: &Column, json: &str) -> Result<Value, Fault> {
-    to_sql(column, Cell { json, hint: None })
-}
-
-/// The columns that follow [`Select::cells`] in a result.
+/// The columns of a result that make a row's object.
 struct Layout {
+    first: usize,
     names: Vec<String>,
+    /// Each name as JSON.
+    quoted: Vec<String>,
     hash: u64,
 }
 
 impl Layout {
-    fn of(statement: &rusqlite::Statement<'_>, select: &Select<'_>) -> Self {
-        let names = statement.column_names().skip(select.cells.len());
-        let names = Vec::from_iter(names.map(str::to_owned));
+    fn of(statement: &rusqlite::Statement<'_>, first: usize) -> Self {
+        let names = Vec::from_iter(statement.column_names().skip(first).map(str::to_owned));
+        let quoted = names.iter().map(|name| json_string(name)).collect();
         let hash = names.iter().fold(0, |hash, name| xxh3_64_with_seed(name.as_bytes(), hash));
-        Self { names, hash }
+        Self { first, names, quoted, hash }
+    }
+
+    fn values<'a>(&self, row: &'a rusqlite::Row<'_>) -> rusqlite::Result<Values<'a>> {
+        (self.first..self.first + self.names.len()).map(|index| row.get_ref(index)).collect()
     }
 
     fn read(&self, row: &rusqlite::Row<'_>, select: &Select<'_>) -> Result<Row, Fault> {
         let mut cells = Vec::with_capacity(select.cells.len());
         for (index, column) in select.cells.iter().enumerate() {
             let value = row.get_ref(index).map_err(fault)?;
-            let json = to_json(value);
+            let mut json = Vec::new();
+            let json = write_json(value, &mut json).and_then(|()| String::from_utf8(json).ok());
             // A cursor that bound as something else would page from the wrong place.
-            let binds_back =
-                |json| bound(column, json).is_ok_and(|it| ValueRef::from(&it) == value);
-            if index < select.cursor.len() && !json.as_deref().is_some_and(binds_back) {
+            if index < select.cursor.len()
+                && !json.as_deref().is_some_and(|json| binds_back(column, value, json))
+            {
                 return Err(Fault::failed(format_args!(
                     "the column `{}` cannot be a cursor: it holds a value that is not of its type",
                     column.name
@@ -204,31 +257,36 @@ impl Layout {
             }
             cells.push(json.unwrap_or_else(|| "null".into()));
         }
-        let fields = self.names.iter().zip(cells.len()..);
-        let fields = fields.map(|(name, index)| Ok((name.as_str(), row.get_ref(index)?)));
-        let fields: Vec<_> = fields.collect::<Result<_, _>>().map_err(fault)?;
+        let values = self.values(row).map_err(fault)?;
         let mut row =
             Row { cells, value: Ok(String::new()), hints: None, digest: Digest::default() };
         if select.digest {
-            row.digest =
-                Digest::new(self.hash, fields.iter().fold(0, |it, field| hash(it, field.1)));
+            row.digest = Digest::new(self.hash, values.iter().copied().fold(0, hash));
         }
         if select.whole {
-            row.value = object(&fields);
-            row.hints =
-                hints(fields.iter().filter_map(|&(name, value)| Some((name, hint(value)?))));
+            row.value = self.object(&values);
+            let fields = self.names.iter().zip(values);
+            row.hints = hints(fields.filter_map(|(name, value)| Some((&**name, hint(value)?))));
         }
         Ok(row)
     }
+
+    fn object(&self, values: &[ValueRef<'_>]) -> Result<String, String> {
+        let mut object = Vec::with_capacity(32 * values.len());
+        for (index, (name, value)) in self.quoted.iter().zip(values).enumerate() {
+            object.push(if index == 0 { b'{' } else { b',' });
+            object.extend_from_slice(name.as_bytes());
+            object.push(b':');
+            write_json(*value, &mut object)
+                .ok_or_else(|| format!("the text in `{}` is not UTF-8", self.names[index]))?;
+        }
+        object.push(b'}');
+        String::from_utf8(object).map_err(|error| error.to_string())
+    }
 }
 
-fn object(fields: &[(&str, ValueRef<'_>)]) -> Result<String, String> {
-    let json = fields.iter().map(|&(name, value)| {
-        Ok((name, to_json(value).ok_or_else(|| format!("the text in `{name}` is not UTF-8"))?))
-    });
-    let json = json.collect::<Result<Vec<_>, String>>()?;
-    Ok(json_object(json.into_iter()))
-}
+/// Those of one row.
+type Values<'a> = SmallVec<[ValueRef<'a>; 16]>;
 
 /// Adds `value` to the hash of those before it.
 fn hash(before: u64, value: ValueRef<'_>) -> u64 {

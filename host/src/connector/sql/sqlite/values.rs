@@ -1,10 +1,13 @@
 //! How SQLite's five kinds of value map to JSON and back.
 
+use std::io::Write;
+
 use rusqlite::types::{Value, ValueRef};
 
 use crate::connector::sql::table::{Cell, Column, Hint, Kind};
-use crate::connector::sql::{json_string, text_of};
+use crate::connector::sql::text_of;
 use crate::engine::roles::Fault;
+use crate::message::json::write_string;
 
 /// Begins a blob in JSON, before its hexadecimal digits. PostgreSQL writes `bytea` the same way.
 const BLOB: &str = "\\x";
@@ -17,17 +20,26 @@ pub fn hint(value: ValueRef<'_>) -> Option<Hint> {
     }
 }
 
-/// `None` for text that is not UTF-8.
-pub fn to_json(value: ValueRef<'_>) -> Option<String> {
-    Some(match value {
-        ValueRef::Null => "null".to_owned(),
-        ValueRef::Integer(number) => number.to_string(),
+/// Appends `value`. `None` for text that is not UTF-8.
+pub fn write_json(value: ValueRef<'_>, out: &mut Vec<u8>) -> Option<()> {
+    match value {
+        ValueRef::Null => out.extend_from_slice(b"null"),
+        ValueRef::Integer(number) => serde_json::to_writer(out, &number).ok()?,
         // As SQLite's own JSON functions write it.
-        ValueRef::Real(number) if number.is_infinite() => format!("{}e999", number.signum() * 9.0),
-        ValueRef::Real(number) => format!("{number:?}"),
-        ValueRef::Text(text) => json_string(str::from_utf8(text).ok()?),
-        ValueRef::Blob(bytes) => json_string(&format!("{BLOB}{}", hex::encode(bytes))),
-    })
+        ValueRef::Real(number) if number.is_infinite() => {
+            write!(out, "{}e999", number.signum() * 9.0).ok()?;
+        }
+        ValueRef::Real(number) => write!(out, "{number:?}").ok()?,
+        ValueRef::Text(text) => write_string(str::from_utf8(text).ok()?, out),
+        ValueRef::Blob(bytes) => write_string(&format!("{BLOB}{}", hex::encode(bytes)), out),
+    }
+    Some(())
+}
+
+/// Whether `json`, which is that of `value`, gives `value` again when it is bound for `column`.
+pub fn binds_back(column: &Column, value: ValueRef<'_>, json: &str) -> bool {
+    matches!((column.kind, value), (Kind::Number, ValueRef::Integer(_)))
+        || to_sql(column, Cell { json, hint: None }).is_ok_and(|it| ValueRef::from(&it) == value)
 }
 
 /// What a column's declared type has SQLite make of a value, by the rules in its "Datatypes" page.
@@ -66,8 +78,17 @@ pub fn kind(type_name: &str) -> Kind {
     }
 }
 
-pub fn to_sql(column: &Column, Cell { json, hint }: Cell<'_>) -> Result<Value, Fault> {
-    let (text, affinity) = (text_of(json)?, affinity(&column.type_name));
+pub fn to_sql(column: &Column, cell: Cell<'_>) -> Result<Value, Fault> {
+    convert(&column.name, affinity(&column.type_name), cell)
+}
+
+/// A value that is for no column. SQLite converts it to suit one that it is compared with.
+pub fn parameter(json: &str) -> Result<Value, Fault> {
+    convert("", Affinity::Blob, Cell { json, hint: None })
+}
+
+fn convert(name: &str, affinity: Affinity, Cell { json, hint }: Cell<'_>) -> Result<Value, Fault> {
+    let text = text_of(json)?;
     if hint.map_or(affinity != Affinity::Text, |hint| hint == Hint::Blob)
         && let Some(Ok(blob)) = text.strip_prefix(BLOB).map(hex::decode)
     {
@@ -85,9 +106,8 @@ pub fn to_sql(column: &Column, Cell { json, hint }: Cell<'_>) -> Result<Value, F
             Some(_) if affinity == Affinity::Blob => Value::Text(text.into()),
             Some(_) => {
                 return Err(Fault::failed(format_args!(
-                    "SQLite would round the number for `{}`; declare the column TEXT to keep every \
-                     digit, or REAL to allow rounding",
-                    column.name
+                    "SQLite would round the number for `{name}`; declare the column TEXT to keep every \
+                     digit, or REAL to allow rounding"
                 )));
             }
         },

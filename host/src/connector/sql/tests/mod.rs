@@ -6,6 +6,7 @@ mod pgbouncer;
 mod server;
 mod sink;
 mod source;
+mod stage;
 mod tls;
 
 use std::collections::BTreeMap;
@@ -63,11 +64,12 @@ impl Db {
     }
 
     fn run(&self, sql: &str) {
-        match (&self.database, &self.server) {
-            (Database::Sqlite(path), _) => {
-                rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap()
+        match &self.server {
+            Some(server) => server.session()(sql),
+            None => {
+                let path = self.folder.path().join("shop.db");
+                rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap();
             }
-            (_, server) => server.as_ref().unwrap().session()(sql),
         }
     }
 

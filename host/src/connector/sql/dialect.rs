@@ -1,0 +1,86 @@
+//! All that differs between databases. Each is a folder that implements these traits, and a line
+//! in [`DATABASES`](super::DATABASES).
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Row;
+use super::table::{Select, Table, Write};
+use crate::connector::{AcrossHosts, Config};
+use crate::engine::roles::Fault;
+
+/// A kind of database.
+pub struct DatabaseType {
+    /// What its URLs have before the first colon.
+    pub schemes: &'static [&'static str],
+    /// Its URL, as an error shows it.
+    pub form: &'static str,
+    pub parse: Parse,
+}
+
+/// Reads a URL, whose paths are relative to a folder. An error quotes nothing of the URL.
+type Parse = fn(&str, &Path) -> Result<Arc<dyn Dialect>, String>;
+
+/// One database: where it is, and how it spells what standard SQL leaves open.
+pub trait Dialect: Config {
+    fn connect(&self) -> Result<Box<dyn Connection>, Fault>;
+
+    /// Tells it from other databases. Its hash is stored, and it has no login, which may be rotated.
+    fn place(&self) -> String;
+
+    fn across_hosts(&self) -> AcrossHosts;
+
+    /// The parameter with this number, from 1.
+    fn parameter(&self, number: usize) -> String;
+
+    /// If `text` begins with a string, name or comment of its own kind, the length of that.
+    fn quoted_len(&self, text: &str) -> Option<usize>;
+}
+
+/// It must take names in double quotes. A fault of kind `Failed` blames a name or a value, and one
+/// of kind `Retry` a transaction that was too slow or lost a conflict. Those leave the connection
+/// fit for use. After any other the caller makes a new one.
+pub trait Connection: Send {
+    fn describe(&mut self, table: &str) -> Result<Table, Fault>;
+
+    /// Runs a statement whose results, if it has any, are text or integers.
+    fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault>;
+
+    /// Hands over rows until `take` returns false.
+    fn select(
+        &mut self,
+        select: &Select<'_>,
+        take: &mut dyn FnMut(Row) -> bool,
+    ) -> Result<(), Fault>;
+
+    /// Hands over each row as a JSON object, until `take` returns false. It refuses to write.
+    fn look_up(
+        &mut self,
+        lookup: &Lookup<'_>,
+        take: &mut dyn FnMut(&str) -> bool,
+    ) -> Result<(), Fault>;
+
+    /// Does all of `write` in one transaction, or none.
+    fn write(&mut self, write: &Write<'_>) -> Result<(), Fault>;
+
+    /// Whether it still leads to the database that the config names.
+    fn is_current(&self) -> bool {
+        true
+    }
+
+    /// Whether it may stay open while there is nothing to do.
+    fn may_idle(&self) -> bool {
+        true
+    }
+}
+
+/// One run of a stage's query.
+pub struct Lookup<'a> {
+    pub sql: &'a str,
+    /// The JSON of each.
+    pub parameters: &'a [&'a str],
+    /// The most rows. With 0, the query is only checked.
+    pub limit: usize,
+    pub timeout: Duration,
+}
