@@ -140,6 +140,10 @@ impl Connection for Sqlite {
             }
             _ => blaming(&[ErrorCode::Unknown], error),
         };
+        if lookup.limit == 0 {
+            // A statement that is kept learns of a change to its tables only when it is run.
+            self.connection.flush_prepared_statement_cache();
+        }
         let mut statement = self.connection.prepare_cached(lookup.sql).map_err(refused)?;
         if !statement.readonly() {
             return Err(Fault::failed("it writes; a stage only reads, and a `sql` sink writes"));

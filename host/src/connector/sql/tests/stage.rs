@@ -104,6 +104,7 @@ fn no_row_is_routed_or_fails(db: &Db) {
 }
 
 fn all_rows_come_in_order_within_a_bound(db: &Db) {
+    db.run(PEOPLE);
     let query = series("n", 1, 20_000) + " WHERE n <= :most ORDER BY n DESC";
     let mut stage = SqlStage::new(&SqlStageSpec { rows: Rows::All, ..spec(db, &query) });
     let found = run(&mut stage, &[r#"{"most":10001}"#, r#"{"most":10000}"#, r#"{"most":2}"#]);
@@ -156,6 +157,7 @@ fn only_rows_that_were_found_are_cached(db: &Db) {
 }
 
 fn a_slow_query_is_stopped_and_tried_again(db: &Db) {
+    db.run(PEOPLE);
     let query = "WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n FROM s WHERE :endless)
                  SELECT count(*) AS n FROM s";
     let mut stage =
