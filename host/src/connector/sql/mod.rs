@@ -72,7 +72,7 @@ fn mistake<T>(tried: Result<T, Fault>) -> Result<Option<T>, Fault> {
     tried.map(Some).or_else(|fault| if fault.is_final() { Err(fault) } else { Ok(None) })
 }
 
-struct Row {
+pub struct Row {
     /// The JSON of each of [`Select::cells`].
     cells: Vec<String>,
     /// The whole row as a JSON object, or why it cannot be one. Empty unless [`Select::whole`].
