@@ -5,35 +5,36 @@ use serde_json::json;
 use super::server::{Server, ok};
 use super::*;
 
-const NEVER_SOON: &str = "schedule = '0 0 29 2 *', zone = 'Asia/Tokyo'";
+const NEVER_SOON: &str = "schedule = '0 0 29 2 *', zone = 'Asia/Tokyo',";
 
 #[test]
 fn a_node_waits_for_its_run_and_holds_no_deadline_but_looks_at_once_in_a_single_run() {
     let api = Server::start(|_| ok(json!([{ "time": "api" }])));
-    let config = |when: &str| {
+    let config = |when: &str, to: &str| {
         api.fill(&format!(
-            "sources.drop = {{ file = 'in/*.jsonl', {when} to = 'builds' }}
-             loopers.items = {{ http = 'URL', {when} to = 'builds' }}
+            "sources.drop = {{ file = 'in/*.jsonl', {when} to = '{to}' }}
+             loopers.items = {{ http = 'URL', {when} to = '{to}' }}
+             sources.tick = {{ every = '50ms', to = 'builds' }}
              conveyors.builds = {{ key = 'time', ttl = '20ms', on_timeout = 'emit', to = 'out' }}
-             sinks.out.file = 'out.jsonl'\n"
+             sinks.out.file = 'out.jsonl'
+             sinks.read.file = 'read.jsonl'"
         ))
     };
-    let tick = "sources.tick = { every = '50ms', to = 'builds' }";
-    let folder = Folder::with_config(&(config(&format!("{NEVER_SOON},")) + tick));
+    let folder = Folder::with_config(&config(NEVER_SOON, "builds"));
     folder.write("in/a.jsonl", "{\"time\":\"file\"}\n");
-    let count =
-        |key: &str| values(&folder, "out.jsonl").iter().filter(|it| it["key"] == key).count();
     let host = folder.serve();
     await_values(&folder, 3);
     host.stop().ok();
-    assert_eq!((count("file"), api.calls().len()), (0, 0));
+    assert!(api.calls().is_empty());
 
-    folder.run(&["run", "--once"]).ok();
-    assert_eq!((count("file"), count("api")), (1, 1));
-    // What the schedule has stored is no trouble to a node that has none.
-    folder.configure(&config(""));
-    folder.run(&["run", "--once"]).ok();
-    assert_eq!((count("file"), count("api")), (1, 1));
+    // What the schedule has stored is no trouble to a node that no longer has one.
+    for when in [NEVER_SOON, ""] {
+        folder.configure(&config(when, "read"));
+        folder.run(&["run", "--once"]).ok();
+        let mut read = folder.lines("read.jsonl");
+        read.sort();
+        assert_eq!(read, [r#"{"time":"api"}"#, r#"{"time":"file"}"#]);
+    }
 }
 
 #[test]
