@@ -37,4 +37,4 @@ pub(crate) use remote::leases::{
     AckLease, FetchLease, LeaseProgress, PROXY_SUFFIX, Reclaim, RemoteLease, Terms,
 };
 pub(crate) use remote::relay::{Follow, Relay};
-pub use request::{Answer, Pending, Reply, Request, channel};
+pub use request::{Answer, Applied, Pending, Reply, Request, channel};

@@ -7,8 +7,6 @@ use std::task::{Context, Poll};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::core::lifecycle::Phase;
-use super::exec::action::Event;
 use super::{Core, Error, Scope};
 
 /// An operation. The Rust API, HTTP and the command line only translate to these.
@@ -30,18 +28,23 @@ pub trait Request: Sized + Send + 'static {
     }
 
     /// To answer later, it takes `reply`. After an error other than the store's, nothing has changed.
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error>;
+    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Applied<Self::Reply>;
 }
+
+pub type Applied<T> = Result<Answer<T>, Error>;
 
 pub enum Answer<T> {
     Now(T),
     /// Once all that has happened so far is on disk.
     Durable(T),
     Later,
+}
+
+impl Answer<()> {
+    /// The answer of a long poll that only waits.
+    pub(super) fn once(is_over: bool) -> Self {
+        if is_over { Self::Now(()) } else { Self::Later }
+    }
 }
 
 /// Where an answer goes. If it is dropped unused, the caller gets [`Error::Stopped`], or the
@@ -177,25 +180,4 @@ impl<T> Future for Pending<T> {
             Coming::Derived(answer) => answer.poll_unpin(context),
         }
     }
-}
-
-pub(super) fn event_of<R: Request>(request: R) -> (Event, Pending<R::Reply>) {
-    let (reply, pending) = channel();
-    (applying(request, reply), pending)
-}
-
-fn applying<R: Request>(request: R, mut reply: Reply<R::Reply>) -> Event {
-    Box::new(move |core| {
-        if (core.phase >= Phase::Draining && !R::WHILE_STOPPING)
-            || (core.is_placeholder && !R::WITHOUT_STORE)
-        {
-            return Ok(());
-        }
-        if let Some(deferred) = core.reload.as_mut().and_then(|it| it.deferring(request.node()?)) {
-            deferred.push(applying(request, reply));
-            return Ok(());
-        }
-        let answer = request.apply(core, &mut reply);
-        core.commits.answer(reply, answer)
-    })
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::lifecycle::Phase;
+use super::PassResult;
+use super::node::Nodes;
 use crate::engine::backlog::Seq;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::Millis;
 use crate::runtime::exec::action::{Action, Event};
-use crate::runtime::{Answer, Core, Error, Reply};
-use crate::store::{Changes, Store};
+use crate::runtime::{Answer, Applied, Error, Reply};
+use crate::store::{Changes, Store, WriteSet};
 
 /// How long changes gather while work flows and nobody waits. What is finished within this time
 /// never reaches the disk, and a crash costs only that it is done again.
@@ -25,10 +26,10 @@ pub(in crate::runtime) struct Commits {
     /// What must wait until all that has happened so far is on disk.
     notices: Vec<Notice>,
     gathering_since: Option<Millis>,
-    pub begun: u64,
-    pub done: u64,
-    /// Its driver is not ready for another.
-    pub are_held: bool,
+    begun: u64,
+    done: u64,
+    /// Its executor is not ready for another.
+    pub(super) are_held: bool,
 }
 
 pub(in crate::runtime) struct Commit {
@@ -57,15 +58,26 @@ impl Commit {
         let Self { store, changes, notices, ends, .. } = self;
         let outcome = if changes.is_empty() { Ok(()) } else { store.commit(&changes) };
         notices.into_iter().for_each(|notice| notice(&outcome));
-        Box::new(move |core| {
-            outcome?;
-            core.handle_committed(&ends);
-            Ok(())
-        })
+        Event::Committed(outcome.map(|()| ends))
     }
 }
 
+/// Whether the disk has fallen so far behind that no more input should be taken.
+pub(super) fn is_congested(write_set: &WriteSet) -> bool {
+    write_set.changes().bytes() >= MAX_COMMIT_BYTES
+}
+
 impl Commits {
+    /// The number of the commit that will have what changes now.
+    pub fn next(&self) -> u64 {
+        self.begun + 1
+    }
+
+    /// The number of the last commit that is on disk.
+    pub fn done(&self) -> u64 {
+        self.done
+    }
+
     pub fn when_durable(&mut self, notice: impl FnOnce(&Stored<()>) + Send + 'static) {
         self.notices.push(Box::new(notice));
     }
@@ -86,7 +98,7 @@ impl Commits {
     pub fn answer<T: Send + 'static>(
         &mut self,
         reply: Reply<T>,
-        answer: Result<Answer<T>, Error>,
+        answer: Applied<T>,
     ) -> Result<(), Error> {
         match answer {
             Ok(Answer::Now(value)) => reply.send(Ok(value)),
@@ -101,80 +113,66 @@ impl Commits {
         }
         Ok(())
     }
-}
 
-impl Core {
-    /// Whether the disk has fallen so far behind that no more input should be taken.
-    pub(in crate::runtime) fn is_congested(&self) -> bool {
-        self.write_set.changes().bytes() >= MAX_COMMIT_BYTES
+    fn has_changes(&self, nodes: &Nodes, write_set: &WriteSet) -> bool {
+        nodes.any_touched() || !write_set.changes().is_empty() || !self.notices.is_empty()
     }
 
-    fn has_changes(&self) -> bool {
-        self.nodes.any_touched()
-            || !self.write_set.changes().is_empty()
-            || !self.commits.notices.is_empty()
+    pub(super) fn is_all_durable(&self, nodes: &Nodes, write_set: &WriteSet) -> bool {
+        self.begun == self.done && !self.has_changes(nodes, write_set)
     }
 
-    pub(super) fn is_all_durable(&self) -> bool {
-        self.commits.begun == self.commits.done && !self.has_changes()
-    }
-
-    pub(super) fn consider_commit(&mut self) {
-        let is_awaited_in_line =
-            self.commits.begun > self.commits.done && !self.commits.notices.is_empty();
-        if is_awaited_in_line && !self.pass_result.flowing {
+    /// Begins a commit, if one is due.
+    pub(super) fn poll(
+        &mut self,
+        nodes: &mut Nodes,
+        write_set: &mut WriteSet,
+        pass: &mut PassResult,
+        now: Millis,
+    ) -> Option<Commit> {
+        let is_awaited_in_line = self.begun > self.done && !self.notices.is_empty();
+        if is_awaited_in_line && !pass.flowing {
             // Callers wait for the writer, and this thread has nothing else to do.
-            self.write_set.seal_ahead();
+            write_set.seal_ahead();
         }
-        if self.phase == Phase::Starting
-            || self.commits.are_held
-            || self.commits.begun > self.commits.done
-            || !self.has_changes()
-        {
-            return;
+        if self.are_held || self.begun > self.done || !self.has_changes(nodes, write_set) {
+            return None;
         }
-        let since = *self.commits.gathering_since.get_or_insert(self.now);
-        let awaited = !self.commits.notices.is_empty() || self.pass_result.awaits_commit;
+        let since = *self.gathering_since.get_or_insert(now);
+        let awaited = !self.notices.is_empty() || pass.awaits_commit;
         let gathers =
-            self.pass_result.flowing && !awaited && !self.is_congested() && self.is_durable();
-        if gathers && (since..since + GATHER_MILLIS).contains(&self.now) {
-            return self.pass_result.wake_at(since + GATHER_MILLIS);
+            pass.flowing && !awaited && !is_congested(write_set) && write_set.store().is_durable();
+        if gathers && (since..since + GATHER_MILLIS).contains(&now) {
+            pass.wake_at(since + GATHER_MILLIS);
+            return None;
         }
         let mut ends = Vec::new();
-        for id in self.nodes.take_touched() {
-            let node = self.nodes.unmarked(id).expect("a removed node is not touched");
-            node.seen.trim(self.now, &mut self.write_set);
-            node.save(&mut self.write_set);
+        for id in nodes.take_touched() {
+            let node = nodes.unmarked(id).expect("a removed node is not touched");
+            node.seen.trim(now, write_set);
+            node.save(write_set);
             ends.extend(
                 node.inbox()
                     .filter(|inbox| inbox.durable < inbox.end())
                     .map(|inbox| (id, inbox.end())),
             );
         }
-        let changes = self.write_set.take();
-        let is_lone = changes.is_empty()
-            || (!self.pass_result.flowing && changes.bytes() < SMALL_COMMIT_BYTES);
-        self.commits.gathering_since = None;
-        let notices = std::mem::take(&mut self.commits.notices);
+        let changes = write_set.take();
+        let is_lone = changes.is_empty() || (!pass.flowing && changes.bytes() < SMALL_COMMIT_BYTES);
+        self.gathering_since = None;
+        let notices = std::mem::take(&mut self.notices);
         // Looking at a node marks it, so without this an idle host would commit nothing for ever.
-        if changes.is_empty()
-            && notices.is_empty()
-            && ends.is_empty()
-            && !self.pass_result.awaits_commit
-        {
-            return;
+        if changes.is_empty() && notices.is_empty() && ends.is_empty() && !pass.awaits_commit {
+            return None;
         }
-        self.commits.begun += 1;
-        self.disk_space.handle_commit_begun(changes.bytes());
-        let store = self.write_set.store().clone();
-        self.jobs.push(Action::Commit(Commit { store, changes, notices, ends, is_lone }));
+        self.begun += 1;
+        Some(Commit { store: write_set.store().clone(), changes, notices, ends, is_lone })
     }
 
-    fn handle_committed(&mut self, ends: &[(NodeId, Seq)]) {
-        self.commits.done += 1;
-        self.disk_space.handle_commit_done();
+    pub(super) fn handle_done(&mut self, ends: &[(NodeId, Seq)], nodes: &mut Nodes) {
+        self.done += 1;
         for &(id, end) in ends {
-            if let Some(inbox) = self.nodes.unmarked(id).and_then(|node| node.inbox_mut()) {
+            if let Some(inbox) = nodes.unmarked(id).and_then(|node| node.inbox_mut()) {
                 inbox.durable = end;
             }
         }

@@ -1,10 +1,11 @@
 //! How a run starts and ends.
 
+use super::queues::Callers;
 use crate::engine::clock::set_back;
 use crate::engine::pipeline::WorkerPool;
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, Reason, Scrap};
-use crate::runtime::nodes::queue::Callers;
+use crate::runtime::nodes::conveyor;
 use crate::runtime::ops::status::{NodeState, NodeStatus};
 use crate::runtime::request::failing_with;
 use crate::runtime::{Core, Error, Mode};
@@ -78,7 +79,7 @@ pub(in crate::runtime) struct Stopping {
     settled_by: Option<Millis>,
     builds_finished: Option<bool>,
     /// It was aborted before any stop had begun.
-    pub is_cut_short: bool,
+    is_cut_short: bool,
 }
 
 impl Stopping {
@@ -101,18 +102,13 @@ impl Core {
         }
     }
 
-    pub(in crate::runtime) fn stop_quietly(&mut self) {
+    pub(super) fn stop_quietly(&mut self) {
         self.end_with(End::PipeClosed, Phase::Closing);
     }
 
     /// Halts one node of a host that serves, or fails the reload that is starting it. Any other run
     /// ends, and all else stops cleanly.
-    pub(in crate::runtime) fn fail_node(
-        &mut self,
-        id: NodeId,
-        kind: fn(String) -> Error,
-        error: &str,
-    ) {
+    pub(super) fn fail_node(&mut self, id: NodeId, kind: fn(String) -> Error, error: &str) {
         let is_starting = self.phase_of(id) == Phase::Starting;
         if self.options.mode != Mode::Once && !is_starting {
             return self.halt_node(id, error);
@@ -168,7 +164,9 @@ impl Core {
 
     /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
     pub(in crate::runtime) fn is_still(&self) -> bool {
-        self.jobs.are_all_in() && self.is_all_durable() && self.pass_result.wake > self.now
+        self.jobs.are_all_in()
+            && self.commits.is_all_durable(&self.nodes, &self.write_set)
+            && self.pass_result.wake > self.now
     }
 
     /// Whether there is nothing left for a run that ends with its input to wait for.
@@ -199,7 +197,8 @@ impl Core {
                 self.end_with(End::Exhausted, Phase::Closing);
             }
             Phase::Finishing => {
-                let has_flushed = self.is_all_durable() && !self.pass_result.flowing;
+                let has_flushed = self.commits.is_all_durable(&self.nodes, &self.write_set)
+                    && !self.pass_result.flowing;
                 if is_overdue || (self.builds_finished() && has_flushed) {
                     self.end_with(End::Stopped, Phase::Draining);
                 }
@@ -249,7 +248,7 @@ impl Core {
                     self.at_pool(id, WorkerPool::abandon)?;
                 }
             } else if abandons && node.driver.conveyor().is_some_and(|it| it.is_ready()) {
-                self.abandon_conveyor(id)?;
+                self.drive(id, conveyor::abandon)?;
             }
         }
         let queues = self.nodes.ids(|node| abandons && node.driver.queue().is_some());
@@ -270,10 +269,16 @@ impl Core {
 
     /// Tells everyone who still waits that the host has stopped, as dropping the core would.
     pub(in crate::runtime) fn release_callers(&mut self) {
-        (self.callers, self.taps) = (Callers::new(), Default::default());
+        self.callers = Callers::new();
+        (self.long_polls, self.taps) = Default::default();
         for id in self.nodes.active.clone() {
             self.nodes[id].driver.release_callers();
         }
+    }
+
+    /// Whether it was aborted before any stop had begun.
+    pub(in crate::runtime) fn is_cut_short(&self) -> bool {
+        self.stopping.is_cut_short
     }
 
     /// How the run has ended, once it has.

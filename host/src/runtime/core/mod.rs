@@ -1,13 +1,16 @@
 //! The state machine that owns every node.
 
 pub(super) mod commit;
+pub(super) mod context;
 pub(super) mod disk_space;
 pub(super) mod lifecycle;
 pub(super) mod load;
-pub(super) mod long_poll;
 pub(super) mod node;
 pub(super) mod node_set;
+pub(super) mod queues;
+pub(super) mod reader;
 pub(super) mod reload;
+pub(super) mod requests;
 pub(super) mod routing;
 pub(super) mod scrap;
 pub(super) mod taps;
@@ -20,17 +23,18 @@ use self::commit::Commits;
 use self::disk_space::DiskSpace;
 use self::lifecycle::{Phase, Stopping};
 use self::node::Nodes;
+use self::queues::Callers;
 use self::reload::Reloading;
+use self::requests::LongPoll;
 use self::taps::Taps;
-use super::exec::action::{Action, Event, Jobs};
-use super::nodes::Driver;
-use super::nodes::queue::Callers;
+use super::exec::action::{Action, Event, JobResult, Jobs, PANICKED};
+use super::nodes::{Driver, conveyor, pool, queue, retry, source};
 use super::ops::status::Overview;
-use super::remote::leases::RemoteLeases;
+use super::remote::leases::{self, RemoteLeases};
 use super::{Error, WorkerFactory};
 use crate::config::Graph;
 use crate::engine::backlog::NEVER;
-use crate::engine::rows::NodeId;
+use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Millis, Scrap};
 use crate::store::WriteSet;
 
@@ -101,30 +105,32 @@ impl PassResult {
 /// Every node and every message that waits between them. Only this writes to the store, so each
 /// commit is a consistent cut through the whole graph.
 ///
-/// Its driver hands it events, calls `advance`, carries out the actions that this returns, and
-/// calls again at the next event or at `next_wake`.
+/// Its executor hands it events, calls `advance`, carries out the actions that this returns, and
+/// calls again at the next event or at `next_wake`. A driver gets a [`context::NodeContext`] of it,
+/// and a request the methods in [`requests`].
 pub struct Core {
-    pub(super) now: Millis,
-    pub(super) options: Options,
-    pub(super) plan: Plan,
-    pub(super) write_set: WriteSet,
-    pub(super) nodes: Nodes,
+    now: Millis,
+    options: Options,
+    plan: Plan,
+    write_set: WriteSet,
+    nodes: Nodes,
     /// The nodes whose replayed scrap a conveyor still waits for.
-    pub(super) returning: BTreeSet<NodeId>,
-    pub(super) callers: Callers,
-    pub(super) taps: Taps,
-    pub(super) jobs: Jobs,
-    pub(super) pass_result: PassResult,
-    pub(super) commits: Commits,
-    pub(super) disk_space: DiskSpace,
-    pub(super) remote_leases: RemoteLeases,
+    returning: BTreeSet<NodeId>,
+    callers: Callers,
+    long_polls: Vec<LongPoll>,
+    taps: Taps,
+    jobs: Jobs,
+    pass_result: PassResult,
+    commits: Commits,
+    disk_space: DiskSpace,
+    remote_leases: RemoteLeases,
     /// What entered a partition's log before this time has come in. `NEVER` if it has no log.
-    pub(super) read_up_to: Millis,
+    read_up_to: Millis,
     /// It has no nodes, and only waits for a stop while the store is out.
-    pub(super) is_placeholder: bool,
-    pub(super) phase: Phase,
-    pub(super) stopping: Stopping,
-    pub(super) reload: Option<Box<Reloading>>,
+    is_placeholder: bool,
+    phase: Phase,
+    stopping: Stopping,
+    reload: Option<Box<Reloading>>,
 }
 
 impl Core {
@@ -134,18 +140,48 @@ impl Core {
     }
 
     /// The host's phase, unless a reload is restarting the node.
-    pub(super) fn phase_of(&self, id: NodeId) -> Phase {
-        let restarting = self.reload.as_ref().and_then(|reload| reload.phase_of(&self.nodes[id]));
-        restarting.filter(|_| !self.phase.is_closing()).unwrap_or(self.phase)
+    fn phase_of(&self, id: NodeId) -> Phase {
+        reload::phase_of(&self.nodes[id], self.phase, self.reload.as_deref())
     }
 
     pub(super) fn handle(&mut self, event: Event, now: Millis) {
         self.set_time(now);
         if self.phase != Phase::Stopped
-            && let Err(error) = event(self)
+            && let Err(error) = self.handle_event(event)
         {
             self.abort(error);
         }
+    }
+
+    fn handle_event(&mut self, event: Event) -> Result<(), Error> {
+        match event {
+            Event::Request(apply) => apply(self),
+            Event::Done(job, result) if self.jobs.end(job) => self.handle_result(job.node, result),
+            Event::Done(..) => Ok(()),
+            Event::Committed(ends) => {
+                self.commits.handle_done(&ends?, &mut self.nodes);
+                self.disk_space.handle_commit_done();
+                Ok(())
+            }
+            Event::Replanned(outcome) => self.end_reload(outcome),
+            Event::Failed(error) => Err(error),
+        }
+    }
+
+    fn handle_result(&mut self, id: NodeId, result: JobResult) -> Result<(), Error> {
+        match result {
+            JobResult::Source(done) => self.change(id, |cx| source::handle_done(cx, done))?,
+            JobResult::Pool(done) => self.drive(id, |cx| pool::handle_done(cx, done))?,
+            JobResult::Conveyor(done) => self.drive(id, |cx| conveyor::handle_done(cx, done))?,
+            JobResult::Retry(done) => self.change(id, |cx| retry::handle_done(cx, done))?,
+            JobResult::CursorChecked(checked) => self.change(id, |cx| checked.apply(cx))??,
+            JobResult::NotStarted(Error::Invalid { error }) => {
+                self.fail_node(id, Error::invalid, &error)
+            }
+            JobResult::NotStarted(error) => return Err(error),
+            JobResult::Panicked => self.fail_node(id, Error::failed, PANICKED),
+        }
+        Ok(())
     }
 
     /// Starts whatever can start.
@@ -171,6 +207,7 @@ impl Core {
         self.stopping.set_back(by);
         self.reload.iter_mut().for_each(|reload| reload.set_back(by));
         self.callers.set_back(by);
+        self.long_polls.iter_mut().for_each(|long_poll| long_poll.set_back(by));
         self.remote_leases.set_back(by);
         for id in self.nodes.ids(|_| true) {
             self.nodes[id].driver.set_back(by, now, &mut self.write_set);
@@ -185,29 +222,64 @@ impl Core {
         self.pass_result.wake_at(self.disk_space.poll(&self.write_set, self.now)?);
         self.end_returns()?;
         for at in 0..self.nodes.active.len() {
-            let id = self.nodes.active[at];
-            match self.nodes[id].driver {
-                _ if self.nodes[id].failure.is_some() => {}
-                Driver::None => {}
-                Driver::Source(_) => self.poll_source(id),
-                Driver::Pool(_) => self.poll_pool(id)?,
-                Driver::Looper(..) => {
-                    self.poll_pool(id)?;
-                    self.poll_source(id);
-                }
-                Driver::Conveyor(_) => self.poll_conveyor(id)?,
-                Driver::Queue(_) => self.poll_queue(id)?,
-                Driver::Retry(_) => self.poll_retry(id),
-            }
+            self.poll_node(self.nodes.active[at])?;
         }
         if !self.phase.is_closing() {
-            self.serve_leases()?;
+            leases::take_back_lapsed(self)?;
         }
         self.serve_queues()?;
         self.serve_long_polls()?;
         self.poll_reload()?;
-        self.consider_commit();
+        if self.phase != Phase::Starting
+            && let Some(commit) = self.commits.poll(
+                &mut self.nodes,
+                &mut self.write_set,
+                &mut self.pass_result,
+                self.now,
+            )
+        {
+            self.disk_space.handle_commit_begun(commit.changes().bytes());
+            self.jobs.push(Action::Commit(commit));
+        }
         self.consider_stop()
+    }
+
+    fn poll_node(&mut self, id: NodeId) -> Stored<()> {
+        match &self.nodes[id].driver {
+            _ if self.nodes[id].failure.is_some() => Ok(()),
+            Driver::None => Ok(()),
+            Driver::Source(_) => self.change(id, source::poll),
+            Driver::Pool(_) => self.drive(id, pool::poll),
+            Driver::Looper(..) => {
+                self.drive(id, pool::poll)?;
+                self.change(id, source::poll)
+            }
+            Driver::Conveyor(driver) => {
+                if driver.has_blocked_callers()
+                    && driver.is_ready()
+                    && self.phase_of(id).lets_work(true)
+                {
+                    self.admit_placements(id)?;
+                }
+                self.drive(id, conveyor::poll)
+            }
+            Driver::Queue(_) => self.drive(id, queue::poll),
+            Driver::Retry(_) => self.change(id, retry::poll),
+        }
+    }
+
+    /// Lets it begin commits, or has them wait for an executor that is not ready for another.
+    pub(super) fn allow_commits(&mut self, are_allowed: bool) {
+        self.commits.are_held = !are_allowed;
+    }
+
+    /// Says that a partition has been sent what entered its log before `time`.
+    pub(super) fn handle_read(&mut self, time: Millis) {
+        self.read_up_to = self.read_up_to.max(time);
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        commit::is_congested(&self.write_set)
     }
 
     pub(super) fn overview(&self) -> Overview<'_> {

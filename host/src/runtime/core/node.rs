@@ -9,7 +9,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::scrap::Losses;
+use super::scrap::LossTracker;
 use crate::config::{self, Kind};
 use crate::connector::HttpSourceSpec;
 use crate::engine::backlog::Backlog;
@@ -181,7 +181,7 @@ pub(in crate::runtime) struct Node {
     /// The fault that has halted it until the next reload.
     pub failure: Option<String>,
     pub scrap: Backlog,
-    pub losses: Losses,
+    pub losses: LossTracker,
     /// The files that a source has found in this run that it cannot read.
     pub set_aside: BTreeSet<String>,
     /// The ids that senders gave.
@@ -250,6 +250,11 @@ impl Node {
 
     pub fn route(&self, output: &str) -> Option<&Chain> {
         self.routes.iter().find(|(name, _)| name == output).map(|(_, chain)| chain)
+    }
+
+    /// Where an output goes, which may be nowhere.
+    pub fn chain_of(&self, output: &str) -> Chain {
+        self.route(output).cloned().unwrap_or_default()
     }
 
     pub fn http_source(&self) -> Option<&HttpSourceSpec> {

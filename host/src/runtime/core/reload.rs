@@ -12,15 +12,18 @@ use serde::{Deserialize, Serialize};
 use super::lifecycle::Phase;
 use super::node::{Ledger, Node, Record, owner_of};
 use super::node_set::parts_of;
+use super::requests::ApplyRequest;
+use super::topology::conveyors_after;
 use crate::config::{self, Graph};
 use crate::engine::chain::Chain;
 use crate::engine::clock::set_back;
 use crate::engine::retry::RetryState;
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, millis};
-use crate::runtime::exec::action::{Event, Jobs};
+use crate::runtime::exec::action::Jobs;
+use crate::runtime::nodes::conveyor;
 use crate::runtime::{
-    Answer, Core, Error, NodeKind, NodeState, NodeStatus, Plan, Reply, Request, Scope,
+    Answer, Applied, Core, Error, NodeKind, NodeState, NodeStatus, Plan, Reply, Request, Scope,
 };
 
 /// How long a reload waits for jobs to end, and again for workers to start. It is longer than the
@@ -85,11 +88,7 @@ impl Request for Reload {
     type Reply = Reloaded;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Reloaded>,
-    ) -> Result<Answer<Reloaded>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Reloaded>) -> Applied<Reloaded> {
         if core.phase != Phase::Running {
             return Err(Error::Stopped);
         } else if core.reload.is_some() {
@@ -129,14 +128,14 @@ enum Stage {
     /// Workers start from the store, so it waits for the commit with this number.
     Committing(u64),
     Starting,
-    /// It waits for the executor to call `end_reload`.
+    /// It waits for the executor's `Event::Replanned`.
     Started,
     /// A node has failed to start.
     Failed(Error),
 }
 
 /// A reload that is under way.
-pub(in crate::runtime) struct Reloading {
+pub(super) struct Reloading {
     old: Plan,
     next: Plan,
     reply: Reply<Reloaded>,
@@ -146,7 +145,7 @@ pub(in crate::runtime) struct Reloading {
     /// When it gives up.
     until: Millis,
     /// The requests for those nodes, which wait until it is known what they have become.
-    deferred: Vec<Event>,
+    deferred: Vec<ApplyRequest>,
     undo: Undo,
 }
 
@@ -180,7 +179,7 @@ impl Reloading {
     }
 
     /// Where a request for the node `name` must wait, if it must.
-    pub fn deferring(&mut self, name: &str) -> Option<&mut Vec<Event>> {
+    pub fn deferring(&mut self, name: &str) -> Option<&mut Vec<ApplyRequest>> {
         let waits = self.stage != Stage::Draining && self.restarting.contains(name);
         waits.then_some(&mut self.deferred)
     }
@@ -190,6 +189,12 @@ impl Reloading {
             self.stage = Stage::Failed(error);
         }
     }
+}
+
+/// The phase of the `host`, unless a reload is restarting the node.
+pub(super) fn phase_of(node: &Node, host: Phase, reload: Option<&Reloading>) -> Phase {
+    let restarting = reload.and_then(|reload| reload.phase_of(node));
+    restarting.filter(|_| !host.is_closing()).unwrap_or(host)
 }
 
 impl Node {
@@ -224,19 +229,22 @@ impl Core {
         let mut names = BTreeSet::from_iter(names.map(|name| owner_of(name).to_owned()));
 
         // A worker is also made from its plugins, and watches the keys of the conveyors after it.
-        let makings = |plan: &Plan, node: &config::Node| {
-            let watches = NodeKind::of(&node.kind).has_pool();
-            let after = if watches { plan.graph.conveyors_after(&node.name) } else { Vec::new() };
-            let keys = Vec::from_iter(after.into_iter().map(|(_, settings)| settings.key.clone()));
-            (plan.factory.fingerprint(node), keys)
+        let plans = [&self.plan, next].map(|plan| (plan, conveyors_after(&plan.graph)));
+        let makings = |node: &config::Node| {
+            plans.each_ref().map(|(plan, after)| {
+                let watched =
+                    after.get(&*node.name).filter(|_| NodeKind::of(&node.kind).has_pool());
+                let keys = watched.into_iter().flatten().map(|(_, settings)| &settings.key);
+                (plan.factory.fingerprint(node), Vec::from_iter(keys))
+            })
+        };
+        let is_remade = |node| {
+            let [before, after] = makings(node);
+            before != after
         };
         for node in &next.graph.nodes {
             let was = node.was.as_ref().filter(|was| self.nodes.id(was).is_some());
-            if was.is_some()
-                || (!node.shared
-                    && !names.contains(&node.name)
-                    && makings(&self.plan, node) != makings(next, node))
-            {
+            if was.is_some() || (!node.shared && !names.contains(&node.name) && is_remade(node)) {
                 names.extend(was.into_iter().chain([&node.name]).cloned());
             }
         }
@@ -260,7 +268,7 @@ impl Core {
                 return self.end_reload(Err(Error::Stopped));
             }
             Stage::Started => return Ok(()),
-            Stage::Committing(commit) if self.commits.done < *commit => return Ok(()),
+            Stage::Committing(commit) if self.commits.done() < *commit => return Ok(()),
             stage if busy().next().is_some() => {
                 // A conveyor takes as long to start as its journal takes to read.
                 let is_starting = *stage == Stage::Starting;
@@ -273,13 +281,13 @@ impl Core {
                 return Ok(());
             }
             Stage::Draining => {
-                ids.iter().for_each(|&id| self.collect_attachments(id));
+                ids.iter().try_for_each(|&id| self.change(id, conveyor::collect_attachments))?;
                 Stage::Collecting
             }
             Stage::Collecting => {
                 // This makes a commit begin, also when nothing has changed.
                 self.commits.when_durable(|_| {});
-                Stage::Committing(self.commits.begun + 1)
+                Stage::Committing(self.commits.next())
             }
             Stage::Committing(_) => match self.switch_plan(ids) {
                 Err(error @ Error::Store { .. }) => return Err(error),
@@ -320,17 +328,14 @@ impl Core {
     }
 
     /// The plan whose nodes have all started. The executor puts its own part of that in force, and
-    /// says how that went to `end_reload`.
+    /// says how that went with `Event::Replanned`.
     pub(in crate::runtime) fn started_plan(&self) -> Option<Plan> {
         let reload = self.reload.as_ref().filter(|reload| reload.stage == Stage::Started)?;
         Some(reload.next.clone())
     }
 
     /// Lets the nodes go on under the new plan, or after an error under the old.
-    pub(in crate::runtime) fn end_reload(
-        &mut self,
-        outcome: Result<(), Error>,
-    ) -> Result<(), Error> {
+    pub(super) fn end_reload(&mut self, outcome: Result<(), Error>) -> Result<(), Error> {
         let Some(reload) = self.reload.take() else { return Ok(()) };
         let Reloading { old, next, reply, deferred, mut undo, .. } = *reload;
         if outcome.is_err() {
@@ -341,7 +346,7 @@ impl Core {
         self.pass_result.go_again();
         let answer = outcome.map(|()| self.reloaded(&old.graph, &next.graph));
         self.commits.reply_when_durable(reply, answer);
-        deferred.into_iter().try_for_each(|event| event(self))
+        deferred.into_iter().try_for_each(|apply| apply(self))
     }
 
     fn roll_back(&mut self, Undo { rewired, before }: &mut Undo) -> Result<(), Error> {

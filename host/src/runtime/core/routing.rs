@@ -1,43 +1,46 @@
 //! Moves messages from node to node, and says how many more there is room for.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::node::{Node, Nodes};
-use crate::engine::backlog::Parcel;
+use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::chain::Hop;
 use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Millis, Reason, Scrap};
+use crate::runtime::nodes::conveyor::{self, placements};
 use crate::runtime::nodes::pool::PoolMode;
+use crate::runtime::nodes::queue;
 use crate::runtime::ops::{Accepted, Offer};
 use crate::runtime::{Core, Flow};
 
 impl Node {
     /// Where a conveyor or a queue finds the key of a message.
-    pub(in crate::runtime) fn key_field(&self) -> Option<&FieldPath> {
+    pub fn key_field(&self) -> Option<&FieldPath> {
         let of_queue = || self.driver.queue()?.queue.settings.key.as_ref();
         self.driver.conveyor().map_or_else(of_queue, |driver| driver.settings.key.as_ref())
     }
 
     /// Counts messages that enter the graph at a source, and go straight on.
-    pub(in crate::runtime) fn count_passing(&mut self, count: usize) {
+    pub fn count_passing(&mut self, count: usize) {
         self.ledger.inflow += count as u64;
         self.ledger.books.received += count as u64;
         self.ledger.books.passed += count as u64;
     }
 
     /// For each message, whether it has its sender's id and that has been seen.
-    pub(in crate::runtime) fn resent(&self, offer: &Offer) -> impl Iterator<Item = bool> {
+    pub fn resent(&self, offer: &Offer) -> impl Iterator<Item = bool> {
         offer.batch.iter().map(|it| offer.identified && self.seen.get(it.id).is_some())
     }
 
     /// Whether it has stored all of `offer` before. That must be acknowledged even without room.
-    pub(in crate::runtime) fn is_resend(&self, offer: &Offer) -> bool {
+    pub fn is_resend(&self, offer: &Offer) -> bool {
         offer.identified && self.resent(offer).all(|is_seen| is_seen)
     }
 
     /// Stamps messages with `time`, and leaves out and counts those whose ids it has seen.
-    pub(in crate::runtime) fn take_in(
+    pub fn take_in(
         &mut self,
         Offer { mut batch, identified }: Offer,
         (time, now): (Millis, Millis),
@@ -61,7 +64,7 @@ impl Node {
         intake
     }
 
-    pub(in crate::runtime) fn count_duplicates(&mut self, count: usize) {
+    pub fn count_duplicates(&mut self, count: usize) {
         self.ledger.books.received += count as u64;
         self.ledger.books.duplicates += count as u64;
     }
@@ -77,7 +80,7 @@ pub(in crate::runtime) struct Intake {
 
 impl Nodes {
     /// How many messages `from` may send to the node `name`.
-    pub(in crate::runtime) fn capacity_at(&self, from: NodeId, name: &str) -> usize {
+    pub fn capacity_at(&self, from: NodeId, name: &str) -> usize {
         let Some(node) = self.resolve(name).map(|id| &self[id]) else {
             return usize::MAX;
         };
@@ -100,7 +103,7 @@ impl Nodes {
         }
     }
 
-    pub(in crate::runtime) fn capacity_along(&self, from: NodeId, chain: &[Hop]) -> usize {
+    pub fn capacity_along(&self, from: NodeId, chain: &[Hop]) -> usize {
         chain.iter().map(|step| self.capacity_at(from, &step.node)).min().unwrap_or(usize::MAX)
     }
 }
@@ -143,9 +146,12 @@ impl Core {
                 )?;
                 break;
             } else if node.driver.conveyor().is_some() {
-                self.load_conveyor(id, plain())?;
+                let parcel = plain();
+                self.make_way_for_returns(id, &parcel.batch)?;
+                self.append_to_conveyor(id, parcel)?;
             } else if node.driver.queue().is_some() {
-                self.enqueue(id, plain())?;
+                let parcel = plain();
+                self.drive(id, |cx| queue::enqueue(cx, parcel))?;
             } else {
                 let error = format!(
                     "`{}` is now a {}, which takes no messages",
@@ -159,6 +165,16 @@ impl Core {
         Ok(())
     }
 
+    pub(super) fn append_to_conveyor(&mut self, id: NodeId, parcel: Parcel) -> Stored<Range<Seq>> {
+        self.drive(id, |cx| conveyor::append(cx, parcel))
+    }
+
+    /// Takes in the requests that wait at a conveyor, as far as there is room.
+    pub(in crate::runtime) fn admit_placements(&mut self, id: NodeId) -> Stored<()> {
+        while self.change(id, placements::admit_next)? {}
+        Ok(())
+    }
+
     /// Sends on what a source has read.
     pub(in crate::runtime) fn deliver_fetched(
         &mut self,
@@ -169,12 +185,5 @@ impl Core {
         // Looking for the conveyor's key a second time would cost as much as reading the row.
         let is_keyed = self.nodes[source].spec.as_ref().is_some_and(|it| it.gives_conveyor_key());
         self.deliver_keyed(chain, parcel, is_keyed)
-    }
-
-    /// How many messages a node may send, whichever of its outputs they take. Scrap never waits.
-    pub(in crate::runtime) fn capacity_downstream(&self, id: NodeId) -> usize {
-        let capacities =
-            self.nodes[id].routes.iter().map(|(_, chain)| self.nodes.capacity_along(id, chain));
-        if self.is_congested() { 0 } else { capacities.min().unwrap_or(usize::MAX) }
     }
 }

@@ -8,12 +8,45 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::engine::rows::NodeId;
+use crate::engine::backlog::Seq;
+use crate::engine::rows::{NodeId, Stored};
+use crate::runtime::Error;
 use crate::runtime::core::commit::Commit;
-use crate::runtime::{Core, Error};
+use crate::runtime::core::requests::ApplyRequest;
+use crate::runtime::nodes::{conveyor, pool, retry, source};
+use crate::runtime::ops::CheckedCursor;
 
 /// Something for the core to handle. An error ends the run.
-pub(in crate::runtime) type Event = Box<dyn FnOnce(&mut Core) -> Result<(), Error> + Send>;
+pub(in crate::runtime) enum Event {
+    Request(ApplyRequest),
+    Done(JobId, JobResult),
+    /// How far each inbox is on disk now.
+    Committed(Stored<Vec<(NodeId, Seq)>>),
+    /// How the executor has fared with its part of `Core::started_plan`.
+    Replanned(Result<(), Error>),
+    /// The executor cannot go on.
+    Failed(Error),
+}
+
+/// What has come of a job, or of making a worker.
+pub(in crate::runtime) enum JobResult {
+    Source(source::Done),
+    Pool(pool::Done),
+    Conveyor(conveyor::Done),
+    Retry(retry::Done),
+    CursorChecked(Box<CheckedCursor>),
+    NotStarted(Error),
+    Panicked,
+}
+
+/// Goes out with a job, and comes back with its result.
+#[derive(Clone, Copy)]
+pub(in crate::runtime) struct JobId {
+    pub node: NodeId,
+    generation: u32,
+    /// Whether a stop or a reload waits for it.
+    is_awaited: bool,
+}
 
 /// A source, a handler or a conveyor. Only one thread ever uses it.
 pub(in crate::runtime) type AnyWorker = Box<dyn Any + Send>;
@@ -66,7 +99,8 @@ pub(in crate::runtime) enum SpawnState {
 }
 
 /// The panic's own message is in the log.
-const PANICKED: &str = "its worker has hit a bug; what it was working on is stored";
+pub(in crate::runtime) const PANICKED: &str =
+    "its worker has hit a bug; what it was working on is stored";
 
 /// Takes the place of a worker that has panicked, whose state cannot be trusted.
 struct Poisoned;
@@ -105,22 +139,23 @@ impl Jobs {
         self.by_node.get(&id).is_some_and(|tally| tally.out > 0)
     }
 
-    /// Counts a job of the node, and returns what must be called with its outcome. That says
-    /// whether the outcome still matters.
-    fn begin(&mut self, id: NodeId, count: usize) -> impl FnOnce(&mut Self) -> bool + use<> {
-        let tally = self.by_node.entry(id).or_default();
-        let generation = tally.generation;
-        tally.out += count;
-        self.out += count;
-        move |jobs| {
-            let tally = jobs.by_node.entry(id).or_default();
-            let matters = tally.generation == generation;
-            if matters {
-                tally.out -= count;
-                jobs.out -= count;
-            }
-            matters
+    /// Counts a job of the node as out.
+    fn begin(&mut self, node: NodeId, is_awaited: bool) -> JobId {
+        let tally = self.by_node.entry(node).or_default();
+        tally.out += usize::from(is_awaited);
+        self.out += usize::from(is_awaited);
+        JobId { node, generation: tally.generation, is_awaited }
+    }
+
+    /// Counts a job as back, and returns whether its result still matters.
+    pub fn end(&mut self, job: JobId) -> bool {
+        let tally = self.by_node.entry(job.node).or_default();
+        let matters = tally.generation == job.generation;
+        if matters && job.is_awaited {
+            tally.out -= 1;
+            self.out -= 1;
         }
+        matters
     }
 
     /// Stops a node's workers, and forgets the jobs that they have out.
@@ -133,44 +168,33 @@ impl Jobs {
     }
 
     /// Has a worker made on its own thread. If that fails, so does its node.
-    pub fn spawn_worker<W: Send + 'static, R: Send + 'static>(
+    pub fn spawn_worker<W: Send + 'static>(
         &mut self,
         group: WorkerGroup,
-        make: impl FnOnce() -> Result<(W, R), Error> + Send + 'static,
-        then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
+        make: impl FnOnce() -> Result<(W, JobResult), Error> + Send + 'static,
     ) {
-        let end_job = self.begin(group.0, 1);
+        let id = self.begin(group.0, true);
         let make_worker = move || {
             let made = catch_unwind(AssertUnwindSafe(make));
-            let (worker, report) = match made.unwrap_or_else(|_| Err(Error::invalid(PANICKED))) {
-                Ok((worker, report)) => (Some(Box::new(worker) as AnyWorker), Ok(report)),
-                Err(error) => (None, Err(error)),
-            };
-            let event = move |core: &mut Core| {
-                match report {
-                    _ if !end_job(&mut core.jobs) => {}
-                    Ok(report) => return then(core, report),
-                    Err(Error::Invalid { error }) => {
-                        core.fail_node(group.0, Error::invalid, &error)
-                    }
-                    Err(error) => return Err(error),
+            match made.unwrap_or_else(|_| Err(Error::invalid(PANICKED))) {
+                Ok((worker, result)) => {
+                    (Some(Box::new(worker) as AnyWorker), Event::Done(id, result))
                 }
-                Ok(())
-            };
-            (worker, Box::new(event) as Event)
+                Err(error) => (None, Event::Done(id, JobResult::NotStarted(error))),
+            }
         };
         self.actions.push(Action::Spawn(group, Box::new(make_worker)));
     }
 
-    /// Has a worker of `group` do `work`, and hands what came of it to `then`.
-    pub fn assign<W: 'static, R: Send + 'static>(
+    /// Has a worker of `group` do `work`.
+    pub fn assign<W: 'static>(
         &mut self,
         group: WorkerGroup,
         priority: JobPriority,
-        work: impl FnOnce(&mut W, Stopwatch<'_>) -> R + Send + 'static,
-        then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
+        work: impl FnOnce(&mut W, Stopwatch<'_>) -> JobResult + Send + 'static,
     ) {
-        let report = self.report(group, then);
+        // A named retry stores nothing, so a stop need not wait for it.
+        let id = self.begin(group.0, group.1 != WorkerKind::Retry);
         let job = move |worker: &mut AnyWorker, stopwatch: Stopwatch<'_>| {
             let done = worker
                 .downcast_mut()
@@ -178,44 +202,19 @@ impl Jobs {
             if done.is_none() {
                 *worker = Box::new(Poisoned);
             }
-            report(done)
+            Event::Done(id, done.unwrap_or(JobResult::Panicked))
         };
         self.actions.push(Action::Work(group, priority, Box::new(job)));
     }
 
-    /// Has `work` awaited, and hands what came of it to `then`.
-    pub fn assign_future<R: Send + 'static>(
+    /// Has `work` awaited.
+    pub fn assign_future(
         &mut self,
         group: WorkerGroup,
-        work: impl Future<Output = R> + Send + 'static,
-        then: impl FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
+        work: impl Future<Output = JobResult> + Send + 'static,
     ) {
-        let report = self.report(group, then);
-        let job = AssertUnwindSafe(work).catch_unwind().map(|done| report(done.ok()));
+        let (id, done) = (self.begin(group.0, true), AssertUnwindSafe(work).catch_unwind());
+        let job = done.map(move |done| Event::Done(id, done.unwrap_or(JobResult::Panicked)));
         self.actions.push(Action::Await(group, job.boxed()));
-    }
-
-    /// Counts a job, and returns what makes an event of its outcome, which is `None` after a panic.
-    fn report<R, T>(
-        &mut self,
-        group: WorkerGroup,
-        then: T,
-    ) -> impl FnOnce(Option<R>) -> Event + use<R, T>
-    where
-        R: Send + 'static,
-        T: FnOnce(&mut Core, R) -> Result<(), Error> + Send + 'static,
-    {
-        // A named retry stores nothing, so a stop need not wait for it.
-        let end_job = self.begin(group.0, usize::from(group.1 != WorkerKind::Retry));
-        move |done| {
-            Box::new(move |core: &mut Core| {
-                match done {
-                    _ if !end_job(&mut core.jobs) => {}
-                    Some(done) => return then(core, done),
-                    None => core.fail_node(group.0, Error::failed, PANICKED),
-                }
-                Ok(())
-            })
-        }
     }
 }

@@ -11,7 +11,7 @@ use crate::engine::rows::Rows;
 use crate::message::Millis;
 use crate::runtime::core::commit::Commit;
 use crate::runtime::core::lifecycle::Phase;
-use crate::runtime::request::event_of;
+use crate::runtime::core::requests::event_of;
 use crate::runtime::singleton::SourceHealth;
 use crate::runtime::{Core, End, Error, Mode, NodeStatus, Options, Pending, Plan, Request, now};
 use crate::store::{Changes, Store};
@@ -40,11 +40,10 @@ impl Shard {
     /// Starts the shared nodes of `plan`. No deadline fires until it is told how far it has read.
     pub fn load(plan: &Plan, store: Arc<Store>) -> Result<Self, Error> {
         let options = Options { mode: Mode::Partition, ..Options::default() };
-        let mut core = Core::load(plan, store, options, now())?;
-        core.read_up_to = Millis::MIN;
+        let core = Core::load(plan, store, options, now())?;
         let (workers, jobs, health) = Default::default();
         let mut shard = Self { core, workers, jobs, health };
-        while shard.core.phase == Phase::Starting {
+        while shard.core.phase() == Phase::Starting {
             shard.advance(false)?;
         }
         Ok(shard)
@@ -58,32 +57,33 @@ impl Shard {
 
     /// What is put here is committed together with what the requests so far have done.
     pub fn rows(&mut self) -> &mut dyn Rows {
-        &mut self.core.write_set
+        self.core.rows()
     }
 
     pub fn when_durable(&mut self, notice: impl FnOnce() + Send + 'static) {
-        self.core.commits.when_durable(|outcome| outcome.iter().next().map_or((), |()| notice()));
+        self.core.commits().when_durable(|outcome| outcome.iter().next().map_or((), |()| notice()));
     }
 
     /// Says that what entered its log before `time` has been sent, so deadlines up to then may fire.
     pub fn handle_read(&mut self, time: Millis) {
-        self.core.read_up_to = self.core.read_up_to.max(time.min(now()));
+        self.core.handle_read(time.min(now()));
     }
 
     /// Whether a deadline has passed that waits for [`Self::handle_read`].
     pub fn is_held_back(&self) -> bool {
-        let nodes = self.core.nodes.active();
+        let nodes = self.core.nodes().active();
         let conveyors =
             nodes.filter(|it| !it.record.changed.suspended).flat_map(|it| it.driver.conveyor());
         let deadlines = conveyors.map(|driver| driver.stats.next_deadline);
-        deadlines.filter(|&it| it > self.core.read_up_to).min().unwrap_or(NEVER) <= self.core.now
+        deadlines.filter(|&it| it > self.core.input_time()).min().unwrap_or(NEVER)
+            <= self.core.now()
     }
 
     /// Works for a moment. It commits only afterwards, so what is over by then is never written.
     pub fn work(&mut self, may_commit: bool) -> Result<Option<PendingCommit>, Error> {
         let began = Instant::now();
         self.advance(false)?;
-        while self.next_wake() <= self.core.now && began.elapsed() < SLICE {
+        while self.next_wake() <= self.core.now() && began.elapsed() < SLICE {
             if let Some((group, job)) = self.jobs.pop_front() {
                 let worker = self.workers.get_mut(&group).expect("a job is for a worker");
                 let taken = Instant::now();
@@ -99,7 +99,7 @@ impl Shard {
     }
 
     fn advance(&mut self, may_commit: bool) -> Result<Option<PendingCommit>, Error> {
-        self.core.commits.are_held = !may_commit;
+        self.core.allow_commits(may_commit);
         let mut pending = None;
         for action in self.core.advance(now()) {
             match action {
@@ -137,8 +137,7 @@ impl Shard {
 
     /// Grants no more leases, and revokes the others. Returns whether any is still out.
     pub fn revoke_leases(&mut self) -> bool {
-        self.core.remote_leases.is_closed = true;
-        self.core.remote_leases.has_leases()
+        self.core.remote_leases().revoke_all()
     }
 
     /// Whether it has nothing to do now, and all that it has done is durable.
@@ -147,14 +146,16 @@ impl Shard {
     }
 
     pub fn handle_health(&mut self, health: SourceHealth) {
-        health.share_error(&mut self.core);
+        if let Ok(id) = self.core.nodes().singleton(&health.status.name) {
+            health.share_error(self.core.node_mut(id));
+        }
         self.health.insert(health.status.name.clone(), health);
     }
 
     /// The shared nodes, and every other that has ever had a message.
     pub fn nodes(&self) -> Vec<NodeStatus> {
         let nodes =
-            self.core.nodes.iter().filter(|it| !it.is_hidden() || it.ledger.books.received > 0);
+            self.core.nodes().iter().filter(|it| !it.is_hidden() || it.ledger.books.received > 0);
         let statuses = nodes.map(|node| self.core.overview().node_status(node, false));
         let complete = |status: NodeStatus| match self.health.get(&status.name) {
             Some(health) => health.complete(status),

@@ -34,6 +34,7 @@ struct Bench {
 /// Each step does one thing that a thread could do next, chosen by the seed.
 pub struct Stepper {
     plan: Plan,
+    options: Options,
     core: Core,
     now: Millis,
     random: fastrand::Rng,
@@ -52,10 +53,12 @@ impl Stepper {
         now: Millis,
         seed: u64,
     ) -> Result<Self, Error> {
-        let (core, reactor) = (Core::load(&plan, store, options, now)?, threads::reactor(1)?);
+        let (core, reactor) =
+            (Core::load(&plan, store, options.clone(), now)?, threads::reactor(1)?);
         let (random, mailbox) = (fastrand::Rng::with_seed(seed), Handle::new(plan.graph.clone()));
         let mut stepper = Self {
             plan,
+            options,
             core,
             now,
             random,
@@ -69,7 +72,7 @@ impl Stepper {
 
     fn begin(&mut self) -> Result<(), Error> {
         self.mailbox.2.send_replace(None);
-        while self.core.phase == Phase::Starting {
+        while self.core.phase() == Phase::Starting {
             self.step();
         }
         match self.summary().map(|summary| summary.end) {
@@ -81,7 +84,7 @@ impl Stepper {
     /// Loses all that is not committed, and starts again from the store after `downtime`. Its
     /// handles stay good, and the requests that were not answered get [`Error::Stopped`].
     pub fn crash(&mut self, downtime: Duration) -> Result<(), Error> {
-        self.restart(self.core.write_set.store().clone(), downtime)
+        self.restart(self.core.store().clone(), downtime)
     }
 
     /// The same, from another store.
@@ -89,7 +92,7 @@ impl Stepper {
         (self.groups, self.commit) = (BTreeMap::new(), None);
         self.mailbox.1.try_iter().for_each(drop);
         self.skip(downtime);
-        self.core = Core::load(&self.plan, store, self.core.options.clone(), self.now)?;
+        self.core = Core::load(&self.plan, store, self.options.clone(), self.now)?;
         self.begin()
     }
 
@@ -124,7 +127,7 @@ impl Stepper {
     pub fn step(&mut self) -> bool {
         let reactor = self.reactor.handle().clone();
         let _context = reactor.enter();
-        while self.core.phase != Phase::Starting
+        while self.core.phase() != Phase::Starting
             && let Ok(CoreInput::Request(event)) = self.mailbox.1.try_recv()
         {
             self.core.handle(event, self.now);
@@ -132,7 +135,7 @@ impl Stepper {
         if let Some(plan) = self.core.started_plan() {
             self.handle().set_graph(plan.graph.clone());
             self.plan = plan;
-            self.core.handle(Box::new(|core| core.end_reload(Ok(()))), self.now);
+            self.core.handle(Event::Replanned(Ok(())), self.now);
         }
         for action in self.core.advance(self.now) {
             self.take(action);
@@ -204,7 +207,7 @@ impl Stepper {
     pub fn advance_within(&mut self, duration: Duration, steps: usize) -> bool {
         let until = self.now.saturating_add(millis(duration));
         while (0..steps).any(|_| !self.step()) {
-            if self.now >= until || self.core.phase == Phase::Stopped {
+            if self.now >= until || self.core.phase() == Phase::Stopped {
                 return true;
             }
             self.now = self.core.next_wake().clamp(self.now + 1, until);

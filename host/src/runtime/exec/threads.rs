@@ -101,7 +101,7 @@ impl Threads {
                 Ok(_ = self.lines(group).urgent.0.send(Some(job)))
             }
         };
-        begun.err().map(|error| Box::new(move |_: &mut _| Err(error)) as Event)
+        begun.err().map(Event::Failed)
     }
 
     fn lines(&mut self, group: WorkerGroup) -> &Lines {
@@ -119,11 +119,8 @@ impl Threads {
         let guarded = move || {
             let _context = reactor.enter();
             if catch_unwind(AssertUnwindSafe(|| run(&outbox))).is_err() {
-                outbox.send(Box::new(|_| {
-                    Err(Error::failed(
-                        "a worker has hit a bug; what the host acknowledged is stored",
-                    ))
-                }));
+                let error = "a worker has hit a bug; what the host acknowledged is stored";
+                outbox.send(Event::Failed(Error::failed(error)));
             }
         };
         let builder = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);

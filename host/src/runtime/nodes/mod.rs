@@ -1,4 +1,7 @@
 //! A driver for each kind of node.
+//!
+//! The core calls a driver's `poll` in each pass, and its `handle_done` with what has come of a job.
+//! A driver changes only its own node. For all else it leaves an effect in its context.
 
 pub(super) mod conveyor;
 pub(super) mod pool;

@@ -5,14 +5,18 @@ use std::sync::Arc;
 use super::Driver;
 use crate::config::{self, Kind};
 use crate::engine::backlog::NEVER;
-use crate::engine::retry::{Retry, RetryState};
+use crate::engine::retry::{AttemptId, Retry, RetryState};
+use crate::engine::roles::{Crash, Fault};
 use crate::engine::rows::NodeId;
 use crate::message::{Millis, rfc3339};
 use crate::plugin::Context;
+use crate::runtime::core::context::NodeContext;
 use crate::runtime::core::node::{Node, Nodes};
-use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
+use crate::runtime::exec::action::{
+    JobPriority, JobResult, SpawnState, Stopwatch, WorkerGroup, WorkerKind,
+};
 use crate::runtime::ops::RetryStatus;
-use crate::runtime::{Attempter, Core, Error, Reply};
+use crate::runtime::{Attempter, Error, Reply};
 
 pub(in crate::runtime) struct RetryDriver {
     pub retry: Retry,
@@ -21,6 +25,12 @@ pub(in crate::runtime) struct RetryDriver {
     awaiting_end: Vec<Reply<RetryStatus>>,
     /// Who waits for its first outcome.
     awaiting_attempt: Vec<Reply<RetryStatus>>,
+}
+
+pub(in crate::runtime) enum Done {
+    Started,
+    /// With its outcome, and whether the `on_error` plugin cancels the retry.
+    Attempted(AttemptId, Result<String, Fault>, Result<bool, Crash>),
 }
 
 impl RetryDriver {
@@ -56,10 +66,7 @@ impl Nodes {
     }
 
     /// The first retry that `node` needs and that has not succeeded, one that has ended first.
-    pub(in crate::runtime) fn unmet_need<'a>(
-        &'a self,
-        node: &'a Node,
-    ) -> Option<(&'a str, &'a Retry)> {
+    pub fn unmet_need<'a>(&'a self, node: &'a Node) -> Option<(&'a str, &'a Retry)> {
         let unmet = self.needs_of(node).filter(|(_, retry)| retry.state() != RetryState::Succeeded);
         unmet.min_by_key(|(_, retry)| retry.state() == RetryState::Trying)
     }
@@ -81,7 +88,7 @@ impl Nodes {
 
 impl Node {
     /// The status of its retry, which also goes to the callers whose wait that ends.
-    pub(in crate::runtime) fn report_retry(&mut self, now: Millis) -> RetryStatus {
+    pub fn report_retry(&mut self, now: Millis) -> RetryStatus {
         let name = self.name().to_owned();
         let RetryDriver { retry, awaiting_end, awaiting_attempt, .. } = self.retry_driver();
         let status = RetryStatus {
@@ -108,87 +115,76 @@ impl Node {
     }
 }
 
-impl Core {
-    /// What a node's workers are made from, once all that it needs has succeeded.
-    pub(super) fn context_if_ready(&self, id: NodeId) -> Option<(Arc<config::Node>, Context)> {
-        let node = &self.nodes[id];
-        if self.nodes.unmet_need(node).is_some() || self.phase_of(id).is_closing() {
-            return None;
-        }
-        let needs = self
-            .nodes
-            .needs_of(node)
-            .filter_map(|(name, retry)| Some((name.to_owned(), retry.last()?.ok()?.to_owned())));
-        let mut spec = node.spec.clone()?;
-        if node.record.first_name.is_some() {
-            // Workers derive ids from the name, and work that is done again must get the same.
-            node.first_name().clone_into(&mut Arc::make_mut(&mut spec).name);
-        }
-        Some((spec, Context { node: node.name().to_owned(), needs: needs.collect() }))
+/// What a node's workers are made from, once all that it needs has succeeded.
+pub(super) fn context_if_ready(cx: &NodeContext<'_>) -> Option<(Arc<config::Node>, Context)> {
+    let node = &*cx.node;
+    if cx.nodes().unmet_need(node).is_some() || cx.phase().is_closing() {
+        return None;
     }
+    let needs = cx
+        .nodes()
+        .needs_of(node)
+        .filter_map(|(name, retry)| Some((name.to_owned(), retry.last()?.ok()?.to_owned())));
+    let mut spec = node.spec.clone()?;
+    if node.record.first_name.is_some() {
+        // Workers derive ids from the name, and work that is done again must get the same.
+        node.first_name().clone_into(&mut Arc::make_mut(&mut spec).name);
+    }
+    Some((spec, Context { node: node.name().to_owned(), needs: needs.collect() }))
+}
 
-    pub(in crate::runtime) fn poll_retry(&mut self, id: NodeId) {
-        let group = WorkerGroup(id, WorkerKind::Retry);
-        let driver = self.nodes[id].driver.retry().expect("the node is a retry");
-        if driver.spawn_state == SpawnState::NotSpawned {
-            return self.spawn_attempter(group);
-        }
-        if driver.spawn_state != SpawnState::Ready
-            || driver.retry.state() != RetryState::Trying
-            || !self.phase_of(id).takes_input()
-        {
-            return;
-        }
-        self.pass_result.expects_work |= self.nodes.is_wanted(self.nodes[id].name());
-        let retry = &mut self.nodes[id].retry_driver().retry;
-        let Some(attempt) = retry.poll_attempt(self.now) else {
-            return self.pass_result.wake_at(retry.next_wake());
-        };
-        let work = move |attempter: &mut Attempter, _: Stopwatch<'_>| {
-            let outcome = attempter.attempt.attempt(attempt.number);
-            let told = attempter.on_error.as_mut().zip(outcome.as_ref().err());
-            let cancel =
-                told.map(|(callback, fault)| callback.on_error(attempt.number, &fault.error));
-            (outcome, cancel.unwrap_or(Ok(false)))
-        };
-        self.jobs.assign(group, JobPriority::Normal, work, move |core, (outcome, cancel)| {
-            let node = &mut core.nodes[id];
-            let previous =
-                node.retry_driver().retry.last().and_then(Result::err).map(str::to_owned);
-            node.errors += u64::from(outcome.is_err());
-            match &outcome {
-                Ok(_) => {
-                    tracing::info!(node = node.name(), "attempt {} has succeeded", attempt.number)
-                }
-                Err(fault) if previous.as_ref() == Some(&fault.error) => {}
-                Err(fault) => tracing::warn!(
-                    node = node.name(),
-                    "attempt {} has failed: {fault}",
-                    attempt.number
-                ),
-            }
-            if let Err(crash) = &cancel {
-                tracing::warn!(node = node.name(), "its `on_error` plugin has failed: {crash}");
-            }
-            node.retry_driver().retry.handle_outcome(
-                attempt,
-                outcome,
-                cancel == Ok(true),
-                core.now,
-            );
-            node.report_retry(core.now);
-            Ok(())
-        });
+pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) {
+    let group = WorkerGroup(cx.id, WorkerKind::Retry);
+    let driver = cx.node.driver.retry().expect("the node is a retry");
+    if driver.spawn_state == SpawnState::NotSpawned {
+        return spawn(cx);
     }
+    if driver.spawn_state != SpawnState::Ready
+        || driver.retry.state() != RetryState::Trying
+        || !cx.phase().takes_input()
+    {
+        return;
+    }
+    cx.pass.expects_work |= cx.nodes().is_wanted(cx.node.name());
+    let retry = &mut cx.node.retry_driver().retry;
+    let Some(attempt) = retry.poll_attempt(cx.now) else {
+        return cx.pass.wake_at(retry.next_wake());
+    };
+    let work = move |attempter: &mut Attempter, _: Stopwatch<'_>| {
+        let outcome = attempter.attempt.attempt(attempt.number);
+        let told = attempter.on_error.as_mut().zip(outcome.as_ref().err());
+        let cancel = told.map(|(callback, fault)| callback.on_error(attempt.number, &fault.error));
+        JobResult::Retry(Done::Attempted(attempt, outcome, cancel.unwrap_or(Ok(false))))
+    };
+    cx.jobs.assign(group, JobPriority::Normal, work);
+}
 
-    fn spawn_attempter(&mut self, group: WorkerGroup) {
-        let Some((spec, context)) = self.context_if_ready(group.0) else { return };
-        self.nodes[group.0].retry_driver().spawn_state = SpawnState::Spawning;
-        let factory = self.plan.factory.clone();
-        let make = move || Ok((factory.attempter(&spec, &context).map_err(Error::invalid)?, ()));
-        self.jobs.spawn_worker(group, make, move |core, ()| {
-            core.nodes[group.0].retry_driver().spawn_state = SpawnState::Ready;
-            Ok(())
-        });
+pub(in crate::runtime) fn handle_done(cx: &mut NodeContext<'_>, done: Done) {
+    let node = &mut *cx.node;
+    let Done::Attempted(attempt, outcome, cancel) = done else {
+        return node.retry_driver().spawn_state = SpawnState::Ready;
+    };
+    let (number, retry) = (attempt.number, &node.retry_driver().retry);
+    let previous = retry.last().and_then(Result::err).map(str::to_owned);
+    node.errors += u64::from(outcome.is_err());
+    match &outcome {
+        Ok(_) => tracing::info!(node = node.name(), "attempt {number} has succeeded"),
+        Err(fault) if previous.as_ref() == Some(&fault.error) => {}
+        Err(fault) => tracing::warn!(node = node.name(), "attempt {number} has failed: {fault}"),
     }
+    if let Err(crash) = &cancel {
+        tracing::warn!(node = node.name(), "its `on_error` plugin has failed: {crash}");
+    }
+    node.retry_driver().retry.handle_outcome(attempt, outcome, cancel == Ok(true), cx.now);
+    node.report_retry(cx.now);
+}
+
+fn spawn(cx: &mut NodeContext<'_>) {
+    let Some((spec, context)) = context_if_ready(cx) else { return };
+    cx.node.retry_driver().spawn_state = SpawnState::Spawning;
+    let factory = cx.factory().clone();
+    cx.jobs.spawn_worker(WorkerGroup(cx.id, WorkerKind::Retry), move || {
+        let attempter = factory.attempter(&spec, &context).map_err(Error::invalid)?;
+        Ok((attempter, JobResult::Retry(Done::Started)))
+    });
 }

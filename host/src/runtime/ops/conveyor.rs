@@ -13,8 +13,11 @@ use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, PropertiesBuf, Reas
 use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::core::node::{Node, Nodes, Override, hidden_name};
 use crate::runtime::nodes::conveyor::CLOSURES;
+use crate::runtime::nodes::conveyor::commands::ConveyorCommand;
 use crate::runtime::remote::leases::proxy_name;
-use crate::runtime::{Answer, Core, Error, Mode, NodeKind, Reply, Request, Scope, WorkerFactory};
+use crate::runtime::{
+    Answer, Applied, Core, Error, Mode, NodeKind, Reply, Request, Scope, WorkerFactory,
+};
 
 fn check_timing(timing: &Timing, now: Millis) -> Result<(), Error> {
     match timing.deadline(now).filter(|&deadline| deadline <= now) {
@@ -63,16 +66,11 @@ pub struct PlaceParts {
 
 impl PlaceParts {
     fn check(&self, core: &mut Core) -> Result<NodeId, Error> {
-        let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
-        let settings = &core.nodes[id].driver.conveyor().expect("it is a conveyor").settings;
-        self.check_for(settings, &*core.plan.factory, core.now)?;
+        let id = core.nodes().configured(&self.conveyor, NodeKind::Conveyor)?;
+        let settings = &core.nodes()[id].driver.conveyor().expect("it is a conveyor").settings;
+        self.check_for(settings, core.factory(), core.now())?;
         if !matches!(self.envelope.op, ControlOp::Await | ControlOp::DeleteStatic) {
-            core.disk_space.require_room(
-                core.nodes.get(&self.conveyor),
-                &self.offer,
-                &core.write_set,
-                core.now,
-            )?;
+            core.require_room(&self.conveyor, &self.offer)?;
         }
         Ok(id)
     }
@@ -115,11 +113,7 @@ impl Request for PlaceParts {
         Some(&self.conveyor)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Accepted>,
-    ) -> Result<Answer<Accepted>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Applied<Accepted> {
         let id = match self.check(core) {
             Ok(id) => id,
             Err(error) => {
@@ -128,9 +122,22 @@ impl Request for PlaceParts {
                 return Err(error);
             }
         };
-        core.place(id, self, reply.take())?;
+        core.node_mut(id).conveyor_driver().line_up(self, reply.take());
+        core.admit_placements(id)?;
         Ok(Answer::Later)
     }
+}
+
+/// Gives a conveyor the command that `make` makes of the reply.
+pub(super) fn command<T>(
+    core: &mut Core,
+    conveyor: &str,
+    reply: &mut Reply<T>,
+    make: impl FnOnce(Reply<T>) -> ConveyorCommand,
+) -> Applied<T> {
+    let (id, now) = (core.nodes().configured(conveyor, NodeKind::Conveyor)?, core.now());
+    core.node_mut(id).conveyor_driver().command(make(reply.take()), now);
+    Ok(Answer::Later)
 }
 
 /// Acts on builds ahead of the parts that wait.
@@ -146,12 +153,7 @@ pub struct Command {
 impl Command {
     fn check(&self, core: &mut Core) -> Result<(), Error> {
         if matches!(self.action, Action::Create { .. } | Action::Restore(_)) {
-            core.disk_space.require_room(
-                core.nodes.get(&self.conveyor),
-                &Offer::default(),
-                &core.write_set,
-                core.now,
-            )?;
+            core.require_room(&self.conveyor, &Offer::default())?;
         }
         match &self.target {
             Target::Key(key) if key.is_empty() => {
@@ -164,7 +166,7 @@ impl Command {
                 return Err(Error::invalid("this command is for one build; give it an id"));
             }
             Target::Each(selector) => check_selector(Some(selector)).and(check_plugins(
-                &*core.plan.factory,
+                core.factory(),
                 None,
                 Some(selector),
             ))?,
@@ -172,7 +174,7 @@ impl Command {
         }
         match &self.action {
             Action::Create { timing, .. } | Action::Reschedule(timing) => {
-                check_timing(timing, core.now)
+                check_timing(timing, core.now())
             }
             Action::Complete(value) if value.len() > MAX_MESSAGE_BYTES => Err(Error::invalid(
                 format!("the product is past the limit of {} MiB", MAX_MESSAGE_BYTES >> 20),
@@ -201,38 +203,28 @@ impl Request for Command {
         Some(&self.conveyor)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Commanded>,
-    ) -> Result<Answer<Commanded>, Error> {
-        let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+    fn apply(self, core: &mut Core, reply: &mut Reply<Commanded>) -> Applied<Commanded> {
+        core.nodes().configured(&self.conveyor, NodeKind::Conveyor)?;
         self.check(core)?;
-        let (Self { id, target, action, .. }, reply) = (self, reply.take());
+        let Self { conveyor, id, target, action } = self;
         let only_reads = action.only_reads();
-        let only_open = core.phase != Phase::Running;
+        let only_open = core.phase() != Phase::Running;
         let may_sweep = matches!(target, Target::Each(_)) && !only_reads;
-        let then = Box::new(move |core: &mut Core, answer: Result<Commanded, Failure>| {
-            let answer = answer.map_err(|failure| match failure {
-                Failure::Scrapped { reason: Reason::Refused, error } => Error::Invalid { error },
-                failure => failure.into(),
-            });
-            if only_reads {
-                reply.send(answer)
-            } else {
-                core.commits.reply_when_durable(reply, answer)
-            }
-        });
-        core.command_conveyor(node, move |core, lane| {
-            core.give_command(
-                node,
-                lane,
-                may_sweep,
-                move |conveyor, turn| conveyor.handle_command(id, &target, action, only_open, turn),
-                then,
-            );
-        });
-        Ok(Answer::Later)
+        command(core, &conveyor, reply, |reply| {
+            ConveyorCommand::turn(may_sweep, move |conveyor, turn| {
+                let answer = conveyor.handle_command(id, &target, action, only_open, turn)?;
+                let answer = answer.map_err(|failure| match failure {
+                    Failure::Scrapped { reason: Reason::Refused, error } => {
+                        Error::Invalid { error }
+                    }
+                    failure => failure.into(),
+                });
+                Ok(Box::new(move |commits| match only_reads {
+                    true => reply.send(answer),
+                    false => commits.reply_when_durable(reply, answer),
+                }))
+            })
+        })
     }
 }
 
@@ -251,15 +243,10 @@ impl Request for Suspend {
         Some(&self.conveyor)
     }
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<bool>) -> Result<Answer<bool>, Error> {
-        let (id, reply) =
-            (core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?, reply.take());
-        core.command_conveyor(id, move |core, _| {
-            let was =
-                std::mem::replace(&mut core.nodes[id].record.changed.suspended, self.suspended);
-            core.commits.reply_when_durable(reply, Ok(was != self.suspended));
-        });
-        Ok(Answer::Later)
+    fn apply(self, core: &mut Core, reply: &mut Reply<bool>) -> Applied<bool> {
+        command(core, &self.conveyor, reply, |reply| {
+            ConveyorCommand::Suspend(self.suspended, reply)
+        })
     }
 }
 
@@ -356,16 +343,12 @@ impl Request for SetResultConsumers {
         Some(&self.conveyor)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Accepted>,
-    ) -> Result<Answer<Accepted>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Applied<Accepted> {
         let Self { conveyor, target, edit, priority, timing, applied, .. } = self;
-        let id = core.nodes.configured(&conveyor, NodeKind::Conveyor)?;
+        let id = core.nodes().configured(&conveyor, NodeKind::Conveyor)?;
         let chain = edit
             .map(|edit| {
-                core.nodes.edit_chain(id, core.nodes[id].consumers(), &edit, core.options.mode)
+                core.nodes().edit_chain(id, core.nodes()[id].consumers(), &edit, core.mode())
             })
             .transpose()?;
         // Builds keep the chain that they have, whatever is set later.
@@ -376,11 +359,11 @@ impl Request for SetResultConsumers {
             .collect::<Vec<_>>();
         let answer = match target {
             None => {
-                let node = &mut core.nodes[id];
+                let node = core.node_mut(id);
                 node.record.changed.consumers =
                     stored_form(chain.as_ref(), node.configured_consumers());
                 node.conveyor_driver().consumers = chain;
-                core.commits.reply_when_durable(applied, Ok(()));
+                core.commits().reply_when_durable(applied, Ok(()));
                 Answer::Durable(Accepted { accepted: 1, duplicates: 0, id: self.id })
             }
             Some(target) => {
@@ -403,10 +386,10 @@ impl Request for SetResultConsumers {
                     .apply(core, reply)?
             }
         };
-        core.nodes[id].conveyor_driver().handle_new_consumers();
-        let known = &mut core.nodes[id].record.changed.build_consumers;
+        core.node_mut(id).conveyor_driver().handle_new_consumers();
+        let known = &mut core.node_mut(id).record.changed.build_consumers;
         if in_use.into_iter().filter(|name| known.insert(name.clone())).count() > 0 {
-            core.nodes.map_upstream();
+            core.map_upstream();
         }
         Ok(answer)
     }
@@ -428,24 +411,19 @@ impl Request for SetScrapConsumers {
         Some(&self.conveyor)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        let id = core.nodes().configured(&self.conveyor, NodeKind::Conveyor)?;
         let chain = self
             .edit
             .map(|edit| {
-                core.nodes.edit_chain(
-                    id,
-                    Some(&core.nodes[id].scrap_route),
-                    &edit,
-                    core.options.mode,
-                )
+                core.nodes().edit_chain(id, Some(&core.nodes()[id].scrap_route), &edit, core.mode())
             })
             .transpose()?;
-        let node = &mut core.nodes[id];
+        let node = core.node_mut(id);
         let configured = node.spec.as_ref().map(|spec| spec.scrap.clone()).unwrap_or_default();
         node.record.changed.scrap_consumers = stored_form(chain.as_ref(), configured.clone());
         node.scrap_route = chain.unwrap_or_else(|| chain_of(&configured));
-        core.nodes.map_upstream();
+        core.map_upstream();
         Ok(Answer::Durable(()))
     }
 }
@@ -470,15 +448,11 @@ impl Request for ListConsumers {
         Some(&self.conveyor)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<ConsumerLists>,
-    ) -> Result<Answer<ConsumerLists>, Error> {
-        let node = &core.nodes[core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?];
+    fn apply(self, core: &mut Core, _: &mut Reply<ConsumerLists>) -> Applied<ConsumerLists> {
+        let node = &core.nodes()[core.nodes().configured(&self.conveyor, NodeKind::Conveyor)?];
         let name = |step: &Hop| match &step.callback {
             Some(closure) => format!("{closure:?}"),
-            None => match core.nodes.get(&step.node) {
+            None => match core.nodes().get(&step.node) {
                 Some(node) if node.spec.is_some() => node.owner().to_owned(),
                 node => node.map_or_else(|| step.node.clone(), Node::shown_name),
             },

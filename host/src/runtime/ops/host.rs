@@ -9,7 +9,8 @@ use crate::engine::rows::NodeId;
 use crate::message::millis;
 use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::core::node::Nodes;
-use crate::runtime::{Answer, Core, Error, Flow, NodeKind, Reply, Request, Scope, Status};
+use crate::runtime::nodes::conveyor::placements::admit_awaited;
+use crate::runtime::{Answer, Applied, Core, Error, Flow, NodeKind, Reply, Request, Scope, Status};
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default)]
@@ -27,7 +28,7 @@ impl Request for GetStatus {
     const SCOPE: Scope<Self> = Scope::cluster();
     const WHILE_STOPPING: bool = true;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Result<Answer<Status>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Applied<Status> {
         Ok(Answer::Now(core.overview().status(&self)))
     }
 }
@@ -40,9 +41,9 @@ impl Request for CheckReady {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        match core.disk_space.status().filter(|disk| disk.full) {
-            _ if core.phase != Phase::Running => Err(Error::Stopped),
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        match core.overview().disk.filter(|disk| disk.full) {
+            _ if core.phase() != Phase::Running => Err(Error::Stopped),
             Some(disk) => Err(Error::DiskFull { error: disk.problem() }),
             None => Ok(Answer::Now(())),
         }
@@ -63,8 +64,8 @@ impl Request for GetFirstName {
         Some(&self.node)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<String>) -> Result<Answer<String>, Error> {
-        let node = core.nodes.get(&self.node);
+    fn apply(self, core: &mut Core, _: &mut Reply<String>) -> Applied<String> {
+        let node = core.nodes().get(&self.node);
         Ok(Answer::Now(node.map_or(self.node, |node| node.first_name().to_owned())))
     }
 }
@@ -77,12 +78,8 @@ impl Request for GetStore {
     type Reply = Arc<Store>;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<Arc<Store>>,
-    ) -> Result<Answer<Arc<Store>>, Error> {
-        let store = Some(core.write_set.store().clone()).filter(|store| store.is_durable());
+    fn apply(self, core: &mut Core, _: &mut Reply<Arc<Store>>) -> Applied<Arc<Store>> {
+        let store = Some(core.store().clone()).filter(|store| store.is_durable());
         store.map(Answer::Now).ok_or_else(|| Error::not_found("this host has no store"))
     }
 }
@@ -99,8 +96,8 @@ impl Request for Stop {
     const WHILE_STOPPING: bool = true;
     const WITHOUT_STORE: bool = true;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        core.stop(core.now.saturating_add(millis(self.grace)));
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        core.stop(core.now().saturating_add(millis(self.grace)));
         Ok(Answer::Now(()))
     }
 }
@@ -133,31 +130,31 @@ impl Request for Submit {
         Some(&self.source)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Result<Answer<Accepted>, Error> {
-        let id = core.nodes.open_source(&self.source)?;
+    fn apply(self, core: &mut Core, _: &mut Reply<Accepted>) -> Applied<Accepted> {
+        let id = core.nodes().open_source(&self.source)?;
         self.offer.check()?;
-        core.disk_space.require_room(
-            core.nodes.get(&self.source),
-            &self.offer,
-            &core.write_set,
-            core.now,
-        )?;
-        if core.capacity_downstream(id) == 0 && !core.nodes[id].is_resend(&self.offer) {
+        core.require_room(&self.source, &self.offer)?;
+        if core.change(id, |cx| cx.capacity_downstream())? == 0
+            && !core.nodes()[id].is_resend(&self.offer)
+        {
             let error = format!("the nodes after `{}` are full; send it again later", self.source);
             return Err(Error::Full { error, refused: (0..self.offer.batch.len()).collect() });
         }
-        let node = &mut core.nodes[id];
-        let intake = node.take_in(self.offer, (core.now, core.now), &mut core.write_set);
-        let accepted = intake.accepted;
-        node.count_passing(accepted.accepted);
-        let chain = node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default();
-        core.taps.show(&core.nodes[id], Flow::In, &intake.fresh);
+        let intake = core.change(id, |cx| {
+            let intake = cx.node.take_in(self.offer, (cx.now, cx.now), cx.rows);
+            cx.node.count_passing(intake.accepted.accepted);
+            cx.show(Flow::In, &intake.fresh);
+            intake
+        })?;
+        let (accepted, chain) = (intake.accepted, core.nodes()[id].chain_of(DEFAULT_OUTPUT));
         let conveyor = match &chain[..] {
-            [only] => core.nodes.get(&only.node).filter(|node| node.driver.conveyor().is_some()),
+            [only] => core.nodes().get(&only.node).filter(|node| node.driver.conveyor().is_some()),
             _ => None,
         };
         match conveyor.map(|node| node.id).filter(|_| self.product.is_awaited()) {
-            Some(conveyor) => core.load_awaited(conveyor, intake, self.product)?,
+            Some(conveyor) => {
+                core.change(conveyor, |cx| admit_awaited(cx, intake, self.product))?
+            }
             None => core.deliver_fetched(id, &chain, Parcel::new(intake.fresh))?,
         }
         Ok(Answer::Durable(accepted))

@@ -3,7 +3,8 @@
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Hop;
 use crate::engine::roles::Fetched;
-use crate::runtime::{Answer, Core, Error, Reply, Request, Scope};
+use crate::runtime::nodes::source::store_fetched;
+use crate::runtime::{Answer, Applied, Core, Error, Reply, Request, Scope};
 
 /// Has a source or looper take a page as if it had read it, or gives the page to any other node.
 pub struct Inject {
@@ -15,14 +16,14 @@ impl Request for Inject {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
         let Self { node: name, mut page } = self;
-        let id = core.nodes.id(&name).ok_or_else(|| Error::not_found("there is no such node"))?;
-        if core.nodes[id].driver.source().is_some() {
-            core.store_fetched(id, page)?;
+        let id = core.nodes().id(&name).ok_or_else(|| Error::not_found("there is no such node"))?;
+        if core.nodes()[id].driver.source().is_some() {
+            core.change(id, |cx| store_fetched(cx, page))?;
         } else {
-            page.batch.set_time(core.now);
-            core.nodes[id].ledger.inflow += page.batch.len() as u64;
+            page.batch.set_time(core.now());
+            core.node_mut(id).ledger.inflow += page.batch.len() as u64;
             core.deliver(&[Hop::node(name)], Parcel::new(page.batch))?;
             core.scrap_received(id, page.scrap)?;
         }
@@ -37,9 +38,9 @@ impl Request for EndInput {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        for id in core.nodes.ids(|node| self.0.iter().any(|name| name == node.name())) {
-            core.nodes[id].source_driver().puller.raise_end();
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        for id in core.nodes().ids(|node| self.0.iter().any(|name| name == node.name())) {
+            core.node_mut(id).source_driver().puller.raise_end();
         }
         Ok(Answer::Now(()))
     }

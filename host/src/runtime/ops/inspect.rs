@@ -7,14 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::backlog::{Backlog, NEVER, Pieces, Seq};
 use crate::engine::lanes::lane_of;
-use crate::engine::rows::{NodeId, Rows, Stored};
+use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::ConveyorSettings;
 use crate::message::{MessageView, rfc3339};
 use crate::runtime::core::node::Nodes;
+use crate::runtime::core::reader::Reader;
 use crate::runtime::core::taps::{Flow, Tap, Tray};
 use crate::runtime::mend::resolve_key;
 use crate::runtime::nodes::pool::PoolMode;
-use crate::runtime::{Answer, Core, Error, NodeKind, NodeState, Reply, Request, Scope};
+use crate::runtime::{Answer, Applied, Core, Error, NodeKind, NodeState, Reply, Request, Scope};
 
 /// The most that a listing gives at once.
 const MAX_LISTED: usize = 1000;
@@ -60,23 +61,10 @@ impl Nodes {
             Error::not_found(format!("there is no node `{name}`; `host status` lists them"))
         })
     }
+}
 
-    fn read_inbox(&mut self, id: NodeId, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<Pieces> {
-        let inbox = self.unmarked(id).and_then(|node| node.inbox_mut());
-        inbox.map_or(Ok(Pieces::default()), |inbox| inbox.read(seqs, rows))
-    }
-
-    /// The key of a message that the node holds.
-    pub(in crate::runtime) fn key_at(
-        &mut self,
-        id: NodeId,
-        seq: Seq,
-        rows: &mut dyn Rows,
-    ) -> Stored<String> {
-        Ok(self.read_inbox(id, &[seq], rows)?.join().get(0).key.to_owned())
-    }
-
-    fn setback(&mut self, id: NodeId, seq: Seq, rows: &mut dyn Rows) -> Stored<Option<Setback>> {
+impl Reader<'_> {
+    fn setback(&mut self, id: NodeId, seq: Seq) -> Stored<Option<Setback>> {
         let node = &self[id];
         let Some((inbox, retry_state)) =
             node.inbox().and_then(|it| Some((it, it.retry_state(seq)?)))
@@ -93,7 +81,7 @@ impl Nodes {
             next_try: (!halted).then(|| rfc3339(retry_state.due)),
         };
         let ancestor = inbox.ticket(seq).filter(|_| halted);
-        let key = ancestor.map(|(origin, ticket)| self.key_at(origin.queue, ticket.seq, rows));
+        let key = ancestor.map(|(origin, ticket)| self.key_at(origin.queue, ticket.seq));
         Ok(Some(Setback { key: key.transpose()?, ..setback }))
     }
 }
@@ -112,10 +100,10 @@ impl Request for ListHeld {
     type Reply = Vec<Held>;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Vec<Held>>) -> Result<Answer<Vec<Held>>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<Vec<Held>>) -> Applied<Vec<Held>> {
         check_max(self.max)?;
-        let id = core.nodes.shown_node(&self.node)?;
-        let node = &core.nodes[id];
+        let id = core.nodes().shown_node(&self.node)?;
+        let node = &core.nodes()[id];
         let halts = node.driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
         // Each message's place, and the place of its failure.
         let chosen: Vec<_> = if self.failing {
@@ -133,13 +121,8 @@ impl Request for ListHeld {
         };
         let mut held = Vec::new();
         for ((id, seq), failed) in chosen {
-            let message = MessageView::glimpse(
-                core.nodes.read_inbox(id, &[seq], &mut core.write_set)?.join().get(0),
-            );
-            held.push(Held {
-                message,
-                failure: core.nodes.setback(failed.0, failed.1, &mut core.write_set)?,
-            });
+            let message = MessageView::glimpse(core.reader().read_inbox(id, &[seq])?.join().get(0));
+            held.push(Held { message, failure: core.reader().setback(failed.0, failed.1)? });
         }
         Ok(Answer::Now(held))
     }
@@ -166,17 +149,13 @@ impl Request for ReadHeld {
     type Reply = HeldPage;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<HeldPage>) -> Result<Answer<HeldPage>, Error> {
-        let id = core.nodes.shown_node(&self.node)?;
-        let Some(inbox) = core.nodes[id].inbox() else {
+    fn apply(self, core: &mut Core, _: &mut Reply<HeldPage>) -> Applied<HeldPage> {
+        let id = core.nodes().shown_node(&self.node)?;
+        let Some(inbox) = core.nodes()[id].inbox() else {
             return Ok(Answer::Now(HeldPage::default()));
         };
         let (seqs, end) = (inbox.front(self.from, usize::MAX, STEP_BYTES), inbox.end());
-        Ok(Answer::Now(HeldPage {
-            pieces: core.nodes.read_inbox(id, &seqs, &mut core.write_set)?,
-            seqs,
-            end,
-        }))
+        Ok(Answer::Now(HeldPage { pieces: core.reader().read_inbox(id, &seqs)?, seqs, end }))
     }
 }
 
@@ -193,17 +172,13 @@ impl Request for Diagnose {
     type Reply = (Option<String>, Option<String>);
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
-        let (id, seq) = (core.nodes.shown_node(&self.node)?, self.seq);
-        if core.nodes[id].inbox().and_then(|inbox| inbox.pending(seq).next()) != Some(seq) {
+    fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
+        let (id, seq) = (core.nodes().shown_node(&self.node)?, self.seq);
+        if core.nodes()[id].inbox().and_then(|inbox| inbox.pending(seq).next()) != Some(seq) {
             return Ok(Answer::Now((None, None)));
         }
-        let key = core.nodes.key_at(id, seq, &mut core.write_set)?;
-        let node = &core.nodes[id];
+        let key = core.reader().key_at(id, seq)?;
+        let node = &core.nodes()[id];
         if let Some(driver) = node.driver.queue().filter(|driver| driver.queue.error().is_none()) {
             // The halts of other keys are nothing to this one.
             let lane = lane_of(&key);
@@ -214,12 +189,11 @@ impl Request for Diagnose {
         let (state, problem) = core.overview().state_of(node);
         let problem = problem.filter(|_| state != NodeState::Running);
         let suspended = (state == NodeState::Suspended).then(|| "it is suspended".to_owned());
-        let mend = core.nodes.mend(node, state);
-        let failure =
-            core.nodes.setback(id, seq, &mut core.write_set)?.map(|it| match it.next_try {
-                Some(time) => format!("{}; the next try is at {time}", it.error),
-                None => it.error,
-            });
+        let mend = core.nodes().mend(node, state);
+        let failure = core.reader().setback(id, seq)?.map(|it| match it.next_try {
+            Some(time) => format!("{}; the next try is at {time}", it.error),
+            None => it.error,
+        });
         Ok(Answer::Now((failure.or(problem).or(suspended), mend)))
     }
 }
@@ -245,8 +219,8 @@ impl Request for OpenTap {
     type Reply = Tapping;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Tapping>) -> Result<Answer<Tapping>, Error> {
-        let node = &core.nodes[core.nodes.shown_node(&self.node)?];
+    fn apply(self, core: &mut Core, _: &mut Reply<Tapping>) -> Applied<Tapping> {
+        let node = &core.nodes()[core.nodes().shown_node(&self.node)?];
         let works = node.driver.pool().is_some_and(|driver| matches!(driver.mode, PoolMode::Work));
         let flow = match node.record.kind {
             NodeKind::Retry => {
@@ -263,7 +237,7 @@ impl Request for OpenTap {
             settings: conveyor_driver.map(|it| it.settings.clone()),
         };
         let (node, tray) = (node.name().to_owned(), Arc::downgrade(&tapping.tray));
-        core.taps.add(Tap { node, flow, most: self.most, tray })?;
+        core.open_tap(Tap { node, flow, most: self.most, tray })?;
         Ok(Answer::Now(tapping))
     }
 }

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::config::Kind;
 use crate::engine::books::Books;
 use crate::engine::roles::Fault;
-use crate::engine::rows::NodeId;
 use crate::engine::settings::MAX_WORKERS;
+use crate::runtime::core::context::NodeContext;
 use crate::runtime::core::node::Override;
-use crate::runtime::exec::action::{Action, WorkerGroup, WorkerKind};
+use crate::runtime::exec::action::{Action, JobResult, WorkerGroup, WorkerKind};
 use crate::runtime::nodes::Driver;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
+use crate::runtime::nodes::source::set_cursor;
+use crate::runtime::{Answer, Applied, Core, Error, NodeKind, Reply, Request, Scope};
 
 const MAX_LIMIT: usize = 100_000;
 const MAX_BUFFER: usize = 10_000_000;
@@ -70,12 +71,8 @@ impl Request for TuneLooper {
         Some(&self.looper)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<LooperStatus>,
-    ) -> Result<Answer<LooperStatus>, Error> {
-        let id = core.nodes.configured(&self.looper, NodeKind::Looper)?;
+    fn apply(self, core: &mut Core, reply: &mut Reply<LooperStatus>) -> Applied<LooperStatus> {
+        let id = core.nodes().configured(&self.looper, NodeKind::Looper)?;
         let LooperChange { workers, limit, idle, buffer, .. } = self.change;
         for (name, value, least, most) in [
             ("workers", workers, 1, MAX_WORKERS),
@@ -93,23 +90,38 @@ impl Request for TuneLooper {
                 "`idle` is so short that an idle looper would spin; give 1ms or more",
             ));
         }
-        let cursor =
-            core.nodes[id].spec.as_ref().zip(self.change.cursor.as_ref().and_then(Option::as_ref));
+        let cursor = core.nodes()[id]
+            .spec
+            .as_ref()
+            .zip(self.change.cursor.as_ref().and_then(Option::as_ref));
         let Some(job) = cursor.and_then(|(spec, cursor)| spec.cursor_check(cursor)) else {
-            return Ok(self.change(core, id));
+            return Ok(core.change(id, |cx| self.change(cx))?);
         };
         // Only the database can say whether the cursor fits. The check has a worker of its own, in
         // a group that a looper does not otherwise have, since the one that polls may be absent or
         // busy.
         let reply = reply.take();
-        let group = WorkerGroup(id, WorkerKind::Retry);
-        let check = move || Ok(((), job()));
-        core.jobs.spawn_worker(group, check, move |core, checked| {
-            core.jobs.push(Action::Stop(group));
-            let answer = checked.map(|()| self.change(core, id)).map_err(refusal);
-            core.commits.answer(reply, answer)
-        });
+        let check = move || {
+            let checked = CheckedCursor { request: self, reply, outcome: job() };
+            Ok(((), JobResult::CursorChecked(Box::new(checked))))
+        };
+        core.change(id, |cx| cx.jobs.spawn_worker(WorkerGroup(id, WorkerKind::Retry), check))?;
         Ok(Answer::Later)
+    }
+}
+
+/// A request whose new cursor the database has been asked about.
+pub(in crate::runtime) struct CheckedCursor {
+    request: TuneLooper,
+    reply: Reply<LooperStatus>,
+    outcome: Result<(), Fault>,
+}
+
+impl CheckedCursor {
+    pub fn apply(self, cx: &mut NodeContext<'_>) -> Result<(), Error> {
+        cx.jobs.push(Action::Stop(WorkerGroup(cx.id, WorkerKind::Retry)));
+        let answer = self.outcome.map(|()| self.request.change(cx)).map_err(refusal);
+        cx.commits.answer(self.reply, answer)
     }
 }
 
@@ -123,13 +135,13 @@ fn refusal(fault: Fault) -> Error {
 }
 
 impl TuneLooper {
-    fn change(self, core: &mut Core, id: NodeId) -> Answer<LooperStatus> {
+    fn change(self, cx: &mut NodeContext<'_>) -> Answer<LooperStatus> {
         let only_reads = self.change == LooperChange::default();
         let LooperChange { workers, limit, idle, buffer, running, cursor } = self.change;
         if let Some(cursor) = cursor {
-            core.set_cursor(id, cursor.map(String::into_bytes));
+            set_cursor(cx, cursor.map(String::into_bytes));
         }
-        let node = &mut core.nodes[id];
+        let node = &mut *cx.node;
         let (Some(Kind::Looper(spec)), Driver::Looper(source_driver, pool_driver)) =
             (node.spec.as_ref().map(|it| &it.kind), &mut node.driver)
         else {

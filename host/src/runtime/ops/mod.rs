@@ -13,6 +13,7 @@ pub(super) mod scope;
 mod scrap;
 mod scrap_search;
 mod shared;
+mod skip;
 pub(super) mod status;
 mod why;
 
@@ -22,6 +23,7 @@ pub use conveyor::{
 };
 pub use host::{CheckReady, GetFirstName, GetStatus, GetStore, Stop, Submit};
 pub use inspect::{Diagnose, Held, HeldPage, ListHeld, OpenTap, ReadHeld, Setback, Tapping};
+pub(super) use looper::CheckedCursor;
 pub use looper::{LooperChange, LooperStatus, TuneLooper};
 pub use offer::{Accepted, MAX_NAME_BYTES, MAX_OFFER_BYTES, Offer};
 pub(crate) use queue::WATCH_CAPACITY;

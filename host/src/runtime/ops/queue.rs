@@ -4,16 +4,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
+use super::skip::Skip;
 use super::{Accepted, Offer};
 use crate::engine::backlog::NEVER;
 use crate::engine::lanes::{KEYLESS, KeyChoice};
 use crate::engine::queue::{LeaseId, Queue};
-use crate::engine::rows::{NodeId, Rows};
+use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::core::node::Nodes;
-use crate::runtime::nodes::queue::skip::Skip;
-use crate::runtime::nodes::queue::{Producer, Taker};
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
+use crate::runtime::core::queues::Taker;
+use crate::runtime::core::reader::Reader;
+use crate::runtime::nodes::queue::{self, Producer};
+use crate::runtime::{Answer, Applied, Core, Error, NodeKind, Reply, Request, Scope};
 
 const MAX_QUEUE_NAME_BYTES: usize = 1024;
 /// How many notices a peek listener can be behind before it misses some.
@@ -74,17 +76,18 @@ impl Nodes {
             Error::not_found(format!("the lease {lease} is over, so what it had not acknowledged is back in the queue; ask for a longer one"))
         })
     }
+}
 
-    fn queue_status(&mut self, id: NodeId, rows: &mut dyn Rows) -> Result<QueueStatus, Error> {
-        let name = self[id].name().to_owned();
-        let queue = &mut self.unmarked(id).expect("the queue exists").queue_driver().queue;
+impl Reader<'_> {
+    fn queue_status(&mut self, id: NodeId) -> Stored<QueueStatus> {
+        let halts = self[id].driver.queue().into_iter().flat_map(|it| it.queue.halts.values());
+        let halts = halts.filter(|halt| halt.ticket.lane != KEYLESS).take(MAX_HALTS_SHOWN);
         let mut halted = Vec::new();
-        for halt in
-            queue.halts.values().filter(|halt| halt.ticket.lane != KEYLESS).take(MAX_HALTS_SHOWN)
-        {
-            let key = queue.messages.read(&[halt.ticket.seq], rows)?.join().get(0).key.to_owned();
-            halted.push(HaltedKey { key, error: halt.error.clone() });
+        for (seq, error) in Vec::from_iter(halts.map(|it| (it.ticket.seq, it.error.clone()))) {
+            halted.push(HaltedKey { key: self.key_at(id, seq)?, error });
         }
+        let name = self[id].name().to_owned();
+        let queue = &self[id].driver.queue().expect("it is a queue").queue;
         Ok(QueueStatus {
             name,
             size: queue.messages.len(),
@@ -95,6 +98,16 @@ impl Nodes {
             halted,
         })
     }
+}
+
+/// The heads of these queues, which peek listeners are taken to have been shown.
+fn heads(core: &mut Core, queues: Vec<NodeId>) -> Stored<Heads> {
+    let mut heads = Heads::new();
+    for id in queues {
+        let head = core.drive(id, queue::peek)?;
+        heads.extend(head.map(|head| (core.nodes()[id].name().to_owned(), Some(head))));
+    }
+    Ok(heads)
 }
 
 /// Appends messages, making the queue if need be. The answer means stored.
@@ -114,35 +127,20 @@ impl Request for Put {
         Some(&self.queue)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Accepted>,
-    ) -> Result<Answer<Accepted>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Applied<Accepted> {
         self.offer.check()?;
-        core.disk_space.require_room(
-            core.nodes.get(&self.queue),
-            &self.offer,
-            &core.write_set,
-            core.now,
-        )?;
-        let id =
-            core.nodes.find_queue(&self.queue)?.map_or_else(|| core.add_queue(&self.queue), Ok)?;
+        core.require_room(&self.queue, &self.offer)?;
+        let id = core
+            .nodes()
+            .find_queue(&self.queue)?
+            .map_or_else(|| core.add_queue(&self.queue), Ok)?;
         let producer = Producer {
             offer: self.offer,
-            until: until(core.now, self.wait),
+            until: until(core.now(), self.wait),
             reply: reply.take(),
             done: (0, 0),
         };
-        let is_first = core
-            .callers
-            .waiting
-            .get(&self.queue)
-            .is_none_or(|waiting| waiting.producers.is_empty());
-        if let Some(producer) = core.serve_producer(id, producer, is_first)? {
-            core.callers.waiting.entry(self.queue).or_default().producers.push_back(producer);
-            core.mark_dirty(id);
-        }
+        core.put(id, producer)?;
         Ok(Answer::Later)
     }
 }
@@ -175,30 +173,15 @@ impl Request for Take {
         self.queue.as_deref()
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
         if self.max == 0 || self.lease.is_some_and(|lease| lease.is_zero()) {
             return Err(Error::invalid(
                 "the number of messages, and the length of a lease, must be above zero",
             ));
         }
-        let (name, queues) = (self.queue.clone(), core.nodes.choose_filled(self.queue.as_deref())?);
-        let taker = Taker { until: until(core.now, self.wait), take: self, reply: reply.take() };
-        match name {
-            Some(name) => {
-                if let Some(taker) = core.serve_taker(queues.first().copied(), taker)? {
-                    core.callers.dirty.insert(name.clone());
-                    core.callers.waiting.entry(name).or_default().takers.push_back(taker);
-                }
-            }
-            None => {
-                let waits = core.serve_taker_of_all(taker, queues)?;
-                core.callers.takers.extend(waits);
-            }
-        }
+        let queues = core.nodes().choose_filled(self.queue.as_deref())?;
+        let taker = Taker { until: until(core.now(), self.wait), take: self, reply: reply.take() };
+        core.take(queues, taker)?;
         Ok(Answer::Later)
     }
 }
@@ -223,26 +206,26 @@ impl Request for Settle {
         Some(&self.queue)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
-        let (id, size) = core.nodes.find_lease(&self.queue, self.lease)?;
+    fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Applied<usize> {
+        let (id, size) = core.nodes().find_lease(&self.queue, self.lease)?;
         if let Some(index) = self.acknowledge.iter().flatten().find(|&&index| index >= size) {
             return Err(Error::invalid(format!(
                 "the lease has {size} messages, counted from 0, so there is no message {index}"
             )));
         }
-        let node = &mut core.nodes[id];
-        let queue = &mut node.queue_driver().queue;
-        let removed = match self.acknowledge {
-            Some(indexes) => {
-                queue.acknowledge(self.lease, indexes.into_iter(), &mut core.write_set)?
+        let removed = core.drive(id, |cx| {
+            let queue = &mut cx.node.queue_driver().queue;
+            let removed = match self.acknowledge {
+                Some(indexes) => queue.acknowledge(self.lease, indexes.into_iter(), cx.rows)?,
+                None => queue.acknowledge(self.lease, 0..size, cx.rows)?,
+            };
+            if self.release {
+                queue.release(self.lease, cx.rows)?;
             }
-            None => queue.acknowledge(self.lease, 0..size, &mut core.write_set)?,
-        };
-        if self.release {
-            queue.release(self.lease, &mut core.write_set)?;
-        }
-        node.ledger.books.passed += removed as u64;
-        core.mark_dirty(id);
+            cx.node.ledger.books.passed += removed as u64;
+            cx.mark_dirty();
+            Ok(removed)
+        })?;
         Ok(if removed > 0 { Answer::Durable(removed) } else { Answer::Now(0) })
     }
 }
@@ -263,11 +246,11 @@ impl Request for ExtendLease {
         Some(&self.queue)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
         let ((id, _), until) =
-            (core.nodes.find_lease(&self.queue, self.lease)?, until(core.now, Some(self.time)));
-        core.nodes[id].queue_driver().queue.extend(self.lease, until);
-        core.mark_dirty(id);
+            (core.nodes().find_lease(&self.queue, self.lease)?, until(core.now(), Some(self.time)));
+        core.node_mut(id).queue_driver().queue.extend(self.lease, until);
+        core.callers().mark_dirty(&self.queue);
         Ok(Answer::Now(()))
     }
 }
@@ -285,12 +268,10 @@ impl Request for Claim {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
         let Some(queue) = self.queue else { return Ok(Answer::Now(())) };
-        core.nodes.find_queue(&queue)?;
-        core.callers.dirty.insert(queue.clone());
-        let claims = &mut core.callers.waiting.entry(queue).or_default().claims;
-        *claims = if self.claimed { *claims + 1 } else { claims.saturating_sub(1) };
+        core.nodes().find_queue(&queue)?;
+        core.callers().claim(queue, self.claimed);
         Ok(Answer::Now(()))
     }
 }
@@ -312,13 +293,13 @@ impl Request for Peek {
         self.queue.as_deref()
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Heads>) -> Result<Answer<Heads>, Error> {
-        let queues = core.nodes.choose_filled(self.queue.as_deref())?;
+    fn apply(self, core: &mut Core, _: &mut Reply<Heads>) -> Applied<Heads> {
+        let queues = core.nodes().choose_filled(self.queue.as_deref())?;
         queues
             .iter()
             .filter(|_| self.queue.is_some())
-            .try_for_each(|&id| core.refuse_if_halted(id))?;
-        Ok(Answer::Durable(core.heads(queues)?))
+            .try_for_each(|&id| core.nodes()[id].refuse_if_halted())?;
+        Ok(Answer::Durable(heads(core, queues)?))
     }
 }
 
@@ -332,14 +313,11 @@ impl Request for Watch {
     type Reply = (Heads, broadcast::Receiver<Heads>);
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
-        let heads = core.heads(core.nodes.choose_queues(self.queue.as_deref())?)?;
+    fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
+        let queues = core.nodes().choose_queues(self.queue.as_deref())?;
+        let heads = heads(core, queues)?;
         let (sender, receiver) = broadcast::channel(WATCH_CAPACITY);
-        core.callers.watchers.push((self.queue, sender));
+        core.callers().watch(self.queue, sender);
         Ok(Answer::Durable((heads, receiver)))
     }
 }
@@ -381,13 +359,9 @@ impl Request for GetQueue {
         Some(&self.queue)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<QueueStatus>,
-    ) -> Result<Answer<QueueStatus>, Error> {
-        Ok(Answer::Now(match core.nodes.find_queue(&self.queue)? {
-            Some(id) => core.nodes.queue_status(id, &mut core.write_set)?,
+    fn apply(self, core: &mut Core, _: &mut Reply<QueueStatus>) -> Applied<QueueStatus> {
+        Ok(Answer::Now(match core.nodes().find_queue(&self.queue)? {
+            Some(id) => core.reader().queue_status(id)?,
             None => QueueStatus {
                 name: self.queue,
                 size: 0,
@@ -408,17 +382,9 @@ impl Request for ListQueues {
     type Reply = Vec<QueueStatus>;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
-        core.nodes
-            .choose_queues(None)?
-            .into_iter()
-            .map(|id| core.nodes.queue_status(id, &mut core.write_set))
-            .collect::<Result<_, _>>()
-            .map(Answer::Now)
+    fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
+        let queues = core.nodes().choose_queues(None)?.into_iter();
+        Ok(Answer::Now(queues.map(|id| core.reader().queue_status(id)).collect::<Stored<_>>()?))
     }
 }
 
@@ -437,17 +403,14 @@ impl Request for MarkError {
         Some(&self.queue)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id =
-            core.nodes.find_queue(&self.queue)?.map_or_else(|| core.add_queue(&self.queue), Ok)?;
-        core.set_mark(
-            id,
-            Some(if self.reason.is_empty() {
-                "no reason was given".to_owned()
-            } else {
-                self.reason
-            }),
-        );
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        let id = core
+            .nodes()
+            .find_queue(&self.queue)?
+            .map_or_else(|| core.add_queue(&self.queue), Ok)?;
+        let reason =
+            if self.reason.is_empty() { "no reason was given".into() } else { self.reason };
+        core.change(id, |cx| queue::set_mark(cx, Some(reason)))?;
         Ok(Answer::Durable(()))
     }
 }
@@ -471,12 +434,12 @@ impl Request for ResolveError {
         Some(&self.queue)
     }
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
-        let Some(id) = core.nodes.find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
+    fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Applied<usize> {
+        let Some(id) = core.nodes().find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
         let keys = KeyChoice::new(self.key.as_deref());
-        let unmarks = self.key.is_none() && core.nodes[id].queue_driver().queue.mark.is_some();
+        let unmarks = self.key.is_none() && core.node_mut(id).queue_driver().queue.mark.is_some();
         if unmarks {
-            core.set_mark(id, None);
+            core.change(id, |cx| queue::set_mark(cx, None))?;
         }
         let answer = move |count: usize| Answer::Durable(count + usize::from(unmarks));
         if self.skip {
@@ -488,7 +451,7 @@ impl Request for ResolveError {
                 }),
             };
         }
-        let halted = core.nodes.halted(id, keys);
+        let halted = core.nodes().halted(id, keys);
         for &(pool, seq) in &halted {
             core.at_pool(pool, |pool, cx| {
                 pool.resolve(seq, cx);
@@ -524,13 +487,13 @@ impl Request for DeleteQueue {
         Some(&self.queue)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<u64>) -> Result<Answer<u64>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<u64>) -> Applied<u64> {
         let name = &self.queue;
         let id = core
-            .nodes
+            .nodes()
             .find_queue(name)?
             .ok_or_else(|| Error::not_found(format!("there is no queue `{name}`")))?;
-        let node = &mut core.nodes[id];
+        let node = core.node_mut(id);
         let size = node.queue_driver().queue.messages.len();
         if node.spec.is_some() {
             return Err(self.in_config());
@@ -542,18 +505,19 @@ impl Request for DeleteQueue {
             )));
         }
         core.reclaim_all(id)?;
-        if core.nodes[id].queue_driver().queue.is_delivering() {
+        if core.node_mut(id).queue_driver().queue.is_delivering() {
             return Err(Error::conflict(format!(
                 "a message of `{name}` is being delivered; try again"
             )));
         }
-        core.set_mark(id, None);
-        let node = &mut core.nodes[id];
-        node.queue_driver().queue.messages.clear(&mut core.write_set);
-        node.seen.clear(&mut core.write_set);
-        core.show_head(id, false)?;
+        core.change(id, |cx| queue::set_mark(cx, None))?;
+        core.drive(id, |cx| {
+            cx.node.queue_driver().queue.messages.clear(cx.rows);
+            cx.node.seen.clear(cx.rows);
+            queue::show_head(cx, false)
+        })?;
         core.remove_node(id);
-        core.nodes.map_upstream();
+        core.map_upstream();
         Ok(Answer::Durable(size))
     }
 }

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::engine::retry::RetryState;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
+use crate::runtime::{Answer, Applied, Core, Error, NodeKind, Reply, Request, Scope};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RetryStatus {
@@ -65,13 +65,10 @@ impl Request for ControlRetry {
         Some(&self.retry)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<RetryStatus>,
-    ) -> Result<Answer<RetryStatus>, Error> {
-        let id = core.nodes.configured(&self.retry, NodeKind::Retry)?;
-        let driver = core.nodes[id].retry_driver();
+    fn apply(self, core: &mut Core, reply: &mut Reply<RetryStatus>) -> Applied<RetryStatus> {
+        let id = core.nodes().configured(&self.retry, NodeKind::Retry)?;
+        let (now, node) = (core.now(), core.node_mut(id));
+        let driver = node.retry_driver();
         let mut changed = None;
         match self.verb {
             RetryVerb::Status => {}
@@ -80,6 +77,6 @@ impl Request for ControlRetry {
             RetryVerb::Cancel => changed = Some(driver.retry.cancel()),
             RetryVerb::Start => changed = Some(driver.retry.start()),
         }
-        Ok(Answer::Now(RetryStatus { changed, ..core.nodes[id].report_retry(core.now) }))
+        Ok(Answer::Now(RetryStatus { changed, ..node.report_retry(now) }))
     }
 }

@@ -17,7 +17,7 @@ use crate::message::{
 use crate::runtime::core::node::{Node, hidden_name};
 use crate::runtime::core::scrap::Chosen;
 use crate::runtime::nodes::conveyor::CLOSURES;
-use crate::runtime::{Answer, Core, Error, Reply, Request, Scope};
+use crate::runtime::{Answer, Applied, Core, Error, Reply, Request, Scope};
 
 /// A replay holds all its scrap in memory, so it takes on no further piece past this size.
 const MAX_REPLAY_BYTES: usize = 512 << 20;
@@ -35,12 +35,12 @@ impl Request for DropScrap {
     type Reply = usize;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Result<Answer<usize>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<usize>) -> Applied<usize> {
         let (chooses, mut dropped) = (self.filter.test()?, 0);
         for id in self.filter.nodes(core)? {
             let (mut seqs, mut released) = (Vec::new(), Vec::new());
-            let holds_keys = core.nodes[id].driver.conveyor().is_some();
-            core.visit_scrap(id, |seq, packed| {
+            let holds_keys = core.nodes()[id].driver.conveyor().is_some();
+            core.reader().visit_scrap(id, |seq, packed| {
                 if chooses(packed) {
                     seqs.push((seq, packed.id));
                     if holds_keys && Scrap::unpack(packed)?.holds_key {
@@ -51,7 +51,7 @@ impl Request for DropScrap {
             })?;
             dropped += seqs.len();
             core.remove_scrap(id, &seqs, LossState::Dropped)?;
-            if let Some(driver) = core.nodes[id].driver.conveyor_mut() {
+            if let Some(driver) = core.node_mut(id).driver.conveyor_mut() {
                 driver.release_keys(released);
             }
         }
@@ -108,7 +108,7 @@ impl Replayed {
 
 /// Where a piece of scrap goes on from. `None` is into the conveyor that made it, as parts.
 fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Error> {
-    let owner = core.nodes.get(node.owner()).unwrap_or(node);
+    let owner = core.nodes().get(node.owner()).unwrap_or(node);
     let is_closures = node.name() == hidden_name(owner.name(), CLOSURES);
     let chain =
         if is_closures || (node.driver.conveyor().is_some() && scrap.reason == Reason::Unclaimed) {
@@ -192,14 +192,14 @@ impl ReplayScrap {
             !packed.key.is_empty() && packed.label != Reason::Unclaimed.as_str()
         };
         let mut keys = BTreeSet::new();
-        if core.nodes[id].driver.conveyor().is_some() {
-            core.visit_scrap(id, |_, packed| {
+        if core.nodes()[id].driver.conveyor().is_some() {
+            core.reader().visit_scrap(id, |_, packed| {
                 keys.extend((has_parts(packed) && is_named(packed)).then(|| Id::of(packed.key)));
                 Stored::Ok(())
             })?;
         }
         let mut chosen = Vec::new();
-        core.visit_scrap(id, |seq, packed| {
+        core.reader().visit_scrap(id, |seq, packed| {
             if is_named(packed) || (has_parts(packed) && keys.contains(&Id::of(packed.key))) {
                 if *bytes > MAX_REPLAY_BYTES {
                     return Err(Error::invalid(format!(
@@ -212,7 +212,7 @@ impl ReplayScrap {
             }
             Ok(())
         })?;
-        let node = &core.nodes[id];
+        let node = &core.nodes()[id];
         let superseded = chosen
             .iter()
             .filter(|(_, scrap)| self.objection(node, scrap, false) == Some(SUPERSEDED));
@@ -272,7 +272,7 @@ impl Request for ReplayScrap {
     type Reply = Replayed;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Replayed>) -> Result<Answer<Replayed>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<Replayed>) -> Applied<Replayed> {
         let corrections = self.corrections.iter().flatten();
         if corrections.clone().flat_map(|it| it.1).any(|value| value.len() > MAX_MESSAGE_BYTES) {
             return Err(Error::invalid("a corrected value is at most 64 MiB"));

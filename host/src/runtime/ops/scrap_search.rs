@@ -12,8 +12,8 @@ use crate::engine::conveyor::Selector;
 use crate::engine::rows::NodeId;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
-use crate::runtime::core::scrap::ScrapSegment;
-use crate::runtime::{Answer, Core, Error, Mode, Reply, Request, Scope};
+use crate::runtime::core::reader::ScrapSegment;
+use crate::runtime::{Answer, Applied, Core, Error, Mode, Reply, Request, Scope};
 
 /// Chooses scrap. It has every field that is given, so an empty filter chooses all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,16 +33,16 @@ pub struct ScrapFilter {
 
 impl ScrapFilter {
     pub(super) fn nodes(&self, core: &Core) -> Result<Vec<NodeId>, Error> {
-        if core.options.mode == Mode::Partition {
+        if core.mode() == Mode::Partition {
             // It has only some of the nodes, and a proxy keeps the scrap of each of the others.
             let is_named = |node: &Node, name| name == node.owner() || name == node.shown_name();
-            return Ok(core.nodes.ids(|node| {
+            return Ok(core.nodes().ids(|node| {
                 !node.scrap.is_empty() && self.node.as_deref().is_none_or(|it| is_named(node, it))
             }));
         }
-        let named = self.node.as_deref().map(|name| core.nodes.shown_node(name)).transpose()?;
-        Ok(core.nodes.ids(|node| {
-            let is_named = |id| id == node.id || core.nodes[id].name() == node.owner();
+        let named = self.node.as_deref().map(|name| core.nodes().shown_node(name)).transpose()?;
+        Ok(core.nodes().ids(|node| {
+            let is_named = |id| id == node.id || core.nodes()[id].name() == node.owner();
             !node.scrap.is_empty() && named.is_none_or(is_named)
         }))
     }
@@ -134,7 +134,7 @@ impl Request for ListScrap {
     type Reply = ScrapStep;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<ScrapStep>) -> Result<Answer<ScrapStep>, Error> {
+    fn apply(self, core: &mut Core, _: &mut Reply<ScrapStep>) -> Applied<ScrapStep> {
         self.page.map_or(Ok(()), |(max, _)| check_max(max))?;
         let (chooses, mut step, mut bytes) = (self.filter.test()?, ScrapStep::default(), 0);
         let mut capacity = self.page.map_or(usize::MAX, |(max, filled)| max.saturating_sub(filled));
@@ -142,7 +142,7 @@ impl Request for ListScrap {
             let start = if self.newest { Seq::MAX } else { 0 };
             let mut from = Some(if id == self.from.0 { self.from.1 } else { start });
             while let Some(seq) = from
-                && let Some(segment) = core.scrap_segment(id, seq, self.newest)?
+                && let Some(segment) = core.reader().scrap_segment(id, seq, self.newest)?
             {
                 let ScrapSegment { first, batch, kept: mut chosen, next } = segment;
                 chosen.retain(|&index| chooses(batch.get(index)));
@@ -151,7 +151,7 @@ impl Request for ListScrap {
                 capacity -= chosen.len();
                 bytes += batch.bytes();
                 if !chosen.is_empty() {
-                    let node = core.nodes[id].owner().to_owned();
+                    let node = core.nodes()[id].owner().to_owned();
                     step.runs.push(ScrapRun { node, batch, chosen });
                 }
                 if let Some(seq) = beyond.or(next.filter(|_| bytes >= STEP_BYTES)) {

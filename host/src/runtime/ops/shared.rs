@@ -10,9 +10,9 @@ use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::Product;
 use crate::message::{Batch, Message, PropertiesBuf, Reason, Scrap};
 use crate::runtime::core::routing::Intake;
-use crate::runtime::nodes::Driver;
-use crate::runtime::nodes::conveyor::ConveyorDriver;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
+use crate::runtime::nodes::conveyor::placements::admit;
+use crate::runtime::nodes::queue;
+use crate::runtime::{Answer, Applied, Core, NodeKind, Reply, Request, Scope};
 
 /// Takes in messages from a partition's log. Their sender may have been told that they are stored,
 /// so it refuses nothing and waits for nothing: a node that this config lacks is made, and keeps
@@ -34,39 +34,27 @@ impl Request for Deposit {
     type Reply = Accepted;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Accepted>,
-    ) -> Result<Answer<Accepted>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Applied<Accepted> {
         let Self { node: name, kind, offer, applied, product, .. } = self;
-        let id = match core.nodes.resolve(&name) {
+        let id = match core.nodes().resolve(&name) {
             Some(id) => id,
             None if kind == NodeKind::Queue => core.add_queue(&name)?,
-            None => {
-                let id = core.add_node(name, NodeKind::Conveyor)?;
-                let node = &mut core.nodes[id];
-                let driver = ConveyorDriver::load(node, Driver::None, &mut core.write_set)?;
-                node.driver = Driver::Conveyor(driver);
-                id
-            }
+            None => core.add_conveyor(&name)?,
         };
-        if core.nodes[id].driver.conveyor().is_some() {
-            core.admit(
-                id,
-                PlaceParts { offer, applied, product, ..PlaceParts::default() },
-                reply.take(),
-            )?;
+        if core.nodes()[id].driver.conveyor().is_some() {
+            let place = PlaceParts { offer, applied, product, ..PlaceParts::default() };
+            core.change(id, |cx| admit(cx, place, reply.take()))?;
             return Ok(Answer::Later);
         }
-        let times = (core.input_time(), core.now);
-        let node = &mut core.nodes[id];
-        let Intake { fresh: batch, accepted, .. } = node.take_in(offer, times, &mut core.write_set);
-        if node.driver.queue().is_none() {
+        let Intake { fresh: batch, accepted, .. } = core.change(id, |cx| {
+            let times = (cx.input_time(), cx.now);
+            cx.node.take_in(offer, times, cx.rows)
+        })?;
+        if core.nodes()[id].driver.queue().is_none() {
             let unclaimed = |it| Scrap::of(it, Reason::Unclaimed, "the node takes no messages");
             core.scrap_received(id, batch.iter().map(unclaimed).collect())?;
         } else if !batch.is_empty() {
-            core.enqueue(id, Parcel::new(batch))?;
+            core.drive(id, |cx| queue::enqueue(cx, Parcel::new(batch)))?;
         }
         Ok(Answer::Durable(accepted))
     }
@@ -83,11 +71,11 @@ impl Request for Disown {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let node = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
-        if core.nodes[node].consumers().is_none() {
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        let node = core.nodes().configured(&self.conveyor, NodeKind::Conveyor)?;
+        if core.nodes()[node].consumers().is_none() {
             let Product { id, key, value, properties, .. } = &self.product;
-            let (id, time, properties) = (*id, core.now, PropertiesBuf::from_iter(properties));
+            let (id, time, properties) = (*id, core.now(), PropertiesBuf::from_iter(properties));
             let product = Message {
                 id,
                 time,
@@ -114,11 +102,10 @@ impl Request for AwaitCapacity {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Applied<()> {
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
-            let driver = core.nodes.get(&self.node).and_then(|node| node.driver.conveyor());
-            let is_full = driver.is_some_and(|driver| core.is_backlogged(driver));
-            Ok(if is_full { Answer::Later } else { Answer::Now(()) })
+            let driver = core.nodes().get(&self.node).and_then(|node| node.driver.conveyor());
+            Ok(Answer::once(!driver.is_some_and(|it| it.is_backlogged(core.is_durable()))))
         })
     }
 }
@@ -136,14 +123,15 @@ impl Request for AwaitMessages {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Applied<()> {
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
-            let has_more = |id| core.nodes[id].driver.queue().is_some_and(|it| it.queue.has_more());
+            let has_more =
+                |id| core.nodes()[id].driver.queue().is_some_and(|it| it.queue.has_more());
             let is_ready = match &self.queue {
-                Some(name) => core.nodes.id(name).is_some_and(has_more),
-                None => core.nodes.iter().any(|it| has_more(it.id) && !core.has_own_taker(it)),
+                Some(name) => core.nodes().id(name).is_some_and(has_more),
+                None => core.nodes().iter().any(|it| has_more(it.id) && !core.has_own_taker(it)),
             };
-            Ok(if is_ready || is_overdue { Answer::Now(()) } else { Answer::Later })
+            Ok(Answer::once(is_ready || is_overdue))
         })
     }
 }
@@ -163,16 +151,12 @@ impl Request for AwaitHead {
     type Reply = (HeadMark, Option<Arc<Batch>>);
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
-        let id = core.nodes.configured(&self.queue, NodeKind::Queue)?;
+    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
+        let id = core.nodes().configured(&self.queue, NodeKind::Queue)?;
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
-            let queue = &core.nodes[id].driver.queue().expect("it is a queue").queue;
+            let queue = &core.nodes()[id].driver.queue().expect("it is a queue").queue;
             Ok(match queue.head().map(|head| (head, queue.messages.end())) {
-                mark if mark != self.seen => Answer::Durable((mark, core.head(id)?)),
+                mark if mark != self.seen => Answer::Durable((mark, core.drive(id, queue::head)?)),
                 mark if is_overdue => Answer::Now((mark, None)),
                 _ => Answer::Later,
             })
@@ -192,9 +176,9 @@ impl Request for CountAccepted {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.nodes.open_source(&self.source)?;
-        let (node, Accepted { accepted, duplicates, .. }) = (&mut core.nodes[id], self.accepted);
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        let id = core.nodes().open_source(&self.source)?;
+        let (node, Accepted { accepted, duplicates, .. }) = (core.node_mut(id), self.accepted);
         node.count_passing(accepted);
         node.count_duplicates(duplicates);
         Ok(Answer::Now(()))

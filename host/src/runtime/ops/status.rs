@@ -161,7 +161,7 @@ pub(in crate::runtime) struct Overview<'a> {
 }
 
 impl Overview<'_> {
-    pub(in crate::runtime) fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
+    pub fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
         let queue = node.driver.queue().map(|driver| &driver.queue);
         let (pool, puller) =
             (node.driver.pool().map(|it| &it.pool), node.driver.source().map(|it| &it.puller));
@@ -243,7 +243,7 @@ impl Overview<'_> {
         }
     }
 
-    pub(in crate::runtime) fn node_status(&self, node: &Node, this_run: bool) -> NodeStatus {
+    pub fn node_status(&self, node: &Node, this_run: bool) -> NodeStatus {
         let (state, problem) = self.state_of(node);
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());
@@ -295,12 +295,12 @@ impl Overview<'_> {
         shown.collect()
     }
 
-    pub(in crate::runtime) fn node_statuses(&self, this_run: bool) -> Vec<NodeStatus> {
+    pub fn node_statuses(&self, this_run: bool) -> Vec<NodeStatus> {
         self.statuses(self.nodes.iter().filter(|node| !node.is_relay()), this_run)
     }
 
     /// It reads only counters, and so costs the same however much the nodes hold.
-    pub(in crate::runtime) fn status(&self, asked: &GetStatus) -> Status {
+    pub fn status(&self, asked: &GetStatus) -> Status {
         let (mut queues, others): (Vec<_>, Vec<_>) = self
             .nodes
             .iter()

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::conveyor::command;
 use super::inspect::check_max;
 use crate::engine::conveyor::{BuildPage, BuildSearch, Standing};
 use crate::engine::rows::NodeId;
 use crate::engine::settings::ConveyorSettings;
 use crate::message::Millis;
-use crate::runtime::{Answer, Core, Error, NodeKind, Reply, Request, Scope};
+use crate::runtime::nodes::conveyor::commands::ConveyorCommand;
+use crate::runtime::{Answer, Applied, Core, NodeKind, Reply, Request, Scope};
 
 /// What a conveyor knows of a key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,13 +26,12 @@ impl Request for Explain {
         Some(&self.conveyor)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Standing>,
-    ) -> Result<Answer<Standing>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Standing>) -> Applied<Standing> {
         let Self { conveyor, key } = self;
-        core.ask_conveyor(&conveyor, reply, move |conveyor, turn| conveyor.standing(&key, turn))
+        let ask = |reply| {
+            ConveyorCommand::ask(reply, move |conveyor, turn| conveyor.standing(&key, turn))
+        };
+        command(core, &conveyor, reply, ask)
     }
 }
 
@@ -49,14 +50,13 @@ impl Request for SearchBuilds {
         Some(&self.conveyor)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<BuildPage>,
-    ) -> Result<Answer<BuildPage>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<BuildPage>) -> Applied<BuildPage> {
         let Self { conveyor, search, max } = self;
         check_max(max)?;
-        core.ask_conveyor(&conveyor, reply, move |conveyor, _| Ok(conveyor.search(&search, max)))
+        let ask = |reply| {
+            ConveyorCommand::ask(reply, move |conveyor, _| Ok(conveyor.search(&search, max)))
+        };
+        command(core, &conveyor, reply, ask)
     }
 }
 
@@ -92,20 +92,16 @@ impl Request for ListNeighbours {
     type Reply = Vec<Neighbour>;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
-        let id = core.nodes.configured(&self.conveyor, NodeKind::Conveyor)?;
+    fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
+        let id = core.nodes().configured(&self.conveyor, NodeKind::Conveyor)?;
         let neighbour = |id: NodeId, side| {
-            let node = &core.nodes[id];
+            let node = &core.nodes()[id];
             Neighbour {
                 name: node.shown_name(),
                 kind: node.record.kind,
                 side,
                 is_hidden: node.is_hidden(),
-                overdue: core.overview().why_overdue(node).map(|why| (core.now, why)),
+                overdue: core.overview().why_overdue(node).map(|why| (core.now(), why)),
                 settings: node
                     .spec
                     .as_ref()
@@ -113,7 +109,7 @@ impl Request for ListNeighbours {
                     .map(|it| it.settings.clone()),
             }
         };
-        let (before, after) = core.nodes.around(id);
+        let (before, after) = core.nodes().around(id);
         let before = before.into_iter().map(|id| neighbour(id, Side::Before));
         let after = after.into_iter().map(|id| neighbour(id, Side::After));
         Ok(Answer::Now(before.chain([neighbour(id, Side::Here)]).chain(after).collect()))

@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::relay::Relayed;
 use crate::config::Kind;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::clock::set_back;
 use crate::engine::lanes::KeyChoice;
-use crate::engine::pipeline::Capabilities;
+use crate::engine::pipeline::{Capabilities, Delivery};
 use crate::engine::roles::{Fault, FaultKind};
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::{OnFailure, Order, Policy, WorkSettings};
 use crate::message::{Batch, Millis, millis};
 use crate::runtime::core::node::hidden_name;
 use crate::runtime::nodes::pool::PoolMode;
-use crate::runtime::{Answer, Core, Error, Reply, Request, Scope};
+use crate::runtime::{Answer, Applied, Core, Reply, Request, Scope};
 
 /// The leases of one pool that a holder works on at once: one in hand, and the next.
 const MAX_MOVING: usize = 2;
@@ -48,15 +49,8 @@ pub(in crate::runtime) fn proxy_work(in_order: bool) -> (WorkSettings, Capabilit
         retry: Policy { attempts: Some(1), ..Policy::default() },
         ..WorkSettings::default()
     };
-    (
-        settings,
-        Capabilities {
-            sink: true,
-            outward: true,
-            delivery: crate::engine::pipeline::Delivery::Bulk,
-            ..Capabilities::default()
-        },
-    )
+    let delivery = Delivery::Bulk;
+    (settings, Capabilities { sink: true, outward: true, delivery, ..Capabilities::default() })
 }
 
 struct GrantedLease {
@@ -79,11 +73,15 @@ pub(in crate::runtime) struct RemoteLeases {
     /// Until these times, these proxies grant no leases and want theirs back.
     reclaims: BTreeMap<NodeId, Millis>,
     /// The same goes for all of them, for good.
-    pub is_closed: bool,
+    is_closed: bool,
+    /// The messages that a cluster has leased to this core, by lease.
+    pub(super) relayed: BTreeMap<u64, Relayed>,
 }
 
 impl RemoteLeases {
-    pub fn has_leases(&self) -> bool {
+    /// Grants no more leases, and wants the others back. Returns whether any is still out.
+    pub fn revoke_all(&mut self) -> bool {
+        self.is_closed = true;
         !self.leases.is_empty()
     }
 
@@ -97,7 +95,7 @@ impl RemoteLeases {
         ends.chain(self.reclaims.values_mut()).for_each(|until| set_back(until, by));
     }
 
-    /// Whether a lease of `pool` that [`Core::reclaim_failing`] has reclaimed is still out.
+    /// Whether a lease of `pool` that [`reclaim_failing`] has reclaimed is still out.
     pub fn awaits_failing(&self, pool: NodeId) -> bool {
         self.leases.values().any(|lease| lease.pool == pool && lease.skipping.is_some())
     }
@@ -140,28 +138,33 @@ pub struct RemoteLease {
 
 impl FetchLease {
     fn lease_out(&self, core: &mut Core, id: NodeId) -> Stored<Option<RemoteLease>> {
-        let driver = core.nodes[id].driver.pool().expect("the node has a worker pool");
-        let (pool, remote_leases) = (&driver.pool, &core.remote_leases);
+        let driver = core.nodes()[id].driver.pool().expect("the node has a worker pool");
+        let pool = &driver.pool;
+        if driver.mode != PoolMode::Proxy || pool.inbox.is_empty() || core.owes_notices(id) {
+            return Ok(None);
+        }
+        let (order, awaits_commit) =
+            (pool.settings.order, pool.awaits_commit() && pool.busy_workers() == 0);
+        let (now, remote_leases) = (core.now(), core.remote_leases());
         let is_moving =
             |it: &&GrantedLease| (it.pool, it.holder) == (id, self.holder) && !it.is_stuck;
-        if !matches!(driver.mode, PoolMode::Proxy)
-            || pool.inbox.is_empty()
-            || remote_leases.reclaims(id)
-            || core.owes_notices(id)
+        if remote_leases.reclaims(id)
             || remote_leases.leases.values().filter(is_moving).count() >= MAX_MOVING
         {
             return Ok(None);
         }
-        core.pass_result.awaits_commit |= pool.awaits_commit() && pool.busy_workers() == 0;
-        let size = match pool.settings.order {
+        let size = match order {
             Order::Input => MAX_LEASE_SIZE,
             _ => remote_leases.sizes.get(&id).map_or(MIN_LEASE_SIZE, |size| *size).max(self.least),
         };
+        core.pass_result().awaits_commit |= awaits_commit;
         let Some((job, batch)) = core.at_pool(id, |pool, cx| pool.lease_out(size, cx))? else {
-            core.pass_result.wake_at(core.nodes[id].pool_driver().pool.next_wake(core.now));
+            let wake = core.node_mut(id).pool_driver().pool.next_wake(now);
+            core.pass_result().wake_at(wake);
             return Ok(None);
         };
-        let (holder, count, since, term) = (self.holder, batch.len(), core.now, millis(self.term));
+        let (holder, count, since, term) =
+            (self.holder, batch.len(), core.now(), millis(self.term));
         let until = since + term;
         let leased = GrantedLease {
             pool: id,
@@ -174,7 +177,7 @@ impl FetchLease {
             is_stuck: false,
             skipping: None,
         };
-        let node = &mut core.nodes[id];
+        let node = core.node_mut(id);
         let lease = RemoteLease {
             // A lease of an earlier owner must not name one of this.
             id: fastrand::u64(..),
@@ -182,8 +185,8 @@ impl FetchLease {
             node: node.owner().to_owned(),
             batch,
         };
-        core.remote_leases.leases.insert(lease.id, leased);
-        core.pass_result.go_again();
+        core.remote_leases().leases.insert(lease.id, leased);
+        core.pass_result().go_again();
         Ok(Some(lease))
     }
 }
@@ -196,12 +199,12 @@ impl Request for FetchLease {
         self,
         core: &mut Core,
         reply: &mut Reply<Vec<RemoteLease>>,
-    ) -> Result<Answer<Vec<RemoteLease>>, Error> {
+    ) -> Applied<Vec<RemoteLease>> {
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
             let mut leases = Vec::new();
-            if core.phase.takes_input() {
-                for at in 0..core.nodes.pools.len() {
-                    leases.extend(self.lease_out(core, core.nodes.pools[at])?);
+            if core.phase().takes_input() {
+                for at in 0..core.nodes().pools.len() {
+                    leases.extend(self.lease_out(core, core.nodes().pools[at])?);
                 }
             }
             Ok(if leases.is_empty() && !is_overdue { Answer::Later } else { Answer::Now(leases) })
@@ -246,95 +249,93 @@ pub enum Terms {
     Skipping(KeyChoice),
 }
 
-impl Core {
-    fn return_leased(&mut self, pool: NodeId, job: u64, seqs: Vec<Seq>) -> Stored<()> {
-        let fault = Fault::new(FaultKind::Deferred, "it was lent, and has come back");
-        self.at_pool(pool, |it, cx| it.settle_leased(job, seqs, Some(&fault), cx))
-    }
+fn return_leased(core: &mut Core, pool: NodeId, job: u64, seqs: Vec<Seq>) -> Stored<()> {
+    let fault = Fault::new(FaultKind::Deferred, "it was lent, and has come back");
+    core.at_pool(pool, |it, cx| it.settle_leased(job, seqs, Some(&fault), cx))
+}
 
-    /// If it becomes scrap, those who are told are the ones that the node at fault names.
-    fn fail_leased(&mut self, pool: NodeId, job: u64, failed: Failed) -> Stored<()> {
-        let Failed { seq, node, error } = failed;
-        let is_here = node == self.nodes[pool].owner();
-        let fault = Fault::failed(if is_here { error } else { format!("at `{node}`: {error}") });
-        let origin = &mut self.nodes[pool];
-        origin.pool_driver().pool.settings.on_failure =
-            match origin.spec.as_ref().map(|it| &it.kind) {
-                Some(Kind::Looper(looper)) if is_here => looper.work.on_failure,
-                _ => OnFailure::Scrap,
-            };
-        let own = origin.scrap_route.clone();
-        if let Some(route) = self.nodes.get(&proxy_name(&node)).map(|it| it.scrap_route.clone()) {
-            self.nodes[pool].scrap_route = route;
-        }
-        self.at_pool(pool, |it, cx| it.settle_leased(job, vec![seq], Some(&fault), cx))?;
-        self.nodes[pool].scrap_route = own;
-        Ok(())
+/// If it becomes scrap, those who are told are the ones that the node at fault names.
+fn fail_leased(core: &mut Core, pool: NodeId, job: u64, failed: Failed) -> Stored<()> {
+    let Failed { seq, node, error } = failed;
+    let is_here = node == core.nodes()[pool].owner();
+    let fault = Fault::failed(if is_here { error } else { format!("at `{node}`: {error}") });
+    let origin = core.node_mut(pool);
+    origin.pool_driver().pool.settings.on_failure = match origin.spec.as_ref().map(|it| &it.kind) {
+        Some(Kind::Looper(looper)) if is_here => looper.work.on_failure,
+        _ => OnFailure::Scrap,
+    };
+    let own = origin.scrap_route.clone();
+    if let Some(route) = core.nodes().get(&proxy_name(&node)).map(|it| it.scrap_route.clone()) {
+        core.node_mut(pool).scrap_route = route;
     }
+    core.at_pool(pool, |it, cx| it.settle_leased(job, vec![seq], Some(&fault), cx))?;
+    core.node_mut(pool).scrap_route = own;
+    Ok(())
+}
 
-    /// Reclaims the leases that have these keys of `queue`, with a report of what is failing.
-    /// Returns their pools.
-    pub(in crate::runtime) fn reclaim_failing(
-        &mut self,
-        queue: NodeId,
-        keys: KeyChoice,
-    ) -> Vec<NodeId> {
-        let mut pools = Vec::new();
-        for lease in self.remote_leases.leases.values_mut() {
-            let pool = &self.nodes[lease.pool].pool_driver().pool;
-            // What goes to a shared node is only logged, and cannot fail.
-            if pool.settings.order != Order::Input && pool.has_leased(lease.job, queue, keys) {
-                lease.skipping = Some(keys);
-                pools.push(lease.pool);
-            }
-        }
-        pools
+/// Reclaims the leases that have these keys of `queue`, with a report of what is failing.
+/// Returns their pools.
+pub(in crate::runtime) fn reclaim_failing(
+    core: &mut Core,
+    queue: NodeId,
+    keys: KeyChoice,
+) -> Vec<NodeId> {
+    let leases = core.remote_leases().leases.iter();
+    let mut leases = Vec::from_iter(leases.map(|(&id, lease)| (id, lease.pool, lease.job)));
+    leases.retain(|&(_, pool, job)| {
+        let pool = &core.node_mut(pool).pool_driver().pool;
+        // What goes to a shared node is only logged, and cannot fail.
+        pool.settings.order != Order::Input && pool.has_leased(job, queue, keys)
+    });
+    for (id, ..) in &leases {
+        core.remote_leases().leases.entry(*id).and_modify(|lease| lease.skipping = Some(keys));
     }
+    leases.into_iter().map(|(_, pool, _)| pool).collect()
+}
 
-    /// Takes back the leases that have lapsed.
-    pub(in crate::runtime) fn serve_leases(&mut self) -> Stored<()> {
-        let now = self.now;
-        self.remote_leases.reclaims.retain(|_, until| *until > now);
-        let lapsed =
-            Vec::from_iter(self.remote_leases.leases.extract_if(.., |_, it| it.until <= now));
-        for (_, GrantedLease { pool, job, .. }) in lapsed {
-            let seqs = self.nodes[pool].pool_driver().pool.leased(job).to_vec();
-            self.return_leased(pool, job, seqs)?;
-        }
-        let ends = self.remote_leases.leases.values().map(|lease| &lease.until);
-        self.pass_result
-            .wake_at(*ends.chain(self.remote_leases.reclaims.values()).min().unwrap_or(&NEVER));
-        Ok(())
+pub(in crate::runtime) fn take_back_lapsed(core: &mut Core) -> Stored<()> {
+    let now = core.now();
+    core.remote_leases().reclaims.retain(|_, until| *until > now);
+    let lapsed =
+        Vec::from_iter(core.remote_leases().leases.extract_if(.., |_, it| it.until <= now));
+    for (_, GrantedLease { pool, job, .. }) in lapsed {
+        let seqs = core.node_mut(pool).pool_driver().pool.leased(job).to_vec();
+        return_leased(core, pool, job, seqs)?;
     }
+    let RemoteLeases { leases, reclaims, .. } = core.remote_leases();
+    let ends = leases.values().map(|lease| &lease.until).chain(reclaims.values());
+    let next = *ends.min().unwrap_or(&NEVER);
+    core.pass_result().wake_at(next);
+    Ok(())
 }
 
 impl Request for AckLease {
     type Reply = Terms;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, _: &mut Reply<Terms>) -> Result<Answer<Terms>, Error> {
-        let Some(mut leased) = core.remote_leases.leases.remove(&self.lease) else {
+    fn apply(self, core: &mut Core, _: &mut Reply<Terms>) -> Applied<Terms> {
+        let Some(mut leased) = core.remote_leases().leases.remove(&self.lease) else {
             return Ok(Answer::Now(Terms::Over));
         };
         let (GrantedLease { pool, job, .. }, LeaseProgress { done, failed, returned, is_stuck }) =
             (&leased, self.progress);
         let (pool, job, went_well) = (*pool, *job, failed.is_empty() && returned.is_empty());
         core.at_pool(pool, |it, cx| it.settle_leased(job, done, None, cx))?;
-        failed.into_iter().try_for_each(|failed| core.fail_leased(pool, job, failed))?;
-        core.return_leased(pool, job, returned)?;
+        failed.into_iter().try_for_each(|failed| fail_leased(core, pool, job, failed))?;
+        return_leased(core, pool, job, returned)?;
 
-        let origin = &core.nodes[pool].pool_driver().pool;
+        let (now, origin) = (core.now(), &core.node_mut(pool).pool_driver().pool);
         if origin.leased(job).is_empty() {
             if went_well && !leased.is_stuck {
-                core.remote_leases.learn(&leased, core.now);
+                core.remote_leases().learn(&leased, now);
             }
             return Ok(Answer::Now(Terms::Over));
         }
-        let is_reclaimed = origin.is_frozen(job) || core.remote_leases.reclaims(pool);
-        (leased.until, leased.is_stuck) = (core.now + leased.term, is_stuck);
+        let is_reclaimed = origin.is_frozen(job) || core.remote_leases().reclaims(pool);
+        (leased.until, leased.is_stuck) = (now + leased.term, is_stuck);
         let terms = if is_reclaimed { Terms::Reclaimed } else { Terms::Renewed };
         let terms = leased.skipping.map_or(terms, Terms::Skipping);
-        core.remote_leases.leases.insert(self.lease, leased);
+        core.remote_leases().leases.insert(self.lease, leased);
         Ok(Answer::Now(terms))
     }
 }
@@ -350,15 +351,16 @@ impl Request for Reclaim {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let Some(queue) = core.nodes.id(&self.queue) else { return Ok(Answer::Now(())) };
-        let pools = core.nodes.ids(|node| node.upstream.contains(&queue));
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Applied<()> {
+        let Some(queue) = core.nodes().id(&self.queue) else { return Ok(Answer::Now(())) };
+        let pools = core.nodes().ids(|node| node.upstream.contains(&queue));
         core.start_long_poll(reply, RECLAIM_WAIT, move |core, is_overdue| {
-            let RemoteLeases { leases, reclaims, .. } = &mut core.remote_leases;
-            reclaims.extend(pools.iter().map(|&id| (id, core.now + RECLAIM_MILLIS)));
-            core.pass_result.wake_at(core.now + RECLAIM_MILLIS);
+            let until = core.now() + RECLAIM_MILLIS;
+            core.pass_result().wake_at(until);
+            let RemoteLeases { leases, reclaims, .. } = core.remote_leases();
+            reclaims.extend(pools.iter().map(|&id| (id, until)));
             let is_out = leases.values().any(|lease| pools.contains(&lease.pool));
-            Ok(if is_out && !is_overdue { Answer::Later } else { Answer::Now(()) })
+            Ok(Answer::once(!is_out || is_overdue))
         })
     }
 }

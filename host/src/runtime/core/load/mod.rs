@@ -10,7 +10,8 @@ use super::disk_space::DiskSpace;
 use super::lifecycle::Phase;
 use super::node::{Ledger, Node, NodeKind, Nodes, Record, in_force};
 use super::node_set::{Part, any_name, parts_of};
-use super::scrap::Losses;
+use super::queues::Callers;
+use super::scrap::LossTracker;
 use crate::config::Route;
 use crate::engine::backlog::{Backlog, NEVER};
 use crate::engine::chain::{Chain, chain_of};
@@ -21,8 +22,8 @@ use crate::engine::window::Window;
 use crate::message::{Malformed, Millis};
 use crate::runtime::nodes::Driver;
 use crate::runtime::nodes::conveyor::ConveyorDriver;
-use crate::runtime::nodes::pool::PoolMode;
-use crate::runtime::nodes::queue::{Callers, QueueDriver};
+use crate::runtime::nodes::pool::{self, PoolMode};
+use crate::runtime::nodes::queue::QueueDriver;
 use crate::runtime::nodes::retry::RetryDriver;
 use crate::runtime::nodes::source::SourceDriver;
 use crate::runtime::{Core, Error, Mode, Options, Plan};
@@ -30,12 +31,7 @@ use crate::store::{Store, WriteSet};
 
 impl Node {
     /// A node with its books and scrap, and as yet no engine.
-    pub(in crate::runtime) fn load(
-        id: NodeId,
-        record: Record,
-        is_stored: bool,
-        rows: &dyn Rows,
-    ) -> Stored<Self> {
+    pub fn load(id: NodeId, record: Record, is_stored: bool, rows: &dyn Rows) -> Stored<Self> {
         let mut ledger = Ledger::default();
         rows.scan(id, Table::Books, &mut |_, bytes| decode(bytes).map(|stored| ledger = stored))?;
         Ok(Self {
@@ -47,7 +43,7 @@ impl Node {
             ledger,
             errors: 0,
             failure: None,
-            losses: Losses::load(id, rows)?,
+            losses: LossTracker::load(id, rows)?,
             set_aside: Default::default(),
             scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
             seen: Window::load(id, Table::SeenIds, Memory::default(), rows)?,
@@ -146,18 +142,21 @@ impl Core {
         let mut core = Self {
             now,
             disk_space: DiskSpace::new(options.mode),
+            // No deadline of a partition fires until it is told how far it has read.
+            read_up_to: if options.mode == Mode::Partition { Millis::MIN } else { NEVER },
             options,
             plan: plan.clone(),
             write_set: WriteSet::new(store),
             nodes: Nodes::default(),
             returning: Default::default(),
             callers: Callers::new(),
+            long_polls: Vec::new(),
             taps: Default::default(),
             jobs: Default::default(),
             pass_result: PassResult::default(),
             commits: Default::default(),
             remote_leases: Default::default(),
-            read_up_to: NEVER,
+
             is_placeholder: false,
             phase: Phase::Starting,
             stopping: Default::default(),
@@ -180,6 +179,16 @@ impl Core {
         core.wire(&all)?;
         core.finish_wiring(&all)?;
         Ok(core)
+    }
+
+    /// A core without nodes, which only waits for a stop while the store is out.
+    pub(in crate::runtime) fn placeholder(
+        plan: &Plan,
+        options: Options,
+        now: Millis,
+    ) -> Result<Self, Error> {
+        let plan = Plan { graph: Arc::default(), ..plan.clone() };
+        Ok(Self { is_placeholder: true, ..Self::load(&plan, Store::in_memory(), options, now)? })
     }
 
     pub(super) fn add_missing_nodes(&mut self) -> Result<(), Error> {
@@ -253,10 +262,27 @@ impl Core {
         self.nodes.remove(id);
     }
 
-    pub(in crate::runtime) fn add_node(&mut self, name: String, kind: NodeKind) -> Stored<NodeId> {
+    fn add_node(&mut self, name: String, kind: NodeKind) -> Stored<NodeId> {
         let id = self.nodes.next_id();
         let record = Record::new(name, kind);
         self.nodes.insert(Node::load(id, record, false, &no_rows())?);
+        Ok(id)
+    }
+
+    /// Adds a queue that is in no config.
+    pub(in crate::runtime) fn add_queue(&mut self, name: &str) -> Stored<NodeId> {
+        let id = self.add_node(name.to_owned(), NodeKind::Queue)?;
+        let node = &mut self.nodes[id];
+        node.driver = Driver::Queue(QueueDriver::load(node, Driver::None, false, &no_rows())?);
+        Ok(id)
+    }
+
+    /// Adds a conveyor that is in no config, and so only keeps what it gets.
+    pub(in crate::runtime) fn add_conveyor(&mut self, name: &str) -> Stored<NodeId> {
+        let id = self.add_node(name.to_owned(), NodeKind::Conveyor)?;
+        let node = &mut self.nodes[id];
+        node.driver =
+            Driver::Conveyor(ConveyorDriver::load(node, Driver::None, &mut self.write_set)?);
         Ok(id)
     }
 
@@ -264,7 +290,11 @@ impl Core {
     /// nodes may have added to it since the last commit.
     fn attach_driver(&mut self, id: NodeId, part: Part) -> Stored<()> {
         self.jobs.stop_workers(id);
-        self.unload_pool(id)?;
+        if self.nodes[id].driver.pool().is_some() {
+            self.drive(id, pool::unload)?;
+            self.nodes.pools.retain(|&pool| pool != id);
+            self.remote_leases.forget(id);
+        }
         let (node, rows) = (&mut self.nodes[id], &mut self.write_set);
         let is_offline = self.options.mode == Mode::Offline;
         let (kind, mode) = (node.record.kind, node.take_part(part, is_offline));
@@ -303,13 +333,24 @@ impl Core {
             }
         };
         if kind == NodeKind::Queue {
-            self.mark_dirty(id);
+            self.callers.mark_dirty(node.name());
         }
         Ok(())
+    }
+
+    fn attach_pool(
+        &mut self,
+        id: NodeId,
+        mode: PoolMode,
+        source: Option<Box<SourceDriver>>,
+        inbox: Option<Backlog>,
+    ) -> Stored<()> {
+        self.nodes.pools.push(id);
+        self.drive(id, |cx| pool::load(cx, mode, source, inbox))
     }
 }
 
 /// What a new node is loaded from, without a look at the disk.
-pub(in crate::runtime) fn no_rows() -> WriteSet {
+fn no_rows() -> WriteSet {
     WriteSet::new(Store::in_memory())
 }

@@ -3,7 +3,6 @@
 //! A report is a message, so it is stored with the scrap and reaches shared conveyors as parts do.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +15,7 @@ use crate::engine::settings::{ConveyorSettings, Late};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Id, KEYS_PROPERTY, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
-use crate::runtime::core::topology::Holds;
+use crate::runtime::core::topology::{Holds, conveyors_after};
 use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{Core, Mode};
 
@@ -51,8 +50,8 @@ struct Told {
 
 /// The conveyors after a node, and what they have been told of its scrap.
 #[derive(Default)]
-pub(in crate::runtime) struct Losses {
-    receivers: Arc<[Receiver]>,
+pub(in crate::runtime) struct LossTracker {
+    receivers: Vec<Receiver>,
     /// The node itself, if it is a conveyor or stands for one.
     own: Option<Receiver>,
     told: BTreeMap<Id, Told>,
@@ -63,7 +62,7 @@ pub(in crate::runtime) struct Losses {
 /// The report for each conveyor.
 pub(super) type Notices = BTreeMap<String, Batch>;
 
-impl Losses {
+impl LossTracker {
     pub fn load(node: NodeId, rows: &dyn Rows) -> Stored<Self> {
         let mut losses = Self::default();
         rows.scan(node, Table::LossesTold, &mut |_, bytes| {
@@ -84,7 +83,7 @@ impl Losses {
     /// The different `key`s of the conveyors after the node.
     pub fn key_fields(&self) -> Vec<Option<FieldPath>> {
         let mut fields = Vec::new();
-        for Receiver { key, .. } in self.receivers.iter() {
+        for Receiver { key, .. } in &self.receivers {
             fields.extend((!fields.contains(key)).then(|| key.clone()));
         }
         fields
@@ -134,22 +133,19 @@ fn row(node: NodeId, piece: Id) -> crate::engine::rows::RowKey {
 impl Core {
     pub(in crate::runtime::core) fn map_losses(&mut self, graph: &Graph) {
         let is_partition = self.options.mode == Mode::Partition;
-        let receiver = |(node, settings): (&config::Node, &ConveyorSettings)| Receiver {
+        let receiver = |&(node, settings): &(&config::Node, &ConveyorSettings)| Receiver {
             name: if is_partition { proxy_name(&node.name) } else { node.name.clone() },
             key: settings.key.clone(),
             is_exempt: settings.late == Late::Reopen,
         };
-        let has_conveyors = graph.nodes.iter().any(|node| node.conveyor().is_some());
+        let (specs, after) = (graph.by_name(), conveyors_after(graph));
         for id in self.nodes.ids(|_| true) {
             let node = &mut self.nodes[id];
             self.returning.extend((!node.losses.returning.is_empty()).then_some(id));
-            let Some(spec) = has_conveyors.then(|| graph.node(node.owner())).flatten() else {
-                (node.losses.receivers, node.losses.own) = Default::default();
-                continue;
-            };
+            let own = specs.get(node.owner()).and_then(|&spec| Some((spec, spec.conveyor()?)));
+            node.losses.own = own.as_ref().map(receiver);
             node.losses.receivers =
-                graph.conveyors_after(&spec.name).into_iter().map(receiver).collect();
-            node.losses.own = spec.conveyor().map(|settings| receiver((spec, settings)));
+                after.get(node.owner()).into_iter().flatten().map(receiver).collect();
         }
     }
 
@@ -231,7 +227,7 @@ impl Core {
     /// Whether a loss report has yet to leave for a shared conveyor after the node `id`. What the
     /// node leases out meanwhile could get there first.
     pub(in crate::runtime) fn owes_notices(&self, id: NodeId) -> bool {
-        let Losses { receivers, own, .. } = &self.nodes[id].losses;
+        let LossTracker { receivers, own, .. } = &self.nodes[id].losses;
         let mut inboxes = receivers.iter().filter_map(|it| self.nodes.get(&it.name)?.inbox());
         self.options.mode == Mode::Partition
             && own.is_none()
@@ -262,34 +258,21 @@ impl Core {
         if self.options.mode == Mode::Offline || !self.phase.takes_input() {
             return Ok(());
         }
-        for id in std::mem::take(&mut self.returning) {
-            let mut returning =
-                Vec::from_iter(std::mem::take(&mut self.nodes[id].losses.returning));
+        for id in self.returning.clone() {
+            let mut conveyors = Vec::from_iter(self.nodes[id].losses.returning.keys().cloned());
             // A conveyor's reports must be in its inbox when one after it is looked at.
-            returning.sort_by_key(|(name, _)| {
+            conveyors.sort_by_key(|name| {
                 self.nodes.resolve(name).map(|it| self.nodes[it].upstream.len())
             });
-            for (conveyor, (pieces, holds)) in &mut returning {
-                self.end_returns_to(conveyor, id, pieces, holds)?;
-            }
-            returning.retain(|(_, (pieces, _))| !pieces.is_empty());
-            self.returning.extend((!returning.is_empty()).then_some(id));
-            for (conveyor, (mut pieces, holds)) in returning {
-                let entry = self.nodes[id].losses.returning.entry(conveyor).or_default();
-                entry.0.append(&mut pieces);
-                entry.1 = holds;
-            }
+            conveyors.iter().try_for_each(|conveyor| self.end_returns_to(conveyor, id))?;
         }
+        self.returning.retain(|&id| !self.nodes[id].losses.returning.is_empty());
         Ok(())
     }
 
-    fn end_returns_to(
-        &mut self,
-        conveyor: &str,
-        id: NodeId,
-        pieces: &mut BTreeSet<(Millis, Id)>,
-        holds: &mut Holds,
-    ) -> Stored<()> {
+    fn end_returns_to(&mut self, conveyor: &str, id: NodeId) -> Stored<()> {
+        let waiting = self.nodes[id].losses.returning.remove_entry(conveyor);
+        let Some((name, (mut pieces, mut holds))) = waiting else { return Ok(()) };
         let to = self.nodes.resolve(conveyor).unwrap_or(id);
         let is_on_way = |it: &NodeId| self.nodes[*it].upstream.contains(&id);
         let way =
@@ -327,13 +310,10 @@ impl Core {
             pieces.remove(&entry);
             let Some(mut told) = self.nodes[id].losses.told.remove(&piece) else { continue };
             told.lacks.retain(|lack| lack.conveyor != conveyor);
-            match told.lacks.is_empty() {
-                true => self.write_set.delete(row(id, piece)),
-                false => {
-                    self.write_set.put(row(id, piece), encode(&(piece, &told)));
-                    self.nodes[id].losses.told.insert(piece, told);
-                }
-            }
+            self.keep_told(id, piece, told);
+        }
+        if !pieces.is_empty() {
+            self.nodes[id].losses.returning.insert(name, (pieces, holds));
         }
         self.send_notices(notices)
     }

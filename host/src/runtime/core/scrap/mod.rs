@@ -4,16 +4,16 @@ mod losses;
 mod replay;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-pub(in crate::runtime) use self::losses::Losses;
-pub(in crate::runtime) use self::replay::Chosen;
 use super::lifecycle::Phase;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::LossState;
-use crate::engine::rows::{NodeId, StoreError, Stored};
+use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap};
 use crate::runtime::Core;
+
+pub(in crate::runtime) use self::losses::LossTracker;
+pub(in crate::runtime) use self::replay::Chosen;
 
 /// About how much scrap goes into one batch.
 const BATCH_BYTES: usize = 256 << 10;
@@ -96,7 +96,7 @@ impl Core {
 
     /// Stores what a source could not read. A file that is set aside has one piece, until it is
     /// `mended`.
-    pub(in crate::runtime) fn scrap_fetched(
+    pub(super) fn scrap_fetched(
         &mut self,
         id: NodeId,
         mut all: Vec<Scrap>,
@@ -110,7 +110,7 @@ impl Core {
         causes.extend(all.iter().filter_map(|it| Some((file_of(it)?, Some(it.error.clone())))));
         let (mut outdated, mut known) = (Vec::new(), Vec::new());
         if !causes.is_empty() {
-            self.visit_scrap(id, |seq, packed| {
+            self.reader().visit_scrap(id, |seq, packed| {
                 if packed.label == Reason::Unreadable.as_str() {
                     let scrap = Scrap::unpack(packed)?;
                     match file_of(&scrap).and_then(|file| causes.get_key_value(&file)) {
@@ -143,59 +143,4 @@ impl Core {
             .finish(&Vec::from_iter(pieces.iter().map(|it| it.0)), &mut self.write_set);
         self.settle_losses(id, pieces.iter().map(|it| it.1), state)
     }
-
-    /// The next segment of a node's scrap from `from` on, or with `backwards`, from `from` down.
-    pub(in crate::runtime) fn scrap_segment(
-        &mut self,
-        id: NodeId,
-        from: Seq,
-        backwards: bool,
-    ) -> Stored<Option<ScrapSegment>> {
-        let scrap = &mut self.nodes.unmarked(id).expect("the node exists").scrap;
-        let found = if backwards { scrap.segment_up_to(from) } else { scrap.segments(from).next() };
-        let Some((first, segment)) = found else { return Ok(None) };
-        let at = from.saturating_sub(first).min(segment.count() as u64) as usize;
-        let range = if backwards { 0..segment.count().min(at + 1) } else { at..segment.count() };
-        let mut kept = Vec::from_iter(range.filter(|&index| !segment.is_done(index)));
-        let next = if backwards {
-            kept.reverse();
-            first.checked_sub(1)
-        } else {
-            Some(first + segment.count() as u64)
-        };
-        Ok(Some(ScrapSegment {
-            first,
-            batch: scrap.batch(first, &mut self.write_set)?,
-            kept,
-            next,
-        }))
-    }
-
-    /// Shows `visit` all of a node's packed scrap, oldest first.
-    pub(in crate::runtime) fn visit_scrap<E: From<StoreError>>(
-        &mut self,
-        id: NodeId,
-        mut visit: impl FnMut(Seq, Message<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut from = Some(0);
-        while let Some(seq) = from
-            && let Some(segment) = self.scrap_segment(id, seq, false)?
-        {
-            let ScrapSegment { first, batch, kept, next } = segment;
-            kept.into_iter().try_for_each(|index| visit(first + index as u64, batch.get(index)))?;
-            from = next;
-        }
-        Ok(())
-    }
-}
-
-/// Packed scrap, as it is stored.
-pub(in crate::runtime) struct ScrapSegment {
-    /// The number of the batch's first piece.
-    pub first: Seq,
-    pub batch: Arc<Batch>,
-    /// The indexes of the pieces that are still there, in the order of the reading.
-    pub kept: Vec<usize>,
-    /// Where that goes on.
-    pub next: Option<Seq>,
 }

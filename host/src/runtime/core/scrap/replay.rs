@@ -138,11 +138,14 @@ impl Core {
 
     /// Before `batch` enters a conveyor, replays the builds that lacked the pieces which it says are
     /// returning. Their keys are then open when those pieces arrive.
-    pub(in crate::runtime) fn make_way_for_returns(
+    pub(in crate::runtime::core) fn make_way_for_returns(
         &mut self,
         id: NodeId,
         batch: &Batch,
     ) -> Stored<()> {
+        if !batch.has_envelopes() {
+            return Ok(());
+        }
         let (mut subjects, mut notices) = (BTreeSet::new(), Batch::new());
         for message in batch.iter() {
             if let Some(loss) = Loss::of(message).filter(|it| it.state == LossState::Returning) {
@@ -155,7 +158,7 @@ impl Core {
 
     /// Replays all the scrap of each key that has an `incomplete` build among `subjects`. If there is
     /// any, `notices` go ahead of it.
-    pub(in crate::runtime) fn replay_incomplete(
+    pub(in crate::runtime::core) fn replay_incomplete(
         &mut self,
         id: NodeId,
         subjects: &BTreeSet<Subject>,
@@ -166,7 +169,7 @@ impl Core {
         }
         let has_files = matches!(subjects.last(), Some(Subject::File(_)));
         let (mut keys, mut superseded) = (BTreeSet::new(), BTreeSet::new());
-        self.visit_scrap(id, |_, packed| {
+        self.reader().visit_scrap(id, |_, packed| {
             let is_of_file = |part: Message<'_>| subjects.contains(&Subject::file(part.file));
             if packed.label == Reason::Superseded.as_str() {
                 superseded.insert(Id::of(packed.key));
@@ -182,7 +185,7 @@ impl Core {
         if keys.is_empty() {
             return Ok(());
         }
-        self.visit_scrap(id, |seq, packed| {
+        self.reader().visit_scrap(id, |seq, packed| {
             if keys.contains(&Id::of(packed.key)) {
                 let scrap = Scrap::unpack(packed)?;
                 chosen.extend(scrap.holds_key.then_some(Chosen { seq, scrap, way: None }));

@@ -4,14 +4,16 @@ mod holdback;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(in crate::runtime) use self::holdback::{Holdback, Holds};
 use super::node::{Node, Nodes};
-use crate::config;
+use crate::config::{self, Graph};
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::Hop;
 use crate::engine::rows::NodeId;
+use crate::engine::settings::ConveyorSettings;
 use crate::message::Millis;
 use crate::runtime::nodes::pool::PoolMode;
+
+pub(in crate::runtime) use self::holdback::{Holdback, Holds};
 
 impl Node {
     /// Every chain that its messages or its scrap can go along.
@@ -32,7 +34,7 @@ impl Node {
     }
 
     /// Whether it has something to do at the end of input.
-    pub(in crate::runtime) fn heeds_end(&self) -> bool {
+    pub fn heeds_end(&self) -> bool {
         self.driver.conveyor().is_some_and(|driver| driver.heeds_end)
             || self.driver.pool().is_some_and(|driver| driver.pool.capabilities.keeps)
     }
@@ -44,6 +46,25 @@ fn reach(start: NodeId, next: &BTreeMap<NodeId, Vec<NodeId>>) -> BTreeSet<NodeId
     config::reach(after(start), after)
 }
 
+pub(super) type Conveyors<'a> = Vec<(&'a config::Node, &'a ConveyorSettings)>;
+
+/// The other conveyors that each node's messages can reach, in the order of the config.
+pub(super) fn conveyors_after(graph: &Graph) -> BTreeMap<&str, Conveyors<'_>> {
+    let mut senders = BTreeMap::<_, Vec<_>>::new();
+    for node in &graph.nodes {
+        node.receivers().for_each(|name| senders.entry(name).or_default().push(&*node.name));
+    }
+    let before = |name: &str| senders.get(name).cloned().unwrap_or_default();
+    let mut after = BTreeMap::<_, Vec<_>>::new();
+    for conveyor @ (node, _) in graph.nodes.iter().filter_map(|it| Some((it, it.conveyor()?))) {
+        let upstream = config::reach(before(&node.name), before);
+        for name in upstream.into_iter().filter(|name| *name != node.name) {
+            after.entry(name).or_default().push(conveyor);
+        }
+    }
+    after
+}
+
 impl Nodes {
     /// Each node that acts by itself, with each of its chains.
     fn edges(&self) -> impl Iterator<Item = (NodeId, Vec<NodeId>)> {
@@ -53,7 +74,7 @@ impl Nodes {
             .flat_map(move |&id| self[id].chains().into_iter().map(move |chain| (id, ids(chain))))
     }
 
-    pub(in crate::runtime) fn map_upstream(&mut self) {
+    pub fn map_upstream(&mut self) {
         let mut senders = BTreeMap::<_, Vec<_>>::new();
         // A pool earlier on a chain holds messages that are on their way to the later nodes.
         let mut holders = BTreeMap::<_, Vec<_>>::new();
@@ -78,7 +99,7 @@ impl Nodes {
     /// The nodes whose messages can reach `id`, and those that its own can reach, each list in the
     /// order that messages flow. One on a cycle counts as after it, and so does a removed one that
     /// holds messages, as nothing says where that lay.
-    pub(in crate::runtime) fn around(&self, id: NodeId) -> (Vec<NodeId>, Vec<NodeId>) {
+    pub fn around(&self, id: NodeId) -> (Vec<NodeId>, Vec<NodeId>) {
         let (mut senders, mut receivers) = <(BTreeMap<_, Vec<_>>, BTreeMap<_, Vec<_>>)>::default();
         for (sender, chain) in self.edges() {
             for (at, &receiver) in chain.iter().enumerate() {
@@ -104,11 +125,7 @@ impl Nodes {
     }
 
     /// A node of `chain` that would lead back to `from` without passing through a queue.
-    pub(in crate::runtime) fn closes_cycle<'a>(
-        &self,
-        from: NodeId,
-        chain: &'a [Hop],
-    ) -> Option<&'a str> {
+    pub fn closes_cycle<'a>(&self, from: NodeId, chain: &'a [Hop]) -> Option<&'a str> {
         let mut receivers = BTreeMap::<_, Vec<_>>::new();
         for (sender, chain) in
             self.edges().filter(|(sender, _)| self[*sender].driver.queue().is_none())
@@ -124,13 +141,13 @@ impl Nodes {
     }
 
     /// Whether a stage from `from` on, on the way to `to`, has been seen to change keys.
-    pub(in crate::runtime) fn changes_keys(&self, from: NodeId, to: NodeId) -> bool {
+    pub fn changes_keys(&self, from: NodeId, to: NodeId) -> bool {
         let mut changing = self.upstream(to).filter(|node| node.record.changed.changes_keys);
         changing.any(|stage| stage.id == from || stage.upstream.contains(&from))
     }
 
     /// Nothing that is on its way to `id` was waiting before this time.
-    pub(in crate::runtime) fn upstream_watermark(&self, id: NodeId) -> Millis {
+    pub fn upstream_watermark(&self, id: NodeId) -> Millis {
         let watermark = |node: &Node| {
             let unread = node.driver.source().map_or(NEVER, |driver| driver.puller.watermark());
             unread.min(node.inbox().map_or(NEVER, |inbox| inbox.watermark()))
@@ -149,7 +166,7 @@ impl Nodes {
     ///
     /// It has when every source upstream has raised it and nothing is left in between, which is
     /// when a marker that travelled in order would arrive. HTTP and NATS sources never raise it.
-    pub(in crate::runtime) fn end_of_input(&self, id: NodeId) -> Option<u64> {
+    pub fn end_of_input(&self, id: NodeId) -> Option<u64> {
         let node = &self[id];
         let mut feeds =
             self.upstream(id).chain([node]).filter_map(|node| node.driver.source()).peekable();

@@ -21,8 +21,10 @@ use super::threads::{Outbox, Threads, no_thread};
 use crate::config::Graph;
 use crate::message::Millis;
 use crate::runtime::core::lifecycle::Phase;
+use crate::runtime::core::requests::event_of;
 use crate::runtime::ports::Ports;
-use crate::runtime::request::{event_of, failing_with};
+use crate::runtime::remote::relay::clear_relays;
+use crate::runtime::request::failing_with;
 use crate::runtime::{
     Core, End, Error, Mode, Options, Pending, Plan, Reply, Request, Router, Summary, channel,
 };
@@ -200,21 +202,21 @@ impl Driver {
                 }
             }
             if let Some(summary) = core.summary() {
-                let was_ending = began && !core.stopping.is_cut_short;
+                let was_ending = began && !core.is_cut_short();
                 self.aftermath = Aftermath { was_ending, workers: threads.finish() };
                 if let End::Failed(error @ Error::Store { .. }) = &summary.end {
                     failing_with(error.clone(), || drop(core));
                 }
                 return summary;
             }
-            if !began && core.phase != Phase::Starting {
+            if !began && core.phase() != Phase::Starting {
                 began = true;
                 self.serve(&plan.graph);
                 started.take().send(Ok(()));
             }
             if let Some(next) = core.started_plan() {
                 let outcome = self.replan(plan, next);
-                core.handle(Box::new(|core| core.end_reload(outcome)), now());
+                core.handle(Event::Replanned(outcome), now());
             }
             let mut timeout = if has_news {
                 commit_delay.timeout(Instant::now)
@@ -244,7 +246,7 @@ impl Driver {
         self.serial += 1;
         self.bind(&plan.graph)?;
         let mut core = Core::load(plan, self.store.clone(), self.options.clone(), now())?;
-        core.clear_relays()?;
+        clear_relays(&mut core)?;
         Ok((core, Threads::new(Outbox { input: self.shared.input.clone(), serial: self.serial })?))
     }
 

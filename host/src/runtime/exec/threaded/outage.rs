@@ -1,6 +1,6 @@
 //! After an I/O error, opens the store again and rebuilds every node from it.
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
@@ -10,7 +10,7 @@ use crate::config::Graph;
 use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::request::failing_with;
 use crate::runtime::{Core, Error, Mode, Plan, Reply, Summary, channel};
-use crate::store::{OpenError, Store};
+use crate::store::OpenError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(5);
@@ -73,13 +73,9 @@ impl Driver {
     /// Waits for `delay`, and until no old worker can still write to a sink. It returns false if
     /// the host is told to stop.
     fn turn_callers_away(&mut self, plan: &Plan, cause: &Error, delay: Duration) -> bool {
-        let plan = Plan { graph: Arc::default(), ..plan.clone() };
-        let Ok(mut placeholder) =
-            Core::load(&plan, Store::in_memory(), self.options.clone(), now())
-        else {
+        let Ok(mut placeholder) = Core::placeholder(plan, self.options.clone(), now()) else {
             return false;
         };
-        placeholder.is_placeholder = true;
         let error = Error::Store { error: format!("{cause}; the host will open its store again") };
         let until = Instant::now() + delay;
         failing_with(error, || {
@@ -90,7 +86,7 @@ impl Driver {
                 {
                     placeholder.handle(event, now());
                 }
-                if placeholder.phase == Phase::Stopped {
+                if placeholder.phase() == Phase::Stopped {
                     return false;
                 }
             }

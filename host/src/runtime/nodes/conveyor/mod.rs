@@ -1,6 +1,6 @@
 //! Drives conveyors. Each runs on a thread of its own, and is given turns from its inbox here.
 
-mod commands;
+pub(in crate::runtime) mod commands;
 mod handover;
 pub(in crate::runtime) mod placements;
 mod ticks;
@@ -8,6 +8,7 @@ mod ticks;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
+use std::time::Duration;
 
 use hashbrown::HashSet;
 
@@ -16,6 +17,7 @@ use self::handover::Handover;
 use self::placements::Placements;
 use self::ticks::Ticks;
 use super::Driver;
+use super::retry::context_if_ready;
 use crate::config::Kind;
 use crate::engine::backlog::{Backlog, NEVER, Parcel, Seq};
 use crate::engine::chain::{Chain, chain_of};
@@ -25,13 +27,16 @@ use crate::engine::conveyor::{
 };
 use crate::engine::pace::Pace;
 use crate::engine::roles::DEFAULT_OUTPUT;
-use crate::engine::rows::{NodeId, Rows, Stored};
+use crate::engine::rows::{Rows, Stored};
 use crate::engine::settings::{ConveyorSettings, PartOrder, Ready};
 use crate::message::{Batch, Id, Malformed, Millis, Reason, Scrap};
+use crate::runtime::core::context::{Effect, NodeContext};
 use crate::runtime::core::node::{Node, in_force};
-use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
-use crate::runtime::{Core, Error, Flow};
-use crate::store::WriteSet;
+use crate::runtime::exec::action::{
+    JobPriority, JobResult, SpawnState, Stopwatch, WorkerGroup, WorkerKind,
+};
+use crate::runtime::{Error, Flow};
+use crate::store::{Changes, WriteSet};
 
 /// The purpose of the hidden node that runs a conveyor's closures.
 pub(in crate::runtime) const CLOSURES: &str = "consumers";
@@ -54,7 +59,8 @@ pub(in crate::runtime) struct ConveyorDriver {
     spawn_state: SpawnState,
     /// Keys that scrap no longer holds closed, which the next turn is told of.
     released: Vec<Id>,
-    /// The nodes that its products have filled. It waits for them, until its consumers are changed.
+    /// The nodes that have had its products, and no room since. It waits for them, until its
+    /// consumers are changed.
     filled: BTreeSet<String>,
     /// What callers have attached to its builds, on the way to its next worker.
     attachments: Vec<BuildAttachment>,
@@ -70,6 +76,31 @@ pub(in crate::runtime) struct ConveyorDriver {
     commands_in_turn: usize,
     /// A command on many builds has a turn out. It may need more, and nothing comes between them.
     sweeping: bool,
+}
+
+pub(in crate::runtime) enum Done {
+    Started(ConveyorStats),
+    Turn(Box<Stored<EndedTurn>>),
+}
+
+pub(in crate::runtime) struct EndedTurn {
+    work: Work,
+    report: Report,
+    changes: Changes,
+}
+
+/// What a turn was given, with what it has to say beyond its report.
+enum Work {
+    /// `floor` is the earliest that they were waiting.
+    Parts {
+        parts: Parts,
+        took: Duration,
+        floor: Millis,
+    },
+    Tick(Option<ticks::ActedOn>),
+    Command(commands::Done),
+    Attachments(Vec<BuildAttachment>),
+    Other,
 }
 
 impl ConveyorDriver {
@@ -256,7 +287,7 @@ impl ConveyorDriver {
 
 impl Node {
     /// The nodes that the config gives a conveyor's products to.
-    pub(in crate::runtime) fn configured_consumers(&self) -> Vec<String> {
+    pub fn configured_consumers(&self) -> Vec<String> {
         self.route(DEFAULT_OUTPUT)
             .iter()
             .flat_map(|chain| chain.iter())
@@ -265,7 +296,7 @@ impl Node {
     }
 
     /// Where the product of a new build goes, if anywhere.
-    pub(in crate::runtime) fn consumers(&self) -> Option<&Chain> {
+    pub fn consumers(&self) -> Option<&Chain> {
         self.driver
             .conveyor()
             .and_then(|driver| driver.consumers.as_ref())
@@ -273,315 +304,280 @@ impl Node {
     }
 }
 
-impl Core {
-    /// Adds messages to a conveyor's inbox, and returns their numbers.
-    pub(in crate::runtime) fn load_conveyor(
-        &mut self,
-        id: NodeId,
-        parcel: Parcel,
-    ) -> Stored<Range<Seq>> {
-        if parcel.batch.has_envelopes() {
-            self.make_way_for_returns(id, &parcel.batch)?;
-        }
-        self.append_to_conveyor(id, parcel)
+/// Adds messages to the inbox, and returns their numbers.
+pub(in crate::runtime) fn append(cx: &mut NodeContext<'_>, parcel: Parcel) -> Stored<Range<Seq>> {
+    cx.show(Flow::In, &parcel.batch);
+    let node = &mut *cx.node;
+    node.ledger.books.received += parcel.batch.len() as u64;
+    let (driver, batch) = (node.conveyor_driver(), parcel.batch.clone());
+    let seqs = driver.inbox.append(parcel, Chain::default(), None, cx.rows)?;
+    if driver.settings.order == PartOrder::Priority {
+        driver.rank(seqs.clone(), &batch)?;
     }
+    Ok(seqs)
+}
 
-    pub(in crate::runtime) fn append_to_conveyor(
-        &mut self,
-        id: NodeId,
-        parcel: Parcel,
-    ) -> Stored<Range<Seq>> {
-        self.taps.show(&self.nodes[id], Flow::In, &parcel.batch);
-        let node = &mut self.nodes[id];
-        node.ledger.books.received += parcel.batch.len() as u64;
-        let (driver, batch) = (node.conveyor_driver(), parcel.batch.clone());
-        let seqs = driver.inbox.append(parcel, Chain::default(), None, &mut self.write_set)?;
-        if driver.settings.order == PartOrder::Priority {
-            driver.rank(seqs.clone(), &batch)?;
-        }
-        Ok(seqs)
+pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) -> Stored<()> {
+    let phase = cx.phase();
+    let handover = &mut cx.node.conveyor_driver().handover;
+    let due = handover.poll(cx.commits.done(), phase.is_closing(), cx.now, cx.rows);
+    cx.pass.wake_at(due);
+    match cx.node.conveyor_driver().spawn_state {
+        SpawnState::NotSpawned => return spawn(cx),
+        SpawnState::Ready if phase.lets_work(true) => {}
+        _ => return Ok(()),
     }
+    reattach(cx);
 
-    pub(in crate::runtime) fn poll_conveyor(&mut self, id: NodeId) -> Stored<()> {
-        let phase = self.phase_of(id);
-        let handover = &mut self.nodes[id].conveyor_driver().handover;
-        let due =
-            handover.poll(self.commits.done, phase.is_closing(), self.now, &mut self.write_set);
-        self.pass_result.wake_at(due);
-        match self.nodes[id].conveyor_driver().spawn_state {
-            SpawnState::NotSpawned => return self.spawn_conveyor(id),
-            SpawnState::Ready if phase.lets_work(true) => {}
-            _ => return Ok(()),
+    let mut filled = std::mem::take(&mut cx.node.conveyor_driver().filled);
+    filled.retain(|name| cx.nodes().capacity_at(cx.id, name) == 0);
+    cx.node.conveyor_driver().filled = filled;
+    while !cx.node.conveyor_driver().sweeping {
+        let node = &*cx.node;
+        let moves = phase.lets_work(!cx.is_durable())
+            && !node.record.changed.suspended
+            && has_capacity_for_products(cx);
+        if moves {
+            ticks::tick(cx)?;
         }
-        self.reattach(id);
-        self.admit_placements(id)?;
-        let mut filled = std::mem::take(&mut self.nodes[id].conveyor_driver().filled);
-        filled.retain(|name| self.nodes.capacity_at(id, name) == 0);
-        self.nodes[id].conveyor_driver().filled = filled;
-        while !self.nodes[id].conveyor_driver().sweeping {
-            let node = &self.nodes[id];
-            let moves = phase.lets_work(!self.is_durable())
-                && !node.record.changed.suspended
-                && self.has_capacity_for_products(node);
-            if moves {
-                self.tick(id)?;
+        let went_on = commands::run_next(cx, moves) || (moves && give_parts(cx)?);
+        if !went_on {
+            break;
+        }
+    }
+    let driver = cx.node.conveyor_driver();
+    cx.pass.flowing |= driver.turns_out > 0;
+    let next = driver.commands.front().filter(|_| !driver.sweeping);
+    cx.pass.wake_at(next.map_or(NEVER, |waiting| waiting.until));
+    Ok(())
+}
+
+/// Fetches what callers have attached to a conveyor's builds, as its worker is to be replaced.
+pub(in crate::runtime) fn collect_attachments(cx: &mut NodeContext<'_>) {
+    let node = &*cx.node;
+    let has_them = |it: &ConveyorDriver| it.is_ready() && it.attachments.is_empty();
+    if node.failure.is_none() && node.driver.conveyor().is_some_and(has_them) {
+        give_turn(cx, JobPriority::Normal, |conveyor, _, _| {
+            Ok(Work::Attachments(conveyor.attachments()))
+        });
+    }
+}
+
+/// Scraps all that a conveyor holds, because a host without a store is stopping.
+pub(in crate::runtime) fn abandon(cx: &mut NodeContext<'_>) -> Stored<()> {
+    let node = &mut *cx.node;
+    let inbox = &mut node.conveyor_driver().inbox;
+    let seqs: Vec<_> = inbox.pending(0).collect();
+    let parts = inbox.read(&seqs, cx.rows)?.join();
+    inbox.clear(cx.rows);
+    node.ledger.books.scrapped += seqs.len() as u64;
+    let error = "the host stopped before the part was applied, and has no store to keep it in";
+    let stopped = |part| Scrap::of(part, Reason::Stopped, error);
+    cx.scrap(parts.iter().map(stopped).collect());
+    give_turn(cx, JobPriority::Normal, |conveyor, turn, _| {
+        conveyor.abandon(turn).map(|()| Work::Other)
+    });
+    Ok(())
+}
+
+fn reattach(cx: &mut NodeContext<'_>) {
+    let attachments = std::mem::take(&mut cx.node.conveyor_driver().attachments);
+    if !attachments.is_empty() {
+        // No command may end a build ahead of this.
+        give_turn(cx, JobPriority::Urgent, move |conveyor, _, _| {
+            conveyor.reattach(attachments);
+            Ok(Work::Other)
+        });
+    }
+}
+
+fn has_capacity_for_products(cx: &NodeContext<'_>) -> bool {
+    let node = &*cx.node;
+    !cx.is_congested()
+        && node.driver.conveyor().into_iter().all(|driver| driver.filled.is_empty())
+        && node.consumers().is_none_or(|chain| cx.nodes().capacity_along(node.id, chain) > 0)
+}
+
+/// No part that has yet to be given to a turn was waiting before this time.
+fn watermark(cx: &mut NodeContext<'_>) -> Stored<Millis> {
+    let upstream = cx.nodes().upstream_watermark(cx.id).min(cx.input_time());
+    let driver = cx.node.conveyor_driver();
+    Ok(driver.inbox.watermark_from(driver.cursor, cx.rows)?.min(upstream))
+}
+
+/// Gives a turn to the next parts, and returns whether there were any.
+fn give_parts(cx: &mut NodeContext<'_>) -> Stored<bool> {
+    let driver = cx.node.conveyor_driver();
+    // A second turn keeps the thread busy, but would let parts pass a higher priority.
+    let most = if driver.settings.order == PartOrder::Fifo { 2 } else { 1 };
+    // A part's turn would end every build that is due at once, where ticks end a few at a time.
+    let waits = driver.ticks.is_busy();
+    if driver.turns_out >= most || waits || driver.unleased() == 0 {
+        return Ok(false);
+    }
+    let floor = driver.inbox.watermark();
+    let seqs = driver.lease();
+    let (pieces, attachments) =
+        (driver.inbox.read(&seqs, cx.rows)?, driver.placements.attachments(&seqs));
+    let watermark = watermark(cx)?;
+    give_turn(cx, JobPriority::Normal, move |conveyor, turn, stopwatch| {
+        let parts = Parts { batch: pieces.join(), seqs, attachments, watermark };
+        conveyor.handle_parts(&parts, turn)?;
+        Ok(Work::Parts { parts, took: stopwatch(), floor })
+    });
+    Ok(true)
+}
+
+/// Has the conveyor's worker do `work` in a turn.
+fn give_turn(
+    cx: &mut NodeContext<'_>,
+    priority: JobPriority,
+    work: impl FnOnce(&mut Conveyor, &mut Turn<'_>, Stopwatch<'_>) -> Stored<Work> + Send + 'static,
+) {
+    let driver = cx.node.conveyor_driver();
+    driver.turns_out += 1;
+    let (now, pace, consumers) = (cx.now, driver.pace.size(), driver.consumers.clone());
+    let released = std::mem::take(&mut driver.released);
+    let job = move |(conveyor, rows): &mut (Conveyor, WriteSet), stopwatch: Stopwatch<'_>| {
+        conveyor.release_keys(&released);
+        let mut turn = Turn { now, rows, consumers, pace };
+        let ended = work(conveyor, &mut turn, stopwatch)
+            .and_then(|work| Ok((work, conveyor.end_turn(&mut turn)?)));
+        let ended = ended.map(|(work, report)| EndedTurn { work, report, changes: rows.take() });
+        JobResult::Conveyor(Done::Turn(Box::new(ended)))
+    };
+    cx.jobs.assign(WorkerGroup(cx.id, WorkerKind::Conveyor), priority, job);
+}
+
+/// A turn's changes join the write set here, so one commit has both them and what comes of its report.
+pub(in crate::runtime) fn handle_done(cx: &mut NodeContext<'_>, done: Done) -> Stored<()> {
+    let is_closing = cx.phase().is_closing();
+    let driver = cx.node.conveyor_driver();
+    let EndedTurn { work, mut report, changes } = match done {
+        Done::Turn(ended) => (*ended)?,
+        Done::Started(stats) => {
+            (driver.stats, driver.spawn_state) = (stats, SpawnState::Ready);
+            if stats.open == 0 && driver.inbox.is_empty() {
+                cx.node.record.changed.build_consumers.clear();
+                cx.push(Effect::RoutesChanged);
             }
-            let went_on = self.run_command(id, moves) || (moves && self.give_parts(id)?);
-            if !went_on {
-                break;
-            }
+            return Ok(());
         }
-        let driver = self.nodes[id].conveyor_driver();
-        self.pass_result.flowing |= driver.turns_out > 0;
-        let next = driver.commands.front().filter(|_| !driver.sweeping);
-        self.pass_result.wake_at(next.map_or(NEVER, |waiting| waiting.until));
-        Ok(())
-    }
-
-    /// Fetches what callers have attached to a conveyor's builds, as its worker is to be replaced.
-    pub(in crate::runtime) fn collect_attachments(&mut self, id: NodeId) {
-        let node = &self.nodes[id];
-        let has_them = |it: &ConveyorDriver| it.is_ready() && it.attachments.is_empty();
-        if node.failure.is_none() && node.driver.conveyor().is_some_and(has_them) {
-            self.give_turn(
-                id,
-                JobPriority::Normal,
-                |conveyor, _, _| Ok(conveyor.attachments()),
-                move |core, attachments, report| {
-                    // After a reload that has given up, the same worker may have moved on.
-                    if core.phase_of(id).is_closing() {
-                        core.nodes[id].conveyor_driver().attachments = attachments;
-                    }
-                    core.take_report(id, report, NEVER)
-                },
-            );
-        }
-    }
-
-    /// Scraps all that a conveyor holds, because a host without a store is stopping.
-    pub(in crate::runtime) fn abandon_conveyor(&mut self, id: NodeId) -> Result<(), Error> {
-        let node = &mut self.nodes[id];
-        let inbox = &mut node.conveyor_driver().inbox;
-        let seqs: Vec<_> = inbox.pending(0).collect();
-        let parts = inbox.read(&seqs, &mut self.write_set)?.join();
-        inbox.clear(&mut self.write_set);
-        node.ledger.books.scrapped += seqs.len() as u64;
-        let error = "the host stopped before the part was applied, and has no store to keep it in";
-        let stopped = |part| Scrap::of(part, Reason::Stopped, error);
-        self.store_scrap(id, parts.iter().map(stopped).collect())?;
-        self.give_turn(
-            id,
-            JobPriority::Normal,
-            |conveyor, turn, _| conveyor.abandon(turn),
-            move |core, (), report| core.take_report(id, report, NEVER),
-        );
-        Ok(())
-    }
-
-    fn reattach(&mut self, id: NodeId) {
-        let attachments = std::mem::take(&mut self.nodes[id].conveyor_driver().attachments);
-        if !attachments.is_empty() {
-            // No command may end a build ahead of this.
-            self.give_turn(
-                id,
-                JobPriority::Urgent,
-                move |conveyor, _, _| {
-                    conveyor.reattach(attachments);
-                    Ok(())
-                },
-                move |core, (), report| core.take_report(id, report, NEVER),
-            );
-        }
-    }
-
-    fn has_capacity_for_products(&self, node: &Node) -> bool {
-        !self.is_congested()
-            && node.driver.conveyor().into_iter().all(|driver| driver.filled.is_empty())
-            && node.consumers().is_none_or(|chain| self.nodes.capacity_along(node.id, chain) > 0)
-    }
-
-    /// No part that has yet to be given to a turn was waiting before this time.
-    fn watermark(&mut self, id: NodeId) -> Stored<Millis> {
-        let upstream = self.nodes.upstream_watermark(id).min(self.input_time());
-        let driver = self.nodes[id].conveyor_driver();
-        Ok(driver.inbox.watermark_from(driver.cursor, &mut self.write_set)?.min(upstream))
-    }
-
-    /// Gives a turn to the next parts, and returns whether there were any.
-    fn give_parts(&mut self, id: NodeId) -> Stored<bool> {
-        let driver = self.nodes[id].conveyor_driver();
-        // A second turn keeps the thread busy, but would let parts pass a higher priority.
-        let most = if driver.settings.order == PartOrder::Fifo { 2 } else { 1 };
-        // A part's turn would end every build that is due at once, where ticks end a few at a time.
-        let waits = driver.ticks.is_busy();
-        if driver.turns_out >= most || waits || driver.unleased() == 0 {
-            return Ok(false);
-        }
-        let floor = driver.inbox.watermark();
-        let seqs = driver.lease();
-        let (pieces, attachments) =
-            (driver.inbox.read(&seqs, &mut self.write_set)?, driver.placements.attachments(&seqs));
-        let watermark = self.watermark(id)?;
-        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, stopwatch: Stopwatch<'_>| {
-            let parts = Parts { batch: pieces.join(), seqs, attachments, watermark };
-            conveyor.handle_parts(&parts, turn)?;
-            Ok((parts, stopwatch()))
-        };
-        self.give_turn(id, JobPriority::Normal, work, move |core, (parts, took), mut report| {
-            let driver = core.nodes[id].conveyor_driver();
+    };
+    driver.turns_out -= 1;
+    cx.rows.absorb(changes);
+    match work {
+        Work::Parts { parts, took, floor } => {
             driver.pace.observe(parts.seqs.len(), took);
             driver.leased -= parts.seqs.len() as u64;
-            driver.inbox.finish(&parts.seqs, &mut core.write_set);
-            core.settle_placements(id, &parts, std::mem::take(&mut report.rejected));
-            core.take_report(id, report, floor)
-        });
-        Ok(true)
+            driver.inbox.finish(&parts.seqs, cx.rows);
+            placements::settle(cx, &parts, std::mem::take(&mut report.rejected));
+            return take_report(cx, report, floor);
+        }
+        Work::Tick(acted_on) => ticks::handle_done(&mut cx.node, acted_on, &report),
+        Work::Command(done) => commands::handle_done(cx, done, report.sweep.take()),
+        Work::Attachments(attachments) if is_closing => driver.attachments = attachments,
+        // After a reload that has given up, the same worker may have moved on.
+        Work::Attachments(_) | Work::Other => {}
     }
+    take_report(cx, report, NEVER)
+}
 
-    /// Has the conveyor do `work`. Its changes join the write set just before `then` is called, so
-    /// one commit has both them and what `then` makes of the report.
-    fn give_turn<R: Send + 'static>(
-        &mut self,
-        id: NodeId,
-        lane: JobPriority,
-        work: impl FnOnce(&mut Conveyor, &mut Turn<'_>, Stopwatch<'_>) -> Stored<R> + Send + 'static,
-        then: impl FnOnce(&mut Core, R, Report) -> Stored<()> + Send + 'static,
-    ) {
-        let driver = self.nodes[id].conveyor_driver();
-        driver.turns_out += 1;
-        let (now, pace, consumers) = (self.now, driver.pace.size(), driver.consumers.clone());
-        let released = std::mem::take(&mut driver.released);
-        let job = move |(conveyor, write_set): &mut (Conveyor, WriteSet),
-                        stopwatch: Stopwatch<'_>| {
-            conveyor.release_keys(&released);
-            let mut turn = Turn { now, rows: write_set, consumers, pace };
-            let returned = work(conveyor, &mut turn, stopwatch)?;
-            let report = conveyor.end_turn(&mut turn)?;
-            Ok((returned, report, write_set.take()))
-        };
-        self.jobs.assign(
-            WorkerGroup(id, WorkerKind::Conveyor),
-            lane,
-            job,
-            move |core, done: Stored<_>| {
-                let (returned, report, changes) = done?;
-                core.nodes[id].conveyor_driver().turns_out -= 1;
-                core.write_set.absorb(changes);
-                Ok(then(core, returned, report)?)
-            },
+/// Sends on what came of a turn. `floor` is the earliest that its parts were waiting.
+fn take_report(cx: &mut NodeContext<'_>, report: Report, floor: Millis) -> Stored<()> {
+    let Report {
+        products,
+        mut scrap,
+        resolved,
+        extra_parts,
+        passed,
+        scrapped,
+        emitted,
+        stats,
+        made_whole,
+        ..
+    } = report;
+    let node = &mut *cx.node;
+    let books = &mut node.ledger.books;
+    books.received = books.received.wrapping_add_signed(extra_parts);
+    books.passed += passed;
+    books.scrapped += scrapped;
+    books.emitted += emitted;
+    node.conveyor_driver().stats = stats;
+    let mut claimed = HashSet::new();
+    for (seq, outcome) in resolved {
+        let future = cx.node.conveyor_driver().placements.take_future(seq);
+        claimed.extend(
+            outcome.as_ref().ok().filter(|_| future.is_awaited()).map(|product| product.id),
         );
+        cx.commits.reply_when_durable(future, outcome.map_err(Error::from));
     }
-
-    /// Sends on what came of a turn. `floor` is the earliest that its parts were waiting.
-    fn take_report(&mut self, id: NodeId, report: Report, floor: Millis) -> Stored<()> {
-        let Report {
-            products,
-            mut scrap,
-            resolved,
-            extra_parts,
-            passed,
-            scrapped,
-            emitted,
-            stats,
-            made_whole,
-            ..
-        } = report;
-        let node = &mut self.nodes[id];
-        let books = &mut node.ledger.books;
-        books.received = books.received.wrapping_add_signed(extra_parts);
-        books.passed += passed;
-        books.scrapped += scrapped;
-        books.emitted += emitted;
-        node.conveyor_driver().stats = stats;
-        let mut claimed = HashSet::new();
-        for (seq, outcome) in resolved {
-            let future = self.nodes[id].conveyor_driver().placements.take_future(seq);
-            claimed.extend(
-                outcome.as_ref().ok().filter(|_| future.is_awaited()).map(|product| product.id),
-            );
-            self.commits.reply_when_durable(future, outcome.map_err(Error::from));
-        }
-        for (chain, batch) in products {
-            self.taps.show(&self.nodes[id], Flow::Out, &batch);
-            match chain.or_else(|| self.nodes[id].route(DEFAULT_OUTPUT).cloned()) {
-                Some(chain) => {
-                    self.deliver(&chain, Parcel { batch: batch.into(), floor, origin: None })?;
-                    let full =
-                        chain.iter().filter(|step| self.nodes.capacity_at(id, &step.node) == 0);
-                    let full: Vec<_> = full.map(|step| step.node.clone()).collect();
-                    self.nodes[id].conveyor_driver().filled.extend(full);
+    for (chain, batch) in products {
+        cx.show(Flow::Out, &batch);
+        match chain.or_else(|| cx.node.route(DEFAULT_OUTPUT).cloned()) {
+            Some(chain) => {
+                let receivers = chain.iter().map(|step| step.node.clone());
+                cx.node.conveyor_driver().filled.extend(receivers);
+                cx.push(Effect::Deliver(
+                    chain,
+                    Parcel { batch: batch.into(), floor, origin: None },
+                ));
+            }
+            None => {
+                let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
+                let (taken, unclaimed): (Batch, Batch) =
+                    batch.iter().partition(|product| claimed.contains(&product.id));
+                if cx.is_durable() {
+                    let handover = &mut cx.node.conveyor_driver().handover;
+                    handover.keep(taken, cx.commits.next(), cx.rows)?;
                 }
-                None => {
-                    let error = "nobody was waiting for the product, and the conveyor has no `to`; give it one, and replay the scrap";
-                    let (taken, unclaimed): (Batch, Batch) =
-                        batch.iter().partition(|product| claimed.contains(&product.id));
-                    if self.is_durable() {
-                        let handover = &mut self.nodes[id].conveyor_driver().handover;
-                        handover.keep(taken, self.commits.begun + 1, &mut self.write_set)?;
-                    }
-                    scrap.extend(
-                        unclaimed
-                            .iter()
-                            .map(|product| Scrap::of(product, Reason::Unclaimed, error)),
-                    );
-                }
+                scrap.extend(
+                    unclaimed.iter().map(|product| Scrap::of(product, Reason::Unclaimed, error)),
+                );
             }
         }
-        self.store_scrap(id, scrap)?;
-        self.replay_incomplete(id, &made_whole.into_iter().collect(), &Batch::new())
     }
+    cx.scrap(scrap);
+    cx.push(Effect::MadeWhole(made_whole));
+    Ok(())
+}
 
-    fn spawn_conveyor(&mut self, id: NodeId) -> Stored<()> {
-        let Some((spec, context)) = self.context_if_ready(id) else { return Ok(()) };
-        let mut held_keys = Vec::new();
-        self.visit_scrap(id, |_, packed| {
-            held_keys.extend(Scrap::unpack(packed)?.holds_key.then(|| Id::of(packed.key)));
-            Stored::Ok(())
+fn spawn(cx: &mut NodeContext<'_>) -> Stored<()> {
+    let Some((spec, context)) = context_if_ready(cx) else { return Ok(()) };
+    let mut held_keys = Vec::new();
+    let id = cx.id;
+    cx.reader().visit_scrap(id, |_, packed| {
+        held_keys.extend(Scrap::unpack(packed)?.holds_key.then(|| Id::of(packed.key)));
+        Stored::Ok(())
+    })?;
+    let driver = cx.node.conveyor_driver();
+    // Replayed scrap holds its key until the message that releases it has its turn.
+    for (seqs, releases) in driver.placements.releasing() {
+        let seqs = Vec::from_iter(driver.inbox.pending(seqs.start).take_while(|it| *it < seqs.end));
+        for message in driver.inbox.read(&seqs, cx.rows)?.join().iter() {
+            held_keys.extend(std::iter::repeat_n(Id::of(message.key), releases as usize));
+        }
+    }
+    driver.released.clear();
+    driver.spawn_state = SpawnState::Spawning;
+    let (settings, factory, now) = (driver.settings.clone(), cx.factory().clone(), cx.now);
+    let mut write_set = WriteSet::new(cx.rows.store().clone());
+    let make = move || {
+        let loaded = Conveyor::load(
+            (id, &spec.name),
+            settings,
+            factory.toolbox(&context),
+            &held_keys,
+            &mut write_set,
+        );
+        let mut conveyor = loaded.map_err(|error| match error {
+            StartError::Plugin(error) => Error::invalid(error),
+            StartError::Store(error) => error.into(),
         })?;
-        let driver = self.nodes[id].conveyor_driver();
-        // Replayed scrap holds its key until the message that releases it has its turn.
-        for (seqs, releases) in driver.placements.releasing() {
-            let seqs =
-                Vec::from_iter(driver.inbox.pending(seqs.start).take_while(|it| *it < seqs.end));
-            for message in driver.inbox.read(&seqs, &mut self.write_set)?.join().iter() {
-                held_keys.extend(std::iter::repeat_n(Id::of(message.key), releases as usize));
-            }
-        }
-        driver.released.clear();
-        driver.spawn_state = SpawnState::Spawning;
-        let (settings, factory, now) =
-            (driver.settings.clone(), self.plan.factory.clone(), self.now);
-        let mut write_set = WriteSet::new(self.write_set.store().clone());
-        let make = move || {
-            let loaded = Conveyor::load(
-                (id, &spec.name),
-                settings,
-                factory.toolbox(&context),
-                &held_keys,
-                &mut write_set,
-            );
-            let mut conveyor = loaded.map_err(|error| match error {
-                StartError::Plugin(error) => Error::invalid(error),
-                StartError::Store(error) => error.into(),
-            })?;
-            let report = conveyor.end_turn(&mut Turn {
-                now,
-                rows: &mut write_set,
-                consumers: None,
-                pace: 1,
-            })?;
-            Ok(((conveyor, write_set), report.stats))
-        };
-        self.jobs.spawn_worker(WorkerGroup(id, WorkerKind::Conveyor), make, move |core, stats| {
-            let node = &mut core.nodes[id];
-            (node.conveyor_driver().stats, node.conveyor_driver().spawn_state) =
-                (stats, SpawnState::Ready);
-            if stats.open == 0 && node.conveyor_driver().inbox.is_empty() {
-                node.record.changed.build_consumers.clear();
-                core.nodes.map_upstream();
-            }
-            Ok(())
-        });
-        Ok(())
-    }
+        let report =
+            conveyor.end_turn(&mut Turn { now, rows: &mut write_set, consumers: None, pace: 1 })?;
+        Ok(((conveyor, write_set), JobResult::Conveyor(Done::Started(report.stats))))
+    };
+    cx.jobs.spawn_worker(WorkerGroup(id, WorkerKind::Conveyor), make);
+    Ok(())
 }

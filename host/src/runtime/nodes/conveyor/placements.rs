@@ -9,12 +9,13 @@ use hashbrown::HashMap;
 use super::ConveyorDriver;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::{Attachment, ControlOp, Envelope, Failure, Parts, Product};
-use crate::engine::rows::{NodeId, Stored};
+use crate::engine::rows::Stored;
 use crate::message::{Batch, Message};
+use crate::runtime::core::context::{Effect, NodeContext};
 use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::core::routing::Intake;
 use crate::runtime::ops::{Accepted, PlaceParts};
-use crate::runtime::{Core, Error, Mode, Reply};
+use crate::runtime::{Error, Mode, Reply};
 
 /// Callers wait once this many messages, or this size of them, wait at a conveyor.
 const MAX_STORED: (u64, u64) = (10_000_000, 4 << 30);
@@ -49,15 +50,12 @@ pub(super) struct Placements {
 
 impl Placements {
     pub fn attach(&mut self, seqs: Range<Seq>, attachment: Attachment) {
-        self.open.insert(
-            seqs.start,
-            Placement {
-                end: seqs.end,
-                left: seqs.end - seqs.start,
-                attachment,
-                ..Placement::default()
-            },
-        );
+        self.insert(seqs, Placement { attachment, ..Placement::default() });
+    }
+
+    fn insert(&mut self, Range { start, end }: Range<Seq>, placement: Placement) {
+        self.attended += usize::from(placement.attachment.attended);
+        self.open.insert(start, Placement { end, left: end - start, ..placement });
     }
 
     /// Answers all who wait on a conveyor that no longer runs, and has stored what it took in.
@@ -128,196 +126,183 @@ impl Placements {
     }
 }
 
-impl Core {
-    pub(in crate::runtime) fn is_backlogged(&self, driver: &ConveyorDriver) -> bool {
-        let (max_count, max_size) = if self.is_durable() { MAX_STORED } else { MAX_IN_MEMORY };
-        driver.inbox.len() >= max_count || driver.inbox.size() >= max_size
+impl ConveyorDriver {
+    pub fn is_backlogged(&self, is_durable: bool) -> bool {
+        let (max_count, max_size) = if is_durable { MAX_STORED } else { MAX_IN_MEMORY };
+        self.inbox.len() >= max_count || self.inbox.size() >= max_size
     }
 
-    /// Takes in a request once those before it are in, and there is room.
-    pub(in crate::runtime) fn place(
-        &mut self,
-        id: NodeId,
-        place: PlaceParts,
-        reply: Reply<Accepted>,
-    ) -> Stored<()> {
-        self.nodes[id].conveyor_driver().placements.blocked.push_back((place, reply));
-        self.admit_placements(id)
+    /// Has a request wait for [`admit_next`].
+    pub fn line_up(&mut self, place: PlaceParts, reply: Reply<Accepted>) {
+        self.placements.blocked.push_back((place, reply));
     }
 
-    /// Takes in the requests that wait, as far as there is room.
-    pub(super) fn admit_placements(&mut self, id: NodeId) -> Stored<()> {
-        loop {
-            let is_congested = self.is_congested();
-            let waits = is_congested || self.next_may_repeat_a_refusal(id);
-            if waits
-                || self.nodes[id].driver.conveyor().is_some_and(|driver| self.is_backlogged(driver))
-            {
-                return Ok(());
+    pub fn has_blocked_callers(&self) -> bool {
+        !self.placements.blocked.is_empty()
+    }
+}
+
+/// Takes in the first request that waits, and returns whether there was one with room for it.
+pub(in crate::runtime) fn admit_next(cx: &mut NodeContext<'_>) -> bool {
+    let driver = cx.node.driver.conveyor().expect("it is a conveyor");
+    let Some((next, _)) = driver.placements.blocked.front() else { return false };
+    // A resend is no duplicate if the first is refused, so it waits until that is known.
+    let may_repeat_a_refusal =
+        driver.placements.attended > 0 && cx.node.resent(&next.offer).any(|it| it);
+    if may_repeat_a_refusal || cx.is_congested() || driver.is_backlogged(cx.is_durable()) {
+        return false;
+    }
+    let next = cx.node.conveyor_driver().placements.blocked.pop_front();
+    next.map(|(place, reply)| admit(cx, place, reply)).is_some()
+}
+
+/// Leaves out a request's duplicates. It is answered at once if nothing is left.
+pub(in crate::runtime) fn admit(
+    cx: &mut NodeContext<'_>,
+    place: PlaceParts,
+    reply: Reply<Accepted>,
+) {
+    let PlaceParts { offer, envelope, applied, product, .. } = place;
+    let (times, only_open) = ((cx.input_time(), cx.now), cx.host_phase() != Phase::Running);
+    let is_partition = cx.mode() == Mode::Partition;
+    let node = &mut *cx.node;
+    let Intake { fresh: mut batch, accepted, offered } = node.take_in(offer, times, cx.rows);
+    let (offered, indexes) = offered.unzip();
+    let indexes = indexes.filter(|kept| !kept.is_empty());
+    if let Some(offered) = offered.filter(|_| product.is_awaited() && batch.is_empty()) {
+        // The sender of a duplicate still wants the product.
+        batch = awaiting(&offered);
+    }
+    if batch.is_empty() {
+        cx.commits.reply_when_durable(applied, Ok(()));
+        return cx.commits.reply_when_durable(reply, Ok(accepted));
+    }
+
+    let is_suspended = node.record.changed.suspended;
+    let driver = node.conveyor_driver();
+    let may_fill =
+        driver.stats.open + driver.inbox.len() as usize + batch.len() > driver.settings.max_open;
+    // Only the conveyor knows which keys are open, so near a limit the caller waits for its
+    // verdict. The sender to a partition has had its answer.
+    let may_refuse =
+        !is_partition && envelope.op.needs_key() && (only_open || (may_fill && !is_suspended));
+    let attended = may_refuse && (reply.is_awaited() || product.is_awaited());
+    let has_closure = envelope.has_closure() && accepted.accepted > 0;
+    let attachment = Attachment {
+        envelope: has_closure.then(|| Arc::new(envelope)),
+        attended,
+        only_open,
+        awaits_product: product.is_awaited(),
+        releases: 0,
+    };
+    let is_followed =
+        may_refuse || has_closure || attachment.awaits_product || applied.is_awaited();
+    let acknowledgement = if attended {
+        Some((reply, accepted))
+    } else {
+        cx.commits.reply_when_durable(reply, Ok(accepted));
+        None
+    };
+    let placement = is_followed.then(|| Placement {
+        attachment,
+        acknowledgement,
+        indexes,
+        applied,
+        ..Placement::default()
+    });
+    cx.push(Effect::Place(Box::new(Admitted { batch, placement, product })));
+}
+
+/// Gives the conveyor what a source has taken in. `product` gets the product of the first
+/// message's build.
+pub(in crate::runtime) fn admit_awaited(
+    cx: &mut NodeContext<'_>,
+    intake: Intake,
+    product: Reply<Product>,
+) {
+    let field = cx.node.key_field();
+    let keyed = |batch: Batch| batch.keyed_by(field).unwrap_or(batch);
+    let batch = match intake.offered.filter(|_| intake.fresh.is_empty()).map(|it| keyed(it.0)) {
+        Some(offered) if offered.get(0).key.is_empty() => return,
+        Some(offered) => awaiting(&offered),
+        None => keyed(intake.fresh),
+    };
+    let attachment = Attachment { awaits_product: true, ..Attachment::default() };
+    let placement = Some(Placement { attachment, ..Placement::default() });
+    cx.push(Effect::Place(Box::new(Admitted { batch, placement, product })));
+}
+
+/// A caller's messages on their way into the inbox.
+pub(in crate::runtime) struct Admitted {
+    pub batch: Batch,
+    /// `None` if nobody waits for their turn.
+    placement: Option<Placement>,
+    product: Reply<Product>,
+}
+
+impl Admitted {
+    pub fn append(self, cx: &mut NodeContext<'_>) -> Stored<()> {
+        let seqs = super::append(cx, Parcel::new(self.batch))?;
+        let placements = &mut cx.node.conveyor_driver().placements;
+        if let Some(placement) = self.placement {
+            if placement.attachment.awaits_product {
+                placements.futures.insert(seqs.start, self.product);
             }
-            let driver = self.nodes[id].conveyor_driver();
-            let Some((place, reply)) = driver.placements.blocked.pop_front() else { return Ok(()) };
-            self.admit(id, place, reply)?;
-        }
-    }
-
-    /// A resend is no duplicate if the first is refused, so it waits until that is known.
-    fn next_may_repeat_a_refusal(&self, id: NodeId) -> bool {
-        let node = &self.nodes[id];
-        let placements = &node.driver.conveyor().expect("it is a conveyor").placements;
-        let is_resend = |(place, _): &(PlaceParts, _)| node.resent(&place.offer).any(|it| it);
-        placements.attended > 0 && placements.blocked.front().is_some_and(is_resend)
-    }
-
-    pub(in crate::runtime) fn admit(
-        &mut self,
-        id: NodeId,
-        place: PlaceParts,
-        reply: Reply<Accepted>,
-    ) -> Stored<()> {
-        let PlaceParts { offer, envelope, applied, product, .. } = place;
-        let times = (self.input_time(), self.now);
-        let node = &mut self.nodes[id];
-        let Intake { fresh: mut batch, accepted, offered } =
-            node.take_in(offer, times, &mut self.write_set);
-        let (offered, indexes) = offered.unzip();
-        let indexes = indexes.filter(|kept| !kept.is_empty());
-        if let Some(offered) = offered.filter(|_| product.is_awaited() && batch.is_empty()) {
-            // The sender of a duplicate still wants the product.
-            batch = awaiting(&offered);
-        }
-        if batch.is_empty() {
-            self.commits.reply_when_durable(applied, Ok(()));
-            self.commits.reply_when_durable(reply, Ok(accepted));
-            return Ok(());
-        }
-        let only_open = self.phase != Phase::Running;
-        let is_suspended = node.record.changed.suspended;
-        let driver = node.conveyor_driver();
-        let may_fill = driver.stats.open + driver.inbox.len() as usize + batch.len()
-            > driver.settings.max_open;
-        // Only the conveyor knows which keys are open, so near a limit the caller waits for its
-        // verdict. The sender to a partition has had its answer.
-        let may_refuse = self.options.mode != Mode::Partition
-            && envelope.op.needs_key()
-            && (only_open || (may_fill && !is_suspended));
-        let attended = may_refuse && (reply.is_awaited() || product.is_awaited());
-        let has_closure = envelope.has_closure() && accepted.accepted > 0;
-        let attachment = Attachment {
-            envelope: has_closure.then(|| Arc::new(envelope)),
-            attended,
-            only_open,
-            awaits_product: product.is_awaited(),
-            releases: 0,
-        };
-        let seqs = self.load_conveyor(id, Parcel::new(batch))?;
-        let acknowledgement = if attended {
-            Some((reply, accepted))
-        } else {
-            self.commits.reply_when_durable(reply, Ok(accepted));
-            None
-        };
-        let placements = &mut self.nodes[id].conveyor_driver().placements;
-        if attachment.awaits_product {
-            placements.futures.insert(seqs.start, product);
-        }
-        placements.attended += usize::from(attended);
-        if may_refuse || has_closure || attachment.awaits_product || applied.is_awaited() {
-            let (end, left) = (seqs.end, seqs.end - seqs.start);
-            let placement = Placement {
-                end,
-                left,
-                attachment,
-                acknowledgement,
-                indexes,
-                applied,
-                ..Placement::default()
-            };
-            placements.open.insert(seqs.start, placement);
+            placements.insert(seqs, placement);
         }
         Ok(())
     }
+}
 
-    /// Gives a conveyor what a source has taken in. `product` gets the product of the first
-    /// message's build.
-    pub(in crate::runtime) fn load_awaited(
-        &mut self,
-        id: NodeId,
-        intake: Intake,
-        product: Reply<Product>,
-    ) -> Stored<()> {
-        let field = self.nodes[id].key_field();
-        let keyed = |batch: Batch| batch.keyed_by(field).unwrap_or(batch);
-        let batch = match intake.offered.filter(|_| intake.fresh.is_empty()).map(|it| keyed(it.0)) {
-            Some(offered) if offered.get(0).key.is_empty() => return Ok(()),
-            Some(offered) => awaiting(&offered),
-            None => keyed(intake.fresh),
-        };
-        let seqs = self.load_conveyor(id, Parcel::new(batch))?;
-        let placements = &mut self.nodes[id].conveyor_driver().placements;
-        placements.futures.insert(seqs.start, product);
-        placements.attach(seqs, Attachment { awaits_product: true, ..Attachment::default() });
-        Ok(())
-    }
-
-    /// Tells the callers who wait how their messages fared in a turn.
-    pub(super) fn settle_placements(
-        &mut self,
-        id: NodeId,
-        parts: &Parts,
-        rejected: Vec<(usize, Failure)>,
-    ) {
-        for (index, failure) in rejected {
-            let seq = parts.seqs[index];
-            let future = self.nodes[id].conveyor_driver().placements.take_future(seq);
-            self.commits.reply_when_durable(future, Err(failure.clone().into()));
-            let node = &mut self.nodes[id];
-            let placements = &mut node.conveyor_driver().placements;
-            let Some(first) = placements.first_of(seq) else { continue };
-            let placement = placements.open.get_mut(&first).expect("it was just found");
-            placement.failure.get_or_insert_with(|| failure.clone());
-            if matches!(failure, Failure::Full { .. } | Failure::Stopping) {
-                let at = (seq - first) as usize;
-                placement
-                    .refused
-                    .push(placement.indexes.as_ref().map_or(at, |indexes| indexes[at]));
-                placement.refusal = Some(failure);
-                // It was not taken, so sending it again is no duplicate.
-                node.seen.forget(parts.batch.get(index).id, self.now);
-            }
-        }
-        for (run, first) in self.nodes[id].conveyor_driver().placements.runs(&parts.seqs) {
-            let open = &mut self.nodes[id].conveyor_driver().placements.open;
-            let placement = open.get_mut(&first).expect("it was just found");
-            placement.left -= run.len() as u64;
-            if placement.left == 0 {
-                let placement = open.remove(&first).expect("it was just found");
-                self.nodes[id].conveyor_driver().placements.attended -=
-                    usize::from(placement.attachment.attended);
-                self.answer_placement(placement);
-            }
+/// Tells the callers who wait how their messages fared in a turn.
+pub(super) fn settle(cx: &mut NodeContext<'_>, parts: &Parts, rejected: Vec<(usize, Failure)>) {
+    for (index, failure) in rejected {
+        let seq = parts.seqs[index];
+        let future = cx.node.conveyor_driver().placements.take_future(seq);
+        cx.commits.reply_when_durable(future, Err(failure.clone().into()));
+        let node = &mut *cx.node;
+        let placements = &mut node.conveyor_driver().placements;
+        let Some(first) = placements.first_of(seq) else { continue };
+        let placement = placements.open.get_mut(&first).expect("it was just found");
+        placement.failure.get_or_insert_with(|| failure.clone());
+        if matches!(failure, Failure::Full { .. } | Failure::Stopping) {
+            let at = (seq - first) as usize;
+            placement.refused.push(placement.indexes.as_ref().map_or(at, |indexes| indexes[at]));
+            placement.refusal = Some(failure);
+            // It was not taken, so sending it again is no duplicate.
+            node.seen.forget(parts.batch.get(index).id, cx.now);
         }
     }
-
-    fn answer_placement(&mut self, placement: Placement) {
-        let Placement { acknowledgement, applied, mut refused, refusal, failure, .. } = placement;
-        self.commits
-            .reply_when_durable(applied, failure.map_or(Ok(()), |failure| Err(failure.into())));
-        let Some((reply, accepted)) = acknowledgement else { return };
-        refused.sort_unstable();
-        let answer = match refusal {
-            None => Ok(accepted),
-            Some(refusal) if accepted.accepted + accepted.duplicates == 1 => Err(refusal.into()),
-            Some(refusal) => {
-                let error = format!(
-                    "{} parts were refused, and the others are stored: {refusal}",
-                    refused.len()
-                );
-                Err(Error::Full { error, refused })
-            }
-        };
-        self.commits.reply_when_durable(reply, answer);
+    for (run, first) in cx.node.conveyor_driver().placements.runs(&parts.seqs) {
+        let open = &mut cx.node.conveyor_driver().placements.open;
+        let placement = open.get_mut(&first).expect("it was just found");
+        placement.left -= run.len() as u64;
+        if placement.left == 0 {
+            let placement = open.remove(&first).expect("it was just found");
+            cx.node.conveyor_driver().placements.attended -=
+                usize::from(placement.attachment.attended);
+            answer_placement(cx, placement);
+        }
     }
+}
+
+fn answer_placement(cx: &mut NodeContext<'_>, placement: Placement) {
+    let Placement { acknowledgement, applied, mut refused, refusal, failure, .. } = placement;
+    cx.commits.reply_when_durable(applied, failure.map_or(Ok(()), |failure| Err(failure.into())));
+    let Some((reply, accepted)) = acknowledgement else { return };
+    refused.sort_unstable();
+    let answer = match refusal {
+        None => Ok(accepted),
+        Some(refusal) if accepted.accepted + accepted.duplicates == 1 => Err(refusal.into()),
+        Some(refusal) => {
+            let error = format!(
+                "{} parts were refused, and the others are stored: {refusal}",
+                refused.len()
+            );
+            Err(Error::Full { error, refused })
+        }
+    };
+    cx.commits.reply_when_durable(reply, answer);
 }
 
 /// The request for the product of the build that `parts` begin with.

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::{Work, give_turn};
 use crate::engine::backlog::NEVER;
-use crate::engine::conveyor::{Conveyor, HeldKeys, Turn};
+use crate::engine::conveyor::{HeldKeys, Report};
 use crate::engine::looper::Listing;
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::settings::Ready;
 use crate::message::Millis;
-use crate::runtime::Core;
+use crate::runtime::core::context::NodeContext;
 use crate::runtime::core::node::Node;
 use crate::runtime::core::topology::{Holdback, Holds};
-use crate::runtime::exec::action::{JobPriority, Stopwatch};
+use crate::runtime::exec::action::JobPriority;
 use crate::runtime::ops::status::Overview;
 
 /// A deadline that is held for less than this is only waiting for the flow, and is not reported.
@@ -35,7 +36,7 @@ pub(super) struct Ticks {
 }
 
 /// The last listing that was acted on.
-struct ActedOn {
+pub(super) struct ActedOn {
     listing: Listing,
     /// The messages that the conveyor had received by then.
     received: u64,
@@ -49,121 +50,105 @@ impl Ticks {
     }
 }
 
-impl Core {
-    /// What has yet to be given to a turn, of all that sources have read.
-    fn unapplied(&mut self, id: NodeId) -> Stored<Holdback> {
-        let node = &mut self.nodes[id];
-        let (upstream, field) = (node.upstream.clone(), node.key_field().cloned());
-        let mut holds = std::mem::take(&mut node.conveyor_driver().ticks.holds);
-        let mut found = holds.look(
-            &upstream,
-            (id, field.as_ref()),
-            &mut self.nodes,
-            &mut self.write_set,
-            self.now,
-            &mut self.pass_result,
-        )?;
-        let driver = self.nodes[id].conveyor_driver();
-        driver.ticks.holds = holds;
-        found.hold(driver.inbox.watermark_from(driver.cursor, &mut self.write_set)?, id);
-        Ok(found)
-    }
+/// What has yet to be given to a turn, of all that sources have read.
+fn unapplied(cx: &mut NodeContext<'_>) -> Stored<Holdback> {
+    let mut holds = std::mem::take(&mut cx.node.conveyor_driver().ticks.holds);
+    let mut found = cx.look_upstream(&mut holds)?;
+    let driver = cx.node.conveyor_driver();
+    driver.ticks.holds = holds;
+    found.hold(driver.inbox.watermark_from(driver.cursor, cx.rows)?, cx.id);
+    Ok(found)
+}
 
-    /// What the sources of files upstream all say, if that can make another build ready.
-    fn new_listing(&self, id: NodeId) -> Option<Listing> {
-        let node = &self.nodes[id];
-        let driver = node.driver.conveyor()?;
-        if driver.stats.open == 0 || !driver.settings.ready.mentions(&Ready::EndOfFile) {
-            return None;
-        }
-        let sources = node.upstream.iter().map(|&id| &self.nodes[id]);
-        let mut all = Listing { time: NEVER, unfinished: BTreeSet::new() };
-        for source in sources.filter(|it| it.spec.as_ref().is_some_and(|it| it.reads_files())) {
-            let listing = source.driver.source()?.puller.listing()?;
-            all.time = all.time.min(listing.time);
-            all.unfinished.extend(listing.unfinished.iter().cloned());
-        }
-        let is_new = driver.ticks.acted_on.as_ref().is_none_or(|last| {
-            last.listing.unfinished != all.unfinished
-                || last.received != node.ledger.books.received
-                || (last.is_behind && last.listing.time != all.time)
-        });
-        is_new.then_some(all)
+/// What the sources of files upstream all say, if that can make another build ready.
+fn new_listing(cx: &NodeContext<'_>) -> Option<Listing> {
+    let node = &*cx.node;
+    let driver = node.driver.conveyor()?;
+    if driver.stats.open == 0 || !driver.settings.ready.mentions(&Ready::EndOfFile) {
+        return None;
     }
+    let sources = node.upstream.iter().map(|&id| &cx.nodes()[id]);
+    let mut all = Listing { time: NEVER, unfinished: BTreeSet::new() };
+    for source in sources.filter(|it| it.spec.as_ref().is_some_and(|it| it.reads_files())) {
+        let listing = source.driver.source()?.puller.listing()?;
+        all.time = all.time.min(listing.time);
+        all.unfinished.extend(listing.unfinished.iter().cloned());
+    }
+    let is_new = driver.ticks.acted_on.as_ref().is_none_or(|last| {
+        last.listing.unfinished != all.unfinished
+            || last.received != node.ledger.books.received
+            || (last.is_behind && last.listing.time != all.time)
+    });
+    is_new.then_some(all)
+}
 
-    /// Gives a turn to deadlines or to an end, if any is due.
-    pub(super) fn tick(&mut self, id: NodeId) -> Stored<()> {
-        let conveyor_driver = self.nodes[id].conveyor_driver();
-        if conveyor_driver.ticks.is_out {
+/// Gives a turn to deadlines or to an end, if any is due.
+pub(super) fn tick(cx: &mut NodeContext<'_>) -> Stored<()> {
+    let conveyor_driver = cx.node.conveyor_driver();
+    if conveyor_driver.ticks.is_out {
+        return Ok(());
+    }
+    let stats = conveyor_driver.stats;
+    let may_end = conveyor_driver.heeds_end && !stats.flushing && conveyor_driver.inbox.is_empty();
+    let ends = may_end.then(|| cx.nodes().end_of_input(cx.id)).flatten();
+    let awaited = cx.node.conveyor_driver().ticks.awaited.take().or_else(|| new_listing(cx));
+    if stats.next_deadline > cx.now {
+        cx.pass.wake_at(stats.next_deadline);
+        if ends.is_none() && awaited.is_none() && !stats.flushing && stats.overdue == 0 {
+            cx.node.conveyor_driver().ticks.holders = (None, None);
             return Ok(());
         }
-        let stats = conveyor_driver.stats;
-        let may_end =
-            conveyor_driver.heeds_end && !stats.flushing && conveyor_driver.inbox.is_empty();
-        let ends = may_end.then(|| self.nodes.end_of_input(id)).flatten();
-        let awaited =
-            self.nodes[id].conveyor_driver().ticks.awaited.take().or_else(|| self.new_listing(id));
-        if stats.next_deadline > self.now {
-            self.pass_result.wake_at(stats.next_deadline);
-            if ends.is_none() && awaited.is_none() && !stats.flushing && stats.overdue == 0 {
-                self.nodes[id].conveyor_driver().ticks.holders = (None, None);
-                return Ok(());
-            }
-        }
+    }
 
-        let mut held = self.unapplied(id)?;
-        let is_in = |it: &Listing| held.watermark > it.time || held.watermark == NEVER;
-        let (listing, awaited) = match awaited {
-            Some(listing) if is_in(&listing) && !stats.flushing => (Some(listing), None),
-            awaited => (None, awaited),
-        };
-        for &source in &self.nodes[id].upstream {
-            self.nodes[source]
-                .driver
-                .source()
-                .into_iter()
-                .for_each(|source_driver| held.hold(source_driver.puller.watermark(), source));
+    let mut held = unapplied(cx)?;
+    let is_in = |it: &Listing| held.watermark > it.time || held.watermark == NEVER;
+    let (listing, awaited) = match awaited {
+        Some(listing) if is_in(&listing) && !stats.flushing => (Some(listing), None),
+        awaited => (None, awaited),
+    };
+    for &source in &cx.node.upstream {
+        if let Some(driver) = cx.nodes()[source].driver.source() {
+            held.hold(driver.puller.watermark(), source);
         }
-        let watermark = held.watermark.min(self.input_time());
-        let is_due = stats.next_deadline <= watermark;
+    }
+    let watermark = held.watermark.min(cx.input_time());
+    let is_due = stats.next_deadline <= watermark;
 
-        let node = &mut self.nodes[id];
-        let (received, ticks) = (node.ledger.books.received, &mut node.conveyor_driver().ticks);
-        (ticks.awaited, ticks.ending) = (awaited, ticks.ending.or(ends));
-        ticks.holders = (held.keys_at, held.by.filter(|_| !is_due));
-        let frees_keys = stats.overdue > 0 && !Arc::ptr_eq(&ticks.held_keys, &held.keys);
-        if !(is_due || frees_keys || ends.is_some() || listing.is_some() || stats.flushing) {
-            // What is held back is looked at again when something upstream moves.
-            return Ok(());
+    let node = &mut *cx.node;
+    let (received, ticks) = (node.ledger.books.received, &mut node.conveyor_driver().ticks);
+    (ticks.awaited, ticks.ending) = (awaited, ticks.ending.or(ends));
+    ticks.holders = (held.keys_at, held.by.filter(|_| !is_due));
+    let frees_keys = stats.overdue > 0 && !Arc::ptr_eq(&ticks.held_keys, &held.keys);
+    if !(is_due || frees_keys || ends.is_some() || listing.is_some() || stats.flushing) {
+        // What is held back is looked at again when something upstream moves.
+        return Ok(());
+    }
+    (ticks.is_out, ticks.held_keys) = (true, held.keys.clone());
+    give_turn(cx, JobPriority::Normal, move |conveyor, turn, _| {
+        let mut acted_on = None;
+        if let Some(listing) = listing {
+            let is_behind = conveyor.handle_listing(&listing, &held.keys, turn)?;
+            acted_on = Some(ActedOn { listing, received, is_behind });
         }
-        (ticks.is_out, ticks.held_keys) = (true, held.keys.clone());
-        let work = move |conveyor: &mut Conveyor, turn: &mut Turn<'_>, _: Stopwatch<'_>| {
-            let mut acted_on = None;
-            if let Some(listing) = listing {
-                let is_behind = conveyor.handle_listing(&listing, &held.keys, turn)?;
-                acted_on = Some(ActedOn { listing, received, is_behind });
-            }
-            if ends.is_some() {
-                conveyor.handle_end(turn)?;
-            }
-            conveyor.handle_tick(watermark, &held.keys, turn).map(|()| acted_on)
-        };
-        self.give_turn(id, JobPriority::Normal, work, move |core, acted_on, report| {
-            let node = &mut core.nodes[id];
-            let ticks = &mut node.conveyor_driver().ticks;
-            (ticks.is_out, ticks.acted_on) = (false, acted_on.or(ticks.acted_on.take()));
-            if let Some(inflow) = ticks.ending.take_if(|_| !report.stats.flushing) {
-                node.ledger.ended_at = inflow;
-            }
-            core.take_report(id, report, NEVER)
-        });
-        Ok(())
+        if ends.is_some() {
+            conveyor.handle_end(turn)?;
+        }
+        conveyor.handle_tick(watermark, &held.keys, turn).map(|()| Work::Tick(acted_on))
+    });
+    Ok(())
+}
+
+pub(super) fn handle_done(node: &mut Node, acted_on: Option<ActedOn>, report: &Report) {
+    let ticks = &mut node.conveyor_driver().ticks;
+    (ticks.is_out, ticks.acted_on) = (false, acted_on.or(ticks.acted_on.take()));
+    if let Some(inflow) = ticks.ending.take_if(|_| !report.stats.flushing) {
+        node.ledger.ended_at = inflow;
     }
 }
 
 impl Overview<'_> {
     /// What keeps a conveyor from ending builds whose deadlines are past.
-    pub(in crate::runtime) fn why_overdue(&self, node: &Node) -> Option<String> {
+    pub fn why_overdue(&self, node: &Node) -> Option<String> {
         let driver = node.driver.conveyor()?;
         let (keys_at, all_by) = driver.ticks.holders;
         let is_late = driver.stats.next_deadline < self.now - NOTABLE_DELAY;

@@ -6,18 +6,22 @@ use std::collections::{BTreeMap, VecDeque};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::retry::context_if_ready;
 use crate::config::{self, Kind};
 use crate::engine::backlog::{NEVER, Parcel};
 use crate::engine::chain::Hop;
 use crate::engine::looper::Puller;
 use crate::engine::roles::{DEFAULT_OUTPUT, Fault, Fetched, Source};
-use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
+use crate::engine::rows::{Rows, Stored, Table, decode, encode};
 use crate::engine::settings::{LooperSettings, Policy};
 use crate::message::Millis;
+use crate::runtime::core::context::{Effect, NodeContext};
 use crate::runtime::core::node::{Node, in_force};
-use crate::runtime::exec::action::{JobPriority, SpawnState, Stopwatch, WorkerGroup, WorkerKind};
+use crate::runtime::exec::action::{
+    JobPriority, JobResult, SpawnState, Stopwatch, WorkerGroup, WorkerKind,
+};
 use crate::runtime::ops::Offer;
-use crate::runtime::{Core, Error, Flow, Mode};
+use crate::runtime::{Error, Flow, Mode};
 
 /// The name of the position that is a looper's cursor.
 const CURSOR: &str = "cursor";
@@ -44,6 +48,13 @@ pub(in crate::runtime) struct SourceDriver {
     failing_since: Option<Millis>,
     /// For each page that awaits its acknowledgement, the number of the commit that stores it.
     unacknowledged: VecDeque<u64>,
+}
+
+/// Each number is the generation in which the job began.
+pub(in crate::runtime) enum Done {
+    Opened(u32, Result<(), Fault>),
+    Polled(u32, Box<Result<Fetched, Fault>>),
+    Acknowledged,
 }
 
 impl SourceDriver {
@@ -117,217 +128,200 @@ impl SourceDriver {
     }
 }
 
-impl Core {
-    pub(in crate::runtime) fn poll_source(&mut self, id: NodeId) {
-        let group = WorkerGroup(id, WorkerKind::Source);
-        let done = self.commits.done;
-        while self.nodes[id].source_driver().unacknowledged.pop_front_if(|it| *it <= done).is_some()
-        {
-            let acknowledge = |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.acknowledge();
-            self.jobs.assign(group, JobPriority::Urgent, acknowledge, |_, ()| Ok(()));
-        }
-        let phase = self.phase_of(id);
-        let driver = self.nodes[id].source_driver();
-        match driver.spawn_state {
-            _ if matches!(driver.role, Role::Stores) => return,
-            SpawnState::NotSpawned => return self.spawn_source(group),
-            SpawnState::Ready if phase.takes_input() && !driver.has_bad_cursor => {}
-            _ => return,
-        }
-        let capacity = match driver.role {
-            Role::Whole => self.capacity_to_fetch(id),
-            // The partition confirms a poll only once it has room for the next.
-            _ if driver.is_owned() => usize::MAX,
-            _ => return driver.disown(),
+pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) {
+    let group = WorkerGroup(cx.id, WorkerKind::Source);
+    let done = cx.commits.done();
+    while cx.node.source_driver().unacknowledged.pop_front_if(|it| *it <= done).is_some() {
+        let acknowledge = |source: &mut Box<dyn Source>, _: Stopwatch<'_>| {
+            source.acknowledge();
+            JobResult::Source(Done::Acknowledged)
         };
-        let now = self.now;
-        while let Some(poll) = self.nodes[id].source_driver().puller.poll_fetch(capacity, now) {
-            let generation = self.nodes[id].source_driver().generation;
-            let fetch = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.poll(poll);
-            self.jobs.assign(group, JobPriority::Normal, fetch, move |core, fetched| {
-                core.handle_poll(id, generation, fetched)
-            });
-        }
-        let puller = &self.nodes[id].source_driver().puller;
-        self.pass_result.flowing |= puller.is_streaming() && puller.is_polling();
-        self.pass_result.expect_work_at(
-            Some(puller.next_wake(now)).filter(|&wake| wake > now).unwrap_or(NEVER),
-        );
+        cx.jobs.assign(group, JobPriority::Urgent, acknowledge);
     }
-
-    fn capacity_to_fetch(&self, id: NodeId) -> usize {
-        match self.nodes[id].driver.pool() {
-            _ if !self.disk_space.has_room(0, &self.write_set) => 0,
-            Some(driver) if !self.is_congested() => driver.pool.refill(),
-            _ => self.capacity_downstream(id),
-        }
+    let phase = cx.phase();
+    let driver = cx.node.source_driver();
+    match driver.spawn_state {
+        _ if matches!(driver.role, Role::Stores) => return,
+        SpawnState::NotSpawned => return spawn(cx),
+        SpawnState::Ready if phase.takes_input() && !driver.has_bad_cursor => {}
+        _ => return,
     }
-
-    fn spawn_source(&mut self, group: WorkerGroup) {
-        let Some((spec, context)) = self.context_if_ready(group.0) else { return };
-        let driver = self.nodes[group.0].source_driver();
-        driver.spawn_state = SpawnState::Spawning;
-        let positions = if driver.keeps_positions() {
-            driver.positions.clone()
-        } else {
-            std::mem::take(&mut driver.positions)
+    let capacity = match driver.role {
+        Role::Whole => capacity_to_fetch(cx),
+        // The partition confirms a poll only once it has room for the next.
+        _ if driver.is_owned() => usize::MAX,
+        _ => return driver.disown(),
+    };
+    let now = cx.now;
+    while let Some(poll) = cx.node.source_driver().puller.poll_fetch(capacity, now) {
+        let generation = cx.node.source_driver().generation;
+        let fetch = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| {
+            JobResult::Source(Done::Polled(generation, Box::new(source.poll(poll))))
         };
-        let (factory, generation) = (self.plan.factory.clone(), driver.generation);
-        let make = move || {
-            let mut source = factory.source(&spec, &context).map_err(Error::invalid)?;
-            let opened = source.open(Vec::from_iter(positions));
-            Ok((source, opened))
-        };
-        self.jobs.spawn_worker(group, make, move |core, opened| {
-            core.handle_opened(group.0, generation, opened);
-            Ok(())
-        });
+        cx.jobs.assign(group, JobPriority::Normal, fetch);
     }
+    let puller = &cx.node.source_driver().puller;
+    cx.pass.flowing |= puller.is_streaming() && puller.is_polling();
+    cx.pass.expect_work_at(Some(puller.next_wake(now)).filter(|&wake| wake > now).unwrap_or(NEVER));
+}
 
-    fn handle_opened(&mut self, id: NodeId, generation: u32, opened: Result<(), Fault>) {
-        let driver = self.nodes[id].source_driver();
-        if generation != driver.generation {
-            return self.reopen_source(id);
-        }
-        (driver.spawn_state, driver.has_bad_cursor) = (SpawnState::Ready, opened.is_err());
-        driver.puller.error = opened.err().map(|fault| fault.error);
-        // A looper's cursor can be mended only while the host runs.
-        let can_wait = driver.puller.looper.is_some() && self.options.mode != Mode::Once;
-        if let Some(error) = driver.puller.error.clone().filter(|_| !can_wait) {
-            self.fail_node(id, Error::invalid, &error);
-        }
+pub(in crate::runtime) fn capacity_to_fetch(cx: &NodeContext<'_>) -> usize {
+    match cx.node.driver.pool() {
+        _ if !cx.has_disk_space() => 0,
+        Some(driver) if !cx.is_congested() => driver.pool.refill(),
+        _ => cx.capacity_downstream(),
     }
+}
 
-    fn handle_poll(
-        &mut self,
-        id: NodeId,
-        generation: u32,
-        fetched: Result<Fetched, Fault>,
-    ) -> Result<(), Error> {
-        let driver = self.nodes[id].source_driver();
-        match fetched {
-            _ if generation != driver.generation => driver.puller.handle_stale(),
-            polled if matches!(driver.role, Role::Fetches(_)) => self.send_poll(id, polled),
-            Ok(fetched) => self.store_fetched(id, fetched)?,
-            Err(fault) => self.handle_source_fault(id, &fault),
-        }
-        Ok(())
-    }
+fn spawn(cx: &mut NodeContext<'_>) {
+    let Some((spec, context)) = context_if_ready(cx) else { return };
+    let factory = cx.factory().clone();
+    let driver = cx.node.source_driver();
+    driver.spawn_state = SpawnState::Spawning;
+    let positions = if driver.keeps_positions() {
+        driver.positions.clone()
+    } else {
+        std::mem::take(&mut driver.positions)
+    };
+    let generation = driver.generation;
+    let make = move || {
+        let mut source = factory.source(&spec, &context).map_err(Error::invalid)?;
+        let opened = source.open(Vec::from_iter(positions));
+        Ok((source, JobResult::Source(Done::Opened(generation, opened))))
+    };
+    cx.jobs.spawn_worker(WorkerGroup(cx.id, WorkerKind::Source), make);
+}
 
-    fn send_poll(&mut self, id: NodeId, mut polled: Result<Fetched, Fault>) {
-        if let Ok(fetched) = &mut polled
-            && self.nodes[id].driver.pool().is_none()
-        {
-            fetched.batch.set_time(self.now);
-            self.taps.show(&self.nodes[id], Flow::In, &fetched.batch);
-        }
-        self.nodes[id].source_driver().send(polled);
+fn handle_opened(cx: &mut NodeContext<'_>, generation: u32, opened: Result<(), Fault>) {
+    let mode = cx.mode();
+    let driver = cx.node.source_driver();
+    if generation != driver.generation {
+        return reopen_source(cx);
     }
+    (driver.spawn_state, driver.has_bad_cursor) = (SpawnState::Ready, opened.is_err());
+    driver.puller.error = opened.err().map(|fault| fault.error);
+    // A looper's cursor can be mended only while the host runs.
+    let can_wait = driver.puller.looper.is_some() && mode != Mode::Once;
+    if let Some(error) = driver.puller.error.clone().filter(|_| !can_wait) {
+        cx.fail(Error::invalid, &error);
+    }
+}
 
-    pub(in crate::runtime) fn store_fetched(
-        &mut self,
-        id: NodeId,
-        mut fetched: Fetched,
-    ) -> Stored<()> {
-        let node = &mut self.nodes[id];
-        let is_looper = node.driver.pool().is_some();
-        let dedupes = node.spec.as_ref().is_some_and(|spec| spec.dedupes());
-        let (found, identified) = (fetched.batch.len(), is_looper || dedupes || fetched.awaits_ack);
-        let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
-        let batch = node.take_in(offer, (self.now, self.now), &mut self.write_set).fresh;
-        let driver = node.source_driver();
-        // What was read may have been waiting since the source last caught up.
-        let floor = driver.puller.watermark();
-        if fetched.awaits_ack && !matches!(driver.role, Role::Stores) {
-            driver.unacknowledged.push_back(self.commits.begun + 1);
+pub(in crate::runtime) fn handle_done(cx: &mut NodeContext<'_>, done: Done) {
+    let driver = cx.node.source_driver();
+    match done {
+        Done::Acknowledged => {}
+        Done::Opened(generation, opened) => handle_opened(cx, generation, opened),
+        Done::Polled(generation, _) if generation != driver.generation => {
+            driver.puller.handle_stale()
         }
-        driver.handle_page(&mut fetched, found, batch.len(), self.now);
-        let chain = if is_looper {
-            node.ledger.inflow += batch.len() as u64;
-            [Hop::node(node.name())].into()
-        } else {
-            node.count_passing(batch.len());
-            node.route(DEFAULT_OUTPUT).cloned().unwrap_or_default()
-        };
-        fetched
-            .positions
-            .into_iter()
-            .for_each(|(name, position)| self.store_position(id, name, position));
-        let parcel = Parcel { batch: batch.into(), floor, origin: None };
-        if !is_looper {
-            self.taps.show(&self.nodes[id], Flow::In, &parcel.batch);
+        Done::Polled(_, mut polled) if matches!(driver.role, Role::Fetches(_)) => {
+            if let Ok(fetched) = &mut *polled
+                && cx.node.driver.pool().is_none()
+            {
+                fetched.batch.set_time(cx.now);
+                cx.show(Flow::In, &fetched.batch);
+            }
+            cx.node.source_driver().send(*polled);
         }
-        // Conveyors must hear of what is lost before a later part can end the build.
-        self.scrap_fetched(id, fetched.scrap, &fetched.mended)?;
-        self.deliver_fetched(id, &chain, parcel)
+        Done::Polled(_, polled) => match *polled {
+            Ok(fetched) => _ = store_fetched(cx, fetched),
+            Err(fault) => handle_source_fault(cx, &fault),
+        },
     }
+}
 
-    fn store_position(&mut self, id: NodeId, name: String, position: Option<Vec<u8>>) {
-        let row = Table::Position.row(id, xxh3_64(name.as_bytes()));
-        match &position {
-            Some(position) => self.write_set.put(row, encode(&(&name, position))),
-            None => self.write_set.delete(row),
-        }
-        let driver = self.nodes[id].source_driver();
-        if driver.keeps_positions() {
-            driver.positions.remove(&name);
-            driver.positions.extend(position.map(|position| (name, position)));
-        }
+/// Stores a page with its positions, and returns how many of its messages are new.
+pub(in crate::runtime) fn store_fetched(cx: &mut NodeContext<'_>, mut fetched: Fetched) -> usize {
+    let node = &mut *cx.node;
+    let is_looper = node.driver.pool().is_some();
+    let dedupes = node.spec.as_ref().is_some_and(|spec| spec.dedupes());
+    let (found, identified) = (fetched.batch.len(), is_looper || dedupes || fetched.awaits_ack);
+    let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
+    let batch = node.take_in(offer, (cx.now, cx.now), cx.rows).fresh;
+    let driver = node.source_driver();
+    // What was read may have been waiting since the source last caught up.
+    let floor = driver.puller.watermark();
+    if fetched.awaits_ack && !matches!(driver.role, Role::Stores) {
+        driver.unacknowledged.push_back(cx.commits.next());
     }
+    driver.handle_page(&mut fetched, found, batch.len(), cx.now);
+    let chain = if is_looper {
+        node.ledger.inflow += batch.len() as u64;
+        [Hop::node(node.name())].into()
+    } else {
+        node.count_passing(batch.len());
+        node.chain_of(DEFAULT_OUTPUT)
+    };
+    fetched.positions.into_iter().for_each(|(name, position)| store_position(cx, name, position));
+    let parcel = Parcel { batch: batch.into(), floor, origin: None };
+    if !is_looper {
+        cx.show(Flow::In, &parcel.batch);
+    }
+    // Conveyors must hear of what is lost before a later part can end the build.
+    cx.push(Effect::Unread { scrap: fetched.scrap, mended: fetched.mended });
+    let new = parcel.batch.len();
+    cx.push(Effect::DeliverFetched(chain, parcel));
+    new
+}
 
-    fn handle_source_fault(&mut self, id: NodeId, fault: &Fault) {
-        let node = &mut self.nodes[id];
-        let policy =
-            node.driver.pool().map_or_else(Policy::default, |driver| driver.pool.settings.retry);
-        node.errors += 1;
-        let source_driver = node.source_driver();
-        let known = source_driver.puller.error.clone();
-        let failing_for =
-            self.now.saturating_sub(*source_driver.failing_since.get_or_insert(self.now));
-        let timed_out =
-            self.options.mode == Mode::Once && policy.timeout().is_some_and(|it| failing_for >= it);
-        if source_driver.puller.handle_fault(fault, self.now) || timed_out {
-            self.fail_node(id, Error::failed, &fault.error);
-        } else if source_driver.puller.error != known {
-            tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
-        }
+fn store_position(cx: &mut NodeContext<'_>, name: String, position: Option<Vec<u8>>) {
+    let row = Table::Position.row(cx.id, xxh3_64(name.as_bytes()));
+    match &position {
+        Some(position) => cx.rows.put(row, encode(&(&name, position))),
+        None => cx.rows.delete(row),
     }
+    let driver = cx.node.source_driver();
+    if driver.keeps_positions() {
+        driver.positions.remove(&name);
+        driver.positions.extend(position.map(|position| (name, position)));
+    }
+}
 
-    /// Has a looper fetch from `cursor`, or from the start, and take again the tasks it has seen.
-    pub(in crate::runtime) fn set_cursor(&mut self, id: NodeId, cursor: Option<Vec<u8>>) {
-        self.nodes[id].seen.clear(&mut self.write_set);
-        self.replace_positions(id, cursor.map(|it| (CURSOR.to_owned(), it)).into_iter().collect());
+fn handle_source_fault(cx: &mut NodeContext<'_>, fault: &Fault) {
+    let (is_once, node) = (cx.mode() == Mode::Once, &mut *cx.node);
+    let policy =
+        node.driver.pool().map_or_else(Policy::default, |driver| driver.pool.settings.retry);
+    node.errors += 1;
+    let source_driver = node.source_driver();
+    let known = source_driver.puller.error.clone();
+    let failing_for = cx.now.saturating_sub(*source_driver.failing_since.get_or_insert(cx.now));
+    let timed_out = is_once && policy.timeout().is_some_and(|it| failing_for >= it);
+    if source_driver.puller.handle_fault(fault, cx.now) || timed_out {
+        cx.fail(Error::failed, &fault.error);
+    } else if source_driver.puller.error != known {
+        tracing::warn!(node = node.name(), "cannot fetch, and will try again: {fault}");
     }
+}
 
-    /// Has a source that keeps its positions go on from these.
-    fn replace_positions(&mut self, id: NodeId, positions: BTreeMap<String, Vec<u8>>) {
-        let driver = self.nodes[id].source_driver();
-        let gone = driver.positions.keys().filter(|name| !positions.contains_key(*name));
-        let mut changes = Vec::from_iter(gone.map(|name| (name.clone(), None)));
-        let moved = positions.into_iter().filter(|(name, at)| driver.position(name) != Some(at));
-        changes.extend(moved.map(|(name, position)| (name, Some(position))));
-        changes.into_iter().for_each(|(name, position)| self.store_position(id, name, position));
-        let driver = self.nodes[id].source_driver();
-        driver.generation += 1;
-        driver.puller.wake();
-        if driver.spawn_state == SpawnState::Ready {
-            self.reopen_source(id);
-        }
-    }
+/// Has a looper fetch from `cursor`, or from the start, and take again the tasks it has seen.
+pub(in crate::runtime) fn set_cursor(cx: &mut NodeContext<'_>, cursor: Option<Vec<u8>>) {
+    cx.node.seen.clear(cx.rows);
+    replace_positions(cx, cursor.map(|it| (CURSOR.to_owned(), it)).into_iter().collect());
+}
 
-    fn reopen_source(&mut self, id: NodeId) {
-        let driver = self.nodes[id].source_driver();
-        driver.spawn_state = SpawnState::Spawning;
-        let (positions, generation) = (Vec::from_iter(driver.positions.clone()), driver.generation);
-        let open = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| source.open(positions);
-        self.jobs.assign(
-            WorkerGroup(id, WorkerKind::Source),
-            JobPriority::Normal,
-            open,
-            move |core, opened| {
-                core.handle_opened(id, generation, opened);
-                Ok(())
-            },
-        );
+/// Has a source that keeps its positions go on from these.
+fn replace_positions(cx: &mut NodeContext<'_>, positions: BTreeMap<String, Vec<u8>>) {
+    let driver = cx.node.source_driver();
+    let gone = driver.positions.keys().filter(|name| !positions.contains_key(*name));
+    let mut changes = Vec::from_iter(gone.map(|name| (name.clone(), None)));
+    let moved = positions.into_iter().filter(|(name, at)| driver.position(name) != Some(at));
+    changes.extend(moved.map(|(name, position)| (name, Some(position))));
+    changes.into_iter().for_each(|(name, position)| store_position(cx, name, position));
+    let driver = cx.node.source_driver();
+    driver.generation += 1;
+    driver.puller.wake();
+    if driver.spawn_state == SpawnState::Ready {
+        reopen_source(cx);
     }
+}
+
+fn reopen_source(cx: &mut NodeContext<'_>) {
+    let driver = cx.node.source_driver();
+    driver.spawn_state = SpawnState::Spawning;
+    let (positions, generation) = (Vec::from_iter(driver.positions.clone()), driver.generation);
+    let open = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| {
+        JobResult::Source(Done::Opened(generation, source.open(positions)))
+    };
+    cx.jobs.assign(WorkerGroup(cx.id, WorkerKind::Source), JobPriority::Normal, open);
 }

@@ -11,14 +11,15 @@ use std::collections::BTreeMap;
 
 use tokio::sync::mpsc;
 
-pub(crate) use self::partition::{AwaitFetch, AwaitRetune, ClaimSource, StorePage, TuneShared};
-use super::{Role, SourceDriver};
+use super::{Role, SourceDriver, handle_source_fault, replace_positions, store_position};
 use crate::engine::roles::{Fault, Fetched};
-use crate::engine::rows::{NodeId, Rows, Table};
+use crate::engine::rows::{NodeId, Table};
 use crate::engine::settings::LooperSettings;
-use crate::runtime::core::node::Nodes;
-use crate::runtime::core::node::{Changed, Node};
-use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request, Scope};
+use crate::runtime::core::context::NodeContext;
+use crate::runtime::core::node::{Changed, Node, Nodes};
+use crate::runtime::{Answer, Applied, Core, Error, NodeStatus, Reply, Request, Scope};
+
+pub(crate) use self::partition::{AwaitFetch, AwaitRetune, ClaimSource, StorePage, TuneShared};
 
 /// Where a host sends what it polls. It polls only while the other end is open.
 pub(super) struct Outbox {
@@ -46,9 +47,9 @@ impl SourceState {
         }
     }
 
-    fn restore(self, core: &mut Core, id: NodeId) {
-        core.replace_positions(id, self.positions);
-        let node = &mut core.nodes[id];
+    fn restore(self, cx: &mut NodeContext<'_>) {
+        replace_positions(cx, self.positions);
+        let node = &mut *cx.node;
         let Some((driver, work)) = node.driver.pool_mut().zip(self.workers_and_buffer) else {
             return;
         };
@@ -94,7 +95,7 @@ impl SourceDriver {
 }
 
 impl Nodes {
-    fn singleton(&self, name: &str) -> Result<NodeId, Error> {
+    pub fn singleton(&self, name: &str) -> Result<NodeId, Error> {
         let is_singleton =
             |node: &&Node| node.driver.source().is_some_and(|it| !matches!(it.role, Role::Whole));
         let found = self.get(name).filter(is_singleton).map(|node| node.id);
@@ -113,17 +114,13 @@ impl Request for ExportSource {
         Some(&self.0)
     }
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<LocalState>,
-    ) -> Result<Answer<LocalState>, Error> {
-        let (id, mut seen) = (core.nodes.singleton(&self.0)?, Vec::new());
-        core.write_set.scan(id, Table::SeenIds, &mut |number, row| {
+    fn apply(self, core: &mut Core, _: &mut Reply<LocalState>) -> Applied<LocalState> {
+        let (id, mut seen) = (core.nodes().singleton(&self.0)?, Vec::new());
+        core.rows().scan(id, Table::SeenIds, &mut |number, row| {
             seen.push((number, row.to_vec()));
             Ok(())
         })?;
-        Ok(Answer::Now(LocalState { state: SourceState::of(&mut core.nodes[id]), seen }))
+        Ok(Answer::Now(LocalState { state: SourceState::of(core.node_mut(id)), seen }))
     }
 }
 
@@ -142,12 +139,12 @@ impl Request for RunSource {
         Some(&self.node)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.nodes.singleton(&self.node)?;
-        let driver = core.nodes[id].source_driver();
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        let id = core.nodes().singleton(&self.node)?;
+        let driver = core.node_mut(id).source_driver();
         driver.disown();
         driver.role = Role::Fetches(Some(Outbox { polls: self.polls, unconfirmed: 0 }));
-        self.state.restore(core, id);
+        core.change(id, |cx| self.state.restore(cx))?;
         Ok(Answer::Now(()))
     }
 }
@@ -175,21 +172,22 @@ impl Request for ConfirmPoll {
         Some(&self.node)
     }
 
-    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.nodes.singleton(&self.node)?;
-        let driver = core.nodes[id].source_driver();
+    fn apply(self, core: &mut Core, _: &mut Reply<()>) -> Applied<()> {
+        let id = core.nodes().singleton(&self.node)?;
+        let driver = core.node_mut(id).source_driver();
         let Role::Fetches(Some(outbox)) = &mut driver.role else { return Err(Error::Stopped) };
         outbox.unconfirmed -= 1;
-        match self.outcome {
+        core.change(id, |cx| match self.outcome {
             Ok(Receipt { mut page, found, new }) => {
+                let driver = cx.node.source_driver();
                 // The partition has committed the page, so it waits for no commit here.
                 driver.unacknowledged.extend(page.awaits_ack.then_some(0));
-                driver.handle_page(&mut page, found, new, core.now);
+                driver.handle_page(&mut page, found, new, cx.now);
                 // With this copy the host can go on alone, if the source stops being shared.
-                page.positions.into_iter().for_each(|(name, at)| core.store_position(id, name, at));
+                page.positions.into_iter().for_each(|(name, at)| store_position(cx, name, at));
             }
-            Err(fault) => core.handle_source_fault(id, &fault),
-        }
+            Err(fault) => handle_source_fault(cx, &fault),
+        })?;
         Ok(Answer::Now(()))
     }
 }
@@ -207,12 +205,8 @@ impl Request for CheckSource {
     type Reply = SourceHealth;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<SourceHealth>,
-    ) -> Result<Answer<SourceHealth>, Error> {
-        let node = &core.nodes[core.nodes.singleton(&self.0)?];
+    fn apply(self, core: &mut Core, _: &mut Reply<SourceHealth>) -> Applied<SourceHealth> {
+        let node = &core.nodes()[core.nodes().singleton(&self.0)?];
         let fetch_error = node.driver.source().and_then(|driver| driver.puller.error.clone());
         Ok(Answer::Now(SourceHealth {
             status: core.overview().node_status(node, false),

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::mounts::respell;
 use super::{LocalState, Receipt, SourceHealth, SourceState};
 use crate::engine::roles::Fetched;
-use crate::engine::rows::{Rows, Table, decode, encode};
+use crate::engine::rows::{Table, decode, encode};
 use crate::engine::window::Window;
 use crate::runtime::core::node::Node;
+use crate::runtime::nodes::source::{capacity_to_fetch, replace_positions, store_fetched};
 use crate::runtime::ops::{LooperChange, LooperStatus, TuneLooper};
 use crate::runtime::remote::leases::proxy_name;
-use crate::runtime::{Answer, Core, Error, NodeStatus, Reply, Request, Scope};
+use crate::runtime::{Answer, Applied, Core, NodeStatus, Reply, Request, Scope};
 
 impl Node {
     fn globs(&self) -> &[String] {
@@ -42,35 +43,33 @@ impl Request for ClaimSource {
     type Reply = (SourceState, u32);
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
-        let id = core.nodes.singleton(&self.node)?;
+    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
+        let id = core.nodes().singleton(&self.node)?;
         let claim = |node: &mut Node| {
             Answer::Durable((SourceState::of(node), node.source_driver().generation))
         };
-        let node = &mut core.nodes[id];
+        let node = core.node_mut(id);
         if let Some(note) = node.mark_positioned() {
             let (old, positions) =
                 (decode::<Vec<String>>(&note)?, node.source_driver().positions.clone());
             let positions = respell(positions, (&old, node.globs()), &self.local.state.positions);
-            core.replace_positions(id, positions);
-            return Ok(claim(&mut core.nodes[id]));
+            core.change(id, |cx| replace_positions(cx, positions))?;
+            return Ok(claim(core.node_mut(id)));
         }
-        self.local.state.restore(core, id);
+        core.change(id, |cx| self.local.state.restore(cx))?;
         for (number, row) in self.local.seen {
-            core.write_set.put(Table::SeenIds.row(id, number), row);
+            core.rows().put(Table::SeenIds.row(id, number), row);
         }
         // A window is loaded from committed rows.
-        let commit = core.commits.begun + 1;
+        let commit = core.commits().next();
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
-            if core.commits.done < commit {
+            if core.commits().done() < commit {
                 return Ok(Answer::Later);
             }
-            let node = &mut core.nodes[id];
-            node.seen = Window::load(id, Table::SeenIds, node.seen.memory, &core.write_set)?;
+            let memory = core.nodes()[id].seen.memory;
+            let seen = Window::load(id, Table::SeenIds, memory, core.rows())?;
+            let node = core.node_mut(id);
+            node.seen = seen;
             Ok(claim(node))
         })
     }
@@ -87,13 +86,9 @@ impl Request for StorePage {
     type Reply = Option<Receipt>;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        _: &mut Reply<Self::Reply>,
-    ) -> Result<Answer<Self::Reply>, Error> {
-        let id = core.nodes.singleton(&self.node)?;
-        if core.nodes[id].generation() != Some(self.generation) {
+    fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
+        let id = core.nodes().singleton(&self.node)?;
+        if core.nodes()[id].generation() != Some(self.generation) {
             return Ok(Answer::Now(None));
         }
         let Fetched { progress, read_up_to, bytes, null_cursors, awaits_ack, .. } = self.page;
@@ -107,10 +102,7 @@ impl Request for StorePage {
             awaits_ack,
             ..Fetched::default()
         };
-        let duplicates = |core: &Core| core.nodes[id].ledger.books.duplicates;
-        let before = duplicates(core);
-        core.store_fetched(id, self.page)?;
-        let new = found - (duplicates(core) - before) as usize;
+        let new = core.change(id, |cx| store_fetched(cx, self.page))?;
         Ok(Answer::Durable(Some(Receipt { page, found, new })))
     }
 }
@@ -122,20 +114,16 @@ impl Request for AwaitFetch {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let (id, tasks) = (core.nodes.singleton(&self.0)?, proxy_name(&self.0));
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Applied<()> {
+        let (id, tasks) = (core.nodes().singleton(&self.0)?, proxy_name(&self.0));
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
             // The tasks of a task function wait in the looper's proxy, and count for its buffer.
-            let [own, origin] = [Some(&core.nodes[id]), core.nodes.get(&tasks)]
+            let [own, origin] = [Some(&core.nodes()[id]), core.nodes().get(&tasks)]
                 .map(|node| Some(&node?.driver.pool()?.pool));
             let is_full = own
                 .zip(origin)
                 .is_some_and(|(own, origin)| origin.waiting() > own.settings.buffer as u64);
-            Ok(if is_full || core.capacity_to_fetch(id) == 0 {
-                Answer::Later
-            } else {
-                Answer::Now(())
-            })
+            Ok(Answer::once(!is_full && core.change(id, |cx| capacity_to_fetch(cx))? > 0))
         })
     }
 }
@@ -150,11 +138,10 @@ impl Request for AwaitRetune {
     type Reply = ();
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Result<Answer<()>, Error> {
-        let id = core.nodes.singleton(&self.node)?;
+    fn apply(self, core: &mut Core, reply: &mut Reply<()>) -> Applied<()> {
+        let id = core.nodes().singleton(&self.node)?;
         core.start_long_poll(reply, Duration::MAX, move |core, _| {
-            let is_same = core.nodes[id].generation() == Some(self.generation);
-            Ok(if is_same { Answer::Later } else { Answer::Now(()) })
+            Ok(Answer::once(core.nodes()[id].generation() != Some(self.generation)))
         })
     }
 }
@@ -185,22 +172,18 @@ impl Request for TuneShared {
     type Reply = LooperStatus;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<LooperStatus>,
-    ) -> Result<Answer<LooperStatus>, Error> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<LooperStatus>) -> Applied<LooperStatus> {
         let Self { looper, workers, limit, idle, buffer, running, moves_cursor, cursor } = self;
-        let (id, cursor) = (core.nodes.singleton(&looper)?, moves_cursor.then_some(cursor));
+        let (id, cursor) = (core.nodes().singleton(&looper)?, moves_cursor.then_some(cursor));
         let change = LooperChange { workers, limit, idle, buffer, running, cursor };
         let only_reads = change == LooperChange::default();
-        let tasks = core.nodes.get(&proxy_name(&looper)).and_then(Node::inbox);
+        let tasks = core.nodes().get(&proxy_name(&looper)).and_then(Node::inbox);
         let tasks = tasks.map_or(0, |inbox| inbox.len());
         let mut answer = TuneLooper { looper, change }.apply(core, reply)?;
         if let Answer::Now(status) | Answer::Durable(status) = &mut answer {
             status.held += tasks;
         }
-        let node = &mut core.nodes[id];
+        let node = core.node_mut(id);
         if !only_reads {
             node.source_driver().generation += 1;
         }
@@ -213,10 +196,8 @@ impl Request for TuneShared {
 
 impl SourceHealth {
     /// Has the partition's node give the same error as the host's.
-    pub(in crate::runtime) fn share_error(&self, core: &mut Core) {
-        if let Ok(id) = core.nodes.singleton(&self.status.name) {
-            core.nodes[id].source_driver().puller.error.clone_from(&self.fetch_error);
-        }
+    pub(in crate::runtime) fn share_error(&self, node: &mut Node) {
+        node.source_driver().puller.error.clone_from(&self.fetch_error);
     }
 
     /// The host's status, with the figures of the partition, which has the messages.

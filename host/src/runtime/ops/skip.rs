@@ -8,6 +8,7 @@ use crate::engine::queue::Halt;
 use crate::engine::rows::{NodeId, Stored};
 use crate::runtime::Core;
 use crate::runtime::core::node::Nodes;
+use crate::runtime::remote::leases::reclaim_failing;
 
 /// A message at a pool.
 type Held = (NodeId, Seq);
@@ -23,12 +24,12 @@ pub(in crate::runtime) struct Skip {
 
 impl Skip {
     pub fn begin(core: &mut Core, queue: NodeId, keys: KeyChoice) -> Stored<Self> {
-        let (mut skipped, mut proxies) = (core.nodes.halted(queue, keys), BTreeMap::new());
+        let (mut skipped, mut proxies) = (core.nodes().halted(queue, keys), BTreeMap::new());
         // Whoever skips a halt does not mean the messages that may yet get through.
         if skipped.is_empty() {
-            skipped.extend(core.nodes.failing(queue, keys).into_iter().map(|(held, _)| held));
-            let pools = core.reclaim_failing(queue, keys).into_iter();
-            proxies.extend(pools.map(|id| (id, core.nodes[id].ledger.books.scrapped)));
+            skipped.extend(core.nodes().failing(queue, keys).into_iter().map(|(held, _)| held));
+            let pools = reclaim_failing(core, queue, keys).into_iter();
+            proxies.extend(pools.map(|id| (id, core.nodes()[id].ledger.books.scrapped)));
         }
         skip_each(core, &skipped)?;
         Ok(Self { queue, keys, skipped, proxies })
@@ -37,31 +38,32 @@ impl Skip {
     /// How many messages it has skipped, once it is over.
     pub fn poll(&self, core: &mut Core) -> Stored<Option<usize>> {
         if !self.proxies.is_empty() {
-            let reported = core.nodes.halted(self.queue, self.keys);
+            let reported = core.nodes().halted(self.queue, self.keys);
             skip_each(core, &reported)?;
         }
         let is_in_hand = |&(id, seq): &Held| {
-            core.nodes[id].driver.pool().is_some_and(|driver| driver.pool.is_skipping(seq))
+            core.nodes()[id].driver.pool().is_some_and(|driver| driver.pool.is_skipping(seq))
         };
         if self.skipped.iter().any(is_in_hand)
-            || self.proxies.keys().any(|&id| core.remote_leases.awaits_failing(id))
+            || self.proxies.keys().any(|&id| core.remote_leases().awaits_failing(id))
         {
             return Ok(None);
         }
-        let since = |(&id, before): (&NodeId, &u64)| core.nodes[id].ledger.books.scrapped - before;
+        let since =
+            |(&id, before): (&NodeId, &u64)| core.nodes()[id].ledger.books.scrapped - before;
         Ok(Some(self.skipped.len() + self.proxies.iter().map(since).sum::<u64>() as usize))
     }
 }
 
 impl Nodes {
     /// The deliveries that have halted these keys of a queue.
-    pub(in crate::runtime) fn halted(&self, queue: NodeId, keys: KeyChoice) -> Vec<Held> {
+    pub fn halted(&self, queue: NodeId, keys: KeyChoice) -> Vec<Held> {
         let halts = self[queue].driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
         halts.filter(|(_, halt)| keys.has(&halt.ticket)).map(|(held, _)| *held).collect()
     }
 
     /// Those that are failing, each as the halt that it would be if it had failed for good.
-    pub(in crate::runtime) fn failing(&self, queue: NodeId, keys: KeyChoice) -> Vec<(Held, Halt)> {
+    pub fn failing(&self, queue: NodeId, keys: KeyChoice) -> Vec<(Held, Halt)> {
         let mut found = Vec::new();
         for &id in &self.pools {
             let failing =
@@ -78,7 +80,7 @@ fn skip_each(core: &mut Core, messages: &[Held]) -> Stored<()> {
     for &(id, seq) in messages {
         core.at_pool(id, |pool, cx| pool.skip(seq, cx))?;
         // The next message of its key may have had its turn in this pass.
-        core.pass_result.go_again();
+        core.pass_result().go_again();
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::backlog::{Seq, Ticket};
 use crate::engine::rows::{NodeId, Stored};
+use crate::runtime::core::context::NodeContext;
 use crate::runtime::core::node::Nodes;
 use crate::runtime::nodes::pool::{PoolDriver, PoolMode};
 use crate::runtime::{Core, Mode};
@@ -15,7 +16,7 @@ impl Nodes {
 
     /// The messages of a queue that can be taken back, in order. One that a worker has in
     /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
-    pub(in crate::runtime) fn reclaimable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
+    pub fn reclaimable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
         let mut last_in_use = BTreeMap::new();
         for ticket in self.pools().flat_map(|driver| driver.pool.tickets_in_use(id)) {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
@@ -56,17 +57,17 @@ impl Core {
         &mut self,
         id: NodeId,
         max: usize,
-        hand_out: impl FnOnce(&mut Self) -> Stored<T>,
+        hand_out: impl FnOnce(&mut NodeContext<'_>) -> Stored<T>,
     ) -> Stored<T> {
         let queue = &self.nodes[id].queue_driver().queue;
         if !queue.is_delivering() || queue.error().is_some() {
-            return hand_out(self);
+            return self.drive(id, hand_out);
         }
         let halted: BTreeSet<_> = queue.halts.values().map(|halt| halt.ticket.lane).collect();
         let free = self.nodes.reclaimable(id).filter(|it| !halted.contains(&it.lane));
         let front = Vec::from_iter(free.take(max));
         self.reclaim(id, &front.iter().map(|it| it.seq).collect())?;
-        let handed = hand_out(self)?;
+        let handed = self.drive(id, hand_out)?;
         // What was only leased, or not handed out after all, must not be overtaken.
         let messages = &self.nodes[id].queue_driver().queue.messages;
         let staying = front.iter().filter(|it| messages.pending(it.seq).next() == Some(it.seq));
