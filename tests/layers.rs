@@ -167,3 +167,20 @@ fn at_most_six_files_lie_loose_in_runtime() {
     let loose = Vec::from_iter(paths.filter(|path| path.parent() == Some(Path::new("runtime"))));
     assert!((1..=6).contains(&loose.len()), "{loose:#?}");
 }
+
+#[test]
+fn the_core_has_private_state_and_at_most_twelve_files() {
+    let implementing = matching(r"\bimpl Core\b");
+    assert!((1..=12).contains(&implementing.len()), "{implementing:#?}");
+    assert!(implementing.iter().all(|it| it.starts_with("runtime/core")), "{implementing:#?}");
+    assert_eq!(matching(r"\bstruct Core \{"), [Path::new("runtime/core/mod.rs")]);
+    assert_eq!(matching(r"\bstruct Core \{[^}]*\bpub\b"), [] as [&Path; 0]);
+}
+
+/// The requests of a shared source lie beside its driver, and get the core as any request does.
+#[test]
+fn no_driver_is_given_the_core() {
+    let mut users = matching(r"\bCore\b");
+    users.retain(|it| it.starts_with("runtime/nodes"));
+    assert!(users.iter().all(|it| it.starts_with("runtime/nodes/source/singleton")), "{users:#?}");
+}

@@ -212,3 +212,26 @@ async fn what_only_one_host_could_do_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_reload_restarts_the_partitions_only_if_it_changes_what_they_run() {
+    let nodes = |limit: u32, file: &str| {
+        format!(
+            "queues.jobs = {{ shared = true, max_messages = {limit} }}\nsinks.log.file = '{file}'"
+        )
+    };
+    let nats = Nats::start(1);
+    let [host] = join(&nats, &nodes(10, "old")).await;
+    host.queue("jobs").put("1").await.unwrap();
+    // A lease lasts only as long as its partition's owner.
+    let lease = host.queue("jobs").receive(1, 10 * MINUTE).await.unwrap().unwrap();
+    host.folder.configure(&config(&nats, &nodes(10, "new")));
+    host.reload().await.unwrap();
+    assert_eq!(lease.extend(10 * MINUTE).await, Ok(()));
+
+    host.folder.configure(&config(&nats, &nodes(20, "new")));
+    host.reload().await.unwrap();
+    assert!(matches!(lease.extend(MINUTE).await, Err(Error::NotFound { .. })));
+    assert_eq!(host.take("jobs", 1).await, ["1"]);
+}

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use millrace::message::{Reason, millis};
-use millrace::{Error, RetryState};
+use millrace::{End, Error, RetryState};
 
 use crate::support::Simulation;
 use crate::support::endpoint::Endpoint;
@@ -113,6 +113,31 @@ fn set_back_it_makes_no_stop_longer() {
     host.host.begin_stop(5 * SECOND);
     jump(&mut host, -DAY);
     takes(&mut host, 5 * SECOND, |host| host.summary().is_some());
+}
+
+#[test]
+fn a_stop_gives_up_on_a_busy_sink_after_a_minute_and_its_message_stays_stored() {
+    let mut given_up = 0;
+    // The stop comes at each step of a delivery, and a minute passes at each step of the stop.
+    for before in 0..12 {
+        let mut host = Simulation::new("queues.q.to = 'out'\nsinks.out.file = 'out'");
+        host.settle();
+        drop(host.host.queue("q").put("1"));
+        (0..before).for_each(|_| _ = host.step());
+        host.host.begin_stop(Duration::ZERO);
+        while host.summary().is_none() {
+            host.step();
+            host.skip(60 * SECOND);
+        }
+        let summary = host.summary().unwrap();
+        assert_eq!(summary.end, End::Stopped);
+        let is_held = summary.nodes.iter().any(|node| node.name == "q" && node.held == 1);
+        given_up += usize::from(is_held && host.folder.lines("out") == ["1"]);
+        host.crash(SECOND).unwrap();
+        host.assert_balanced();
+        assert_eq!(host.folder.lines("out"), ["1"]);
+    }
+    assert!(given_up > 0);
 }
 
 #[test]

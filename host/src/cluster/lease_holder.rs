@@ -3,7 +3,7 @@
 //! They are only leased until that node has finished with them, so a host can die at any moment,
 //! and its disk with it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,15 +83,20 @@ pub async fn run(cluster: Arc<Cluster>, origin: LeaseOrigin) {
 
 /// Fetches leases from each shared queue that has a `to`, so that its work spreads over all hosts.
 pub async fn serve_queues(cluster: Arc<Cluster>) {
-    let mut plans = cluster.plan.subscribe();
+    let (mut plans, mut holders) = (cluster.plan.subscribe(), BTreeMap::new());
     loop {
         let graph = plans.borrow_and_update().graph.clone();
         let queues = graph.nodes.iter().filter(|node| {
             node.shared && matches!(node.kind, Kind::Queue(_)) && !node.to.is_empty()
         });
         let homes = BTreeSet::from_iter(queues.map(|node| cluster.partition_of(&node.name)));
-        let holders = homes.into_iter().map(|home| run(cluster.clone(), LeaseOrigin::Far(home)));
-        let _holders = Vec::from_iter(holders.map(Task::spawn));
+        // A holder that was started anew would lose the leases that are on their way to it.
+        holders.retain(|home, _| homes.contains(home));
+        for home in homes {
+            holders
+                .entry(home)
+                .or_insert_with(|| Task::spawn(run(cluster.clone(), LeaseOrigin::Far(home))));
+        }
         _ = plans.changed().await;
     }
 }

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
@@ -97,43 +96,44 @@ struct Owner {
     swept: Instant,
 }
 
-/// Runs a partition until `stop` is raised or the plan changes, or until it fails.
+/// Runs a partition until `stop` is raised or a reload changes its nodes, or until it fails.
 pub async fn run(
     cluster: Arc<Cluster>,
     number: u32,
     mut stop: watch::Receiver<bool>,
 ) -> Result<(), Error> {
     let mut plans = cluster.plan.subscribe();
-    let plan = plans.borrow_and_update().clone();
-    let told = async move {
-        tokio::select! {
-            _ = stop.wait_for(|stop| *stop) => {}
-            _ = plans.changed() => {}
-        }
-    };
-    let told = told.shared();
-    match own(&cluster, number, &plan, told.clone()).await {
+    match own(&cluster, number, &mut plans, &mut stop).await {
         Ok(()) => Ok(()),
         Err(Failure::Other(error)) => Err(error),
         Err(Failure::Unreadable(seq)) => {
             let stream = &cluster.jetstream.logs[number as usize].input.stream_name;
             cluster.show_failure(number, &unreadable(stream, seq));
             // Another try would read the whole log, to fail at the same place.
-            told.await;
+            until_told(&mut plans, &mut stop).await;
             Ok(())
         }
+    }
+}
+
+/// Waits for `stop`, or for any reload.
+async fn until_told(plans: &mut watch::Receiver<Plan>, stop: &mut watch::Receiver<bool>) {
+    tokio::select! {
+        _ = stop.wait_for(|stop| *stop) => {}
+        _ = plans.changed() => {}
     }
 }
 
 async fn own(
     cluster: &Arc<Cluster>,
     number: u32,
-    plan: &Plan,
-    mut told: impl Future<Output = ()> + Unpin,
+    plans: &mut watch::Receiver<Plan>,
+    stop: &mut watch::Receiver<bool>,
 ) -> Result<(), Failure> {
+    let plan = plans.borrow_and_update().clone();
     let (mut owner, writer) = tokio::select! {
-        recovered = Owner::recover(cluster.clone(), number, plan) => recovered?,
-        () = &mut told => return Ok(()),
+        recovered = Owner::recover(cluster.clone(), number, &plan) => recovered?,
+        () = until_told(plans, stop) => return Ok(()),
     };
     let log = &cluster.jetstream.logs[number as usize];
     let mut reader = Reader::start(log.input.clone(), owner.input_cursor.position + 1);
@@ -167,9 +167,12 @@ async fn own(
         let (mut read, mut asked, mut is_written) = (Vec::new(), Vec::new(), false);
         tokio::select! {
             biased;
-            () = &mut told, if leaving.is_none() => {
-                leaving = Some(Instant::now());
-                sources.clear();
+            () = until_told(plans, stop), if leaving.is_none() => {
+                let is_stopped = *stop.borrow() || stop.has_changed().is_err();
+                if is_stopped || owner.shard.is_outdated_by(&plans.borrow_and_update()) {
+                    leaving = Some(Instant::now());
+                    sources.clear();
+                }
                 continue;
             }
             outcome = written.recv() => is_written = outcome.unwrap_or(Err(Error::Stopped)).map(|()| true)?,

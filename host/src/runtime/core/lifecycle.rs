@@ -1,5 +1,6 @@
 //! How a run starts and ends.
 
+use super::node::Node;
 use super::queues::Callers;
 use crate::engine::clock::set_back;
 use crate::engine::pipeline::WorkerPool;
@@ -12,6 +13,9 @@ use crate::runtime::{Core, Error, Mode};
 
 /// How long a stop waits for work that no store would keep.
 const DRAIN_MILLIS: Millis = 5000;
+/// How long it then waits for the jobs that are out. As with a reload, that is longer than the
+/// default timeout of a delivery.
+const CLOSE_MILLIS: Millis = 60_000;
 /// How long it waits for leases, whose messages a consumer may be just about to acknowledge.
 const SETTLE_MILLIS: Millis = 1000;
 
@@ -151,7 +155,8 @@ impl Core {
         }
         if phase > self.phase {
             self.phase = phase;
-            self.stopping.until = self.now + DRAIN_MILLIS;
+            self.stopping.until =
+                self.now + if phase == Phase::Closing { CLOSE_MILLIS } else { DRAIN_MILLIS };
         }
         self.pass_result.wake_at(self.now);
     }
@@ -214,9 +219,23 @@ impl Core {
                 Some(time) => self.pass_result.wake_at(time),
                 None => self.close()?,
             },
+            Phase::Closing if is_overdue => self.give_up_on_jobs(),
+            Phase::Closing => self.pass_result.wake_at(self.stopping.until),
             _ => {}
         }
         Ok(())
+    }
+
+    /// Leaves the work that is still out as a crash would: stored, and done again at the next start.
+    /// A conveyor has the store open and must be waited for, and its plugins have timeouts.
+    fn give_up_on_jobs(&mut self) {
+        let is_stuck = |node: &Node| self.jobs.has_out(node.id) && node.driver.conveyor().is_none();
+        for id in self.nodes.ids(is_stuck) {
+            let (node, seconds) = (self.nodes[id].owner(), CLOSE_MILLIS / 1000);
+            tracing::warn!(node, "it is still busy after {seconds}s, so the host stops without it");
+            self.jobs.stop_workers(id);
+            self.pass_result.wake_at(self.now);
+        }
     }
 
     /// Without a host, the only leases are those of the command that is closing the store.

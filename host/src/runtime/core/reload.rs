@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lifecycle::Phase;
 use super::node::{Ledger, Node, Record, owner_of};
-use super::node_set::parts_of;
+use super::node_set::{Part, parts_of};
 use super::requests::ApplyRequest;
 use super::topology::conveyors_after;
 use crate::config::{self, Graph};
@@ -23,7 +23,8 @@ use crate::message::{Millis, millis};
 use crate::runtime::exec::action::Jobs;
 use crate::runtime::nodes::conveyor;
 use crate::runtime::{
-    Answer, Applied, Core, Error, NodeKind, NodeState, NodeStatus, Plan, Reply, Request, Scope,
+    Answer, Applied, Core, Error, Mode, NodeKind, NodeState, NodeStatus, Plan, Reply, Request,
+    Scope,
 };
 
 /// How long a reload waits for jobs to end, and again for workers to start. It is longer than the
@@ -255,6 +256,30 @@ impl Core {
             names.insert(node.name.clone());
         }
         names
+    }
+
+    /// Whether a partition must start again for `next` to be in force. Of a node that is not shared,
+    /// it goes only by the name and by where that sends.
+    pub(in crate::runtime) fn is_outdated_by(&self, next: &Plan) -> bool {
+        let [before, after] = [&self.plan, next].map(|plan| parts_of(&plan.graph, Mode::Partition));
+        let is_same =
+            |(before, after): (&(String, _, Part), &(String, _, Part))| match (&before.2, &after.2)
+            {
+                (Part::Elsewhere(a), Part::Elsewhere(b))
+                    if !(a.shared || a.singleton || b.shared || b.singleton) =>
+                {
+                    (&a.name, &a.to, &a.scrap, a.conveyor())
+                        == (&b.name, &b.to, &b.scrap, b.conveyor())
+                }
+                (Part::Configured(node), _) => {
+                    before == after
+                        && self.plan.factory.fingerprint(node) == next.factory.fingerprint(node)
+                }
+                _ => before == after,
+            };
+        before.len() != after.len()
+            || !before.iter().zip(&after).all(is_same)
+            || self.nodes.iter().any(Node::awaits_restart)
     }
 
     /// Takes a reload as far as it can go. It comes after the nodes have had their turn in a pass.

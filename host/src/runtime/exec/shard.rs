@@ -145,6 +145,11 @@ impl Shard {
         self.core.is_still()
     }
 
+    /// Whether it must be loaded again for `plan` to be in force.
+    pub fn is_outdated_by(&self, plan: &Plan) -> bool {
+        self.core.is_outdated_by(plan)
+    }
+
     pub fn handle_health(&mut self, health: SourceHealth) {
         if let Ok(id) = self.core.nodes().singleton(&health.status.name) {
             health.share_error(self.core.node_mut(id));
