@@ -117,12 +117,15 @@ fn set_back_it_makes_no_stop_longer() {
 
 #[test]
 fn a_stop_gives_up_on_a_busy_sink_after_a_minute_and_its_message_stays_stored() {
+    let names = ["a", "b", "c", "d"];
+    let config =
+        names.map(|it| format!("queues.{it}.to = '{it}_out'\nsinks.{it}_out.file = '{it}'\n"));
     let mut given_up = 0;
-    // The stop comes at each step of a delivery, and a minute passes at each step of the stop.
-    for before in 0..12 {
-        let mut host = Simulation::new("queues.q.to = 'out'\nsinks.out.file = 'out'");
+    // The stop comes at each step of the deliveries, and a minute passes at each step of the stop.
+    for before in 1..12 {
+        let mut host = Simulation::new(&config.concat());
         host.settle();
-        drop(host.host.queue("q").put("1"));
+        names.iter().for_each(|name| drop(host.host.queue(name).put("1")));
         (0..before).for_each(|_| _ = host.step());
         host.host.begin_stop(Duration::ZERO);
         while host.summary().is_none() {
@@ -131,11 +134,14 @@ fn a_stop_gives_up_on_a_busy_sink_after_a_minute_and_its_message_stays_stored() 
         }
         let summary = host.summary().unwrap();
         assert_eq!(summary.end, End::Stopped);
-        let is_held = summary.nodes.iter().any(|node| node.name == "q" && node.held == 1);
-        given_up += usize::from(is_held && host.folder.lines("out") == ["1"]);
+        // Only a sink that was given up can have written what its queue still holds.
+        let held = summary.nodes.iter().filter(|it| names.contains(&&*it.name) && it.held == 1);
+        given_up += held
+            .filter(|it| host.folder.path(&it.name).metadata().is_ok_and(|it| it.len() > 0))
+            .count();
         host.crash(SECOND).unwrap();
         host.assert_balanced();
-        assert_eq!(host.folder.lines("out"), ["1"]);
+        names.iter().for_each(|name| assert_eq!(host.folder.lines(name), ["1"]));
     }
     assert!(given_up > 0);
 }

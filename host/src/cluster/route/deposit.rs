@@ -205,12 +205,10 @@ impl Routable for PlaceParts {
             true => Err(super::conveyor::no_closures(&self.conveyor)),
             false => self.check_for(settings, &*plan.factory, now()),
         };
-        let Self { conveyor, offer, envelope, applied, product } = self;
         if let Err(error) = checked {
-            applied.send(Err(error.clone()));
-            product.send(Err(error.clone()));
-            return Pending::ready(Err(error));
+            return Pending::ready(Err(self.refuse(error)));
         }
+        let Self { conveyor, offer, envelope, applied, product } = self;
         let by_key = envelope.op.needs_key();
         cluster.answer(cluster.place(&conveyor, offer, by_key, applied, product).stored())
     }

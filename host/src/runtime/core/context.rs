@@ -39,7 +39,7 @@ pub(in crate::runtime) enum Effect {
         scrap: Vec<Scrap>,
         mended: Vec<String>,
     },
-    /// Add a caller's messages to the conveyor, behind the scrap that they have it replay.
+    /// Add a caller's messages to the conveyor. Any scrap that they bring back goes in first.
     Place(Box<Admitted>),
     /// Replay the conveyor's `incomplete` builds that lack nothing any more.
     MadeWhole(Vec<Subject>),

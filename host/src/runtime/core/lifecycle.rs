@@ -5,8 +5,8 @@ use super::queues::Callers;
 use crate::engine::clock::set_back;
 use crate::engine::pipeline::WorkerPool;
 use crate::engine::rows::NodeId;
-use crate::message::{Millis, Reason, Scrap};
-use crate::runtime::nodes::conveyor;
+use crate::message::Millis;
+use crate::runtime::nodes::{conveyor, queue};
 use crate::runtime::ops::status::{NodeState, NodeStatus};
 use crate::runtime::request::failing_with;
 use crate::runtime::{Core, Error, Mode};
@@ -271,19 +271,7 @@ impl Core {
             }
         }
         let queues = self.nodes.ids(|node| abandons && node.driver.queue().is_some());
-        queues.into_iter().try_for_each(|id| self.abandon_queue(id))
-    }
-
-    fn abandon_queue(&mut self, id: NodeId) -> Result<(), Error> {
-        while let Some(messages) =
-            self.nodes[id].queue_driver().queue.abandon(&mut self.write_set)?
-        {
-            self.nodes[id].ledger.books.scrapped += messages.len() as u64;
-            let error = "the host stopped before this was taken, and has no store to keep it in";
-            let stopped = |message| Scrap::of(message, Reason::Stopped, error);
-            self.store_scrap(id, messages.iter().map(stopped).collect())?;
-        }
-        Ok(())
+        Ok(queues.into_iter().try_for_each(|id| self.drive(id, queue::abandon))?)
     }
 
     /// Tells everyone who still waits that the host has stopped, as dropping the core would.

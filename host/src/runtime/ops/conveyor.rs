@@ -75,6 +75,13 @@ impl PlaceParts {
         Ok(id)
     }
 
+    /// Gives `error` to those who wait for it to be applied, or for its product.
+    pub(crate) fn refuse(self, error: Error) -> Error {
+        self.applied.send(Err(error.clone()));
+        self.product.send(Err(error.clone()));
+        error
+    }
+
     /// Refuses what is wrong whatever the conveyor holds.
     pub(crate) fn check_for(
         &self,
@@ -116,11 +123,7 @@ impl Request for PlaceParts {
     fn apply(self, core: &mut Core, reply: &mut Reply<Accepted>) -> Applied<Accepted> {
         let id = match self.check(core) {
             Ok(id) => id,
-            Err(error) => {
-                self.applied.send(Err(error.clone()));
-                self.product.send(Err(error.clone()));
-                return Err(error);
-            }
+            Err(error) => return Err(self.refuse(error)),
         };
         core.node_mut(id).conveyor_driver().line_up(self, reply.take());
         core.admit_placements(id)?;

@@ -195,11 +195,7 @@ impl Request for FetchLease {
     type Reply = Vec<RemoteLease>;
     const SCOPE: Scope<Self> = Scope::LOCAL;
 
-    fn apply(
-        self,
-        core: &mut Core,
-        reply: &mut Reply<Vec<RemoteLease>>,
-    ) -> Applied<Vec<RemoteLease>> {
+    fn apply(self, core: &mut Core, reply: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
         core.start_long_poll(reply, self.wait, move |core, is_overdue| {
             let mut leases = Vec::new();
             if core.phase().takes_input() {

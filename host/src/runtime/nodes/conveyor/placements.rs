@@ -66,9 +66,7 @@ impl Placements {
             applied.send(Err(error.clone()));
         }
         for (place, reply) in self.blocked {
-            place.applied.send(Err(error.clone()));
-            place.product.send(Err(error.clone()));
-            reply.send(Err(error.clone()));
+            reply.send(Err(place.refuse(error.clone())));
         }
     }
 

@@ -13,7 +13,7 @@ use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::engine::settings::{Memory, QueueSettings};
 use crate::message::field::FieldPath;
-use crate::message::{Batch, Millis, millis};
+use crate::message::{Batch, Millis, Reason, Scrap, millis};
 use crate::runtime::core::context::{Effect, NodeContext};
 use crate::runtime::core::node::{Node, QueueRecord};
 use crate::runtime::ops::{Accepted, Handout, Offer, Take};
@@ -152,6 +152,16 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) -> Stored<()> {
     let tickets = parcel.origin.as_ref().map(|(_, tickets)| tickets.clone()).unwrap_or_default();
     cx.push(Effect::Deliver(chain, parcel));
     cx.push(Effect::Tell(cx.id, QueueNews::Forwarded(tickets)));
+    Ok(())
+}
+
+/// Scraps all that a queue holds, because a host without a store is stopping.
+pub(in crate::runtime) fn abandon(cx: &mut NodeContext<'_>) -> Stored<()> {
+    while let Some(messages) = cx.node.queue_driver().queue.abandon(cx.rows)? {
+        cx.node.ledger.books.scrapped += messages.len() as u64;
+        let error = "the host stopped before this was taken, and has no store to keep it in";
+        cx.scrap(messages.iter().map(|it| Scrap::of(it, Reason::Stopped, error)).collect());
+    }
     Ok(())
 }
 
