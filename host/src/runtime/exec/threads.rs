@@ -92,7 +92,8 @@ impl Threads {
             }
             Action::Await(_, job) => {
                 let outbox = self.outbox.clone();
-                Ok(drop(self.reactor.spawn(async move { outbox.send(job.await) })))
+                self.reactor.spawn(async move { outbox.send(job.await) });
+                Ok(())
             }
             Action::Work(group, JobPriority::Normal, job) => {
                 Ok(_ = self.lines(group).in_turn.0.send(Some(job)))

@@ -118,9 +118,13 @@ fn setting_a_key_alone_leaves_the_value_as_it_is() {
 fn a_key_that_is_no_one_text_fails_its_message() {
     let spec = JqSpec { set_key: Some(".[]".into()), ..JqSpec::default() };
     let long = format!(r#"["{}"]"#, "x".repeat(65_537));
-    for (value, found) in
-        [("[]", "nothing"), ("[null]", "null"), ("[{}]", "{}"), ("[1,2]", "several"), (&long, "\"x")]
-    {
+    for (value, found) in [
+        ("[]", "nothing"),
+        ("[null]", "null"),
+        ("[{}]", "{}"),
+        ("[1,2]", "several"),
+        (&long, "\"x"),
+    ] {
         let error = outputs(&spec, value).unwrap_err();
         assert!(error.starts_with("`set_key` must yield one string or number"), "{error}");
         assert!(error.contains(&format!("and yields {found}")), "{error}");
