@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use millrace::message::{Reason, millis};
-use millrace::{Error, RetryState};
+use millrace::{End, Error, RetryState};
 
 use crate::support::Simulation;
 use crate::support::endpoint::Endpoint;
@@ -113,6 +113,37 @@ fn set_back_it_makes_no_stop_longer() {
     host.host.begin_stop(5 * SECOND);
     jump(&mut host, -DAY);
     takes(&mut host, 5 * SECOND, |host| host.summary().is_some());
+}
+
+#[test]
+fn a_stop_gives_up_on_a_busy_sink_after_a_minute_and_its_message_stays_stored() {
+    let names = ["a", "b", "c", "d"];
+    let config =
+        names.map(|it| format!("queues.{it}.to = '{it}_out'\nsinks.{it}_out.file = '{it}'\n"));
+    let mut given_up = 0;
+    // The stop comes at each step of the deliveries, and a minute passes at each step of the stop.
+    for before in 1..12 {
+        let mut host = Simulation::new(&config.concat());
+        host.settle();
+        names.iter().for_each(|name| drop(host.host.queue(name).put("1")));
+        (0..before).for_each(|_| _ = host.step());
+        host.host.begin_stop(Duration::ZERO);
+        while host.summary().is_none() {
+            host.step();
+            host.skip(60 * SECOND);
+        }
+        let summary = host.summary().unwrap();
+        assert_eq!(summary.end, End::Stopped);
+        // Only a sink that was given up can have written what its queue still holds.
+        let held = summary.nodes.iter().filter(|it| names.contains(&&*it.name) && it.held == 1);
+        given_up += held
+            .filter(|it| host.folder.path(&it.name).metadata().is_ok_and(|it| it.len() > 0))
+            .count();
+        host.crash(SECOND).unwrap();
+        host.assert_balanced();
+        names.iter().for_each(|name| assert_eq!(host.folder.lines(name), ["1"]));
+    }
+    assert!(given_up > 0);
 }
 
 #[test]
