@@ -1,16 +1,21 @@
 //! How a run starts and ends.
 
+use super::node::Node;
+use super::queues::Callers;
 use crate::engine::clock::set_back;
 use crate::engine::pipeline::WorkerPool;
 use crate::engine::rows::NodeId;
-use crate::message::{Millis, Reason, Scrap};
-use crate::runtime::nodes::queue::Callers;
+use crate::message::Millis;
+use crate::runtime::nodes::{conveyor, queue};
 use crate::runtime::ops::status::{NodeState, NodeStatus};
 use crate::runtime::request::failing_with;
 use crate::runtime::{Core, Error, Mode};
 
 /// How long a stop waits for work that no store would keep.
 const DRAIN_MILLIS: Millis = 5000;
+/// How long it then waits for the jobs that are out. As with a reload, that is longer than the
+/// default timeout of a delivery.
+const CLOSE_MILLIS: Millis = 60_000;
 /// How long it waits for leases, whose messages a consumer may be just about to acknowledge.
 const SETTLE_MILLIS: Millis = 1000;
 
@@ -78,7 +83,7 @@ pub(in crate::runtime) struct Stopping {
     settled_by: Option<Millis>,
     builds_finished: Option<bool>,
     /// It was aborted before any stop had begun.
-    pub is_cut_short: bool,
+    is_cut_short: bool,
 }
 
 impl Stopping {
@@ -101,18 +106,13 @@ impl Core {
         }
     }
 
-    pub(in crate::runtime) fn stop_quietly(&mut self) {
+    pub(super) fn stop_quietly(&mut self) {
         self.end_with(End::PipeClosed, Phase::Closing);
     }
 
     /// Halts one node of a host that serves, or fails the reload that is starting it. Any other run
     /// ends, and all else stops cleanly.
-    pub(in crate::runtime) fn fail_node(
-        &mut self,
-        id: NodeId,
-        kind: fn(String) -> Error,
-        error: &str,
-    ) {
+    pub(super) fn fail_node(&mut self, id: NodeId, kind: fn(String) -> Error, error: &str) {
         let is_starting = self.phase_of(id) == Phase::Starting;
         if self.options.mode != Mode::Once && !is_starting {
             return self.halt_node(id, error);
@@ -155,7 +155,8 @@ impl Core {
         }
         if phase > self.phase {
             self.phase = phase;
-            self.stopping.until = self.now + DRAIN_MILLIS;
+            self.stopping.until =
+                self.now + if phase == Phase::Closing { CLOSE_MILLIS } else { DRAIN_MILLIS };
         }
         self.pass_result.wake_at(self.now);
     }
@@ -168,7 +169,9 @@ impl Core {
 
     /// Whether no job is out, all is on disk, and the last pass found nothing to do now.
     pub(in crate::runtime) fn is_still(&self) -> bool {
-        self.jobs.are_all_in() && self.is_all_durable() && self.pass_result.wake > self.now
+        self.jobs.are_all_in()
+            && self.commits.is_all_durable(&self.nodes, &self.write_set)
+            && self.pass_result.wake > self.now
     }
 
     /// Whether there is nothing left for a run that ends with its input to wait for.
@@ -199,7 +202,8 @@ impl Core {
                 self.end_with(End::Exhausted, Phase::Closing);
             }
             Phase::Finishing => {
-                let has_flushed = self.is_all_durable() && !self.pass_result.flowing;
+                let has_flushed = self.commits.is_all_durable(&self.nodes, &self.write_set)
+                    && !self.pass_result.flowing;
                 if is_overdue || (self.builds_finished() && has_flushed) {
                     self.end_with(End::Stopped, Phase::Draining);
                 }
@@ -215,9 +219,23 @@ impl Core {
                 Some(time) => self.pass_result.wake_at(time),
                 None => self.close()?,
             },
+            Phase::Closing if is_overdue => self.give_up_on_jobs(),
+            Phase::Closing => self.pass_result.wake_at(self.stopping.until),
             _ => {}
         }
         Ok(())
+    }
+
+    /// Leaves the work that is still out as a crash would: stored, and done again at the next start.
+    /// A conveyor has the store open and must be waited for, and its plugins have timeouts.
+    fn give_up_on_jobs(&mut self) {
+        let is_stuck = |node: &Node| self.jobs.has_out(node.id) && node.driver.conveyor().is_none();
+        for id in self.nodes.ids(is_stuck) {
+            let (node, seconds) = (self.nodes[id].owner(), CLOSE_MILLIS / 1000);
+            tracing::warn!(node, "it is still busy after {seconds}s, so the host stops without it");
+            self.jobs.stop_workers(id);
+            self.pass_result.wake_at(self.now);
+        }
     }
 
     /// Without a host, the only leases are those of the command that is closing the store.
@@ -249,31 +267,25 @@ impl Core {
                     self.at_pool(id, WorkerPool::abandon)?;
                 }
             } else if abandons && node.driver.conveyor().is_some_and(|it| it.is_ready()) {
-                self.abandon_conveyor(id)?;
+                self.drive(id, conveyor::abandon)?;
             }
         }
         let queues = self.nodes.ids(|node| abandons && node.driver.queue().is_some());
-        queues.into_iter().try_for_each(|id| self.abandon_queue(id))
-    }
-
-    fn abandon_queue(&mut self, id: NodeId) -> Result<(), Error> {
-        while let Some(messages) =
-            self.nodes[id].queue_driver().queue.abandon(&mut self.write_set)?
-        {
-            self.nodes[id].ledger.books.scrapped += messages.len() as u64;
-            let error = "the host stopped before this was taken, and has no store to keep it in";
-            let stopped = |message| Scrap::of(message, Reason::Stopped, error);
-            self.store_scrap(id, messages.iter().map(stopped).collect())?;
-        }
-        Ok(())
+        Ok(queues.into_iter().try_for_each(|id| self.drive(id, queue::abandon))?)
     }
 
     /// Tells everyone who still waits that the host has stopped, as dropping the core would.
     pub(in crate::runtime) fn release_callers(&mut self) {
-        (self.callers, self.taps) = (Callers::new(), Default::default());
+        self.callers = Callers::new();
+        (self.long_polls, self.taps) = Default::default();
         for id in self.nodes.active.clone() {
             self.nodes[id].driver.release_callers();
         }
+    }
+
+    /// Whether it was aborted before any stop had begun.
+    pub(in crate::runtime) fn is_cut_short(&self) -> bool {
+        self.stopping.is_cut_short
     }
 
     /// How the run has ended, once it has.
