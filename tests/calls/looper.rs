@@ -1,5 +1,6 @@
 //! The looper over an API.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,6 +11,7 @@ use serde_json::json;
 
 use super::server::{Call, Server, ok, status};
 use super::*;
+use crate::support::Cluster;
 use crate::support::traffic::assert_says;
 
 const BY_CURSOR: &str = "http = 'URL/items?since={cursor}'\nstart = 0\ncursor = 'at'\nkey = 'id'
@@ -145,6 +147,43 @@ fn a_misspelt_field_is_an_error_and_takes_nothing() {
         assert_says(&told, &format!("field {}", wrong.replace('\'', "`")));
         assert!(folder.lines("out.jsonl").is_empty());
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn in_a_cluster_another_host_goes_on_from_the_cursor() {
+    let items = Arc::new(Mutex::new(Vec::from_iter((1..=7).map(|n| item(n, n)))));
+    let served = items.clone();
+    let api = Server::start(move |call| match call.path.as_str() {
+        "/items" => page(&served.lock(), call),
+        _ => status(204, ""),
+    });
+    let config = api.fill(&format!(
+        "sinks.out.http = 'URL/out'
+         [loopers.items]\n{BY_CURSOR}\nevery = '200ms'\nidle = '50ms'\nto = 'out'
+         [cluster]\nlease = '2s'\npartitions = 2"
+    ));
+    // A delivery that the kill cuts short is repeated, with the same id.
+    let delivered = || {
+        let calls = api.calls_to("/out").into_iter();
+        BTreeSet::from_iter(
+            calls.map(|call| (call.header("idempotency-key").to_owned(), call.body)),
+        )
+    };
+    let mut cluster = Cluster::start(1, 2, &config);
+    eventually("a second listing", || {
+        api.calls().into_iter().find(|it| it.number("since") == Some(7))
+    });
+    let runner = eventually("a host to run it", || {
+        let status = cluster.http(cluster.members.keys().next()?).get("/v1/status").json();
+        let mut hosts = status["cluster"]["hosts"].as_array()?.iter();
+        Some(hosts.find(|host| host["sources"].is_array())?["name"].as_str()?.to_owned())
+    });
+    cluster.members.remove(&runner);
+    items.lock().push(item(8, 7));
+    eventually("every item", || (delivered().len() >= 8).then_some(()));
+    let values = Vec::from_iter(delivered().iter().map(|(_, body)| json(body)));
+    assert!(values.len() == 8 && items.lock().iter().all(|it| values.contains(it)), "{values:?}");
 }
 
 #[test]

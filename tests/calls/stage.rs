@@ -43,7 +43,7 @@ fn an_answer_goes_into_a_field_and_a_status_picks_the_output() {
     let errors = scrap_errors(&folder);
     assert_eq!(errors.len(), 4);
     for why in ["400 Bad Request: what?", "not followed", "not JSON", "`max_answer`"] {
-        assert_says(&errors.join("\n"), why);
+        assert_says(errors.join("\n"), why);
     }
     assert!(
         api.calls().iter().all(|it| it.body.is_empty() && it.header("content-type").is_empty())

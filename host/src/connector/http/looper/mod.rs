@@ -51,6 +51,10 @@ struct HttpLooper {
 }
 
 impl HttpLooper {
+    fn new(pager: Pager, listing: Listing, idle: Duration) -> Self {
+        Self { pager: Arc::new(pager), listing, idle, fetch: None, failure: None, has_ended: false }
+    }
+
     /// The page that the listing is at, unless that takes longer than a poll may.
     fn fetched_page(&mut self, now: Millis) -> Result<Option<Page>, Fault> {
         let runtime = Handle::current();

@@ -1,7 +1,6 @@
 //! The settings of an HTTP looper.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
 use http::{Method, StatusCode};
 
@@ -120,13 +119,8 @@ impl SourceConfig for HttpLooperSpec {
     }
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
-        Ok(Box::new(HttpLooper {
-            pager: Arc::new(Pager::new(self, cx.naming.each.clone(), (cx.http)()?)?),
-            listing: Listing::new(self, cx.node, cx.naming.key.clone()),
-            idle: cx.idle,
-            fetch: None,
-            failure: None,
-            has_ended: false,
-        }))
+        let pager = Pager::new(self, cx.naming.each.clone(), (cx.http)()?)?;
+        let listing = Listing::new(self, cx.node, cx.naming.key.clone());
+        Ok(Box::new(HttpLooper::new(pager, listing, cx.idle)))
     }
 }

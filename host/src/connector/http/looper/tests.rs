@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use super::pager::next_link;
 use super::*;
 use crate::message::Id;
+use crate::net::http_client;
+use crate::net::http_client::test_server::{RUNTIME, Server};
 use crate::template::{Piece, Template, UrlTemplate};
 
 /// A listing that is restored from its store before each page, and has no other memory of ids.
@@ -145,5 +147,21 @@ fn the_next_link_is_found_among_others() {
         let headers =
             HeaderMap::from_iter(values.iter().map(|it| (header::LINK, it.parse().unwrap())));
         assert_eq!(next_link(&headers), next);
+    }
+}
+
+#[test]
+fn a_wait_that_the_server_names_holds_the_next_fetch() {
+    let server = Server::start();
+    let url =
+        Template::parse(&[Piece::Written(&server.url("status=429&retry-after=7"))], &TimeZone::UTC);
+    let mut rig = Rig::new(None);
+    rig.spec.call.url = UrlTemplate::new(url.unwrap()).unwrap();
+    let pager = Pager::new(&rig.spec, None, http_client::new().unwrap()).unwrap();
+    let mut looper = HttpLooper::new(pager, rig.listing(), Duration::ZERO);
+    let _runtime = RUNTIME.enter();
+    for (now, requests) in [(0, 1), (6999, 1), (7000, 2)] {
+        while looper.poll(Poll { now, limit: 1 }).is_ok() || looper.fetch.is_some() {}
+        assert_eq!(server.received().len(), requests, "at {now}");
     }
 }
