@@ -20,15 +20,12 @@ const LAYERS: [(&str, &str); 17] = [
     ("transform", "message engine settings net"),
     ("connector", "terminal message engine template settings codec net transform"),
     ("config", "message engine template settings codec net transform connector"),
-    ("plugin", "message engine settings net config"),
+    ("plugin", "terminal message engine settings net config"),
     ("runtime", "message engine store settings net transform connector config plugin"),
     ("cluster", "message engine store settings net connector config runtime"),
     ("client", "message engine store settings config plugin runtime cluster"),
-    ("api", "message engine store settings net connector runtime client"),
-    (
-        "cli",
-        "terminal message engine store settings codec net connector config plugin runtime client api",
-    ),
+    ("api", "message engine store settings net connector client"),
+    ("cli", "terminal message engine store settings codec net connector config plugin client api"),
 ];
 
 struct File {
@@ -119,8 +116,11 @@ fn each_module_imports_only_what_its_layer_allows() {
     for file in files() {
         let layer = LAYERS.iter().find(|layer| layer.0 == file.module[0]);
         let (name, allowed) = layer.unwrap_or_else(|| panic!("{:?} is in no layer", file.path));
-        let is_allowed =
-            |import: &&str| import == name || allowed.split(' ').any(|it| it == *import);
+        // `host test` steps a core itself, on a fake clock.
+        let extra = file.path.starts_with("cli/test").then_some("runtime");
+        let is_allowed = |import: &&str| {
+            import == name || allowed.split(' ').chain(extra).any(|it| it == *import)
+        };
         let others = file.imports().into_iter().filter(|import| !is_allowed(import));
         faults.extend(others.map(|import| format!("{} imports `{import}`", file.path.display())));
     }
@@ -138,11 +138,11 @@ fn the_layers_have_no_cycle() {
 
 #[test]
 fn imports_are_found_however_they_are_written() {
-    let text = "use crate::{\n    store::{api, b},\n    Error, Host,\n};\nuse super::super::config;\n\
+    let text = "use crate::{\n    store::{api, b},\n    Books, Host,\n};\nuse super::super::config;\n\
                 fn f() { crate::net::f(); super::plugin() }\n// crate::cli\n\
                 #[cfg(test)]\nmod tests {\n    use crate::cluster;\n}\n";
     let imports = File::new(Path::new("engine/queue/mod.rs"), text).imports();
-    assert_eq!(Vec::from_iter(imports), ["client", "config", "net", "runtime", "store"]);
+    assert_eq!(Vec::from_iter(imports), ["client", "config", "engine", "net", "store"]);
 }
 
 #[test]

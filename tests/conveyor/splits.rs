@@ -19,7 +19,8 @@ const WORK: &str = r#"[stages.work]
 
 /// Orders in the queue `q` are split, and each line passes `work`.
 fn lines(settings: &str) -> Rig {
-    let split = "[queues.q]\non_failure = 'scrap'\nto = 's'\n[stages.s]\nsplit = '.lines'\nto = 'work'";
+    let split =
+        "[queues.q]\non_failure = 'scrap'\nto = 's'\n[stages.s]\nsplit = '.lines'\nto = 'work'";
     Rig::new(&[GATHER, settings, split, WORK])
 }
 
@@ -189,14 +190,19 @@ fn a_branch_that_is_down_does_not_starve_the_others() {
 fn every_order_is_gathered_whole_and_once_whenever_the_host_dies() {
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let config = config(&[GATHER, "[queues.q]\nto = 's'\n[stages.s]\nsplit = '.lines'\nto = 'work'", WORK]);
+        let config = config(&[
+            GATHER,
+            "[queues.q]\nto = 's'\n[stages.s]\nsplit = '.lines'\nto = 'work'",
+            WORK,
+        ]);
         let folder = Folder::with_config(&config);
         let mut rig = Rig::of(Simulation::start(&folder.setup(), folder, seed));
         let mut expected = Vec::new();
         for _ in 0..12 {
             let count = random.usize(1..6);
             let lines = Vec::from_iter((0..count).map(|_| [1, 2, 7, 9][random.usize(..4)]));
-            let outputs = lines.iter().flat_map(|&it| if it == 2 { vec![20, 21] } else { vec![it] });
+            let outputs =
+                lines.iter().flat_map(|&it| if it == 2 { vec![20, 21] } else { vec![it] });
             expected.push(json!(Vec::from_iter(outputs)).to_string());
             send(&mut rig, "same", json!(lines));
             (0..random.usize(..30)).for_each(|_| _ = rig.step());

@@ -162,6 +162,10 @@ impl<'a> Planner<'a, '_> {
                 let cause = format!("`{conveyor}` cannot count what a `finish` hook emits");
                 self.report(node, "plugin", cause, "put this stage before the split, or after it");
             }
+            Kind::Queue(queue) if queue.dedupe.is_some() => {
+                let cause = format!("`{conveyor}` would wait for the elements that `{name}` drops");
+                self.report(node, "dedupe", cause, "drop duplicates before the split");
+            }
             _ => {}
         }
     }

@@ -8,14 +8,16 @@ use super::{Graph, Kind, LooperSpec, Node, SinkSpec, SourceSpec, StageSpec};
 /// Tells each source and plain looper that feeds just one conveyor where its key and label are.
 /// A source also learns the key fields of all the conveyors after it.
 pub(super) fn share_conveyor_fields(graph: &mut Graph) {
-    for at in 0..graph.nodes.len() {
-        let Kind::Source(_) = graph.nodes[at].kind else { continue };
-        let after = graph.conveyors_after(&graph.nodes[at].name);
+    let mut downstream = BTreeMap::new();
+    for (name, after) in graph.conveyors_after() {
         let mut keys = Vec::from_iter(after.into_iter().filter_map(|(_, it)| it.key.clone()));
         keys.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         keys.dedup();
-        if let Kind::Source(source) = &mut graph.nodes[at].kind {
-            source.naming.downstream_keys = keys;
+        downstream.insert(name.to_owned(), keys);
+    }
+    for node in &mut graph.nodes {
+        if let Kind::Source(source) = &mut node.kind {
+            source.naming.downstream_keys = downstream.remove(&node.name).unwrap_or_default();
         }
     }
     let mut fields = BTreeMap::new();

@@ -33,12 +33,21 @@ impl Graph {
         self.nodes.iter().filter(|node| reached.contains(&*node.name)).collect()
     }
 
-    /// The conveyors that the messages of `name` can reach, by any number of steps.
-    pub fn conveyors_after(&self, name: &str) -> Vec<(&Node, &ConveyorSettings)> {
-        let next = |name: &str| self.node(name).into_iter().flat_map(Node::receivers).collect();
-        let reached = reach(next(name), next);
-        let others = self.nodes.iter().filter(|it| it.name != name && reached.contains(&*it.name));
-        others.filter_map(|node| Some((node, node.conveyor()?))).collect()
+    /// For each node, the conveyors that its messages can reach, by any number of steps.
+    pub fn conveyors_after(&self) -> BTreeMap<&str, Vec<(&Node, &ConveyorSettings)>> {
+        let mut senders = BTreeMap::<_, Vec<_>>::new();
+        for node in &self.nodes {
+            node.receivers().for_each(|name| senders.entry(name).or_default().push(&*node.name));
+        }
+        let before = |name: &str| senders.get(name).cloned().unwrap_or_default();
+        let mut after = BTreeMap::<_, Vec<_>>::new();
+        for conveyor @ (node, _) in self.nodes.iter().filter_map(|it| Some((it, it.conveyor()?))) {
+            let upstream = reach(before(&node.name), before);
+            for name in upstream.into_iter().filter(|name| *name != node.name) {
+                after.entry(name).or_default().push(conveyor);
+            }
+        }
+        after
     }
 
     /// Refuses, for a host that watches files, a conveyor that would end its builds by default

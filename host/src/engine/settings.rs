@@ -193,6 +193,8 @@ pub struct QueueSettings {
     pub key: Option<FieldPath>,
     /// The label that its messages get.
     pub label: Option<String>,
+    /// The field that holds the id by which a message that comes again is known.
+    pub dedupe: Option<FieldPath>,
     pub on_failure: OnFailure,
     pub max_messages: Option<u64>,
     pub max_bytes: Option<u64>,
@@ -204,6 +206,7 @@ impl Default for QueueSettings {
         Self {
             key: None,
             label: None,
+            dedupe: None,
             on_failure: OnFailure::Halt,
             max_messages: None,
             max_bytes: None,

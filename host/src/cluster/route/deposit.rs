@@ -239,7 +239,7 @@ impl Routable for Submit {
             _ => None,
         };
         let Some(target) = target else { return cluster.host.send_here(self) };
-        let (Self { source, offer, product }, this) = (self, cluster.clone());
+        let (Self { source, offer, product, .. }, this) = (self, cluster.clone());
         cluster.answer(async move {
             let count = |accepted| CountAccepted { source: source.clone(), accepted };
             offer.check()?;

@@ -15,15 +15,15 @@ keys! { pub(super) NAMING_KEYS:
         .doc("The field that holds a message's key, or on a webhook a part of the request. On a queue it comes before a key that an earlier node gave, and after a caller's.");
     LABEL: String = Key::new("as", NAME_SHAPE, |value| value.text())
         .doc("A label for every message, or on a webhook the part of the request that holds it.");
+    DEDUPE: () = Key::raw("dedupe", Shape::Table(DEDUPE_KEYS))
+        .unset("on a webhook, by the sender's own id")
+        .doc("Where the id is by which [a duplicate](webhooks.md#duplicates) is known.");
 }
 
 // What sources and loopers have besides.
 keys! { pub(super) SHAPING_KEYS:
     EACH: FieldPath = Key::field("each")
         .doc(r#"The field that holds a list, [each element of which](webhooks.md#lists) is to be a message. `"."` is the value itself."#);
-    DEDUPE: () = Key::raw("dedupe", Shape::Table(DEDUPE_KEYS))
-        .unset("on a webhook, by the sender's own id")
-        .doc("Where the id is by which [a duplicate](webhooks.md#duplicates) is known.");
 }
 
 keys! { DEDUPE_KEYS:
@@ -58,7 +58,8 @@ pub(super) fn source_naming(table: &mut Table, input: &Input) -> Naming {
 
 /// For a queue.
 pub(super) fn naming(table: &Table) -> Naming {
-    Naming { key: KEY.read(table), label: LABEL.read(table), ..Naming::default() }
+    let dedupe = DEDUPE.get(table).and_then(|value| dedupe_field(value, false));
+    Naming { key: KEY.read(table), label: LABEL.read(table), dedupe, ..Naming::default() }
 }
 
 fn dedupe_field(value: Value, is_webhook: bool) -> Option<FieldPath> {

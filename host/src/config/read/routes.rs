@@ -51,6 +51,10 @@ impl<'a> Reader<'a> {
             }
         };
         let from = table.value.key;
+        let makes_outputs = matches!(kind, Kind::Stage(_) | Kind::Conveyor(_));
+        if makes_outputs && TO.get(table).is_none() && self.is_replied_from(from) {
+            return BTreeMap::from([(DEFAULT_OUTPUT.to_owned(), Route::Each(Vec::new()))]);
+        }
         let to = match required {
             true => {
                 table.require(TO.name(), r#"add `to = "NODE"`, or `to = []` to drop its messages"#)
@@ -81,6 +85,13 @@ impl<'a> Reader<'a> {
             routes.insert(output.key.to_owned(), self.route(table, output.key, output));
         }
         routes
+    }
+
+    /// Whether a webhook replies with the outputs of the node `name`, which then need go nowhere else.
+    fn is_replied_from(&self, name: &str) -> bool {
+        let from = |source: &Value<'a>| source.child("reply")?.child("from")?.raw().as_str();
+        let sources = self.declared.values().filter(|(section, _)| *section == Section::Sources);
+        sources.map(|(_, source)| source).any(|source| from(source) == Some(name))
     }
 
     pub(super) fn scrap(&mut self, table: &mut Table<'a>, kind: &Kind) -> Vec<String> {

@@ -129,6 +129,7 @@ impl<'a> Reader<'a> {
         QueueSettings {
             key: naming.key,
             label: naming.label,
+            dedupe: naming.dedupe,
             on_failure: ON_FAILURE.read_or_default(table),
             max_messages: MAX_MESSAGES.read(table),
             max_bytes: MAX_BYTES.read(table),

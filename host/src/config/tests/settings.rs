@@ -226,6 +226,7 @@ fn every_queue_setting_is_read() {
     );
     assert_eq!(spec!(graph, Queue, "plain"), QueueSettings::default());
     let expected = QueueSettings {
+        dedupe: None,
         key: field("k"),
         label: Some("l".into()),
         on_failure: OnFailure::Scrap,

@@ -47,9 +47,6 @@ pub struct Shared(Arc<State>);
 struct State {
     lifetime: Option<Duration>,
     cache: Option<Cache<Arc<str>>>,
-    /// The cache is not read in an outage. If some messages got through then, the pool would blame
-    /// the others, and use up their tries.
-    is_down: AtomicBool,
     /// Only the first worker refuses a query that cannot run. Later, that is an outage.
     has_started: AtomicBool,
 }
@@ -57,7 +54,7 @@ struct State {
 impl Shared {
     pub fn new(lifetime: Option<Duration>) -> Self {
         let cache = lifetime.map(Cache::new);
-        Self(Arc::new(State { lifetime, cache, is_down: false.into(), has_started: false.into() }))
+        Self(Arc::new(State { lifetime, cache, has_started: false.into() }))
     }
 }
 
@@ -85,9 +82,9 @@ impl SqlStage {
     }
 
     /// The value that `message` goes on with. `None` if it is for the output [`MISSING`].
-    fn enrich(&mut self, message: Message<'_>) -> Result<Option<Vec<u8>>, Fault> {
+    fn enrich(&mut self, message: Message<'_>, hits: &mut usize) -> Result<Option<Vec<u8>>, Fault> {
         let parameters = parameters(&self.spec.query, message.value)?;
-        let found = self.cached(&parameters)?;
+        let found = self.cached(&parameters, hits)?;
         let answer = match found.as_deref() {
             Some(answer) => answer,
             None if self.spec.routes_missing => return Ok(None),
@@ -111,20 +108,15 @@ impl SqlStage {
     }
 
     /// That a row is missing is not kept, as it may be about to arrive.
-    fn cached(&mut self, parameters: &[&str]) -> Result<Option<Arc<str>>, Fault> {
+    fn cached(&mut self, parameters: &[&str], hits: &mut usize) -> Result<Option<Arc<str>>, Fault> {
         let Shared(state) = self.spec.shared.clone();
-        let State { cache: Some(cache), is_down, .. } = &*state else {
-            return self.answer(parameters);
-        };
+        let Some(cache) = &state.cache else { return self.answer(parameters) };
         let request = Id::of(parameters.join(","));
-        if !is_down.load(Ordering::Relaxed)
-            && let Some(answer) = cache.get(request, Instant::now())
-        {
+        if let Some(answer) = cache.get(request, Instant::now()) {
+            *hits += 1;
             return Ok(Some(answer));
         }
         let answer = self.answer(parameters);
-        let is_outage = answer.as_ref().is_err_and(|fault| fault.kind == FaultKind::Unavailable);
-        is_down.store(is_outage, Ordering::Relaxed);
         if let Ok(Some(answer)) = &answer {
             cache.insert(request, answer.clone(), answer.len(), Instant::now());
         }
@@ -207,7 +199,7 @@ impl Handler for SqlStage {
                 out.fail_from(index, batch, &later);
                 break;
             }
-            match self.enrich(message) {
+            match self.enrich(message, &mut out.cached) {
                 Ok(Some(value)) => {
                     bytes += value.len();
                     out.emit(DEFAULT_OUTPUT, index, Message { value: &value, ..message });

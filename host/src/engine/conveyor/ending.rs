@@ -182,6 +182,8 @@ impl Conveyor {
         let (id, time, label) = (build.id, turn.now, label.unwrap_or_default());
         let product = Message { id, time, key, label, value, properties, ..Message::default() };
         self.forget_dropped(key_id, turn.rows);
+        let ending = if timed_out.is_some() { Ending::TimedOut } else { Ending::Completed };
+        self.note_original(&build, ending, turn.now);
         self.report.passed += u64::from(build.parts);
         self.report.emitted += 1;
         for &waiter in build.extra.iter().flat_map(|extra| &extra.waiters) {
@@ -234,6 +236,7 @@ impl Conveyor {
         let (build, key_id) = self.close(slot, turn);
         if let Some(ending) = ending {
             self.closed.remember(key_id, ending as u8, turn.now);
+            self.note_original(&build, ending, turn.now);
         }
         for &waiter in build.extra.iter().flat_map(|extra| &extra.waiters) {
             self.report

@@ -18,7 +18,7 @@ use crate::engine::rows::{Rows, Stored};
 use crate::message::share::{
     OUTER_SPLIT_PROPERTY, SPLIT_PROPERTY, Share, ShareKind, Span, WHOLE, original_key,
 };
-use crate::message::{Batch, Id, Message, Properties, PropertiesBuf, Reason};
+use crate::message::{Batch, Id, Message, Millis, Properties, PropertiesBuf, Reason};
 
 /// The label under which a builder gets the original.
 const ORIGINAL_LABEL: &str = "original";
@@ -111,6 +111,15 @@ impl Conveyor {
             let named = builds.filter(|(_, build)| original_key(&build.key) == key);
             named.min_by_key(|(_, build)| build.serial).map(|(slot, _)| slot)
         })
+    }
+
+    /// Remembers how a split ended under its original's key too, for an operator who asks by that.
+    #[inline]
+    pub(super) fn note_original(&mut self, build: &Build, ending: Ending, now: Millis) {
+        let key = self.own_key(build);
+        if self.settings.gathers() && !key.is_empty() {
+            self.closed.remember(Id::of(key), ending as u8, now);
+        }
     }
 
     /// Counts a part that its build has accepted.

@@ -23,6 +23,7 @@ pub(super) struct Finished {
     outputs: Vec<Output>,
     faults: BTreeMap<usize, Fault>,
     checkpoint: Option<Vec<u8>>,
+    cached: usize,
     at: Millis,
 }
 
@@ -41,6 +42,7 @@ impl Finished {
                 .map(|(index, fault)| (index as usize, fault))
                 .collect(),
             checkpoint: handled.checkpoint,
+            cached: handled.cached,
             at,
         }
     }
@@ -68,6 +70,7 @@ impl Finished {
             outputs: outputs.collect(),
             faults: indexes.iter().enumerate().filter_map(fault).collect(),
             checkpoint: None,
+            cached: self.cached,
             at: self.at,
         }
     }
@@ -80,7 +83,7 @@ impl WorkerPool {
         cx: &mut PoolContext<'_>,
     ) -> Stored<()> {
         cx.effects.extend(finished.checkpoint.take().map(Effect::Checkpoint));
-        let got_through = finished.faults.len() < finished.seqs.len();
+        let got_through = finished.faults.len() + finished.cached < finished.seqs.len();
         // A destination that turns a message down is there.
         let is_refusal = |fault: &Fault| {
             matches!(fault.kind, FaultKind::Retry | FaultKind::Throttled | FaultKind::Failed)

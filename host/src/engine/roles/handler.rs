@@ -99,6 +99,8 @@ pub struct Handled {
     /// A sink's own position, committed together with the fact that these messages are done.
     /// If the last fault is a deferral, the next call waits for that commit.
     pub checkpoint: Option<Vec<u8>>,
+    /// How many messages a cache has answered. They do not show that the destination is there.
+    pub cached: usize,
     node: Id,
     /// The latest parent, and how many outputs it has had.
     latest: (u32, u64),
@@ -107,7 +109,14 @@ pub struct Handled {
 impl Handled {
     /// `node` is the id of the node's name, from which its outputs' ids derive.
     pub fn new(node: Id) -> Self {
-        Self { outputs: Vec::new(), faults: Vec::new(), checkpoint: None, node, latest: (0, 0) }
+        Self {
+            outputs: Vec::new(),
+            faults: Vec::new(),
+            checkpoint: None,
+            cached: 0,
+            node,
+            latest: (0, 0),
+        }
     }
 
     /// Emits `message` on the output `name`. Parents must come in ascending order.
@@ -148,6 +157,7 @@ impl Handled {
             output.parents.extend(parents.iter().map(|parent| parent + offset));
         }
         self.faults.extend(other.faults.into_iter().map(|(index, fault)| (index + offset, fault)));
+        self.cached += other.cached;
         self.checkpoint = other.checkpoint.or(self.checkpoint.take());
     }
 

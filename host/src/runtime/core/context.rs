@@ -12,6 +12,7 @@ use super::node::{Node, Nodes};
 use super::queues::Callers;
 use super::reader::Reader;
 use super::reload::{Reloading, phase_of};
+use super::replies::Replies;
 use super::taps::Taps;
 use super::topology::{Holdback, Holds};
 use crate::engine::backlog::Parcel;
@@ -84,6 +85,7 @@ pub(in crate::runtime) struct NodeContext<'a> {
     pub callers: &'a mut Callers,
     pub pass: &'a mut PassResult,
     effects: Vec<Effect>,
+    pub replies: &'a mut Replies,
     taps: &'a mut Taps,
     disk_space: &'a DiskSpace,
     factory: &'a Arc<dyn WorkerFactory>,
@@ -109,6 +111,12 @@ impl NodeContext<'_> {
     /// Shows messages to the node's taps.
     pub fn show<B: Borrow<Batch> + Clone + Into<Arc<Batch>>>(&mut self, flow: Flow, batch: &B) {
         self.taps.show(&self.node, flow, batch);
+    }
+
+    /// Shows what a stage or a conveyor has made to its taps, and to the requests that wait for it.
+    pub fn show_outputs<B: Borrow<Batch> + Clone + Into<Arc<Batch>>>(&mut self, batch: &B) {
+        self.replies.handle_outputs(self.id, batch.borrow(), self.commits);
+        self.show(Flow::Out, batch);
     }
 
     /// Has the queue's callers served at the end of this pass.
@@ -194,6 +202,7 @@ impl Core {
             callers: &mut self.callers,
             pass: &mut self.pass_result,
             effects: Vec::new(),
+            replies: &mut self.replies,
             taps: &mut self.taps,
             disk_space: &self.disk_space,
             factory: &self.plan.factory,

@@ -276,7 +276,7 @@ impl Core {
 
     /// Tells everyone who still waits that the host has stopped, as dropping the core would.
     pub(in crate::runtime) fn release_callers(&mut self) {
-        self.callers = Callers::new();
+        (self.callers, self.replies) = (Callers::new(), Default::default());
         (self.long_polls, self.taps) = Default::default();
         for id in self.nodes.active.clone() {
             self.nodes[id].driver.release_callers();

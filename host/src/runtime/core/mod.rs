@@ -10,6 +10,7 @@ pub(super) mod node_set;
 pub(super) mod queues;
 pub(super) mod reader;
 pub(super) mod reload;
+pub(super) mod replies;
 pub(super) mod requests;
 pub(super) mod routing;
 pub(super) mod scrap;
@@ -25,6 +26,7 @@ use self::lifecycle::{Phase, Stopping};
 use self::node::Nodes;
 use self::queues::Callers;
 use self::reload::Reloading;
+use self::replies::Replies;
 use self::requests::LongPoll;
 use self::taps::Taps;
 use super::exec::action::{Action, Event, JobResult, Jobs, PANICKED};
@@ -118,6 +120,7 @@ pub struct Core {
     returning: BTreeSet<NodeId>,
     callers: Callers,
     long_polls: Vec<LongPoll>,
+    replies: Replies,
     taps: Taps,
     jobs: Jobs,
     pass_result: PassResult,

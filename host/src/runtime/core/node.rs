@@ -96,6 +96,8 @@ pub(in crate::runtime) fn in_force<T: PartialEq + Clone>(
 pub(in crate::runtime) struct QueueRecord {
     pub key: Option<String>,
     pub label: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dedupe: Option<String>,
     pub max_messages: Option<u64>,
     pub max_bytes: Option<u64>,
     pub remember: (Duration, usize),

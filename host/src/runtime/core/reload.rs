@@ -13,7 +13,6 @@ use super::lifecycle::Phase;
 use super::node::{Ledger, Node, Record, owner_of};
 use super::node_set::{Part, parts_of};
 use super::requests::ApplyRequest;
-use super::topology::conveyors_after;
 use crate::config::{self, Graph};
 use crate::engine::chain::Chain;
 use crate::engine::clock::set_back;
@@ -230,7 +229,7 @@ impl Core {
         let mut names = BTreeSet::from_iter(names.map(|name| owner_of(name).to_owned()));
 
         // A worker is also made from its plugins, and watches the keys of the conveyors after it.
-        let plans = [&self.plan, next].map(|plan| (plan, conveyors_after(&plan.graph)));
+        let plans = [&self.plan, next].map(|plan| (plan, plan.graph.conveyors_after()));
         let makings = |node: &config::Node| {
             plans.each_ref().map(|(plan, after)| {
                 let watched =

@@ -151,7 +151,7 @@ impl Core {
                 self.append_to_conveyor(id, parcel)?;
             } else if node.driver.queue().is_some() {
                 let parcel = plain();
-                self.drive(id, |cx| queue::enqueue(cx, parcel))?;
+                self.drive(id, |cx| queue::receive(cx, parcel))?;
             } else {
                 let error = format!(
                     "`{}` is now a {}, which takes no messages",

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Accepted, Offer};
+use crate::connector::http::server::Outcome;
 use crate::engine::backlog::Parcel;
 use crate::engine::conveyor::Product;
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -109,6 +110,8 @@ pub struct Submit {
     pub offer: Offer,
     /// Gets the product of the first message's build, if the source feeds just a conveyor.
     pub product: Reply<Product>,
+    /// Gets what comes of the one message, if the source has a `reply`.
+    pub answer: Reply<Outcome>,
 }
 
 impl Nodes {
@@ -140,10 +143,15 @@ impl Request for Submit {
             let error = format!("the nodes after `{}` are full; send it again later", self.source);
             return Err(Error::Full { error, refused: (0..self.offer.batch.len()).collect() });
         }
+        let reply = core.nodes()[id].http_source().and_then(|spec| spec.reply.as_ref());
+        let from = reply.and_then(|reply| core.nodes().id(&reply.from));
         let intake = core.change(id, |cx| {
             let intake = cx.node.take_in(self.offer, (cx.now, cx.now), cx.rows);
             cx.node.count_passing(intake.accepted.accepted);
             cx.show(Flow::In, &intake.fresh);
+            if let Some((request, from)) = intake.fresh.iter().next().zip(from) {
+                cx.replies.expect(request.id, from, self.answer);
+            }
             intake
         })?;
         let (accepted, chain) = (intake.accepted, core.nodes()[id].chain_of(DEFAULT_OUTPUT));

@@ -135,7 +135,7 @@ impl Request for Put {
             .find_queue(&self.queue)?
             .map_or_else(|| core.add_queue(&self.queue), Ok)?;
         let producer = Producer {
-            offer: self.offer,
+            offer: core.nodes()[id].identify(self.offer)?,
             until: until(core.now(), self.wait),
             reply: reply.take(),
             done: (0, 0),

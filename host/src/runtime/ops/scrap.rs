@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::ScrapFilter;
+use crate::connector::naming::replayed;
 use crate::engine::chain::{Chain, Hop, chain_of};
 use crate::engine::conveyor::{LossState, came_after_product};
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -248,7 +249,9 @@ impl ReplayScrap {
 /// The messages of a piece as they are to go on, with `values` in place of their own.
 fn renewed(node: &Node, scrap: &Scrap, values: &[Vec<u8>]) -> Batch {
     let (mut values, mut renewed) = (values.iter(), Batch::new());
-    let source_key = node.spec.as_ref().and_then(|spec| spec.naming()?.key.as_ref());
+    let naming = node.spec.as_ref().and_then(|spec| spec.naming());
+    let source_key = naming.and_then(|naming| naming.key.as_ref());
+    let each = naming.and_then(|it| it.each.as_ref()).filter(|_| scrap.reason == Reason::Malformed);
     for old in scrap.messages.iter() {
         let value = (!old.is_errand()).then(|| values.next()).flatten().map_or(old.value, |it| it);
         // A destination may have refused the old value under the old id. A refused part may have
@@ -263,7 +266,9 @@ fn renewed(node: &Node, scrap: &Scrap, values: &[Vec<u8>]) -> Batch {
         // Both versions are to count, so the earlier is no longer taken for a version.
         let file = if scrap.reason == Reason::Superseded { "" } else { old.file };
         let new = Message { id, value, file, properties: properties.view(), ..old };
-        renewed.push(Message { key: &new.key_by(source_key), ..new });
+        for new in replayed(new, each) {
+            renewed.push(Message { key: &new.key_by(source_key), ..new });
+        }
     }
     renewed
 }

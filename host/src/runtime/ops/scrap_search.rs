@@ -10,6 +10,7 @@ use super::inspect::{STEP_BYTES, check_max};
 use crate::engine::backlog::Seq;
 use crate::engine::conveyor::Selector;
 use crate::engine::rows::NodeId;
+use crate::message::share::original_key;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
 use crate::runtime::core::reader::ScrapSegment;
@@ -53,7 +54,10 @@ impl ScrapFilter {
         Ok(move |packed: Message<'_>| {
             let says = |text| Scrap::cause_of(packed).is_ok_and(|(_, error)| error.contains(text));
             self.id.is_none_or(|id| id == packed.id)
-                && self.key.as_ref().is_none_or(|key| key == packed.key)
+                && self
+                    .key
+                    .as_ref()
+                    .is_none_or(|key| [packed.key, original_key(packed.key)].contains(&&**key))
                 && self.reason.is_none_or(|reason| reason.as_str() == packed.label)
                 && self.since.is_none_or(|since| packed.time >= since)
                 && self.before.is_none_or(|before| packed.time < before)

@@ -54,7 +54,7 @@ impl Request for Deposit {
             let unclaimed = |it| Scrap::of(it, Reason::Unclaimed, "the node takes no messages");
             core.scrap_received(id, batch.iter().map(unclaimed).collect())?;
         } else if !batch.is_empty() {
-            core.drive(id, |cx| queue::enqueue(cx, Parcel::new(batch)))?;
+            core.drive(id, |cx| queue::receive(cx, Parcel::new(batch)))?;
         }
         Ok(Answer::Durable(accepted))
     }

@@ -10,6 +10,7 @@ use super::GetStatus;
 use crate::config::Route;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
+use crate::engine::pipeline::GATHER_OUTPUT;
 use crate::engine::retry::RetryState;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::{Millis, rfc3339};
@@ -142,7 +143,8 @@ impl Node {
                 |(output, Route::Each(nodes) | Route::Any(nodes))| (&**output, nodes.clone()),
             )),
         };
-        let all = outputs.into_iter().chain([("scrap", on(&self.scrap_route))]);
+        let outputs = outputs.into_iter().filter(|(output, _)| *output != GATHER_OUTPUT);
+        let all = outputs.chain([("scrap", on(&self.scrap_route))]);
         all.flat_map(|(output, nodes)| {
             nodes.into_iter().map(move |node| Edge { node, output: output.to_owned() })
         })

@@ -13,7 +13,7 @@ use crate::config::Graph;
 use crate::connector::http::server::{
     Asked, Intake, Outcome, Receipt, Rejection, Server, Stored, Webhook,
 };
-use crate::message::Batch;
+use crate::message::{Batch, Message, REQUEST_PROPERTY};
 
 /// The server, from when a graph first has a webhook.
 #[derive(Default)]
@@ -61,7 +61,12 @@ impl Intake for Handle {
         let (reply, awaited) = channel();
         let product = if wants_product { reply } else { Reply::default() };
         let offer = Offer { batch, identified };
-        let stored = self.send(Submit { source: source.to_owned(), offer, product });
+        let stored = self.send(Submit {
+            source: source.to_owned(),
+            offer,
+            product,
+            answer: Reply::default(),
+        });
         Box::pin(async move {
             let Accepted { accepted, duplicates, id } = stored.await.map_err(rejection)?;
             let product = Box::pin(async move {
@@ -83,10 +88,19 @@ impl Intake for Handle {
         batch: Batch,
         identified: bool,
     ) -> BoxFuture<'static, Result<Asked, Rejection>> {
-        let stored = self.submit(source, batch, identified, false);
+        let mark = |request: Message<'_>| {
+            request.properties.to_buf().with([(REQUEST_PROPERTY, &*request.id.to_string())])
+        };
+        let marked = Vec::from_iter(batch.iter().map(mark));
+        let batch =
+            batch.iter().zip(&marked).map(|(it, own)| Message { properties: own.view(), ..it });
+        let (offer, (answer, awaited)) = (Offer { batch: batch.collect(), identified }, channel());
+        let source = source.to_owned();
+        let stored = self.send(Submit { source, offer, product: Reply::default(), answer });
         Box::pin(async move {
-            let answer = Box::pin(async { Outcome::Unknown });
-            Ok(Asked { receipt: stored.await?.receipt, answer })
+            let Accepted { accepted, duplicates, id } = stored.await.map_err(rejection)?;
+            let answer = Box::pin(async move { awaited.await.unwrap_or(Outcome::Unknown) });
+            Ok(Asked { receipt: Receipt { accepted, duplicates, id }, answer })
         })
     }
 }

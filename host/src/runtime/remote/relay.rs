@@ -67,7 +67,7 @@ impl Request for Relay {
             lane: lane_of(message.key),
         });
         core.remote_leases().relayed.insert(id, Relayed { relay, left: left.collect() });
-        core.drive(relay, |cx| queue::enqueue(cx, Parcel::new(batch)))?;
+        core.drive(relay, |cx| queue::receive(cx, Parcel::new(batch)))?;
         Ok(Answer::Now(()))
     }
 }

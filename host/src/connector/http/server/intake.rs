@@ -35,10 +35,11 @@ pub struct Asked {
 }
 
 /// What has come of a request.
+#[derive(Debug)]
 pub enum Outcome {
     /// Its one message is the answer.
     Output(Batch),
-    /// Something that came of it became scrap, or halted its key.
+    /// Something that the answer needed became scrap.
     Failed,
     /// It is stored, but no answer can be told, as for a resend or after a stop.
     Unknown,

@@ -151,6 +151,7 @@ impl Core {
             returning: Default::default(),
             callers: Callers::new(),
             long_polls: Vec::new(),
+            replies: Default::default(),
             taps: Default::default(),
             jobs: Default::default(),
             pass_result: PassResult::default(),

@@ -6,16 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Graph};
+use crate::config::{self, Gatherers, Graph};
 use crate::engine::backlog::{NEVER, Parcel};
 use crate::engine::chain::Hop;
 use crate::engine::conveyor::{Loss, LossState};
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
 use crate::engine::settings::{ConveyorSettings, Late};
 use crate::message::field::FieldPath;
+use crate::message::share::{Share, ShareKind, original_key};
 use crate::message::{Batch, Id, KEYS_PROPERTY, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
-use crate::runtime::core::topology::{Holds, conveyors_after};
+use crate::runtime::core::topology::Holds;
 use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{Core, Mode};
 
@@ -28,7 +29,7 @@ struct Receiver {
     /// The node that takes its messages in this core.
     name: String,
     key: Option<FieldPath>,
-    /// It may give several products for a key, so none of them is short.
+    /// It may give several products for a key, so none of them is short; or it goes by splits.
     is_exempt: bool,
 }
 
@@ -39,6 +40,8 @@ struct Lack {
     /// Empty if all that is known is the `file`.
     key: String,
     file: Option<String>,
+    /// Where the piece lies in its split, if the build is of one.
+    span: Option<(u64, u64)>,
 }
 
 /// It is stored, as a later config may no longer say who was told of a piece.
@@ -54,6 +57,8 @@ pub(in crate::runtime) struct LossTracker {
     receivers: Vec<Receiver>,
     /// The node itself, if it is a conveyor or stands for one.
     own: Option<Receiver>,
+    /// The conveyor that gathers what is sent to the node, and the one that gathers what it sends.
+    gatherers: (Option<String>, Option<String>),
     told: BTreeMap<Id, Told>,
     /// The replayed pieces that each conveyor waits for, oldest first, with what was last seen of their way.
     returning: BTreeMap<String, (BTreeSet<(Millis, Id)>, Holds)>,
@@ -111,6 +116,7 @@ fn keys_of(node: &Node, scrap: &Scrap, field: Option<&FieldPath>) -> Option<BTre
     }
     let keys = scrap.contents().map(|message| match message.key_by(field) {
         key if key.is_empty() => scrap.key.clone(),
+        key if node.spec.as_ref().is_some_and(|it| it.gathers()) => original_key(&key).to_owned(),
         key => key.into_owned(),
     });
     let keys = BTreeSet::from_iter(keys.filter(|key| !key.is_empty()));
@@ -136,13 +142,17 @@ impl Core {
         let receiver = |&(node, settings): &(&config::Node, &ConveyorSettings)| Receiver {
             name: if is_partition { proxy_name(&node.name) } else { node.name.clone() },
             key: settings.key.clone(),
-            is_exempt: settings.late == Late::Reopen,
+            is_exempt: settings.late == Late::Reopen || settings.gathers(),
         };
-        let (specs, after) = (graph.by_name(), conveyors_after(graph));
+        let (specs, after) = (graph.by_name(), graph.conveyors_after());
+        let gatherers = Gatherers::new(graph);
         for id in self.nodes.ids(|_| true) {
             let node = &mut self.nodes[id];
             self.returning.extend((!node.losses.returning.is_empty()).then_some(id));
             let own = specs.get(node.owner()).and_then(|&spec| Some((spec, spec.conveyor()?)));
+            let outer = own.and_then(|(spec, _)| gatherers.after(spec).pop_first());
+            node.losses.gatherers =
+                (gatherers.at(node.owner()).map(str::to_owned), outer.map(str::to_owned));
             node.losses.own = own.as_ref().map(receiver);
             node.losses.receivers =
                 after.get(node.owner()).into_iter().flatten().map(receiver).collect();
@@ -161,13 +171,29 @@ impl Core {
         own.iter().chain(onward.flat_map(|it| it.own.iter().chain(it.receivers.iter())))
     }
 
+    /// The split that a piece is an element of. A split's own build is one of the split around it.
+    fn lack_of_split(&self, id: NodeId, scrap: &Scrap) -> Option<Lack> {
+        let node = &self.nodes[id];
+        let (conveyor, share) = if node.driver.conveyor().is_some() {
+            let share = scrap.contents().find_map(|part| Share::outer_of(&part))?;
+            (node.losses.gatherers.1.clone()?, share)
+        } else {
+            let share = Share::of(&scrap.contents().next()?)?;
+            let onward = scrap.onward.iter().filter_map(|name| self.nodes.resolve(name));
+            let mut way = [id].into_iter().chain(onward);
+            (way.find_map(|id| self.nodes[id].losses.gatherers.0.clone())?, share)
+        };
+        let span = Some((share.span.start, share.span.end));
+        Some(Lack { conveyor, key: share.build.to_owned(), file: None, span })
+    }
+
     /// Notes the builds that a new piece of scrap is missing from.
     pub(super) fn note_loss(&mut self, id: NodeId, scrap: &Scrap, notices: &mut Notices) {
-        let mut lacks = BTreeSet::new();
+        let mut lacks = BTreeSet::from_iter(self.lack_of_split(id, scrap));
         for Receiver { name, key, .. } in self.receivers_of(id, scrap).filter(|it| !it.is_exempt) {
             let keys = keys_of(&self.nodes[id], scrap, key.as_ref());
             let Some(keys) = keys.filter(|_| !scrap.is_of_report()) else { continue };
-            let lack = |key, file| Lack { conveyor: name.clone(), key, file };
+            let lack = |key, file| Lack { conveyor: name.clone(), key, file, span: None };
             if keys.is_empty()
                 || self.nodes.id(name).is_some_and(|to| self.nodes.changes_keys(id, to))
             {
@@ -203,7 +229,14 @@ impl Core {
     ) {
         let loss =
             Loss { piece, node: self.nodes[id].owner().to_owned(), file: lack.file.clone(), state };
-        loss.write(&lack.key, self.now, notices.entry(lack.conveyor.clone()).or_default());
+        let batch = notices.entry(lack.conveyor.clone()).or_default();
+        match lack.span {
+            None => loss.write(&lack.key, self.now, batch),
+            Some((start, end)) => {
+                let share = Share { kind: ShareKind::Element, span: start..end, build: &lack.key };
+                loss.write_share(&share, self.now, batch)
+            }
+        }
     }
 
     pub(super) fn send_notices(&mut self, notices: Notices) -> Stored<()> {

@@ -32,6 +32,12 @@ pub(in crate::runtime) struct Holdback {
     pub keys_at: Option<NodeId>,
 }
 
+impl Default for Holdback {
+    fn default() -> Self {
+        Self { watermark: NEVER, by: None, keys: Arc::default(), keys_at: None }
+    }
+}
+
 impl Holdback {
     pub fn hold(&mut self, since: Millis, by: NodeId) {
         if since < self.watermark {
@@ -87,8 +93,7 @@ impl Holds {
             self.last = Some((last.clone(), *until));
             return Ok(last.clone());
         }
-        let mut found =
-            Holdback { watermark: NEVER, by: None, keys: Arc::default(), keys_at: None };
+        let mut found = Holdback::default();
         let (mut keys, mut work, mut has_read) = (HeldKeys::default(), 0, false);
         let mut known = std::mem::take(&mut self.segments);
         for &id in way {

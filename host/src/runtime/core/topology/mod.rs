@@ -5,11 +5,10 @@ mod holdback;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::node::{Node, Nodes};
-use crate::config::{self, Graph};
+use crate::config;
 use crate::engine::backlog::NEVER;
 use crate::engine::chain::Hop;
 use crate::engine::rows::NodeId;
-use crate::engine::settings::ConveyorSettings;
 use crate::message::Millis;
 use crate::runtime::nodes::pool::PoolMode;
 
@@ -44,25 +43,6 @@ impl Node {
 fn reach(start: NodeId, next: &BTreeMap<NodeId, Vec<NodeId>>) -> BTreeSet<NodeId> {
     let after = |id| next.get(&id).cloned().unwrap_or_default();
     config::reach(after(start), after)
-}
-
-pub(super) type Conveyors<'a> = Vec<(&'a config::Node, &'a ConveyorSettings)>;
-
-/// The other conveyors that each node's messages can reach, in the order of the config.
-pub(super) fn conveyors_after(graph: &Graph) -> BTreeMap<&str, Conveyors<'_>> {
-    let mut senders = BTreeMap::<_, Vec<_>>::new();
-    for node in &graph.nodes {
-        node.receivers().for_each(|name| senders.entry(name).or_default().push(&*node.name));
-    }
-    let before = |name: &str| senders.get(name).cloned().unwrap_or_default();
-    let mut after = BTreeMap::<_, Vec<_>>::new();
-    for conveyor @ (node, _) in graph.nodes.iter().filter_map(|it| Some((it, it.conveyor()?))) {
-        let upstream = config::reach(before(&node.name), before);
-        for name in upstream.into_iter().filter(|name| *name != node.name) {
-            after.entry(name).or_default().push(conveyor);
-        }
-    }
-    after
 }
 
 impl Nodes {

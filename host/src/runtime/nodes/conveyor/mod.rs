@@ -492,6 +492,7 @@ fn take_report(cx: &mut NodeContext<'_>, report: Report, floor: Millis) -> Store
         extra_parts,
         passed,
         scrapped,
+        ignored,
         emitted,
         stats,
         made_whole,
@@ -502,6 +503,7 @@ fn take_report(cx: &mut NodeContext<'_>, report: Report, floor: Millis) -> Store
     books.received = books.received.wrapping_add_signed(extra_parts);
     books.passed += passed;
     books.scrapped += scrapped;
+    books.ignored += ignored;
     books.emitted += emitted;
     node.conveyor_driver().stats = stats;
     let mut claimed = HashSet::new();
@@ -513,7 +515,7 @@ fn take_report(cx: &mut NodeContext<'_>, report: Report, floor: Millis) -> Store
         cx.commits.reply_when_durable(future, outcome.map_err(Error::from));
     }
     for (chain, batch) in products {
-        cx.show(Flow::Out, &batch);
+        cx.show_outputs(&batch);
         match chain.or_else(|| cx.node.route(DEFAULT_OUTPUT).cloned()) {
             Some(chain) => {
                 let receivers = chain.iter().map(|step| step.node.clone());

@@ -111,6 +111,9 @@ pub(super) fn tick(cx: &mut NodeContext<'_>) -> Stored<()> {
             held.hold(driver.puller.watermark(), source);
         }
     }
+    if cx.node.conveyor_driver().settings.is_strict {
+        held = Holdback::default();
+    }
     let watermark = held.watermark.min(cx.input_time());
     let is_due = stats.next_deadline <= watermark;
 

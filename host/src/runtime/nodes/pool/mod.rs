@@ -30,7 +30,7 @@ use crate::runtime::exec::action::{
     Action, JobPriority, JobResult, SpawnState, Stopwatch, WorkerGroup, WorkerKind,
 };
 use crate::runtime::remote::leases::proxy_work;
-use crate::runtime::{Error, Flow, Mode};
+use crate::runtime::{Error, Mode};
 
 /// Under `--once`, the longest that a batch which is not full waits for more.
 const ONCE_BATCH_TIME: Duration = Duration::from_millis(100);
@@ -234,7 +234,9 @@ fn pass_on(cx: &mut NodeContext<'_>, effects: Vec<pipeline::Effect>) {
         match effect {
             pipeline::Effect::Scrap(one) => scrap.push(one),
             pipeline::Effect::Emit { output, parcel } => {
-                cx.show(Flow::Out, &parcel.batch);
+                if output != pipeline::GATHER_OUTPUT {
+                    cx.show_outputs(&parcel.batch);
+                }
                 others.push(Effect::Deliver(cx.node.chain_of(&output), parcel));
             }
             pipeline::Effect::Continue { chain, parcel } => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Driver;
 use crate::config::Kind;
-use crate::connector::name_batch;
+use crate::connector::naming::{name_batch, scoped_id};
 use crate::engine::backlog::{Backlog, Parcel, Seq, Ticket};
 use crate::engine::chain::Chain;
 use crate::engine::lanes::KEYLESS;
@@ -13,7 +13,7 @@ use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored};
 use crate::engine::settings::{Memory, QueueSettings};
 use crate::message::field::FieldPath;
-use crate::message::{Batch, Millis, Reason, Scrap, millis};
+use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, millis};
 use crate::runtime::core::context::{Effect, NodeContext};
 use crate::runtime::core::node::{Node, QueueRecord};
 use crate::runtime::ops::{Accepted, Handout, Offer, Take};
@@ -39,25 +39,21 @@ impl QueueDriver {
         let settings = match (node.spec.as_ref().map(|spec| &spec.kind), node.record.queue.clone())
         {
             (Some(Kind::Queue(settings)), _) => settings.clone(),
-            (
-                _,
-                Some(QueueRecord { key, label, max_messages, max_bytes, remember: (time, count) }),
-            ) if is_offline => {
-                let (key, remember) = (key.as_deref().map(FieldPath::new), Memory { time, count });
-                QueueSettings {
-                    key,
-                    label,
-                    max_messages,
-                    max_bytes,
-                    remember,
-                    ..QueueSettings::default()
-                }
-            }
+            (_, Some(record)) if is_offline => QueueSettings {
+                key: record.key.as_deref().map(FieldPath::new),
+                label: record.label,
+                dedupe: record.dedupe.as_deref().map(FieldPath::new),
+                max_messages: record.max_messages,
+                max_bytes: record.max_bytes,
+                remember: Memory { time: record.remember.0, count: record.remember.1 },
+                ..QueueSettings::default()
+            },
             _ => QueueSettings::default(),
         };
         node.record.queue = (settings != QueueSettings::default()).then(|| QueueRecord {
             key: settings.key.as_ref().map(FieldPath::to_string),
             label: settings.label.clone(),
+            dedupe: settings.dedupe.as_ref().map(FieldPath::to_string),
             max_messages: settings.max_messages,
             max_bytes: settings.max_bytes,
             remember: (settings.remember.time, settings.remember.count),
@@ -88,6 +84,23 @@ pub(in crate::runtime) enum QueueNews {
 }
 
 impl Node {
+    /// A queue's `dedupe`, and the id that those of its messages then derive from.
+    fn dedupe_field(&self) -> Option<(FieldPath, Id)> {
+        Some((self.driver.queue()?.queue.settings.dedupe.clone()?, Id::of(self.first_name())))
+    }
+
+    /// A caller's messages with the ids that a queue's `dedupe` gives them.
+    pub fn identify(&self, offer: Offer) -> Result<Offer, Error> {
+        let Some((field, queue)) = self.dedupe_field() else { return Ok(offer) };
+        let identify = |(message, number): (Message<'_>, usize)| {
+            scoped_id(message.value, &field, queue)
+                .map_err(|cause| Error::invalid(format!("message {number}: {cause}")))
+        };
+        let ids: Vec<_> = offer.batch.iter().zip(1..).map(identify).collect::<Result<_, _>>()?;
+        let batch = offer.batch.iter().zip(ids).map(|(message, id)| Message { id, ..message });
+        Ok(Offer { batch: batch.collect(), identified: true })
+    }
+
     pub fn refuse_if_halted(&self) -> Result<(), Error> {
         let Some(cause) = self.driver.queue().and_then(|it| it.queue.error()) else {
             return Ok(());
@@ -116,7 +129,26 @@ pub(in crate::runtime) fn set_mark(cx: &mut NodeContext<'_>, mark: Option<String
     cx.mark_dirty();
 }
 
-pub(in crate::runtime) fn enqueue(cx: &mut NodeContext<'_>, mut parcel: Parcel) -> Stored<()> {
+/// Takes messages from another node. With `dedupe`, one that lacks its field is scrap.
+pub(in crate::runtime) fn receive(cx: &mut NodeContext<'_>, mut parcel: Parcel) -> Stored<()> {
+    let node = &mut *cx.node;
+    let Some((field, queue)) = node.dedupe_field() else { return enqueue(cx, parcel) };
+    let (mut fresh, mut scrap) = (Batch::new(), Vec::new());
+    for message in parcel.batch.iter() {
+        match scoped_id(message.value, &field, queue) {
+            Ok(id) if node.seen.first_sight(id, cx.now) => fresh.push(Message { id, ..message }),
+            Ok(_) => node.count_duplicates(1),
+            Err(cause) => scrap.push(Scrap::of(message, Reason::Failed, cause)),
+        }
+    }
+    node.ledger.books.received += scrap.len() as u64;
+    node.ledger.books.scrapped += scrap.len() as u64;
+    cx.scrap(scrap);
+    parcel.batch = fresh.into();
+    if parcel.batch.is_empty() { Ok(()) } else { enqueue(cx, parcel) }
+}
+
+fn enqueue(cx: &mut NodeContext<'_>, mut parcel: Parcel) -> Stored<()> {
     let node = &mut *cx.node;
     node.ledger.books.received += parcel.batch.len() as u64;
     let queue = &mut node.queue_driver().queue;

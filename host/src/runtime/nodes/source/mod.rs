@@ -14,7 +14,7 @@ use crate::engine::looper::Puller;
 use crate::engine::roles::{DEFAULT_OUTPUT, Fault, Fetched, Source};
 use crate::engine::rows::{Rows, Stored, Table, decode, encode};
 use crate::engine::settings::{LooperSettings, Policy};
-use crate::message::Millis;
+use crate::message::{Millis, Reason};
 use crate::runtime::core::context::{Effect, NodeContext};
 use crate::runtime::core::node::{Node, in_force};
 use crate::runtime::exec::action::{
@@ -239,6 +239,14 @@ pub(in crate::runtime) fn store_fetched(cx: &mut NodeContext<'_>, mut fetched: F
     let (found, identified) = (fetched.batch.len(), is_looper || dedupes || fetched.awaits_ack);
     let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
     let batch = node.take_in(offer, (cx.now, cx.now), cx.rows).fresh;
+    let naming = node.spec.as_ref().and_then(|spec| spec.naming());
+    if (is_looper || fetched.awaits_ack) && (dedupes || naming.is_some_and(|it| it.each.is_some()))
+    {
+        // A record that is fetched again is scrap only once.
+        fetched
+            .scrap
+            .retain(|it| it.reason != Reason::Malformed || node.seen.first_sight(it.id, cx.now));
+    }
     let driver = node.source_driver();
     // What was read may have been waiting since the source last caught up.
     let floor = driver.puller.watermark();
