@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::source::{POISON, Source, source_suite};
 use super::*;
+use crate::calls::server::{Server, status};
 use crate::support::Http;
 use crate::support::endpoint::Endpoint;
 
@@ -282,8 +283,65 @@ impl Source for Pages {
     }
 }
 
+/// An API that lists its items in pages, from the one at the cursor on.
+struct Listed {
+    server: Server,
+    state: Arc<Mutex<PagesState>>,
+}
+
+impl Outside for Listed {
+    fn start() -> Self {
+        let state = Arc::<Mutex<PagesState>>::default();
+        let served = state.clone();
+        let server = Server::start(move |call| {
+            let mut state = served.lock();
+            let (since, page) = (call.number("since").unwrap(), call.number("page").unwrap_or(1));
+            let at_cursor = state.tasks.iter().position(|it| *it == value(since as u64));
+            let first = at_cursor.filter(|_| !state.rewinds).unwrap_or(0);
+            let items = state.tasks[first..].chunks(7).nth(page - 1).unwrap_or_default().join(",");
+            state.rewinds &= !items.is_empty();
+            match state.is_down {
+                true => status(503, format!("{call:?}")),
+                false => status(200, format!("[{items}]")),
+            }
+        });
+        Self { server, state }
+    }
+
+    fn settings(&self) -> String {
+        self.server.fill(&format!(
+            "http = 'URL/?since={{cursor}}&key={SECRET}', start = 0, cursor = 'n', next.query = 'page'"
+        ))
+    }
+
+    fn go_down(&mut self) {
+        self.state.lock().is_down = true;
+    }
+
+    fn come_up(&mut self) {
+        self.state.lock().is_down = false;
+    }
+}
+
+impl Source for Listed {
+    const TABLE: &str = "loopers";
+
+    fn offer(&mut self, numbers: RangeInclusive<u64>) {
+        self.state.lock().tasks.extend(numbers.map(value));
+    }
+
+    fn offer_again(&mut self, _: RangeInclusive<u64>) {
+        self.state.lock().rewinds = true;
+    }
+
+    fn offer_poison(&mut self) {
+        self.state.lock().tasks.push(format!("{POISON:?}"));
+    }
+}
+
 source_suite!(file: Log);
 source_suite!(http: Webhook);
 source_suite!(#[ignore = "needs nats-server"] nats: Subject);
 source_suite!(sql: Table);
 source_suite!(plugin: Pages);
+source_suite!(api: Listed);

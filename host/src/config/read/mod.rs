@@ -32,7 +32,8 @@ use stage::STAGE_KEYS;
 use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, WORK_KEYS};
 
 use super::{Graph, Inspect, Kind, Location, Node, check, gather, resolve};
-use crate::connector;
+use crate::connector::http::call::auth::{self, Logins};
+use crate::connector::{self, SCHEDULE_KEYS, SCHEDULE_NAME};
 use crate::settings::common::{LIMITS_KEYS, REMEMBER_KEYS, bearer_token, parse_zone};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Group, Key, Keys, Secret, Shape, Vocabulary, keys};
@@ -59,6 +60,8 @@ keys! { TOP_LEVEL_KEYS:
 keys! { TABLES:
     PLUGINS: () = Key::raw("plugins", Shape::Map(&Shape::Groups(plugins::groups)))
         .doc("WASM components, by name.");
+    AUTH: () = Key::raw("auth", Shape::Map(&Shape::Groups(|| Group::common(&[auth::settings::AUTH_KEYS]))))
+        .doc("[Logins](calls.md#logins) for HTTP calls, by name.");
     SOURCES: () = Key::raw("sources", Shape::Map(&Shape::Groups(|| Section::Sources.groups())))
         .doc("Nodes that bring messages in.");
     STAGES: () = Key::raw("stages", Shape::Map(&Shape::Groups(|| Section::Stages.groups())))
@@ -155,7 +158,10 @@ impl Section {
     fn groups(self) -> Vec<Group> {
         let connectors = match self {
             Self::Sources => ends::groups(connector::SOURCES),
-            Self::Loopers => ends::groups(connector::LOOPERS),
+            Self::Loopers => {
+                [ends::groups(connector::LOOPERS), Group::common(&[SCHEDULE_NAME, SCHEDULE_KEYS])]
+                    .concat()
+            }
             Self::Sinks => ends::groups(connector::SINKS),
             Self::Stages => ends::groups(connector::STAGES),
             Self::Conveyors | Self::Queues | Self::Retries => Vec::new(),
@@ -179,6 +185,7 @@ pub(super) struct Reader<'a> {
     is_clustered: bool,
     /// The zone in which templates write a time.
     zone: TimeZone,
+    logins: Logins,
 }
 
 pub(super) fn graph<'a>(root: Value<'a>, base: &'a Path, inspect: Inspect) -> Graph {
@@ -214,6 +221,7 @@ fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Grap
         lost_route: false,
         is_clustered: CLUSTER.get(root).is_some(),
         zone: ZONE.read(root).unwrap_or(TimeZone::UTC),
+        logins: logins(root),
     };
     let mut nodes = reader.nodes(root);
     nodes.append(&mut reader.copiers);
@@ -281,6 +289,11 @@ impl<'a> Reader<'a> {
         let singleton = !can_share && self.singleton(table, &kind);
         Node { name: table.value.key.to_owned(), kind, to, scrap, shared, singleton, was }
     }
+}
+
+fn logins(root: &mut Table) -> Logins {
+    let login = |table: Value| (table.key.to_owned(), table.table(auth::settings::read).flatten());
+    named_tables(root, AUTH.name()).into_iter().map(login).collect()
 }
 
 /// The tables `[section.NAME]`.
