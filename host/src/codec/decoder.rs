@@ -237,7 +237,7 @@ impl Decoder {
         let head = &text[..text.len().min(64)];
         if memchr::memchr_iter(0, head).count() * 3 > head.len() {
             return Err("it is not text, or is UTF-16 without a byte order mark: set `format = \
-                        \"whole\"` or `encoding = \"utf-16le\"` on the source"
+                        \"whole\"` or `encoding = \"utf-16le\"`"
                 .to_owned());
         }
         self.cursor.shape = match self.syntax {
@@ -330,7 +330,10 @@ impl Decoder {
         let (rules, is_blank) = (&*self.origin.rules, || record.trim_ascii_start().is_empty());
         match (&mut self.table, &self.cursor.shape) {
             _ if record.len() > MAX_MESSAGE_BYTES => self.scrap(record, &oversized(), page),
-            _ if rules.has_undecoded(record) => self.scrap(record, &rules.undecodable(), page),
+            _ if rules.has_undecoded(record) => {
+                page.partial_scrap += 1;
+                self.scrap(record, &rules.undecodable(), page);
+            }
             (Some(table), _) => match table.push(message, rules, page)? {
                 Taken::Done => {}
                 Taken::Header(layout) => {
@@ -473,10 +476,10 @@ fn scrap_broken(
 }
 
 const UNCLOSED: &str = "a quote opens a cell and does not close it (if the file never quotes a \
-                        cell, set `quote = false` on the source)";
+                        cell, set `quote = false`)";
 
 const AMBIGUOUS_QUOTES: &str = "two quotes enclose lines that look like rows of their own (set \
-                                `quote = false` on the source if the file never quotes a cell, or \
+                                `quote = false` if the file never quotes a cell, or \
                                 `true` if such lines are one row; without a config, \
                                 `--quote=false` or `--quote`)";
 

@@ -7,16 +7,16 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{Sheet, write_line};
+use super::{Sheet, Writing, write_line};
 use crate::message::field;
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct FileType {
     content: Content,
     pub is_gzip: bool,
-    pub guards_formulas: bool,
+    writing: Writing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ enum Content {
 }
 
 impl FileType {
-    pub fn of(path: &Path) -> Self {
+    pub fn of(path: &Path, writing: &Writing) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let unpacked = name.strip_suffix(".gz");
         let content = match unpacked.unwrap_or(&name).rsplit_once('.') {
@@ -36,17 +36,21 @@ impl FileType {
             Some((_, "jsonl" | "ndjson")) => Content::JsonLines,
             _ => Content::Other,
         };
-        Self { content, is_gzip: unpacked.is_some(), guards_formulas: true }
+        Self { content, is_gzip: unpacked.is_some(), writing: writing.clone() }
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.content, Content::Table { .. })
     }
 
     /// An empty table, if the file holds one.
-    pub fn sheet(self) -> Option<Sheet> {
+    pub fn sheet(&self) -> Option<Sheet> {
         let Content::Table { delimiter } = self.content else { return None };
-        Some(Sheet::new(delimiter, self.guards_formulas))
+        Some(Sheet::new(delimiter, &self.writing))
     }
 
     /// The bytes of a file that holds just `value`. Only a JSON object is given another form.
-    pub fn encode_alone(self, value: &[u8]) -> Result<Cow<'_, [u8]>, String> {
+    pub fn encode_alone<'a>(&self, value: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
         let is_object =
             || value.trim_ascii_start().starts_with(b"{") && field::check(value).is_ok();
         let mut bytes = Cow::Borrowed(value);

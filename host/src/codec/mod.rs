@@ -1,9 +1,11 @@
-//! How bytes become messages, and values become lines. Files and standard streams share it.
+//! How bytes become messages, and values become bytes. Files, standard streams and stages share it.
 
 mod csv;
 mod decoder;
+mod encoders;
 mod file_type;
 pub(crate) mod form;
+mod formats;
 mod json;
 mod lines;
 mod members;
@@ -20,11 +22,12 @@ pub(crate) use csv::sheet::Sheet;
 pub(crate) use decoder::{Cursor, Decoder, End, Outcome};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(crate) use file_type::{FileType, GZIP_MAGIC, gzip};
+pub(crate) use formats::{CODECS, Codec};
 pub(crate) use lines::{write_each, write_line};
 pub(crate) use members::{Flaw, Members};
 pub use naming::Naming;
 pub(crate) use record::{Origin, Page};
-pub(crate) use settings::READING_KEYS;
+pub(crate) use settings::{READING_KEYS, WRITING_KEYS, Writing};
 pub use settings::{Format, Reading};
 
 use crate::message::field::FieldPath;
@@ -125,8 +128,8 @@ impl Rules {
     fn undecodable(&self) -> String {
         let encoding = self.foreign_encoding.unwrap_or(encoding_rs::UTF_8).name();
         format!(
-            "the text is not {encoding}: if the whole file is in another encoding, set `encoding` \
-             on the source, such as `encoding = \"windows-1252\"`"
+            "the text is not {encoding}: if the whole file is in another encoding, set `encoding`, \
+             such as `encoding = \"windows-1252\"`"
         )
     }
 

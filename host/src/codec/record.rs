@@ -20,13 +20,15 @@ const CORRECT_IT: &str = "correct it in scrap, with `host scrap replay ID --valu
 /// One poll's result, as it fills.
 pub struct Page {
     pub fetched: Fetched,
+    /// How many pieces of its scrap lack some bytes of their input.
+    pub partial_scrap: usize,
     limit: usize,
     scrap_bytes: usize,
 }
 
 impl Page {
     pub fn new(limit: usize) -> Self {
-        Self { fetched: Fetched::default(), limit, scrap_bytes: 0 }
+        Self { fetched: Fetched::default(), partial_scrap: 0, limit, scrap_bytes: 0 }
     }
 
     #[inline]
@@ -87,6 +89,7 @@ impl Page {
     fn scrap_as(&mut self, mut message: Message<'_>, reason: Reason, cause: &str) {
         if message.value.len() > MAX_MESSAGE_BYTES {
             message.value = &message.value[..EXCERPT_BYTES];
+            self.partial_scrap += 1;
         }
         let error = format!("{}: {cause}", message.place().unwrap_or_default());
         self.scrap_bytes += message.value.len() + error.len();
@@ -97,6 +100,7 @@ impl Page {
     pub fn scrap_oversized(&mut self, message: Message<'_>) {
         let value = &message.value[..message.value.len().min(EXCERPT_BYTES)];
         let cause = format!("{}: split it, or check `format`", oversized());
+        self.partial_scrap += 1;
         self.scrap(Message { value, ..message }, &cause);
     }
 }

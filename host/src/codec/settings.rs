@@ -1,4 +1,4 @@
-//! How a source reads its bytes.
+//! The options with which formats are read and written.
 
 use encoding_rs::Encoding;
 
@@ -33,6 +33,51 @@ keys! { pub(crate) READING_KEYS:
     QUOTE: bool = Key::flag("quote")
         .unset("quotes enclose cells, and [a doubtful pair](formats.md#quotes) makes scrap")
         .doc("For CSV: `false` takes every quote as text, and `true` trusts each pair.");
+}
+
+keys! { pub(crate) WRITING_KEYS:
+    WRITTEN_COLUMNS: Vec<String> = Key::texts("columns").unset("those of the first object")
+        .doc("For CSV: the fields to write, in this order. Others are left out.");
+    WRITTEN_DELIMITER: u8 = Key::parsed("delimiter", parse_delimiter).unset("a comma; in TSV, a tab")
+        .doc(r#"For CSV: one character, or `"tab"`."#);
+    GUARD_FORMULAS: bool = Key::flag("guard_formulas").default("true")
+        .doc("In CSV and TSV, puts `'` before text that a spreadsheet would run.");
+}
+
+/// How values become CSV.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Writing {
+    /// The fields to write. If there are none, all are.
+    pub columns: Vec<String>,
+    pub delimiter: Option<u8>,
+    pub guards_formulas: bool,
+}
+
+impl Default for Writing {
+    fn default() -> Self {
+        Self { columns: Vec::new(), delimiter: None, guards_formulas: GUARD_FORMULAS.default_value() }
+    }
+}
+
+impl Writing {
+    pub fn read(table: &Table) -> Self {
+        Self {
+            columns: WRITTEN_COLUMNS.read(table).unwrap_or_default(),
+            delimiter: WRITTEN_DELIMITER.read(table),
+            guards_formulas: GUARD_FORMULAS.read_or_default(table),
+        }
+    }
+
+    /// Refuses the keys that lay out a table, where none is written.
+    pub fn refuse_layout(table: &Table, fix: &str) {
+        refuse_csv_keys(table, &[&WRITTEN_COLUMNS, &WRITTEN_DELIMITER], fix);
+    }
+}
+
+fn refuse_csv_keys(table: &Table, keys: &[&dyn AnyKey], fix: &str) {
+    for value in keys.iter().filter_map(|key| table.value.child(key.setting().name)) {
+        value.report_key(format!("`{}` is only for CSV", value.key), fix);
+    }
 }
 
 /// How bytes become messages.
@@ -80,10 +125,7 @@ impl Reading {
         let effective = if FORMAT.get(table).is_some() { reading.format } else { assumed };
         if effective.is_some_and(|format| format != Format::Csv) {
             let for_csv: [&dyn AnyKey; _] = [&DELIMITER, &DECIMAL_COMMA, &COLUMNS, &HEADER, &QUOTE];
-            for value in for_csv.iter().filter_map(|key| table.value.child(key.setting().name)) {
-                let cause = format!("`{}` is only for CSV", value.key);
-                value.report_key(cause, r#"set `format = "csv"`, or remove it"#);
-            }
+            refuse_csv_keys(table, &for_csv, r#"set `format = "csv"`, or remove it"#);
         }
         reading
     }

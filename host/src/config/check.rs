@@ -1,5 +1,7 @@
 //! The rules that concern more than one node.
 
+mod files;
+mod overlap;
 mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +20,7 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
     let checker = Checker { graph, nodes: graph.by_name(), reader };
     checker.one_reader_of_stdin();
     checker.sink_files();
+    checker.removed_files();
     checker.sink_roles();
     checker.http_sources();
     checker.ports();

@@ -41,7 +41,7 @@ pub fn find(text: &[u8], end: End, rules: &Rules) -> Result<Option<(Layout, usiz
     if let Some(number) = reading.header
         && best.as_ref().map_or(end == End::Final, |best| best.sample.lines[0].start != start)
     {
-        return Err(format!("it has no header on line {number}: correct `header` on the source"));
+        return Err(format!("it has no header on line {number}: correct `header`"));
     }
     let Some(best) = best else { return Ok(None) };
     if !has_header {
@@ -100,17 +100,17 @@ impl Candidate {
         let header = number(self.header);
         let problem = match *doubt {
             Doubt::NoHeader => format!(
-                "line {header} looks like a row, and not a header: name the columns on the source, \
+                "line {header} looks like a row, and not a header: name the columns, \
                  as in `columns = [\"date\", \"amount\"]`, or set `header = {header}` if it is one"
             ),
             Doubt::Rival(rival) => format!(
-                "the header may be line {} or line {}: set `header` on the source to its number",
+                "the header may be line {} or line {}: set `header` to its number",
                 header.min(number(rival)),
                 header.max(number(rival))
             ),
             Doubt::RowAbove(row) => format!(
-                "line {} may be a row, though it is above the header: set `header = {header}` on \
-                 the source to skip all that is above, or list the names in `columns` to read it",
+                "line {} may be a row, though it is above the header: set `header = {header}` \
+                 to skip all that is above, or list the names in `columns` to read it",
                 number(row)
             ),
         };

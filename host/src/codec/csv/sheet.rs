@@ -3,28 +3,40 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use hashlink::LinkedHashSet;
+
 use super::cell::has_digit;
 use super::row::{DELIMITERS, Row, Split};
+use crate::codec::Writing;
 use crate::message::{field, json};
 
-/// The columns of a CSV file that is being written. The first object sets them, unless the file
-/// has a header.
+/// The columns of a CSV file that is being written. The settings or else the first object
+/// give them, unless the file has a header.
 pub struct Sheet {
     delimiter: u8,
     guards_formulas: bool,
+    /// The fields to write. If there are none, all are.
+    chosen: LinkedHashSet<String>,
     /// The position of each column, by its name as the header spells it.
     columns: HashMap<String, usize>,
     width: usize,
 }
 
 impl Sheet {
-    pub fn new(delimiter: u8, guards_formulas: bool) -> Self {
-        Self { delimiter, guards_formulas, columns: HashMap::new(), width: 0 }
+    /// `delimiter` holds unless `writing` has one.
+    pub fn new(delimiter: u8, writing: &Writing) -> Self {
+        Self {
+            delimiter: writing.delimiter.unwrap_or(delimiter),
+            guards_formulas: writing.guards_formulas,
+            chosen: writing.columns.iter().cloned().collect(),
+            columns: HashMap::new(),
+            width: 0,
+        }
     }
 
     /// Takes the separator and columns of a file that starts with `head`. A first line that has no
-    /// line break is a header only if `is_whole`.
-    pub fn continue_from(&mut self, head: &[u8], is_whole: bool) {
+    /// line break is a header only if `is_whole`. It fails if the header lacks a chosen column.
+    pub fn continue_from(&mut self, head: &[u8], is_whole: bool) -> Result<(), String> {
         let header = |&delimiter: &u8| {
             let mut row = Row::new(delimiter, false, true);
             let is_header = match row.split(head) {
@@ -33,12 +45,40 @@ impl Sheet {
             };
             (delimiter, if is_header { row.to_strings() } else { Vec::new() })
         };
-        let delimiters = if self.delimiter == b'\t' { &b"\t"[..] } else { &DELIMITERS };
-        let widest = delimiters.iter().rev().map(header).max_by_key(|(_, names)| names.len());
-        if let Some((delimiter, names)) = widest {
+        let others = if self.delimiter == b'\t' { &[][..] } else { &DELIMITERS };
+        // Of those that tie, the last wins.
+        let delimiters = others.iter().rev().chain([&self.delimiter]);
+        if let Some((delimiter, names)) = delimiters.map(header).max_by_key(|(_, it)| it.len()) {
             self.delimiter = delimiter;
             self.set_columns(names.iter().map(String::as_str));
         }
+        match self.chosen.iter().find(|name| self.width > 0 && self.column(name).is_none()) {
+            Some(name) => Err(format!("its header lacks `{name:.80}`, which `columns` has")),
+            None => Ok(()),
+        }
+    }
+
+    /// Appends the header, for the fields that are chosen, or else for `fields`.
+    pub fn write_header<'a>(&mut self, fields: impl Iterator<Item = &'a str>, out: &mut Vec<u8>) {
+        let guarded = |name: &str| self.guard(name.into()).into_owned();
+        let names: Vec<String> = match self.chosen.is_empty() {
+            true => fields.map(guarded).collect(),
+            false => self.chosen.iter().map(|name| guarded(name)).collect(),
+        };
+        self.set_columns(names.iter().map(String::as_str));
+        if self.width > 0 {
+            self.write_row(names.iter().map(String::as_str), out);
+        }
+    }
+
+    fn column(&self, field: &str) -> Option<usize> {
+        let name = self.guard(field.into());
+        // The header may have been written while names such as `+1` were guarded otherwise.
+        let respelt = || match name.strip_prefix('\'') {
+            Some(bare) => self.columns.get(bare.trim()),
+            None => self.columns.get(format!("'{name}").trim()),
+        };
+        self.columns.get(name.trim()).or_else(respelt).copied()
     }
 
     fn set_columns<'a>(&mut self, names: impl ExactSizeIterator<Item = &'a str>) {
@@ -57,27 +97,25 @@ impl Sheet {
         };
         let mut fields = Vec::new();
         for (name, json) in field::members(value).map_err(unfit)? {
-            fields.push((self.guard(name), self.cell(json).map_err(unfit)?));
+            if self.chosen.is_empty() || self.chosen.contains(&*name) {
+                fields.push((name, self.cell(json).map_err(unfit)?));
+            }
+        }
+        if fields.is_empty() && !self.chosen.is_empty() {
+            return Err("the object has none of the fields in `columns`: check their names".into());
         }
         if self.width == 0 {
             if fields.is_empty() {
                 return Err("the first object has no fields to make columns of".to_owned());
             }
-            let names = || fields.iter().map(|(name, _)| &**name);
-            self.set_columns(names());
-            self.write_row(names(), out);
+            self.write_header(fields.iter().map(|(name, _)| &**name), out);
         }
         let mut cells = vec![""; self.width];
         for (name, cell) in &fields {
-            // The header may have been written while names such as `+1` were guarded otherwise.
-            let respelt = || match name.strip_prefix('\'') {
-                Some(bare) => self.columns.get(bare.trim()),
-                None => self.columns.get(format!("'{name}").trim()),
-            };
-            let Some(&column) = self.columns.get(name.trim()).or_else(respelt) else {
+            let Some(column) = self.column(name) else {
                 return Err(format!(
                     "the file's header has no column for the field `{name:.80}`: give every \
-                     object the same fields, or write JSON Lines"
+                     object the same fields, list those to write in `columns`, or write JSON Lines"
                 ));
             };
             cells[column] = cell;

@@ -203,12 +203,12 @@ fn is_total<'a>(key: &str, cells: impl Iterator<Item = &'a str>) -> bool {
 
 const OTHER_HEADER: &str = "this looks like the header of another table, with other columns: put \
                             each table in a file of its own, or if it is a row, list the names in \
-                            `columns` on the source and set `header`";
+                            `columns` and set `header`";
 
 fn ambiguous_comma(cell: &str, column: &str) -> String {
     format!(
         "`{cell:.40}` in the column `{column:.80}` may be a number with a decimal comma: set \
-         `decimal_comma = true` on the source to read it as one, or `false` to keep it as written \
+         `decimal_comma = true` to read it as one, or `false` to keep it as written \
          (without a config, `--decimal-comma` or `--decimal-comma=false`)"
     )
 }

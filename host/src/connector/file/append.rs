@@ -38,6 +38,20 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// That of a file with nothing in it.
+    pub fn start() -> Self {
+        Self { offset: 0, seal: xxh3_64(&[]), has_doubt: false, unpacked: 0 }
+    }
+
+    /// Takes in whether anything may have been written after it.
+    pub fn interrupted(self, interrupted: bool) -> Self {
+        Self { has_doubt: self.has_doubt || interrupted, ..self }
+    }
+
+    pub fn has_doubt(&self) -> bool {
+        self.has_doubt
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let bytes = match self.unpacked {
             0 => postcard::to_stdvec(self),
@@ -83,13 +97,7 @@ impl Doubt {
 }
 
 impl Appender {
-    /// `interrupted` says whether anything may have been written after `checkpoint`.
-    pub fn open(
-        path: &Path,
-        is_gzip: bool,
-        checkpoint: Option<Checkpoint>,
-        interrupted: bool,
-    ) -> io::Result<Self> {
+    pub fn open(path: &Path, is_gzip: bool, checkpoint: Option<Checkpoint>) -> io::Result<Self> {
         create_folder(folder_of(path))?;
         let is_regular = fs::metadata(path).map_or(true, |metadata| metadata.is_file());
         let file = OpenOptions::new().read(is_regular).append(true).create(true).open(path)?;
@@ -107,7 +115,7 @@ impl Appender {
             // The file was rotated, perhaps before the last write.
             _ => None,
         };
-        let has_doubt = checkpoint.is_some_and(|at| interrupted || at.has_doubt);
+        let has_doubt = checkpoint.is_some_and(|at| at.has_doubt);
         let (offset, unpacked) = done.map_or((0, 0), |at| (at.offset, at.unpacked));
         let mut rest = File::open(path)?;
         rest.seek(SeekFrom::Start(offset))?;

@@ -74,6 +74,10 @@ impl Listing {
         self.files.get(name)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Found)> {
+        self.files.iter()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
     }

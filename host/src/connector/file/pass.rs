@@ -14,6 +14,9 @@ use super::text::{Start, Text};
 use crate::codec::{End, Format, Origin, Page, Rules, Syntax};
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, REVISION_PROPERTY};
 
+/// The property that has the name of a message's file, without its folder.
+const NAME_PROPERTY: &str = "file.name";
+
 pub enum ReadError {
     /// The file cannot be read at present.
     Io(io::Error),
@@ -66,17 +69,16 @@ pub struct Pass {
     /// `None` for a file that is one message.
     text: Option<Text>,
     whole: Vec<u8>,
+    has_partial_scrap: bool,
 }
 
 /// Where the messages of the file called `name` say that they come from.
 pub fn origin(rules: &Arc<Rules>, name: &str, position: &Position) -> Origin {
-    let origin = Origin::new(rules.clone(), name, position.identity);
-    match position.revision {
-        Some(id) => {
-            origin.with_properties([(REVISION_PROPERTY, id.to_string())].into_iter().collect())
-        }
-        None => origin,
-    }
+    let revision = position.revision.map(|id| id.to_string());
+    let revision = revision.as_deref().map(|id| (REVISION_PROPERTY, id));
+    let own_name = (NAME_PROPERTY, name.rsplit('/').next().unwrap_or(name));
+    let properties = revision.into_iter().chain([own_name]).collect();
+    Origin::new(rules.clone(), name, position.identity).with_properties(properties)
 }
 
 impl Pass {
@@ -108,6 +110,7 @@ impl Pass {
             ends: content.ends(stamp.len),
             text: text.transpose()?,
             whole: Vec::new(),
+            has_partial_scrap: false,
             content,
         })
     }
@@ -135,6 +138,8 @@ impl Pass {
         };
         let mut position = Position { state, stamp: self.content.stamp, ..self.earlier.clone() };
         (position.is_text, position.ends) = (self.text.is_some(), self.ends);
+        position.has_partial_scrap |= self.has_partial_scrap;
+        position.is_damaged = self.text.as_ref().is_some_and(Text::is_damaged);
         match (self.likeness?, &self.text) {
             (Likeness::Same, Some(text)) => text.record(&self.content, &mut position),
             (Likeness::Same, None) if state == State::Finished => {
@@ -163,6 +168,7 @@ impl Pass {
             self.likeness = self.check()?;
         }
         let Some(likeness) = self.likeness else { return Ok(PassStep::Going) };
+        let partial_scrap = page.partial_scrap;
         let stepped = match (likeness, &mut self.text) {
             (Likeness::Same, Some(text)) => text.decode(&self.content, self.end, page),
             (Likeness::Damaged, Some(text)) => Ok(text.break_off(self.end, page)),
@@ -170,6 +176,7 @@ impl Pass {
             (Likeness::Same, None) => Ok(self.push_whole(page)?),
             _ => Ok(PassStep::Replaced),
         };
+        self.has_partial_scrap |= page.partial_scrap > partial_scrap;
         match stepped {
             // Gzip data that was sound a moment ago can fail to unpack.
             Err(ReadError::Io(_)) if self.content.is_rewritten()? => Ok(PassStep::Disturbed),

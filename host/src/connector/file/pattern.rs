@@ -10,6 +10,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use walkdir::{DirEntry, WalkDir};
 
 use super::folder_of;
+use super::lifecycle::HIDDEN_PREFIX;
 use super::position::Stamp;
 
 /// The host's own sink files and folders and its data folder, which a glob must never read.
@@ -106,7 +107,10 @@ impl Pattern {
     /// Whether it passes over a dot file, as uploads in progress often are, or an office program's
     /// lock file.
     fn skips(&self, name: &OsStr) -> bool {
-        !self.takes_hidden && matches!(name.as_encoded_bytes(), [b'.', ..] | [b'~', b'$', ..])
+        match name.as_encoded_bytes() {
+            name if self.takes_hidden => name.starts_with(HIDDEN_PREFIX.as_bytes()),
+            name => matches!(name, [b'.', ..] | [b'~', b'$', ..]),
+        }
     }
 
     fn name_of(&self, below: &Path) -> PathBuf {

@@ -46,6 +46,8 @@ pub struct SetAside {
     pub error: String,
     stamp: Stamp,
     end: End,
+    /// Whether its content is to blame, and not the access to it.
+    is_malformed: bool,
     retry_at: Option<Millis>,
 }
 
@@ -132,11 +134,17 @@ impl Pending {
         (self.reached, self.waiting_since) = (Some(reached), now);
     }
 
-    /// An error that `may_pass` is worth another try without a change to the file.
-    pub fn put_aside(&mut self, error: String, end: End, may_pass: bool, now: Millis) {
-        let retry_at = may_pass.then_some(now + RETRY_INTERVAL);
-        self.set_aside = Some(SetAside { error, stamp: self.stamp, end, retry_at });
+    /// Unless the file `is_malformed`, it is worth another try without a change, if it is watched.
+    pub fn put_aside(&mut self, error: String, end: End, is_malformed: bool, watch: bool, now: Millis) {
+        let retry_at = (watch && !is_malformed).then_some(now + RETRY_INTERVAL);
+        self.set_aside = Some(SetAside { error, stamp: self.stamp, end, is_malformed, retry_at });
         (self.waiting_since, self.unread_at) = (now, None);
+    }
+
+    /// Why the closed file that has `stamp` cannot be read, if no other try would help.
+    pub fn final_error(&self, stamp: &Stamp) -> Option<&str> {
+        let aside = self.set_aside.as_ref().filter(|it| it.is_malformed && it.retry_at.is_none())?;
+        ((aside.stamp, aside.end) == (*stamp, End::Final)).then_some(&aside.error)
     }
 
     pub fn try_again(&mut self) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
 use crate::codec::Cursor;
-use crate::message::{Id, Millis};
+use crate::message::{Id, MAX_MESSAGE_BYTES, Millis};
 
 /// Tells one file from another, whatever their names. The birth time matters because a new file
 /// often gets the number of one that was just removed.
@@ -119,7 +119,12 @@ pub struct Position {
     pub log: Option<String>,
     /// The other names that its messages have carried since it was last finished.
     pub old_names: Vec<String>,
+    /// With `missing_since`, it was moved away as failed, and the next file of its name may be it.
     pub is_set_aside: bool,
+    /// Whether it has given scrap that lacks some bytes of its record.
+    pub has_partial_scrap: bool,
+    /// Whether its gzip data breaks off, so that the rest is in no scrap.
+    pub is_damaged: bool,
 }
 
 impl Position {
@@ -132,9 +137,11 @@ impl Position {
         if !rest.is_empty() {
             return postcard::from_bytes(bytes);
         }
-        let (identity, stamp, cursor, hash, state, missing_since): (_, _, Cursor, _, _, _) = fields;
-        let is_text = cursor.offset > 0;
-        Ok(Self { identity, stamp, cursor, hash, state, missing_since, is_text, ..Self::default() })
+        let (identity, stamp, cursor, hash, state, missing_since) = fields;
+        let first = Self { identity, stamp, cursor, hash, state, missing_since, ..Self::default() };
+        // It does not say whether a record was too large for its scrap.
+        let has_partial_scrap = first.stamp.len > MAX_MESSAGE_BYTES as u64;
+        Ok(Self { is_text: first.cursor.offset > 0, has_partial_scrap, ..first })
     }
 
     /// The position of the next file to have this one's name.

@@ -1,9 +1,12 @@
 //! The settings of file sources and sinks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::by_path::FilesByPathSink;
+use super::lifecycle::{Disposal, Disposals};
+use super::path::PathTemplate;
 use super::{FileEachSink, FileSink, FileSource, OwnFiles};
-use crate::codec::{READING_KEYS, Reading};
+use crate::codec::{FileType, READING_KEYS, Reading, WRITING_KEYS, Writing};
 use crate::connector::{
     AcrossHosts, ConveyorKey, Delivery, Destination, Input, ReadCx, Resource, SinkCaps, SinkConfig,
     SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType,
@@ -12,25 +15,42 @@ use crate::engine::roles::{Handler, Source};
 use crate::settings::units::check_local_path;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, distinct, keys};
+use crate::template::{Piece, Template};
 
 pub(crate) const GLOB_FIX: &str = "write a path or a glob, with each `[` and `{` closed";
 
 pub(crate) static SOURCE: SourceType =
-    SourceType { named_by: SOURCE_NAME, keys: &[READING_KEYS], read: source };
-pub(crate) static SINK: SinkType = SinkType { named_by: SINK_NAME, keys: &[SINK_KEYS], read: sink };
+    SourceType { named_by: SOURCE_NAME, keys: &[READING_KEYS, SOURCE_KEYS], read: source };
+pub(crate) static SINK: SinkType =
+    SinkType { named_by: SINK_NAME, keys: &[SINK_KEYS, WRITING_KEYS], read: sink };
 
 keys! { SOURCE_NAME:
     GLOBS: () = Key::raw("file", Shape::TEXTS).doc("Paths or globs to [read and watch](files.md).");
 }
 
+keys! { SOURCE_KEYS:
+    DONE: () = Key::raw("done", DONE_SHAPE).unset("files stay")
+        .doc(r#"What becomes of [a file that has been read](files.md#moving-or-deleting-files): `{ move = "done/" }` or `"delete"`."#);
+    FAILED: () = Key::raw("failed", Shape::Table(MOVE_KEYS)).unset("it stays, and is set aside")
+        .doc(r#"Where a file goes that cannot be read, as in `{ move = "error/" }`."#);
+}
+
+static DONE_SHAPE: Shape = Shape::Either(&[Shape::Word(DELETE), Shape::Table(MOVE_KEYS)]);
+const DELETE: &str = "delete";
+
+keys! { MOVE_KEYS:
+    MOVE: () = Key::raw("move", Shape::Text).required(r#"name a folder, as in `move = "done/"`"#)
+        .doc("A folder that no source reads.");
+}
+
 keys! { SINK_NAME:
     PATH: () = Key::raw("file", Shape::Text)
-        .doc("One file, a value a line. With `{key}` or `{id}` in the path, a file for each message. Its extension [is its format](file-sinks.md).");
+        .doc("One file, a value a line. With [placeholders](file-sinks.md#paths) such as `{key}`, a file for each message. Its extension [is its format](file-sinks.md#formats).");
 }
 
 keys! { SINK_KEYS:
-    GUARD_FORMULAS: bool = Key::flag("guard_formulas").default("true")
-        .doc("In CSV and TSV, puts `'` before text that a spreadsheet would run.");
+    APPEND: bool = Key::flag("append").unset("`true` for a path without placeholders")
+        .doc("Messages with one path [share a file](file-sinks.md#a-file-for-each-path).");
 }
 
 /// The files that match any of `globs`, which are relative to `base` unless absolute.
@@ -41,9 +61,47 @@ pub(crate) struct Files {
     pub reading: Reading,
 }
 
+/// Files that are taken away once they have been read, or have failed.
+#[derive(Debug, PartialEq)]
+struct DropFolder {
+    files: Files,
+    disposals: Disposals,
+}
+
 fn source(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
     let (globs, reading) = (distinct(value.some_items(), pattern), Reading::read(table, None));
-    Some(Input::new(Files { base: cx.base.to_owned(), globs, reading }))
+    let files = Files { base: cx.base.to_owned(), globs, reading };
+    let done = DONE.get(table).and_then(|done| match done.raw().is_table() {
+        true => destination(done, cx.base),
+        false => done.parsed(|text| match text {
+            DELETE => Ok(Disposal::Delete),
+            _ => Err(r#"write `{ move = "done/" }` or "delete""#.to_owned()),
+        }),
+    });
+    let failed = FAILED.get(table).and_then(|failed| match failed.raw().is_table() {
+        true => destination(failed, cx.base),
+        false => failed.invalid(r#"write `{ move = "error/" }`"#),
+    });
+    Some(match (Disposals { done, failed }) {
+        Disposals { done: None, failed: None } => Input::new(files),
+        disposals => Input::new(DropFolder { files, disposals }),
+    })
+}
+
+fn destination(value: Value, base: &Path) -> Option<Disposal> {
+    let folder = value.settings(MOVE_KEYS, |table| MOVE.get(table))??;
+    if folder.pieces()?.iter().any(|it| matches!(it, Piece::Written(text) if text.contains('{'))) {
+        return folder.invalid("name one folder, without placeholders");
+    }
+    Some(Disposal::Move(base.join(local_path(folder)?)))
+}
+
+impl Files {
+    fn source(&self, cx: &SourceCx) -> Result<FileSource, String> {
+        let (Self { base, globs, reading }, own) =
+            (self, OwnFiles { paths: cx.own_files.to_vec() });
+        FileSource::new(cx.node, base, globs, reading, cx.naming, cx.watches, own)
+    }
 }
 
 impl SourceConfig for Files {
@@ -68,9 +126,7 @@ impl SourceConfig for Files {
     }
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
-        let (Self { base, globs, reading }, own) =
-            (self, OwnFiles { paths: cx.own_files.to_vec() });
-        Ok(Box::new(FileSource::new(cx.node, base, globs, reading, cx.naming, cx.watches, own)?))
+        Ok(Box::new(self.source(cx)?))
     }
 
     fn reading(&self) -> Option<&Reading> {
@@ -78,64 +134,111 @@ impl SourceConfig for Files {
     }
 }
 
-/// One file, a value a line.
-#[derive(Debug, PartialEq)]
-struct OneFile {
-    path: PathBuf,
-    guard_formulas: bool,
+impl SourceConfig for DropFolder {
+    fn caps(&self) -> SourceCaps {
+        self.files.caps()
+    }
+
+    fn resources(&self) -> Vec<Resource<'_>> {
+        let mut resources = self.files.resources();
+        let Disposals { done, failed } = &self.disposals;
+        for (key, disposal) in [(DONE.name(), done), (FAILED.name(), failed)] {
+            let into = match disposal {
+                Some(Disposal::Move(folder)) => Some(folder.as_path()),
+                Some(Disposal::Delete) => None,
+                None => continue,
+            };
+            resources.push(Resource::RemoveFiles { key, into });
+        }
+        resources
+    }
+
+    fn identity(&self) -> Option<Vec<String>> {
+        self.files.identity()
+    }
+
+    fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
+        Ok(Box::new(self.files.source(cx)?.disposing(self.disposals.clone())))
+    }
+
+    fn reading(&self) -> Option<&Reading> {
+        self.files.reading()
+    }
 }
 
-/// A file for each message, at `template` under `base` with `{key}` and `{id}` filled in.
 #[derive(Debug, PartialEq)]
-struct FileEach {
-    base: PathBuf,
-    template: String,
-    guard_formulas: bool,
+struct FileDestination {
+    layout: Layout,
+    writing: Writing,
+}
+
+#[derive(Debug, PartialEq)]
+enum Layout {
+    OneFile(PathBuf),
+    FileForEachPath(PathTemplate),
+    FileForEachMessage(PathTemplate),
 }
 
 fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
-    let guard_formulas = GUARD_FORMULAS.read_or_default(table);
-    let template = local_path(value)?;
-    let fixed = template.replace("{key}", "_").replace("{id}", "_");
-    if fixed.contains(['{', '}']) {
-        value.invalid("only `{key}` and `{id}` can stand in braces")
-    } else if matches!(fixed.rsplit('/').next(), Some("" | "." | "..")) {
+    let (append, writing) = (APPEND.read(table), Writing::read(table));
+    let path = sink_path(value, cx)?;
+    if !FileType::of(Path::new(path.sample()), &writing).is_table() {
+        Writing::refuse_layout(table, "end the file's name in `.csv` or `.tsv`, or remove it");
+    }
+    let layout = match (path.has_placeholders(), append) {
+        (false, Some(false)) => {
+            let cause = "a path without placeholders is one file, which every message is added to";
+            return APPEND.get(table)?.refuse(cause, "remove `append`, or put `{id}` in the path");
+        }
+        (false, _) => Layout::OneFile(cx.base.join(path.sample())),
+        (true, Some(true)) => Layout::FileForEachPath(path),
+        (true, _) => Layout::FileForEachMessage(path),
+    };
+    Some(Destination::new(FileDestination { layout, writing }))
+}
+
+fn sink_path(value: Value, cx: &ReadCx) -> Option<PathTemplate> {
+    let text = local_path(value)?;
+    // A variable can hold a whole path with these two, which must not become one file of that name.
+    let template = match text.replace("{key}", "").replace("{id}", "").contains(['{', '}']) {
+        true => value.template(cx.zone)?,
+        false => Template::parse(&[Piece::Written(&text)], cx.zone).ok()?,
+    };
+    let path = PathTemplate::new(cx.base, &text, template);
+    if matches!(path.sample().rsplit('/').next(), Some("" | "." | "..")) {
         value.invalid(r#"name a file, not a folder, as in "out/{key}.json""#)
-    } else if fixed == "-" {
+    } else if path.sample() == "-" {
         value.invalid("write `stdout = true` for standard output")
-    } else if fixed == template {
-        Some(Destination::new(OneFile { path: cx.base.join(template), guard_formulas }))
     } else {
-        Some(Destination::new(FileEach { base: cx.base.to_owned(), template, guard_formulas }))
+        Some(path)
     }
 }
 
-impl SinkConfig for OneFile {
+impl SinkConfig for FileDestination {
     fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Bulk, batch: None, one_worker: Some("it writes one file") }
+        let (delivery, one_worker) = match self.layout {
+            Layout::OneFile(_) => (Delivery::Bulk, Some("it writes one file")),
+            Layout::FileForEachPath(_) => (Delivery::Bulk, Some("its messages share files")),
+            Layout::FileForEachMessage(_) => (Delivery::Grouped, None),
+        };
+        SinkCaps { delivery, batch: None, one_worker }
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {
-        vec![Resource::WriteFile(&self.path)]
+        vec![match &self.layout {
+            Layout::OneFile(path) => Resource::WriteFile(path),
+            Layout::FileForEachPath(path) | Layout::FileForEachMessage(path) => {
+                Resource::WriteFiles { base: &path.base, template: &path.written }
+            }
+        }]
     }
 
     fn build(&self, _: &SinkCx) -> Result<Box<dyn Handler>, String> {
-        Ok(Box::new(FileSink::new(&self.path).guarding_formulas(self.guard_formulas)))
-    }
-}
-
-impl SinkConfig for FileEach {
-    fn caps(&self) -> SinkCaps {
-        SinkCaps { delivery: Delivery::Grouped, batch: None, one_worker: None }
-    }
-
-    fn resources(&self) -> Vec<Resource<'_>> {
-        vec![Resource::WriteFiles { base: &self.base, template: &self.template }]
-    }
-
-    fn build(&self, _: &SinkCx) -> Result<Box<dyn Handler>, String> {
-        let sink = FileEachSink::new(&self.base, &self.template);
-        Ok(Box::new(sink.guarding_formulas(self.guard_formulas)))
+        Ok(match &self.layout {
+            Layout::OneFile(path) => Box::new(FileSink::writing(path, &self.writing)),
+            Layout::FileForEachPath(path) => Box::new(FilesByPathSink::new(path, &self.writing)),
+            Layout::FileForEachMessage(path) => Box::new(FileEachSink::new(path, &self.writing)),
+        })
     }
 }
 

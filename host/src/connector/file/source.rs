@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::content::Content;
+use super::lifecycle::{Claim, Disposals, Lifecycle};
 use super::pass::{self, Pass, PassStep, ReadError};
 use super::pattern::{OwnFiles, Patterns, is_absent};
 use super::pending::Reached;
@@ -30,10 +31,13 @@ const POLL_TIME: Duration = Duration::from_millis(100);
 const EVER_READ: &str = ".";
 /// The name of the position that holds the notes of the tables that were read.
 const NOTES: &str = "./notes";
+/// The name of the position of a schedule that says when the source looks.
+const SCHEDULE: &str = "./schedule";
 
 /// Reads the files that match some globs.
 pub struct FileSource {
     tracker: Tracker,
+    lifecycle: Lifecycle,
     has_ever_read: bool,
     round: Option<Round>,
     /// A fault that waits until what was read before it has been handed over.
@@ -92,7 +96,12 @@ impl FileSource {
     ) -> Result<Self, String> {
         let patterns = Arc::new(Patterns::new(base, globs, own)?);
         let tracker = Tracker::new(node, patterns, Arc::new(Rules::new(reading, naming)), watch);
-        Ok(Self { tracker, has_ever_read: false, round: None, fault: None })
+        let lifecycle = Lifecycle::default();
+        Ok(Self { tracker, lifecycle, has_ever_read: false, round: None, fault: None })
+    }
+
+    pub(in crate::connector) fn disposing(self, disposals: Disposals) -> Self {
+        Self { lifecycle: Lifecycle::new(disposals), ..self }
     }
 
     fn begin_round(&mut self, now: Millis, page: &mut Page) -> Result<Round, Fault> {
@@ -274,12 +283,12 @@ impl FileSource {
 
     fn set_aside(&mut self, name: &str, trouble: ReadError, end: Option<End>, page: &mut Page) {
         let tracker = &mut self.tracker;
-        let (error, may_pass) = match trouble {
+        let (error, is_malformed) = match trouble {
             ReadError::Io(error) => {
                 let fix = "give the host access to it, or move it away";
-                (format!("cannot read {name}: {error}: {fix}"), tracker.watch)
+                (format!("cannot read {name}: {error}: {fix}"), false)
             }
-            ReadError::Content(error) => (error, false),
+            ReadError::Content(error) => (error, true),
         };
         tracker.positions.update(name, |position| position.is_set_aside = true);
         page.fetched.mended.retain(|mended| mended != name);
@@ -294,7 +303,8 @@ impl FileSource {
             let message = Message { id, ..origin.message(&[], 0, 0) };
             page.fetched.scrap.push(Scrap::of(message, Reason::Unreadable, &error));
         }
-        pending.put_aside(error, end.unwrap_or(End::Final), may_pass, tracker.now);
+        let end = end.unwrap_or(End::Final);
+        pending.put_aside(error, end, is_malformed, tracker.watch, tracker.now);
     }
 
     /// Says what follows a round that is over.
@@ -312,12 +322,15 @@ impl FileSource {
             (true, true) => Progress::CaughtUp(round.rest),
             (false, true) => Progress::Paused(round.rest),
         };
-        if !tracker.watch {
+        if self.lifecycle.survey(tracker) {
+            fetched.progress = Progress::More;
+        } else if !tracker.watch {
             self.fault = self.final_error().map(Fault::failed);
+            fetched.progress = if self.fault.is_some() { Progress::More } else { fetched.progress };
         }
     }
 
-    /// The error of the first file that cannot be read, once no other is left to read.
+    /// The error of the first file that cannot be moved or read, once no other is left to read.
     fn final_error(&self) -> Option<&str> {
         let Tracker { pending, positions, listing, now, .. } = &self.tracker;
         let is_readable = pending.iter().any(|(name, pending)| {
@@ -325,7 +338,8 @@ impl FileSource {
                 && !listing.is_out_of_sight(name)
         });
         let aside = pending.values().find_map(|pending| pending.set_aside.as_ref());
-        aside.filter(|_| !is_readable).map(|aside| aside.error.as_str())
+        let error = self.lifecycle.error.as_deref().or(aside.map(|aside| aside.error.as_str()));
+        error.filter(|_| !is_readable)
     }
 
     fn hand_over_positions(&mut self, round: &mut Round, fetched: &mut Fetched) {
@@ -345,18 +359,23 @@ impl FileSource {
 
 impl Source for FileSource {
     fn open(&mut self, stored: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
-        (self.has_ever_read, self.round, self.fault) = (!stored.is_empty(), None, None);
+        (self.has_ever_read, self.round, self.fault) = (stored.iter().any(|(name, _)| name != SCHEDULE), None, None);
         let (mut positions, mut notes) = (Positions::default(), Vec::new());
+        let mut claims = VecDeque::new();
         for (name, bytes) in stored {
             let damaged = |_| Fault::failed(format!("the stored position of {name} is damaged"));
             match name.as_str() {
-                EVER_READ => {}
+                EVER_READ | SCHEDULE => {}
                 NOTES => notes = bytes,
-                _ => positions.add(&name, Position::decode(&bytes).map_err(damaged)?),
+                _ => match Claim::decode(&name, &bytes) {
+                    Some(claim) => claims.push_back(claim.map_err(damaged)?),
+                    None => positions.add(&name, Position::decode(&bytes).map_err(damaged)?),
+                },
             }
         }
         self.tracker.rules.notes.restore(&notes);
         self.tracker.reset(positions);
+        self.lifecycle.reset(claims);
         Ok(())
     }
 
@@ -365,6 +384,11 @@ impl Source for FileSource {
             return Err(fault);
         }
         let mut page = Page::new(poll.limit);
+        let until = Instant::now() + POLL_TIME;
+        if self.round.is_none() && self.lifecycle.work(&mut self.tracker, &mut page, poll.now, until) {
+            page.fetched.positions.extend(self.tracker.positions.take_changed());
+            return Ok(page.fetched);
+        }
         let mut round = match self.round.take() {
             Some(round) => round,
             None => self.begin_round(poll.now, &mut page)?,
@@ -386,5 +410,9 @@ impl Source for FileSource {
             self.round = Some(round);
         }
         Ok(fetched)
+    }
+
+    fn acknowledge(&mut self) {
+        self.lifecycle.acknowledge();
     }
 }

@@ -105,6 +105,10 @@ impl Text {
         matches!(self.stage, Stage::Verifying(_))
     }
 
+    pub fn is_damaged(&self) -> bool {
+        self.damage.is_some()
+    }
+
     /// Takes a bounded step towards the cursor of `earlier`. At the last, it says how the text
     /// before that cursor compares with what was read then.
     pub fn check(

@@ -22,7 +22,7 @@ const REMEMBER_MISSING: Millis = 7 * 24 * 3_600_000;
 const FORGET_INTERVAL: Millis = 3_600_000;
 
 pub struct Tracker {
-    node: String,
+    pub node: String,
     pub rules: Arc<Rules>,
     pub watch: bool,
     pub listing: Listing,
@@ -167,7 +167,8 @@ impl Tracker {
             || (then.inode.is_unique() && then.inode == stamp.inode);
         // A file that is saved by removing it and writing it again is gone only for a moment.
         let is_brief = position.missing_since.is_some_and(|since| self.now - since < SETTLE);
-        let position = match is_back || is_brief || position.state == State::New {
+        let may_be_mended = position.is_set_aside;
+        let position = match is_back || is_brief || may_be_mended || position.state == State::New {
             true => Position { missing_since: None, ..position.clone() },
             false => self.next_version(name, position),
         };
@@ -228,6 +229,18 @@ impl Tracker {
         let is_copy = self.positions.get(name).is_some_and(|it| it.is_rotated_copy(name));
         self.listing.follow(name, is_copy);
         self.observe(name);
+    }
+
+    /// Gives `name` another position, or none, after the host has moved a file from or to it.
+    pub fn replace(&mut self, name: &str, position: Option<Position>, page: &mut Page) {
+        if let Some(mut old) = self.positions.remove(name) {
+            mend(name, &mut old, page);
+        }
+        self.pending.remove(name);
+        self.listing.follow(name, position.as_ref().is_some_and(|it| it.is_rotated_copy(name)));
+        if let Some(position) = position {
+            self.positions.put(name, position);
+        }
     }
 
     /// Takes in that `name` has been read to its end and closed.
