@@ -39,7 +39,9 @@ pub fn csv(value: &str, writing: &Writing, out: &mut Vec<u8>) -> Result<(), Stri
         }
         if names.len() > MAX_COLUMNS {
             let fix = "list those to write in `columns`";
-            return Err(format!("the rows have more fields than the limit of {MAX_COLUMNS}: {fix}"));
+            return Err(format!(
+                "the rows have more fields than the limit of {MAX_COLUMNS}: {fix}"
+            ));
         }
     }
     let mut sheet = Sheet::new(b',', writing);

@@ -27,8 +27,8 @@ pub(crate) use lines::{write_each, write_line};
 pub(crate) use members::{Flaw, Members};
 pub use naming::Naming;
 pub(crate) use record::{Origin, Page};
-pub(crate) use settings::{READING_KEYS, WRITING_KEYS, Writing};
 pub use settings::{Format, Reading};
+pub(crate) use settings::{READING_KEYS, WRITING_KEYS, Writing};
 
 use crate::message::field::FieldPath;
 

@@ -55,7 +55,11 @@ pub(crate) struct Writing {
 
 impl Default for Writing {
     fn default() -> Self {
-        Self { columns: Vec::new(), delimiter: None, guards_formulas: GUARD_FORMULAS.default_value() }
+        Self {
+            columns: Vec::new(),
+            delimiter: None,
+            guards_formulas: GUARD_FORMULAS.default_value(),
+        }
     }
 }
 

@@ -81,12 +81,14 @@ impl Checker<'_> {
         let Some((_, own)) = sources.iter().find(|(source, _)| *source == name) else { return };
         let moved = into.map(|into| moved(own, into)).unwrap_or_default();
         for (source, read) in &sources {
-            let reads = |places: &[Place]| places.iter().any(|it| read.iter().any(|r| r.overlaps(it)));
+            let reads =
+                |places: &[Place]| places.iter().any(|it| read.iter().any(|r| r.overlaps(it)));
             if reads(&moved) {
                 let cause = format!("`{source}` would read the files that `{name}` moves here");
                 self.report(name, key, cause, "move them where no source looks");
             } else if *source != name && reads(own) {
-                let cause = format!("`{name}` could take a file away before `{source}` has read it");
+                let cause =
+                    format!("`{name}` could take a file away before `{source}` has read it");
                 let fix = "give them globs that no file can match both of, or keep one source";
                 self.report(name, key, cause, fix);
             }

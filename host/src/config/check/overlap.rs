@@ -58,7 +58,8 @@ fn spellings(glob: &str) -> Vec<String> {
         }
         marks.push(at);
         let (before, after) = (&glob[..marks[0]], &glob[at + 1..]);
-        pending.extend(marks.windows(2).map(|it| [before, &glob[it[0] + 1..it[1]], after].concat()));
+        pending
+            .extend(marks.windows(2).map(|it| [before, &glob[it[0] + 1..it[1]], after].concat()));
     }
     done
 }

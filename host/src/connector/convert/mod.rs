@@ -118,14 +118,22 @@ fn decode(
 }
 
 /// Leaves the result in `bytes`.
-fn encode(codec: &Codec, writing: &Writing, value: &[u8], bytes: &mut Vec<u8>) -> Result<(), String> {
-    field::check(value)
-        .map_err(|error| format!("the value is {error}: `encode` takes JSON, so decode it first"))?;
+fn encode(
+    codec: &Codec,
+    writing: &Writing,
+    value: &[u8],
+    bytes: &mut Vec<u8>,
+) -> Result<(), String> {
+    field::check(value).map_err(|error| {
+        format!("the value is {error}: `encode` takes JSON, so decode it first")
+    })?;
     bytes.clear();
     (codec.encode)(str::from_utf8(value).expect("JSON is UTF-8"), writing, bytes)?;
     if bytes.len() > MAX_MESSAGE_BYTES {
         let limit = MAX_MESSAGE_BYTES >> 20;
-        return Err(format!("encoded, it is over the limit of {limit} MiB for a message: split it"));
+        return Err(format!(
+            "encoded, it is over the limit of {limit} MiB for a message: split it"
+        ));
     }
     Ok(())
 }

@@ -64,7 +64,8 @@ impl FilesByPathSink {
     /// Groups the messages up to the first whose file cannot be written yet, and returns its index.
     fn group(&self, batch: &Batch, out: &mut Handled) -> (Groups, usize) {
         let mut groups = Groups::new();
-        let is_ready = |name: &str| self.files.get(name).is_some_and(|it| it.since <= self.committed);
+        let is_ready =
+            |name: &str| self.files.get(name).is_some_and(|it| it.since <= self.committed);
         for (index, message) in batch.iter().enumerate() {
             match self.template.fill(message) {
                 Ok(name) => match groups.get_mut(&name) {
@@ -81,7 +82,8 @@ impl FilesByPathSink {
     fn write(&mut self, groups: &Groups, batch: &Batch, out: &mut Handled) {
         let groups = Vec::from_iter(groups);
         let written = side_by_side(&groups, |&(name, indexes)| {
-            let (path, mut checkpoint) = (self.template.base.join(name), self.files[name].checkpoint);
+            let (path, mut checkpoint) =
+                (self.template.base.join(name), self.files[name].checkpoint);
             let values = indexes.iter().map(|&index| (index, batch.get(index as usize).value));
             let refused = Output::open(&path, &self.file_type, Some(checkpoint))
                 .and_then(|mut output| output.write(values, &mut checkpoint, &mut Vec::new()));
@@ -171,8 +173,9 @@ impl Handler for FilesByPathSink {
         checkpoint: Option<&[u8]>,
         interrupted: bool,
     ) -> Result<Option<Vec<u8>>, Fault> {
-        let stored: Option<Vec<(String, Vec<u8>)>> =
-            checkpoint.and_then(decode_head).and_then(|(_, files)| postcard::from_bytes(files).ok());
+        let stored: Option<Vec<(String, Vec<u8>)>> = checkpoint
+            .and_then(decode_head)
+            .and_then(|(_, files)| postcard::from_bytes(files).ok());
         let track = |(name, bytes): (String, Vec<u8>)| {
             let mut checkpoint = Checkpoint::decode(&bytes)?.interrupted(interrupted);
             // A file that is out of reach stays in doubt.

@@ -87,7 +87,8 @@ impl Handler for FileEachSink {
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
         let (mut done, mut folders) = (0, BTreeSet::new());
         let written = self.write(batch, &mut done, &mut folders);
-        let synced = folders.iter().try_for_each(|at| sync_folder(at).map_err(|e| write_fault(at, &e)));
+        let synced =
+            folders.iter().try_for_each(|at| sync_folder(at).map_err(|e| write_fault(at, &e)));
         if let Err(fault) = synced {
             out.fail_from(0, batch, &fault);
         } else if let Err(fault) = written {

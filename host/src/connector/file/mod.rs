@@ -116,8 +116,10 @@ fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) ->
     }
     thread::scope(|scope| {
         let shares = items.chunks(items.len().div_ceil(SYNCS_AT_ONCE));
-        let spawn = |share| (share, thread::Builder::new().spawn_scoped(scope, move || work(share)));
-        let join = |(share, thread): (_, io::Result<thread::ScopedJoinHandle<Vec<R>>>)| match thread {
+        let spawn =
+            |share| (share, thread::Builder::new().spawn_scoped(scope, move || work(share)));
+        let join = |(share, thread): (_, io::Result<thread::ScopedJoinHandle<Vec<R>>>)| match thread
+        {
             Ok(thread) => thread.join().unwrap_or_else(|bug| resume_unwind(bug)),
             Err(_) => work(share),
         };

@@ -135,7 +135,14 @@ impl Pending {
     }
 
     /// Unless the file `is_malformed`, it is worth another try without a change, if it is watched.
-    pub fn put_aside(&mut self, error: String, end: End, is_malformed: bool, watch: bool, now: Millis) {
+    pub fn put_aside(
+        &mut self,
+        error: String,
+        end: End,
+        is_malformed: bool,
+        watch: bool,
+        now: Millis,
+    ) {
         let retry_at = (watch && !is_malformed).then_some(now + RETRY_INTERVAL);
         self.set_aside = Some(SetAside { error, stamp: self.stamp, end, is_malformed, retry_at });
         (self.waiting_since, self.unread_at) = (now, None);
@@ -143,7 +150,8 @@ impl Pending {
 
     /// Why the closed file that has `stamp` cannot be read, if no other try would help.
     pub fn final_error(&self, stamp: &Stamp) -> Option<&str> {
-        let aside = self.set_aside.as_ref().filter(|it| it.is_malformed && it.retry_at.is_none())?;
+        let aside =
+            self.set_aside.as_ref().filter(|it| it.is_malformed && it.retry_at.is_none())?;
         ((aside.stamp, aside.end) == (*stamp, End::Final)).then_some(&aside.error)
     }
 

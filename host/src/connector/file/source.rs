@@ -359,7 +359,8 @@ impl FileSource {
 
 impl Source for FileSource {
     fn open(&mut self, stored: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
-        (self.has_ever_read, self.round, self.fault) = (stored.iter().any(|(name, _)| name != SCHEDULE), None, None);
+        (self.has_ever_read, self.round, self.fault) =
+            (stored.iter().any(|(name, _)| name != SCHEDULE), None, None);
         let (mut positions, mut notes) = (Positions::default(), Vec::new());
         let mut claims = VecDeque::new();
         for (name, bytes) in stored {
@@ -385,7 +386,9 @@ impl Source for FileSource {
         }
         let mut page = Page::new(poll.limit);
         let until = Instant::now() + POLL_TIME;
-        if self.round.is_none() && self.lifecycle.work(&mut self.tracker, &mut page, poll.now, until) {
+        if self.round.is_none()
+            && self.lifecycle.work(&mut self.tracker, &mut page, poll.now, until)
+        {
             page.fetched.positions.extend(self.tracker.positions.take_changed());
             return Ok(page.fetched);
         }

@@ -1,5 +1,7 @@
+mod by_path;
 mod fields;
 mod formats;
+mod lifecycle;
 mod rotation;
 mod sinks;
 mod sources;
@@ -12,11 +14,14 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use super::file::lifecycle::Disposals;
+use super::file::path::PathTemplate;
 use super::{FileSource, OwnFiles};
 use crate::codec::{Naming, Reading};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Id, KEYS_PROPERTY, Message, Millis, REVISION_PROPERTY, Reason, Scrap};
+use crate::template::{Piece, Template};
 
 /// A folder and a file source on it, with a store for its positions and a clock.
 struct Rig {
@@ -25,6 +30,7 @@ struct Rig {
     reading: Reading,
     naming: Naming,
     own: OwnFiles,
+    disposals: Disposals,
     watch: bool,
     limit: usize,
     /// Whether the source is built anew, from its stored positions, before every poll that follows
@@ -93,6 +99,7 @@ impl Rig {
             reading: Reading::default(),
             naming: Naming::default(),
             own: OwnFiles::default(),
+            disposals: Disposals::default(),
             watch: false,
             limit: usize::MAX,
             restarts: false,
@@ -128,17 +135,24 @@ impl Rig {
         fs::rename(temporary, path).unwrap();
     }
 
-    fn poll(&mut self) -> Result<Fetched, Fault> {
+    /// Polls, and stores nothing.
+    fn fetch(&mut self) -> Result<Fetched, Fault> {
         if self.source.is_none() {
             let Self { globs, reading, naming, watch, own, .. } = &*self;
             let base = self.folder.path();
             let mut source =
-                FileSource::new("in", base, globs, reading, naming, *watch, own.clone()).unwrap();
+                FileSource::new("in", base, globs, reading, naming, *watch, own.clone())
+                    .unwrap()
+                    .disposing(self.disposals.clone());
             source.open(self.stored.clone().into_iter().collect())?;
             self.source = Some(source);
         }
         let poll = Poll { now: self.now, limit: self.limit };
-        let fetched = self.source.as_mut().unwrap().poll(poll)?;
+        self.source.as_mut().unwrap().poll(poll)
+    }
+
+    fn poll(&mut self) -> Result<Fetched, Fault> {
+        let fetched = self.fetch()?;
         assert!(fetched.batch.len() <= self.limit);
         assert!(fetched.progress == Progress::More || fetched.unfinished.is_some());
         for (name, position) in fetched.positions.clone() {
@@ -146,6 +160,9 @@ impl Rig {
                 Some(position) => self.stored.insert(name, position),
                 None => self.stored.remove(&name),
             };
+        }
+        if fetched.awaits_ack {
+            self.source.as_mut().unwrap().acknowledge();
         }
         let read = !(fetched.batch.is_empty() && fetched.scrap.is_empty());
         if fetched.progress == Progress::Ended || (self.restarts && read) {
@@ -198,6 +215,27 @@ impl Rig {
 fn append(path: &Path, content: impl AsRef<[u8]>) {
     let mut file = fs::OpenOptions::new().append(true).create(true).open(path).unwrap();
     file.write_all(content.as_ref()).unwrap();
+}
+
+fn path_template(base: &Path, text: &str) -> PathTemplate {
+    let template = Template::parse(&[Piece::Written(text)], &jiff::tz::TimeZone::UTC).unwrap();
+    PathTemplate::new(base, text, template)
+}
+
+/// The path from `folder` and the text of each file below it, hidden ones too.
+fn tree(folder: &Path) -> Vec<(String, String)> {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+    let read = |entry: walkdir::DirEntry| {
+        let name = entry.path().strip_prefix(folder).unwrap().display().to_string();
+        (name, String::from_utf8_lossy(&fs::read(entry.path()).unwrap()).into_owned())
+    };
+    entries.filter(|entry| entry.file_type().is_file()).map(read).collect()
+}
+
+#[track_caller]
+fn assert_tree(folder: &Path, expected: &[(&str, &str)]) {
+    let tree = tree(folder);
+    assert_eq!(Vec::from_iter(tree.iter().map(|(name, text)| (&**name, &**text))), expected);
 }
 
 fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {

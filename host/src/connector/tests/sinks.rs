@@ -1,4 +1,5 @@
 use super::*;
+use crate::codec::Writing;
 use crate::connector::{FileEachSink, FileSink};
 use crate::engine::roles::{FaultKind, Handled, Handler};
 
@@ -155,6 +156,10 @@ fn a_write_that_fails_blames_the_destination_and_can_be_tried_again() {
     assert_eq!(writer.text(), "1\n");
 }
 
+fn each(base: &Path, template: &str) -> FileEachSink {
+    FileEachSink::new(&path_template(base, template), &Writing::default())
+}
+
 fn keyed(pairs: &[(&str, &str)]) -> Batch {
     let mut batch = Batch::new();
     for &(key, value) in pairs {
@@ -183,7 +188,7 @@ fn each_key_has_its_own_file_inside_the_folder() {
     let mut keys = vec![".", "..", "../up", "/a", "a/b", "a%2Fb", "a\\b", "a\0", "{id}", "a.png"];
     keys.extend(long.iter().map(String::as_str));
     let pairs: Vec<_> = keys.iter().map(|&key| (key, key)).chain([("", "no key")]).collect();
-    let out = handle(&mut FileEachSink::new(folder.path(), "out/{key}"), &keyed(&pairs));
+    let out = handle(&mut each(folder.path(), "out/{key}"), &keyed(&pairs));
     assert_eq!(
         out.faults.iter().map(|(index, _)| *index as usize).collect::<Vec<_>>(),
         [keys.len()]
@@ -197,7 +202,7 @@ fn each_key_has_its_own_file_inside_the_folder() {
 #[test]
 fn a_second_message_for_a_key_takes_the_name_and_keeps_the_first() {
     let folder = tempfile::tempdir().unwrap();
-    let mut sink = FileEachSink::new(folder.path(), "{key}.json");
+    let mut sink = each(folder.path(), "{key}.json");
     for _ in 0..2 {
         assert!(handle(&mut sink, &keyed(&[("a", "1"), ("a", "2")])).faults.is_empty());
         assert_eq!(fs::read_to_string(folder.path().join("a.json")).unwrap(), "2");
@@ -211,7 +216,7 @@ fn files_are_written_in_order_up_to_the_first_that_fails() {
     fs::create_dir(folder.path().join("taken")).unwrap();
     // The third has the id of the first.
     let pairs = [("a", "1"), ("b", "2"), ("c", "1"), ("taken", "3"), ("d", "4")];
-    let out = handle(&mut FileEachSink::new(folder.path(), "{key}"), &keyed(&pairs));
+    let out = handle(&mut each(folder.path(), "{key}"), &keyed(&pairs));
     let faults: Vec<_> = out.faults.iter().map(|(index, fault)| (*index, fault.kind)).collect();
     assert_eq!(faults, [(3, FaultKind::Failed), (4, FaultKind::Deferred)]);
     fs::remove_dir(folder.path().join("taken")).unwrap();
@@ -280,7 +285,7 @@ fn the_extension_in_the_config_is_the_format() {
         assert_eq!(writer.text(), expected);
 
         let folder = tempfile::tempdir().unwrap();
-        let mut sink = FileEachSink::new(folder.path(), &format!("{{key}}.{extension}"));
+        let mut sink = each(folder.path(), &format!("{{key}}.{extension}"));
         for _ in 0..2 {
             assert_eq!(handle(&mut sink, &keyed(&[("a", value), ("b", "x\ny")])).faults, []);
         }
@@ -289,7 +294,7 @@ fn the_extension_in_the_config_is_the_format() {
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
     let folder = tempfile::tempdir().unwrap();
-    handle(&mut FileEachSink::new(folder.path(), "{key}"), &keyed(&[("a.csv", value)]));
+    handle(&mut each(folder.path(), "{key}"), &keyed(&[("a.csv", value)]));
     assert_eq!(contents(folder.path()), [value]);
 }
 
@@ -302,7 +307,10 @@ fn a_signed_number_is_no_formula_and_the_guard_can_be_turned_off() {
     {
         for text in texts {
             let mut writer = Writer::new("a.tsv");
-            writer.sink = FileSink::new(&writer.path).guarding_formulas(guards);
+            writer.sink = FileSink::writing(
+                &writer.path,
+                &Writing { guards_formulas: guards, ..Writing::default() },
+            );
             writer.commit(&[&format!(r#"{{"a":"{text}"}}"#)]);
             assert_eq!(writer.text(), format!("a\n{prefix}{text}\n"));
         }
@@ -318,4 +326,59 @@ fn a_checkpoint_from_before_gzip_output_still_marks_what_is_done() {
     writer.restart(true);
     writer.commit(&["2", "1"]);
     assert_eq!(writer.text(), "1\n2\n1\n");
+}
+
+#[test]
+fn no_field_adds_or_takes_a_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    for (template, field, expected) in [
+        ("out/{.a}/x", "../..", Some("out/%2E.%2F../x")),
+        ("out/{.a}/x", "", None),
+        ("{.a}/x", "", None),
+        ("out/.{.a}/x", "", None),
+        ("out/{.a}../x", "", None),
+        ("../{time:%Y/%m}-{.a}", "", Some("../1970%2F01-")),
+        ("out/{.b}", "x", None),
+    ] {
+        let value = serde_json::json!({ "a": field }).to_string();
+        let message = Message { value: value.as_bytes(), ..Message::default() };
+        let filled = path_template(folder.path(), template).fill(message);
+        assert_eq!(filled.as_deref().ok(), expected, "{template}");
+    }
+}
+
+#[test]
+fn columns_choose_and_order_the_fields() {
+    let mut writer = Writer::new("a.csv");
+    let columns = vec!["b".to_owned(), "=a".to_owned()];
+    let writing = Writing { columns, delimiter: Some(b'^'), ..Writing::default() };
+    for value in [r#"{"c":0,"=a":"x^y"}"#, r#"{"=a":1,"b":-2}"#] {
+        writer.sink = FileSink::writing(&writer.path, &writing);
+        assert_eq!(writer.commit(&[r#"{"c":0}"#, value]), [0]);
+    }
+    assert_eq!(writer.text(), "b^'=a\n^\"x^y\"\n-2^1\n");
+    fs::write(&writer.path, "b,c\n1,2\n").unwrap();
+    let fault = FileSink::writing(&writer.path, &writing).open(None, false).unwrap_err();
+    assert_mentions(&fault.error, &["its header lacks `=a`", "move the file away"]);
+}
+
+#[test]
+fn a_folder_that_is_away_at_the_start_is_waited_for_and_a_crash_then_repeats_nothing() {
+    let mut writer = Writer::new("a.txt");
+    let (link, share) = (writer.path.with_file_name("link"), writer.path.with_file_name("share"));
+    std::os::unix::fs::symlink(&share, &link).unwrap();
+    (writer.path, writer.checkpoint) = (link.join("a.txt"), None);
+    writer.restart(false);
+    let (_, fault) = handle(&mut writer.sink, &batch_of(&["1"])).faults.remove(0);
+    assert_eq!(fault.kind, FaultKind::Unavailable);
+    assert_mentions(&fault.error, &["link is a link to", "share, which does not exist"]);
+
+    fs::create_dir(&share).unwrap();
+    append(&writer.path, "1\n");
+    assert_eq!(writer.commit(&["1"]), [0]);
+    writer.sink.committed(writer.checkpoint.as_ref().unwrap());
+    writer.write_uncommitted(&["1"]);
+    writer.restart(true);
+    writer.commit(&["1", "2"]);
+    assert_eq!(writer.text(), "1\n1\n2\n");
 }

@@ -52,7 +52,13 @@ pub enum Fate {
 }
 
 impl Claim {
-    pub fn new(name: &str, found: &Found, position: Position, verdict: Verdict, now: Millis) -> Self {
+    pub fn new(
+        name: &str,
+        found: &Found,
+        position: Position,
+        verdict: Verdict,
+        now: Millis,
+    ) -> Self {
         Self {
             name: name.to_owned(),
             id: Id::random(),
@@ -93,7 +99,8 @@ impl Claim {
         patterns: &Patterns,
         store: &mut Store,
     ) -> (Fate, Option<String>) {
-        let path = self.unspelt.as_ref().map_or_else(|| patterns.path_of(&self.name), PathBuf::from);
+        let path =
+            self.unspelt.as_ref().map_or_else(|| patterns.path_of(&self.name), PathBuf::from);
         let hidden = path.with_file_name(format!("{HIDDEN_PREFIX}{}", self.id));
         let error = match self.take(&path, &hidden, disposal, store) {
             Ok(fate) => return (fate, None),
@@ -131,7 +138,9 @@ impl Claim {
         }
         if store.stamp(hidden)?.is_none() {
             match store.stamp(path)? {
-                Some(stamp) if is_as_read(stamp) && disposal.is_some() => store.hide(path, hidden)?,
+                Some(stamp) if is_as_read(stamp) && disposal.is_some() => {
+                    store.hide(path, hidden)?
+                }
                 None if self.is_resumed => return Ok(Fate::Missing),
                 Some(stamp) if self.is_resumed && !self.is_its(&stamp) => return Ok(Fate::Taken),
                 _ => return Ok(Fate::Stays),

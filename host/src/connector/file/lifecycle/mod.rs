@@ -111,8 +111,12 @@ impl Lifecycle {
     /// Finds the files that are due after a round. Returns whether it has work.
     pub fn survey(&mut self, tracker: &Tracker) -> bool {
         let Tracker { listing, now, watch, .. } = tracker;
-        let is_over = |since: Millis| *watch && !(since..since + QUIET).contains(now);
-        let retried = self.stalled.extract_if(.., |(since, _)| is_over(*since));
+        let is_over = |since: &mut Millis| {
+            // The clock may have been set back.
+            *since = (*since).min(*now);
+            *watch && now - *since >= QUIET
+        };
+        let retried = self.stalled.extract_if(.., |(since, _)| is_over(since));
         self.committed.extend(retried.map(|(_, claim)| claim));
         if self.disposals == Disposals::default() {
             return !self.committed.is_empty();
@@ -124,10 +128,10 @@ impl Lifecycle {
             if verdict(tracker, name, found).is_none() {
                 continue;
             }
-            let (stamp, since) = (found.stamp, found.stamp.changed().min(*now));
+            let (stamp, since) = (found.stamp, found.stamp.changed());
             let new = Candidate { stamp, since, was_due: false, warning: None };
             let candidate = self.candidates.entry(name.clone()).or_insert(new);
-            if is_over(candidate.since) || !(*watch || candidate.was_due) {
+            if is_over(&mut candidate.since) || !(*watch || candidate.was_due) {
                 (candidate.since, candidate.was_due) = (*now, true);
                 self.due.push_back(name.clone());
             }
@@ -136,7 +140,13 @@ impl Lifecycle {
     }
 
     /// Fills `page`, if it has work. No round may be under way.
-    pub fn work(&mut self, tracker: &mut Tracker, page: &mut Page, now: Millis, until: Instant) -> bool {
+    pub fn work(
+        &mut self,
+        tracker: &mut Tracker,
+        page: &mut Page,
+        now: Millis,
+        until: Instant,
+    ) -> bool {
         if !self.uncommitted.is_empty() {
             page.fetched.progress = Progress::Paused(COMMIT_REST);
         } else if !self.committed.is_empty() {
@@ -188,7 +198,8 @@ impl Lifecycle {
 
     fn carry_out(&mut self, tracker: &mut Tracker, page: &mut Page, now: Millis, until: Instant) {
         while let Some(claim) = self.committed.pop_front() {
-            let (disposal, patterns) = (self.disposals.of(&claim.verdict), &tracker.listing.patterns);
+            let (disposal, patterns) =
+                (self.disposals.of(&claim.verdict), &tracker.listing.patterns);
             let (fate, error) = claim.carry_out(disposal, patterns, &mut self.store);
             if matches!(fate, Fate::Taken | Fate::Missing) {
                 self.candidates.remove(&claim.name);
@@ -232,7 +243,8 @@ impl Lifecycle {
             Fate::Stays if !is_tracked => tracker.replace(name, Some(position.clone()), page),
             Fate::Taken | Fate::Missing if is_tracked && (may_return || fate == Fate::Missing) => {
                 let (missing_since, is_set_aside) = (Some(now - SETTLE), may_return);
-                let missing = Position { missing_since, is_set_aside, log: None, ..position.clone() };
+                let missing =
+                    Position { missing_since, is_set_aside, log: None, ..position.clone() };
                 tracker.replace(name, Some(missing), page);
             }
             Fate::Taken | Fate::Hidden if is_tracked => tracker.replace(name, None, page),
