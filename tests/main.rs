@@ -12,6 +12,7 @@ mod examples;
 mod faults;
 mod files;
 mod first_job;
+mod jobs;
 mod languages;
 mod layers;
 mod looper;
