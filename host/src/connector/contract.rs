@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 
@@ -172,6 +172,11 @@ pub struct SinkCaps {
 pub trait StageConfig: Config {
     fn caps(&self) -> StageCaps;
 
+    /// Whom it asks. Given a [`StandIn`], it must ask that in their place.
+    fn asks(&self) -> Option<Asks<'_>> {
+        None
+    }
+
     /// Makes one worker.
     fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String>;
 }
@@ -186,12 +191,30 @@ pub struct StageCaps {
     pub outputs: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Asks<'a> {
+    Server,
+    /// With the names of its query's parameters.
+    Database(&'a [String]),
+}
+
+/// Takes the place of a node's server or database, and of the clock, in `host test`.
+pub trait StandIn: Send + Sync {
+    fn now(&self) -> Instant;
+
+    fn call(&self, request: &reqwest::Request) -> Result<reqwest::Response, Fault>;
+
+    /// Each row as a JSON object, given the name and the JSON of each parameter.
+    fn look_up(&self, names: &[String], values: &[&str]) -> Result<Vec<String>, Fault>;
+}
+
 /// What a sink or a stage is built with.
 pub struct SinkCx<'a> {
     pub node: &'a str,
     /// Returns the client that all HTTP calls share.
     pub http: &'a dyn Fn() -> Result<reqwest::Client, String>,
     pub plugin: Starter<'a, dyn Handler>,
+    pub stand_in: Option<Arc<dyn StandIn>>,
 }
 
 /// Lets a reload compare settings whose type it does not know.

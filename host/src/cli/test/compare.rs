@@ -11,11 +11,12 @@ use similar::TextDiff;
 use crate::cli::scrap_report;
 use crate::cli::table::counted;
 use crate::config::script::{Expect, ScrapPattern};
+use crate::message::share::original_key;
 use crate::message::{Batch, ScrapView};
 
 /// A message that is longer is spread over lines, so that the diff can point into it.
 const WIDTH: usize = 100;
-const MAX_DIFF_LINES: usize = 200;
+pub const MAX_DIFF_LINES: usize = 200;
 const MAX_SCRAP_SHOWN: usize = 20;
 /// After this, the diff is right but may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_secs(2);
@@ -53,7 +54,7 @@ fn show(key: Option<&str>, value: Option<&[u8]>) -> String {
     Vec::from_iter(shown.into_iter().flatten()).join(": ") + "\n"
 }
 
-fn show_value(value: &[u8]) -> String {
+pub fn show_value(value: &[u8]) -> String {
     let Ok(text) = str::from_utf8(value) else {
         return format!("base64 {}", BASE64_STANDARD.encode(value));
     };
@@ -100,7 +101,7 @@ impl ScrapPattern {
         };
         self.node.as_ref().is_none_or(|node| *node == piece.node)
             && self.reason.is_none_or(|reason| reason == piece.reason)
-            && self.key.as_ref().is_none_or(|key| *key == piece.key)
+            && self.key.as_ref().is_none_or(|key| *key == piece.key || key == original_key(&piece.key))
             && self.missing.as_ref().is_none_or(is_same_set)
             && self.error.as_ref().is_none_or(|error| piece.error.contains(error))
     }
@@ -109,7 +110,7 @@ impl ScrapPattern {
         Self {
             node: Some(piece.node.clone()),
             reason: Some(piece.reason),
-            key: Some(piece.key.clone()).filter(|key| !key.is_empty()),
+            key: Some(original_key(&piece.key).to_owned()).filter(|key| !key.is_empty()),
             missing: Some(piece.missing.clone()).filter(|labels| !labels.is_empty()),
             error: Some(piece.error.clone()),
         }
@@ -145,16 +146,20 @@ fn assign(
     piece.map(|piece| owners[piece] = Some(at)).is_some()
 }
 
+/// `fits` has the pieces, of `count`, that each pattern fits. It returns the patterns that get no
+/// piece of their own, and the pieces that are left over.
+pub fn pair_off(fits: &[Vec<usize>], count: usize) -> (Vec<usize>, Vec<usize>) {
+    let mut owners = vec![None; count];
+    let unmet = (0..fits.len()).filter(|&at| !assign(at, fits, &mut owners, &mut vec![false; count]));
+    (unmet.collect(), (0..count).filter(|&at| owners[at].is_none()).collect())
+}
+
 /// Each pattern must fit a piece of its own, in any order, with no piece left over.
 pub fn scrap(wanted: &[ScrapPattern], made: Vec<ScrapView>) -> Result<(), String> {
     let fitting = |it: &ScrapPattern| (0..made.len()).filter(|&at| it.fits(&made[at])).collect();
-    let (fits, mut owners) = (Vec::from_iter(wanted.iter().map(fitting)), vec![None; made.len()]);
-    let unmet = (0..wanted.len())
-        .filter(|&at| !assign(at, &fits, &mut owners, &mut vec![false; made.len()]))
-        .map(|at| format!("-{}\n", wanted[at].written()));
-    let unmet: String = unmet.collect();
-    let extra = made.iter().zip(owners).filter(|(_, owner)| owner.is_none());
-    let extra = extra.map(|(piece, _)| format!("+{}\n", ScrapPattern::of(piece).written()));
+    let (unmet, extra) = pair_off(&Vec::from_iter(wanted.iter().map(fitting)), made.len());
+    let unmet: String = unmet.iter().map(|&at| format!("-{}\n", wanted[at].written())).collect();
+    let extra = extra.iter().map(|&at| format!("+{}\n", ScrapPattern::of(&made[at]).written()));
     match unmet + &extra.take(MAX_DIFF_LINES).collect::<String>() {
         diff if diff.is_empty() => Ok(()),
         diff => Err(format!("the scrap is not as expected\n--- expected\n+++ scrapped\n{diff}")),

@@ -1,6 +1,11 @@
 //! `host test`: runs a config's own tests on the real host, with a fake clock and no outside world.
 
+mod calls;
 mod compare;
+mod feed;
+mod outside;
+mod replies;
+mod sink;
 mod stubs;
 mod trial;
 
@@ -48,7 +53,7 @@ impl Test {
         let mut failed = 0;
         for test in &tests {
             let (name, missed) =
-                (printable(&test.name), Trial::start(&script, &plugins)?.run(test));
+                (printable(&test.name), Trial::start(&script, test, &plugins)?.run(test));
             failed += u64::from(missed.is_err());
             say(match missed {
                 Ok(()) => format!("ok      {name}"),

@@ -1,20 +1,22 @@
-//! What stands in for the outside world.
+//! Makes the workers of a test, none of which reaches outside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use crate::config::{Allow, Graph, Kind, Node};
-use crate::connector::{Input, Stdin};
+use super::outside::{Outside, Peer};
+use super::sink::Recorder;
+use crate::config::script::{ScriptStep, Test, asks};
+use crate::config::{Allow, Graph, Kind, Logic, Node, StageSpec};
+use crate::connector::{Asks, HttpSinkSpec, Input, SinkConfig, SinkCx, Stdin};
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{
-    Attempt, Crash, Fault, Fetched, Handled, Handler, Poll, Progress, Role, Source,
+    Attempt, Fault, Fetched, Handler, Poll, Progress, Role, Source,
 };
-use crate::message::{Batch, Id, Millis};
+use crate::message::{Id, Millis};
+use crate::net::http_client;
 use crate::plugin::Context;
 use crate::runtime::{Attempter, StandardFactory, WorkerFactory};
 
@@ -33,7 +35,10 @@ pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
     }
     for node in &mut graph.nodes {
         (node.shared, node.singleton) = (false, false);
+        let queries = matches!(asks(node), Some(Asks::Database(_)));
         match &mut node.kind {
+            // In a test each worker has a cache of its own, and a query takes no time.
+            Kind::Stage(stage) if queries => stage.work.workers = 1,
             // Whatever it really is, the core then pulls from a stub.
             Kind::Source(source) => source.input = Input::new(Stdin::default()),
             Kind::Looper(looper) => looper.settings.idle = Duration::MAX,
@@ -43,14 +48,50 @@ pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
     graph
 }
 
-/// What each sink has been given.
-pub type Deliveries = Arc<Mutex<BTreeMap<String, Batch>>>;
-
 /// Real stages, builders and predicates, between stubs.
 pub struct Stubs {
-    pub standard: StandardFactory,
-    pub deliveries: Deliveries,
-    pub retries: BTreeMap<String, String>,
+    standard: StandardFactory,
+    outside: Arc<Outside>,
+    retries: BTreeMap<String, String>,
+    /// The nodes that the test has stubs for.
+    answered: BTreeSet<String>,
+    /// The nodes whose requests it checks.
+    watched: BTreeSet<String>,
+}
+
+impl Stubs {
+    pub fn new(
+        standard: StandardFactory,
+        outside: Arc<Outside>,
+        retries: BTreeMap<String, String>,
+        test: &Test,
+    ) -> Self {
+        let (mut answered, mut watched) = (BTreeSet::new(), BTreeSet::new());
+        for (_, step) in &test.steps {
+            match step {
+                ScriptStep::Answer(stub) => _ = answered.insert(stub.node.clone()),
+                ScriptStep::ExpectRequests(expect) => _ = watched.insert(expect.node.clone()),
+                _ => {}
+            }
+        }
+        Self { standard, outside, retries, answered, watched }
+    }
+
+    /// What an `http` sink runs as, if the test has a use for its requests.
+    fn sender(&self, node: &str, spec: &HttpSinkSpec) -> Option<HttpSinkSpec> {
+        let mut spec = spec.clone();
+        if self.answered.contains(node) {
+            return Some(spec);
+        }
+        // The empty 200 that each request then gets must count as a delivery.
+        (spec.call.status, spec.call.success) = (BTreeMap::new(), None);
+        self.watched.contains(node).then_some(spec)
+    }
+}
+
+/// It only puts requests together, so it needs none of the system's certificates.
+fn idle_client() -> Result<reqwest::Client, String> {
+    http_client::builder().tls_certs_only([]).build().map_err(http_client::describe)
 }
 
 impl WorkerFactory for Stubs {
@@ -63,8 +104,21 @@ impl WorkerFactory for Stubs {
     }
 
     fn handler(&self, node: &Node, context: &Context) -> Result<Box<dyn Handler>, String> {
-        match node.kind {
-            Kind::Sink(_) => Ok(Box::new(Recorder(node.name.clone(), self.deliveries.clone()))),
+        let is_sink = matches!(node.kind, Kind::Sink(_));
+        let peer = Peer { node: node.name.clone(), is_sink, outside: self.outside.clone() };
+        let cx = SinkCx {
+            node: &node.name,
+            http: &idle_client,
+            plugin: &|_| Err("a test runs no plugin as a sink".into()),
+            stand_in: Some(Arc::new(peer.clone())),
+        };
+        match &node.kind {
+            Kind::Sink(sink) => {
+                let spec = sink.destination.downcast().and_then(|it| self.sender(&node.name, it));
+                let sender = spec.map(|spec| spec.build(&cx)).transpose()?;
+                Ok(Box::new(Recorder { peer, sender: sender.and_then(|it| it.as_concurrent()) }))
+            }
+            Kind::Stage(StageSpec { logic: Logic::Connector(stage), .. }) => stage.build(&cx),
             _ => self.standard.handler(node, context),
         }
     }
@@ -94,15 +148,6 @@ impl Source for Silent {
     fn poll(&mut self, _: Poll) -> Result<Fetched, Fault> {
         let (progress, read_up_to) = (Progress::Paused(Duration::MAX), Some(Millis::MAX));
         Ok(Fetched { progress, read_up_to, ..Fetched::default() })
-    }
-}
-
-struct Recorder(String, Deliveries);
-
-impl Handler for Recorder {
-    fn handle(&mut self, batch: &Batch, _: &mut Handled) -> Result<(), Crash> {
-        self.1.lock().entry(self.0.clone()).or_default().extend(batch.iter());
-        Ok(())
     }
 }
 

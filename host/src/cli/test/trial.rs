@@ -1,33 +1,34 @@
 //! One test, on a host of its own.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::compare;
-use super::stubs::{Deliveries, Stubs, confine};
+use super::feed::{Feed, PAGE};
+use super::outside::{Outside, START};
+use super::replies::Replies;
+use super::stubs::{Stubs, confine};
+use super::{calls, compare};
 use crate::cli::terminal::printable;
 use crate::cli::{Exit, Failure, Outcome};
-use crate::config::script::{Expect, FeedStep, Script, ScriptStep, Test};
-use crate::config::{Graph, Kind, Naming};
-use crate::connector::{FileSource, OwnFiles, name_batch};
-use crate::engine::roles::{Fetched, Poll, Progress, Source};
-use crate::message::{Batch, Id, Message, Millis, Scrap, ScrapView};
+use crate::config::script::{Expect, FeedStep, Script, ScriptStep, Secrets, Test};
+use crate::config::{Graph, Kind};
+use crate::engine::roles::Fetched;
+use crate::message::{Batch, Id, Message, REQUEST_PROPERTY, Scrap, ScrapView, millis};
 use crate::plugin::Plugins;
-use crate::runtime::ops::inject::{EndInput, Inject};
+use crate::runtime::ops::inject::{AwaitOutput, EndInput, Flush, Inject};
 use crate::runtime::ops::{GetStatus, Take};
 use crate::runtime::{Mode, Options, Plan, Request, StandardFactory, Stepper};
 use crate::store::Store;
 use crate::{End, Error, NodeKind};
 
-/// When the fake clock starts: 2030-01-01T00:00:00Z.
-const START: Millis = 1_893_456_000_000;
 /// A page of input takes some thousands of steps at most.
 const MAX_STEPS: usize = 200_000;
-const PAGE: usize = 4096;
+/// A message takes a commit for each sink or call on its way.
+const MAX_FLUSHES: usize = 10_000;
+const RESTLESS: &str = "the host never comes to rest; messages go round a cycle for ever";
 
 /// Why a test has failed, and at which line.
 pub struct Miss {
@@ -41,7 +42,9 @@ type Checked<T = ()> = Result<T, String>;
 pub struct Trial<'a> {
     graph: &'a Graph,
     host: Stepper,
-    deliveries: Deliveries,
+    secrets: &'a Secrets,
+    outside: Arc<Outside>,
+    replies: Replies,
     /// What no step has expected yet.
     scrap: Arc<Mutex<Vec<ScrapView>>>,
     /// How many messages were fed, which gives each an id that is the same in every run.
@@ -50,22 +53,23 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn start(script: &'a Script, plugins: &Plugins) -> Outcome<Self> {
+    pub fn start(script: &'a Script, test: &Test, plugins: &Plugins) -> Outcome<Self> {
         let scratch = TempDir::new().map_err(|error| Failure::cannot("make a folder", &error))?;
         let graph = confine(&script.graph, scratch.path());
         let standard =
             StandardFactory::new(&graph, plugins, Mode::Serve).map_err(Error::invalid)?;
-        let (deliveries, scrap) = (Deliveries::default(), Arc::<Mutex<Vec<_>>>::default());
-        let factory =
-            Stubs { standard, deliveries: deliveries.clone(), retries: script.retries.clone() };
+        let (outside, scrap) = (Arc::new(Outside::new()), Arc::<Mutex<Vec<_>>>::default());
+        let factory = Stubs::new(standard, outside.clone(), script.retries.clone(), test);
         let seen = scrap.clone();
         let on_scrap = move |node: &str, piece: &Scrap| seen.lock().push(piece.view(node));
         let options = Options { mode: Mode::Serve, on_scrap: Some(Arc::new(on_scrap)) };
         let store = Store::on_simulated_disk();
         let store = store.map_err(|error| Failure::new(Exit::Failed, error))?;
         let plan = Plan { graph: Arc::new(graph), factory: Arc::new(factory) };
-        let host = Stepper::start(plan, store, options, START, 0)?;
-        Ok(Self { graph: &script.graph, host, deliveries, scrap, fed: 0, _scratch: scratch })
+        let mut host = Stepper::start(plan, store, options, START, 0)?;
+        host.share_clock(outside.clock.clone());
+        let (Script { graph, secrets, .. }, replies) = (script, Replies::default());
+        Ok(Self { graph, host, secrets, outside, replies, scrap, fed: 0, _scratch: scratch })
     }
 
     pub fn run(mut self, test: &Test) -> Result<(), Miss> {
@@ -91,9 +95,23 @@ impl<'a> Trial<'a> {
             ScriptStep::End(nodes) => self.ask(EndInput(nodes.clone()))?,
             ScriptStep::Advance(time) => self.advance(*time)?,
             ScriptStep::Restart(downtime) => {
+                self.replies.hang_up();
                 self.host.crash(*downtime).map_err(|it| it.to_string())?
             }
+            ScriptStep::Answer(stub) => self.outside.of(&stub.node).stubs.push(stub.clone()),
+            ScriptStep::Fail(failing) => self.outside.of(&failing.node).failing.push(failing.clone()),
+            ScriptStep::Recover(node) => self.outside.of(node).failing.clear(),
             ScriptStep::Expect(expect) => self.expect(expect)?,
+            ScriptStep::ExpectRequests(expect) => {
+                let made = std::mem::take(&mut self.outside.of(&expect.node).requests);
+                let compared = calls::compare(expect, &made, "requests", self.secrets);
+                compared.or_else(|report| Err(report + &self.whereabouts()?))?
+            }
+            ScriptStep::ExpectReplies(expect) => {
+                let given = self.replies.take(&expect.node);
+                let compared = calls::compare(expect, &given, "replies", self.secrets);
+                compared.or_else(|report| Err(report + &self.whereabouts()?))?
+            }
             ScriptStep::Scrap(wanted) => {
                 compare::scrap(wanted, std::mem::take(&mut self.scrap.lock()))?
             }
@@ -102,8 +120,40 @@ impl<'a> Trial<'a> {
     }
 
     fn advance(&mut self, time: Duration) -> Checked {
-        if !self.host.advance_within(time, MAX_STEPS) {
-            return Err("the host never comes to rest; messages go round a cycle for ever".into());
+        let until = self.host.now().saturating_add(millis(time));
+        loop {
+            self.replies.collect(self.host.now());
+            let stop = self.replies.next_deadline().map_or(until, |deadline| deadline.min(until));
+            self.run_for(Duration::from_millis(stop.abs_diff(self.host.now())))?;
+            self.flush()?;
+            if stop == until {
+                self.replies.collect(until);
+                return Ok(());
+            }
+        }
+    }
+
+    /// While a call is under way the host puts off its commits, for which the clock would have to move.
+    fn flush(&mut self) -> Checked {
+        let mut jobs_run = None;
+        for _ in 0..MAX_FLUSHES {
+            if !self.host.has_slow_jobs() || jobs_run == Some(self.host.jobs_run()) {
+                return Ok(());
+            }
+            jobs_run = Some(self.host.jobs_run());
+            let _flushed = self.host.handle().send(Flush);
+            self.run_for(Duration::ZERO)?;
+        }
+        Err(RESTLESS.into())
+    }
+
+    fn run_for(&mut self, time: Duration) -> Checked {
+        let has_rested = self.host.advance_within(time, MAX_STEPS);
+        if let Some((node, call)) = self.outside.unanswered.get() {
+            return Err(calls::unanswered(node, call, self.secrets));
+        }
+        if !has_rested {
+            return Err(RESTLESS.into());
         }
         match self.host.summary().map(|summary| summary.end) {
             Some(End::Failed(error)) => Err(format!("the host has failed: {error}")),
@@ -117,48 +167,38 @@ impl<'a> Trial<'a> {
         answer.try_take().unwrap_or(Err(Error::Stopped)).map_err(|error| error.to_string())
     }
 
-    fn feed(&mut self, feed: &FeedStep) -> Checked {
-        let node = self.graph.node(&feed.node);
-        let reading = node.and_then(|it| it.input()?.reading()).cloned().unwrap_or_default();
-        let naming = node.and_then(|it| it.naming()).cloned().unwrap_or_default();
-        let Some(path) = &feed.file else {
-            let batch = feed.values.iter().map(|value| Message { value, ..Message::default() });
-            let batch = name_batch(batch.collect(), naming.key.as_ref(), naming.label.as_deref());
-            return self.inject(feed, Fetched { batch, ..Fetched::default() });
-        };
-        // A file need not have the column of a key that the step gives.
-        let naming = match feed.key {
-            Some(_) => Naming { key: None, conveyor_key: None, ..naming },
-            None => naming,
-        };
-        let base = path.parent().unwrap_or(Path::new(""));
-        let name = Vec::from_iter(path.file_name().map(|name| name.to_string_lossy().into_owned()));
-        let own = OwnFiles::default();
-        let mut file = FileSource::new(&feed.node, base, &name, &reading, &naming, false, own)?;
-        loop {
-            let poll = Poll { now: self.host.now(), limit: PAGE };
-            let Fetched { batch, scrap, progress, .. } = file.poll(poll).map_err(|it| it.error)?;
-            self.inject(feed, Fetched { batch, scrap, ..Fetched::default() })?;
-            if progress != Progress::More {
-                return Ok(());
+    fn feed(&mut self, step: &FeedStep) -> Checked {
+        let mut feed = Feed::open(self.graph, step)?;
+        let source = self.graph.node(&step.node).and_then(|node| node.http_source());
+        while let Some(page) = feed.next_page(self.host.now(), &mut self.fed)? {
+            match source.and_then(|source| source.reply.as_ref()) {
+                Some(reply) => self.request(&step.node, page, &reply.from, reply.within)?,
+                None => _ = self.ask(Inject { node: step.node.clone(), page })?,
             }
         }
+        Ok(())
     }
 
-    fn inject(&mut self, feed: &FeedStep, page: Fetched) -> Checked {
-        let named = page.batch.iter().zip(self.fed..).map(|(message, number)| Message {
-            id: Id::of("test").child(Id::of(&feed.node), number),
-            key: feed.key.as_deref().unwrap_or(message.key),
-            label: feed.label.as_deref().unwrap_or(message.label),
-            ..message
-        });
-        let batch: Batch = named.collect();
-        self.fed += batch.len() as u64;
-        self.ask(Inject { node: feed.node.clone(), page: Fetched { batch, ..page } })
+    /// Gives each message of `page` to the webhook `node` as a request that awaits its reply.
+    fn request(&mut self, node: &str, page: Fetched, from: &str, within: Duration) -> Checked {
+        let Fetched { batch, scrap, .. } = page;
+        self.ask(Inject { node: node.into(), page: Fetched { scrap, ..Fetched::default() } })?;
+        for message in batch.iter() {
+            // A duplicate has the id of a request that may still be waiting.
+            let request = Id::of("request").child(message.id, self.replies.asked());
+            let outcome = self.host.handle().send(AwaitOutput { request, from: from.into() });
+            let marked = message.properties.to_buf().with([(REQUEST_PROPERTY, &*request.to_string())]);
+            let batch = Batch::from_iter([Message { properties: marked.view(), ..message }]);
+            let page = Fetched { batch, ..Fetched::default() };
+            let is_new = self.ask(Inject { node: node.into(), page })? > 0;
+            let deadline = self.host.now().saturating_add(millis(within));
+            self.replies.wait(node, is_new.then_some(outcome), deadline);
+        }
+        Ok(())
     }
 
     fn expect(&mut self, expect: &Expect) -> Checked {
-        let mut arrived = self.deliveries.lock().remove(&expect.node).unwrap_or_default();
+        let mut arrived = std::mem::take(&mut self.outside.of(&expect.node).delivered);
         if self.graph.node(&expect.node).is_some_and(|node| matches!(node.kind, Kind::Queue(_))) {
             let (queue, wait) = (Some(expect.node.clone()), Some(Duration::ZERO));
             let take = Take { queue, max: PAGE, wait, lease: None };

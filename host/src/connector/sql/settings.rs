@@ -6,7 +6,7 @@ use super::query::Query;
 use super::stage::{MISSING, Rows, Shared, SqlStage, SqlStageSpec};
 use super::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec, TIMEOUT};
 use crate::connector::{
-    ConveyorKey, CursorCheck, Delivery, Destination, Input, Processor, ReadCx, Resource, SinkCaps,
+    Asks, ConveyorKey, CursorCheck, Delivery, Destination, Input, Processor, ReadCx, Resource, SinkCaps,
     SinkConfig, SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType, StageCaps,
     StageConfig, StageType,
 };
@@ -137,8 +137,15 @@ impl StageConfig for SqlStageSpec {
         StageCaps { outward: true, delivery: Delivery::Each, outputs: vec![MISSING.to_owned()] }
     }
 
-    fn build(&self, _: &SinkCx) -> Result<Box<dyn Handler>, String> {
-        Ok(Box::new(SqlStage::new(self)))
+    fn asks(&self) -> Option<Asks<'_>> {
+        Some(Asks::Database(&self.query.fields))
+    }
+
+    fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String> {
+        Ok(Box::new(match &cx.stand_in {
+            Some(stand_in) => SqlStage::asking(self, stand_in.clone()),
+            None => SqlStage::new(self),
+        }))
     }
 }
 

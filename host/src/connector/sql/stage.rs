@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::dialect::{Connection, Lookup};
 use super::query::Query;
 use super::{Database, mistake};
+use crate::connector::StandIn;
 use crate::connector::cache::Cache;
 use crate::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, FaultKind, Handled, Handler};
 use crate::message::field::{self, FieldError, FieldPath};
@@ -73,12 +74,23 @@ impl fmt::Debug for Shared {
 pub struct SqlStage {
     spec: SqlStageSpec,
     connection: Option<Box<dyn Connection>>,
+    stand_in: Option<Arc<dyn StandIn>>,
 }
 
 impl SqlStage {
     /// It connects when it first needs to, and again after a fault.
     pub fn new(spec: &SqlStageSpec) -> Self {
-        Self { spec: spec.clone(), connection: None }
+        Self { spec: spec.clone(), connection: None, stand_in: None }
+    }
+
+    /// One that never connects. Its cache is its own, as it goes by the clock of `stand_in`.
+    pub fn asking(spec: &SqlStageSpec, stand_in: Arc<dyn StandIn>) -> Self {
+        let spec = SqlStageSpec { shared: Shared::new(spec.shared.0.lifetime), ..spec.clone() };
+        Self { spec, connection: None, stand_in: Some(stand_in) }
+    }
+
+    fn now(&self) -> Instant {
+        self.stand_in.as_ref().map_or_else(Instant::now, |stand_in| stand_in.now())
     }
 
     /// The value that `message` goes on with. `None` if it is for the output [`MISSING`].
@@ -112,13 +124,13 @@ impl SqlStage {
         let Shared(state) = self.spec.shared.clone();
         let Some(cache) = &state.cache else { return self.answer(parameters) };
         let request = Id::of(parameters.join(","));
-        if let Some(answer) = cache.get(request, Instant::now()) {
+        if let Some(answer) = cache.get(request, self.now()) {
             *hits += 1;
             return Ok(Some(answer));
         }
         let answer = self.answer(parameters);
         if let Ok(Some(answer)) = &answer {
-            cache.insert(request, answer.clone(), answer.len(), Instant::now());
+            cache.insert(request, answer.clone(), answer.len(), self.now());
         }
         answer
     }
@@ -165,6 +177,12 @@ impl SqlStage {
         take: &mut dyn FnMut(&str) -> bool,
     ) -> Result<(), Fault> {
         let SqlStageSpec { database, query, timeout, .. } = &self.spec;
+        if let Some(stand_in) = &self.stand_in {
+            if limit > 0 {
+                stand_in.look_up(&query.fields, parameters)?.iter().take(limit).all(|it| take(it));
+            }
+            return Ok(());
+        }
         let mut connection = self.connection.take().map_or_else(|| database.connect(), Ok)?;
         let lookup = Lookup { sql: &query.sql, parameters, limit, timeout: *timeout };
         let ran = connection.look_up(&lookup, take);

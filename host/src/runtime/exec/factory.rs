@@ -186,6 +186,7 @@ impl WorkerFactory for StandardFactory {
             node: &node.name,
             http: &|| self.http.get_or_init(http_client::new).clone(),
             plugin: &|name| self.plugins.get(name)?.sink(context),
+            stand_in: None,
         };
         match &node.kind {
             Kind::Sink(sink) => sink.destination.build(&cx),

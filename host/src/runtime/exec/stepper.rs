@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -39,6 +41,11 @@ pub struct Stepper {
     now: Millis,
     random: fastrand::Rng,
     groups: BTreeMap<WorkerGroup, Bench>,
+    /// The time as the job that runs sees it.
+    job_clock: Arc<AtomicI64>,
+    jobs_run: u64,
+    /// What has come of the jobs that take time, each with the time at which it ends.
+    slow: Vec<(Millis, WorkerGroup, Event)>,
     commit: Option<Commit>,
     mailbox: (Handle, Receiver<CoreInput>, TellEnd),
     reactor: Runtime,
@@ -63,6 +70,9 @@ impl Stepper {
             now,
             random,
             groups: BTreeMap::new(),
+            job_clock: Arc::default(),
+            jobs_run: 0,
+            slow: Vec::new(),
             commit: None,
             mailbox,
             reactor,
@@ -89,7 +99,7 @@ impl Stepper {
 
     /// The same, from another store.
     pub fn restart(&mut self, store: Arc<Store>, downtime: Duration) -> Result<(), Error> {
-        (self.groups, self.commit) = (BTreeMap::new(), None);
+        (self.groups, self.slow, self.commit) = (BTreeMap::new(), Vec::new(), None);
         self.mailbox.1.try_iter().for_each(drop);
         self.skip(downtime);
         self.core = Core::load(&self.plan, store, self.options.clone(), self.now)?;
@@ -103,6 +113,20 @@ impl Stepper {
 
     pub fn now(&self) -> Millis {
         self.now
+    }
+
+    /// Sets `clock` to the time before each job. A job that moves it on takes that long: it runs at
+    /// once, but the core hears of it only then.
+    pub fn share_clock(&mut self, clock: Arc<AtomicI64>) {
+        self.job_clock = clock;
+    }
+
+    pub fn has_slow_jobs(&self) -> bool {
+        !self.slow.is_empty()
+    }
+
+    pub fn jobs_run(&self) -> u64 {
+        self.jobs_run
     }
 
     /// How the run has ended, once it has.
@@ -145,6 +169,9 @@ impl Stepper {
             self.mailbox.2.send_replace(Some(Arc::new(summary)));
             return false;
         }
+        for (_, group, event) in self.slow.extract_if(.., |(end, ..)| *end <= self.now) {
+            self.groups.entry(group).or_default().events.push_back(event);
+        }
         let working =
             self.groups.iter().filter(|(_, it)| !it.jobs.is_empty() && !it.workers.is_empty());
         let reporting = self.groups.iter().filter(|(_, it)| !it.events.is_empty());
@@ -159,12 +186,26 @@ impl Stepper {
         };
         let event = match choice {
             None => self.commit.take().map(Commit::run),
-            Some((group, works)) => {
-                self.groups.get_mut(&group).and_then(|bench| bench.next(works, &mut self.random))
+            Some((group, true)) => {
+                self.run_job(group, |it| it.groups.get_mut(&group)?.work(&mut it.random));
+                None
+            }
+            Some((group, false)) => {
+                self.groups.get_mut(&group).and_then(|bench| bench.report(&mut self.random))
             }
         };
         event.into_iter().for_each(|event| self.core.handle(event, self.now));
         true
+    }
+
+    fn run_job(&mut self, group: WorkerGroup, job: impl FnOnce(&mut Self) -> Option<Event>) {
+        self.job_clock.store(self.now, Relaxed);
+        self.jobs_run += 1;
+        let Some(event) = job(self) else { return };
+        match self.job_clock.load(Relaxed) {
+            end if end > self.now => self.slow.push((end, group, event)),
+            _ => self.groups.entry(group).or_default().events.push_back(event),
+        }
     }
 
     fn take(&mut self, action: Action) {
@@ -177,10 +218,11 @@ impl Stepper {
                 bench.events.push_back(report);
             }
             Action::Stop(group) => _ = self.groups.entry(group).or_default().workers.pop_back(),
-            Action::StopAll(node) => self.groups.retain(|group, _| group.0 != node),
-            Action::Await(group, job) => {
-                self.groups.entry(group).or_default().events.push_back(self.reactor.block_on(job))
+            Action::StopAll(node) => {
+                self.groups.retain(|group, _| group.0 != node);
+                self.slow.retain(|(_, group, _)| group.0 != node);
             }
+            Action::Await(group, job) => self.run_job(group, |it| Some(it.reactor.block_on(job))),
             Action::Work(group, JobPriority::Normal, job) => {
                 self.groups.entry(group).or_default().jobs.push_back(job)
             }
@@ -210,7 +252,8 @@ impl Stepper {
             if self.now >= until || self.core.phase() == Phase::Stopped {
                 return true;
             }
-            self.now = self.core.next_wake().clamp(self.now + 1, until);
+            let ends = self.slow.iter().map(|(end, ..)| *end);
+            self.now = ends.fold(self.core.next_wake(), Millis::min).clamp(self.now + 1, until);
         }
         false
     }
@@ -227,17 +270,18 @@ impl Stepper {
 }
 
 impl Bench {
-    /// Has a worker do a job, or else returns an event for the core.
-    fn next(&mut self, works: bool, random: &mut fastrand::Rng) -> Option<Event> {
-        if works {
-            let (mut worker, job) = (self.workers.pop_front()?, self.jobs.pop_front()?);
-            // Batches are sized by the time that they take, so this makes them vary.
-            let took = Duration::from_micros(1 << random.u32(6..14));
-            self.events.push_back(job(&mut worker, &|| took));
-            self.workers.push_back(worker);
-            return None;
-        }
-        // Parallel workers can finish in any order.
+    /// Has a worker do a job.
+    fn work(&mut self, random: &mut fastrand::Rng) -> Option<Event> {
+        let (mut worker, job) = (self.workers.pop_front()?, self.jobs.pop_front()?);
+        // Batches are sized by the time that they take, so this makes them vary.
+        let took = Duration::from_micros(1 << random.u32(6..14));
+        let event = job(&mut worker, &|| took);
+        self.workers.push_back(worker);
+        Some(event)
+    }
+
+    /// An event for the core. Parallel workers can finish in any order.
+    fn report(&mut self, random: &mut fastrand::Rng) -> Option<Event> {
         self.events.remove(random.usize(..self.events.len().min(self.workers.len().max(1))))
     }
 }

@@ -1,5 +1,9 @@
 //! A config's test file, which docs/testing.md describes.
 
+mod outside;
+mod secrets;
+
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,6 +11,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde_json::Value as Json;
 
+pub use self::outside::{ExpectCalls, Failing, Field, Fields, Stub, asks};
+pub use self::secrets::Secrets;
 use super::{Graph, Inspect, Kind, Node, PROCESS_ENVIRONMENT, open, read};
 use crate::message::Reason;
 use crate::settings::ConfigErrors;
@@ -15,7 +21,10 @@ use crate::settings::document::{self, Environment};
 use crate::settings::error::{ConfigError, suggest};
 use crate::settings::value::{Table, Value};
 
-const VERBS: [&str; 6] = ["feed", "end", "advance", "restart", "expect", "scrap"];
+const VERBS: [&str; 9] =
+    ["feed", "end", "advance", "restart", "answer", "fail", "recover", "expect", "scrap"];
+const STEP_KEYS: [&str; 10] =
+    ["values", "file", "key", "label", "properties", "keys", "order", "requests", "replies", "kind"];
 
 /// A config, and its tests.
 pub struct Script {
@@ -23,6 +32,7 @@ pub struct Script {
     /// The value that each named retry gives.
     pub retries: BTreeMap<String, String>,
     pub tests: Vec<Test>,
+    pub secrets: Secrets,
 }
 
 pub struct Test {
@@ -38,7 +48,13 @@ pub enum ScriptStep {
     Advance(Duration),
     /// The host dies, and starts again after this long.
     Restart(Duration),
+    Answer(Stub),
+    Fail(Failing),
+    /// This node fails no more.
+    Recover(String),
     Expect(Expect),
+    ExpectRequests(ExpectCalls),
+    ExpectReplies(ExpectCalls),
     Scrap(Vec<ScrapPattern>),
 }
 
@@ -48,6 +64,7 @@ pub struct FeedStep {
     pub file: Option<PathBuf>,
     pub key: Option<String>,
     pub label: Option<String>,
+    pub properties: BTreeMap<String, String>,
 }
 
 /// What is `None` is not compared.
@@ -82,8 +99,11 @@ pub fn load(config: &Path, path: &Path, inspect: Inspect) -> Result<Script, Conf
     let variables = document::read(&text, &name, &vocabulary, PROCESS_ENVIRONMENT, |root| {
         root.child("env").map(|table| texts_by_name(table, |_| true)).unwrap_or_default()
     })?;
-    let environment: Environment =
-        &|name| variables.get(name).cloned().map_or_else(|| PROCESS_ENVIRONMENT(name), Ok);
+    let used = RefCell::new(Vec::new());
+    let environment: Environment = &|name| {
+        let value = variables.get(name).cloned().map_or_else(|| PROCESS_ENVIRONMENT(name), Ok);
+        value.inspect(|value| used.borrow_mut().push(value.clone()))
+    };
     let graph = document::read(
         &config_text,
         &config.to_string_lossy(),
@@ -97,7 +117,8 @@ pub fn load(config: &Path, path: &Path, inspect: Inspect) -> Result<Script, Conf
         root.table(|it| reader.root(it))
     })?;
     let (retries, tests) = read.unwrap_or_default();
-    Ok(Script { graph, retries, tests })
+    let secrets = Secrets::new(&config_text, &used.borrow());
+    Ok(Script { graph, retries, tests, secrets })
 }
 
 /// The entries of a table whose keys are the user's own.
@@ -122,7 +143,7 @@ fn message(value: Value) -> Option<Vec<u8>> {
     })
 }
 
-/// A key or a label, which may be written as a whole number.
+/// A key, a label, or the value of a property or a header, which may be written as a whole number.
 fn word(value: Value) -> Option<String> {
     value.raw().as_integer().map(ToString::to_string).or_else(|| value.text_or_empty())
 }
@@ -184,11 +205,14 @@ impl Reader<'_> {
             Some(("end", nodes)) => self.end(nodes).map(ScriptStep::End),
             Some(("advance", time)) => time.duration().map(ScriptStep::Advance),
             Some(("restart", downtime)) => self.restart(downtime).map(ScriptStep::Restart),
-            Some(("expect", node)) => self.expect(node, step).map(ScriptStep::Expect),
+            Some(("answer", node)) => self.stub(node, step).map(ScriptStep::Answer),
+            Some(("fail", node)) => self.failing(node, step).map(ScriptStep::Fail),
+            Some(("recover", node)) => self.can_fail(node).map(ScriptStep::Recover),
+            Some(("expect", node)) => self.expect(node, step),
             Some((_, pieces)) => Some(ScriptStep::Scrap(list(pieces, |piece| self.scrap(piece)))),
             None => {
                 // These would be right, but for a misspelt verb.
-                _ = ["values", "file", "key", "label", "keys", "order"].map(|key| step.get(key));
+                STEP_KEYS.iter().chain(&outside::STUB_KEYS).for_each(|key| _ = step.get(key));
                 None
             }
         };
@@ -229,8 +253,10 @@ impl Reader<'_> {
         });
         let values = content.filter(|it| it.key == "values").map(|it| list(it, message));
         let (key, label) = (step.read("key", word), step.read("label", word));
+        let properties = step.get("properties").map(entries).unwrap_or_default().into_iter();
+        let properties = properties.filter_map(|it| Some((it.key.to_owned(), word(it)?))).collect();
         let node = self.node(node, "a node that takes messages", |node| !is_retry(node))?;
-        Some(FeedStep { node, values: values.unwrap_or_default(), file, key, label })
+        Some(FeedStep { node, values: values.unwrap_or_default(), file, key, label, properties })
     }
 
     fn end(&self, nodes: Value) -> Option<Vec<String>> {
@@ -257,7 +283,20 @@ impl Reader<'_> {
             .or_else(|| downtime.duration())
     }
 
-    fn expect(&self, node: Value, step: &mut Table) -> Option<Expect> {
+    fn expect(&self, node: Value, step: &mut Table) -> Option<ScriptStep> {
+        let order = step.read("order", |it| it.choice(&[("exact", false), ("any", true)]));
+        let in_any_order = order.unwrap_or(false);
+        let calls = |(node, patterns)| ExpectCalls { node, patterns, in_any_order };
+        match step.at_most_one(&["requests", "replies"]) {
+            Some(all) if all.key == "requests" => {
+                self.requests(node, all).map(calls).map(ScriptStep::ExpectRequests)
+            }
+            Some(all) => self.replies(node, all).map(calls).map(ScriptStep::ExpectReplies),
+            None => self.arrivals(node, step, in_any_order).map(ScriptStep::Expect),
+        }
+    }
+
+    fn arrivals(&self, node: Value, step: &mut Table, in_any_order: bool) -> Option<Expect> {
         let (values, keys) = (step.get("values"), step.get("keys"));
         if values.or(keys).is_none() {
             step.one_of(&["values", "keys"], "list what should arrive, or write `values = []`");
@@ -270,13 +309,12 @@ impl Reader<'_> {
             }
             keys
         });
-        let order = step.read("order", |it| it.choice(&[("exact", false), ("any", true)]));
         let node =
             self.node(node, "a sink, or of a queue without `to`", |node| match node.kind {
                 Kind::Queue(_) => node.to.is_empty(),
                 _ => matches!(node.kind, Kind::Sink(_)),
             })?;
-        Some(Expect { node, values, keys, in_any_order: order.unwrap_or(false) })
+        Some(Expect { node, values, keys, in_any_order })
     }
 
     fn scrap(&self, piece: Value) -> Option<ScrapPattern> {
