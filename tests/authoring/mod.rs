@@ -7,6 +7,7 @@ mod logs;
 mod reload;
 mod renames;
 mod scripts;
+mod stubs;
 mod watch;
 
 #[track_caller]

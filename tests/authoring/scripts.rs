@@ -17,13 +17,13 @@ const SHOP: &str = r#"
     queues.raw = {}
 "#;
 
-fn test(config: &str, tests: &str) -> Ran {
+pub(super) fn test(config: &str, tests: &str) -> Ran {
     let folder = Folder::with_config(config);
     folder.write("host.test.toml", tests);
     folder.run(&["test"])
 }
 
-fn steps(config: &str, steps: &str) -> Ran {
+pub(super) fn steps(config: &str, steps: &str) -> Ran {
     test(config, &format!("[tests.it]\nsteps = [\n{steps}\n]"))
 }
 
