@@ -20,6 +20,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
+pub(crate) use self::response::output as reply_with;
 pub use self::intake::{Asked, Intake, Outcome, Receipt, Rejection, Stored};
 use self::site::Site;
 use super::source::HttpSourceSpec;
