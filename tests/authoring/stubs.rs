@@ -83,6 +83,23 @@ fn answers_come_in_turn_and_retries_follow_the_clock() {
 }
 
 #[test]
+fn slow_calls_go_as_many_at_once_as_there_are_workers() {
+    let ones = |count: usize| "1,".repeat(count);
+    passes(
+        r#"stages.call = { http = "http://127.0.0.1:9/", method = "GET", workers = 10, to = "out" }
+        sinks.out.file = "out.jsonl""#,
+        &format!(
+            r#"{{ answer = "call", after = "1s", body = 1 }}, {{ feed = "call", values = [{}] }},
+            {{ advance = "9s" }}, {{ expect = "out", values = [{}] }},
+            {{ advance = "1s" }}, {{ expect = "out", values = [{}] }},"#,
+            ones(100),
+            ones(90),
+            ones(10),
+        ),
+    );
+}
+
+#[test]
 fn a_calls_cache_goes_by_the_fake_clock() {
     let feed = r#"{ feed = "enrich", values = [{ sku = "a" }] },"#;
     passes(
@@ -193,7 +210,9 @@ fn an_http_sink_takes_everything_until_it_has_a_stub() {
         {{ expect = "erp", requests = [{{ method = "PUT", url = "/orders/1", body.total = 5 }}] }}"#
     );
     passes(config, &script);
-    for (right, wrong) in [("PUT", "POST"), ("/orders/1", "/orders"), ("y.total = 5", "y.total = 6")] {
+    for (right, wrong) in
+        [("PUT", "POST"), ("/orders/1", "/orders"), ("y.total = 5", "y.total = 6")]
+    {
         assert_says(&steps(config, &script.replace(right, wrong)).exits(1).stdout, &["+++ made"]);
     }
     passes(
@@ -207,7 +226,8 @@ fn an_http_sink_takes_everything_until_it_has_a_stub() {
 
 #[test]
 fn a_batch_waits_for_the_fake_clock_and_is_halved_when_refused() {
-    let config = r#"sinks.bulk = { http = "http://127.0.0.1:9/", batch = { count = 3, time = "5s" } }"#;
+    let config =
+        r#"sinks.bulk = { http = "http://127.0.0.1:9/", batch = { count = 3, time = "5s" } }"#;
     passes(
         config,
         r#"{ feed = "bulk", values = [1, 2] },

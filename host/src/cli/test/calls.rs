@@ -4,7 +4,6 @@ use http::HeaderMap;
 use serde_json::Value as Json;
 
 use super::compare::{MAX_DIFF_LINES, pair_off, show_value};
-use crate::cli::table::counted;
 use crate::config::script::{ExpectCalls, Field, Fields, Secrets};
 
 pub fn of_headers(headers: &HeaderMap) -> impl Iterator<Item = (Field, Vec<u8>)> {
@@ -60,10 +59,9 @@ pub fn compare(
     let unmet = unmet.into_iter().take(MAX_DIFF_LINES).map(|at| line('-', at, &patterns[at]));
     let extra = extra.into_iter().take(MAX_DIFF_LINES).map(|at| line('+', at, &made[at]));
     let diff: String = unmet.chain(extra).collect();
-    let (count, wanted) = (made.len(), counted(patterns.len() as u64, "pattern"));
+    let (count, wanted) = (made.len(), patterns.len());
     Err(format!(
-        "the {nouns} of `{node}` are not as expected ({count} for {wanted})\n\
-         --- expected\n+++ made\n{diff}"
+        "the {nouns} of `{node}` are not as expected\n--- expected: {wanted}\n+++ made: {count}\n{diff}"
     ))
 }
 
@@ -95,7 +93,9 @@ fn written<'a>(
             Field::Method => format!("method = {text:?}"),
             Field::Url => format!("url = {:?}", secrets.hide_in_url(&text)),
             Field::Status => format!("status = {text}"),
-            Field::Header(name) => format!("headers.{name} = {:?}", secrets.hide_named(name, &text)),
+            Field::Header(name) => {
+                format!("headers.{name} = {:?}", secrets.hide_named(name, &text))
+            }
             Field::Parameter(name) => match serde_json::from_str(&text) {
                 Ok(json) => format!("parameters.{name} = {}", secrets.hide(&toml_of(&json))),
                 Err(_) => format!("parameters.{name} = {}", secrets.hide(&text)),

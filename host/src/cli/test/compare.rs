@@ -101,7 +101,10 @@ impl ScrapPattern {
         };
         self.node.as_ref().is_none_or(|node| *node == piece.node)
             && self.reason.is_none_or(|reason| reason == piece.reason)
-            && self.key.as_ref().is_none_or(|key| *key == piece.key || key == original_key(&piece.key))
+            && self
+                .key
+                .as_ref()
+                .is_none_or(|key| *key == piece.key || key == original_key(&piece.key))
             && self.missing.as_ref().is_none_or(is_same_set)
             && self.error.as_ref().is_none_or(|error| piece.error.contains(error))
     }
@@ -150,7 +153,8 @@ fn assign(
 /// piece of their own, and the pieces that are left over.
 pub fn pair_off(fits: &[Vec<usize>], count: usize) -> (Vec<usize>, Vec<usize>) {
     let mut owners = vec![None; count];
-    let unmet = (0..fits.len()).filter(|&at| !assign(at, fits, &mut owners, &mut vec![false; count]));
+    let unmet =
+        (0..fits.len()).filter(|&at| !assign(at, fits, &mut owners, &mut vec![false; count]));
     (unmet.collect(), (0..count).filter(|&at| owners[at].is_none()).collect())
 }
 

@@ -32,7 +32,8 @@ impl<'a> Feed<'a> {
         if step.key.is_some() {
             (naming.key, naming.conveyor_key) = (None, None);
         }
-        let optional_id = naming.dedupe.take_if(|_| node.is_some_and(|it| it.http_source().is_some()));
+        let optional_id =
+            naming.dedupe.take_if(|_| node.is_some_and(|it| it.http_source().is_some()));
         let caps = input.map(|input| SourceCaps { applies_each: false, ..input.caps() });
         let shaper = caps.map(|caps| Shaper::new(&naming, caps, &step.node));
         let mut naming = naming.for_connector(false);

@@ -20,7 +20,7 @@ use crate::config::script;
 use crate::plugin::Plugins;
 use crate::runtime::STACK_BYTES;
 
-/// Run a config's tests on a fake clock; no source is read, and no sink or data folder is touched
+/// Run a config's tests on a fake clock; no source is read, and no server, sink or data folder is touched
 #[derive(clap::Args)]
 #[command(after_help = example!("test", "test orders.toml --only expires"))]
 pub struct Test {

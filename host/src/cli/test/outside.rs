@@ -76,7 +76,8 @@ impl Destination {
     }
 
     fn answer(&mut self, call: &Fields) -> Option<Stub> {
-        let fitting = self.stubs.iter().enumerate().filter(|(_, it)| calls::fits(&it.pattern, call));
+        let fitting =
+            self.stubs.iter().enumerate().filter(|(_, it)| calls::fits(&it.pattern, call));
         let at = in_turn(fitting.map(|(at, it)| (at, it.times)))?;
         let stub = &mut self.stubs[at];
         stub.times = stub.times.map(|left| left - 1);

@@ -9,13 +9,12 @@ use super::outside::{Outside, Peer};
 use super::sink::Recorder;
 use crate::config::script::{ScriptStep, Test, asks};
 use crate::config::{Allow, Graph, Kind, Logic, Node, StageSpec};
-use crate::connector::{Asks, HttpSinkSpec, Input, SinkConfig, SinkCx, Stdin};
+use crate::connector::{Asks, Delivery, HttpSinkSpec, Input, SinkConfig, SinkCx, Stdin};
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Capabilities;
-use crate::engine::roles::{
-    Attempt, Fault, Fetched, Handler, Poll, Progress, Role, Source,
-};
-use crate::message::{Id, Millis};
+use crate::engine::roles::{Attempt, Fault, Fetched, Handler, Poll, Progress, Role, Source};
+use crate::engine::settings::Batching;
+use crate::message::{Id, MAX_MESSAGE_BYTES, Millis};
 use crate::net::http_client;
 use crate::plugin::Context;
 use crate::runtime::{Attempter, StandardFactory, WorkerFactory};
@@ -96,7 +95,14 @@ fn idle_client() -> Result<reqwest::Client, String> {
 
 impl WorkerFactory for Stubs {
     fn capabilities(&self, node: &Node) -> Capabilities {
-        self.standard.capabilities(node)
+        let mut capabilities = self.standard.capabilities(node);
+        if capabilities.delivery == Delivery::Concurrent {
+            // Left to itself, a pool sizes such tasks by the real time that they take, which differs
+            // from run to run. It would also have slow calls share a worker while others idle.
+            let alone = Batching { count: 1, bytes: MAX_MESSAGE_BYTES, time: Duration::ZERO };
+            capabilities.batch.get_or_insert(alone);
+        }
+        capabilities
     }
 
     fn source(&self, _: &Node, _: &Context) -> Result<Box<dyn Source>, String> {

@@ -99,7 +99,9 @@ impl<'a> Trial<'a> {
                 self.host.crash(*downtime).map_err(|it| it.to_string())?
             }
             ScriptStep::Answer(stub) => self.outside.of(&stub.node).stubs.push(stub.clone()),
-            ScriptStep::Fail(failing) => self.outside.of(&failing.node).failing.push(failing.clone()),
+            ScriptStep::Fail(failing) => {
+                self.outside.of(&failing.node).failing.push(failing.clone())
+            }
             ScriptStep::Recover(node) => self.outside.of(node).failing.clear(),
             ScriptStep::Expect(expect) => self.expect(expect)?,
             ScriptStep::ExpectRequests(expect) => {
@@ -187,7 +189,8 @@ impl<'a> Trial<'a> {
             // A duplicate has the id of a request that may still be waiting.
             let request = Id::of("request").child(message.id, self.replies.asked());
             let outcome = self.host.handle().send(AwaitOutput { request, from: from.into() });
-            let marked = message.properties.to_buf().with([(REQUEST_PROPERTY, &*request.to_string())]);
+            let marked =
+                message.properties.to_buf().with([(REQUEST_PROPERTY, &*request.to_string())]);
             let batch = Batch::from_iter([Message { properties: marked.view(), ..message }]);
             let page = Fetched { batch, ..Fetched::default() };
             let is_new = self.ask(Inject { node: node.into(), page })? > 0;

@@ -23,8 +23,18 @@ use crate::settings::value::{Table, Value};
 
 const VERBS: [&str; 9] =
     ["feed", "end", "advance", "restart", "answer", "fail", "recover", "expect", "scrap"];
-const STEP_KEYS: [&str; 10] =
-    ["values", "file", "key", "label", "properties", "keys", "order", "requests", "replies", "kind"];
+const STEP_KEYS: [&str; 10] = [
+    "values",
+    "file",
+    "key",
+    "label",
+    "properties",
+    "keys",
+    "order",
+    "requests",
+    "replies",
+    "kind",
+];
 
 /// A config, and its tests.
 pub struct Script {

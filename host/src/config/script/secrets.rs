@@ -24,7 +24,8 @@ impl Secrets {
     pub(super) fn new(config: &str, variables: &[String]) -> Self {
         let tokens = words(config)
             .filter(|word| word.len() >= MIN_TOKEN_BYTES && word.contains(char::is_numeric));
-        let whole = variables.iter().map(String::as_str).filter(|it| it.len() >= MIN_VARIABLE_BYTES);
+        let whole =
+            variables.iter().map(String::as_str).filter(|it| it.len() >= MIN_VARIABLE_BYTES);
         let parts = variables.iter().flat_map(|value| words(value));
         let parts = parts.filter(|word| word.len() >= MIN_VARIABLE_WORD_BYTES);
         let forms = |secret: &str| [secret.to_owned(), url_escaped(secret).to_string()];

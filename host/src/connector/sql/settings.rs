@@ -6,9 +6,9 @@ use super::query::Query;
 use super::stage::{MISSING, Rows, Shared, SqlStage, SqlStageSpec};
 use super::{Database, SqlSink, SqlSinkSpec, SqlSource, SqlSourceSpec, TIMEOUT};
 use crate::connector::{
-    Asks, ConveyorKey, CursorCheck, Delivery, Destination, Input, Processor, ReadCx, Resource, SinkCaps,
-    SinkConfig, SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType, StageCaps,
-    StageConfig, StageType,
+    Asks, ConveyorKey, CursorCheck, Delivery, Destination, Input, Processor, ReadCx, Resource,
+    SinkCaps, SinkConfig, SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType,
+    StageCaps, StageConfig, StageType,
 };
 use crate::engine::roles::{Handler, Source};
 use crate::engine::settings::Memory;
