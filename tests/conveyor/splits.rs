@@ -4,6 +4,7 @@ use millrace::message::Reason;
 use serde_json::{Value, json};
 
 use super::rig::*;
+use crate::support::endpoint::Endpoint;
 use crate::support::{Folder, Simulation};
 
 const GATHER: &str = "ready = 'split'";
@@ -184,6 +185,24 @@ fn a_branch_that_is_down_does_not_starve_the_others() {
     rig.folder.write("taken", "a file, where the sink wants a folder");
     (0..50).for_each(|number| send(&mut rig, &number.to_string(), json!([])));
     assert_eq!(rig.products().len(), 50);
+}
+
+#[test]
+fn a_service_that_stays_down_never_stops_the_answers_of_the_others() {
+    let down = Endpoint::closed();
+    let mut rig = Rig::new(&[
+        GATHER,
+        STRICT,
+        "[queues.q]\nto = { all = ['down', 'up'] }\n[stages.up]\njq = '1'\nto = 'c'",
+        &down.fill("[stages.down]\nhttp = 'URL'\nmethod = 'GET'\nbuffer = 4\nto = 'c'"),
+    ]);
+    for number in 0..20 {
+        send(&mut rig, &number.to_string(), json!([]));
+        rig.advance(seconds(3));
+        assert_eq!(products(&mut rig)[0]["parts"], json!({ "up": [1] }), "request {number}");
+    }
+    assert_eq!(rig.scraps().len() as u64 + rig.node("down").held, 20);
+    assert!(rig.piece(Reason::Expired).error.contains("no answer"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod delivery;
+mod duplicates;
 mod halts;
 mod leases;
 mod limits;

@@ -1,11 +1,18 @@
 //! Webhooks as senders send them, and what any source can do with its records.
 
 mod records;
+mod replies;
 mod senders;
 
 use serde_json::Value;
 
-use crate::support::Folder;
+use crate::support::{Folder, Http, Running};
+
+fn client(host: &Running) -> Http {
+    let log = host.stderr();
+    let (_, rest) = log.split_once("listens on http://").unwrap();
+    Http::tcp(rest.split('/').next().unwrap().parse().unwrap())
+}
 
 fn scrap_errors(folder: &Folder) -> Vec<String> {
     let pieces = folder.run(&["scrap", "list", "--json"]).ok();

@@ -8,14 +8,8 @@ use flate2::write::GzEncoder;
 use ring::hmac;
 use serde_json::{Value, json};
 
-use super::duplicates;
-use crate::support::{Folder, Http, Running, eventually};
-
-fn client(host: &Running) -> Http {
-    let log = host.stderr();
-    let (_, rest) = log.split_once("listens on http://").unwrap();
-    Http::tcp(rest.split('/').next().unwrap().parse().unwrap())
-}
+use super::{client, duplicates};
+use crate::support::{Folder, Running, eventually};
 
 #[test]
 fn a_signed_gzipped_list_is_taken_once_across_a_kill_and_a_change_of_secret() {

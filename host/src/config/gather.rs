@@ -73,8 +73,8 @@ impl<'a> Gatherers<'a> {
 
 pub(super) fn plan(graph: &mut Graph, reader: &Reader) {
     let gatherers = Gatherers::new(graph);
-    let mut countings = BTreeMap::new();
-    let between = Planner { nodes: graph.by_name(), gatherers: &gatherers, reader }.check(graph);
+    let (nodes, mut countings) = (graph.by_name(), BTreeMap::new());
+    let between = Planner { nodes: &nodes, gatherers: &gatherers, reader }.check(graph);
     for node in between.into_iter().filter(|node| matches!(node.kind, Kind::Stage(_))) {
         let Some(conveyor) = gatherers.after(node).pop_first() else { continue };
         let outputs = |has: &dyn Fn(&[String]) -> bool| {
@@ -86,6 +86,10 @@ pub(super) fn plan(graph: &mut Graph, reader: &Reader) {
             gathered: outputs(&leads),
             // A branch of `all` that can never arrive is not waited for.
             dropped: outputs(&|nodes| nodes.is_empty() || (node.is_copier() && !leads(nodes))),
+            awaited_for: nodes[conveyor]
+                .conveyor()
+                .filter(|it| it.is_best_effort() && !node.splits())
+                .and_then(|it| it.ttl.or(it.idle)),
         };
         countings.insert(node.name.clone(), (conveyor.to_owned(), counting));
     }
@@ -100,7 +104,7 @@ pub(super) fn plan(graph: &mut Graph, reader: &Reader) {
 }
 
 struct Planner<'a, 'r> {
-    nodes: BTreeMap<&'a str, &'a Node>,
+    nodes: &'r BTreeMap<&'a str, &'a Node>,
     gatherers: &'r Gatherers<'a>,
     reader: &'r Reader<'r>,
 }

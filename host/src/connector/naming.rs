@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
 pub(crate) use super::http::source::PART_KEYS;
 use super::{ConveyorKey, SourceCaps};
 use crate::codec::Naming;
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
-use crate::message::field::{self, FieldError, FieldPath};
+use crate::message::field::{self, FieldPath};
 use crate::message::{Batch, Id, KEYS_PROPERTY, Message, Reason, Scrap};
 
 /// As `each`, the value itself.
@@ -68,39 +65,17 @@ pub fn elements<'a>(value: &'a [u8], path: &FieldPath) -> Result<Vec<&'a [u8]>, 
     let name = || if is_root { "the value".to_owned() } else { format!("`{path}`") };
     let found = match is_root {
         true => field::check(value).map(|()| Some(value.trim_ascii())),
-        false => member(value, path.as_str()),
+        false => field::find(value, path).map(|json| json.map(str::as_bytes)),
     };
     let found = found.map_err(|error| format!("cannot read the list for `each`: {error}"))?;
     let list =
         found.ok_or_else(|| format!("`{path}` is missing, and `each` needs a list there"))?;
-    let mut rest = list.strip_prefix(b"[").ok_or_else(|| format!("{} is not a list", name()))?;
-    let mut elements = Vec::new();
-    // The text is valid, so only the closing bracket is no value.
-    while let Ok(raw) = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(rest)) {
-        if elements.len() == MAX_ELEMENTS {
-            return Err(format!("{} is past the limit of {MAX_ELEMENTS} elements", name()));
-        }
-        let element = raw.get().as_bytes();
-        elements.push(element);
-        rest = rest.trim_ascii_start()[element.len()..].trim_ascii_start();
-        rest = rest.strip_prefix(b",").unwrap_or(rest);
+    let elements = field::elements(list).ok_or_else(|| format!("{} is not a list", name()))?;
+    let elements = Vec::from_iter(elements.take(MAX_ELEMENTS + 1));
+    if elements.len() > MAX_ELEMENTS {
+        return Err(format!("{} is past the limit of {MAX_ELEMENTS} elements", name()));
     }
     Ok(elements)
-}
-
-/// The JSON text at `path`, which is found as `field::extract` finds it.
-fn member<'a>(object: &'a [u8], path: &str) -> Result<Option<&'a [u8]>, FieldError> {
-    let mut latest_first = field::members(object)?.into_iter().rev();
-    Ok(latest_first.find_map(|(name, json)| match path.strip_prefix(&*name)? {
-        "" => Some(json.as_bytes()),
-        rest => member(json.as_bytes(), rest.strip_prefix('.')?).ok()?,
-    }))
-}
-
-/// The bytes that a message takes besides its value.
-pub fn overhead(message: &Message<'_>) -> usize {
-    let properties = message.properties.iter().map(|(name, value)| name.len() + value.len());
-    message.key.len() + message.label.len() + properties.sum::<usize>()
 }
 
 /// A message for each element of `record`'s field `each`, or without `each` the record alone. They
@@ -110,7 +85,7 @@ pub fn split<'a>(
     each: Option<&FieldPath>,
 ) -> Result<impl Iterator<Item = Message<'a>> + use<'a>, String> {
     let values = each.map(|path| elements(record.value, path)).transpose()?.unwrap_or_default();
-    if values.len() > 1 && values.len() * overhead(&record) > MAX_OVERHEAD_BYTES {
+    if values.len() > 1 && values.len() * record.overhead() > MAX_OVERHEAD_BYTES {
         let limit = MAX_OVERHEAD_BYTES >> 20;
         return Err(format!("its elements' keys and properties are past the limit of {limit} MiB"));
     }

@@ -265,6 +265,8 @@ pub struct Counting {
     pub gathered: Vec<String>,
     /// The outputs that drop their messages on purpose.
     pub dropped: Vec<String>,
+    /// How long the conveyor waits, if it then goes on without an element.
+    pub awaited_for: Option<Duration>,
 }
 
 /// A batch goes once it has reached any of these.

@@ -53,14 +53,7 @@ pub fn extract<'a, const N: usize>(
     value: &'a [u8],
     paths: [Option<&FieldPath>; N],
 ) -> Result<[Option<Cow<'a, str>>; N], FieldError> {
-    let text = as_text(value)?;
-    let paths = std::array::from_fn(|index| paths[index].map(|path| path.0.as_bytes()));
-    let mut found = [""; N];
-    scan::document(value, |at| match scan::byte(value, at) {
-        b'{' => search(text, at, 0, paths, &mut found),
-        _ => scan::value(value, at, 0),
-    })
-    .map_err(|flaw| FieldError::of(flaw, text))?;
+    let found = find_all(value, paths)?;
     let mut fields = [const { None }; N];
     for (field, json) in fields.iter_mut().zip(found) {
         *field = match json.as_bytes() {
@@ -70,6 +63,41 @@ pub fn extract<'a, const N: usize>(
         };
     }
     Ok(fields)
+}
+
+/// The JSON text of a field, whatever its type. It checks that the whole value is JSON.
+pub fn find<'a>(value: &'a [u8], path: &FieldPath) -> Result<Option<&'a str>, FieldError> {
+    let [json] = find_all(value, [Some(path)])?;
+    Ok(Some(json).filter(|json| !json.is_empty()))
+}
+
+/// The JSON text of each element, if `json` is a list. It must have been checked.
+pub fn elements(json: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    let mut rest = json.trim_ascii_start().strip_prefix(b"[")?;
+    Some(std::iter::from_fn(move || {
+        // Only the closing bracket is no value.
+        let list = rest.trim_ascii_start();
+        let (element, after) = list.split_at(scan::value(list, 0, 0).ok()?);
+        rest = after.trim_ascii_start().strip_prefix(b",").unwrap_or_default();
+        Some(element)
+    }))
+}
+
+/// The JSON text of each field, or nothing where it is missing.
+#[inline(always)]
+fn find_all<'a, const N: usize>(
+    value: &'a [u8],
+    paths: [Option<&FieldPath>; N],
+) -> Result<[&'a str; N], FieldError> {
+    let text = as_text(value)?;
+    let paths = std::array::from_fn(|index| paths[index].map(|path| path.0.as_bytes()));
+    let mut found = [""; N];
+    scan::document(value, |at| match scan::byte(value, at) {
+        b'{' => search(text, at, 0, paths, &mut found),
+        _ => scan::value(value, at, 0),
+    })
+    .map_err(|flaw| FieldError::of(flaw, text))?;
+    Ok(found)
 }
 
 /// One spelling for all JSON numbers that are equal: `1001.0` and `1.001e3` are `1001`.

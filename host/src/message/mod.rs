@@ -70,6 +70,11 @@ impl Message<'_> {
         self.value.is_empty() && self.label.is_empty() && self.envelope.contains("errand")
     }
 
+    /// The bytes of its key, label and properties, which each message that is made from it copies.
+    pub fn overhead(&self) -> usize {
+        self.key.len() + self.label.len() + self.properties.0.len()
+    }
+
     /// Where it came from, as `file:line`.
     pub fn place(&self) -> Option<String> {
         match (self.file, self.line) {

@@ -10,6 +10,7 @@ mod outage;
 mod remote;
 mod resolve;
 mod settle;
+mod shed;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -367,6 +368,7 @@ impl WorkerPool {
         at_end: bool,
         cx: &mut PoolContext<'_>,
     ) -> Stored<Option<Task>> {
+        self.shed_expired(cx)?;
         let has_input = !self.inbox.is_empty();
         if let Some(finish_state) = &mut self.finish_state
             && self.jobs.is_empty()

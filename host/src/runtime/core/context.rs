@@ -119,6 +119,11 @@ impl NodeContext<'_> {
         self.show(Flow::Out, batch);
     }
 
+    /// Tells the requests that these messages came of that they have failed `at` a node.
+    pub fn fail_requests(&mut self, at: NodeId, failed: &Batch) {
+        self.replies.handle_failures(at, failed.iter(), self.node.nodes, self.commits);
+    }
+
     /// Has the queue's callers served at the end of this pass.
     pub fn mark_dirty(&mut self) {
         self.callers.mark_dirty(self.node.name());

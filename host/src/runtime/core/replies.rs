@@ -8,7 +8,7 @@ use super::commit::Commits;
 use super::node::{Node, Nodes};
 use crate::connector::http::server::Outcome;
 use crate::engine::rows::NodeId;
-use crate::message::{Batch, Id, Message, REQUEST_PROPERTY, Scrap};
+use crate::message::{Batch, Id, Message, REQUEST_PROPERTY};
 use crate::runtime::Reply;
 
 #[derive(Default)]
@@ -47,17 +47,18 @@ impl Replies {
         }
     }
 
-    pub fn handle_scrap(
+    /// Takes messages that have failed for good `at` a node.
+    pub fn handle_failures<'a>(
         &mut self,
         at: NodeId,
-        scrap: &Scrap,
+        failed: impl Iterator<Item = Message<'a>>,
         nodes: &Nodes,
         commits: &mut Commits,
     ) {
         if self.waiting.is_empty() {
             return;
         }
-        for request in scrap.contents().flat_map(requests_of) {
+        for request in failed.flat_map(requests_of) {
             if let Some(reply) = self.take(request, |from| is_fatal(nodes, at, from)) {
                 commits.reply_when_durable(reply, Ok(Outcome::Failed));
             }
@@ -70,7 +71,7 @@ impl Replies {
     }
 }
 
-/// Whether a piece of scrap `at` a node was on its way to `from`, and no conveyor on that way will
+/// Whether what has failed `at` a node was on its way to `from`, and no conveyor on that way will
 /// go on without it.
 fn is_fatal(nodes: &Nodes, at: NodeId, from: NodeId) -> bool {
     let Some(last) = nodes.iter().find(|node| node.id == from) else { return true };

@@ -5,6 +5,7 @@
 //! killed, and a crash there costs what a plugin's would.
 
 mod language;
+mod plain_split;
 mod process;
 mod program;
 #[cfg(test)]
@@ -13,10 +14,17 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
-use crate::message::{Batch, Message, PropertiesBuf};
+use crate::message::{Batch, MAX_MESSAGE_BYTES, Message, PropertiesBuf};
 use crate::settings::Limits;
+use plain_split::PlainSplit;
 use process::Process;
 pub use process::{enable_jq, enable_jq_in};
+
+/// The most that a batch's outputs can take of the host's memory.
+const MAX_OUTPUT_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
+
+/// About what the host spends on a message, beyond its text.
+const MESSAGE_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JqSpec {
@@ -80,6 +88,7 @@ enum Record<'a> {
 
 pub struct Jq {
     spec: JqSpec,
+    plain_split: Option<PlainSplit>,
     process: Option<Process>,
     /// Holds a request, and then its reply.
     buffer: Vec<u8>,
@@ -88,12 +97,16 @@ pub struct Jq {
 impl Jq {
     /// Compiles the expressions, which is also how a config is checked.
     pub fn start(spec: &JqSpec) -> Result<Self, JqError> {
-        Ok(Self { spec: spec.clone(), process: Some(Process::start(spec)?), buffer: Vec::new() })
+        let (plain_split, process) = (PlainSplit::of(spec), Some(Process::start(spec)?));
+        Ok(Self { spec: spec.clone(), plain_split, process, buffer: Vec::new() })
     }
 }
 
 impl Handler for Jq {
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
+        if self.plain_split.as_ref().and_then(|split| split.run(batch, out)).is_some() {
+            return Ok(());
+        }
         let mut process = match self.process.take().map_or_else(|| Process::start(&self.spec), Ok) {
             Ok(process) => process,
             Err(error) => {

@@ -6,17 +6,11 @@ use jaq_json::{Num, Val};
 use serde::de::IgnoredAny;
 
 use super::language::{Expression, Mistake, Value};
-use super::{JqError, JqSpec, Record};
+use super::{JqError, JqSpec, MAX_OUTPUT_BYTES, MESSAGE_BYTES, Record};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::field::plain_number;
 use crate::message::{Batch, MAX_MESSAGE_BYTES, Message, PropertiesBuf};
 use crate::net::excerpt::excerpt;
-
-/// The most that a batch's outputs can take of the host's memory.
-const MAX_OUTPUT_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
-
-/// About what the host spends on a message, beyond its text.
-const ENTRY_BYTES: usize = 64;
 
 /// Each output's name is looked up among those before it.
 const MAX_OUTPUT_NAMES: usize = 64;
@@ -186,7 +180,7 @@ impl Program {
             message.envelope,
         ]);
         let value_bytes = json.map_or(message.value.len(), str::len);
-        reply.admit(name, ENTRY_BYTES + value_bytes + texts.map(str::len).sum::<usize>())?;
+        reply.admit(name, MESSAGE_BYTES + value_bytes + texts.map(str::len).sum::<usize>())?;
         reply.push(&Record::Output { parent, name, value: json, key, label, properties });
         Ok(())
     }

@@ -261,3 +261,24 @@ fn what_outputs_inherit_counts_towards_their_limit() {
     assert_eq!(run(&mut stage, &["64"]).unwrap().len(), 64);
     assert!(run(&mut stage, &["65"]).unwrap_err().error.contains("more than 64 outputs"));
 }
+
+#[test]
+fn a_split_of_a_plain_field_gives_what_the_interpreter_does() {
+    let values = [
+        r#"{"a":{"b":[]},"a":{"b":[1.10,"],",[[]],{"x":null}]}}"#,
+        r#" {"a" : {"b" : [ true , 2 ] } } "#,
+        r#"{"a":{"b":[]}}"#,
+        r#"{"a.b":[1]}"#,
+        r#"{"a":{"b":"[1]"}}"#,
+        r#"{"a":{"b":[1]}"#,
+        "[3]",
+    ];
+    for (plain, interpreted) in [(".a.b", "(.a.b)"), (".", "(.)")] {
+        let split = |code: &str| JqSpec { split: Some(code.into()), ..JqSpec::default() };
+        assert!(PlainSplit::of(&split(plain)).is_some());
+        assert!(PlainSplit::of(&split(interpreted)).is_none());
+        for batch in values.chunks(1).chain([&values[..3], &values[..]]) {
+            assert_eq!(results(&split(plain), batch), results(&split(interpreted), batch));
+        }
+    }
+}

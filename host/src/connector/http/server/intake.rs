@@ -39,7 +39,7 @@ pub struct Asked {
 pub enum Outcome {
     /// Its one message is the answer.
     Output(Batch),
-    /// Something that the answer needed became scrap.
+    /// Something that the answer needed became scrap, or halted its key.
     Failed,
     /// It is stored, but no answer can be told, as for a resend or after a stop.
     Unknown,

@@ -20,8 +20,8 @@ use tokio::runtime::Runtime;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
-pub(crate) use self::response::output as reply_with;
 pub use self::intake::{Asked, Intake, Outcome, Receipt, Rejection, Stored};
+pub(crate) use self::response::output as reply_with;
 use self::site::Site;
 use super::source::HttpSourceSpec;
 use crate::codec::Naming;

@@ -6,7 +6,7 @@ use super::cloudevents::{self, BATCH_TYPE, Event, STRUCTURED_TYPE};
 use super::{Head, HttpSourceSpec, Part, Refusal, form};
 use crate::codec::Naming;
 use crate::connector::http::body::{BYTE_ORDER_MARK, NDJSON_TYPES, has_type, records};
-use crate::connector::naming::{elements, name_batch, overhead, scoped_id, split};
+use crate::connector::naming::{elements, name_batch, scoped_id, split};
 use crate::message::field::FieldPath;
 use crate::message::{Batch, Id, Message, Properties, PropertiesBuf};
 
@@ -149,7 +149,7 @@ impl Reader<'_> {
                 }
                 _ => {}
             }
-            self.bytes += message.value.len() + overhead(&message);
+            self.bytes += message.value.len() + message.overhead();
             if self.messages.batch.len() == MAX_MESSAGES || self.bytes > MAX_BYTES {
                 let cause = format!(
                     "a request has at most {MAX_MESSAGES} lines, events or elements, and they take \

@@ -67,7 +67,7 @@ impl Core {
             (scrap.id, scrap.time) = (scrap.id.child(maker, books.scraps), self.now);
             books.scraps += 1;
             self.options.on_scrap.iter().for_each(|observe| observe(&owner, &scrap));
-            self.replies.handle_scrap(id, &scrap, &self.nodes, &mut self.commits);
+            self.replies.handle_failures(id, scrap.contents(), &self.nodes, &mut self.commits);
             if keeps {
                 scrap.pack(&mut packed);
             }

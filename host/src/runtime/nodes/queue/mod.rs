@@ -133,6 +133,7 @@ pub(in crate::runtime) fn set_mark(cx: &mut NodeContext<'_>, mark: Option<String
 pub(in crate::runtime) fn receive(cx: &mut NodeContext<'_>, mut parcel: Parcel) -> Stored<()> {
     let node = &mut *cx.node;
     let Some((field, queue)) = node.dedupe_field() else { return enqueue(cx, parcel) };
+    node.seen.trim(cx.now, cx.rows);
     let (mut fresh, mut scrap) = (Batch::new(), Vec::new());
     for message in parcel.batch.iter() {
         match scoped_id(message.value, &field, queue) {
@@ -216,7 +217,7 @@ pub(in crate::runtime) fn handle_news(cx: &mut NodeContext<'_>, news: QueueNews)
             match error {
                 Some(error) => {
                     queue.halts.insert(at, Halt { ticket, error: error.clone() });
-                    warn_of_halt(cx, at.0, ticket, &error)?;
+                    tell_of_halt(cx, at.0, ticket, &error)?;
                 }
                 None => _ = queue.halts.remove(&at),
             }
@@ -229,13 +230,13 @@ pub(in crate::runtime) fn handle_news(cx: &mut NodeContext<'_>, news: QueueNews)
     Ok(())
 }
 
-fn warn_of_halt(cx: &mut NodeContext<'_>, pool: NodeId, ticket: Ticket, error: &str) -> Stored<()> {
+fn tell_of_halt(cx: &mut NodeContext<'_>, pool: NodeId, ticket: Ticket, error: &str) -> Stored<()> {
     if cx.mode() != Mode::Offline && !cx.node.is_relay() {
-        let id = cx.id;
-        let key = cx.reader().key_at(id, ticket.seq)?;
+        let ancestor = cx.node.queue_driver().queue.messages.read(&[ticket.seq], cx.rows)?.join();
+        cx.fail_requests(pool, &ancestor);
         tracing::warn!(
             node = cx.nodes()[pool].owner(),
-            key = Some(&*key).filter(|key| !key.is_empty()),
+            key = Some(ancestor.get(0).key).filter(|key| !key.is_empty()),
             queue = cx.node.name(),
             "a delivery has failed for good, and waits for `host queue resolve-error`: {error}"
         );
