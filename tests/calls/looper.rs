@@ -139,6 +139,25 @@ fn a_page_that_fails_is_tried_again_and_an_expired_one_begins_the_listing_again(
 }
 
 #[test]
+fn items_that_fill_a_counted_page_after_it_was_read_are_not_skipped() {
+    let items = Mutex::new(vec![item(1, 1)]);
+    let api = Server::start(move |call| {
+        let (mut items, since) = (items.lock(), call.number("since").unwrap());
+        let number = call.number("page").unwrap_or(1);
+        let answer = ok(json!(items[since - 1..].chunks(3).nth(number - 1).unwrap_or_default()));
+        *items = Vec::from_iter((1..=5).map(|n| item(n, n)));
+        answer
+    });
+    let folder =
+        flow(&api, "http = 'URL?since={cursor}'\nstart = 1\ncursor = 'at'\nnext.query = 'page'");
+    for _ in 0..3 {
+        folder.run(&["run", "--once"]).ok();
+    }
+    assert_eq!(values(&folder, "out.jsonl"), [1, 4, 5, 2, 3].map(|n| item(n, n)));
+    assert_eq!(api.calls().pop().unwrap().number("since"), Some(5));
+}
+
+#[test]
 fn a_misspelt_field_is_an_error_and_takes_nothing() {
     let api = Server::start(|call| page(&[item(1, 1)], call));
     for (right, wrong) in [("'at'", "'ta'"), ("'data'", "'dta'")] {

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::HttpLooperSpec;
 use super::id_log::IdLog;
-use super::pager::{Ask, Next, Page};
+use super::pager::{Ask, Page};
 use crate::engine::roles::{Fault, Fetched};
 use crate::message::field::{self, FieldPath};
 use crate::message::{Id, Message, Millis, Reason, Scrap};
@@ -176,7 +176,7 @@ impl Listing {
     /// What a page is known by. Counted pages always differ in number, so their items tell.
     fn marks(&self, walk: &Walk, page: &Page) -> Vec<Id> {
         let mut marks = vec![Id::of(walk.page.as_ref().unwrap_or(&page.own))];
-        if matches!(self.spec.next, Next::Query { from: None, .. }) {
+        if self.spec.next.counts() {
             marks.push(Id::of(page.items.join("\n")));
         }
         marks
@@ -197,8 +197,12 @@ impl Listing {
         let (value, content) = (item.as_bytes(), Id::of(item));
         let fields = field::extract(value, [self.key.as_ref(), self.spec.cursor.as_ref()]);
         let [key, cursor] = fields.unwrap_or_default();
+        // Some fields differ in each answer, so between listings a key and a cursor are enough.
+        let version =
+            key.zip(cursor.as_ref()).map(|(key, at)| Id::of(&*key).child(Id::of(&**at), 0));
+        let version = version.unwrap_or(content);
         if let Some(cursor) = &cursor
-            && is_before_listing(cursor, walk)
+            && self.can_move_to(cursor, version, walk)
             && walk.highest.as_ref().is_none_or(|highest| compare(cursor, highest).is_gt())
         {
             walk.highest = Some(cursor.to_string());
@@ -207,10 +211,6 @@ impl Listing {
                 self.listed.clear();
             }
         }
-        // Some fields differ in each answer, so between listings a key and a cursor are enough.
-        let version =
-            key.zip(cursor.as_ref()).map(|(key, at)| Id::of(&*key).child(Id::of(&**at), 0));
-        let version = version.unwrap_or(content);
         let is_repeat = self.listed.contains(version);
         self.listed.extend([version]);
         if self.known.contains(version) && !self.spec.snapshot {
@@ -225,6 +225,19 @@ impl Listing {
         } else if !is_repeat {
             let error = "the item is not a JSON object, so it has no cursor";
             fetched.scrap.push(Scrap::of(message, Reason::Malformed, error));
+        }
+    }
+
+    /// While a listing is under way, an item can come to a page that has been read, and then one to
+    /// a later page. A cursor that moved to the second would skip the first.
+    fn can_move_to(&self, cursor: &str, version: Id, walk: &Walk) -> bool {
+        match cursor.parse::<Timestamp>() {
+            Ok(time) => Some(time.as_millisecond()) <= walk.began_there,
+            // Counting goes on past a page that was not yet full.
+            Err(_) if self.spec.next.counts() => {
+                walk.page.is_none() || self.known.contains(version)
+            }
+            Err(_) => true,
         }
     }
 
@@ -246,13 +259,6 @@ impl Listing {
         self.pages.clear();
         self.restarted_at = None;
     }
-}
-
-/// While a listing is under way, an item can change on a page that has been read, and then one on a
-/// later page. A cursor that moved to the second would skip the first.
-fn is_before_listing(cursor: &str, walk: &Walk) -> bool {
-    let time = cursor.parse::<Timestamp>().ok().zip(walk.began_there);
-    time.is_none_or(|(time, began)| time.as_millisecond() <= began)
 }
 
 /// As numbers or as times if both are such, and otherwise as text.

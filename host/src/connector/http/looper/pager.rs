@@ -27,6 +27,12 @@ pub enum Next {
     Query { name: String, from: Option<String> },
 }
 
+impl Next {
+    pub fn counts(&self) -> bool {
+        matches!(self, Self::Query { from: None, .. })
+    }
+}
+
 /// Which page to fetch.
 #[derive(Debug, PartialEq)]
 pub struct Ask {
