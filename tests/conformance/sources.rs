@@ -299,10 +299,13 @@ impl Outside for Listed {
             let at_cursor = state.tasks.iter().position(|it| *it == value(since as u64));
             let first = at_cursor.filter(|_| !state.rewinds).unwrap_or(0);
             let items = state.tasks[first..].chunks(7).nth(page - 1).unwrap_or_default().join(",");
-            state.rewinds &= !items.is_empty();
+            let next = (state.tasks.len() > first + page * 7).then_some(page + 1);
+            state.rewinds &= next.is_some();
             match state.is_down {
                 true => status(503, format!("{call:?}")),
-                false => status(200, format!("[{items}]")),
+                false => {
+                    status(200, format!(r#"{{"data":[{items}],"next":{}}}"#, Value::from(next)))
+                }
             }
         });
         Self { server, state }
@@ -310,7 +313,8 @@ impl Outside for Listed {
 
     fn settings(&self) -> String {
         self.server.fill(&format!(
-            "http = 'URL/?since={{cursor}}&key={SECRET}', start = 0, cursor = 'n', next.query = 'page'"
+            "http = 'URL/?since={{cursor}}&key={SECRET}', start = 0, cursor = 'n', each = 'data', \
+             next = {{ query = 'page', from = '.next' }}"
         ))
     }
 
