@@ -52,6 +52,11 @@ impl Checkpoint {
         self.has_doubt
     }
 
+    /// Whether a file of `len` bytes is plainly another than the one that it was taken of.
+    pub fn is_outdated(&self, len: u64) -> bool {
+        !self.has_doubt && (len < self.offset || (self.offset == 0 && len > 0))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let bytes = match self.unpacked {
             0 => postcard::to_stdvec(self),

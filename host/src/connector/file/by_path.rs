@@ -61,11 +61,19 @@ impl FilesByPathSink {
         path.try_exists()?.then(measure).transpose()
     }
 
+    /// Whether the file called `name` has been taken away or has appeared, since it was measured.
+    fn is_outdated(&self, name: &str) -> bool {
+        let len = || self.template.base.join(name).metadata().map_or(0, |it| it.len());
+        self.files.get(name).is_some_and(|file| file.checkpoint.is_outdated(len()))
+    }
+
     /// Groups the messages up to the first whose file cannot be written yet, and returns its index.
     fn group(&self, batch: &Batch, out: &mut Handled) -> (Groups, usize) {
         let mut groups = Groups::new();
-        let is_ready =
-            |name: &str| self.files.get(name).is_some_and(|it| it.since <= self.committed);
+        let is_ready = |name: &str| {
+            self.files.get(name).is_some_and(|it| it.since <= self.committed)
+                && !self.is_outdated(name)
+        };
         for (index, message) in batch.iter().enumerate() {
             match self.template.fill(message) {
                 Ok(name) => match groups.get_mut(&name) {
@@ -116,6 +124,9 @@ impl FilesByPathSink {
         self.make_room(&wanted, &groups, written);
         let mut failed = HashSet::new();
         for name in wanted {
+            if self.is_outdated(&name) {
+                self.files.remove(&name);
+            }
             if self.files.contains_key(&name) || self.files.len() == MAX_FILES {
                 continue;
             }

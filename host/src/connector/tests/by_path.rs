@@ -125,9 +125,25 @@ fn a_file_that_is_taken_away_starts_again_with_its_header() {
     fs::remove_file(host.folder.path().join("a.csv")).unwrap();
     host.put([row("a", 1)]);
     host.deliver(1);
+    host.commit();
+    host.deliver(1);
     host.crash();
     host.drain();
     assert_tree(host.folder.path(), &[("a.csv", "f,n\na,1\n")]);
+}
+
+#[test]
+fn the_lines_of_a_file_that_was_away_are_not_taken_for_those_in_doubt() {
+    let mut host = Host::new("{.f}.csv");
+    host.put([row("a", 1)]);
+    host.deliver(1);
+    host.commit();
+    append(&host.folder.path().join("a.csv"), "f,n\na,1\n");
+    host.deliver(1);
+    host.commit();
+    host.crash();
+    host.drain();
+    assert_tree(host.folder.path(), &[("a.csv", "f,n\na,1\na,1\n")]);
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn what_is_written_as_a_file_is_taken_is_read_before_it_goes() {
     for (is_hidden, is_name_taken) in [(false, false), (true, false), (true, true)] {
         let mut rig = Rig::watching().deleting().with("in/a.txt", "1\n");
         assert_eq!(rig.run_for(9).values(), ["1"]);
-        rig.now += 2_000;
+        rig.now += 3_000;
         let hidden = rig.claim();
         let mut writer = fs::OpenOptions::new().append(true).open(rig.path("in/a.txt")).unwrap();
         if is_hidden {
