@@ -35,7 +35,10 @@ pub fn csv(value: &str, writing: &Writing, out: &mut Vec<u8>) -> Result<(), Stri
             format!("row {number} is {error}: CSV takes an object or a list of them, so make that")
         })?;
         for (name, _) in members.into_iter().filter(|_| writing.columns.is_empty()) {
-            names.get_or_insert(name);
+            // Inserting a name again would move it to the end.
+            if !names.contains(&name) {
+                names.insert(name);
+            }
         }
         if names.len() > MAX_COLUMNS {
             let fix = "list those to write in `columns`";

@@ -79,7 +79,10 @@ fn tokens(mut rest: &str) -> Vec<Token> {
             [b'[', _, ..] => {
                 let class = glob(unit).map(|class| class.compile_matcher());
                 let has = |text: String| class.as_ref().is_ok_and(|class| class.is_match(text));
-                tokens.push(Token::new(|it| !it.is_ascii() || has(char::from(it).into()), false));
+                let has_others = !unit.is_ascii() || unit[1..].starts_with(['!', '^']);
+                let takes =
+                    |it: u8| if it.is_ascii() { has(char::from(it).into()) } else { has_others };
+                tokens.push(Token::new(takes, false));
             }
             [b'\\', bytes @ ..] | bytes => {
                 tokens.extend(bytes.iter().map(|&own| Token::new(|byte| byte == own, false)));
