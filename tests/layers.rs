@@ -20,15 +20,12 @@ const LAYERS: [(&str, &str); 17] = [
     ("transform", "message engine settings net"),
     ("connector", "terminal message engine template settings codec net transform"),
     ("config", "message engine template settings codec net transform connector"),
-    ("plugin", "message engine settings net config"),
+    ("plugin", "terminal message engine settings net config"),
     ("runtime", "message engine store settings net transform connector config plugin"),
     ("cluster", "message engine store settings net connector config runtime"),
     ("client", "message engine store settings config plugin runtime cluster"),
-    ("api", "message engine store settings net connector runtime client"),
-    (
-        "cli",
-        "terminal message engine store settings codec net connector config plugin runtime client api",
-    ),
+    ("api", "message engine store settings net connector client"),
+    ("cli", "terminal message engine store settings codec net connector config plugin client api"),
 ];
 
 struct File {
@@ -119,8 +116,11 @@ fn each_module_imports_only_what_its_layer_allows() {
     for file in files() {
         let layer = LAYERS.iter().find(|layer| layer.0 == file.module[0]);
         let (name, allowed) = layer.unwrap_or_else(|| panic!("{:?} is in no layer", file.path));
-        let is_allowed =
-            |import: &&str| import == name || allowed.split(' ').any(|it| it == *import);
+        // `host test` steps a core itself, on a fake clock.
+        let extra = file.path.starts_with("cli/test").then_some("runtime");
+        let is_allowed = |import: &&str| {
+            import == name || allowed.split(' ').chain(extra).any(|it| it == *import)
+        };
         let others = file.imports().into_iter().filter(|import| !is_allowed(import));
         faults.extend(others.map(|import| format!("{} imports `{import}`", file.path.display())));
     }
@@ -138,11 +138,11 @@ fn the_layers_have_no_cycle() {
 
 #[test]
 fn imports_are_found_however_they_are_written() {
-    let text = "use crate::{\n    store::{api, b},\n    Error, Host,\n};\nuse super::super::config;\n\
+    let text = "use crate::{\n    store::{api, b},\n    Books, Host,\n};\nuse super::super::config;\n\
                 fn f() { crate::net::f(); super::plugin() }\n// crate::cli\n\
                 #[cfg(test)]\nmod tests {\n    use crate::cluster;\n}\n";
     let imports = File::new(Path::new("engine/queue/mod.rs"), text).imports();
-    assert_eq!(Vec::from_iter(imports), ["client", "config", "net", "runtime", "store"]);
+    assert_eq!(Vec::from_iter(imports), ["client", "config", "engine", "net", "store"]);
 }
 
 #[test]
@@ -166,4 +166,21 @@ fn at_most_six_files_lie_loose_in_runtime() {
     let paths = files().into_iter().map(|file| file.path);
     let loose = Vec::from_iter(paths.filter(|path| path.parent() == Some(Path::new("runtime"))));
     assert!((1..=6).contains(&loose.len()), "{loose:#?}");
+}
+
+#[test]
+fn the_core_has_private_state_and_at_most_twelve_files() {
+    let implementing = matching(r"\bimpl Core\b");
+    assert!((1..=12).contains(&implementing.len()), "{implementing:#?}");
+    assert!(implementing.iter().all(|it| it.starts_with("runtime/core")), "{implementing:#?}");
+    assert_eq!(matching(r"\bstruct Core \{"), [Path::new("runtime/core/mod.rs")]);
+    assert_eq!(matching(r"\bstruct Core \{[^}]*\bpub\b"), [] as [&Path; 0]);
+}
+
+/// The requests of a shared source lie beside its driver, and get the core as any request does.
+#[test]
+fn no_driver_is_given_the_core() {
+    let mut users = matching(r"\bCore\b");
+    users.retain(|it| it.starts_with("runtime/nodes"));
+    assert!(users.iter().all(|it| it.starts_with("runtime/nodes/source/singleton")), "{users:#?}");
 }

@@ -8,14 +8,16 @@ use super::{Graph, Kind, LooperSpec, Node, SinkSpec, SourceSpec, StageSpec};
 /// Tells each source and plain looper that feeds just one conveyor where its key and label are.
 /// A source also learns the key fields of all the conveyors after it.
 pub(super) fn share_conveyor_fields(graph: &mut Graph) {
-    for at in 0..graph.nodes.len() {
-        let Kind::Source(_) = graph.nodes[at].kind else { continue };
-        let after = graph.conveyors_after(&graph.nodes[at].name);
+    let mut downstream = BTreeMap::new();
+    for (name, after) in graph.conveyors_after() {
         let mut keys = Vec::from_iter(after.into_iter().filter_map(|(_, it)| it.key.clone()));
         keys.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         keys.dedup();
-        if let Kind::Source(source) = &mut graph.nodes[at].kind {
-            source.naming.downstream_keys = keys;
+        downstream.insert(name.to_owned(), keys);
+    }
+    for node in &mut graph.nodes {
+        if let Kind::Source(source) = &mut node.kind {
+            source.naming.downstream_keys = downstream.remove(&node.name).unwrap_or_default();
         }
     }
     let mut fields = BTreeMap::new();
@@ -26,7 +28,10 @@ pub(super) fn share_conveyor_fields(graph: &mut Graph) {
     }
     for node in &mut graph.nodes {
         let [target] = node.receivers().collect::<Vec<_>>()[..] else { continue };
-        if let Some(fields) = fields.get(target)
+        // A connector that gives whole records never sees the fields of their elements.
+        let sees_fields = node.naming().is_some_and(|naming| naming.each.is_none())
+            || node.input().is_some_and(|input| input.caps().applies_each);
+        if let Some(fields) = fields.get(target).filter(|_| sees_fields)
             && let Kind::Source(SourceSpec { naming, .. })
             | Kind::Looper(LooperSpec { naming, task_function: None, .. }) = &mut node.kind
         {

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
+use super::http::call::auth::Logins;
+pub(crate) use super::schedule::{SCHEDULE_KEYS, SCHEDULE_NAME, Schedule};
 use crate::codec::{Naming, Reading};
 pub use crate::engine::pipeline::Delivery;
 use crate::engine::roles::{Fault, Handler, Role, Source};
@@ -37,6 +39,7 @@ pub(crate) struct ReadCx<'a> {
     /// The folder that paths are relative to.
     pub base: &'a Path,
     pub zone: &'a TimeZone,
+    pub logins: &'a Logins,
     /// Reads the name of a plugin that has one of these roles.
     pub plugin: &'a mut dyn FnMut(Value, &[Role]) -> Option<String>,
 }

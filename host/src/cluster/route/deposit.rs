@@ -205,12 +205,10 @@ impl Routable for PlaceParts {
             true => Err(super::conveyor::no_closures(&self.conveyor)),
             false => self.check_for(settings, &*plan.factory, now()),
         };
-        let Self { conveyor, offer, envelope, applied, product } = self;
         if let Err(error) = checked {
-            applied.send(Err(error.clone()));
-            product.send(Err(error.clone()));
-            return Pending::ready(Err(error));
+            return Pending::ready(Err(self.refuse(error)));
         }
+        let Self { conveyor, offer, envelope, applied, product } = self;
         let by_key = envelope.op.needs_key();
         cluster.answer(cluster.place(&conveyor, offer, by_key, applied, product).stored())
     }
@@ -241,7 +239,7 @@ impl Routable for Submit {
             _ => None,
         };
         let Some(target) = target else { return cluster.host.send_here(self) };
-        let (Self { source, offer, product }, this) = (self, cluster.clone());
+        let (Self { source, offer, product, .. }, this) = (self, cluster.clone());
         cluster.answer(async move {
             let count = |accepted| CountAccepted { source: source.clone(), accepted };
             offer.check()?;

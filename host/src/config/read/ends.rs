@@ -4,28 +4,64 @@ use super::Reader;
 use super::naming::source_naming;
 use crate::config::{SinkSpec, SourceSpec};
 use crate::connector::{
-    ConnectorType, Destination, Input, LOOPERS, PluginSink, PluginSource, ReadCx, Resource, SINKS,
-    SOURCES,
+    ConnectorType, Destination, Input, LOOPERS, PluginSink, PluginSource, ReadCx, Resource,
+    SCHEDULE_KEYS, SCHEDULE_NAME, SINKS, SOURCES, Schedule,
 };
 use crate::engine::roles::Role;
 use crate::engine::settings::{Order, WorkSettings};
 use crate::settings::Group;
 use crate::settings::error::list;
-use crate::settings::key::names;
+use crate::settings::key::{is_same_list, names};
 use crate::settings::value::{Table, Value};
 
 impl<'a> Reader<'a> {
     pub(super) fn source(&mut self, table: &mut Table<'a>) -> SourceSpec {
         let fix = r#"say what it reads, as in `file = "in/*.csv"` or `stdin = true`"#;
-        let input = self.connector(table, SOURCES, "source", fix).unwrap_or_else(mistaken_input);
-        SourceSpec { naming: source_naming(table, &input), input, needs: self.needs(table) }
+        let has_any = |keys| names(keys).any(|name| table.value.child(name).is_some());
+        let mut types = SOURCES.to_vec();
+        // Beside the name of another connector, a schedule is no source of its own.
+        let is_scheduled =
+            has_any(SCHEDULE_NAME) && types.iter().filter(|it| has_any(it.named_by)).count() > 1;
+        types.retain(|it| !is_scheduled || !is_same_list(it.named_by, SCHEDULE_NAME));
+        let mut input = self.connector(table, &types, "source", fix).unwrap_or_else(mistaken_input);
+        let naming = source_naming(table, &input);
+        if is_scheduled {
+            input = self.scheduled(table, input, false);
+        }
+        SourceSpec { naming, input, needs: self.needs(table) }
     }
 
     /// What a looper reads.
     pub(super) fn looper_input(&mut self, table: &mut Table<'a>) -> Input {
-        let fix =
-            r#"name a plugin that exports `task-source`, or a database: `sql = "sqlite:shop.db"`"#;
-        self.connector(table, LOOPERS, "looper", fix).unwrap_or_else(mistaken_input)
+        let fix = "name a plugin that exports `task-source`, an API in `http`, or a database: \
+                   `sql = \"sqlite:shop.db\"`";
+        let input = self.connector(table, LOOPERS, "looper", fix).unwrap_or_else(mistaken_input);
+        self.scheduled(table, input, true)
+    }
+
+    /// `input`, to be read only at the times of the table's schedule if it has one.
+    fn scheduled(&self, table: &mut Table, input: Input, is_looper: bool) -> Input {
+        table.allow(SCHEDULE_KEYS);
+        let Some(when) = table.at_most_one(&Vec::from_iter(names(SCHEDULE_NAME))) else {
+            names(SCHEDULE_KEYS).for_each(|key| table.only_for("a `schedule` or `every`", key));
+            return input;
+        };
+        let reads_files =
+            input.resources().iter().any(|it| matches!(it, Resource::ReadFiles { .. }));
+        match Schedule::read(when, table, &self.zone).filter(|_| input != mistaken_input()) {
+            Some(schedule) if is_looper || reads_files => {
+                return schedule.apply_to(input, is_looper);
+            }
+            Some(_) => when.report_key(
+                format!(
+                    "`{}` is only for a looper, a `file` source, or a source of its own",
+                    when.key
+                ),
+                "remove it",
+            ),
+            None => {}
+        }
+        input
     }
 
     pub(super) fn sink(&mut self, table: &mut Table<'a>) -> SinkSpec {
@@ -67,7 +103,8 @@ impl<'a> Reader<'a> {
         }
         chosen.keys.iter().for_each(|keys| table.allow(keys));
         let plugin = &mut |value: Value<'_>, roles: &[Role]| self.plugins.named(value, roles);
-        (chosen.read)(value, table, &mut ReadCx { base: self.base, zone: &self.zone, plugin })
+        let (base, zone, logins) = (self.base, &self.zone, &self.logins);
+        (chosen.read)(value, table, &mut ReadCx { base, zone, logins, plugin })
     }
 }
 

@@ -10,6 +10,7 @@ use super::GetStatus;
 use crate::config::Route;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
+use crate::engine::pipeline::GATHER_OUTPUT;
 use crate::engine::retry::RetryState;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::{Millis, rfc3339};
@@ -142,7 +143,8 @@ impl Node {
                 |(output, Route::Each(nodes) | Route::Any(nodes))| (&**output, nodes.clone()),
             )),
         };
-        let all = outputs.into_iter().chain([("scrap", on(&self.scrap_route))]);
+        let outputs = outputs.into_iter().filter(|(output, _)| *output != GATHER_OUTPUT);
+        let all = outputs.chain([("scrap", on(&self.scrap_route))]);
         all.flat_map(|(output, nodes)| {
             nodes.into_iter().map(move |node| Edge { node, output: output.to_owned() })
         })
@@ -161,7 +163,7 @@ pub(in crate::runtime) struct Overview<'a> {
 }
 
 impl Overview<'_> {
-    pub(in crate::runtime) fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
+    pub fn state_of(&self, node: &Node) -> (NodeState, Option<String>) {
         let queue = node.driver.queue().map(|driver| &driver.queue);
         let (pool, puller) =
             (node.driver.pool().map(|it| &it.pool), node.driver.source().map(|it| &it.puller));
@@ -243,7 +245,7 @@ impl Overview<'_> {
         }
     }
 
-    pub(in crate::runtime) fn node_status(&self, node: &Node, this_run: bool) -> NodeStatus {
+    pub fn node_status(&self, node: &Node, this_run: bool) -> NodeStatus {
         let (state, problem) = self.state_of(node);
         let books = node.ledger.books;
         let waiting = node.inbox().map_or(0, |inbox| inbox.len());
@@ -295,12 +297,12 @@ impl Overview<'_> {
         shown.collect()
     }
 
-    pub(in crate::runtime) fn node_statuses(&self, this_run: bool) -> Vec<NodeStatus> {
+    pub fn node_statuses(&self, this_run: bool) -> Vec<NodeStatus> {
         self.statuses(self.nodes.iter().filter(|node| !node.is_relay()), this_run)
     }
 
     /// It reads only counters, and so costs the same however much the nodes hold.
-    pub(in crate::runtime) fn status(&self, asked: &GetStatus) -> Status {
+    pub fn status(&self, asked: &GetStatus) -> Status {
         let (mut queues, others): (Vec<_>, Vec<_>) = self
             .nodes
             .iter()

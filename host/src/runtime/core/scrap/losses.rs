@@ -3,17 +3,17 @@
 //! A report is a message, so it is stored with the scrap and reaches shared conveyors as parts do.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Graph};
+use crate::config::{self, Gatherers, Graph};
 use crate::engine::backlog::{NEVER, Parcel};
 use crate::engine::chain::Hop;
 use crate::engine::conveyor::{Loss, LossState};
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode, encode};
 use crate::engine::settings::{ConveyorSettings, Late};
 use crate::message::field::FieldPath;
+use crate::message::share::{Share, ShareKind, original_key};
 use crate::message::{Batch, Id, KEYS_PROPERTY, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
 use crate::runtime::core::topology::Holds;
@@ -29,7 +29,7 @@ struct Receiver {
     /// The node that takes its messages in this core.
     name: String,
     key: Option<FieldPath>,
-    /// It may give several products for a key, so none of them is short.
+    /// It may give several products for a key, so none of them is short; or it goes by splits.
     is_exempt: bool,
 }
 
@@ -40,6 +40,8 @@ struct Lack {
     /// Empty if all that is known is the `file`.
     key: String,
     file: Option<String>,
+    /// Where the piece lies in its split, if the build is of one.
+    span: Option<(u64, u64)>,
 }
 
 /// It is stored, as a later config may no longer say who was told of a piece.
@@ -51,10 +53,12 @@ struct Told {
 
 /// The conveyors after a node, and what they have been told of its scrap.
 #[derive(Default)]
-pub(in crate::runtime) struct Losses {
-    receivers: Arc<[Receiver]>,
+pub(in crate::runtime) struct LossTracker {
+    receivers: Vec<Receiver>,
     /// The node itself, if it is a conveyor or stands for one.
     own: Option<Receiver>,
+    /// The conveyor that gathers what is sent to the node, and the one that gathers what it sends.
+    gatherers: (Option<String>, Option<String>),
     told: BTreeMap<Id, Told>,
     /// The replayed pieces that each conveyor waits for, oldest first, with what was last seen of their way.
     returning: BTreeMap<String, (BTreeSet<(Millis, Id)>, Holds)>,
@@ -63,7 +67,7 @@ pub(in crate::runtime) struct Losses {
 /// The report for each conveyor.
 pub(super) type Notices = BTreeMap<String, Batch>;
 
-impl Losses {
+impl LossTracker {
     pub fn load(node: NodeId, rows: &dyn Rows) -> Stored<Self> {
         let mut losses = Self::default();
         rows.scan(node, Table::LossesTold, &mut |_, bytes| {
@@ -84,7 +88,7 @@ impl Losses {
     /// The different `key`s of the conveyors after the node.
     pub fn key_fields(&self) -> Vec<Option<FieldPath>> {
         let mut fields = Vec::new();
-        for Receiver { key, .. } in self.receivers.iter() {
+        for Receiver { key, .. } in &self.receivers {
             fields.extend((!fields.contains(key)).then(|| key.clone()));
         }
         fields
@@ -112,6 +116,7 @@ fn keys_of(node: &Node, scrap: &Scrap, field: Option<&FieldPath>) -> Option<BTre
     }
     let keys = scrap.contents().map(|message| match message.key_by(field) {
         key if key.is_empty() => scrap.key.clone(),
+        key if node.spec.as_ref().is_some_and(|it| it.gathers()) => original_key(&key).to_owned(),
         key => key.into_owned(),
     });
     let keys = BTreeSet::from_iter(keys.filter(|key| !key.is_empty()));
@@ -134,22 +139,23 @@ fn row(node: NodeId, piece: Id) -> crate::engine::rows::RowKey {
 impl Core {
     pub(in crate::runtime::core) fn map_losses(&mut self, graph: &Graph) {
         let is_partition = self.options.mode == Mode::Partition;
-        let receiver = |(node, settings): (&config::Node, &ConveyorSettings)| Receiver {
+        let receiver = |&(node, settings): &(&config::Node, &ConveyorSettings)| Receiver {
             name: if is_partition { proxy_name(&node.name) } else { node.name.clone() },
             key: settings.key.clone(),
-            is_exempt: settings.late == Late::Reopen,
+            is_exempt: settings.late == Late::Reopen || settings.gathers(),
         };
-        let has_conveyors = graph.nodes.iter().any(|node| node.conveyor().is_some());
+        let (specs, after) = (graph.by_name(), graph.conveyors_after());
+        let gatherers = Gatherers::new(graph);
         for id in self.nodes.ids(|_| true) {
             let node = &mut self.nodes[id];
             self.returning.extend((!node.losses.returning.is_empty()).then_some(id));
-            let Some(spec) = has_conveyors.then(|| graph.node(node.owner())).flatten() else {
-                (node.losses.receivers, node.losses.own) = Default::default();
-                continue;
-            };
+            let own = specs.get(node.owner()).and_then(|&spec| Some((spec, spec.conveyor()?)));
+            let outer = own.and_then(|(spec, _)| gatherers.after(spec).pop_first());
+            node.losses.gatherers =
+                (gatherers.at(node.owner()).map(str::to_owned), outer.map(str::to_owned));
+            node.losses.own = own.as_ref().map(receiver);
             node.losses.receivers =
-                graph.conveyors_after(&spec.name).into_iter().map(receiver).collect();
-            node.losses.own = spec.conveyor().map(|settings| receiver((spec, settings)));
+                after.get(node.owner()).into_iter().flatten().map(receiver).collect();
         }
     }
 
@@ -165,13 +171,29 @@ impl Core {
         own.iter().chain(onward.flat_map(|it| it.own.iter().chain(it.receivers.iter())))
     }
 
+    /// The split that a piece is an element of. A split's own build is one of the split around it.
+    fn lack_of_split(&self, id: NodeId, scrap: &Scrap) -> Option<Lack> {
+        let node = &self.nodes[id];
+        let (conveyor, share) = if node.driver.conveyor().is_some() {
+            let share = scrap.contents().find_map(|part| Share::outer_of(&part))?;
+            (node.losses.gatherers.1.clone()?, share)
+        } else {
+            let share = Share::of(&scrap.contents().next()?)?;
+            let onward = scrap.onward.iter().filter_map(|name| self.nodes.resolve(name));
+            let mut way = [id].into_iter().chain(onward);
+            (way.find_map(|id| self.nodes[id].losses.gatherers.0.clone())?, share)
+        };
+        let span = Some((share.span.start, share.span.end));
+        Some(Lack { conveyor, key: share.build.to_owned(), file: None, span })
+    }
+
     /// Notes the builds that a new piece of scrap is missing from.
     pub(super) fn note_loss(&mut self, id: NodeId, scrap: &Scrap, notices: &mut Notices) {
-        let mut lacks = BTreeSet::new();
+        let mut lacks = BTreeSet::from_iter(self.lack_of_split(id, scrap));
         for Receiver { name, key, .. } in self.receivers_of(id, scrap).filter(|it| !it.is_exempt) {
             let keys = keys_of(&self.nodes[id], scrap, key.as_ref());
             let Some(keys) = keys.filter(|_| !scrap.is_of_report()) else { continue };
-            let lack = |key, file| Lack { conveyor: name.clone(), key, file };
+            let lack = |key, file| Lack { conveyor: name.clone(), key, file, span: None };
             if keys.is_empty()
                 || self.nodes.id(name).is_some_and(|to| self.nodes.changes_keys(id, to))
             {
@@ -207,7 +229,14 @@ impl Core {
     ) {
         let loss =
             Loss { piece, node: self.nodes[id].owner().to_owned(), file: lack.file.clone(), state };
-        loss.write(&lack.key, self.now, notices.entry(lack.conveyor.clone()).or_default());
+        let batch = notices.entry(lack.conveyor.clone()).or_default();
+        match lack.span {
+            None => loss.write(&lack.key, self.now, batch),
+            Some((start, end)) => {
+                let share = Share { kind: ShareKind::Element, span: start..end, build: &lack.key };
+                loss.write_share(&share, self.now, batch)
+            }
+        }
     }
 
     pub(super) fn send_notices(&mut self, notices: Notices) -> Stored<()> {
@@ -231,7 +260,7 @@ impl Core {
     /// Whether a loss report has yet to leave for a shared conveyor after the node `id`. What the
     /// node leases out meanwhile could get there first.
     pub(in crate::runtime) fn owes_notices(&self, id: NodeId) -> bool {
-        let Losses { receivers, own, .. } = &self.nodes[id].losses;
+        let LossTracker { receivers, own, .. } = &self.nodes[id].losses;
         let mut inboxes = receivers.iter().filter_map(|it| self.nodes.get(&it.name)?.inbox());
         self.options.mode == Mode::Partition
             && own.is_none()
@@ -262,34 +291,21 @@ impl Core {
         if self.options.mode == Mode::Offline || !self.phase.takes_input() {
             return Ok(());
         }
-        for id in std::mem::take(&mut self.returning) {
-            let mut returning =
-                Vec::from_iter(std::mem::take(&mut self.nodes[id].losses.returning));
+        for id in self.returning.clone() {
+            let mut conveyors = Vec::from_iter(self.nodes[id].losses.returning.keys().cloned());
             // A conveyor's reports must be in its inbox when one after it is looked at.
-            returning.sort_by_key(|(name, _)| {
+            conveyors.sort_by_key(|name| {
                 self.nodes.resolve(name).map(|it| self.nodes[it].upstream.len())
             });
-            for (conveyor, (pieces, holds)) in &mut returning {
-                self.end_returns_to(conveyor, id, pieces, holds)?;
-            }
-            returning.retain(|(_, (pieces, _))| !pieces.is_empty());
-            self.returning.extend((!returning.is_empty()).then_some(id));
-            for (conveyor, (mut pieces, holds)) in returning {
-                let entry = self.nodes[id].losses.returning.entry(conveyor).or_default();
-                entry.0.append(&mut pieces);
-                entry.1 = holds;
-            }
+            conveyors.iter().try_for_each(|conveyor| self.end_returns_to(conveyor, id))?;
         }
+        self.returning.retain(|&id| !self.nodes[id].losses.returning.is_empty());
         Ok(())
     }
 
-    fn end_returns_to(
-        &mut self,
-        conveyor: &str,
-        id: NodeId,
-        pieces: &mut BTreeSet<(Millis, Id)>,
-        holds: &mut Holds,
-    ) -> Stored<()> {
+    fn end_returns_to(&mut self, conveyor: &str, id: NodeId) -> Stored<()> {
+        let waiting = self.nodes[id].losses.returning.remove_entry(conveyor);
+        let Some((name, (mut pieces, mut holds))) = waiting else { return Ok(()) };
         let to = self.nodes.resolve(conveyor).unwrap_or(id);
         let is_on_way = |it: &NodeId| self.nodes[*it].upstream.contains(&id);
         let way =
@@ -327,13 +343,10 @@ impl Core {
             pieces.remove(&entry);
             let Some(mut told) = self.nodes[id].losses.told.remove(&piece) else { continue };
             told.lacks.retain(|lack| lack.conveyor != conveyor);
-            match told.lacks.is_empty() {
-                true => self.write_set.delete(row(id, piece)),
-                false => {
-                    self.write_set.put(row(id, piece), encode(&(piece, &told)));
-                    self.nodes[id].losses.told.insert(piece, told);
-                }
-            }
+            self.keep_told(id, piece, told);
+        }
+        if !pieces.is_empty() {
+            self.nodes[id].losses.returning.insert(name, (pieces, holds));
         }
         self.send_notices(notices)
     }
