@@ -84,6 +84,27 @@ fn a_serving_host_deletes_what_it_has_stored_while_the_destination_is_away() {
 }
 
 #[test]
+fn a_source_with_a_schedule_each_and_dedupe_takes_its_files_away_too() {
+    let folder = Folder::with_config(
+        "sinks.out.file = 'out.jsonl'
+         [sources.in]
+         file = 'in/*.json'
+         every = '1s'
+         each = 'events'
+         dedupe = { field = 'id' }
+         done = 'delete'
+         to = 'out'",
+    );
+    folder.write("in/a.json", r#"{"events":[{"id":1},{"id":2}]}"#);
+    folder.write("in/b.json", r#"{"events":[{"id":2},{"id":3}]}"#);
+    let host = folder.serve();
+    eventually("the deletions", || names(&folder, "in").is_empty().then_some(()));
+    host.stop().ok();
+    folder.run(&["run", "--once"]).ok();
+    assert_eq!(folder.lines("out.jsonl"), [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#]);
+}
+
+#[test]
 #[ignore = "needs nats-server"]
 fn a_shared_source_moves_a_file_once_the_cluster_has_its_rows() {
     let config = DROP.replace("key = 'id'", "shared = true");
