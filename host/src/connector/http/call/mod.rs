@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -24,6 +24,7 @@ pub(super) use self::answer::{Answer, List};
 use self::auth::Auth;
 pub(super) use self::exchange::Exchange;
 pub(super) use self::expression::Expression;
+use crate::connector::StandIn;
 use crate::engine::roles::{Concurrent, Crash, Fault, FaultKind, Handled, Handler};
 use crate::message::{Batch, Id, Message, field};
 use crate::net::http_client;
@@ -118,6 +119,7 @@ pub(super) struct Request {
 pub(super) struct Caller {
     pub spec: CallSpec,
     client: Client,
+    stand_in: Option<Arc<dyn StandIn>>,
     body: Option<Expression>,
     success: Option<Expression>,
 }
@@ -129,7 +131,19 @@ impl Caller {
             code.as_deref().map(|code| Expression::start(name, code)).transpose()
         };
         let (body, success) = (start("body", &spec.body)?, start("success", &spec.success)?);
-        Ok(Self { spec: spec.clone(), client, body, success })
+        Ok(Self { spec: spec.clone(), client, stand_in: None, body, success })
+    }
+
+    /// With a stand-in, it sends nothing, and fetches no token.
+    pub fn asking(mut self, stand_in: Option<Arc<dyn StandIn>>) -> Self {
+        if stand_in.is_some() && matches!(self.spec.auth, Some(Auth::OAuth2(_))) {
+            self.spec.auth = Some(Auth::Fixed(HeaderValue::from_static("Bearer test")));
+        }
+        Self { stand_in, ..self }
+    }
+
+    pub fn now(&self) -> Instant {
+        self.stand_in.as_ref().map_or_else(Instant::now, |stand_in| stand_in.now())
     }
 
     /// The request for one message. A string that `body` yields is sent as its text.
@@ -197,10 +211,13 @@ impl Caller {
         if let Some(login) = login {
             builder = builder.header(header::AUTHORIZATION, login);
         }
-        match builder.headers(request.headers.clone()).timeout(self.spec.timeout).send().await {
-            Ok(response) => Ok(Exchange::new(self, request, login.cloned(), response)),
-            Err(error) => Err(self.unanswered(error)),
-        }
+        let builder = builder.headers(request.headers.clone()).timeout(self.spec.timeout);
+        let unanswered = |error| self.unanswered(error);
+        let response = match &self.stand_in {
+            None => builder.send().await.map_err(unanswered)?,
+            Some(stand_in) => stand_in.call(&builder.build().map_err(unanswered)?)?,
+        };
+        Ok(Exchange::new(self, request, login.cloned(), response))
     }
 
     fn unanswered(&self, error: reqwest::Error) -> Fault {

@@ -43,7 +43,11 @@ pub type HttpSink = Shared<Sender>;
 impl HttpSink {
     /// Sinks with clones of one `client` share its connections.
     pub fn new(spec: &HttpSinkSpec, client: Client) -> Result<Self, String> {
-        Ok(Self(Arc::new(Sender { caller: Caller::new(&spec.call, client)?, batch: spec.batch })))
+        Ok(Self::with(Caller::new(&spec.call, client)?, spec.batch))
+    }
+
+    fn with(caller: Caller, batch: Option<Batching>) -> Self {
+        Self(Arc::new(Sender { caller, batch }))
     }
 }
 

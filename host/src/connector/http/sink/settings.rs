@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 
 use super::{HttpSink, HttpSinkSpec};
 use crate::connector::http::call::settings::{BODY, BODY_KEYS, CALL_KEYS, MEANINGS, call, status};
-use crate::connector::http::call::{CallSpec, Meaning};
+use crate::connector::http::call::{CallSpec, Caller, Meaning};
 use crate::connector::{
     Delivery, Destination, ReadCx, Resource, SinkCaps, SinkConfig, SinkCx, SinkType,
 };
@@ -55,6 +55,7 @@ impl SinkConfig for HttpSinkSpec {
     }
 
     fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String> {
-        Ok(Box::new(HttpSink::new(self, (cx.http)()?)?))
+        let caller = Caller::new(&self.call, (cx.http)()?)?.asking(cx.stand_in.clone());
+        Ok(Box::new(HttpSink::with(caller, self.batch)))
     }
 }

@@ -9,7 +9,9 @@ use http::{Method, StatusCode};
 use super::{HttpStage, HttpStageSpec, Memo};
 use crate::connector::http::call::settings::{BODY, BODY_KEYS, CALL_KEYS, MEANINGS, call, status};
 use crate::connector::http::call::{CallSpec, Caller, Meaning, Shared};
-use crate::connector::{Delivery, Processor, ReadCx, SinkCx, StageCaps, StageConfig, StageType};
+use crate::connector::{
+    Asks, Delivery, Processor, ReadCx, SinkCx, StageCaps, StageConfig, StageType,
+};
 use crate::engine::roles::{DEFAULT_OUTPUT, FaultKind, Handler};
 use crate::message::field::FieldPath;
 use crate::settings::value::{Table, Value};
@@ -92,8 +94,12 @@ impl StageConfig for HttpStageSpec {
         StageCaps { outward: true, delivery: Delivery::Concurrent, outputs: outputs.collect() }
     }
 
+    fn asks(&self) -> Option<Asks<'_>> {
+        Some(Asks::Server)
+    }
+
     fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String> {
-        let caller = Caller::new(&self.call, (cx.http)()?)?;
+        let caller = Caller::new(&self.call, (cx.http)()?)?.asking(cx.stand_in.clone());
         let stage = HttpStage { caller, into: self.into.clone(), memo: self.cache.map(Memo::new) };
         Ok(Box::new(Shared(Arc::new(stage))))
     }
