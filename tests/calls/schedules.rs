@@ -58,6 +58,21 @@ fn each_run_reads_what_has_come_since_the_last() {
 }
 
 #[test]
+fn a_file_that_came_just_before_a_run_is_moved_in_that_run() {
+    let run = jiff::Timestamp::now() + std::time::Duration::from_secs(8);
+    let folder = Folder::with_config(&format!(
+        "sources.drop = {{ file = 'in/*.jsonl', schedule = '{}', done.move = 'done/', to = 'out' }}
+         sinks.out.file = 'out.jsonl'",
+        run.strftime("%S %M %H * * *")
+    ));
+    folder.write("in/other.txt", "");
+    let _host = folder.serve();
+    folder.write("in/a.jsonl", "1\n");
+    eventually("the move", || folder.path("done/a.jsonl").exists().then_some(()));
+    assert_eq!(await_values(&folder, 1), [1]);
+}
+
+#[test]
 fn check_refuses_a_schedule_that_cannot_apply() {
     for (node, why) in [
         ("sources.a = { stdin = true, every = '1m'", "`every` is only for"),

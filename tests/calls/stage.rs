@@ -1,6 +1,8 @@
 //! The `http` stage.
 
-use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Barrier};
 
 use axum::response::IntoResponse;
 use serde_json::json;
@@ -153,4 +155,32 @@ fn check_refuses_a_stage_that_cannot_work() {
         let stage = format!("stages.s = {{ http = 'http://a.test/hunter2', {settings}, to = [] }}");
         assert_refused(&format!("queues.q.to = 's'\n{stage}"), why);
     }
+}
+
+#[test]
+fn answers_from_the_cache_do_not_make_an_outage_cost_other_messages_their_tries() {
+    let is_down = Arc::new(AtomicBool::new(false));
+    let refuses = is_down.clone();
+    let api = Server::start(move |_| match refuses.load(SeqCst) {
+        true => status(503, "down"),
+        false => ok(json!(1)),
+    });
+    let folder = flow(
+        &api,
+        "http = 'URL/{.id}'\nmethod = 'GET'\ncache = '1h'\norder = 'none'\nto = 'out'
+         retry = { attempts = 1, delay = '5ms', max_delay = '5ms' }",
+    );
+    let mut host = folder.serve();
+    host.write("{\"id\":\"kept\"}\n");
+    await_values(&folder, 1);
+    is_down.store(true, SeqCst);
+    host.write("{\"id\":\"new\"}\n");
+    for count in 1..5 {
+        let tries = api.calls_to("/new").len();
+        eventually("another try", || (api.calls_to("/new").len() > tries).then_some(()));
+        host.write("{\"id\":\"kept\"}\n");
+        await_values(&folder, 1 + count);
+    }
+    is_down.store(false, SeqCst);
+    await_values(&folder, 6);
 }

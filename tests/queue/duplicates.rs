@@ -37,9 +37,9 @@ fn a_message_without_the_field_is_refused_to_a_caller_and_from_a_node_is_scrap()
     assert!(matches!(refused, Err(Error::Invalid { error }) if error.contains("message 2: `id`")));
     put(&mut host, "first", [ONE, "{}"]);
     host.settle();
-    let pieces = host.host.scrap().list();
-    let (_, piece) = host.wait(pieces).unwrap().remove(0);
-    let replayed = host.host.scrap().id(piece.id).replay_as(TWO);
+    let scrap = host.host.scrap();
+    let (_, piece) = host.wait(scrap.list()).unwrap().remove(0);
+    let replayed = scrap.id(piece.id).replay_as(TWO);
     assert_eq!(host.wait(replayed).unwrap(), 1);
     assert_eq!(drain(&mut host, "q"), [ONE, TWO]);
     host.assert_balanced();

@@ -32,7 +32,7 @@ impl PartialEq for Codec {
     }
 }
 
-static CSV: Codec = Codec {
+pub(crate) static CSV: Codec = Codec {
     decode: |input, origin, take| records(input, origin, Syntax::Csv, take),
     reading_keys: &["delimiter", "encoding", "decimal_comma", "columns", "header", "quote"],
     encode: encoders::csv,

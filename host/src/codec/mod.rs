@@ -22,7 +22,7 @@ pub(crate) use csv::sheet::Sheet;
 pub(crate) use decoder::{Cursor, Decoder, End, Outcome};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(crate) use file_type::{FileType, GZIP_MAGIC, gzip};
-pub(crate) use formats::{CODECS, Codec};
+pub(crate) use formats::{CODECS, CSV, Codec};
 pub(crate) use lines::{write_each, write_line};
 pub(crate) use members::{Flaw, Members};
 pub use naming::Naming;

@@ -2,6 +2,7 @@
 
 mod files;
 mod overlap;
+mod replies;
 mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,7 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
     checker.removed_files();
     checker.sink_roles();
     checker.http_sources();
+    checker.replies();
     checker.ports();
     checker.endless_sources();
     checker.shared_nodes();

@@ -10,9 +10,7 @@ use super::read::{CONFIG, RULE};
 /// The JSON Schema of `host.toml`, in draft 7, which editors know best.
 pub fn schema() -> String {
     let mut schema = CONFIG.root.schema();
-    for section in ["sources", "stages"] {
-        schema["properties"][section]["additionalProperties"]["required"] = json!(["to"]);
-    }
+    schema["properties"]["sources"]["additionalProperties"]["required"] = json!(["to"]);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "A Millrace config".into();
     schema["definitions"] = json!({ "rule": RULE.schema() });

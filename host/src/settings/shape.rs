@@ -127,6 +127,12 @@ impl Vocabulary {
         match value.raw() {
             // A URL may have a password, or a token in its path or query.
             DeValue::String(text) if text.contains("://") => value.hide(),
+            // Text in place of a table of secrets is most likely one of them.
+            DeValue::String(_)
+                if shapes.iter().flat_map(|it| it.settings()).any(|it| it.is_secret.is_some()) =>
+            {
+                value.hide()
+            }
             DeValue::Array(_) => {
                 value.children().into_iter().for_each(|item| self.hide_secrets(item, shapes));
             }

@@ -15,7 +15,6 @@ use jiff::tz::TimeZone;
 
 pub use self::header::HeaderTemplate;
 use self::placeholder::Placeholder;
-pub(crate) use self::placeholder::find_field;
 pub use self::url::UrlTemplate;
 pub(crate) use self::url::{parse_http_url, url_escaped};
 use crate::message::Message;

@@ -7,6 +7,7 @@ use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 
 use super::LITERAL_BRACES;
+use crate::message::field::FieldPath;
 use crate::message::{Message, Millis, field};
 
 /// Servers drop or refuse an address or a header that is much longer.
@@ -17,7 +18,7 @@ pub(super) enum Placeholder {
     Key,
     Label,
     Id,
-    Field(String),
+    Field(FieldPath),
     Property(String),
     Time { format: String, zone: TimeZone },
     Cursor,
@@ -28,7 +29,7 @@ impl Placeholder {
     pub fn parse(name: &str, zone: &TimeZone) -> Result<Self, String> {
         let after = |mark| name.strip_prefix(mark).filter(|rest: &&str| !rest.is_empty());
         if let Some(path) = after(".") {
-            return Ok(Self::Field(path.to_owned()));
+            return Ok(Self::Field(FieldPath::new(path)));
         }
         if let Some(property) = after("$") {
             return Ok(Self::Property(property.to_owned()));
@@ -90,9 +91,9 @@ fn format_time(time: Millis, format: &str, zone: &TimeZone) -> Result<String, ji
 }
 
 /// Unlike a key, it may be empty, `true` or `false`, and a number stays as it is written.
-fn field_text<'a>(value: &'a [u8], path: &str) -> Result<Cow<'a, str>, String> {
+fn field_text<'a>(value: &'a [u8], path: &FieldPath) -> Result<Cow<'a, str>, String> {
     let unreadable = |error| format!("the field `{path}` cannot be read: {error}");
-    match find_field(value, path).map_err(unreadable)? {
+    match field::find(value, path).map_err(unreadable)? {
         None => Err(format!("the value has no field `{path}`")),
         Some("null") => Err(format!("the field `{path}` is null")),
         Some(json) if json.starts_with(['{', '[']) => {
@@ -101,17 +102,4 @@ fn field_text<'a>(value: &'a [u8], path: &str) -> Result<Cow<'a, str>, String> {
         Some(json) if json.starts_with('"') => field::unquote(json).map_err(unreadable),
         Some(json) => Ok(json.into()),
     }
-}
-
-/// The JSON at `path`, which is read as a [`field::FieldPath`] is.
-pub(crate) fn find_field<'a>(
-    object: &'a [u8],
-    path: &str,
-) -> Result<Option<&'a str>, field::FieldError> {
-    Ok(field::members(object)?.into_iter().rev().find_map(|(name, json)| {
-        match path.strip_prefix(&*name)? {
-            "" => Some(json),
-            inner => find_field(json.as_bytes(), inner.strip_prefix('.')?).ok()?,
-        }
-    }))
 }

@@ -29,8 +29,14 @@ impl Checker<'_> {
                 };
                 self.report(name, "reply", cause, &fix);
             } else if let Some(Node { name: shared, .. }) = way.find(|node| node.shared) {
-                let cause = format!("`{shared}` is shared, so the answer could come on another host");
-                self.report(name, "reply", cause, "reply from a node before it, or do not share it");
+                let cause =
+                    format!("`{shared}` is shared, so the answer could come on another host");
+                self.report(
+                    name,
+                    "reply",
+                    cause,
+                    "reply from a node before it, or do not share it",
+                );
             }
         }
     }

@@ -418,4 +418,8 @@ impl Source for FileSource {
     fn acknowledge(&mut self) {
         self.lifecycle.acknowledge();
     }
+
+    fn has_input_to_dispose_of(&self) -> bool {
+        self.lifecycle.awaits_quiet()
+    }
 }

@@ -89,7 +89,13 @@ impl Looks {
 
     /// The phase after a page of a look.
     fn phase_after(&mut self, page: &Fetched, now: Millis) -> Phase {
-        match page.progress {
+        let progress = match page.progress {
+            Progress::CaughtUp(rest) if self.source.has_input_to_dispose_of() => {
+                Progress::Paused(rest)
+            }
+            progress => progress,
+        };
+        match progress {
             Progress::CaughtUp(_) | Progress::Ended => Phase::CaughtUp,
             Progress::Paused(_) if self.is_looper => Phase::CaughtUp,
             Progress::Paused(_) if now - *self.paused_at.get_or_insert(now) >= FILE_PATIENCE => {

@@ -16,6 +16,11 @@ pub trait Source: Send {
 
     /// Is called once for each page that `awaits_ack`, in their order, when that page is on disk.
     fn acknowledge(&mut self) {}
+
+    /// Whether it has yet to move or delete input that it has read, and needs more polls for that.
+    fn has_input_to_dispose_of(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

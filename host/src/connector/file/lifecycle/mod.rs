@@ -139,6 +139,11 @@ impl Lifecycle {
         !(self.due.is_empty() && self.committed.is_empty())
     }
 
+    /// Whether a file will be due once it has been unchanged for long enough.
+    pub fn awaits_quiet(&self) -> bool {
+        self.candidates.values().any(|candidate| !candidate.was_due)
+    }
+
     /// Fills `page`, if it has work. No round may be under way.
     pub fn work(
         &mut self,

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use http::{HeaderMap, header};
 
 use super::exchange::too_large;
-use crate::codec::{Decoder, End, Naming, Origin, Outcome, Page, Reading, Rules, Syntax, form};
+use crate::codec::{CSV, Naming, Origin, Reading, Rules, form};
 use crate::connector::http::body::{NDJSON_TYPES, records};
 use crate::message::{Id, MAX_MESSAGE_BYTES, field, json_or_text};
 
@@ -165,26 +165,21 @@ fn ndjson(text: &[u8]) -> Result<Vec<u8>, String> {
     Ok(list.finish())
 }
 
-fn csv(text: &[u8]) -> Result<Vec<u8>, String> {
+fn csv(mut text: &[u8]) -> Result<Vec<u8>, String> {
     let rules = Arc::new(Rules::new(&Reading::default(), &Naming::default()));
-    let mut decoder = Decoder::new(Origin::new(rules, "the answer", Id::default()), Syntax::Csv);
-    decoder.feed(text);
-    let mut list = List::default();
-    loop {
-        let mut page = Page::new(usize::MAX);
-        let outcome = decoder.decode(End::Final, &mut page)?;
-        if let Some(row) = page.fetched.scrap.first().and_then(|it| it.contents().next()) {
+    let (origin, mut list) = (Origin::new(rules, "the answer", Id::default()), List::default());
+    (CSV.decode)(&mut text, &origin, &mut |page| {
+        if let Some(row) = page.scrap.first().and_then(|it| it.contents().next()) {
             return Err(format!("line {} of the answer is not a row of its table", row.line));
         }
-        page.fetched.batch.iter().for_each(|row| list.push(row.value));
+        page.batch.iter().for_each(|row| list.push(row.value));
         // Each row repeats the header, so a small answer can make a large list.
         if list.bytes() > MAX_MESSAGE_BYTES {
             return Err(format!("the answer's rows are over {} MiB", MAX_MESSAGE_BYTES >> 20));
         }
-        if outcome != Outcome::PageFull {
-            return Ok(list.finish());
-        }
-    }
+        Ok(())
+    })?;
+    Ok(list.finish())
 }
 
 /// A JSON array, as it is written.

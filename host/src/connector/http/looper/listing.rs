@@ -15,7 +15,6 @@ use super::pager::{Ask, Page};
 use crate::engine::roles::{Fault, Fetched};
 use crate::message::field::{self, FieldPath};
 use crate::message::{Id, Message, Millis, Reason, Scrap};
-use crate::template::find_field;
 
 /// The position that operators see and set.
 const CURSOR: &str = "cursor";
@@ -163,8 +162,7 @@ impl Listing {
         else {
             return Ok(());
         };
-        let has_field =
-            |item: &String| matches!(find_field(item.as_bytes(), path.as_str()), Ok(Some(_)));
+        let has_field = |item: &String| matches!(field::find(item.as_bytes(), path), Ok(Some(_)));
         match items.iter().any(has_field) {
             true => Ok(()),
             false => Err(Fault::failed(format_args!(

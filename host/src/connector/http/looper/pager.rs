@@ -7,14 +7,13 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use reqwest::{Client, Url};
-use serde_json::value::RawValue;
 
 use super::HttpLooperSpec;
 use crate::connector::http::call::{Caller, Expression};
 use crate::engine::roles::Fault;
 use crate::message::field::{self, FieldPath};
 use crate::message::{Message, Millis};
-use crate::template::{find_field, url_escaped};
+use crate::template::url_escaped;
 
 /// How the next page is found.
 #[derive(Clone, Debug, PartialEq)]
@@ -142,9 +141,9 @@ impl Pager {
 /// The elements of the list at `each`. With no `each`, an answer that is no list is one item.
 fn items(answer: &[u8], each: Option<&FieldPath>) -> Result<Vec<String>, String> {
     let whole = str::from_utf8(answer).map_err(|why| why.to_string())?;
-    let list = match each.map(FieldPath::as_str) {
-        None | Some(".") => whole,
-        Some(path) => match find_field(answer, path) {
+    let list = match each.filter(|path| path.as_str() != ".") {
+        None => whole,
+        Some(path) => match field::find(answer, path) {
             Ok(Some(list)) => list,
             // Some servers leave out an empty list. In any other answer, taking its absence for
             // the end would move the cursor past the pages after it.
@@ -152,10 +151,11 @@ fn items(answer: &[u8], each: Option<&FieldPath>) -> Result<Vec<String>, String>
             _ => return Err(format!("it has no field `{path}` for `each`")),
         },
     };
-    match serde_json::from_str::<Option<Vec<&RawValue>>>(list) {
-        Ok(items) => Ok(items.into_iter().flatten().map(|item| item.get().to_owned()).collect()),
-        Err(_) if each.is_none() => Ok(vec![list.to_owned()]),
-        Err(_) => Err("`each` does not name a list in it".to_owned()),
+    match field::elements(list.as_bytes()) {
+        Some(items) => Ok(items.map(|item| String::from_utf8_lossy(item).into_owned()).collect()),
+        None if list == "null" => Ok(Vec::new()),
+        None if each.is_none() => Ok(vec![list.to_owned()]),
+        None => Err("`each` does not name a list in it".to_owned()),
     }
 }
 

@@ -26,17 +26,19 @@ impl Memo {
         Self { cache: Cache::new(lifetime), under_way: Mutex::default() }
     }
 
-    /// Runs `call` only if no answer to `request` is kept or on its way.
+    /// Runs `call` only if no answer to `request` is kept or on its way. A kept one counts in `hits`.
     pub async fn get_or_call(
         &self,
         request: &Request,
         call: impl Future<Output = Result<Outcome, Fault>>,
+        hits: &mut usize,
     ) -> Called {
         let id = digest(request);
         let shared = {
             // An answer is kept before its call is forgotten, so under this lock one of them is seen.
             let mut under_way = self.under_way.lock();
             if let Some(outcome) = self.cache.get(id, Instant::now()) {
+                *hits += 1;
                 return Ok(outcome);
             }
             under_way.entry(id).or_default().clone()
