@@ -81,8 +81,8 @@ lint-scripts:
 # ONLY="GROUP ..." limits it to those groups. The peers are conda-forge's and Debian's.
 bench: plugins-all
 	peers=$$(scripts/conda-install peers-1 redis-server=8 jq=1.8 imagemagick=7) \
-		&& debian=$$(scripts/debian-install jq jq) \
-		&& PATH="$$peers:$$PATH" DEBIAN_JQ="$$debian/jq" cargo bench --bench peers -- $(ONLY)
+		&& debian=$$(scripts/debian-install jq jq) && wrk=$$(scripts/debian-install wrk wrk) \
+		&& PATH="$$peers:$$wrk:$$PATH" DEBIAN_JQ="$$debian/jq" cargo bench --bench peers -- $(ONLY)
 
 clean:
 	cargo clean

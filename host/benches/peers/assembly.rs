@@ -26,7 +26,7 @@ const LUA: &str = "
     redis.call('DEL', KEYS[1])
     return redis.call('RPUSH', 'products', cjson.encode{invoice = KEYS[1], lines = 3, total = total})";
 
-fn quantity_and_pence(key: usize, line: usize) -> (usize, usize) {
+pub fn quantity_and_pence(key: usize, line: usize) -> (usize, usize) {
     (1 + (key + line) % 12, 100 + (key * 7 + line * 31) % 900)
 }
 

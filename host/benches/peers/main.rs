@@ -2,10 +2,12 @@
 //!
 //! `make bench` puts the peers on the PATH. Arguments choose groups by name.
 
+mod api;
 mod assembly;
 mod builds;
 mod cluster;
 mod connectors;
+mod flows;
 mod host;
 mod http;
 mod languages;
@@ -36,6 +38,7 @@ fn main() {
         ("pipelines", pipelines::rates),
         ("languages", languages::rates),
         ("connectors", connectors::rates),
+        ("flows", flows::rates),
         ("nats", nats::connectors),
         ("cluster", cluster::rates),
         ("wide", wide::rates),

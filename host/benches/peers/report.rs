@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-const RUNS: usize = 3;
+pub const RUNS: usize = 3;
 
 /// A row that others are compared with.
 #[derive(Clone, Copy)]
