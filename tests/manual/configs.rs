@@ -78,6 +78,8 @@ fn check_tests(text: &str) -> Result<(), String> {
 #[test]
 fn every_config_in_the_pages_is_valid() {
     let check = |block: &Block| match block.mark.as_str() {
+        // A page runs the tests that it saves.
+        "tests" if block.file_name().is_some() => Ok(()),
         "tests" => check_tests(&block.text),
         "fragment" => check(&completed(&block.text)),
         _ => check(&block.text),

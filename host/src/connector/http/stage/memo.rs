@@ -30,6 +30,7 @@ impl Memo {
     pub async fn get_or_call(
         &self,
         request: &Request,
+        now: impl Fn() -> Instant,
         call: impl Future<Output = Result<Outcome, Fault>>,
         hits: &mut usize,
     ) -> Called {
@@ -37,7 +38,7 @@ impl Memo {
         let shared = {
             // An answer is kept before its call is forgotten, so under this lock one of them is seen.
             let mut under_way = self.under_way.lock();
-            if let Some(outcome) = self.cache.get(id, Instant::now()) {
+            if let Some(outcome) = self.cache.get(id, now()) {
                 *hits += 1;
                 return Ok(outcome);
             }
@@ -47,7 +48,7 @@ impl Memo {
             let called = call.await.map(Arc::new);
             if let Some(outcome) = called.as_ref().ok().filter(|it| it.is_success) {
                 let bytes = outcome.answer.as_ref().map_or(0, |answer| answer.value().len());
-                self.cache.insert(id, outcome.clone(), bytes, Instant::now());
+                self.cache.insert(id, outcome.clone(), bytes, now());
             }
             self.under_way.lock().remove(&id);
             called

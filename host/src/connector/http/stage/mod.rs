@@ -54,7 +54,9 @@ impl HttpStage {
         let request = self.caller.prepare(message).await?;
         let call = self.ask(&request, message);
         let outcome = match &self.memo {
-            Some(memo) => memo.get_or_call(&request, call, &mut out.cached).await?,
+            Some(memo) => {
+                memo.get_or_call(&request, || self.caller.now(), call, &mut out.cached).await?
+            }
             None => call.await?.into(),
         };
         let value: Cow<[u8]> = match (&outcome.answer, &self.into) {
