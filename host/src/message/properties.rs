@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +20,13 @@ impl<'a> Properties<'a> {
     pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         let mut rest = self.0;
         let mut next = move || {
-            let (len, tail) = Some(rest).filter(|rest| !rest.is_empty())?.split_once(':')?;
-            let (text, tail) = tail.split_at_checked(len.parse().ok()?)?;
+            // A length has few digits, which makes this much faster than a search and a parse.
+            let (mut digits, mut len) = (0, 0_usize);
+            while let digit @ b'0'..=b'9' = *rest.as_bytes().get(digits)? {
+                len = len.checked_mul(10)?.checked_add((digit - b'0').into())?;
+                digits += 1;
+            }
+            let (text, tail) = rest[digits..].strip_prefix(':')?.split_at_checked(len)?;
             rest = tail;
             Some(text)
         };
@@ -59,7 +63,8 @@ impl PropertiesBuf {
         let out = &mut self.0;
         out.clear();
         others.iter().take_while(|it| it.0 < name).for_each(|pair| push_pair(pair, out));
-        write!(out, "{}:{name}{len}:", name.len()).expect("a string takes any write");
+        push_text(name, out);
+        push_length(len, out);
         value(out);
         others.iter().filter(|it| it.0 > name).for_each(|pair| push_pair(pair, out));
     }
@@ -83,7 +88,25 @@ impl<N: AsRef<str> + Ord, V: AsRef<str>> FromIterator<(N, V)> for PropertiesBuf 
 }
 
 fn push_pair((name, value): (&str, &str), out: &mut String) {
-    write!(out, "{}:{name}{}:{value}", name.len(), value.len()).expect("a string takes any write");
+    push_text(name, out);
+    push_text(value, out);
+}
+
+fn push_text(text: &str, out: &mut String) {
+    push_length(text.len(), out);
+    out.push_str(text);
+}
+
+fn push_length(len: usize, out: &mut String) {
+    push_digits(len, out);
+    out.push(':');
+}
+
+fn push_digits(number: usize, out: &mut String) {
+    if number >= 10 {
+        push_digits(number / 10, out);
+    }
+    out.push(char::from(b'0' + (number % 10) as u8));
 }
 
 #[cfg(test)]

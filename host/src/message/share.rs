@@ -14,6 +14,9 @@ pub const SPLIT_PROPERTY: &str = "millrace.split";
 /// On the original of a split: the share that it has in an enclosing one.
 pub const OUTER_SPLIT_PROPERTY: &str = "millrace.split.outer";
 
+/// A share is written as its kind's letter, the ends of its span in hexadecimal, and then its build.
+const HEAD_BYTES: usize = 1 + 2 * 16;
+
 pub type Span = Range<u64>;
 pub const WHOLE: Span = 0..u64::MAX;
 
@@ -42,6 +45,11 @@ impl<'a> Share<'a> {
         Self::parse(message.properties.get(SPLIT_PROPERTY)?)
     }
 
+    /// The `build` of a message's share, which is quicker to read alone.
+    pub fn build_of(message: &Message<'a>) -> Option<&'a str> {
+        message.properties.get(SPLIT_PROPERTY)?.get(HEAD_BYTES..)
+    }
+
     /// The share that the original of a split has in an enclosing one.
     pub fn outer_of(message: &Message<'a>) -> Option<Self> {
         Self::parse(message.properties.get(OUTER_SPLIT_PROPERTY)?)
@@ -54,7 +62,7 @@ impl<'a> Share<'a> {
             [Element, Original, Dropped, Diverted].into_iter().find(|it| *it as u8 == letter)?;
         let number = |at: usize| u64::from_str_radix(text.get(at..at + 16)?, 16).ok();
         let span = Some(number(1)?..number(17)?).filter(|span| !span.is_empty())?;
-        Some(Self { kind, span, build: text.get(33..)? })
+        Some(Self { kind, span, build: text.get(HEAD_BYTES..)? })
     }
 
     /// Part `index` of `count` equal ones. `None` if the span is too short to divide so.
@@ -71,7 +79,7 @@ impl<'a> Share<'a> {
         properties: Properties<'_>,
         buffer: &'b mut PropertiesBuf,
     ) -> Properties<'b> {
-        buffer.assign(properties, SPLIT_PROPERTY, 33 + self.build.len(), |out| {
+        buffer.assign(properties, SPLIT_PROPERTY, HEAD_BYTES + self.build.len(), |out| {
             let mut digits = [0; 32];
             let span = u128::from(self.span.start) << 64 | u128::from(self.span.end);
             hex::encode_to_slice(span.to_be_bytes(), &mut digits).expect("the sizes agree");

@@ -62,7 +62,7 @@ pub(super) fn key_by_split(batch: &Batch) -> Batch {
     let mut keyed = Batch::with_capacity(batch.len(), batch.value_bytes());
     keyed.extend(batch.iter().map(|message| match message.is_errand() {
         true => message,
-        false => Message { key: Share::of(&message).map_or("", |it| it.build), ..message },
+        false => Message { key: Share::build_of(&message).unwrap_or_default(), ..message },
     }));
     keyed
 }
