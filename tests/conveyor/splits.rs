@@ -1,5 +1,6 @@
 //! `split`, `all`, and the conveyor that gathers them.
 
+use millrace::Error;
 use millrace::message::Reason;
 use serde_json::{Value, json};
 
@@ -60,7 +61,11 @@ fn a_product_has_the_original_and_all_that_came_of_it_in_the_order_of_the_split(
     send(&mut rig, "k", json!([7, 0, 2, 410, 5]));
     send(&mut rig, "k", json!([]));
     assert_eq!(rig.products(), [r#"k={"key":"k","original":{"lines":[]},"parts":{}}"#]);
-    assert_eq!(rig.peek("k").counts.values().sum::<u32>(), 6);
+    let conveyor = rig.conveyor.clone();
+    let why = rig.ok(conveyor.why("k"));
+    assert!(why.summary.contains("its 5 elements"), "{}", why.summary);
+    assert!(why.places.iter().any(|place| place.node == "slow"), "{:?}", why.places);
+    assert!(matches!(rig.error(rig.host.queue("slow").take()), Error::Conflict { .. }));
     rig.crash();
     release_sevens(&mut rig);
     let original = json!({ "lines": [7, 0, 2, 410, 5] });
@@ -118,7 +123,10 @@ fn an_element_that_is_routed_elsewhere_makes_the_build_incomplete_until_that_is_
     let mut rig = lines("");
     send(&mut rig, "k", json!([1, 404, 3]));
     assert_eq!((rig.products().len(), rig.take("review")), (0, vec!["k=404".to_owned()]));
-    assert!(rig.piece(Reason::Incomplete).error.contains("routed"));
+    let build = rig.piece(Reason::Incomplete);
+    assert!(build.error.contains("routed"));
+    let labels = Vec::from_iter(build.contents().map(|part| part.label));
+    assert_eq!(labels, ["original", "dropped", "part", "part"]);
     rig.ok(rig.host.scrap().replay());
     assert_eq!(parts(&mut rig), [json!([1, 3])]);
 }

@@ -14,6 +14,9 @@ pub const SPLIT_PROPERTY: &str = "millrace.split";
 /// On the original of a split: the share that it has in an enclosing one.
 pub const OUTER_SPLIT_PROPERTY: &str = "millrace.split.outer";
 
+/// On the original of a split: its own label, which its product gets.
+pub const LABEL_PROPERTY: &str = "millrace.label";
+
 /// A share is written as its kind's letter, the ends of its span in hexadecimal, and then its build.
 const HEAD_BYTES: usize = 1 + 2 * 16;
 
@@ -30,6 +33,18 @@ pub enum ShareKind {
     Dropped = b'd',
     /// It only says that an element was routed elsewhere.
     Diverted = b'x',
+}
+
+impl ShareKind {
+    /// The label of such a part. An element keeps its own.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Original => "original",
+            Self::Element => "",
+            Self::Dropped => "dropped",
+            Self::Diverted => "diverted",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

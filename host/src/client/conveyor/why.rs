@@ -10,6 +10,7 @@ use super::Conveyor;
 use crate::Client;
 use crate::engine::conveyor::{BuildPage, BuildSearch, BuildView, Ending, Standing, name_parts};
 use crate::engine::settings::ConveyorSettings;
+use crate::message::share::{Share, original_key};
 use crate::message::{Batch, Reason, SCRAP_PROPERTY, Scrap, ScrapBrief};
 use crate::runtime::ops::{
     Diagnose, Explain, ListNeighbours, Neighbour, ReadHeld, SearchBuilds, Side,
@@ -86,10 +87,13 @@ impl Search<'_> {
     fn find(&self, batch: &Batch, side: Side) -> Vec<usize> {
         let keyed = batch.keyed_by(self.settings.key.as_ref().filter(|_| side == Side::Before));
         let batch = keyed.as_ref().unwrap_or(batch);
-        let named = (side != Side::After).then(|| name_parts(batch, self.settings)).flatten();
+        let is_of_split = side != Side::After && self.settings.gathers();
+        let is_named = side != Side::After && !is_of_split;
+        let named = is_named.then(|| name_parts(batch, self.settings)).flatten();
         let messages = named.as_ref().unwrap_or(batch).iter().enumerate();
         let found = messages.filter(|(_, message)| {
-            message.key == self.key
+            let build = Share::build_of(message).filter(|_| is_of_split);
+            build.map_or([message.key; 2], |it| [it, original_key(it)]).contains(&self.key)
                 && !message.is_errand()
                 && (side != Side::After || message.properties.get(SCRAP_PROPERTY).is_none())
         });
@@ -216,6 +220,10 @@ impl Why {
                     let whither;
                     (whither, delivered) = fate(&places, nodes);
                     summary += &format!("; the product {whither}");
+                    let is_other_split = |it: &ScrapBrief| it.key != key && original_key(&it.key) == key;
+                    if earlier().any(|it| it.scrap.as_ref().is_some_and(is_other_split)) {
+                        summary += "; another split of the key is scrap";
+                    }
                 } else if earlier().any(|it| it.side == Side::Here && it.holds == Holding::Scrap) {
                     summary += ", and its parts are scrap";
                 }

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::build::{Build, Slot};
 use super::envelope::{ControlOp, Envelope};
-use super::gather::LABEL_PROPERTY;
 use super::journal::JournalEventKind;
 use super::{Conveyor, Turn};
 use crate::engine::chain::lasting;
 use crate::engine::rows::{Stored, Table};
+use crate::message::share::LABEL_PROPERTY;
 use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, Scrap, TIMED_OUT_PROPERTY};
 
 const PRODUCT_BATCH_BYTES: usize = 256 << 10;

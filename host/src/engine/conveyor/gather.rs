@@ -12,18 +12,13 @@ use super::calls::{Cause, Stop};
 use super::ending::{Ending, Limit};
 use super::journal::JournalEventKind;
 use super::losses::{Loss, LossState, Subject};
-use super::{Conveyor, DEFAULT_LABEL, Turn};
+use super::{Conveyor, Turn};
 use crate::engine::roles::{Answer, Event, EventKind, Events};
 use crate::engine::rows::{Rows, Stored};
 use crate::message::share::{
     OUTER_SPLIT_PROPERTY, SPLIT_PROPERTY, Share, ShareKind, Span, WHOLE, original_key,
 };
 use crate::message::{Batch, Id, Message, Millis, Properties, PropertiesBuf, Reason};
-
-/// The label under which a builder gets the original.
-const ORIGINAL_LABEL: &str = "original";
-/// Keeps the original's label among its build's properties, for the product.
-pub(super) const LABEL_PROPERTY: &str = "millrace.label";
 
 /// Which spans of its split a build has.
 #[derive(Clone, Debug, Default)]
@@ -80,8 +75,7 @@ pub(super) fn properties_of_original(original: Message<'_>) -> PropertiesBuf {
         OUTER_SPLIT_PROPERTY => (SPLIT_PROPERTY, value),
         name => (name, value),
     };
-    let label = (original.label != DEFAULT_LABEL).then_some((LABEL_PROPERTY, original.label));
-    kept.map(restored).chain(label).collect()
+    kept.map(restored).collect()
 }
 
 /// A whole build, for a builder that holds no other.
@@ -111,6 +105,26 @@ impl Conveyor {
             let named = builds.filter(|(_, build)| original_key(&build.key) == key);
             named.min_by_key(|(_, build)| build.serial).map(|(slot, _)| slot)
         })
+    }
+
+    /// What the build of a split waits for.
+    pub(super) fn describe_split(&self, slot: Slot, rows: &dyn Rows) -> Stored<String> {
+        let (build, mut elements) = (&self.builds[slot], None);
+        self.journal.reader().visit(build, rows, |_, part| {
+            let original = Share::of(&part).filter(|it| it.kind == ShareKind::Original);
+            // The original has the first of as many equal spans as there are elements and itself.
+            elements = elements.or(original.map(|it| WHOLE.end / it.span.end - 1));
+        })?;
+        let mut words = match elements {
+            Some(count) => format!("all that came of its {count} elements has arrived"),
+            None => "its original has arrived, which may have gone to another conveyor".to_owned(),
+        };
+        let key = original_key(&build.key);
+        let splits = self.builds.iter().filter(|(_, it)| original_key(&it.key) == key).count();
+        if splits > 1 {
+            words += &format!("; it is one of {splits} open splits of this key");
+        }
+        Ok(words)
     }
 
     /// Remembers how a split ended under its original's key too, for an operator who asks by that.
@@ -191,6 +205,7 @@ impl Conveyor {
         for mut part in piece.messages.iter() {
             if let Some(share) = Share::of(&part).filter(|it| it.kind == ShareKind::Diverted) {
                 let dropped = Share { kind: ShareKind::Dropped, ..share };
+                part.label = dropped.kind.label();
                 part.properties = dropped.stamp(Properties::default(), &mut buffer);
             }
             parts.push(part);
@@ -210,12 +225,8 @@ impl Conveyor {
         let key = original_key(&build.key);
         let event = |part| {
             let share = Share::of(&part)?;
-            let label = match share.kind {
-                ShareKind::Original => ORIGINAL_LABEL,
-                ShareKind::Element => part.label,
-                ShareKind::Dropped | ShareKind::Diverted => return None,
-            };
-            Some((share.span, Message { key, label, ..part }))
+            let has_value = matches!(share.kind, ShareKind::Original | ShareKind::Element);
+            has_value.then_some((share.span, Message { key, ..part }))
         };
         let mut events = InOrder(parts.iter().filter_map(event).collect());
         in_split_order(&mut events.0, |(span, _)| span);

@@ -140,9 +140,13 @@ impl Conveyor {
                 seen.extend((seen.len() < MAX_PARTS_SHOWN).then(|| MessageView::glimpse(part)));
             }
         })?;
+        let ready = match self.settings.gathers() {
+            true => self.describe_split(slot, turn.rows)?,
+            false => in_words(&self.settings.ready, build.tally.verdicts.expected),
+        };
         Ok(Standing::Open(Box::new(BuildView {
             brief: self.brief(slot),
-            ready: in_words(&self.settings.ready, build.tally.verdicts.expected),
+            ready,
             counts,
             seen,
             properties: build.properties().to_map(),

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use crate::engine::roles::{Fault, Handled, Output};
 use crate::engine::settings::Counting;
 use crate::message::share::{
-    OUTER_SPLIT_PROPERTY, SPLIT_PROPERTY, Share, ShareKind, WHOLE, build_key,
+    LABEL_PROPERTY, OUTER_SPLIT_PROPERTY, SPLIT_PROPERTY, Share, ShareKind, WHOLE, build_key,
 };
 use crate::message::{Batch, Id, Message, PropertiesBuf};
 
@@ -114,8 +114,10 @@ struct Direct {
 
 impl Direct {
     fn original(&mut self, parent: u32, input: Message<'_>, share: Option<Share<'_>>) {
-        let outer = input.properties.get(SPLIT_PROPERTY);
-        let kept = outer.map(|it| input.properties.to_buf().with([(OUTER_SPLIT_PROPERTY, it)]));
+        let outer = input.properties.get(SPLIT_PROPERTY).map(|it| (OUTER_SPLIT_PROPERTY, it));
+        let label = (!input.label.is_empty()).then_some((LABEL_PROPERTY, input.label));
+        let added = outer.into_iter().chain(label);
+        let kept = outer.or(label).map(|_| input.properties.iter().chain(added).collect());
         let properties = kept.as_ref().map_or(input.properties, PropertiesBuf::view);
         self.send(parent, Message { properties, ..input }, share);
     }
@@ -129,6 +131,6 @@ impl Direct {
         let Some(share) = share else { return };
         let id = message.id.child(self.node, u64::MAX).child(self.node, share.span.start);
         let properties = share.stamp(message.properties, &mut self.buffer);
-        self.output.push(parent, Message { id, properties, ..message });
+        self.output.push(parent, Message { id, label: share.kind.label(), properties, ..message });
     }
 }

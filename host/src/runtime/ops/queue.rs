@@ -179,6 +179,15 @@ impl Request for Take {
                 "the number of messages, and the length of a lease, must be above zero",
             ));
         }
+        if let Some(node) = self.queue.as_ref().and_then(|name| core.nodes().get(name))
+            && let Some(conveyor) = node.losses.gatherer()
+        {
+            return Err(Error::conflict(format!(
+                "`{conveyor}` would wait for the elements that are taken from `{}`; to give up one \
+                 that fails, run `host queue resolve-error --skip`",
+                node.name()
+            )));
+        }
         let queues = core.nodes().choose_filled(self.queue.as_deref())?;
         let taker = Taker { until: until(core.now(), self.wait), take: self, reply: reply.take() };
         core.take(queues, taker)?;

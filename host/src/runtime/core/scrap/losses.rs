@@ -94,6 +94,11 @@ impl LossTracker {
         fields
     }
 
+    /// The conveyor that gathers what is sent to the node.
+    pub fn gatherer(&self) -> Option<&str> {
+        self.gatherers.0.as_deref()
+    }
+
     /// Whether some build waits for the piece.
     pub fn is_lacked(&self, piece: Id) -> bool {
         self.told.contains_key(&piece)
