@@ -1,4 +1,4 @@
-//! The recipes of docs/conveyor.md, run as the page has them.
+//! The recipes of docs/cookbook.md that depend on time, run on a fake clock as the page has them.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::support::{Folder, Simulation, root};
 
 /// A host with the first config under a heading, which has read these files.
 fn cook(heading: &str, files: &[(&str, &[Value])]) -> Simulation {
-    let page = std::fs::read_to_string(root().join("docs/conveyor.md")).unwrap();
+    let page = std::fs::read_to_string(root().join("docs/cookbook.md")).unwrap();
     let (_, section) = page.split_once(&format!("\n### {heading}\n")).unwrap();
     let (config, _) = section.split_once("```toml\n").unwrap().1.split_once("```").unwrap();
     let folder = Folder::with_config(config);

@@ -83,7 +83,9 @@ fn every_config_in_the_pages_is_valid() {
         _ => check(&block.text),
     };
     let blocks = Page::all().into_iter().flat_map(|page| page.blocks);
-    let configs = Vec::from_iter(blocks.filter(|block| block.language == "toml"));
+    // Tests that a page saves are run by its own `host test`.
+    let is_config = |it: &Block| it.language == "toml" && it.file_name() != Some("host.test.toml");
+    let configs = Vec::from_iter(blocks.filter(is_config));
     assert!(configs.len() > 20, "only {} were found", configs.len());
     assert_none(
         configs.iter().filter_map(|it| Some(format!("{}: {}", it.place, check(it).err()?))),

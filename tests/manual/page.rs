@@ -23,6 +23,9 @@ const FENCES: &[&str] = &[
     "python",
 ];
 
+/// A page with this comment is a collection of examples that do not build on each other.
+const APART: &str = "<!-- each section starts in an empty folder -->";
+
 pub struct Page {
     /// Its path in the checkout.
     pub name: String,
@@ -33,6 +36,8 @@ pub struct Page {
 pub struct Block {
     /// The page and line, for errors.
     pub place: String,
+    /// How many headings come before it.
+    section: usize,
     pub language: String,
     /// The word after the language, or nothing.
     pub mark: String,
@@ -74,6 +79,7 @@ impl Page {
                     lines.by_ref().map(|(line, _)| line).take_while(|it| it.trim() != "```");
                 page.blocks.push(Block {
                     place,
+                    section: page.anchors().count(),
                     language: language.into(),
                     mark: mark.into(),
                     is_excused: page
@@ -91,6 +97,16 @@ impl Page {
 
     pub fn path(&self) -> PathBuf {
         root().join(&self.name)
+    }
+
+    pub fn has_sections_apart(&self) -> bool {
+        self.prose.contains(APART)
+    }
+
+    /// The runs of blocks that a reader follows in one terminal.
+    pub fn sessions(&self) -> impl Iterator<Item = &[Block]> {
+        let is_whole = !self.has_sections_apart();
+        self.blocks.chunk_by(move |a, b| is_whole || a.section == b.section)
     }
 
     /// What stands between backticks in the prose.

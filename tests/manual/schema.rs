@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::configs::read;
 use super::validator::validate;
 use super::{assert_none, schema};
-use crate::support::Folder;
+use crate::support::{Folder, root};
 
 /// It resembles no key or word, so the reader's fix for it lists them all.
 const ODD: &str = "zzzzzz";
@@ -71,7 +71,8 @@ fn alternatives(shape: &'static Value) -> Vec<&'static Value> {
 }
 
 fn places() -> Vec<Place> {
-    let mut texts = include_str!("every_key.toml").split("\n\n");
+    let sample = std::fs::read_to_string(root().join("tests/manual/every_key.toml")).unwrap();
+    let mut texts = sample.split("\n\n");
     let shared: toml::Table = texts.next().unwrap().parse().unwrap();
     let mut places = Vec::new();
     for text in texts {
@@ -109,7 +110,8 @@ fn both_know_the_same_keys_and_refuse_any_other() {
         let config = place.with(table.into());
         assert_eq!(validate(&config).is_ok(), read(&config).is_ok(), "{config}");
         // In `to`, any other key names an output.
-        let is_outputs = place.pointer.ends_with("/to") && place.value().get("any").is_none();
+        let is_route = ["any", "all"].iter().any(|key| place.value().get(key).is_some());
+        let is_outputs = place.pointer.ends_with("/to") && !is_route;
         let keys = place.keyword("properties").filter(|_| !is_outputs).and_then(Value::as_object);
         let keys = BTreeSet::from_iter(keys.into_iter().flat_map(|it| it.keys().cloned()));
         let (pointer, all) = tables.entry(keys).or_insert((String::new(), BTreeSet::new()));

@@ -11,8 +11,15 @@ use crate::support::{Nats, root};
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// These only look, so they are typed again until the host has caught up, as a reader would find it.
-const LOOKS: [&str; 6] =
-    ["cat ", "host status", "host why", "host messages", "host scrap summary", "host queue size"];
+const LOOKS: [&str; 7] = [
+    "cat ",
+    "host status",
+    "host why",
+    "host messages",
+    "host scrap list",
+    "host scrap summary",
+    "host queue size",
+];
 
 /// In a page's output, it stands for any one word.
 const ANYTHING: &str = "…";
@@ -92,25 +99,33 @@ fn needs_tools(block: &Block) -> bool {
 }
 
 /// Pages mostly wait, so they go side by side.
-fn each_page(is_chosen: fn(&Block) -> bool, follow: impl Fn(&Page) -> Result<(), String> + Sync) {
+fn each_page(
+    is_chosen: fn(&Block) -> bool,
+    bash: impl Fn() -> Command + Sync,
+    is_reached: fn(&&Block) -> bool,
+) {
+    let faults = |page: &Page| {
+        let sessions = page.sessions().filter(|blocks| blocks.iter().any(is_chosen));
+        Vec::from_iter(sessions.filter_map(|blocks| {
+            let mut shell = Shell::open(bash());
+            if page.has_sections_apart() {
+                shell.run("mkdir empty && cd empty");
+            }
+            follow(shell, blocks.iter().take_while(is_reached)).err()
+        }))
+    };
     let pages =
         Vec::from_iter(Page::all().into_iter().filter(|it| it.blocks.iter().any(is_chosen)));
     assert!(pages.len() > 3, "only {} were found", pages.len());
     std::thread::scope(|scope| {
-        let threads = Vec::from_iter(pages.iter().map(|page| scope.spawn(|| follow(page))));
-        assert_none(threads.into_iter().filter_map(|thread| thread.join().unwrap().err()));
+        let threads = Vec::from_iter(pages.iter().map(|page| scope.spawn(|| faults(page))));
+        assert_none(threads.into_iter().flat_map(|thread| thread.join().unwrap()));
     });
 }
 
 #[test]
 fn each_page_does_as_it_says_until_it_needs_other_tools() {
-    each_page(
-        |block| !block.steps().is_empty(),
-        |page| {
-            let blocks = page.blocks.iter().take_while(|block| !needs_tools(block));
-            follow(Shell::open(Command::new("bash")), blocks)
-        },
-    );
+    each_page(|it| !it.steps().is_empty(), || Command::new("bash"), |it| !needs_tools(it));
 }
 
 #[test]
@@ -126,11 +141,12 @@ fn each_page_that_needs_other_tools_does_as_it_says() {
     let with_tools = root().join("scripts/with-tools");
     assert!(Command::new(&with_tools).arg("true").status().unwrap().success());
     let _turn = crate::languages::take_turn();
-    each_page(needs_tools, |page| {
+    let bash = || {
         let mut bash = Command::new(&with_tools);
         bash.arg("bash").env("PATH", &path);
-        follow(Shell::open(bash), page.blocks.iter())
-    });
+        bash
+    };
+    each_page(needs_tools, bash, |_| true);
 }
 
 #[test]

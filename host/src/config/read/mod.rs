@@ -65,7 +65,7 @@ keys! { TABLES:
     SOURCES: () = Key::raw("sources", Shape::Map(&Shape::Groups(|| Section::Sources.groups())))
         .doc("Nodes that bring messages in.");
     STAGES: () = Key::raw("stages", Shape::Map(&Shape::Groups(|| Section::Stages.groups())))
-        .doc("Nodes that turn each message into any number, with a plugin or jq.");
+        .doc("Nodes that turn each message into any number.");
     CONVEYORS: () = Key::raw("conveyors", Shape::Map(&Shape::Groups(|| Section::Conveyors.groups())))
         .doc("Nodes that assemble parts by key into products.");
     QUEUES: () = Key::raw("queues", Shape::Map(&Shape::Groups(|| Section::Queues.groups())))

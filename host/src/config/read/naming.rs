@@ -17,13 +17,13 @@ keys! { pub(super) NAMING_KEYS:
         .doc("A label for every message, or on a webhook the part of the request that holds it.");
     DEDUPE: () = Key::raw("dedupe", Shape::Table(DEDUPE_KEYS))
         .unset("on a webhook, by the sender's own id")
-        .doc("Where the id is by which [a duplicate](webhooks.md#duplicates) is known.");
+        .doc("Where the id is by which [a duplicate](messages.md#duplicates) is known.");
 }
 
 // What sources and loopers have besides.
 keys! { pub(super) SHAPING_KEYS:
     EACH: FieldPath = Key::field("each")
-        .doc(r#"The field that holds a list, [each element of which](webhooks.md#lists) is to be a message. `"."` is the value itself."#);
+        .doc(r#"The field that holds a list, [each element of which](messages.md#lists) is to be a message. `"."` is the value itself."#);
 }
 
 keys! { DEDUPE_KEYS:
