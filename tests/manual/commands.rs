@@ -17,7 +17,7 @@ fn tree(words: String, command: &Command) -> Vec<(String, &Command)> {
 /// Parses each `host` command in a line of shell.
 fn parse(line: &str) -> Result<(), String> {
     let words = shlex::split(line).ok_or_else(|| format!("`{line}` has an open quote"))?;
-    let commands = words.split(|word| ["|", "&", "&&", "<", ">"].contains(&word.as_str()));
+    let commands = words.split(|word| ["|", "||", "&", "&&", "<", ">"].contains(&word.as_str()));
     for words in commands.filter(|words| words.first().is_some_and(|word| word == "host")) {
         grammar().try_get_matches_from(words).map_err(|error| format!("`{line}`: {error}"))?;
     }
