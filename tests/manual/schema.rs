@@ -114,6 +114,10 @@ fn both_know_the_same_keys_and_refuse_any_other() {
         let is_outputs = place.pointer.ends_with("/to") && !is_route;
         let keys = place.keyword("properties").filter(|_| !is_outputs).and_then(Value::as_object);
         let keys = BTreeSet::from_iter(keys.into_iter().flat_map(|it| it.keys().cloned()));
+        if keys.is_empty() {
+            // Its keys are the user's own, so what is offered is for the value.
+            continue;
+        }
         let (pointer, all) = tables.entry(keys).or_insert((String::new(), BTreeSet::new()));
         all.extend(offered(&config));
         pointer.clone_from(&place.pointer);
@@ -172,6 +176,8 @@ fn both_know_the_same_words_bounds_and_types() {
         match place.value() {
             Value::Array(items) => agree(items[0].clone()),
             Value::Bool(_) => agree("true".into()),
+            // The schema has one `cursor` for all loopers, and only a table's can be a list.
+            Value::String(_) if place.pointer.ends_with("/cursor") => {}
             Value::String(_) => agree(json!([place.value()])),
             _ => agree(1.5.into()),
         }
