@@ -1,6 +1,11 @@
 //! `host test`: runs a config's own tests on the real host, with a fake clock and no outside world.
 
+mod calls;
 mod compare;
+mod feed;
+mod outside;
+mod replies;
+mod sink;
 mod stubs;
 mod trial;
 
@@ -15,7 +20,7 @@ use crate::config::script;
 use crate::plugin::Plugins;
 use crate::runtime::STACK_BYTES;
 
-/// Run a config's tests on a fake clock; no source is read, and no sink or data folder is touched
+/// Run a config's tests on a fake clock; no source is read, and no server, sink or data folder is touched
 #[derive(clap::Args)]
 #[command(after_help = example!("test", "test orders.toml --only expires"))]
 pub struct Test {
@@ -48,7 +53,7 @@ impl Test {
         let mut failed = 0;
         for test in &tests {
             let (name, missed) =
-                (printable(&test.name), Trial::start(&script, &plugins)?.run(test));
+                (printable(&test.name), Trial::start(&script, test, &plugins)?.run(test));
             failed += u64::from(missed.is_err());
             say(match missed {
                 Ok(()) => format!("ok      {name}"),

@@ -26,17 +26,20 @@ impl Memo {
         Self { cache: Cache::new(lifetime), under_way: Mutex::default() }
     }
 
-    /// Runs `call` only if no answer to `request` is kept or on its way.
+    /// Runs `call` only if no answer to `request` is kept or on its way. A kept one counts in `hits`.
     pub async fn get_or_call(
         &self,
         request: &Request,
+        now: impl Fn() -> Instant,
         call: impl Future<Output = Result<Outcome, Fault>>,
+        hits: &mut usize,
     ) -> Called {
         let id = digest(request);
         let shared = {
             // An answer is kept before its call is forgotten, so under this lock one of them is seen.
             let mut under_way = self.under_way.lock();
-            if let Some(outcome) = self.cache.get(id, Instant::now()) {
+            if let Some(outcome) = self.cache.get(id, now()) {
+                *hits += 1;
                 return Ok(outcome);
             }
             under_way.entry(id).or_default().clone()
@@ -45,7 +48,7 @@ impl Memo {
             let called = call.await.map(Arc::new);
             if let Some(outcome) = called.as_ref().ok().filter(|it| it.is_success) {
                 let bytes = outcome.answer.as_ref().map_or(0, |answer| answer.value().len());
-                self.cache.insert(id, outcome.clone(), bytes, Instant::now());
+                self.cache.insert(id, outcome.clone(), bytes, now());
             }
             self.under_way.lock().remove(&id);
             called
