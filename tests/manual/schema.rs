@@ -168,7 +168,9 @@ fn both_know_the_same_words_bounds_and_types() {
             agree(ODD.into());
             validate(&place.with("${WORD}".into())).unwrap();
         }
-        if let Some((least, most)) = place.keyword("minimum").zip(place.keyword("maximum")) {
+        // A looper's `start` is read as text, so a number there has no bounds to try.
+        let most = place.keyword("maximum").filter(|most| **most != i64::MAX);
+        if let Some((least, most)) = place.keyword("minimum").zip(most) {
             let [least, most] = [least, most].map(|bound| bound.as_i64().unwrap());
             [least - 1, least, most + 1].into_iter().for_each(|number| agree(number.into()));
             validate(&place.with("${NUMBER}".into())).unwrap();

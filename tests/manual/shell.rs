@@ -16,7 +16,7 @@ const ADDRESSES: [&str; 4] =
     ["127.0.0.1:8080", "127.0.0.1:8081", "127.0.0.1:8082", "127.0.0.1:8640"];
 
 /// What running the samples in the checkout leaves behind.
-const LEFT_BEHIND: [&str; 3] = ["data", "out", "shop.db"];
+const LEFT_BEHIND: [&str; 7] = ["data", "out", "done", "error", "shop.db", "books.db", "crm.db"];
 
 pub struct Shell {
     bash: Child,
