@@ -23,6 +23,20 @@ fn a_source_with_the_same_input_keeps_its_positions() {
 }
 
 #[test]
+fn the_stage_that_makes_a_sources_copies_follows_it() {
+    let folder = Folder::with_config("");
+    folder.write("in/a.txt", "a\n");
+    for name in ["app", "shop"] {
+        folder.configure(&format!(
+            "sources.{name} = {{ file = 'in/*', to.all = ['q'] }}\nqueues.q = {{}}"
+        ));
+        folder.run(&["run", "--once"]).ok();
+    }
+    assert_eq!(state_of(&folder, "app/all"), "absent");
+    assert_ne!(state_of(&folder, "shop/all"), "absent");
+}
+
+#[test]
 fn a_looper_that_looks_back_takes_no_row_again() {
     let config = |name| {
         format!(

@@ -119,6 +119,37 @@ fn once_a_scrapped_element_is_dropped_the_rest_can_be_replayed() {
 }
 
 #[test]
+fn an_element_whose_build_was_dropped_opens_no_other() {
+    let mut rig = lines("remember = '1s'");
+    send(&mut rig, "k", json!([1, 13]));
+    rig.settle();
+    rig.ok(rig.host.scrap().reason(Reason::Incomplete).discard());
+    rig.advance(seconds(5));
+    let piece = rig.piece(Reason::Failed);
+    rig.ok(rig.host.scrap().id(piece.id).replay_as("3"));
+    assert_eq!((reasons(&mut rig), rig.open()), (vec![Reason::Late], Vec::new()));
+}
+
+#[test]
+fn behind_a_queue_the_elements_of_one_key_are_worked_on_at_once_if_they_keep_no_order() {
+    let together = std::sync::Barrier::new(4);
+    let api = Endpoint::closed().serve(move |body, _| {
+        together.wait();
+        (200, body.to_owned())
+    });
+    let folder = Folder::with_config(&api.fill(
+        "sources.in = { stdin = true, key = 'id', to = 'q' }
+         queues.q.to = 's'
+         stages.s = { split = '.lines', to = 'call' }
+         stages.call = { http = 'URL', method = 'POST', workers = 4, order = 'none', to = 'c' }
+         conveyors.c = { ready = 'split', to = 'out' }
+         sinks.out.stdout = true",
+    ));
+    let ran = folder.run_with(&["run", "--once"], r#"{"id":1,"lines":[1,2,3,4]}"#).ok();
+    assert_eq!(ran.json()["parts"], json!({ "part": [1, 2, 3, 4] }));
+}
+
+#[test]
 fn an_element_that_is_routed_elsewhere_makes_the_build_incomplete_until_that_is_replayed() {
     let mut rig = lines("");
     send(&mut rig, "k", json!([1, 404, 3]));

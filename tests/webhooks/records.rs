@@ -48,13 +48,13 @@ fn elements_have_their_own_keys_and_a_bad_record_costs_only_itself() {
 }
 
 #[test]
-fn a_corrected_record_is_taken_apart_when_it_is_replayed() {
-    let folder = reading("each = 'list'\nkey = 'k'");
+fn a_corrected_record_is_taken_apart_and_its_repeats_dropped_when_it_is_replayed() {
+    let folder = reading("each = 'list'\nkey = 'k'\ndedupe.field = 'k'");
     folder.write("in/a.jsonl", "{\"lsit\":[]}\n");
     assert_eq!(run(&folder), json!([]));
     let _host = folder.serve();
     let piece = folder.run(&["scrap", "list", "--json"]).json();
-    let corrected = r#"{"list":[{"k":1},{"k":2}]}"#;
+    let corrected = r#"{"list":[{"k":1},{"k":1},{"k":2}]}"#;
     folder.run(&["scrap", "replay", piece["id"].as_str().unwrap(), "--value", corrected]).ok();
     eventually("both elements", || (folder.lines("out.jsonl").len() >= 2).then_some(()));
     assert_eq!(written(&folder), json!([["1", "", { "k": 1 }], ["2", "", { "k": 2 }]]));

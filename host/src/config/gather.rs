@@ -8,6 +8,7 @@ use super::read::Reader;
 use super::{Graph, Kind, Logic, Node, Route, StageSpec};
 use crate::connector::Copier;
 use crate::engine::pipeline::GATHER_OUTPUT;
+use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::settings::Counting;
 
 type Names<'a> = BTreeSet<&'a str>;
@@ -179,4 +180,17 @@ impl<'a> Planner<'a, '_> {
             table.child(key).unwrap_or(table).report_key(cause, fix);
         }
     }
+}
+
+/// The name of the stage that makes the copies for an output. No name that a user gives has a `/`.
+pub(super) fn copier_name(owner: &str, output: &str) -> String {
+    match output {
+        DEFAULT_OUTPUT => format!("{owner}/all"),
+        _ => format!("{owner}/{output}/all"),
+    }
+}
+
+/// The node that a copier serves, if `name` is that of one.
+pub fn owner_of_copier(name: &str) -> Option<&str> {
+    name.strip_suffix("/all")?.split('/').next()
 }

@@ -22,7 +22,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::topology::reach;
-pub use gather::Gatherers;
+pub use gather::{Gatherers, owner_of_copier};
 pub use graph::*;
 pub use one_line::{OneLine, wire};
 pub use schema::schema;

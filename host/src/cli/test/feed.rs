@@ -20,6 +20,8 @@ pub struct Feed<'a> {
     shaper: Option<Shaper>,
     /// A webhook's `dedupe`. A request without that field may have an id in a header, so it is taken.
     optional_id: Option<FieldPath>,
+    /// For a source of files: the file that the step's `values` stand for.
+    file_name: &'static str,
     has_ended: bool,
 }
 
@@ -45,7 +47,8 @@ impl<'a> Feed<'a> {
             FileSource::new(&step.node, base, &name, &reading, &naming, false, OwnFiles::default())
         };
         let file = step.file.as_deref().map(open).transpose()?;
-        Ok(Self { step, naming, file, shaper, optional_id, has_ended: false })
+        let file_name = if node.is_some_and(|it| it.reads_files()) { "values" } else { "" };
+        Ok(Self { step, naming, file, shaper, optional_id, file_name, has_ended: false })
     }
 
     /// `fed` counts the test's records, which gives each an id that is the same in every run.
@@ -83,7 +86,8 @@ impl<'a> Feed<'a> {
             return file.poll(Poll { now, limit: PAGE }).map_err(|fault| fault.error);
         }
         let Naming { key, label, .. } = &self.naming;
-        let values = self.step.values.iter().map(|value| Message { value, ..Message::default() });
+        let (file, lines) = (self.file_name, self.step.values.iter().zip(1..));
+        let values = lines.map(|(value, line)| Message { value, file, line, ..Message::default() });
         let batch = name_batch(values.collect(), key.as_ref(), label.as_deref());
         Ok(Fetched { batch, progress: Progress::Ended, ..Fetched::default() })
     }

@@ -220,7 +220,8 @@ impl Why {
                     let whither;
                     (whither, delivered) = fate(&places, nodes);
                     summary += &format!("; the product {whither}");
-                    let is_other_split = |it: &ScrapBrief| it.key != key && original_key(&it.key) == key;
+                    let is_other_split =
+                        |it: &ScrapBrief| it.key != key && original_key(&it.key) == key;
                     if earlier().any(|it| it.scrap.as_ref().is_some_and(is_other_split)) {
                         summary += "; another split of the key is scrap";
                     }

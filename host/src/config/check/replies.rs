@@ -1,7 +1,7 @@
 //! The rules for a webhook that replies with a node's output.
 
 use super::Checker;
-use crate::config::{Kind, Node, reach};
+use crate::config::{Kind, Node, owner_of_copier, reach};
 use crate::settings::error::suggest;
 
 impl Checker<'_> {
@@ -14,7 +14,7 @@ impl Checker<'_> {
             let reached = reach(source.receivers().collect(), next);
             let has_outputs = |name: &&str| {
                 matches!(self.nodes[name].kind, Kind::Stage(_) | Kind::Conveyor(_))
-                    && !name.contains('/')
+                    && owner_of_copier(name).is_none()
             };
             let fitting = Vec::from_iter(reached.iter().copied().filter(has_outputs));
             let (name, from) = (&source.name, reply.from.as_str());

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Reader, Section, WAS};
+use super::{Reader, Section};
+use crate::config::gather::copier_name;
 use crate::config::{Kind, Logic, Node, Route, StageSpec};
 use crate::connector::{Copier, Processor};
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -66,7 +67,7 @@ impl<'a> Reader<'a> {
             return BTreeMap::new();
         };
         if !to.raw().is_table() || names(ANY_KEYS).any(|name| to.child(name).is_some()) {
-            let route = self.route(table, DEFAULT_OUTPUT, to);
+            let route = self.route(from, DEFAULT_OUTPUT, to);
             return BTreeMap::from([(DEFAULT_OUTPUT.to_owned(), route)]);
         }
         let outputs = to.children();
@@ -82,7 +83,7 @@ impl<'a> Reader<'a> {
                      nodes, `{ any = [...] }` or `{ all = [...] }`",
                 );
             }
-            routes.insert(output.key.to_owned(), self.route(table, output.key, output));
+            routes.insert(output.key.to_owned(), self.route(from, output.key, output));
         }
         routes
     }
@@ -116,8 +117,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn route(&mut self, node: &Table<'a>, output: &str, value: Value<'a>) -> Route {
-        let from = node.value.key;
+    fn route(&mut self, from: &str, output: &str, value: Value<'a>) -> Route {
         if !value.raw().is_table() {
             return Route::Each(self.receivers(from, value.items()));
         }
@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
             scrap: Vec::new(),
             shared: false,
             singleton: false,
-            was: WAS.get(node).and_then(|was| Some(copier_name(was.raw().as_str()?, output))),
+            was: None,
         });
         Route::Each(vec![name])
     }
@@ -180,13 +180,5 @@ impl<'a> Reader<'a> {
         let declare = || format!("declare it, or name another {noun}");
         let fix = closest(name, &names).map_or_else(declare, did_you_mean);
         value.refuse(format!("no {noun} is named `{}`", value.written()), fix)
-    }
-}
-
-/// The name of the stage that makes the copies for an output. No name that a user gives has a `/`.
-fn copier_name(owner: &str, output: &str) -> String {
-    match output {
-        DEFAULT_OUTPUT => format!("{owner}/all"),
-        _ => format!("{owner}/{output}/all"),
     }
 }

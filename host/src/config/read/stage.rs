@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
             let logic = Logic::Jq(jq(table));
             return StageSpec { logic, work: self.work(table, WorkSettings::default(), None) };
         } else {
-            let fix = "name a plugin that exports `stage`, or give a jq expression";
+            let fix = "say what it does, as in `jq = '.order'` or `plugin = \"NAME\"`";
             table
                 .one_of(&[&[STAGE.name(), JQ.name(), ROUTE.name()], &connectors[..]].concat(), fix);
         }
@@ -58,7 +58,7 @@ impl<'a> Reader<'a> {
 
     fn connector_stage(&mut self, table: &mut Table<'a>) -> StageSpec {
         for key in names(STAGE_KEYS).chain([LIMITS.name()]) {
-            table.only_for("a stage of a plugin or of jq", key);
+            table.only_for("a stage that has no `http`, `sql`, `decode` or `encode`", key);
         }
         let processor = self.connector(table, STAGES, "stage", "keep one of them");
         if let Some(outputs) = processor.as_ref().map(|it| it.caps().outputs) {

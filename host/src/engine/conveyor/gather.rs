@@ -20,17 +20,24 @@ use crate::message::share::{
 };
 use crate::message::{Batch, Id, Message, Millis, Properties, PropertiesBuf, Reason};
 
-/// Which spans of its split a build has.
-#[derive(Clone, Debug, Default)]
+/// How much of its split a build has.
+#[derive(Debug, Default)]
 pub(super) struct Coverage {
-    /// All before this is covered.
-    reached: u64,
-    beyond: BinaryHeap<Reverse<(u64, u64)>>,
+    parts: Spans,
+    /// Those with the spans of its elements that are scrap, once that has been asked.
+    with_losses: Option<Spans>,
     /// Some element was routed elsewhere.
     has_diverted: bool,
 }
 
-impl Coverage {
+#[derive(Clone, Debug, Default)]
+struct Spans {
+    /// All before this is covered.
+    reached: u64,
+    beyond: BinaryHeap<Reverse<(u64, u64)>>,
+}
+
+impl Spans {
     fn add(&mut self, mut span: Span) {
         if span.start > self.reached {
             return self.beyond.push(Reverse((span.start, span.end)));
@@ -66,6 +73,11 @@ pub(super) fn key_by_split(batch: &Batch) -> Batch {
 pub(super) fn in_split_order<T>(parts: &mut Vec<T>, span: impl Fn(&T) -> &Span) {
     parts.sort_by_key(|part| span(part).start);
     parts.dedup_by(|later, earlier| span(later).start < span(earlier).end);
+}
+
+/// Only an original opens a build, as one without it could never be ready.
+pub(super) fn is_original(part: &Message<'_>) -> bool {
+    Share::of(part).is_some_and(|share| share.kind == ShareKind::Original)
 }
 
 /// The properties that a build takes from its original, and gives to its product.
@@ -117,7 +129,7 @@ impl Conveyor {
         })?;
         let mut words = match elements {
             Some(count) => format!("all that came of its {count} elements has arrived"),
-            None => "its original has arrived, which may have gone to another conveyor".to_owned(),
+            None => "a command completes it".to_owned(),
         };
         let key = original_key(&build.key);
         let splits = self.builds.iter().filter(|(_, it)| original_key(&it.key) == key).count();
@@ -140,7 +152,8 @@ impl Conveyor {
     pub(super) fn cover(&mut self, slot: Slot, share: Share<'_>) {
         let coverage = &mut self.builds[slot].extra().coverage;
         coverage.has_diverted |= share.kind == ShareKind::Diverted;
-        coverage.add(share.span);
+        coverage.with_losses.iter_mut().for_each(|spans| spans.add(share.span.clone()));
+        coverage.parts.add(share.span);
         self.builds[slot].tally.is_covered = self.is_covered(slot);
     }
 
@@ -156,21 +169,37 @@ impl Conveyor {
     }
 
     /// Whether nothing more can come for a build. An element that has been replayed still can.
-    pub(super) fn is_covered(&self, slot: Slot) -> bool {
-        let build = &self.builds[slot];
-        let Some(extra) = &build.extra else { return false };
-        if self.losses.is_empty() || extra.coverage.is_whole() {
-            return extra.coverage.is_whole();
+    fn is_covered(&mut self, slot: Slot) -> bool {
+        let build = &mut self.builds[slot];
+        let lost = (!self.losses.is_empty()).then(|| self.losses.of(Subject::key(&build.key)));
+        let Coverage { parts, with_losses, .. } = &mut build.extra().coverage;
+        let Some(lost) = lost.filter(|lost| lost.clone().next().is_some()) else {
+            return parts.is_whole();
+        };
+        let count = || {
+            let mut spans = parts.clone();
+            let lost = lost.filter(|(loss, _)| loss.state != LossState::Returning);
+            lost.for_each(|(_, span)| spans.add(span.clone()));
+            spans
+        };
+        with_losses.get_or_insert_with(count).is_whole()
+    }
+
+    /// Counts an element that is scrap or was dropped, or stops counting one that is replayed.
+    pub(super) fn cover_loss(
+        &mut self,
+        slot: Slot,
+        state: LossState,
+        span: Span,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
+        let with_losses = &mut self.builds[slot].extra().coverage.with_losses;
+        if state == LossState::Returning {
+            *with_losses = None;
+            return Ok(());
         }
-        let lost = self.losses.of(Subject::key(&build.key));
-        let lost = lost.filter(|(loss, _)| loss.state != LossState::Returning);
-        // Its spans are copied only once the first gap is a loss.
-        if !lost.clone().any(|(_, span)| span.contains(&extra.coverage.reached)) {
-            return false;
-        }
-        let mut coverage = extra.coverage.clone();
-        lost.for_each(|(_, span)| coverage.add(span.clone()));
-        coverage.is_whole()
+        with_losses.iter_mut().for_each(|spans| spans.add(span.clone()));
+        if self.is_covered(slot) { self.finish(&[slot], None, turn) } else { Ok(()) }
     }
 
     /// Ends a ready or timed-out build if it lacks an element, and returns whether it did.
@@ -182,8 +211,11 @@ impl Conveyor {
     ) -> Stored<bool> {
         let coverage = self.builds[slot].extra.as_ref().map(|extra| &extra.coverage);
         let has_diverted = coverage.is_some_and(|it| it.has_diverted);
-        let loss: Option<Loss> =
-            if coverage.is_some_and(Coverage::is_whole) { None } else { self.loss_of(slot, turn)? };
+        let loss: Option<Loss> = if coverage.is_some_and(|it| it.parts.is_whole()) {
+            None
+        } else {
+            self.loss_of(slot, turn)?
+        };
         match loss {
             None if !has_diverted => return Ok(false),
             _ if self.settings.is_best_effort() && is_timed_out => return Ok(false),

@@ -157,9 +157,9 @@ impl Conveyor {
         if loss.state.is_open() || (counts && loss.state == LossState::Dropped) {
             let span = share.map_or(0..0, |share| share.span);
             turn.rows.put(row(self.node, entry), encode(&(subject, loss, &span)));
-            self.losses.0.insert(entry, (loss.clone(), span));
-            let ready = slot.filter(|&slot| self.settings.gathers() && self.is_covered(slot));
-            return self.finish(ready.as_slice(), None, turn);
+            self.losses.0.insert(entry, (loss.clone(), span.clone()));
+            let split = slot.filter(|_| self.settings.gathers());
+            return split.map_or(Ok(()), |slot| self.cover_loss(slot, loss.state, span, turn));
         }
         turn.rows.delete(row(self.node, entry));
         self.losses.0.remove(&entry);
@@ -169,7 +169,7 @@ impl Conveyor {
             let may_be_scrap = loss.file.is_some() || self.is_held(name);
             self.report.made_whole.extend(may_be_scrap.then_some(subject));
         }
-        if others().any(|other| other.state == LossState::Returning) {
+        if self.settings.gathers() || others().any(|other| other.state == LossState::Returning) {
             return Ok(());
         }
         let slots = match subject {

@@ -14,7 +14,7 @@ use super::build::{Build, Slot};
 use super::calls::Stop;
 use super::ending::{Ending, Limit};
 use super::envelope::Timing;
-use super::gather::properties_of_original;
+use super::gather::{is_original, properties_of_original};
 use super::journal::JournalEventKind;
 use super::parts::Attachment;
 use super::{Conveyor, DEFAULT_LABEL, Failure, Turn};
@@ -351,6 +351,10 @@ impl Conveyor {
             Failure::Scrapped { reason: Reason::NoKey, error }
         } else if closed {
             Failure::Closed { ending: ending.unwrap_or(Ending::Failed), held }
+        } else if is_part && self.settings.gathers() && !is_original(&message) {
+            let error =
+                "the build of its split is not open here, as after it was dropped; drop this too";
+            Failure::Scrapped { reason: Reason::Late, error: error.to_owned() }
         } else if input.attachment.only_open {
             Failure::Stopping
         } else if self.builds.len() >= self.settings.max_open || self.refused_keys.contains(&key_id)

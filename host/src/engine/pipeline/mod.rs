@@ -312,7 +312,14 @@ impl WorkerPool {
 
     fn is_exclusive(&self) -> bool {
         self.settings.workers > 1
+            && !self.frees_elements()
             && (self.capabilities.outward || self.settings.order == Order::Key)
+    }
+
+    /// Whether the elements of a split keep no order here, even behind a queue.
+    fn frees_elements(&self) -> bool {
+        self.settings.order == Order::None
+            && self.settings.counting.as_ref().is_some_and(|it| !it.splits)
     }
 
     fn visible(&self) -> Seq {
@@ -437,7 +444,8 @@ impl WorkerPool {
         if let Some(gate) = &mut self.gate {
             gate.spend(lease.seqs.len(), now);
         }
-        let keyed = want.order == Order::Key || lease.route.origin.is_some();
+        let keyed =
+            want.order == Order::Key || (lease.route.origin.is_some() && !self.frees_elements());
         let in_order =
             !self.capabilities.sink && (want.order == Order::Input || (keyed && !want.exclusive));
         let id = self.next_job;

@@ -186,7 +186,8 @@ impl WorkerPool {
     /// Drops the result of `seq` if that waits in `lane`, and has the others there made again.
     pub(super) fn drop_result(&mut self, seq: Seq, lane: LaneId) {
         let last = self.behind.get(&lane).and_then(|results| results.last()?.seqs.last());
-        if last < Some(&seq) {
+        // Results wait in their order, unless they keep none.
+        if last < Some(&seq) && !self.frees_elements() {
             return;
         }
         for seq in self.behind.remove(&lane).into_iter().flatten().flat_map(|it| it.seqs) {

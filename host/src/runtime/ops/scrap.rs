@@ -141,7 +141,7 @@ fn way_back(core: &Core, node: &Node, scrap: &Scrap) -> Result<Option<Chain>, Er
     let fix = if owner.spec.is_some() {
         "give it a `to` or a consumer"
     } else {
-        "run the host with a config that has it"
+        "start the host with a config that has it, and replay while that runs"
     };
     chain.map(Some).ok_or_else(|| {
         Error::conflict(format!(

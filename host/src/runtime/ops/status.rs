@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::GetStatus;
-use crate::config::Route;
+use crate::config::{Route, owner_of_copier};
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
 use crate::engine::pipeline::GATHER_OUTPUT;
@@ -188,12 +188,11 @@ impl Overview<'_> {
             let note = "it is shared, so only a running host can show what JetStream has for it";
             (NodeState::Offline, node.record.shared.map(|_| note.into()))
         } else if is_removed() {
-            (
-                NodeState::Removed,
-                Some(
-                    "the config no longer has this node; put it back, or name it in the `was` of another, to move what it holds".into(),
-                ),
-            )
+            let problem = match owner_of_copier(node.name()) {
+                Some(owner) => format!("the `to` of `{owner}` no longer has this `all`; put it back until this is empty"),
+                None => "the config no longer has this node; put it back, or name it in the `was` of another, to move what it holds".into(),
+            };
+            (NodeState::Removed, Some(problem))
         } else if let Some((name, retry)) = self.nodes.unmet_need(node) {
             match retry.state() {
                 RetryState::Trying => {

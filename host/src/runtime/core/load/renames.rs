@@ -44,7 +44,7 @@ impl Nodes {
 
     /// The node `name` and those that serve it.
     fn family(&self, name: &str) -> Vec<NodeId> {
-        self.ids(|node| node.owner() == name)
+        self.ids(|node| node.owner() == name || config::owner_of_copier(node.name()) == Some(name))
     }
 
     fn take_over(&mut self, was: &str, name: &str) -> Result<(), Error> {

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::connector::naming::scoped_id;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::chain::Chain;
 use crate::engine::conveyor::{Attachment, ControlOp, Ending, Envelope, Loss, LossState, Subject};
 use crate::engine::rows::{NodeId, Stored};
-use crate::message::{Batch, Id, Message, Reason, Scrap};
+use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::Core;
+use crate::runtime::core::node::Node;
 
 /// How many keys one batch opens again, and how many pieces one batch replays.
 const AT_ONCE: usize = 1024;
@@ -26,6 +28,25 @@ pub(in crate::runtime) struct Chosen {
     pub scrap: Scrap,
     /// Where it goes on from. `None` is into the conveyor that made it, as parts.
     pub way: Option<Chain>,
+}
+
+impl Node {
+    /// A record that its source could not read has yet to pass that source's `dedupe`.
+    fn unless_seen<'a>(
+        &mut self,
+        message: Message<'a>,
+        reason: Reason,
+        now: Millis,
+    ) -> Option<Message<'a>> {
+        let field = self.spec.as_ref().and_then(|spec| spec.naming()?.dedupe.as_ref());
+        let id = field
+            .filter(|_| reason == Reason::Malformed)
+            .and_then(|field| scoped_id(message.value, field, Id::of(self.first_name())).ok());
+        let Some(id) = id else { return Some(message) };
+        let is_new = self.seen.first_sight(id, now);
+        self.count_duplicates(usize::from(!is_new));
+        is_new.then_some(Message { id, ..message })
+    }
 }
 
 impl Core {
@@ -60,8 +81,14 @@ impl Core {
                     .filter(|run| run[0].way.is_none() == is_parts)
                     .flat_map(|run| run.chunks(AT_ONCE))
                 {
-                    let messages = run.iter().flat_map(|it| it.scrap.contents());
-                    let messages = messages.map(|it| Message { time: self.now, ..it }).collect();
+                    let (node, now) = (&mut self.nodes[*id], self.now);
+                    let mut messages = Batch::new();
+                    for Chosen { scrap, .. } in run {
+                        let fresh = scrap
+                            .contents()
+                            .filter_map(|it| node.unless_seen(it, scrap.reason, now));
+                        messages.extend(fresh.map(|it| Message { time: now, ..it }));
+                    }
                     self.replay(*id, messages, run[0].way.as_ref())?;
                 }
             }
