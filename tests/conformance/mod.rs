@@ -78,7 +78,9 @@ fn value(number: u64) -> String {
 
 #[track_caller]
 fn number_of(value: &str) -> u64 {
-    let number = serde_json::from_str::<Value>(value).ok().and_then(|it| it["n"].as_u64());
+    let row = serde_json::from_str::<Value>(value).unwrap_or_default();
+    // A change has its row in `after`.
+    let number = row.get("after").unwrap_or(&row)["n"].as_u64();
     number.unwrap_or_else(|| panic!("{value:?} was never sent"))
 }
 

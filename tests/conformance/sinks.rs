@@ -140,9 +140,49 @@ impl Sink for Table {
     }
 }
 
+/// A copy that is kept by changes.
+struct Copied(Table);
+
+impl Outside for Copied {
+    fn start() -> Self {
+        Self(Table::start())
+    }
+
+    fn settings(&self) -> String {
+        self.0.settings() + ", changes = true"
+    }
+
+    fn go_down(&mut self) {
+        self.0.go_down();
+    }
+
+    fn come_up(&mut self) {
+        self.0.come_up();
+    }
+
+    fn secret_settings(&self) -> String {
+        self.0.secret_settings() + ", changes = true"
+    }
+}
+
+impl Sink for Copied {
+    fn value(&self, number: u64) -> String {
+        format!(r#"{{"op":"insert","after":{{"id":{number},"n":{number}}}}}"#)
+    }
+
+    fn poison(&self) -> String {
+        r#"{"op":"delete","before":null}"#.into()
+    }
+
+    fn delivered(&self) -> Vec<u64> {
+        self.0.delivered()
+    }
+}
+
 sink_suite!(file: Files<false>);
 sink_suite!(file_for_each: Files<true>);
 sink_suite!(http: Server<false>);
 sink_suite!(#[ignore = "needs nats-server"] nats: Stream);
 sink_suite!(sql: Table);
+sink_suite!(changes: Copied);
 sink_suite!(plugin: Server<true>);

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::source::{POISON, Source, source_suite};
 use super::*;
 use crate::calls::server::{Server, status};
+use crate::connectors::database::{Database, server::PASSWORD};
 use crate::support::Http;
 use crate::support::endpoint::Endpoint;
 
@@ -219,6 +220,50 @@ impl Source for Table {
     }
 }
 
+/// The changes of a table in PostgreSQL.
+struct Changes(Database);
+
+impl Outside for Changes {
+    fn start() -> Self {
+        let database = Database::logical();
+        database.run(&format!(
+            "CREATE TABLE numbers (n integer PRIMARY KEY, text text);
+             CREATE ROLE reader LOGIN SUPERUSER PASSWORD '{SECRET}'"
+        ));
+        Self(database)
+    }
+
+    fn settings(&self) -> String {
+        let url = self.0.url().replace(&format!("test:{PASSWORD}"), &format!("reader:{SECRET}"));
+        format!("sql = '{url}', changes = ['numbers'], slot = 'numbers'")
+    }
+
+    fn go_down(&mut self) {
+        self.0.server().crash();
+    }
+
+    fn come_up(&mut self) {
+        self.0.server().restart();
+    }
+}
+
+impl Source for Changes {
+    fn offer(&mut self, numbers: RangeInclusive<u64>) {
+        let (first, last) = numbers.into_inner();
+        self.0.run(&format!("INSERT INTO numbers SELECT generate_series({first}, {last})"));
+    }
+
+    /// After a crash, a slot is back where it was at the last checkpoint.
+    fn offer_again(&mut self, _: RangeInclusive<u64>) {
+        self.go_down();
+        self.come_up();
+    }
+
+    fn offer_poison(&mut self) {
+        self.0.run("INSERT INTO numbers VALUES (0, repeat('x', 65 << 20))");
+    }
+}
+
 /// The server that the guest `poll` asks for its pages. A task's cursor is what follows its space.
 struct Pages {
     endpoint: Endpoint,
@@ -347,5 +392,6 @@ source_suite!(file: Log);
 source_suite!(http: Webhook);
 source_suite!(#[ignore = "needs nats-server"] nats: Subject);
 source_suite!(sql: Table);
+source_suite!(#[ignore = "installs and starts PostgreSQL"] changes: Changes);
 source_suite!(plugin: Pages);
 source_suite!(api: Listed);

@@ -2,7 +2,7 @@
 
 #[allow(dead_code, reason = "the connector's own tests use the rest")]
 #[path = "../../host/src/connector/sql/tests/server.rs"]
-mod server;
+pub mod server;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -25,6 +25,16 @@ impl Database {
     pub fn postgres() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Self { server: Some(server::Server::start(folder.path())), folder }
+    }
+
+    /// A PostgreSQL server whose changes can be read.
+    pub fn logical() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { server: Some(server::Server::start_logical(folder.path())), folder }
+    }
+
+    pub fn server(&self) -> &server::Server {
+        self.server.as_ref().unwrap()
     }
 
     pub fn url(&self) -> String {

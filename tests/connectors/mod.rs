@@ -1,7 +1,8 @@
 //! Webhooks, HTTP delivery, SQL, NATS, jq and files, through the whole host.
 
 mod api;
-mod database;
+mod changes;
+pub mod database;
 mod delivery;
 mod files;
 mod formats;

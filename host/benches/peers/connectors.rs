@@ -17,7 +17,7 @@ use crate::report::{median_of_runs, row, timed, whole};
 
 #[expect(dead_code, reason = "the tests use more of it")]
 #[path = "../../src/connector/sql/tests/server.rs"]
-mod postgres;
+pub mod postgres;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 

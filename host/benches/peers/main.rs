@@ -5,6 +5,7 @@
 mod api;
 mod assembly;
 mod builds;
+mod changes;
 mod cluster;
 mod connectors;
 mod flows;
@@ -38,6 +39,7 @@ fn main() {
         ("pipelines", pipelines::rates),
         ("languages", languages::rates),
         ("connectors", connectors::rates),
+        ("changes", changes::rates),
         ("flows", flows::rates),
         ("nats", nats::connectors),
         ("cluster", cluster::rates),

@@ -30,6 +30,7 @@ pub(crate) static SOURCES: &[&SourceType] = &[
     &file::settings::SOURCE,
     &stdio::settings::SOURCE,
     &http::source::SOURCE,
+    &sql::SOURCE,
     &nats::SOURCE,
     &plugin::SOURCE,
     &schedule::SOURCE,

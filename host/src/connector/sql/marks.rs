@@ -17,7 +17,7 @@ use super::table::{Table, quote};
 use crate::engine::roles::Fault;
 use crate::message::{Id, Message};
 
-const NAME: &str = "millrace_marks";
+pub const NAME: &str = "millrace_marks";
 
 /// Begins a checkpoint, to tell it from that of another kind of sink that had this name.
 const TAG: &[u8] = b"marks";

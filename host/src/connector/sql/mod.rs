@@ -1,4 +1,5 @@
 //! Tables in SQLite and PostgreSQL, as a looper's source, as a sink, and for a stage to look rows up in.
+//! PostgreSQL's changes are a source too.
 //!
 //! Values cross as JSON text, so that no number passes through a float. They are always bound, and
 //! a column's name is taken from the database's own catalogue and quoted.
@@ -16,6 +17,7 @@ mod source;
 mod sqlite;
 pub(super) mod stage;
 mod table;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +28,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use postgres::SOURCE;
 pub(super) use settings::{LOOPER, SINK};
 pub use sink::{SqlSink, SqlSinkSpec};
 pub use source::{SqlSource, SqlSourceSpec};

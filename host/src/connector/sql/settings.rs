@@ -64,8 +64,10 @@ keys! { SINK_KEYS:
     TARGET: String = Key::text("table").required(TABLE_FIX).doc("The table to write.");
     UPSERT: Vec<String> = Key::texts("upsert")
         .doc("The columns of a unique key. A row that matches is updated.");
+    CHANGES: bool = Key::flag("changes").default("false")
+        .doc("Each message is a [change](changes.md#keeping-a-copy), which it applies.");
     pub(super) MARK: bool = Key::flag("mark").default("true")
-        .doc("Without `upsert`: records each transaction in [`millrace_marks`](sql.md#after-a-crash), so that a crash inserts no row twice.");
+        .doc("Without `upsert`, or with `changes`: records each transaction in [`millrace_marks`](sql.md#after-a-crash), so that a crash inserts no row twice.");
 }
 
 fn may_hold_login(database: Value) -> bool {
@@ -152,8 +154,12 @@ impl StageConfig for SqlStageSpec {
 fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
     let database = value.parsed(|url| Database::parse(url, cx.base));
     let (name, upsert) = (TARGET.read(table), UPSERT.read(table).unwrap_or_default());
-    let mark = MARK.read_or_default(table);
-    Some(Destination::new(SqlSinkSpec { mark, ..SqlSinkSpec::new(database?, name?, upsert) }))
+    let (changes, mark) = (CHANGES.read_or_default(table), MARK.read_or_default(table));
+    Some(Destination::new(SqlSinkSpec {
+        changes,
+        mark,
+        ..SqlSinkSpec::new(database?, name?, upsert)
+    }))
 }
 
 impl SinkConfig for SqlSinkSpec {

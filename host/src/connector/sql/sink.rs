@@ -1,15 +1,13 @@
-//! Writes each message, a JSON object of columns, as a row.
+//! Writes each message, a JSON object of columns, as a row, or applies it as a change.
 
-use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
-
-use serde_json::value::RawValue;
 
 use super::dialect::Connection;
 use super::marks::{Marks, fingerprint};
 use super::settings::MARK;
-use super::table::{Cell, Column, Hint, Insert, Kind, Table, Write};
-use super::{Database, HINTS, TIMEOUT, mistake};
+use super::table::Write;
+use super::target::{Parsed, Target};
+use super::{Database, TIMEOUT, mistake};
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler, Transactional};
 use crate::message::{Batch, Message};
 
@@ -21,7 +19,9 @@ pub struct SqlSinkSpec {
     /// The columns of a unique key. A row that matches on them is updated, which also makes a
     /// repeat after a crash harmless. If empty, every row is inserted.
     pub upsert: Vec<String>,
-    /// Whether a sink without `upsert` marks its transactions, so that a crash repeats none.
+    /// Whether messages are changes, as a source of those gives them, and not rows.
+    pub changes: bool,
+    /// Whether it marks its transactions, unless it only upserts, so that a crash repeats none.
     pub mark: bool,
     /// A transaction that takes longer is halved.
     pub timeout: Duration,
@@ -30,7 +30,14 @@ pub struct SqlSinkSpec {
 impl SqlSinkSpec {
     /// With the default settings.
     pub fn new(database: Database, table: String, upsert: Vec<String>) -> Self {
-        Self { database, table, upsert, mark: MARK.default_value(), timeout: TIMEOUT }
+        Self {
+            database,
+            table,
+            upsert,
+            changes: false,
+            mark: MARK.default_value(),
+            timeout: TIMEOUT,
+        }
     }
 }
 
@@ -41,23 +48,6 @@ pub struct SqlSink {
     marks: Option<Marks>,
     /// The most rows in a transaction. It falls when one takes too long.
     most_rows: usize,
-}
-
-/// The table, and its `upsert` columns.
-struct Target {
-    table: Table,
-    upsert: Vec<Column>,
-}
-
-/// A message, read as a row.
-struct Parsed<'a> {
-    index: usize,
-    message: Message<'a>,
-    columns: Vec<&'a Column>,
-    /// The value for each of `columns`.
-    cells: Vec<Cell<'a>>,
-    /// The JSON for each `upsert` column.
-    key: Vec<&'a str>,
 }
 
 impl SqlSink {
@@ -71,13 +61,11 @@ impl SqlSink {
         let kept = self.connection.take().filter(|connection| connection.is_current());
         let is_new = kept.is_none();
         let mut connection = kept.map_or_else(|| self.spec.database.connect(), Ok)?;
-        let table = connection.describe(&self.spec.table)?;
-        let upsert = self.spec.upsert.iter().map(|name| table.column(name).cloned());
-        let upsert = upsert.collect::<Result<_, _>>().map_err(Fault::failed)?;
+        let target = Target::new(connection.describe(&self.spec.table)?, &self.spec)?;
         if let Some(marks) = self.marks.as_mut().filter(|_| is_new) {
-            marks.recover(&mut *connection, &table)?;
+            marks.recover(&mut *connection, &target.table)?;
         }
-        Ok((connection, Target { table, upsert }))
+        Ok((connection, target))
     }
 
     fn keep(&mut self, connection: Box<dyn Connection>) {
@@ -105,8 +93,8 @@ impl SqlSink {
         let messages = rows.iter().map(|row| fingerprint(row.message));
         let mark = self.marks.as_ref().map(|marks| marks.statements(&target.table, messages));
         let (timeout, began) = (self.spec.timeout, Instant::now());
-        let (mark, inserts) = (&mark.unwrap_or_default(), &inserts(rows, target));
-        match connection.write(&Write { mark, inserts, timeout }) {
+        let (mark, statements) = (&mark.unwrap_or_default(), &target.statements(rows));
+        match connection.write(&Write { mark, statements, timeout }) {
             Ok(()) => {
                 self.marks.iter_mut().for_each(Marks::advance);
                 if began.elapsed() < timeout / 4 {
@@ -120,6 +108,10 @@ impl SqlSink {
                 }
                 Err(Fault::failed(fault))
             }
+            // While one change waited for another try, later ones would overtake it.
+            Err(fault) if fault.kind == FaultKind::Retry && self.spec.changes => {
+                Err(Fault::unavailable(fault))
+            }
             Err(fault) => Err(fault),
         }
     }
@@ -131,11 +123,15 @@ impl SqlSink {
         outcomes: &mut [Option<Result<(), Fault>>],
     ) -> Result<(), Fault> {
         let (mut connection, target) = self.prepare().map_err(Fault::unavailable)?;
-        let mut rows = Vec::with_capacity(batch.len());
+        let (mut rows, mut rest) = (Vec::with_capacity(batch.len()), Ok(()));
         for (index, message) in batch.iter().enumerate() {
-            match (!self.is_repeat(message)).then(|| parse(index, message, &target)) {
+            match (!self.is_repeat(message)).then(|| target.parse(index, message)) {
                 Some(Ok(row)) => rows.push(row),
-                Some(Err(fault)) => outcomes[index] = Some(Err(fault)),
+                Some(Err(fault)) if fault.is_final() => outcomes[index] = Some(Err(fault)),
+                Some(Err(fault)) => {
+                    rest = Err(fault);
+                    break;
+                }
                 None => outcomes[index] = Some(Ok(())),
             }
         }
@@ -157,13 +153,13 @@ impl SqlSink {
             }
         }
         self.keep(connection);
-        Ok(())
+        rest
     }
 }
 
 impl Handler for SqlSink {
     fn open(&mut self, checkpoint: Option<&[u8]>, _: bool) -> Result<Option<Vec<u8>>, Fault> {
-        let marks = self.spec.mark && self.spec.upsert.is_empty();
+        let marks = self.spec.mark && (self.spec.changes || self.spec.upsert.is_empty());
         self.marks = marks.then(|| Marks::restore(checkpoint));
         let prepared = self.prepare().and_then(|(mut connection, Target { table, .. })| {
             self.marks.iter().try_for_each(|marks| marks.clear(&mut *connection, &table))?;
@@ -200,7 +196,7 @@ impl Transactional for SqlSink {
     fn deliver_all(&mut self, batch: &Batch) -> Result<(), Fault> {
         let (mut connection, target) = self.prepare().map_err(Fault::unavailable)?;
         let (repeats, new): (Vec<_>, Vec<_>) = batch.iter().partition(|it| self.is_repeat(*it));
-        let rows = new.into_iter().enumerate().map(|(index, it)| parse(index, it, &target));
+        let rows = new.into_iter().enumerate().map(|(index, it)| target.parse(index, it));
         let rows = rows.collect::<Result<Vec<_>, _>>();
         let written = rows.and_then(|rows| self.transact(&mut *connection, &target, &rows));
         if let Some(marks) = self.marks.as_mut().filter(|_| written.is_err()) {
@@ -215,71 +211,4 @@ impl Transactional for SqlSink {
     fn checkpoint(&self) -> Option<Vec<u8>> {
         self.marks.as_ref().map(Marks::checkpoint)
     }
-}
-
-fn parse<'a>(index: usize, message: Message<'a>, target: &'a Target) -> Result<Parsed<'a>, Fault> {
-    let fields = serde_json::from_slice::<BTreeMap<String, &RawValue>>(message.value).ok();
-    let fields = fields.filter(|fields| !fields.is_empty()).ok_or_else(|| {
-        Fault::failed("a row must be a JSON object with a field for each column to set")
-    })?;
-    let hints = message.properties.get(HINTS).and_then(|json| serde_json::from_str(json).ok());
-    let hints: BTreeMap<String, Hint> = hints.unwrap_or_default();
-    let (mut columns, mut cells) = (Vec::new(), Vec::new());
-    for (name, json) in fields {
-        let column = target.table.column(&name).map_err(Fault::failed)?;
-        if column.generated {
-            return Err(Fault::failed(format_args!(
-                "the database computes the column `{name}`; remove the field"
-            )));
-        } else if columns.contains(&column) {
-            return Err(Fault::failed(format_args!(
-                "two fields name the column `{}`; remove one",
-                column.name
-            )));
-        }
-        columns.push(column);
-        cells.push(match json.get() {
-            // CSV has no other way to say NULL.
-            r#""""# if column.kind != Kind::Text => Cell { json: "null", hint: None },
-            json @ "null" if !column.nullable && column.is_json() => {
-                Cell { json, hint: Some(Hint::Json) }
-            }
-            json => Cell { json, hint: hints.get(&name).copied() },
-        });
-    }
-    let key = target.upsert.iter().map(|wanted| {
-        let json = columns.iter().position(|column| *column == wanted).map(|at| cells[at].json);
-        json.filter(|json| *json != "null").ok_or_else(|| {
-            Fault::failed(format_args!(
-                "the row has no value for `{}`, which `upsert` needs",
-                wanted.name
-            ))
-        })
-    });
-    let key = key.collect::<Result<_, _>>()?;
-    Ok(Parsed { index, message, columns, cells, key })
-}
-
-/// Groups neighbouring rows. PostgreSQL refuses a statement that would update one row twice.
-fn inserts<'a>(rows: &'a [Parsed<'a>], Target { table, upsert }: &'a Target) -> Vec<Insert<'a>> {
-    let (mut inserts, mut keys) = (Vec::<Insert<'a>>::new(), HashSet::new());
-    for row in rows {
-        match inserts.last_mut() {
-            Some(last)
-                if last.columns == row.columns && (upsert.is_empty() || keys.insert(&row.key)) =>
-            {
-                last.rows.push(&row.cells);
-            }
-            _ => {
-                keys = HashSet::from([&row.key]);
-                inserts.push(Insert {
-                    table,
-                    columns: &row.columns,
-                    upsert,
-                    rows: vec![&row.cells],
-                });
-            }
-        }
-    }
-    inserts
 }

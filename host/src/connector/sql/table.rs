@@ -78,6 +78,11 @@ impl Column {
         quote(&self.name)
     }
 
+    /// Whether an update that finds its row by `key` sets it.
+    pub fn is_settable(&self, key: &[Column]) -> bool {
+        !self.identity && !key.contains(self)
+    }
+
     pub fn is_json(&self) -> bool {
         matches!(self.kind, Kind::Json | Kind::Jsonb)
     }
@@ -146,35 +151,66 @@ impl Select<'_> {
 pub struct Write<'a> {
     /// The statements that record it. No row is to blame if they fail.
     pub mark: &'a str,
-    pub inserts: &'a [Insert<'a>],
+    pub statements: &'a [Statement<'a>],
     /// How long it may take, where the database can stop it.
     pub timeout: Duration,
 }
 
-/// Rows that set the same columns, and of which no two have the same `upsert` values.
-pub struct Insert<'a> {
+/// What a sink does with a row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    /// Where there is a key, it updates a row that matches.
+    Insert,
+    /// It does nothing if no row matches.
+    Update,
+    Delete,
+    DeleteAll,
+}
+
+/// Rows that have the same action and columns, and of which no two have the same key.
+pub struct Statement<'a> {
+    pub action: Action,
     pub table: &'a Table,
     pub columns: &'a [&'a Column],
-    pub upsert: &'a [Column],
+    pub key: &'a [Column],
     /// Each row's value for each column.
     pub rows: Vec<&'a [Cell<'a>]>,
 }
 
-impl Insert<'_> {
-    /// `value` spells the value for a numbered column, and `rows` makes a source of a list of those.
-    pub fn statement(
-        &self,
-        value: impl Fn(usize, &Column) -> String,
-        rows: impl FnOnce(String) -> String,
-    ) -> String {
+impl Statement<'_> {
+    /// `value` spells the value for a numbered column. With `from`, which is a table of all the rows,
+    /// it is run once. Otherwise it is run for each.
+    pub fn sql(&self, value: impl Fn(usize, &Column) -> String, from: Option<&str>) -> String {
         let table = &self.table.quoted;
         let mut values =
             Vec::from_iter(self.columns.iter().zip(1..).map(|(c, n)| (*c, value(n, c))));
+        let keys = values.iter().filter(|(column, _)| self.key.contains(column));
+        let matches = keys.map(|(column, value)| format!("o.{} = {value}", column.quoted()));
+        let matches = Vec::from_iter(matches).join(" AND ");
+        let settable = values.iter().filter(|(column, _)| column.is_settable(self.key));
+        let joined = |word| from.map(|rows| format!("{word} {rows}")).unwrap_or_default();
+        match self.action {
+            Action::DeleteAll => return format!("DELETE FROM {table}"),
+            Action::Delete => {
+                return format!("DELETE FROM {table} AS o {} WHERE {matches}", joined("USING"));
+            }
+            Action::Update => {
+                let changes =
+                    list(settable, |(column, value)| format!("{} = {value}", column.quoted()));
+                return format!(
+                    "UPDATE {table} AS o SET {changes} {} WHERE {matches}",
+                    joined("FROM")
+                );
+            }
+            Action::Insert => {}
+        }
         let mut on_conflict = String::new();
-        if !self.upsert.is_empty() {
-            let keys = values.iter().filter(|(column, _)| self.upsert.contains(column));
-            let matches = keys.map(|(column, value)| format!("o.{} = {value}", column.quoted()));
-            let matches = Vec::from_iter(matches).join(" AND ");
+        if !self.key.is_empty() {
+            let changes =
+                list(settable, |(column, _)| format!("{0} = excluded.{0}", column.quoted()));
+            let action = if changes.is_empty() { "NOTHING" } else { "UPDATE SET" };
+            let key = list(self.key, Column::quoted);
+            on_conflict = format!("ON CONFLICT ({key}) DO {action} {changes}");
             // NOT NULL is checked before a conflict is looked for, so the old row fills the gaps.
             let gaps = self.table.columns.iter().filter(|column| {
                 !(column.nullable || column.has_default || self.columns.contains(column))
@@ -185,14 +221,13 @@ impl Insert<'_> {
                     format!("(SELECT o.{} FROM {table} AS o WHERE {matches})", column.quoted()),
                 )
             }));
-            let others = self.columns.iter().filter(|c| !c.identity && !self.upsert.contains(c));
-            let changes = list(others, |column| format!("{0} = excluded.{0}", column.quoted()));
-            let action = if changes.is_empty() { "NOTHING" } else { "UPDATE SET" };
-            let key = list(self.upsert, Column::quoted);
-            on_conflict = format!("ON CONFLICT ({key}) DO {action} {changes}");
         }
         let columns = list(&values, |(column, _)| column.quoted());
-        let rows = rows(list(values, |(_, value)| value));
+        let row = list(values, |(_, value)| value);
+        let rows = match from {
+            Some(rows) => format!("OVERRIDING SYSTEM VALUE SELECT {row} FROM {rows}"),
+            None => format!("VALUES ({row})"),
+        };
         format!("INSERT INTO {table} ({columns}) {rows} {on_conflict}")
     }
 }

@@ -1,5 +1,6 @@
 //! Where a PostgreSQL database is, and its own ways to quote.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Postgres, address};
@@ -12,15 +13,25 @@ use crate::settings::Secret;
 pub static TYPE: DatabaseType = DatabaseType {
     schemes: &["postgres", "postgresql"],
     form: "`postgres://USER:PASSWORD@HOST/NAME`",
-    parse: |url, base| Ok(Arc::new(Url(Secret(address::resolve(url, base)?)))),
+    parse: |url, base| Ok(Arc::new(Url::parse(url, base)?)),
 };
 
-#[derive(Debug, PartialEq)]
-struct Url(Secret);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Url(Secret);
+
+impl Url {
+    pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
+        Ok(Self(Secret(address::resolve(url, base)?)))
+    }
+
+    pub fn open(&self) -> Result<Postgres, Fault> {
+        Postgres::connect(&self.0.0)
+    }
+}
 
 impl Dialect for Url {
     fn connect(&self) -> Result<Box<dyn Connection>, Fault> {
-        Ok(Box::new(Postgres::connect(&self.0.0)?))
+        Ok(Box::new(self.open()?))
     }
 
     fn place(&self) -> String {

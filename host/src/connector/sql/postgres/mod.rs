@@ -4,11 +4,13 @@
 //! PgBouncer hands the session to another program after each.
 
 mod address;
+mod changes;
 mod dialect;
 mod tls;
 
 use std::borrow::Cow;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -23,12 +25,15 @@ use tokio_postgres::{Client, Config, Error, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::dialect::{Connection, Lookup};
-use super::table::{Cell, Column, Hint, Insert, Kind, Select, Table, Write, hints, list, quote};
+use super::table::{
+    Action, Cell, Column, Hint, Kind, Select, Statement, Table, Write, hints, list, quote,
+};
 use super::{Digest, Row, TIMEOUT, json_object, json_string, text_of};
 use crate::engine::roles::{Fault, FaultKind};
 use crate::net::excerpt::excerpt;
 use crate::net::http_client;
 use address::{Address, Trust};
+pub(crate) use changes::SOURCE;
 pub use dialect::TYPE;
 
 /// Above the server's own limit, so that it fires only when the server is lost.
@@ -74,7 +79,7 @@ fn settings(timeout: Duration) -> String {
 }
 
 pub struct Postgres {
-    client: Client,
+    client: Arc<Client>,
     _driver: Driver,
 }
 
@@ -116,7 +121,7 @@ impl Postgres {
                     config.connect(NoTls).await.map(|(client, io)| (client, tokio::spawn(io)))?
                 }
             };
-            Ok(Self { client, _driver: Driver(driver) })
+            Ok(Self { client: Arc::new(client), _driver: Driver(driver) })
         });
         connected.map_err(|Fault { error, .. }| match error.contains("invalid peer certificate") {
             true => Fault::unavailable(format_args!(
@@ -161,8 +166,8 @@ impl Postgres {
     }
 
     /// JSON columns travel as text, since `json_to_recordset` makes NULL of any `null`.
-    fn insert(&self, insert: &Insert<'_>, rows: &[&[Cell<'_>]]) -> Result<(), Fault> {
-        let shape = list(insert.columns, |column| {
+    fn execute(&self, statement: &Statement<'_>, rows: &[&[Cell<'_>]]) -> Result<(), Fault> {
+        let shape = list(statement.columns, |column| {
             format!(
                 "{} {}",
                 column.quoted(),
@@ -173,11 +178,12 @@ impl Postgres {
             true => format!("r.{}::{}", column.quoted(), column.type_name),
             false => format!("r.{}", column.quoted()),
         };
-        let sql = insert.statement(value, |row| {
-            format!("OVERRIDING SYSTEM VALUE SELECT {row} FROM json_to_recordset($1::json) AS r({shape})")
-        });
+        let sql = statement.sql(value, Some(&format!("json_to_recordset($1::json) AS r({shape})")));
+        if statement.action == Action::DeleteAll {
+            return self.run(&format!("{sql} WHERE {}", !rows.is_empty()));
+        }
         let rows = list(rows, |row| {
-            let fields = insert.columns.iter().zip(*row).map(|(column, cell)| {
+            let fields = statement.columns.iter().zip(*row).map(|(column, cell)| {
                 let is_null = cell.json == "null" && cell.hint != Some(Hint::Json);
                 match column.is_json() && !is_null {
                     true => (&*column.name, Cow::Owned(json_string(cell.json))),
@@ -191,14 +197,14 @@ impl Postgres {
 
     /// Ends a transaction that has failed. If `suspect` fails without its rows too, as for want of a
     /// privilege or of a unique key, the table is to blame.
-    fn roll_back(&self, fault: Fault, suspect: Option<&Insert<'_>>) -> Result<(), Fault> {
+    fn roll_back(&self, fault: Fault, suspect: Option<&Statement<'_>>) -> Result<(), Fault> {
         if fault.kind == FaultKind::Unavailable {
             return Err(fault);
         }
         self.run("ROLLBACK").map_err(Fault::unavailable)?;
-        if let Some(insert) = suspect.filter(|_| fault.is_final()) {
+        if let Some(statement) = suspect.filter(|_| fault.is_final()) {
             self.begin(TIMEOUT, "")?;
-            self.insert(insert, &[])
+            self.execute(statement, &[])
                 .and_then(|()| self.run("ROLLBACK"))
                 .map_err(Fault::unavailable)?;
         }
@@ -208,16 +214,14 @@ impl Postgres {
 
 impl Connection for Postgres {
     fn describe(&mut self, name: &str) -> Result<Table, Fault> {
-        let quoted = name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".");
+        let quoted = quote_table(name);
         let columns: Vec<_> = wait(async {
             let rows = self.client.query_typed(DESCRIBE, &[(&quoted, Type::TEXT)]).await?;
             rows.iter().map(column).collect()
         })
         .map_err(Fault::unavailable)?;
         if columns.is_empty() {
-            return Err(Fault::failed(format_args!(
-                "PostgreSQL has no table `{name}`; letter case counts, and a schema goes first, as in `shop.orders`"
-            )));
+            return Err(no_such_table(name));
         }
         let schema = name.split_once('.').map(|(schema, _)| schema.to_owned());
         Ok(Table { name: name.to_owned(), quoted, schema, columns, reuses_ids: false })
@@ -297,21 +301,31 @@ impl Connection for Postgres {
     fn write(&mut self, write: &Write<'_>) -> Result<(), Fault> {
         self.begin(write.timeout, write.mark)?;
         let began = Instant::now();
-        for insert in write.inserts {
-            let inserted = match began.elapsed() < write.timeout {
-                true => self.insert(insert, &insert.rows),
+        for statement in write.statements {
+            let executed = match began.elapsed() < write.timeout {
+                true => self.execute(statement, &statement.rows),
                 false => {
                     Err(Fault::retry(format_args!("PostgreSQL took over {:?}", write.timeout)))
                 }
             };
-            if let Err(fault) = inserted {
-                return self.roll_back(fault, Some(insert));
+            if let Err(fault) = executed {
+                return self.roll_back(fault, Some(statement));
             }
         }
         // The timeout does not apply to checks that are left for the commit.
         self.run("SET CONSTRAINTS ALL IMMEDIATE; COMMIT")
             .or_else(|fault| self.roll_back(fault, None))
     }
+}
+
+fn quote_table(name: &str) -> String {
+    name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".")
+}
+
+fn no_such_table(name: &str) -> Fault {
+    Fault::failed(format_args!(
+        "PostgreSQL has no table `{name}`; letter case counts, and a schema goes first, as in `shop.orders`"
+    ))
 }
 
 /// A parameter that the server reads as the type that its place calls for, as it would a literal.

@@ -174,16 +174,15 @@ impl Connection for Sqlite {
             .transaction_with_behavior(TransactionBehavior::Immediate)
             .map_err(fault)?;
         transaction.execute_batch(write.mark).map_err(|error| Fault::unavailable(fault(error)))?;
-        for insert in write.inserts {
-            let sql =
-                insert.statement(|number, _| format!("?{number}"), |row| format!("VALUES ({row})"));
-            let mut statement = transaction.prepare(&sql).map_err(fault)?;
-            for row in &insert.rows {
+        for statement in write.statements {
+            let sql = statement.sql(|number, _| format!("?{number}"), None);
+            let mut compiled = transaction.prepare_cached(&sql).map_err(fault)?;
+            for row in &statement.rows {
                 let values =
-                    insert.columns.iter().zip(*row).map(|(column, cell)| to_sql(column, *cell));
+                    statement.columns.iter().zip(*row).map(|(column, cell)| to_sql(column, *cell));
                 let values = values.collect::<Result<Vec<_>, _>>()?;
                 // Once a statement has compiled, a general error comes from what it was given.
-                statement
+                compiled
                     .execute(params_from_iter(values))
                     .map_err(|error| blaming(&[ErrorCode::Unknown], error))?;
             }

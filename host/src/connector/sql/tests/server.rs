@@ -80,6 +80,27 @@ impl Server {
         move |sql| RUNTIME.block_on(client.batch_execute(sql)).unwrap()
     }
 
+    /// One whose log has what logical replication needs.
+    pub fn start_logical(folder: &Path) -> Self {
+        let server = Self::start(folder);
+        server.session()("ALTER SYSTEM SET wal_level = logical");
+        server.restart();
+        server
+    }
+
+    /// The first column of each row, as text.
+    pub fn column(&self, sql: &str) -> Vec<String> {
+        let mut psql = self.command("psql");
+        let rows =
+            run(psql.args([&self.url(), "-XqAt0", "-v", "ON_ERROR_STOP=1", "-c", sql])).unwrap();
+        rows.split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    /// Stops it as a crash would, until [`Self::restart`].
+    pub fn crash(&self) {
+        self.control(&["stop", "--mode=immediate"]).unwrap();
+    }
+
     pub fn restart(&self) {
         self.control(&["restart"]).unwrap();
     }
