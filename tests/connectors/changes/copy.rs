@@ -41,7 +41,7 @@ fn a_copy_follows(target: Option<Database>) {
     target.run("ALTER TABLE copy ADD n integer");
     until("the sink to go on", || node(&folder, "out")["held"] == 0);
     assert_eq!(rows(target, "copy"), rows(&database, "t"));
-    assert_eq!(scrap(&folder), [(); 0].map(|()| Value::Null));
+    assert_eq!(scrap(&folder).len(), 0);
 }
 
 #[test]
@@ -94,4 +94,25 @@ fn a_copy_needs_a_key_and_scraps_only_what_is_no_change() {
     folder.run(&["run", "--once"]);
     assert_eq!(rows(&target, "copy"), [r#"{"id":1,"n":1}"#]);
     assert_eq!(scrap(&folder).len(), 2);
+}
+
+#[test]
+#[ignore = "installs and starts PostgreSQL"]
+fn each_table_reaches_its_own_copy_by_its_label() {
+    let (database, folder) = following(
+        "CREATE TABLE a (id integer PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL); INSERT INTO a VALUES (1)",
+        "a b",
+    );
+    let target = Database::sqlite();
+    target.run("CREATE TABLE a (id integer PRIMARY KEY); CREATE TABLE b (id integer PRIMARY KEY)");
+    let sink = |name| {
+        format!("sinks.{name} = {{ sql = '{}', table = '{name}', changes = true }}\n", target.url())
+    };
+    let stage =
+        r#"stages.out = { route = '$label | ltrimstr("public.")', to = { a = "a", b = "b" } }"#;
+    folder.configure(&(source(&database, "a b") + &sink("a") + &sink("b") + stage));
+    run(&folder);
+    database.run("INSERT INTO b VALUES (2); TRUNCATE a, b; INSERT INTO a VALUES (3); INSERT INTO b VALUES (4)");
+    run(&folder);
+    assert_eq!([rows(&target, "a"), rows(&target, "b")], [[r#"{"id":3}"#], [r#"{"id":4}"#]]);
 }

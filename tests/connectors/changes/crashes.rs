@@ -37,7 +37,7 @@ fn a_snapshot_goes_on_after_a_kill_and_no_change_is_lost_or_repeated() {
         kill_after(&database, &folder, u64::from(round) * 200);
         database.run(&format!(
             "UPDATE t SET n = n + 1 WHERE id LIKE '%3'; DELETE FROM t WHERE id LIKE '%{round}0';
-             UPDATE t SET id = translate(id, 'ac', 'ca') WHERE id LIKE '%{round}4' OR id LIKE '%{round}7'; {}",
+             UPDATE t SET id = translate(id, 'ac', 'ca') || 'x' WHERE id LIKE '%{round}4' OR id LIKE '%{round}7'; {}",
             insert(round * 1000 + 1, round * 1000 + 20)
         ));
     }

@@ -157,6 +157,10 @@ fn partitions_are_one_table() {
     assert_eq!(brief(&run(&folder)), ["snapshot t 1"]);
     database.run("CREATE TABLE high PARTITION OF t DEFAULT; UPDATE t SET id = 11; TRUNCATE t");
     assert_eq!(brief(&run(&folder)), ["delete t 1", "insert t 11", "truncate t"]);
+    folder.configure(&(source(&database, "t low") + TO_FILE));
+    for _ in 0..2 {
+        assert_has(folder.run(&["run", "--once"]).stderr, "or its partitions but not both");
+    }
 }
 
 #[test]
@@ -176,4 +180,19 @@ fn the_slot_moves_on_while_its_table_is_quiet() {
             == ["t"]
     });
     assert_eq!(folder.lines("out.jsonl"), [""; 0]);
+}
+
+#[test]
+#[ignore = "installs and starts PostgreSQL"]
+fn a_long_backlog_is_read_in_stretches() {
+    let (database, folder) = following("CREATE TABLE t (id integer PRIMARY KEY)", "t");
+    run(&folder);
+    let slow = database.session();
+    slow("BEGIN; INSERT INTO t VALUES (21)");
+    // Each switch passes 16 MiB of the log.
+    (1..=20).for_each(|id| {
+        database.run(&format!("INSERT INTO t VALUES ({id}); SELECT pg_switch_wal()"))
+    });
+    slow("INSERT INTO t VALUES (22); COMMIT");
+    assert_eq!(brief(&run(&folder)), Vec::from_iter((1..=22).map(|id| format!("insert t {id}"))));
 }

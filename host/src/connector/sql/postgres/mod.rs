@@ -167,6 +167,10 @@ impl Postgres {
 
     /// JSON columns travel as text, since `json_to_recordset` makes NULL of any `null`.
     fn execute(&self, statement: &Statement<'_>, rows: &[&[Cell<'_>]]) -> Result<(), Fault> {
+        if statement.action == Action::DeleteAll {
+            // Deleting each row of a large table would never fit in a transaction's time.
+            return self.run(&format!("TRUNCATE {}", statement.table.quoted));
+        }
         let shape = list(statement.columns, |column| {
             format!(
                 "{} {}",
@@ -179,9 +183,6 @@ impl Postgres {
             false => format!("r.{}", column.quoted()),
         };
         let sql = statement.sql(value, Some(&format!("json_to_recordset($1::json) AS r({shape})")));
-        if statement.action == Action::DeleteAll {
-            return self.run(&format!("{sql} WHERE {}", !rows.is_empty()));
-        }
         let rows = list(rows, |row| {
             let fields = statement.columns.iter().zip(*row).map(|(column, cell)| {
                 let is_null = cell.json == "null" && cell.hint != Some(Hint::Json);

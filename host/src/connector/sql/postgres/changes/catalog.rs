@@ -185,14 +185,18 @@ pub fn columns(
     Ok((columns, key.into_iter().map(|(_, column)| column).collect()))
 }
 
-/// Makes the publication, or adds to it the tables that it lacks. Returns whether it had to.
-pub fn publish(server: &mut Postgres, publication: &str, tables: &[Table]) -> Result<bool, Fault> {
-    let missing = list(tables.iter().filter(|table| table.entry.is_none()), Table::rows);
+/// Makes the publication, or adds to it the tables that it does not name.
+pub fn publish(server: &mut Postgres, publication: &str, tables: &[Table]) -> Result<(), Fault> {
+    let found = server.rows(&format!(
+        "SELECT puballtables, prrelid FROM pg_publication p \
+         LEFT JOIN pg_publication_rel ON prpubid = p.oid WHERE pubname = '{publication}'"
+    ))?;
+    let is_named =
+        |table: &Table| found.iter().any(|[all, oid]| all == "t" || *oid == table.oid.to_string());
+    let missing = list(tables.iter().filter(|it| it.entry.is_none() && !is_named(it)), Table::rows);
     if missing.is_empty() {
-        return Ok(false);
+        return Ok(());
     }
-    let found =
-        server.rows::<0>(&format!("SELECT FROM pg_publication WHERE pubname = '{publication}'"))?;
     let name = quote(publication);
     let sql = match found.is_empty() {
         true => format!(
@@ -200,7 +204,7 @@ pub fn publish(server: &mut Postgres, publication: &str, tables: &[Table]) -> Re
         ),
         false => format!("ALTER PUBLICATION {name} ADD TABLE {missing}"),
     };
-    server.rows::<0>(&sql).map(|_| true).map_err(|fault| match fault.is_final() {
+    server.rows::<0>(&sql).map(drop).map_err(|fault| match fault.is_final() {
         true => Fault::failed(format_args!(
             "cannot publish the tables: {fault}; have their owner run `{sql}`"
         )),

@@ -114,7 +114,8 @@ impl Position {
     pub fn adopt_slot(&mut self, slot: &str) {
         if self.slot != slot {
             (self.slot, self.lsn, self.changes) = (slot.to_owned(), 0, 0);
-            self.tables.iter_mut().for_each(|tracked| tracked.state = State::Abandoned);
+            // The database may be a restored one, whose tables have other numbers.
+            self.tables.iter_mut().for_each(|it| (it.oid, it.state) = (0, State::Abandoned));
         }
     }
 

@@ -18,7 +18,10 @@ use crate::connector::sql::table::{list, quote};
 use crate::engine::roles::{Fault, Fetched};
 use crate::message::Id;
 
-const WAIT_STEP: Duration = Duration::from_millis(50);
+const WAIT_STEP: Duration = Duration::from_millis(20);
+
+/// Commits a transaction that has an id and does nothing.
+const NEW_XID: &str = "SELECT pg_current_xact_id()";
 
 /// The moment of a snapshot, as the server wrote it.
 pub struct Moment(Vec<String>);
@@ -28,8 +31,9 @@ impl Moment {
     ///
     /// The log lacks what a transaction did before its table was published, and all that committed
     /// before the slot. So this waits for those under way to end, and the snapshot shows them.
-    pub fn take(client: Arc<Client>, new_slot: Option<&str>, tables: &[&Table]) -> Feed<Self> {
-        let settings = settings();
+    pub fn take(cx: &Context, new_slot: Option<&str>, tables: &[&Table]) -> Feed<Self> {
+        let (client, other, settings) =
+            (cx.reader.client.clone(), cx.server.client.clone(), settings());
         let create = new_slot.map(|name| {
             format!("{settings}; SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')")
         });
@@ -42,12 +46,15 @@ impl Moment {
         Feed::new(async move {
             client.batch_execute(&create.unwrap_or_default()).await?;
             let start = values(&client, "SELECT pg_current_wal_flush_lsn() - '0/0'").await?;
-            let xid = literal(&values(&client, "SELECT pg_current_xact_id()").await?.concat());
-            let have_ended = format!("SELECT pg_snapshot_xmin(pg_current_snapshot()) > {xid}");
-            while values(&client, &have_ended).await? != ["t"] {
-                tokio::time::sleep(WAIT_STEP).await;
-            }
-            Ok(stream::iter([Ok(Self([start, values(&client, &begin).await?].concat()))]))
+            let xid = literal(&values(&client, NEW_XID).await?.concat());
+            until(&client, &format!("pg_snapshot_xmin(pg_current_snapshot()) > {xid}")).await?;
+            let moment = values(&client, &begin).await?;
+            // A crash of the server must not undo what the snapshot shows. The log is soon flushed
+            // up to any commit.
+            values(&other, NEW_XID).await?;
+            let horizon = literal(moment.last().map_or("", String::as_str));
+            until(&other, &format!("pg_current_wal_flush_lsn() - '0/0' >= {horizon}")).await?;
+            Ok(stream::iter([Ok(Self([start, moment].concat()))]))
         })
     }
 
@@ -69,6 +76,13 @@ fn cells(row: &SimpleQueryRow) -> impl Iterator<Item = Option<&str>> {
 async fn values(client: &Client, sql: &str) -> Result<Vec<String>, Error> {
     let rows = Vec::from_iter(client.simple_query(sql).await?.into_iter().filter_map(as_row));
     Ok(rows.iter().flat_map(cells).flatten().map(str::to_owned).collect())
+}
+
+async fn until(client: &Client, condition: &str) -> Result<(), Error> {
+    while values(client, &format!("SELECT {condition}")).await? != ["t"] {
+        tokio::time::sleep(WAIT_STEP).await;
+    }
+    Ok(())
 }
 
 /// Reads one table in the order of its key, after the rows that an earlier transaction read.

@@ -63,6 +63,7 @@ pub struct ChangeSource {
     /// Whether the slot should be advanced before the next peek, which would have the same rows.
     should_advance: bool,
     next_upkeep: Instant,
+    next_ping: Instant,
     stretch: Lsn,
     watches: bool,
     /// If it does not watch: where the log ended when it first looked.
@@ -110,6 +111,7 @@ impl ChangeSource {
             acknowledged: 0,
             should_advance: true,
             next_upkeep: Instant::now(),
+            next_ping: Instant::now() + UPKEEP,
             stretch: STRETCH,
             watches,
             end: None,
@@ -125,7 +127,8 @@ impl ChangeSource {
         let has_slot = catalog::slot(&mut cx.server, position)?.is_some();
         position.adopt_tables(&cx.tables)?;
         // A slot cannot decode what is older than its publication.
-        if catalog::publish(&mut cx.server, slot, &cx.tables)? {
+        if cx.tables.iter().any(|table| table.entry.is_none()) {
+            catalog::publish(&mut cx.server, slot, &cx.tables)?;
             self.check_tables(&mut cx, position)?;
         }
         self.should_advance = true;
@@ -133,7 +136,7 @@ impl ChangeSource {
         if unread.is_empty() {
             return Ok((cx, Phase::Idle));
         }
-        let moment = Moment::take(cx.reader.client.clone(), (!has_slot).then_some(slot), &unread);
+        let moment = Moment::take(&cx, (!has_slot).then_some(slot), &unread);
         Ok((cx, Phase::Preparing { moment, since: Instant::now() }))
     }
 
@@ -156,6 +159,11 @@ impl ChangeSource {
         position: &mut Position,
         poll: Poll,
     ) -> Result<Fetched, Fault> {
+        if Instant::now() >= self.next_ping {
+            // Rows may be long in coming, so only the other connection can tell that the server is lost.
+            cx.server.run("SELECT")?;
+            self.next_ping = Instant::now() + UPKEEP;
+        }
         match phase {
             Phase::Preparing { moment, .. } => {
                 if let Some(moment) = moment.take(1, |_| 0)?.pop() {

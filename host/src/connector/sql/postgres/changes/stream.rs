@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
 use super::catalog::{self, Table};
 use super::change::{Change, Shape, page};
@@ -56,8 +57,7 @@ impl Peek {
         );
         let rows = Feed::new(async move {
             client.batch_execute(&begin).await?;
-            let rows =
-                client.query_typed_raw(&peek, [("", tokio_postgres::types::Type::TEXT); 0]).await?;
+            let rows = client.query_typed_raw(&peek, [("", Type::TEXT); 0]).await?;
             let end = stream::once(async move { client.batch_execute("END").await });
             Ok(rows.chain(end.try_filter_map(async |()| Ok(None))))
         });
