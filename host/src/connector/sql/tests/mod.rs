@@ -3,6 +3,7 @@
 mod look_back;
 mod marks;
 mod pgbouncer;
+#[expect(dead_code, reason = "the tests of the whole host use the rest")]
 mod server;
 mod sink;
 mod source;
