@@ -1,5 +1,6 @@
 //! `split`, `all`, and the conveyor that gathers them.
 
+use millrace::Error;
 use millrace::message::Reason;
 use serde_json::{Value, json};
 
@@ -60,7 +61,11 @@ fn a_product_has_the_original_and_all_that_came_of_it_in_the_order_of_the_split(
     send(&mut rig, "k", json!([7, 0, 2, 410, 5]));
     send(&mut rig, "k", json!([]));
     assert_eq!(rig.products(), [r#"k={"key":"k","original":{"lines":[]},"parts":{}}"#]);
-    assert_eq!(rig.peek("k").counts.values().sum::<u32>(), 6);
+    let conveyor = rig.conveyor.clone();
+    let why = rig.ok(conveyor.why("k"));
+    assert!(why.summary.contains("its 5 elements"), "{}", why.summary);
+    assert!(why.places.iter().any(|place| place.node == "slow"), "{:?}", why.places);
+    assert!(matches!(rig.error(rig.host.queue("slow").take()), Error::Conflict { .. }));
     rig.crash();
     release_sevens(&mut rig);
     let original = json!({ "lines": [7, 0, 2, 410, 5] });
@@ -114,11 +119,45 @@ fn once_a_scrapped_element_is_dropped_the_rest_can_be_replayed() {
 }
 
 #[test]
+fn an_element_whose_build_was_dropped_opens_no_other() {
+    let mut rig = lines("remember = '1s'");
+    send(&mut rig, "k", json!([1, 13]));
+    rig.settle();
+    rig.ok(rig.host.scrap().reason(Reason::Incomplete).discard());
+    rig.advance(seconds(5));
+    let piece = rig.piece(Reason::Failed);
+    rig.ok(rig.host.scrap().id(piece.id).replay_as("3"));
+    assert_eq!((reasons(&mut rig), rig.open()), (vec![Reason::Late], Vec::new()));
+}
+
+#[test]
+fn behind_a_queue_the_elements_of_one_key_are_worked_on_at_once_if_they_keep_no_order() {
+    let together = std::sync::Barrier::new(4);
+    let api = Endpoint::closed().serve(move |body, _| {
+        together.wait();
+        (200, body.to_owned())
+    });
+    let folder = Folder::with_config(&api.fill(
+        "sources.in = { stdin = true, key = 'id', to = 'q' }
+         queues.q.to = 's'
+         stages.s = { split = '.lines', to = 'call' }
+         stages.call = { http = 'URL', method = 'POST', workers = 4, order = 'none', to = 'c' }
+         conveyors.c = { ready = 'split', to = 'out' }
+         sinks.out.stdout = true",
+    ));
+    let ran = folder.run_with(&["run", "--once"], r#"{"id":1,"lines":[1,2,3,4]}"#).ok();
+    assert_eq!(ran.json()["parts"], json!({ "part": [1, 2, 3, 4] }));
+}
+
+#[test]
 fn an_element_that_is_routed_elsewhere_makes_the_build_incomplete_until_that_is_replayed() {
     let mut rig = lines("");
     send(&mut rig, "k", json!([1, 404, 3]));
     assert_eq!((rig.products().len(), rig.take("review")), (0, vec!["k=404".to_owned()]));
-    assert!(rig.piece(Reason::Incomplete).error.contains("routed"));
+    let build = rig.piece(Reason::Incomplete);
+    assert!(build.error.contains("routed"));
+    let labels = Vec::from_iter(build.contents().map(|part| part.label));
+    assert_eq!(labels, ["original", "dropped", "part", "part"]);
     rig.ok(rig.host.scrap().replay());
     assert_eq!(parts(&mut rig), [json!([1, 3])]);
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::configs::read;
 use super::validator::validate;
 use super::{assert_none, schema};
-use crate::support::Folder;
+use crate::support::{Folder, root};
 
 /// It resembles no key or word, so the reader's fix for it lists them all.
 const ODD: &str = "zzzzzz";
@@ -71,7 +71,8 @@ fn alternatives(shape: &'static Value) -> Vec<&'static Value> {
 }
 
 fn places() -> Vec<Place> {
-    let mut texts = include_str!("every_key.toml").split("\n\n");
+    let sample = std::fs::read_to_string(root().join("tests/manual/every_key.toml")).unwrap();
+    let mut texts = sample.split("\n\n");
     let shared: toml::Table = texts.next().unwrap().parse().unwrap();
     let mut places = Vec::new();
     for text in texts {
@@ -109,9 +110,14 @@ fn both_know_the_same_keys_and_refuse_any_other() {
         let config = place.with(table.into());
         assert_eq!(validate(&config).is_ok(), read(&config).is_ok(), "{config}");
         // In `to`, any other key names an output.
-        let is_outputs = place.pointer.ends_with("/to") && place.value().get("any").is_none();
+        let is_route = ["any", "all"].iter().any(|key| place.value().get(key).is_some());
+        let is_outputs = place.pointer.ends_with("/to") && !is_route;
         let keys = place.keyword("properties").filter(|_| !is_outputs).and_then(Value::as_object);
         let keys = BTreeSet::from_iter(keys.into_iter().flat_map(|it| it.keys().cloned()));
+        if keys.is_empty() {
+            // Its keys are the user's own, so what is offered is for the value.
+            continue;
+        }
         let (pointer, all) = tables.entry(keys).or_insert((String::new(), BTreeSet::new()));
         all.extend(offered(&config));
         pointer.clone_from(&place.pointer);
@@ -162,7 +168,9 @@ fn both_know_the_same_words_bounds_and_types() {
             agree(ODD.into());
             validate(&place.with("${WORD}".into())).unwrap();
         }
-        if let Some((least, most)) = place.keyword("minimum").zip(place.keyword("maximum")) {
+        // A looper's `start` is read as text, so a number there has no bounds to try.
+        let most = place.keyword("maximum").filter(|most| **most != i64::MAX);
+        if let Some((least, most)) = place.keyword("minimum").zip(most) {
             let [least, most] = [least, most].map(|bound| bound.as_i64().unwrap());
             [least - 1, least, most + 1].into_iter().for_each(|number| agree(number.into()));
             validate(&place.with("${NUMBER}".into())).unwrap();
@@ -170,6 +178,8 @@ fn both_know_the_same_words_bounds_and_types() {
         match place.value() {
             Value::Array(items) => agree(items[0].clone()),
             Value::Bool(_) => agree("true".into()),
+            // The schema has one `cursor` for all loopers, and only a table's can be a list.
+            Value::String(_) if place.pointer.ends_with("/cursor") => {}
             Value::String(_) => agree(json!([place.value()])),
             _ => agree(1.5.into()),
         }

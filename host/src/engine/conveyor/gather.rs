@@ -12,7 +12,7 @@ use super::calls::{Cause, Stop};
 use super::ending::{Ending, Limit};
 use super::journal::JournalEventKind;
 use super::losses::{Loss, LossState, Subject};
-use super::{Conveyor, DEFAULT_LABEL, Turn};
+use super::{Conveyor, Turn};
 use crate::engine::roles::{Answer, Event, EventKind, Events};
 use crate::engine::rows::{Rows, Stored};
 use crate::message::share::{
@@ -20,22 +20,24 @@ use crate::message::share::{
 };
 use crate::message::{Batch, Id, Message, Millis, Properties, PropertiesBuf, Reason};
 
-/// The label under which a builder gets the original.
-const ORIGINAL_LABEL: &str = "original";
-/// Keeps the original's label among its build's properties, for the product.
-pub(super) const LABEL_PROPERTY: &str = "millrace.label";
-
-/// Which spans of its split a build has.
-#[derive(Clone, Debug, Default)]
+/// How much of its split a build has.
+#[derive(Debug, Default)]
 pub(super) struct Coverage {
-    /// All before this is covered.
-    reached: u64,
-    beyond: BinaryHeap<Reverse<(u64, u64)>>,
+    parts: Spans,
+    /// Those with the spans of its elements that are scrap, once that has been asked.
+    with_losses: Option<Spans>,
     /// Some element was routed elsewhere.
     has_diverted: bool,
 }
 
-impl Coverage {
+#[derive(Clone, Debug, Default)]
+struct Spans {
+    /// All before this is covered.
+    reached: u64,
+    beyond: BinaryHeap<Reverse<(u64, u64)>>,
+}
+
+impl Spans {
     fn add(&mut self, mut span: Span) {
         if span.start > self.reached {
             return self.beyond.push(Reverse((span.start, span.end)));
@@ -73,6 +75,11 @@ pub(super) fn in_split_order<T>(parts: &mut Vec<T>, span: impl Fn(&T) -> &Span) 
     parts.dedup_by(|later, earlier| span(later).start < span(earlier).end);
 }
 
+/// Only an original opens a build, as one without it could never be ready.
+pub(super) fn is_original(part: &Message<'_>) -> bool {
+    Share::of(part).is_some_and(|share| share.kind == ShareKind::Original)
+}
+
 /// The properties that a build takes from its original, and gives to its product.
 pub(super) fn properties_of_original(original: Message<'_>) -> PropertiesBuf {
     let kept = original.properties.iter().filter(|(name, _)| *name != SPLIT_PROPERTY);
@@ -80,8 +87,7 @@ pub(super) fn properties_of_original(original: Message<'_>) -> PropertiesBuf {
         OUTER_SPLIT_PROPERTY => (SPLIT_PROPERTY, value),
         name => (name, value),
     };
-    let label = (original.label != DEFAULT_LABEL).then_some((LABEL_PROPERTY, original.label));
-    kept.map(restored).chain(label).collect()
+    kept.map(restored).collect()
 }
 
 /// A whole build, for a builder that holds no other.
@@ -113,6 +119,26 @@ impl Conveyor {
         })
     }
 
+    /// What the build of a split waits for.
+    pub(super) fn describe_split(&self, slot: Slot, rows: &dyn Rows) -> Stored<String> {
+        let (build, mut elements) = (&self.builds[slot], None);
+        self.journal.reader().visit(build, rows, |_, part| {
+            let original = Share::of(&part).filter(|it| it.kind == ShareKind::Original);
+            // The original has the first of as many equal spans as there are elements and itself.
+            elements = elements.or(original.map(|it| WHOLE.end / it.span.end - 1));
+        })?;
+        let mut words = match elements {
+            Some(count) => format!("all that came of its {count} elements has arrived"),
+            None => "a command completes it".to_owned(),
+        };
+        let key = original_key(&build.key);
+        let splits = self.builds.iter().filter(|(_, it)| original_key(&it.key) == key).count();
+        if splits > 1 {
+            words += &format!("; it is one of {splits} open splits of this key");
+        }
+        Ok(words)
+    }
+
     /// Remembers how a split ended under its original's key too, for an operator who asks by that.
     #[inline]
     pub(super) fn note_original(&mut self, build: &Build, ending: Ending, now: Millis) {
@@ -126,7 +152,8 @@ impl Conveyor {
     pub(super) fn cover(&mut self, slot: Slot, share: Share<'_>) {
         let coverage = &mut self.builds[slot].extra().coverage;
         coverage.has_diverted |= share.kind == ShareKind::Diverted;
-        coverage.add(share.span);
+        coverage.with_losses.iter_mut().for_each(|spans| spans.add(share.span.clone()));
+        coverage.parts.add(share.span);
         self.builds[slot].tally.is_covered = self.is_covered(slot);
     }
 
@@ -142,21 +169,37 @@ impl Conveyor {
     }
 
     /// Whether nothing more can come for a build. An element that has been replayed still can.
-    pub(super) fn is_covered(&self, slot: Slot) -> bool {
-        let build = &self.builds[slot];
-        let Some(extra) = &build.extra else { return false };
-        if self.losses.is_empty() || extra.coverage.is_whole() {
-            return extra.coverage.is_whole();
+    fn is_covered(&mut self, slot: Slot) -> bool {
+        let build = &mut self.builds[slot];
+        let lost = (!self.losses.is_empty()).then(|| self.losses.of(Subject::key(&build.key)));
+        let Coverage { parts, with_losses, .. } = &mut build.extra().coverage;
+        let Some(lost) = lost.filter(|lost| lost.clone().next().is_some()) else {
+            return parts.is_whole();
+        };
+        let count = || {
+            let mut spans = parts.clone();
+            let lost = lost.filter(|(loss, _)| loss.state != LossState::Returning);
+            lost.for_each(|(_, span)| spans.add(span.clone()));
+            spans
+        };
+        with_losses.get_or_insert_with(count).is_whole()
+    }
+
+    /// Counts an element that is scrap or was dropped, or stops counting one that is replayed.
+    pub(super) fn cover_loss(
+        &mut self,
+        slot: Slot,
+        state: LossState,
+        span: Span,
+        turn: &mut Turn<'_>,
+    ) -> Stored<()> {
+        let with_losses = &mut self.builds[slot].extra().coverage.with_losses;
+        if state == LossState::Returning {
+            *with_losses = None;
+            return Ok(());
         }
-        let lost = self.losses.of(Subject::key(&build.key));
-        let lost = lost.filter(|(loss, _)| loss.state != LossState::Returning);
-        // Its spans are copied only once the first gap is a loss.
-        if !lost.clone().any(|(_, span)| span.contains(&extra.coverage.reached)) {
-            return false;
-        }
-        let mut coverage = extra.coverage.clone();
-        lost.for_each(|(_, span)| coverage.add(span.clone()));
-        coverage.is_whole()
+        with_losses.iter_mut().for_each(|spans| spans.add(span.clone()));
+        if self.is_covered(slot) { self.finish(&[slot], None, turn) } else { Ok(()) }
     }
 
     /// Ends a ready or timed-out build if it lacks an element, and returns whether it did.
@@ -168,8 +211,11 @@ impl Conveyor {
     ) -> Stored<bool> {
         let coverage = self.builds[slot].extra.as_ref().map(|extra| &extra.coverage);
         let has_diverted = coverage.is_some_and(|it| it.has_diverted);
-        let loss: Option<Loss> =
-            if coverage.is_some_and(Coverage::is_whole) { None } else { self.loss_of(slot, turn)? };
+        let loss: Option<Loss> = if coverage.is_some_and(|it| it.parts.is_whole()) {
+            None
+        } else {
+            self.loss_of(slot, turn)?
+        };
         match loss {
             None if !has_diverted => return Ok(false),
             _ if self.settings.is_best_effort() && is_timed_out => return Ok(false),
@@ -191,6 +237,7 @@ impl Conveyor {
         for mut part in piece.messages.iter() {
             if let Some(share) = Share::of(&part).filter(|it| it.kind == ShareKind::Diverted) {
                 let dropped = Share { kind: ShareKind::Dropped, ..share };
+                part.label = dropped.kind.label();
                 part.properties = dropped.stamp(Properties::default(), &mut buffer);
             }
             parts.push(part);
@@ -210,12 +257,8 @@ impl Conveyor {
         let key = original_key(&build.key);
         let event = |part| {
             let share = Share::of(&part)?;
-            let label = match share.kind {
-                ShareKind::Original => ORIGINAL_LABEL,
-                ShareKind::Element => part.label,
-                ShareKind::Dropped | ShareKind::Diverted => return None,
-            };
-            Some((share.span, Message { key, label, ..part }))
+            let has_value = matches!(share.kind, ShareKind::Original | ShareKind::Element);
+            has_value.then_some((share.span, Message { key, ..part }))
         };
         let mut events = InOrder(parts.iter().filter_map(event).collect());
         in_split_order(&mut events.0, |(span, _)| span);
