@@ -157,7 +157,7 @@ fn an_element_that_is_routed_elsewhere_makes_the_build_incomplete_until_that_is_
     let build = rig.piece(Reason::Incomplete);
     assert!(build.error.contains("routed"));
     let labels = Vec::from_iter(build.contents().map(|part| part.label));
-    assert_eq!(labels, ["original", "dropped", "part", "part"]);
+    assert_eq!(labels, ["original", "part", "dropped", "part"]);
     rig.ok(rig.host.scrap().replay());
     assert_eq!(parts(&mut rig), [json!([1, 3])]);
 }

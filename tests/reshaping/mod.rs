@@ -86,7 +86,7 @@ fn check_says_what_is_wrong_with_a_stage() {
         ("split = '.lines['", "`split` does not compile"),
         (sql, "add `query ="),
         (&format!("{sql}\nquery = 'delete from customer'"), "a stage only reads"),
-        (&format!("{sql}\nquery = 'select 1'\nset_key = '.a'"), "a stage of a plugin or of jq"),
+        (&format!("{sql}\nquery = 'select 1'\nset_key = '.a'"), "a stage that has no `http`"),
         (&format!("{sql}\nquery = 'select 1'\nto.mising = 'other'"), "`default` or `missing`"),
     ] {
         let folder = flow(&format!("[stages.first]\nto.default = 'out'\n{settings}"));

@@ -63,16 +63,14 @@ fn create_folder(folder: &Path) -> io::Result<()> {
 fn obstacle(folder: &Path) -> Option<io::Error> {
     let nearest = folder.ancestors().find(|it| it.symlink_metadata().is_ok())?;
     let name = nearest.display();
-    let error = match (nearest.try_exists().ok()?, nearest.is_dir()) {
-        (false, _) => {
-            let target = nearest.read_link().ok()?;
-            let target = target.display();
-            format!("{name} is a link to {target}, which does not exist: create or mount that")
-        }
-        (true, false) => format!("{name} is a file, and not a folder: move it away"),
-        (true, true) => return None,
-    };
-    Some(io::Error::other(error))
+    if !nearest.try_exists().ok()? {
+        let target = nearest.read_link().ok()?;
+        let target = target.display();
+        let error = format!("{name} is a link to {target}, which does not exist: create or mount that");
+        return Some(io::Error::new(ErrorKind::NotFound, error));
+    }
+    let error = format!("{name} is a file, and not a folder: move it away");
+    (!nearest.is_dir()).then(|| io::Error::other(error))
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {

@@ -78,16 +78,12 @@ impl Handler for FileSink {
         self.lacks_checkpoint = opened.is_err();
         match opened {
             Ok(checkpoint) => Ok(Some(checkpoint)),
-            Err(error)
-                if error.kind() == ErrorKind::InvalidData
-                    || write_fault(&self.path, &error).is_final() =>
-            {
-                Err(Fault::failed(cannot_write(&self.path, &error)))
-            }
-            Err(error) => {
+            // A share may yet be mounted. Anything else is more likely a mistake in the config.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
                 tracing::warn!("deliveries will wait: {}", cannot_write(&self.path, &error));
                 Ok(None)
             }
+            Err(error) => Err(Fault::failed(cannot_write(&self.path, &error))),
         }
     }
 

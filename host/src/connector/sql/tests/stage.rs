@@ -142,7 +142,7 @@ fn a_table_that_goes_is_an_outage(db: &Db) {
 
     let mut late_worker = SqlStage::new(&spec);
     late_worker.open(None, false).unwrap();
-    assert_starts(run(&mut late_worker, &[known]), &["Unavailable"]);
+    assert_starts(run(&mut late_worker, &[known, new]), &["default", "Unavailable"]);
     db.run("ALTER TABLE gone RENAME TO people");
     assert_starts(run(&mut stage, &[new, known]), &["default", "default"]);
 }
