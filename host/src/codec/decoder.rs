@@ -12,6 +12,7 @@ use super::csv::row::Split;
 use super::csv::table::{Table, Taken};
 use super::json::{self, Piece};
 use super::record::oversized;
+use super::xml::{PATH_PROPERTY, Scanner};
 use super::{
     BATCH_BYTES, Origin, Page, Rules, Syntax, count_breaks, find_break, line_ends, salvage,
 };
@@ -65,6 +66,7 @@ enum Shape {
     JsonLines,
     JsonValues { in_array: bool },
     Table(Layout),
+    Xml(Scanner),
 }
 
 /// A last record that was taken though nothing ended it. The cursor stays before it, so that if
@@ -110,6 +112,10 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(origin: Origin, syntax: Syntax) -> Self {
+        let origin = match origin.rules.each.clone().filter(|_| syntax == Syntax::Xml) {
+            Some(each) => origin.with_property(PATH_PROPERTY, each.as_str()),
+            None => origin,
+        };
         Self {
             origin,
             syntax,
@@ -122,6 +128,12 @@ impl Decoder {
 
     pub fn cursor(&self) -> &Cursor {
         &self.cursor
+    }
+
+    /// Whether it has passed XML and found no message yet. Such a cursor is not to be stored, since
+    /// a corrected `each` may find some there.
+    pub fn is_searching(&self) -> bool {
+        matches!(&self.cursor.shape, Some(Shape::Xml(scanner)) if !scanner.has_found())
     }
 
     /// The text that the cursor has passed since text was last added.
@@ -170,6 +182,7 @@ impl Decoder {
         self.start += used;
         self.buffer = buffer;
         outcome.map_err(|cause| match self.cursor.shape {
+            Some(Shape::Xml(_)) => format!("{}:{cause}", self.origin.name),
             Some(_) => format!("{}:{}: {cause}", self.origin.name, self.cursor.breaks + 1),
             None => format!("{}: {cause}", self.origin.name),
         })
@@ -191,6 +204,11 @@ impl Decoder {
         if self.cursor.shape.is_none() && !self.find_shape(text, end)? {
             let done = end == End::Final || (end == End::ForNow && text.is_empty());
             return Ok(if done { Outcome::Drained } else { Outcome::Starved });
+        }
+        if let Some(Shape::Xml(scanner)) = &mut self.cursor.shape {
+            let outcome = scanner.scan((text, &mut self.cursor.offset), end, &self.origin, page);
+            self.cursor.breaks = scanner.breaks();
+            return outcome;
         }
         if let (Some(Shape::Table(layout)), None) = (&self.cursor.shape, &self.table) {
             self.table = Some(Table::new(layout, &self.origin.rules)?);
@@ -242,9 +260,11 @@ impl Decoder {
         }
         self.cursor.shape = match self.syntax {
             Syntax::Lines => (!text.is_empty()).then_some(Shape::Lines),
-            Syntax::Csv => header::find(text, end, rules)?.map(|(layout, len)| {
+            Syntax::Xml => (!text.is_empty()).then(|| Shape::Xml(Scanner::default())),
+            Syntax::Csv | Syntax::Xlsx => header::find(text, end, rules)?.map(|(layout, len)| {
                 if len > 0 {
-                    self.advance(text, len, count_breaks(&text[..len]) - 1);
+                    let lines = self.origin.rules.line_ends(&text[..len]).count() as u64;
+                    self.advance(text, len, lines - 1);
                 }
                 Shape::Table(layout)
             }),
@@ -289,7 +309,9 @@ impl Decoder {
         let confined = line.filter(|_| self.cursor.offset < self.cursor.unclosed_until);
         let split = table.row.split(confined.map_or(rest, |len| &rest[..=len]));
         let reach = match split {
-            Split::Ended(len) if Some(len) == line => return Frame::Line { len, breaks: 0 },
+            Split::Ended(len) if Some(len) == line || self.origin.rules.is_sheet => {
+ return Frame::Line { len, breaks: 0 };
+}
             Split::Unended if line.is_none() || end != End::Final => return Frame::Open,
             Split::Ended(_) | Split::Unended => {
                 let len = if let Split::Ended(len) = split { len } else { rest.len() };

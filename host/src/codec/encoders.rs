@@ -11,7 +11,7 @@ use crate::message::json::write_compact;
 use crate::message::{MAX_MESSAGE_BYTES, field};
 
 /// The elements of a list, or any other value alone.
-fn elements(value: &str) -> Result<Vec<&str>, String> {
+pub fn elements(value: &str) -> Result<Vec<&str>, String> {
     if !value.trim_ascii_start().starts_with('[') {
         return Ok(vec![value.trim_ascii()]);
     }
@@ -20,7 +20,7 @@ fn elements(value: &str) -> Result<Vec<&str>, String> {
 }
 
 /// The characters of a string, and any other value as it is written.
-fn text(value: &str) -> Result<Cow<'_, str>, String> {
+pub fn text(value: &str) -> Result<Cow<'_, str>, String> {
     match value.starts_with('"') {
         true => field::unquote(value).map_err(|error| error.to_string()),
         false => Ok(value.into()),

@@ -7,8 +7,9 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{Sheet, Writing, write_line};
-use crate::message::field;
+use super::record::oversized;
+use super::{Sheet, Writing, write_line, xml};
+use crate::message::{MAX_MESSAGE_BYTES, field};
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -23,6 +24,7 @@ pub struct FileType {
 enum Content {
     Table { delimiter: u8 },
     JsonLines,
+    Xml,
     Other,
 }
 
@@ -34,6 +36,7 @@ impl FileType {
             Some((_, "csv")) => Content::Table { delimiter: b',' },
             Some((_, "tsv")) => Content::Table { delimiter: b'\t' },
             Some((_, "jsonl" | "ndjson")) => Content::JsonLines,
+            Some((_, "xml")) if writing.root.is_some() => Content::Xml,
             _ => Content::Other,
         };
         Self { content, is_gzip: unpacked.is_some(), writing: writing.clone() }
@@ -41,6 +44,10 @@ impl FileType {
 
     pub fn is_table(&self) -> bool {
         matches!(self.content, Content::Table { .. })
+    }
+
+    pub fn is_xml(&self) -> bool {
+        self.content == Content::Xml
     }
 
     /// An empty table, if the file holds one.
@@ -58,6 +65,12 @@ impl FileType {
             let mut text = Vec::new();
             match self.sheet() {
                 Some(mut sheet) => sheet.write(value, &mut text)?,
+                None if self.is_xml() => {
+                    xml::write(&String::from_utf8_lossy(value), &self.writing, &mut text)?;
+                    if text.len() > MAX_MESSAGE_BYTES {
+                        return Err(format!("as XML, {}: split it", oversized()));
+                    }
+                }
                 None => write_line(value, &mut text)?,
             }
             bytes = text.into();

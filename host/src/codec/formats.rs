@@ -3,12 +3,21 @@
 use std::io::{self, Read};
 
 use super::record::oversized;
-use super::{Decoder, End, Origin, Outcome, Page, Syntax, Writing, encoders, form};
+use super::{Decoder, End, Origin, Outcome, Page, Syntax, Writing, encoders, form, xml};
 use crate::engine::roles::Fetched;
 use crate::message::{MAX_MESSAGE_BYTES, field, json};
 
-pub(crate) static CODECS: [(&str, &Codec); 5] =
-    [("csv", &CSV), ("json", &JSON), ("jsonl", &JSON_LINES), ("lines", &LINES), ("form", &FORM)];
+pub(crate) static CODECS: [(&str, &Codec); 7] =
+    [("csv", &CSV), ("json", &JSON), ("jsonl", &JSON_LINES), ("lines", &LINES), ("form", &FORM), ("xml", &XML), ("xlsx", &XLSX)];
+
+pub(crate) static ENCODERS: [(&str, &Encoder); 6] = [
+    ("csv", &Encoder { encode: encoders::csv, writing_keys: &["columns", "delimiter", "guard_formulas"] }),
+    ("json", &Encoder { encode: encoders::json, writing_keys: &[] }),
+    ("jsonl", &Encoder { encode: encoders::json_lines, writing_keys: &[] }),
+    ("lines", &Encoder { encode: encoders::lines, writing_keys: &[] }),
+    ("form", &Encoder { encode: encoders::form, writing_keys: &[] }),
+    ("xml", &Encoder { encode: xml::write, writing_keys: &["root"] }),
+];
 
 /// Takes each page of messages and scrap. An error ends the decoding.
 type TakePage<'a> = &'a mut dyn FnMut(Fetched) -> Result<(), String>;
@@ -19,6 +28,10 @@ pub(crate) struct Codec {
     pub decode: fn(&mut dyn Read, &Origin, TakePage<'_>) -> Result<(), String>,
     /// The keys that `decode` heeds.
     pub reading_keys: &'static [&'static str],
+}
+
+#[derive(Debug)]
+pub(crate) struct Encoder {
     /// Appends the bytes for a JSON value. It stops soon after they pass the limit of a message.
     pub encode: fn(&str, &Writing, &mut Vec<u8>) -> Result<(), String>,
     /// The keys that `encode` heeds.
@@ -32,32 +45,30 @@ impl PartialEq for Codec {
     }
 }
 
+impl PartialEq for Encoder {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 pub(crate) static CSV: Codec = Codec {
     decode: |input, origin, take| records(input, origin, Syntax::Csv, take),
     reading_keys: &["delimiter", "encoding", "decimal_comma", "columns", "header", "quote"],
-    encode: encoders::csv,
-    writing_keys: &["columns", "delimiter", "guard_formulas"],
 };
 
 static JSON: Codec = Codec {
     decode: |input, origin, take| document(origin.rules.text(input), origin, compact, take),
     reading_keys: &["encoding"],
-    encode: encoders::json,
-    writing_keys: &[],
 };
 
 static JSON_LINES: Codec = Codec {
     decode: |input, origin, take| records(input, origin, Syntax::JsonLines, take),
     reading_keys: &["encoding"],
-    encode: encoders::json_lines,
-    writing_keys: &[],
 };
 
 static LINES: Codec = Codec {
     decode: |input, origin, take| records(input, origin, Syntax::Lines, take),
     reading_keys: &["encoding"],
-    encode: encoders::lines,
-    writing_keys: &[],
 };
 
 static FORM: Codec = Codec {
@@ -65,8 +76,16 @@ static FORM: Codec = Codec {
         document(input, origin, |bytes| Ok(form::to_json(bytes.trim_ascii())), take)
     },
     reading_keys: &[],
-    encode: encoders::form,
-    writing_keys: &[],
+};
+
+static XML: Codec = Codec {
+    decode: |input, origin, take| records(input, origin, Syntax::Xml, take),
+    reading_keys: &["encoding", "each", "lists", "namespaces"],
+};
+
+static XLSX: Codec = Codec {
+    decode: |input, origin, take| records(input, origin, Syntax::Xlsx, take),
+    reading_keys: &["sheet", "columns", "header"],
 };
 
 fn unreadable(origin: &Origin, error: &io::Error) -> String {
@@ -80,7 +99,9 @@ fn records(
     syntax: Syntax,
     take: TakePage<'_>,
 ) -> Result<(), String> {
-    let (mut text, mut decoder) = (origin.rules.text(input), Decoder::new(origin.clone(), syntax));
+    let opened = origin.rules.open(syntax, input);
+    let (mut text, rules) = opened.map_err(|error| unreadable(origin, &error))?;
+    let mut decoder = Decoder::new(origin.clone().with_rules(rules), syntax);
     let (mut end, mut outcome) = (End::NotYet, Outcome::Starved);
     while outcome != Outcome::Drained {
         if outcome == Outcome::Starved

@@ -13,8 +13,11 @@ mod naming;
 mod record;
 mod salvage;
 mod settings;
+pub(crate) mod xlsx;
+mod xml;
 
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
 
 use csv::notes::Notes;
 use csv::row::Row;
@@ -22,18 +25,22 @@ pub(crate) use csv::sheet::Sheet;
 pub(crate) use decoder::{Cursor, Decoder, End, Outcome};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(crate) use file_type::{FileType, GZIP_MAGIC, gzip};
-pub(crate) use formats::{CODECS, CSV, Codec};
+pub(crate) use formats::{CODECS, CSV, Codec, ENCODERS, Encoder};
 pub(crate) use lines::{write_each, write_line};
 pub(crate) use members::{Flaw, Members};
 pub use naming::Naming;
 pub(crate) use record::{Origin, Page};
 pub use settings::{Format, Reading};
-pub(crate) use settings::{READING_KEYS, WRITING_KEYS, Writing};
+pub(crate) use settings::{FORMAT_OPTIONS, READING_KEYS, WRITING_KEYS, Writing};
+pub(crate) use xml::PATH_PROPERTY;
 
 use crate::message::field::FieldPath;
 
 /// About how much a source reads in one poll.
 pub(crate) const BATCH_BYTES: usize = 256 << 10;
+
+/// How far into a document its declaration is looked for.
+const DECLARATION_BYTES: u64 = 1024;
 
 /// The kind of text that an input holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +51,9 @@ pub(crate) enum Syntax {
     /// An array, one value, or a value a line.
     Json,
     Lines,
+    Xml,
+    /// A workbook, whose sheet is read as CSV.
+    Xlsx,
 }
 
 impl Syntax {
@@ -53,16 +63,22 @@ impl Syntax {
             Format::Csv => Some(Self::Csv),
             Format::Jsonl => Some(Self::JsonLines),
             Format::Lines => Some(Self::Lines),
+            Format::Xml => Some(Self::Xml),
+            Format::Xlsx => Some(Self::Xlsx),
             Format::Whole => None,
         }
     }
 }
 
 /// A source's settings, as its readers use them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Rules {
     pub reading: Reading,
-    pub notes: Notes,
+    pub notes: Arc<Notes>,
+    /// The path of the elements of XML that are messages.
+    each: Option<FieldPath>,
+    /// Whether the text is a sheet, which goes by rows and not by lines.
+    is_sheet: bool,
     /// The key field that the input must have.
     key: Option<FieldPath>,
     /// The conveyor's key field, if it is another. It wins in a record that has it.
@@ -89,7 +105,9 @@ impl Rules {
         }
         Self {
             reading: reading.clone(),
-            notes: Notes::default(),
+            notes: Arc::default(),
+            each: naming.each.clone().filter(|path| path.as_str() != "."),
+            is_sheet: false,
             preferred_key: naming.conveyor_key.clone().filter(|field| Some(field) != key.as_ref()),
             key,
             key_fields,
@@ -98,6 +116,46 @@ impl Rules {
             label: naming.label.clone().unwrap_or_default(),
             label_field: naming.conveyor_label.clone().filter(|_| naming.label.is_none()),
         }
+    }
+
+    /// The rules for an input in `syntax` that begins with `head`.
+    pub fn for_input(self: &Arc<Self>, syntax: Syntax, head: &[u8]) -> Arc<Self> {
+        let mut rules = match syntax {
+            Syntax::Xml | Syntax::Xlsx => Self::clone(self),
+            _ => return self.clone(),
+        };
+        let reading = &mut rules.reading;
+        if syntax == Syntax::Xlsx {
+            // The settings for the text of CSV are those with which the sheet is written out.
+            (reading.delimiter, reading.quote) = (Some(b','), Some(true));
+            (reading.encoding, reading.decimal_comma, rules.is_sheet) = (None, Some(false), true);
+        } else {
+            reading.encoding = reading.encoding.or_else(|| xml::declared_encoding(head));
+        }
+        rules.foreign_encoding = reading.encoding.filter(|&it| it != encoding_rs::UTF_8);
+        Arc::new(rules)
+    }
+
+    /// The text of a stream in `syntax`, and the rules for it.
+    pub fn open<'a>(
+        self: &Arc<Self>,
+        syntax: Syntax,
+        input: impl Read + 'a,
+    ) -> io::Result<(Box<dyn Read + 'a>, Arc<Self>)> {
+        let text: Box<dyn Read> = match syntax {
+            Syntax::Xml => {
+                let (mut input, mut head) = (BufReader::new(input), Vec::new());
+                input.by_ref().take(DECLARATION_BYTES).read_until(b'>', &mut head)?;
+                let rules = self.for_input(syntax, &head);
+                return Ok((Box::new(rules.text(io::Cursor::new(head).chain(input))), rules));
+            }
+            Syntax::Xlsx => {
+                let csv = xlsx::to_csv(&xlsx::load(input)?, self.reading.sheet.as_deref());
+                Box::new(io::Cursor::new(csv.map_err(io::Error::other)?))
+            }
+            _ => Box::new(self.text(input)),
+        };
+        Ok((text, self.for_input(syntax, &[])))
     }
 
     /// `bytes` as UTF-8. Bad UTF-8 passes through, so that its row is scrapped and not altered.
@@ -136,6 +194,16 @@ impl Rules {
     /// Whether the settings say where the header is, or that there is none.
     fn is_header_stated(&self) -> bool {
         self.reading.header.is_some() || !self.reading.columns.is_empty()
+    }
+
+    /// The offset past each line of a table. In a sheet, a break inside a cell ends none.
+    fn line_ends<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = usize> + use<'a> {
+        let (is_sheet, mut start, mut quotes) = (self.is_sheet, 0, 0);
+        line_ends(text).filter(move |&end| {
+            let line = &text[std::mem::replace(&mut start, end)..end];
+            quotes += memchr::memchr_iter(b'"', line).count();
+            !is_sheet || quotes % 2 == 0
+        })
     }
 
     fn row(&self, delimiter: u8, padded: bool) -> Row {

@@ -128,6 +128,14 @@ impl Origin {
         Self { properties, ..self }
     }
 
+    pub(super) fn with_property(self, name: &str, value: &str) -> Self {
+        Self { properties: self.properties.with([(name, value)]), ..self }
+    }
+
+    pub fn with_rules(self, rules: Arc<Rules>) -> Self {
+        Self { rules, ..self }
+    }
+
     /// The message for the record that starts on `line` and ends at the offset `end`.
     #[inline]
     pub fn message<'a>(&'a self, value: &'a [u8], line: u64, end: u64) -> Message<'a> {

@@ -91,6 +91,15 @@ pub fn json_keys<'a>(text: &[u8], fields: &'a [FieldPath]) -> Option<Keys<'a>> {
     (starts_object || ends_object).then(|| gather(fields, |field| find_field(text, field)))
 }
 
+/// The keys of a broken record that was made into `json`, with an `unreadable` mark at each flaw.
+pub fn converted_keys<'a>(json: &[u8], unreadable: &[char], fields: &'a [FieldPath]) -> Keys<'a> {
+    gather(fields, |field| {
+        let key = field::extract(json, [Some(field)]).ok().and_then(|[key]| key);
+        let key = key.filter(|key| key.len() <= MAX_KEY_BYTES && !key.contains(unreadable));
+        Vec::from_iter(key.map(Into::into))
+    })
+}
+
 /// The values of `field`. It goes by braces and colons alone, as quotes may not be in pairs.
 fn find_field(text: &[u8], field: &FieldPath) -> Vec<String> {
     // The names of the open objects, each with a dot after it, and where each starts in `path`.

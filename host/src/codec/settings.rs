@@ -2,21 +2,35 @@
 
 use encoding_rs::Encoding;
 
-use crate::settings::key::AnyKey;
+use super::xml::parse_name;
 use crate::settings::units::{parse_delimiter, parse_encoding};
 use crate::settings::value::Table;
 use crate::settings::{Key, keys};
 
-const FORMATS: [(&str, Format); 4] = [
+const FORMATS: [(&str, Format); 6] = [
     ("csv", Format::Csv),
     ("jsonl", Format::Jsonl),
     ("lines", Format::Lines),
     ("whole", Format::Whole),
+    ("xml", Format::Xml),
+    ("xlsx", Format::Xlsx),
+];
+
+/// The options that only some formats have, with those formats and what they are called.
+pub(crate) const FORMAT_OPTIONS: [(&str, &[Format], &str); 8] = [
+    ("delimiter", &[Format::Csv], "CSV"),
+    ("decimal_comma", &[Format::Csv], "CSV"),
+    ("columns", &[Format::Csv, Format::Xlsx], "CSV and xlsx"),
+    ("header", &[Format::Csv, Format::Xlsx], "CSV and xlsx"),
+    ("quote", &[Format::Csv], "CSV"),
+    ("sheet", &[Format::Xlsx], "xlsx"),
+    ("lists", &[Format::Xml], "XML"),
+    ("namespaces", &[Format::Xml], "XML"),
 ];
 
 keys! { pub(crate) READING_KEYS:
     FORMAT: Format = Key::choice("format", &FORMATS).unset(r#"by extension; `"lines"` for stdin"#)
-        .doc(r#"What a message is: `"csv"`, `"jsonl"`, `"lines"` or `"whole"`."#);
+        .doc(r#"What a message is: `"csv"`, `"jsonl"`, `"lines"`, `"xml"`, `"xlsx"` or `"whole"`."#);
     DELIMITER: u8 = Key::parsed("delimiter", parse_delimiter).unset("the header decides")
         .doc(r#"For CSV: one character, or `"tab"`."#);
     ENCODING: &'static Encoding = Key::parsed("encoding", parse_encoding)
@@ -26,13 +40,19 @@ keys! { pub(crate) READING_KEYS:
         .unset("such a cell is an error, unless commas separate the cells")
         .doc("For CSV: `true` reads `2,55` as `2.55`, and `false` keeps it as written.");
     COLUMNS: Vec<String> = Key::texts("columns").unset("the header's names")
-        .doc("For CSV: the names of the columns. The file then has no header, unless `header` is set.");
+        .doc("For CSV and xlsx: the names of the columns. The file then has no header, unless `header` is set.");
     HEADER: u32 = Key::number("header", 1, u32::MAX as u64)
         .unset("[it is looked for](formats.md#the-header)")
-        .doc("For CSV: the line that the header is on.");
+        .doc("For CSV and xlsx: the line that the header is on.");
     QUOTE: bool = Key::flag("quote")
         .unset("quotes enclose cells, and [a doubtful pair](formats.md#quotes) makes scrap")
         .doc("For CSV: `false` takes every quote as text, and `true` trusts each pair.");
+    SHEET: String = Key::text("sheet").unset("the only one that shows and has cells")
+        .doc("For [xlsx](xlsx.md): the name of the sheet to read.");
+    LISTS: Vec<String> = Key::texts("lists").unset("only an element that repeats is a list")
+        .doc("For [XML](xml.md): the elements that are a list even when there is one.");
+    NAMESPACES: bool = Key::flag("namespaces").default("false")
+        .doc("For XML: `true` keeps [prefixes and their declarations](xml.md#namespaces).");
 }
 
 keys! { pub(crate) WRITING_KEYS:
@@ -42,15 +62,19 @@ keys! { pub(crate) WRITING_KEYS:
         .doc(r#"For CSV: one character, or `"tab"`."#);
     GUARD_FORMULAS: bool = Key::flag("guard_formulas").default("true")
         .doc("In CSV and TSV, puts `'` before text that a spreadsheet would run.");
+    ROOT: String = Key::parsed("root", parse_name).unset("the value is written as it is")
+        .doc("In a `.xml` file for each message, [writes an object as XML](xml.md#writing), in an element of this name.");
 }
 
-/// How values become CSV.
+/// How values become CSV or XML.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Writing {
     /// The fields to write. If there are none, all are.
     pub columns: Vec<String>,
     pub delimiter: Option<u8>,
     pub guards_formulas: bool,
+    /// The element that holds a value in XML.
+    pub root: Option<String>,
 }
 
 impl Default for Writing {
@@ -59,6 +83,7 @@ impl Default for Writing {
             columns: Vec::new(),
             delimiter: None,
             guards_formulas: GUARD_FORMULAS.default_value(),
+            root: None,
         }
     }
 }
@@ -69,18 +94,24 @@ impl Writing {
             columns: WRITTEN_COLUMNS.read(table).unwrap_or_default(),
             delimiter: WRITTEN_DELIMITER.read(table),
             guards_formulas: GUARD_FORMULAS.read_or_default(table),
+            root: ROOT.read(table),
         }
     }
 
     /// Refuses the keys that lay out a table, where none is written.
     pub fn refuse_layout(table: &Table, fix: &str) {
-        refuse_csv_keys(table, &[&WRITTEN_COLUMNS, &WRITTEN_DELIMITER], fix);
+        refuse(table, WRITTEN_COLUMNS.name(), "CSV", fix);
+        refuse(table, WRITTEN_DELIMITER.name(), "CSV", fix);
+    }
+
+    pub fn refuse_root(table: &Table, fix: &str) {
+        refuse(table, ROOT.name(), "an XML file for each message", fix);
     }
 }
 
-fn refuse_csv_keys(table: &Table, keys: &[&dyn AnyKey], fix: &str) {
-    for value in keys.iter().filter_map(|key| table.value.child(key.setting().name)) {
-        value.report_key(format!("`{}` is only for CSV", value.key), fix);
+fn refuse(table: &Table, key: &str, only_for: &str, fix: &str) {
+    if let Some(value) = table.value.child(key) {
+        value.report_key(format!("`{key}` is only for {only_for}"), fix);
     }
 }
 
@@ -103,6 +134,12 @@ pub struct Reading {
     /// Whether quotes enclose CSV cells. By default they do, and a cell that may as well be
     /// several rows between two stray quotes is an error.
     pub quote: Option<bool>,
+    /// The sheet of a workbook. By default, the only one that shows and has cells.
+    pub sheet: Option<String>,
+    /// The elements of XML that are a list even when there is one.
+    pub lists: Vec<String>,
+    /// Whether names in XML keep their prefixes, and `xmlns` is an attribute.
+    pub namespaces: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
@@ -112,6 +149,14 @@ pub enum Format {
     Jsonl,
     Lines,
     Whole,
+    Xml,
+    Xlsx,
+}
+
+impl Format {
+    pub(crate) fn name(self) -> &'static str {
+        FORMATS.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+    }
 }
 
 impl Reading {
@@ -125,11 +170,16 @@ impl Reading {
             columns: COLUMNS.read(table).unwrap_or_default(),
             header: HEADER.read(table),
             quote: QUOTE.read(table),
+            sheet: SHEET.read(table),
+            lists: LISTS.read(table).unwrap_or_default(),
+            namespaces: NAMESPACES.read_or_default(table),
         };
         let effective = if FORMAT.get(table).is_some() { reading.format } else { assumed };
-        if effective.is_some_and(|format| format != Format::Csv) {
-            let for_csv: [&dyn AnyKey; _] = [&DELIMITER, &DECIMAL_COMMA, &COLUMNS, &HEADER, &QUOTE];
-            refuse_csv_keys(table, &for_csv, r#"set `format = "csv"`, or remove it"#);
+        for (key, formats, only_for) in FORMAT_OPTIONS {
+            if effective.is_some_and(|format| !formats.contains(&format)) {
+                let fix = format!(r#"set `format = "{}"`, or remove it"#, formats[0].name());
+                refuse(table, key, only_for, &fix);
+            }
         }
         reading
     }

@@ -11,6 +11,7 @@ use super::{
     Format, Graph, Inspect, Kind, Logic, Naming, Node, PluginSpec, Reading, Route, SinkSpec,
     SourceSpec, StageSpec, resolve,
 };
+use crate::codec::FORMAT_OPTIONS;
 use crate::connector::{
     Destination, Files, GLOB_FIX, Input, PluginSink, PluginSource, Resource, Stdin, Stdout, glob,
 };
@@ -83,6 +84,20 @@ pub struct OneLine {
     #[arg(long, value_name = "BOOL", requires = "plugins", num_args = 0..=1, require_equals = true,
           default_missing_value = "true")]
     pub quote: Option<bool>,
+    /// The sheet of an xlsx workbook [default: the only one that shows and has cells]
+    #[arg(long, value_name = "NAME", requires = "plugins")]
+    pub sheet: Option<String>,
+    /// The elements of XML that are messages, such as Orders.Order, or the list in JSON
+    #[arg(long, value_name = "PATH", requires = "plugins",
+          value_parser = NonEmptyStringValueParser::new())]
+    pub each: Option<String>,
+    /// The elements of XML that are a list even when there is one, with commas between them
+    #[arg(long, value_name = "NAMES", requires = "plugins", value_delimiter = ',',
+          value_parser = NonEmptyStringValueParser::new())]
+    pub lists: Vec<String>,
+    /// Keep the prefixes of names in XML, and their declarations
+    #[arg(long, requires = "plugins")]
+    pub namespaces: bool,
     /// Keep state in this folder, so that a stopped run can go on [default: the config's; with
     /// --plugin, nothing is stored]
     #[arg(long, value_name = "DIR")]
@@ -167,7 +182,8 @@ impl Wiring<'_> {
         let input = self.input();
         let conveyor = self.conveyor(&input);
         let key = self.options.key.as_deref().filter(|_| conveyor.is_none()).map(FieldPath::new);
-        let naming = Naming { key, ..Naming::default() };
+        let each = self.options.each.as_deref().map(FieldPath::new);
+        let naming = Naming { key, each, ..Naming::default() };
         let source = Kind::Source(SourceSpec { input, naming, needs: Vec::new() });
 
         let mut chain = vec![(0, node(SOURCE, source))];
@@ -203,11 +219,12 @@ impl Wiring<'_> {
 
     fn input(&mut self) -> Input {
         let OneLine {
-            ref inputs, format, delimiter, encoding, decimal_comma, header, quote, ..
+            ref inputs, format, delimiter, encoding, decimal_comma, header, quote, namespaces, ..
         } = *self.options;
         let columns = self.options.columns.clone();
+        let (sheet, lists) = (self.options.sheet.clone(), self.options.lists.clone());
         let reading =
-            Reading { format, delimiter, encoding, decimal_comma, columns, header, quote };
+            Reading { format, delimiter, encoding, decimal_comma, columns, header, quote, sheet, lists, namespaces };
         if let Some((place, plugin)) = self.only(Role::TaskSource) {
             if place > 0 || !inputs.is_empty() || reading != Reading::default() {
                 self.report(
@@ -219,17 +236,21 @@ impl Wiring<'_> {
         }
         let stdin = inputs.iter().all(|input| input == "-");
         let effective = format.or(stdin.then_some(Format::Lines));
-        for (option, is_given) in [
-            ("--delimiter", delimiter.is_some()),
-            ("--decimal-comma", decimal_comma.is_some()),
-            ("--columns", !reading.columns.is_empty()),
-            ("--header", header.is_some()),
-            ("--quote", quote.is_some()),
-        ] {
-            if is_given && effective.is_some_and(|format| format != Format::Csv) {
+        let given = [
+            ("delimiter", delimiter.is_some()),
+            ("decimal_comma", decimal_comma.is_some()),
+            ("columns", !reading.columns.is_empty()),
+            ("header", header.is_some()),
+            ("quote", quote.is_some()),
+            ("sheet", reading.sheet.is_some()),
+            ("lists", !reading.lists.is_empty()),
+            ("namespaces", namespaces),
+        ];
+        for (key, formats, only_for) in FORMAT_OPTIONS {
+            if given.contains(&(key, true)) && effective.is_some_and(|it| !formats.contains(&it)) {
                 self.report(
-                    format!("`{option}` is only for CSV"),
-                    "give `--format csv`, or remove it",
+                    format!("`--{}` is only for {only_for}", key.replace('_', "-")),
+                    &format!("give `--format {}`, or remove it", formats[0].name()),
                 );
             }
         }
@@ -298,7 +319,7 @@ impl Wiring<'_> {
 /// A plugin may set keys, and a file that is read whole has its path for one.
 fn may_give_keys(input: &Input) -> bool {
     let has_rows =
-        |glob: &String| [".csv", ".jsonl"].iter().any(|end| glob.to_lowercase().ends_with(end));
+        |glob: &String| [".csv", ".jsonl", ".xml", ".xlsx"].iter().any(|end| glob.to_lowercase().ends_with(end));
     match input.downcast() {
         None => input.downcast::<PluginSource>().is_some(),
         Some(Files { globs, reading, .. }) => {

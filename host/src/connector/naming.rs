@@ -5,7 +5,7 @@ use std::time::Duration;
 
 pub(crate) use super::http::source::PART_KEYS;
 use super::{ConveyorKey, SourceCaps};
-use crate::codec::Naming;
+use crate::codec::{Naming, PATH_PROPERTY};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::field::{self, FieldPath};
 use crate::message::{Batch, Id, KEYS_PROPERTY, Message, Reason, Scrap};
@@ -141,7 +141,11 @@ impl Shaper {
                 && !record.value.trim_ascii_start().starts_with(b"[")
                 && field::check(record.value).is_ok()
         };
-        let each = self.naming.each.as_ref().filter(|each| self.splits && !is_element(each));
+        let is_from_xml = |each: &FieldPath| {
+            record.line > 0 && record.properties.get(PATH_PROPERTY) == Some(each.as_str())
+        };
+        let each = self.naming.each.as_ref();
+        let each = each.filter(|each| self.splits && !is_element(each) && !is_from_xml(each));
         let messages = match split(record, each) {
             Ok(messages) => messages,
             Err(cause) => return page.scrap.push(self.scrap(record, cause)),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::layout::{Layout, column, distinct};
 use super::row::{DELIMITERS, MAX_COLUMNS};
 use super::sample::{Doubt, SAMPLE_ROWS, Sample};
-use crate::codec::{BATCH_BYTES, End, Rules, count_breaks, line_ends, missing_key};
+use crate::codec::{BATCH_BYTES, End, Rules, missing_key};
 
 /// A sample, and the line that it would have for a header.
 struct Candidate {
@@ -27,7 +27,7 @@ pub fn find(text: &[u8], end: End, rules: &Rules) -> Result<Option<(Layout, usiz
         return Ok(None);
     }
     if let Some(number) = reading.header {
-        let mut starts = std::iter::once(0).chain(line_ends(text));
+        let mut starts = std::iter::once(0).chain(rules.line_ends(text));
         start = starts.nth((number as usize).saturating_sub(1)).unwrap_or(text.len());
     }
     let of_one_column = (reading.columns.len() == 1).then_some(DELIMITERS[0]);
@@ -57,7 +57,7 @@ pub fn find(text: &[u8], end: End, rules: &Rules) -> Result<Option<(Layout, usiz
         return Ok(None);
     }
     if let Some(doubt) = best.doubt(rules) {
-        return Err(best.explain(&doubt, text));
+        return Err(best.explain(&doubt, text, rules));
     }
     let layout = best.layout(rules)?;
     rules.notes.remember(&text[..line.start]);
@@ -95,8 +95,8 @@ impl Candidate {
         }
     }
 
-    fn explain(&self, doubt: &Doubt, text: &[u8]) -> String {
-        let number = |at: usize| count_breaks(&text[..self.sample.lines[at].start]) + 1;
+    fn explain(&self, doubt: &Doubt, text: &[u8], rules: &Rules) -> String {
+        let number = |at: usize| rules.line_ends(&text[..self.sample.lines[at].start]).count() + 1;
         let header = number(self.header);
         let problem = match *doubt {
             Doubt::NoHeader => format!(

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::codec::{CODECS, Codec, Naming, Origin, Reading, Rules, Writing};
+use crate::codec::{CODECS, Codec, ENCODERS, Encoder, Naming, Origin, Reading, Rules, Writing};
 use crate::connector::{Delivery, Processor, ReadCx, SinkCx, StageCaps, StageConfig, StageType};
 use crate::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Fetched, Handled, Handler};
+use crate::message::field::FieldPath;
 use crate::message::{Batch, MAX_MESSAGE_BYTES, Message, field};
 use crate::settings::key::names;
 use crate::settings::value::{Table, Value};
@@ -17,32 +18,37 @@ pub(crate) static STAGE: StageType = StageType { named_by: NAMES, keys: &[OPTION
 
 keys! { NAMES:
     DECODE: &'static Codec = Key::choice("decode", &CODECS)
-        .doc(r#"[Reads each value](formats.md#decoding-and-encoding-in-a-flow) as `"csv"`, `"json"`, `"jsonl"`, `"lines"` or `"form"`, and emits a message for each record."#);
-    ENCODE: &'static Codec = Key::choice("encode", &CODECS)
-        .doc("Writes each JSON value in one of those formats.");
+        .doc(r#"[Reads each value](formats.md#decoding-and-encoding-in-a-flow) as `"csv"`, `"json"`, `"jsonl"`, `"lines"`, `"form"`, `"xml"` or `"xlsx"`, and emits a message for each record."#);
+    ENCODE: &'static Encoder = Key::choice("encode", &ENCODERS)
+        .doc("Writes each JSON value in any of those formats but xlsx.");
 }
 
 // `Reading` and `Writing` read these. Two are in both, and a stage can have a key only once.
 keys! { OPTIONS:
-    COLUMNS: () = Key::raw("columns", Shape::TEXTS).doc("For CSV: as on a source, or on a file sink.");
+    COLUMNS: () = Key::raw("columns", Shape::TEXTS).doc("For CSV and xlsx: as on a source, or on a file sink.");
     DELIMITER: () = Key::raw("delimiter", Shape::Text).doc("For CSV: as on a source, or on a file sink.");
-    ENCODING: () = Key::raw("encoding", Shape::Text).doc("To decode any format but a form: as on a source.");
+    ENCODING: () = Key::raw("encoding", Shape::Text).doc("To decode any format but a form or xlsx: as on a source.");
     DECIMAL_COMMA: () = Key::raw("decimal_comma", Shape::Flag).doc("To decode CSV: as on a source.");
-    HEADER: () = Key::raw("header", Shape::Number(1, u32::MAX as u64)).doc("To decode CSV: as on a source.");
+    HEADER: () = Key::raw("header", Shape::Number(1, u32::MAX as u64)).doc("To decode CSV or xlsx: as on a source.");
     QUOTE: () = Key::raw("quote", Shape::Flag).doc("To decode CSV: as on a source.");
     GUARD_FORMULAS: () = Key::raw("guard_formulas", Shape::Flag).doc("To encode CSV: as on a file sink.");
+    SHEET: () = Key::raw("sheet", Shape::Text).doc("To decode xlsx: as on a source.");
+    EACH: FieldPath = Key::field("each").doc("To decode XML: as on a source.");
+    LISTS: () = Key::raw("lists", Shape::TEXTS).doc("To decode XML: as on a source.");
+    NAMESPACES: () = Key::raw("namespaces", Shape::Flag).doc("To decode XML: as on a source.");
+    ROOT: () = Key::raw("root", Shape::Text).doc("To [encode XML](xml.md#writing): the element that holds the value.");
 }
 
 #[derive(Clone, Debug, PartialEq)]
 enum Conversion {
-    Decode(&'static Codec, Reading),
-    Encode(&'static Codec, Writing),
+    Decode(&'static Codec, Reading, Option<FieldPath>),
+    Encode(&'static Encoder, Writing),
 }
 
 fn read(value: Value, table: &mut Table, _: &mut ReadCx) -> Option<Processor> {
     let (conversion, heeded) = if value.key == DECODE.name() {
         let codec = DECODE.read(table)?;
-        (Conversion::Decode(codec, Reading::read(table, None)), codec.reading_keys)
+        (Conversion::Decode(codec, Reading::read(table, None), EACH.read(table)), codec.reading_keys)
     } else {
         let codec = ENCODE.read(table)?;
         (Conversion::Encode(codec, Writing::read(table)), codec.writing_keys)
@@ -71,7 +77,7 @@ impl Handler for Conversion {
         for (index, message) in batch.iter().enumerate() {
             let mut emit = |message: Message<'_>| out.emit(DEFAULT_OUTPUT, index, message);
             let converted = match self {
-                Self::Decode(codec, reading) => decode(codec, reading, message, &mut emit),
+                Self::Decode(codec, reading, each) => decode(codec, reading, each.as_ref(), message, &mut emit),
                 Self::Encode(codec, writing) => encode(codec, writing, message.value, &mut bytes)
                     .map(|()| emit(Message { value: &bytes, ..message })),
             };
@@ -85,13 +91,14 @@ impl Handler for Conversion {
 fn decode(
     codec: &Codec,
     reading: &Reading,
+    each: Option<&FieldPath>,
     parent: Message<'_>,
     emit: &mut impl FnMut(Message<'_>),
 ) -> Result<(), String> {
     // The lines of a value are those of its file only if it is all of that.
     let is_file = !parent.file.is_empty() && parent.line == 0;
     // Rules remember the notes of tables, and no message may depend on those before it.
-    let rules = Arc::new(Rules::new(reading, &Naming::default()));
+    let rules = Arc::new(Rules::new(reading, &Naming { each: each.cloned(), ..Naming::default() }));
     let origin = Origin::new(rules, if is_file { parent.file } else { "value" }, parent.id);
     let (mut batches, mut bytes) = (Vec::new(), 0);
     let mut take = |Fetched { batch, scrap, .. }| {
@@ -119,7 +126,7 @@ fn decode(
 
 /// Leaves the result in `bytes`.
 fn encode(
-    codec: &Codec,
+    codec: &Encoder,
     writing: &Writing,
     value: &[u8],
     bytes: &mut Vec<u8>,

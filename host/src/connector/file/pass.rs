@@ -161,7 +161,7 @@ impl Pass {
         if watch && self.end == End::Final && self.content.stamp_now()? != self.content.stamp {
             self.end = End::ForNow;
         }
-        if self.text.is_none() && self.end != End::Final {
+        if self.text.as_ref().is_none_or(Text::is_workbook) && self.end != End::Final {
             return Ok(PassStep::HeldBack);
         }
         if self.likeness.is_none() {
@@ -232,6 +232,8 @@ fn layout(
         (Some(Format::Whole), _) => return Ok(whole),
         (Some(Format::Jsonl), Some(Syntax::Json)) => Some(Syntax::Json),
         (Some(format), _) => Syntax::of(format),
+        // A workbook that has been one message is compared as one, so that it is not read again.
+        (None, Some(Syntax::Xlsx)) if earlier.hash != 0 => return Ok(whole),
         (None, syntax) => syntax,
     };
     let hole = if stated.is_some() || earlier.is_text { content.hole()? } else { 0 };
@@ -251,6 +253,8 @@ fn syntax_by_extension(path: &Path) -> Option<Syntax> {
         "csv" | "tsv" => Some(Syntax::Csv),
         "jsonl" | "ndjson" => Some(Syntax::JsonLines),
         "json" => Some(Syntax::Json),
+        "xml" => Some(Syntax::Xml),
+        "xlsx" | "xlsm" => Some(Syntax::Xlsx),
         "txt" | "log" => Some(Syntax::Lines),
         _ => None,
     }

@@ -182,7 +182,8 @@ enum Layout {
 fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
     let (append, writing) = (APPEND.read(table), Writing::read(table));
     let path = sink_path(value, cx)?;
-    if !FileType::of(Path::new(path.sample()), &writing).is_table() {
+    let file_type = FileType::of(Path::new(path.sample()), &writing);
+    if !file_type.is_table() {
         Writing::refuse_layout(table, "end the file's name in `.csv` or `.tsv`, or remove it");
     }
     let layout = match (path.has_placeholders(), append) {
@@ -194,6 +195,9 @@ fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination>
         (true, Some(true)) => Layout::FileForEachPath(path),
         (true, _) => Layout::FileForEachMessage(path),
     };
+    if writing.root.is_some() && !(matches!(layout, Layout::FileForEachMessage(_)) && file_type.is_xml()) {
+        Writing::refuse_root(table, r#"write a path such as "out/{id}.xml", or remove it"#);
+    }
     Some(Destination::new(FileDestination { layout, writing }))
 }
 

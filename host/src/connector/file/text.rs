@@ -8,7 +8,7 @@ use super::content::{CHUNK_BYTES, Content, UNPACKED_RATIO, Verifier};
 use super::digest::Digest;
 use super::pass::{Likeness, PassStep, ReadError};
 use super::position::{Checkpoint, Position};
-use crate::codec::{Decoder, End, Origin, Outcome, Page, Syntax};
+use crate::codec::{Decoder, End, Origin, Outcome, Page, Syntax, xlsx};
 
 /// How a file's text begins.
 pub struct Start {
@@ -20,6 +20,7 @@ pub struct Start {
 
 pub struct Text {
     origin: Origin,
+    syntax: Syntax,
     start: Start,
     decoder: Decoder,
     stage: Stage,
@@ -39,6 +40,8 @@ pub struct Text {
 
 enum Stage {
     Verifying(Box<Verifier>),
+    /// A workbook's sheet is yet to be written out as text.
+    Converting,
     /// `hasher` is for a position that has no digest.
     Skipping {
         offset: u64,
@@ -55,16 +58,21 @@ impl Text {
         start: Start,
         earlier: &Position,
     ) -> io::Result<Self> {
+        let rules = origin.rules.for_input(syntax, &start.head);
+        let origin = origin.with_rules(rules);
         let (now, then) = (content.stamp, earlier.stamp);
         let has_only_grown = || {
             let has_grown = now.extends(&then) && now.len > then.len;
             has_grown && earlier.ends.is_some() && content.ends(then.len) == earlier.ends
         };
-        let trusted = earlier.digest.as_ref().filter(|_| now == then || has_only_grown());
+        // The text of a workbook depends on `sheet` too.
+        let is_same = syntax != Syntax::Xlsx && (now == then || has_only_grown());
+        let trusted = earlier.digest.as_ref().filter(|_| is_same);
         let from = trusted.map(|_| earlier.checkpoint).unwrap_or_default();
         let mut text = Self {
             decoder: Decoder::new(origin.clone(), syntax),
             origin,
+            syntax,
             start,
             stage: Stage::Resuming,
             input: Box::new(io::empty()),
@@ -85,6 +93,10 @@ impl Text {
     }
 
     fn open_input(&mut self, content: &Content, earlier: &Position) -> io::Result<()> {
+        if self.is_workbook() {
+            self.stage = Stage::Converting;
+            return Ok(());
+        }
         let (rules, Start { hole, head }) = (&self.origin.rules, &self.start);
         let rest = || content.unpacked(self.from.file_offset..self.until);
         self.input = match (self.from.file_offset, rules.text_start(head)) {
@@ -96,9 +108,18 @@ impl Text {
                 Box::new(rules.text(io::Cursor::new(head[..mark_len].to_vec()).chain(rest()?)))
             }
         };
+        self.skip_to(earlier);
+        Ok(())
+    }
+
+    fn skip_to(&mut self, earlier: &Position) {
         let hasher = (earlier.digest.is_none() && !earlier.is_at_start()).then(Box::default);
         self.stage = Stage::Skipping { offset: self.from.text_offset, hasher };
-        Ok(())
+    }
+
+    /// Whether it is the text of a workbook, none of which can be read until all is written.
+    pub fn is_workbook(&self) -> bool {
+        self.syntax == Syntax::Xlsx
     }
 
     pub fn is_verifying(&self) -> bool {
@@ -130,6 +151,13 @@ impl Text {
                     (self.until, self.damage) = (verifier.sound_len, verifier.damage.take());
                     self.open_input(content, earlier)?;
                 }
+            }
+            Stage::Converting => {
+                let workbook = xlsx::load(content.unpacked(0..self.until)?)?;
+                let csv = xlsx::to_csv(&workbook, self.origin.rules.reading.sheet.as_deref())
+                    .map_err(|cause| ReadError::Content(format!("{}: {cause}", self.origin.name)))?;
+                self.input = Box::new(io::Cursor::new(csv));
+                self.skip_to(earlier);
             }
             Stage::Skipping { offset, hasher } if *offset < earlier.cursor.offset => {
                 let wanted = CHUNK_BYTES.min(earlier.cursor.offset - *offset);
@@ -219,10 +247,13 @@ impl Text {
 
     /// Brings `position` to where the decoder stands.
     pub fn record(&self, content: &Content, position: &mut Position) {
+        if self.decoder.is_searching() {
+            return;
+        }
         let text_offset = self.decoder.cursor().offset;
         let text_start = self.origin.rules.text_start(&self.start.head);
         position.checkpoint = match text_start.filter(|_| !content.is_gzip) {
-            _ if text_offset == 0 => Checkpoint::default(),
+            _ if text_offset == 0 || self.is_workbook() => Checkpoint::default(),
             Some(mark_len) if self.from.file_offset == 0 => {
                 Checkpoint { file_offset: self.start.hole + mark_len + text_offset, text_offset }
             }

@@ -34,6 +34,7 @@ pub struct StdinSource {
     input: Option<(Box<dyn Read + Send>, Sender<Chunk>)>,
     chunks: Receiver<Chunk>,
     /// `None` if the whole input is one message.
+    syntax: Option<Syntax>,
     decoder: Option<Decoder>,
     whole: Vec<u8>,
     end: End,
@@ -60,7 +61,11 @@ impl StdinSource {
             origin: origin.clone(),
             input: Some((Box::new(input), sender)),
             chunks,
-            decoder: syntax.map(|syntax| Decoder::new(origin, syntax)),
+            syntax,
+            decoder: syntax.map(|syntax| {
+                let rules = origin.rules.for_input(syntax, &[]);
+                Decoder::new(origin.with_rules(rules), syntax)
+            }),
             whole: Vec::new(),
             end: End::NotYet,
             is_trickling: false,
@@ -71,7 +76,7 @@ impl StdinSource {
 
     fn start(&mut self) -> io::Result<()> {
         let Some((input, sender)) = self.input.take() else { return Ok(()) };
-        let rules = self.decoder.is_some().then(|| self.origin.rules.clone());
+        let rules = self.syntax.map(|syntax| (self.origin.rules.clone(), syntax));
         let thread = std::thread::Builder::new().name(NAME.to_owned());
         thread
             .spawn(move || read_chunks(input, rules, &sender).or_else(|e| sender.send(Err(e))))
@@ -146,15 +151,15 @@ impl StdinSource {
 /// Sends on all of `input`, as UTF-8 if there are `rules` for it.
 fn read_chunks(
     input: impl Read,
-    rules: Option<Arc<Rules>>,
+    rules: Option<(Arc<Rules>, Syntax)>,
     sender: &Sender<Chunk>,
 ) -> io::Result<()> {
     let mut input = BufReader::with_capacity(BATCH_BYTES, input);
     // The decoder waits for three bytes, which would hold back a first line that is shorter.
     let is_short_line = matches!(input.fill_buf()?, [] | [b'\n'] | [_, b'\n']);
     let mut input: Box<dyn Read> = match rules {
-        Some(rules) if !is_short_line || rules.reading.encoding.is_some() => {
-            Box::new(rules.text(input))
+        Some((rules, syntax)) if !is_short_line || rules.reading.encoding.is_some() => {
+            rules.open(syntax, input)?.0
         }
         _ => Box::new(input),
     };
