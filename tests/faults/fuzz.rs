@@ -119,6 +119,15 @@ fn files() {
 }
 
 #[test]
+fn xml() {
+    let document = "<?xml version='1.0' encoding='UTF-8'?>\r\n<!DOCTYPE a [<!ENTITY e 'x'>]>\
+        <a xmlns:p='u'><h><b/></h><!-- > --><b id=\"1&amp;\">é<c>&#233;&lt;</c><p:d/>\n\
+        <c><![CDATA[<]]></c><?pi ?></b>\n<p:b id='2'/></a>";
+    let sound = Vec::from_iter((0..4).map(|choice| [&[choice], document.as_bytes()].concat()));
+    fuzz(targets::xml, &sound, 1, 3000);
+}
+
+#[test]
 fn mementos() {
     fuzz(targets::memento, &[include_bytes!("../fixtures/0.1.0/memento.json")], 0, 2000);
 }

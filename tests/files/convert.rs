@@ -4,7 +4,7 @@ use super::{assert_mentions, assert_refused};
 use crate::support::{Folder, Ran};
 
 /// Sends `input` through a stage as one message, and returns the values that come out.
-fn convert(stage: &str, input: impl AsRef<[u8]>) -> (Vec<String>, Ran) {
+pub fn convert(stage: &str, input: impl AsRef<[u8]>) -> (Vec<String>, Ran) {
     let folder = Folder::with_config(&format!(
         "sources.in = {{ file = 'in.bin', format = 'whole', to = 'stage' }}
          stages.stage = {{ {stage}, to = 'each' }}

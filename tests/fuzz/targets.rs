@@ -65,17 +65,43 @@ const FILE_NAMES: [&str; 6] = ["a.csv", "a.json", "a.jsonl", "a.txt", "a.csv.gz"
 /// The first byte chooses the file's name. Reading ends, and gives the same however it is paged.
 pub fn file(data: &[u8]) -> bool {
     let Some((&choice, content)) = data.split_first() else { return false };
-    let (folder, name) = (tempfile::tempdir().unwrap(), FILE_NAMES[choice as usize % 6]);
+    read_file(FILE_NAMES[choice as usize % 6], content, &Reading::default(), &Naming::default())
+        .is_some()
+}
+
+/// The first byte chooses the settings. It is read as any file is, and each message is JSON.
+pub fn xml(data: &[u8]) -> bool {
+    let Some((&choice, content)) = data.split_first() else { return false };
+    let (lists, namespaces) = (vec!["c".to_owned()], choice & 2 > 0);
+    let naming = Naming {
+        each: (choice & 1 > 0).then(|| FieldPath::new("a.b")),
+        key: Some(FieldPath::new("@id")),
+        ..Naming::default()
+    };
+    let reading = Reading { lists, namespaces, ..Reading::default() };
+    let Some((messages, scrap)) = read_file("a.xml", content, &reading, &naming) else {
+        return false;
+    };
+    messages.iter().for_each(|message| field::check(message.value).unwrap());
+    scrap.is_empty()
+}
+
+fn read_file(
+    name: &str,
+    content: &[u8],
+    reading: &Reading,
+    naming: &Naming,
+) -> Option<(Batch, Vec<Scrap>)> {
+    let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), content).unwrap();
     let read = |limit| {
-        let (reading, naming, own) = (Reading::default(), Naming::default(), OwnFiles::default());
-        let globs = [name.to_owned()];
+        let (globs, own) = ([name.to_owned()], OwnFiles::default());
         let mut source =
-            FileSource::new("in", folder.path(), &globs, &reading, &naming, false, own).unwrap();
+            FileSource::new("in", folder.path(), &globs, reading, naming, false, own).unwrap();
         source.open(Vec::new()).unwrap();
         let (mut messages, mut scrap) = (Batch::new(), Vec::new());
         // Gzip unpacks to at most about a thousand times its size.
-        for _ in 0..1100 * data.len() {
+        for _ in 0..1100 * (content.len() + 1) {
             let fetched = source.poll(Poll { now: 0, limit }).ok()?;
             messages.extend(fetched.batch.iter());
             scrap.extend(fetched.scrap);
@@ -87,7 +113,7 @@ pub fn file(data: &[u8]) -> bool {
     };
     let whole = read(usize::MAX);
     assert_eq!(whole, read(1));
-    whole.is_some()
+    whole
 }
 
 /// It has no plugin, and some of the nodes of the stored fixture.

@@ -310,8 +310,8 @@ impl Decoder {
         let split = table.row.split(confined.map_or(rest, |len| &rest[..=len]));
         let reach = match split {
             Split::Ended(len) if Some(len) == line || self.origin.rules.is_sheet => {
- return Frame::Line { len, breaks: 0 };
-}
+                return Frame::Line { len, breaks: 0 };
+            }
             Split::Unended if line.is_none() || end != End::Final => return Frame::Open,
             Split::Ended(_) | Split::Unended => {
                 let len = if let Split::Ended(len) = split { len } else { rest.len() };

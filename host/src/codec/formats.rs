@@ -7,11 +7,24 @@ use super::{Decoder, End, Origin, Outcome, Page, Syntax, Writing, encoders, form
 use crate::engine::roles::Fetched;
 use crate::message::{MAX_MESSAGE_BYTES, field, json};
 
-pub(crate) static CODECS: [(&str, &Codec); 7] =
-    [("csv", &CSV), ("json", &JSON), ("jsonl", &JSON_LINES), ("lines", &LINES), ("form", &FORM), ("xml", &XML), ("xlsx", &XLSX)];
+pub(crate) static CODECS: [(&str, &Codec); 7] = [
+    ("csv", &CSV),
+    ("json", &JSON),
+    ("jsonl", &JSON_LINES),
+    ("lines", &LINES),
+    ("form", &FORM),
+    ("xml", &XML),
+    ("xlsx", &XLSX),
+];
 
 pub(crate) static ENCODERS: [(&str, &Encoder); 6] = [
-    ("csv", &Encoder { encode: encoders::csv, writing_keys: &["columns", "delimiter", "guard_formulas"] }),
+    (
+        "csv",
+        &Encoder {
+            encode: encoders::csv,
+            writing_keys: &["columns", "delimiter", "guard_formulas"],
+        },
+    ),
     ("json", &Encoder { encode: encoders::json, writing_keys: &[] }),
     ("jsonl", &Encoder { encode: encoders::json_lines, writing_keys: &[] }),
     ("lines", &Encoder { encode: encoders::lines, writing_keys: &[] }),

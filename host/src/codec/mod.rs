@@ -30,8 +30,8 @@ pub(crate) use lines::{write_each, write_line};
 pub(crate) use members::{Flaw, Members};
 pub use naming::Naming;
 pub(crate) use record::{Origin, Page};
-pub use settings::{Format, Reading};
 pub(crate) use settings::{FORMAT_OPTIONS, READING_KEYS, WRITING_KEYS, Writing};
+pub use settings::{Format, Reading};
 pub(crate) use xml::PATH_PROPERTY;
 
 use crate::message::field::FieldPath;

@@ -219,12 +219,30 @@ impl Wiring<'_> {
 
     fn input(&mut self) -> Input {
         let OneLine {
-            ref inputs, format, delimiter, encoding, decimal_comma, header, quote, namespaces, ..
+            ref inputs,
+            format,
+            delimiter,
+            encoding,
+            decimal_comma,
+            header,
+            quote,
+            namespaces,
+            ..
         } = *self.options;
         let columns = self.options.columns.clone();
         let (sheet, lists) = (self.options.sheet.clone(), self.options.lists.clone());
-        let reading =
-            Reading { format, delimiter, encoding, decimal_comma, columns, header, quote, sheet, lists, namespaces };
+        let reading = Reading {
+            format,
+            delimiter,
+            encoding,
+            decimal_comma,
+            columns,
+            header,
+            quote,
+            sheet,
+            lists,
+            namespaces,
+        };
         if let Some((place, plugin)) = self.only(Role::TaskSource) {
             if place > 0 || !inputs.is_empty() || reading != Reading::default() {
                 self.report(
@@ -318,8 +336,9 @@ impl Wiring<'_> {
 
 /// A plugin may set keys, and a file that is read whole has its path for one.
 fn may_give_keys(input: &Input) -> bool {
-    let has_rows =
-        |glob: &String| [".csv", ".jsonl", ".xml", ".xlsx"].iter().any(|end| glob.to_lowercase().ends_with(end));
+    let has_rows = |glob: &String| {
+        [".csv", ".jsonl", ".xml", ".xlsx"].iter().any(|end| glob.to_lowercase().ends_with(end))
+    };
     match input.downcast() {
         None => input.downcast::<PluginSource>().is_some(),
         Some(Files { globs, reading, .. }) => {

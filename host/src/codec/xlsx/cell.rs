@@ -12,12 +12,16 @@ pub fn text<'a>(value: &'a DataRef<'_>, is_1904: bool) -> Cow<'a, str> {
     match value {
         DataRef::Empty => "".into(),
         DataRef::SharedString(text) => (*text).into(),
-        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.into(),
+        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => {
+            text.into()
+        }
         DataRef::Int(number) => number.to_string().into(),
         DataRef::Float(value) => number(*value).into(),
         DataRef::Bool(value) => value.to_string().into(),
         DataRef::Error(error) => error.to_string().into(),
-        DataRef::DateTime(it) => iso_8601(it, is_1904).unwrap_or_else(|| number(it.as_f64())).into(),
+        DataRef::DateTime(it) => {
+            iso_8601(it, is_1904).unwrap_or_else(|| number(it.as_f64())).into()
+        }
     }
 }
 

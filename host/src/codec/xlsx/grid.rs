@@ -35,7 +35,9 @@ impl Grid {
         }
         let row = match self.rows.last_mut() {
             Some(row) if (number, column) <= (row.number, row.last) => {
-                return Err("is out of order: open the workbook in a spreadsheet and save it".into());
+                return Err(
+                    "is out of order: open the workbook in a spreadsheet and save it".into()
+                );
             }
             Some(row) if number == row.number => row,
             _ => self.rows.push_mut(Row { number, first: column, last: column, end: 0 }),
@@ -57,9 +59,12 @@ impl Grid {
     /// Empty columns on the left are left out. Empty rows stay, so that each row keeps its number.
     pub fn into_csv(self) -> Result<Vec<u8>, String> {
         let left = self.rows.iter().map(|row| row.first).min().unwrap_or(0);
-        let Some(widest) = self.rows.iter().max_by_key(|row| row.last) else { return Ok(Vec::new()) };
+        let Some(widest) = self.rows.iter().max_by_key(|row| row.last) else {
+            return Ok(Vec::new());
+        };
         let padding = |row: &Row| ((row.first - left) as usize, (widest.last - row.last) as usize);
-        let commas: usize = self.rows.iter().map(padding).map(|(before, after)| before + after).sum();
+        let commas: usize =
+            self.rows.iter().map(padding).map(|(before, after)| before + after).sum();
         if self.text.len() + commas > MAX_BYTES {
             return Err(format!(
                 "with the empty cells out to {}, the sheet is past the limit of {} MiB of text: \
@@ -72,7 +77,9 @@ impl Grid {
         let (mut number, mut start) = (0, 0);
         for row in &self.rows {
             let (before, after) = padding(row);
-            csv.extend(repeat_n(b'\n', (row.number - number) as usize).chain(repeat_n(b',', before)));
+            csv.extend(
+                repeat_n(b'\n', (row.number - number) as usize).chain(repeat_n(b',', before)),
+            );
             csv.extend_from_slice(&self.text[start..row.end]);
             csv.extend(repeat_n(b',', after));
             (number, start) = (row.number, row.end);

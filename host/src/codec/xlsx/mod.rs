@@ -72,7 +72,9 @@ fn check(bytes: &[u8]) -> Result<(), String> {
         let over = held.copied().or((size > left).then_some(("content", MAX_UNPACKED_BYTES)));
         if let Some((what, limit)) = over {
             let limit = limit >> 20;
-            return Err(format!("its {what} unpacks to more than the limit of {limit} MiB: {SPLIT}"));
+            return Err(format!(
+                "its {what} unpacks to more than the limit of {limit} MiB: {SPLIT}"
+            ));
         }
         if io::copy(&mut part.take(size + 1), &mut io::sink()).map_err(damaged)? != size {
             return Err(damaged("a part is not of the size that it states"));
@@ -90,7 +92,8 @@ fn choose(workbook: &mut Workbook<'_>, wanted: Option<&str>) -> Result<Option<St
     if let Some(wanted) = wanted {
         // Excel does not tell names apart by their case.
         let found = all.iter().find(|name| name.to_lowercase() == wanted.to_lowercase());
-        let missing = || format!("it has no sheet `{wanted}`: set `sheet` to one of {}", list(&all));
+        let missing =
+            || format!("it has no sheet `{wanted}`: set `sheet` to one of {}", list(&all));
         return found.map(|&name| Some(name.to_owned())).ok_or_else(missing);
     }
     let mut filled = Vec::new();

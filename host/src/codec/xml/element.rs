@@ -39,7 +39,8 @@ impl Stop {
 
     /// For an end tag at `at` that does not close the element which is `open`.
     pub fn mismatch(at: usize, found: &str, open: Option<&str>) -> Self {
-        let expected = open.map_or("no element is open".to_owned(), |it| format!("`<{it}>` is open"));
+        let expected =
+            open.map_or("no element is open".to_owned(), |it| format!("`<{it}>` is open"));
         Self::broken(at, format!("`</{found:.80}>` comes where {expected}: correct the tags"))
     }
 }
@@ -72,9 +73,9 @@ impl<'a> Events<'a> {
                 Err(Stop::broken(at, "no name follows this `<`: if it is text, write `&lt;`"))
             }
             Ok(event) => Ok(event),
-            Err(Error::Syntax(SyntaxError::InvalidBangMarkup)) if &self.text[at..] != "<!" => {
-                Err(Stop::broken(at, "`<!` starts no comment or CDATA: if it is text, write `&lt;`"))
-            }
+            Err(Error::Syntax(SyntaxError::InvalidBangMarkup)) if &self.text[at..] != "<!" => Err(
+                Stop::broken(at, "`<!` starts no comment or CDATA: if it is text, write `&lt;`"),
+            ),
             Err(Error::Syntax(_)) => Err(Stop::Unended),
             Err(error) => Err(Stop::broken(at, format!("{error}: correct it"))),
         }

@@ -30,6 +30,9 @@ pub struct Scanner {
     steps: usize,
     #[serde(skip)]
     others: Vec<String>,
+    /// Until then, whether there has been anything but white space.
+    #[serde(skip)]
+    has_markup: bool,
 }
 
 /// What the text starts with.
@@ -135,11 +138,15 @@ impl Scanner {
                     && Encoding::for_label_no_replacement(label.as_bytes()).is_none()
                 {
                     let fix = "set `encoding` to the one that it is in";
-                    return Err(Stop::broken(0, format!("`{label:.40}` is no known encoding: {fix}")));
+                    return Err(Stop::broken(
+                        0,
+                        format!("`{label:.40}` is no known encoding: {fix}"),
+                    ));
                 }
             }
             _ => {}
         }
+        self.has_markup = true;
         Ok(Piece::Passed(events.offset()))
     }
 
@@ -209,17 +216,26 @@ impl Scanner {
     }
 
     /// Says what follows, when `rest` at `offset` is all the text that is left.
-    fn finish(&self, (rest, offset): (&[u8], u64), end: End, origin: &Origin, page: &mut Page) -> Outcome {
-        let is_whole = self.has_found && self.open.is_empty() && rest.is_empty();
+    fn finish(
+        &self,
+        (rest, offset): (&[u8], u64),
+        end: End,
+        origin: &Origin,
+        page: &mut Page,
+    ) -> Outcome {
+        let is_whole =
+            (self.has_found || !self.has_markup) && self.open.is_empty() && rest.is_empty();
         match end {
             End::NotYet => return Outcome::Starved,
             End::ForNow if !is_whole => return Outcome::Starved,
-            // White space alone is an empty file.
-            End::Final if !(self.open.is_empty() && rest.is_empty()) => {
+            End::Final if !is_whole => {
                 let (line, column) = (self.place.line(), self.place.column());
                 let what = match self.open.last() {
-                    Some(name) if rest.is_empty() => format!("`<{name}>` does"),
-                    _ => format!("the markup at line {line}, column {column} does"),
+                    _ if !rest.is_empty() => {
+                        format!("the markup at column {column} of this line does")
+                    }
+                    Some(name) => format!("`<{name}>` does"),
+                    None => "the root element starts".to_owned(),
                 };
                 // No element can end at this offset, so the id is the scrap's own.
                 let message = origin.message(rest, line, !offset);

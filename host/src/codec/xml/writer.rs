@@ -43,7 +43,8 @@ impl Writer<'_> {
             _ => vec![(TEXT.into(), value)],
         };
         let attributes = members.iter().filter(|(_, value)| *value != "null");
-        let attributes = attributes.filter_map(|(name, value)| Some((name.strip_prefix('@')?, *value)));
+        let attributes =
+            attributes.filter_map(|(name, value)| Some((name.strip_prefix('@')?, *value)));
         let declared: Vec<&str> = (attributes.clone())
             .filter(|&(name, uri)| prefix(name) == Some("xmlns") && uri != r#""""#)
             .map(|(name, _)| local(name))
@@ -121,7 +122,9 @@ impl Writer<'_> {
                 '"' if is_attribute => "&quot;",
                 ..' ' | '\u{fffe}' | '\u{ffff}' => {
                     let code = u32::from(character);
-                    return Err(format!("`{name}` has U+{code:04X}, which XML cannot hold: remove it"));
+                    return Err(format!(
+                        "`{name}` has U+{code:04X}, which XML cannot hold: remove it"
+                    ));
                 }
                 _ => character.encode_utf8(&mut buffer),
             };

@@ -48,7 +48,10 @@ enum Conversion {
 fn read(value: Value, table: &mut Table, _: &mut ReadCx) -> Option<Processor> {
     let (conversion, heeded) = if value.key == DECODE.name() {
         let codec = DECODE.read(table)?;
-        (Conversion::Decode(codec, Reading::read(table, None), EACH.read(table)), codec.reading_keys)
+        (
+            Conversion::Decode(codec, Reading::read(table, None), EACH.read(table)),
+            codec.reading_keys,
+        )
     } else {
         let codec = ENCODE.read(table)?;
         (Conversion::Encode(codec, Writing::read(table)), codec.writing_keys)
@@ -77,7 +80,9 @@ impl Handler for Conversion {
         for (index, message) in batch.iter().enumerate() {
             let mut emit = |message: Message<'_>| out.emit(DEFAULT_OUTPUT, index, message);
             let converted = match self {
-                Self::Decode(codec, reading, each) => decode(codec, reading, each.as_ref(), message, &mut emit),
+                Self::Decode(codec, reading, each) => {
+                    decode(codec, reading, each.as_ref(), message, &mut emit)
+                }
                 Self::Encode(codec, writing) => encode(codec, writing, message.value, &mut bytes)
                     .map(|()| emit(Message { value: &bytes, ..message })),
             };

@@ -195,7 +195,9 @@ fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination>
         (true, Some(true)) => Layout::FileForEachPath(path),
         (true, _) => Layout::FileForEachMessage(path),
     };
-    if writing.root.is_some() && !(matches!(layout, Layout::FileForEachMessage(_)) && file_type.is_xml()) {
+    if writing.root.is_some()
+        && !(matches!(layout, Layout::FileForEachMessage(_)) && file_type.is_xml())
+    {
         Writing::refuse_root(table, r#"write a path such as "out/{id}.xml", or remove it"#);
     }
     Some(Destination::new(FileDestination { layout, writing }))

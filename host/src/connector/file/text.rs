@@ -155,7 +155,9 @@ impl Text {
             Stage::Converting => {
                 let workbook = xlsx::load(content.unpacked(0..self.until)?)?;
                 let csv = xlsx::to_csv(&workbook, self.origin.rules.reading.sheet.as_deref())
-                    .map_err(|cause| ReadError::Content(format!("{}: {cause}", self.origin.name)))?;
+                    .map_err(|cause| {
+                        ReadError::Content(format!("{}: {cause}", self.origin.name))
+                    })?;
                 self.input = Box::new(io::Cursor::new(csv));
                 self.skip_to(earlier);
             }

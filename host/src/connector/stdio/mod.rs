@@ -25,7 +25,13 @@ const WAIT: Duration = Duration::from_millis(100);
 /// A writer that is being held back fills the pipe, so a read below this size shows that none is.
 const TRICKLE_BYTES: usize = 4096;
 
-type Chunk = io::Result<Vec<u8>>;
+type Chunk = io::Result<Piece>;
+
+enum Piece {
+    /// It comes before any text, as the input's own start can add to the settings.
+    Rules(Arc<Rules>, Syntax),
+    Bytes(Vec<u8>),
+}
 
 /// Reads standard input, on a thread of its own so that a poll never blocks on it.
 pub struct StdinSource {
@@ -33,7 +39,7 @@ pub struct StdinSource {
     /// Taken by the thread at the first poll.
     input: Option<(Box<dyn Read + Send>, Sender<Chunk>)>,
     chunks: Receiver<Chunk>,
-    /// `None` if the whole input is one message.
+    /// Both are `None` if the whole input is one message.
     syntax: Option<Syntax>,
     decoder: Option<Decoder>,
     whole: Vec<u8>,
@@ -62,10 +68,7 @@ impl StdinSource {
             input: Some((Box::new(input), sender)),
             chunks,
             syntax,
-            decoder: syntax.map(|syntax| {
-                let rules = origin.rules.for_input(syntax, &[]);
-                Decoder::new(origin.with_rules(rules), syntax)
-            }),
+            decoder: syntax.map(|syntax| Decoder::new(origin, syntax)),
             whole: Vec::new(),
             end: End::NotYet,
             is_trickling: false,
@@ -86,8 +89,11 @@ impl StdinSource {
     /// Takes in one chunk or the end, and returns whether either came by `deadline`.
     fn receive(&mut self, deadline: Instant) -> io::Result<bool> {
         match self.chunks.recv_deadline(deadline) {
-            Ok(chunk) => {
-                let chunk = chunk?;
+            Ok(Err(error)) => return Err(error),
+            Ok(Ok(Piece::Rules(rules, syntax))) => {
+                self.decoder = Some(Decoder::new(self.origin.clone().with_rules(rules), syntax));
+            }
+            Ok(Ok(Piece::Bytes(chunk))) => {
                 self.is_trickling = chunk.len() < TRICKLE_BYTES;
                 match &mut self.decoder {
                     Some(decoder) => decoder.feed(&chunk),
@@ -159,14 +165,18 @@ fn read_chunks(
     let is_short_line = matches!(input.fill_buf()?, [] | [b'\n'] | [_, b'\n']);
     let mut input: Box<dyn Read> = match rules {
         Some((rules, syntax)) if !is_short_line || rules.reading.encoding.is_some() => {
-            rules.open(syntax, input)?.0
+            let (text, rules) = rules.open(syntax, input)?;
+            sender.send(Ok(Piece::Rules(rules, syntax))).ok();
+            text
         }
         _ => Box::new(input),
     };
     let mut buffer = vec![0; BATCH_BYTES];
     loop {
         match input.read(&mut buffer) {
-            Ok(len) if len == 0 || sender.send(Ok(buffer[..len].to_vec())).is_err() => {
+            Ok(len)
+                if len == 0 || sender.send(Ok(Piece::Bytes(buffer[..len].to_vec()))).is_err() =>
+            {
                 return Ok(());
             }
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),

@@ -8,6 +8,7 @@ mod sources;
 mod stdio;
 mod tables;
 mod watching;
+mod xml;
 
 use std::collections::BTreeMap;
 use std::fs;
