@@ -122,7 +122,7 @@ fn files() {
 fn xml() {
     let document = "<?xml version='1.0' encoding='UTF-8'?>\r\n<!DOCTYPE a [<!ENTITY e 'x'>]>\
         <a xmlns:p='u'><h><b/></h><!-- > --><b id=\"1&amp;\">é<c>&#233;&lt;</c><p:d/>\n\
-        <c><![CDATA[<]]></c><?pi ?></b>\n<p:b id='2'/></a>";
+        <c><![CDATA[<]]></c><?pi ?></b>\n<b p:id='2'/></a>";
     let sound = Vec::from_iter((0..4).map(|choice| [&[choice], document.as_bytes()].concat()));
     fuzz(targets::xml, &sound, 1, 3000);
 }

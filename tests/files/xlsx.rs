@@ -149,7 +149,7 @@ fn a_workbook_that_is_unsound_or_past_a_limit_gives_no_row() {
             "cell A3 of `Prices` has a formula that was never",
         ),
         (with("<row><c r='B1'><v>1</v></c></row>"), "cell B1 of `Prices` is out of order"),
-        (with("<row><c r='A2000000'><v>1</v></c></row>"), "limit of 1048576 rows"),
+        (with("<row><c r='A2000000'><v>1</v></c></row>"), "row number overflow"),
         (with(&sparse), "out to XFD1048576"),
         (zipped([("xl/styles.xml".to_owned(), " ".repeat(17 << 20))]), "limit of 16 MiB"),
     ] {

@@ -20,6 +20,9 @@ const HELD_PARTS: [(&str, u64); 4] = [
     (".rels", 16 << 20),
 ];
 
+/// Sheets can share one large part, so with more than this, each is taken to have cells.
+const MAX_SEARCHED_SHEETS: usize = 32;
+
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
 /// All of a workbook, or enough to show that it is too large.
@@ -98,7 +101,9 @@ fn choose(workbook: &mut Workbook<'_>, wanted: Option<&str>) -> Result<Option<St
     }
     let mut filled = Vec::new();
     for sheet in &sheets {
-        if has_cells(workbook, &sheet.name).map_err(damaged)? {
+        if sheets.len() > MAX_SEARCHED_SHEETS
+            || has_cells(workbook, &sheet.name).map_err(damaged)?
+        {
             filled.push(sheet);
         }
     }
