@@ -50,6 +50,24 @@ fn each_format_is_decoded_with_its_options() {
 }
 
 #[test]
+fn the_text_of_a_field_is_decoded() {
+    for (format, body) in
+        [("csv", "a\nx\n"), ("json", r#"{"a":"x"}"#), ("jsonl", r#"{"a":"x"}"#), ("form", "a=x")]
+    {
+        let folder = Folder::with_config(&format!(
+            "sources.in = {{ file = 'in.jsonl', to = 'body' }}
+             stages.body = {{ jq = '.body', to = 'decode' }}
+             stages.decode = {{ decode = '{format}', to = 'out' }}
+             sinks.out.file = 'out.txt'"
+        ));
+        folder.write("in.jsonl", serde_json::json!({ "body": body }).to_string() + "\n");
+        folder.run(&["run", "--once"]).ok();
+        let written = std::fs::read_to_string(folder.path("out.txt")).unwrap();
+        assert_eq!(written, "{\"a\":\"x\"}\n", "{format}");
+    }
+}
+
+#[test]
 fn each_format_is_encoded_with_its_options() {
     let rows = r#"[{"a":"=1","b":-2}, {"c":{"d": 1},"b":"-2.50"}]"#;
     for (stage, input, expected) in [

@@ -121,7 +121,11 @@ fn decode(
         }
         Ok(())
     };
-    (codec.decode)(&mut { parent.value }, &origin, &mut take)?;
+    // Text that jq has taken out of a field is still in its quotes.
+    let is_string = !is_file && parent.value.starts_with(b"\"");
+    let text = is_string.then(|| serde_json::from_slice::<String>(parent.value).ok()).flatten();
+    let mut input = text.as_ref().map_or(parent.value, String::as_bytes);
+    (codec.decode)(&mut input, &origin, &mut take)?;
     for record in batches.iter().flat_map(Batch::iter) {
         let line = if is_file { record.line } else { parent.line };
         emit(Message { value: record.value, line, ..parent });

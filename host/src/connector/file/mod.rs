@@ -66,7 +66,8 @@ fn obstacle(folder: &Path) -> Option<io::Error> {
     if !nearest.try_exists().ok()? {
         let target = nearest.read_link().ok()?;
         let target = target.display();
-        let error = format!("{name} is a link to {target}, which does not exist: create or mount that");
+        let error =
+            format!("{name} is a link to {target}, which does not exist: create or mount that");
         return Some(io::Error::new(ErrorKind::NotFound, error));
     }
     let error = format!("{name} is a file, and not a folder: move it away");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::append::Checkpoint;
 use super::output::Output;
-use super::{cannot_write, write_fault};
+use super::cannot_write;
 use crate::codec::{FileType, Writing};
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::Batch;

@@ -364,7 +364,12 @@ impl Source for FileSource {
         let (mut positions, mut notes) = (Positions::default(), Vec::new());
         let mut claims = VecDeque::new();
         for (name, bytes) in stored {
-            let damaged = |_| Fault::failed(format!("the stored position of {name} is damaged"));
+            let damaged = |_| {
+                Fault::failed(format!(
+                    "the stored position of {name} is damaged, or was left by another kind of \
+                     source: give this source a new name"
+                ))
+            };
             match name.as_str() {
                 EVER_READ | SCHEDULE => {}
                 NOTES => notes = bytes,
