@@ -13,7 +13,7 @@ pub fn convert(stage: &str, input: impl AsRef<[u8]>) -> (Vec<String>, Ran) {
     folder.write("in.bin", input);
     let ran = folder.run(&["run", "--once"]);
     let read = |name| std::fs::read_to_string(folder.path(&format!("out/{name}"))).unwrap();
-    let mut values = Vec::from_iter(super::names(&folder, "out").into_iter().map(read));
+    let mut values = Vec::from_iter(folder.names("out").into_iter().map(read));
     values.sort();
     (values, ran)
 }
@@ -122,7 +122,7 @@ fn decoded_rows_keep_their_order_and_the_messages_around_a_bad_one_pass() {
     folder.run(&["run", "--once"]).exits(3);
     let expected = (0..40_000).map(|id| format!(r#"{{"id":"{id}","name":"name"}}"#));
     assert!(folder.lines("out/a.jsonl").into_iter().eq(expected));
-    assert_eq!(super::names(&folder, "out"), ["a.jsonl", "c.jsonl"]);
+    assert_eq!(folder.names("out"), ["a.jsonl", "c.jsonl"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{assert_mentions, assert_refused, names};
+use super::{assert_mentions, assert_refused};
 use crate::support::{Cluster, Folder, eventually};
 
 const DROP: &str = "
@@ -25,7 +25,7 @@ fn one_run_moves_each_file_and_keeps_the_cause_of_a_failure() {
     folder.write("in/b.csv", "other,group\n3,x\n");
     folder.run(&["run", "--once"]).exits(3);
     assert_eq!(
-        ["in", "done", "error"].map(|it| names(&folder, it).join(" ")),
+        ["in", "done", "error"].map(|it| folder.names(it).join(" ")),
         ["", "a.csv", "b.csv"]
     );
     let scrap = folder.run(&["scrap", "list", "--json"]).stdout;
@@ -52,19 +52,19 @@ fn every_row_is_written_once_and_every_file_moved_once_through_kills() {
         folder.write(&format!("next/{file:03}.csv"), text);
     }
     std::fs::create_dir(folder.path("in")).unwrap();
-    for files in names(&folder, "next").chunks(10) {
+    for files in folder.names("next").chunks(10) {
         for name in files {
             let [from, to] = ["next", "in"].map(|it| folder.path(&format!("{it}/{name}")));
             std::fs::rename(from, to).unwrap();
         }
-        let progress = || (folder.lines("out/0.csv").len(), names(&folder, "in"));
+        let progress = || (folder.lines("out/0.csv").len(), folder.names("in"));
         let (before, mut host) = (progress(), folder.spawn(&["run", "--once"]));
         eventually("some work", || (progress() != before || host.has_ended()).then_some(()));
         std::thread::sleep(Duration::from_millis(fastrand::u64(..15)));
         host.kill();
     }
     folder.run(&["run", "--once"]).ok();
-    assert_eq!((names(&folder, "in").len(), names(&folder, "done").len()), (0, 120));
+    assert_eq!((folder.names("in").len(), folder.names("done").len()), (0, 120));
     for (group, rows) in expected.iter().enumerate() {
         assert_eq!(&folder.lines(&format!("out/{group}.csv")), rows);
     }
@@ -76,7 +76,7 @@ fn a_serving_host_deletes_what_it_has_stored_while_the_destination_is_away() {
     std::os::unix::fs::symlink("share", folder.path("out")).unwrap();
     folder.write("in/a.csv", "id,group\n1,x\n");
     let host = folder.serve();
-    eventually("the deletion", || names(&folder, "in").is_empty().then_some(()));
+    eventually("the deletion", || folder.names("in").is_empty().then_some(()));
     host.kill();
     std::fs::create_dir(folder.path("share")).unwrap();
     folder.run(&["run", "--once"]).ok();
@@ -98,7 +98,7 @@ fn a_source_with_a_schedule_each_and_dedupe_takes_its_files_away_too() {
     folder.write("in/a.json", r#"{"events":[{"id":1},{"id":2}]}"#);
     folder.write("in/b.json", r#"{"events":[{"id":2},{"id":3}]}"#);
     let host = folder.serve();
-    eventually("the deletions", || names(&folder, "in").is_empty().then_some(()));
+    eventually("the deletions", || folder.names("in").is_empty().then_some(()));
     host.stop().ok();
     folder.run(&["run", "--once"]).ok();
     assert_eq!(folder.lines("out.jsonl"), [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#]);
@@ -111,7 +111,7 @@ fn a_shared_source_moves_a_file_once_the_cluster_has_its_rows() {
     let cluster = Cluster::start(1, 1, &format!("{config}\n[cluster]\npartitions = 1"));
     let folder = &cluster.members["host-1"].folder;
     folder.write("in/a.csv", "id,group\n1,x\n");
-    eventually("the move", || names(folder, "done").pop());
+    eventually("the move", || folder.names("done").pop());
     eventually("the row", || (folder.lines("out/x.csv") == ["id,group", "1,x"]).then_some(()));
 }
 

@@ -8,15 +8,6 @@ mod xml;
 
 use crate::support::{Folder, Ran, eventually};
 
-/// The names in a folder, hidden ones too.
-fn names(folder: &Folder, path: &str) -> Vec<String> {
-    let entries = std::fs::read_dir(folder.path(path)).into_iter().flatten();
-    let mut names =
-        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
-    names.sort();
-    names
-}
-
 /// Reads the file `name` with these `settings` of a source, and returns the values that come out.
 fn read(name: &str, settings: &str, content: impl AsRef<[u8]>) -> (Vec<String>, Ran) {
     let folder = reader(name, settings);

@@ -1,6 +1,6 @@
 //! Sinks with placeholders in their paths.
 
-use super::{assert_mentions, assert_refused, names};
+use super::{assert_mentions, assert_refused};
 use crate::support::{Folder, Running, eventually};
 
 fn config(sink: &str) -> String {
@@ -23,7 +23,7 @@ fn a_file_for_each_message_takes_any_placeholder_and_a_missing_field_is_scrap() 
     let folder = Folder::with_config(&config("file = 'out/{$file.name}/{.to.city}-{key}.json'"));
     folder.write("in/a.jsonl", "{\"id\":1,\"to\":{\"city\":\"../Bern\"}}\n{\"id\":2}\n");
     assert_mentions(&folder.run(&["run", "--once"]).exits(3).stderr, &["no field `to.city`"]);
-    assert_eq!(names(&folder, "out/a.jsonl"), ["%2E.%2FBern-1.json"]);
+    assert_eq!(folder.names("out/a.jsonl"), ["%2E.%2FBern-1.json"]);
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_variable_can_hold_a_path_with_a_key_and_its_other_braces_are_text() {
         let folder = Folder::with_config(&config("file = '${OUT}'"));
         folder.write("in/a.jsonl", r#"{"id":1}"#);
         Running::start(folder.command(&["run", "--once"]).env("OUT", path)).wait().ok();
-        assert_eq!(names(&folder, "out"), [expected]);
+        assert_eq!(folder.names("out"), [expected]);
     }
 }
 

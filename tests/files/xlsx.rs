@@ -168,5 +168,5 @@ fn each_row_is_read_once_through_kills() {
     super::run_through_kills(&folder);
     let expected = (0..20_000).map(|id| format!(r#"{{"id":"{id}","n":"{text}"}}"#));
     assert!(folder.lines("out.jsonl").into_iter().eq(expected));
-    assert_eq!(super::names(&folder, "done"), ["a.xlsx"]);
+    assert_eq!(folder.names("done"), ["a.xlsx"]);
 }

@@ -1,7 +1,7 @@
 //! XML, read from files and values, and written.
 
 use super::convert::convert;
-use super::{assert_mentions, assert_refused, names, read, reader, reader_config};
+use super::{assert_mentions, assert_refused, read, reader, reader_config};
 use crate::support::Folder;
 
 const EACH: &str = "each = 'Orders.Order'";
@@ -143,7 +143,7 @@ fn each_element_is_read_once_through_kills() {
     super::run_through_kills(&folder);
     let expected = (0..150_000).map(|id| format!(r#"{{"@id":"{id}","n":"é"}}"#));
     assert!(folder.lines("out.jsonl").into_iter().eq(expected));
-    assert_eq!(names(&folder, "done"), ["a.xml"]);
+    assert_eq!(folder.names("done"), ["a.xml"]);
 }
 
 #[test]

@@ -28,20 +28,12 @@ fn api(count: Arc<AtomicUsize>) -> Server {
     })
 }
 
-fn names(folder: &Folder, path: &str) -> Vec<String> {
-    let entries = std::fs::read_dir(folder.path(path)).into_iter().flatten();
-    let mut names =
-        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
-    names.sort();
-    names
-}
-
 fn todays_file() -> String {
     format!("items-{}.csv", Timestamp::now().in_tz("Europe/London").unwrap().date())
 }
 
 fn item_files(folder: &Folder) -> impl Iterator<Item = String> {
-    names(folder, "out").into_iter().filter(|name| name.starts_with("items-"))
+    folder.names("out").into_iter().filter(|name| name.starts_with("items-"))
 }
 
 /// The rows below the headers. There are two files if midnight has passed.
@@ -110,7 +102,7 @@ fn each_dropped_file_is_read_once_and_moved_whole() {
 
     assert_same_in_any_order(folder.lines("out/stock.jsonl"), stock);
     assert_eq!(exported(&folder), rows(0..200));
-    assert_eq!(["in", "done", "error"].map(|path| names(&folder, path).len()), [0, 35, 5]);
+    assert_eq!(["in", "done", "error"].map(|path| folder.names(path).len()), [0, 35, 5]);
     for (path, text) in files {
         assert_eq!(std::fs::read_to_string(folder.path(&path)).unwrap(), text, "{path}");
     }

@@ -46,6 +46,15 @@ impl Folder {
             .collect()
     }
 
+    /// The names in a subfolder, hidden ones too, in order.
+    pub fn names(&self, path: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(self.path(path)).into_iter().flatten();
+        let mut names =
+            Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+        names.sort();
+        names
+    }
+
     pub fn setup(&self) -> Setup {
         Setup::load(self.path("host.toml")).unwrap_or_else(|errors| panic!("{errors}"))
     }

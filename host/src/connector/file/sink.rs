@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::append::Checkpoint;
-use super::output::Output;
 use super::cannot_write;
+use super::output::Output;
 use crate::codec::{FileType, Writing};
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
 use crate::message::Batch;
