@@ -72,6 +72,24 @@ fn body_makes_the_request_and_the_answer_replaces_the_value() {
 }
 
 #[test]
+fn xml_in_another_encoding_is_decoded_from_an_answer_or_from_a_field() {
+    const HEAD: &str = r#"<?xml version="1.0" encoding="ISO-8859-1"?>"#;
+    let api = Server::start(|call| {
+        let charset = if call.path == "/stated" { "; charset=latin1" } else { "" };
+        let body = [HEAD.as_bytes(), b"<a>\xe9</a>"].concat();
+        ([("content-type", format!("text/xml{charset}"))], body).into_response()
+    });
+    let text = format!("{HEAD}<a>é</a>");
+    let input = lines(["stated", "declared"].map(|path| json!({ "path": path, "text": text })));
+    for stage in ["http = 'URL/{.path}'\nmethod = 'GET'", "jq = '.text'"] {
+        let rest = "to = 'xml'\n[stages.xml]\ndecode = 'xml'\nto = 'out'";
+        let folder = flow(&api, &format!("{stage}\n{rest}"));
+        folder.run_with(&["run", "--once"], input.clone()).ok();
+        assert_eq!(values(&folder, "out.jsonl"), vec![json!({ "a": "é" }); 2], "{stage}");
+    }
+}
+
+#[test]
 fn a_call_with_an_effect_is_not_made_if_its_answer_can_go_nowhere() {
     let api = Server::start(|_| status(204, ""));
     let folder = flow(&api, "http = 'URL'\nmethod = 'POST'\ninto = 'a'\nto = 'out'");

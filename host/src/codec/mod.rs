@@ -14,7 +14,7 @@ mod record;
 mod salvage;
 mod settings;
 pub(crate) mod xlsx;
-mod xml;
+pub(crate) mod xml;
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;

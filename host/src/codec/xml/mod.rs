@@ -6,7 +6,9 @@ mod place;
 mod scanner;
 mod writer;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 pub(super) use name::parse_name;
 use quick_xml::Reader;
 use quick_xml::events::Event;
@@ -20,7 +22,7 @@ pub(crate) const PATH_PROPERTY: &str = "xml.path";
 const MAX_DEPTH: usize = 60;
 
 /// The encoding that a document states in `head`, its first bytes.
-pub(super) fn declared_encoding(head: &[u8]) -> Option<&'static Encoding> {
+pub(crate) fn declared_encoding(head: &[u8]) -> Option<&'static Encoding> {
     match head {
         [b'<', 0, ..] => return Some(UTF_16LE),
         [0, b'<', ..] => return Some(UTF_16BE),
@@ -34,4 +36,14 @@ pub(super) fn declared_encoding(head: &[u8]) -> Option<&'static Encoding> {
     let label = declaration.encoding()?.ok()?;
     // A declaration that reads as ASCII is not in UTF-16, though .NET's strings say that it is.
     Encoding::for_label_no_replacement(label.as_bytes()).map(Encoding::output_encoding)
+}
+
+/// `text`, which has been turned into UTF-8, with no declaration that says otherwise.
+pub(crate) fn declare_utf8(text: &[u8]) -> Cow<'_, [u8]> {
+    let is_outdated =
+        declared_encoding(text).is_some_and(|it| it != UTF_8 && it.is_ascii_compatible());
+    match is_outdated.then(|| memchr::memmem::find(text, b"?>")).flatten() {
+        Some(end) => [writer::DECLARATION.as_bytes(), &text[end + 2..]].concat().into(),
+        None => text.into(),
+    }
 }

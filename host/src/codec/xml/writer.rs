@@ -7,7 +7,7 @@ use crate::codec::Writing;
 use crate::codec::encoders::{elements, text};
 use crate::message::{MAX_MESSAGE_BYTES, field};
 
-const DECLARATION: &str = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
+pub(super) const DECLARATION: &str = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
 const TEXT: &str = "#text";
 
 /// `value`, which is known to be JSON, is what the root holds if `root` is set, and else names it.

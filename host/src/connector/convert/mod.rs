@@ -102,6 +102,11 @@ fn decode(
 ) -> Result<(), String> {
     // The lines of a value are those of its file only if it is all of that.
     let is_file = !parent.file.is_empty() && parent.line == 0;
+    // Text that jq has taken out of a field is still in its quotes.
+    let is_string = !is_file && parent.value.starts_with(b"\"");
+    let text = is_string.then(|| serde_json::from_slice::<String>(parent.value).ok()).flatten();
+    let encoding = if text.is_some() { Some(encoding_rs::UTF_8) } else { reading.encoding };
+    let reading = &Reading { encoding, ..reading.clone() };
     // Rules remember the notes of tables, and no message may depend on those before it.
     let rules = Arc::new(Rules::new(reading, &Naming { each: each.cloned(), ..Naming::default() }));
     let origin = Origin::new(rules, if is_file { parent.file } else { "value" }, parent.id);
@@ -121,9 +126,6 @@ fn decode(
         }
         Ok(())
     };
-    // Text that jq has taken out of a field is still in its quotes.
-    let is_string = !is_file && parent.value.starts_with(b"\"");
-    let text = is_string.then(|| serde_json::from_slice::<String>(parent.value).ok()).flatten();
     let mut input = text.as_ref().map_or(parent.value, String::as_bytes);
     (codec.decode)(&mut input, &origin, &mut take)?;
     for record in batches.iter().flat_map(Batch::iter) {

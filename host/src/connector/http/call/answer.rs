@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use http::{HeaderMap, header};
 
 use super::exchange::too_large;
-use crate::codec::{CSV, Naming, Origin, Reading, Rules, form};
+use crate::codec::{CSV, Naming, Origin, Reading, Rules, form, xml};
 use crate::connector::http::body::{NDJSON_TYPES, records};
 use crate::message::{Id, MAX_MESSAGE_BYTES, field, json_or_text};
 
@@ -120,7 +120,8 @@ impl Media {
             Format::Ndjson => Answer::on_one_line(&ndjson(&body)?),
             Format::Form => Answer::on_one_line(&form::to_json(body.trim_ascii_end())),
             Format::Csv => Answer::on_one_line(&csv(&body)?),
-            Format::Text | Format::Bytes | Format::Unstated => Answer::Other(body.into()),
+            Format::Text | Format::Unstated => Answer::Other(xml::declare_utf8(&body).into()),
+            Format::Bytes => Answer::Other(body.into()),
         })
     }
 
@@ -138,11 +139,17 @@ impl Media {
         }
     }
 
-    /// `body` in UTF-8, if a byte order mark or the charset says what it is in.
+    /// `body` in UTF-8, if a byte order mark, the charset or XML's declaration says what it is in.
     fn text<'a>(&self, body: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
         let (encoding, mark) = match (Encoding::for_bom(body), &self.charset) {
             (Some(marked), _) => marked,
-            (None, None) => return Ok(body.into()),
+            (None, None) => match xml::declared_encoding(body) {
+                // Bytes of no stated type can look like UTF-16 by chance.
+                Some(declared) if declared.is_ascii_compatible() || self.format == Format::Text => {
+                    (declared, 0)
+                }
+                _ => return Ok(body.into()),
+            },
             (None, Some(label)) => {
                 let unknown = || format!("the charset {label} is not known");
                 (Encoding::for_label(label.as_bytes()).ok_or_else(unknown)?, 0)
