@@ -1,9 +1,6 @@
 //! Writes a JSON value in each format. Each encoder is given text that is known to be JSON.
 
-use std::borrow::Cow;
-
 use hashlink::LinkedHashSet;
-use serde_json::value::RawValue;
 
 use super::csv::row::MAX_COLUMNS;
 use super::{Sheet, Writing, find_break};
@@ -11,25 +8,16 @@ use crate::message::json::write_compact;
 use crate::message::{MAX_MESSAGE_BYTES, field};
 
 /// The elements of a list, or any other value alone.
-pub fn elements(value: &str) -> Result<Vec<&str>, String> {
-    if !value.trim_ascii_start().starts_with('[') {
-        return Ok(vec![value.trim_ascii()]);
-    }
-    let list: Vec<&RawValue> = serde_json::from_str(value).map_err(|error| error.to_string())?;
-    Ok(list.into_iter().map(RawValue::get).collect())
-}
-
-/// The characters of a string, and any other value as it is written.
-pub fn text(value: &str) -> Result<Cow<'_, str>, String> {
-    match value.starts_with('"') {
-        true => field::unquote(value).map_err(|error| error.to_string()),
-        false => Ok(value.into()),
+pub fn elements(value: &str) -> Vec<&str> {
+    match field::elements(value.as_bytes()) {
+        Some(list) => list.map(|it| str::from_utf8(it).expect("JSON is UTF-8")).collect(),
+        None => vec![value.trim_ascii()],
     }
 }
 
 /// A header, and a row for an object or for each in a list. Every field gets a column.
 pub fn csv(value: &str, writing: &Writing, out: &mut Vec<u8>) -> Result<(), String> {
-    let (rows, mut names) = (elements(value)?, LinkedHashSet::new());
+    let (rows, mut names) = (elements(value), LinkedHashSet::new());
     for (number, row) in (1..).zip(&rows) {
         let members = field::members(row.as_bytes()).map_err(|error| {
             format!("row {number} is {error}: CSV takes an object or a list of them, so make that")
@@ -64,7 +52,7 @@ pub fn json(value: &str, _: &Writing, out: &mut Vec<u8>) -> Result<(), String> {
 }
 
 pub fn json_lines(value: &str, _: &Writing, out: &mut Vec<u8>) -> Result<(), String> {
-    for element in elements(value)? {
+    for element in elements(value) {
         write_compact(element.as_bytes(), out);
         out.push(b'\n');
     }
@@ -73,9 +61,10 @@ pub fn json_lines(value: &str, _: &Writing, out: &mut Vec<u8>) -> Result<(), Str
 
 /// As `json_lines`, but a string is its characters.
 pub fn lines(value: &str, _: &Writing, out: &mut Vec<u8>) -> Result<(), String> {
-    for (number, element) in (1..).zip(elements(value)?) {
+    for (number, element) in (1..).zip(elements(value)) {
         if element.starts_with('"') {
-            let line = text(element).map_err(|cause| format!("line {number}: {cause}"))?;
+            let line =
+                field::unquote(element).map_err(|cause| format!("line {number}: {cause}"))?;
             if find_break(line.as_bytes()).is_some() {
                 let fix = r#"split it first, or set `encode = "jsonl"`"#;
                 return Err(format!("line {number} has a line break in it: {fix}"));
@@ -94,12 +83,13 @@ pub fn form(value: &str, _: &Writing, out: &mut Vec<u8>) -> Result<(), String> {
     let members = field::members(value.as_bytes())
         .map_err(|error| format!("the value is {error}: a form takes an object, so make that"))?;
     for (name, field) in members {
-        for element in elements(field)?.into_iter().filter(|it| *it != "null") {
+        for element in elements(field).into_iter().filter(|it| *it != "null") {
             if element.starts_with(['{', '[']) {
                 let fix = "make text of it first, as with jq's `tojson`";
                 return Err(format!("the field `{name:.80}` is nested, and a form is flat: {fix}"));
             }
-            let pair = serde_html_form::to_string([(&name, text(element)?)]);
+            let text = field::text(element).map_err(|error| error.to_string())?;
+            let pair = serde_html_form::to_string([(&name, text)]);
             if !out.is_empty() {
                 out.push(b'&');
             }

@@ -209,6 +209,11 @@ pub fn unquote(json: &str) -> Result<Cow<'_, str>, FieldError> {
     }
 }
 
+/// The characters of a JSON string, and any other JSON as it is written.
+pub fn text(json: &str) -> Result<Cow<'_, str>, FieldError> {
+    if json.starts_with('"') { unquote(json) } else { Ok(json.into()) }
+}
+
 #[inline]
 fn as_text(value: &[u8]) -> Result<&str, FieldError> {
     str::from_utf8(value).map_err(|_| FieldError("not JSON: it is not UTF-8 text".to_owned()))

@@ -99,7 +99,6 @@ fn field_text<'a>(value: &'a [u8], path: &FieldPath) -> Result<Cow<'a, str>, Str
         Some(json) if json.starts_with(['{', '[']) => {
             Err(format!("the field `{path}` is an object or a list"))
         }
-        Some(json) if json.starts_with('"') => field::unquote(json).map_err(unreadable),
-        Some(json) => Ok(json.into()),
+        Some(json) => field::text(json).map_err(unreadable),
     }
 }

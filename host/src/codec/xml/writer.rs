@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::name::{is_name, local, prefix};
 use crate::codec::Writing;
-use crate::codec::encoders::{elements, text};
+use crate::codec::encoders::elements;
 use crate::message::{MAX_MESSAGE_BYTES, field};
 
 pub(super) const DECLARATION: &str = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
@@ -12,7 +12,10 @@ const TEXT: &str = "#text";
 
 /// `value`, which is known to be JSON, is what the root holds if `root` is set, and else names it.
 pub fn write(value: &str, writing: &Writing, out: &mut Vec<u8>) -> Result<(), String> {
-    let members = field::members(value.as_bytes()).unwrap_or_default();
+    let members = match writing.root {
+        Some(_) => Vec::new(),
+        None => field::members(value.as_bytes()).unwrap_or_default(),
+    };
     let (name, content) = match (&writing.root, &members[..]) {
         (Some(root), _) => (root.as_str(), value.trim_ascii()),
         (None, [(name, content)]) if !content.starts_with('[') => (&**name, *content),
@@ -67,7 +70,7 @@ impl Writer<'_> {
                 self.text(name, value, false)?;
                 continue;
             }
-            for value in elements(value)? {
+            for value in elements(value) {
                 if self.out.len() > MAX_MESSAGE_BYTES {
                     return Ok(());
                 }
@@ -109,7 +112,11 @@ impl Writer<'_> {
             let fix = "make text of it first, as with jq's `tojson`";
             return Err(format!("the text of `{name}` is a list or an object: {fix}"));
         }
-        let text = if value == "null" { "".into() } else { text(value)? };
+        let text = if value == "null" {
+            "".into()
+        } else {
+            field::text(value).map_err(|error| error.to_string())?
+        };
         for character in text.chars() {
             let mut buffer = [0; 4];
             let written: &str = match character {

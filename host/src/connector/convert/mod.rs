@@ -105,8 +105,10 @@ fn decode(
     // Text that jq has taken out of a field is still in its quotes.
     let is_string = !is_file && parent.value.starts_with(b"\"");
     let text = is_string.then(|| serde_json::from_slice::<String>(parent.value).ok()).flatten();
-    let encoding = if text.is_some() { Some(encoding_rs::UTF_8) } else { reading.encoding };
-    let reading = &Reading { encoding, ..reading.clone() };
+    let reading = match text {
+        Some(_) => &Reading { encoding: Some(encoding_rs::UTF_8), ..reading.clone() },
+        None => reading,
+    };
     // Rules remember the notes of tables, and no message may depend on those before it.
     let rules = Arc::new(Rules::new(reading, &Naming { each: each.cloned(), ..Naming::default() }));
     let origin = Origin::new(rules, if is_file { parent.file } else { "value" }, parent.id);

@@ -14,6 +14,7 @@ use super::path::PathTemplate;
 use super::{side_by_side, write_fault};
 use crate::codec::{FileType, Writing};
 use crate::engine::roles::{Crash, Fault, Handled, Handler};
+use crate::engine::rows;
 use crate::message::Batch;
 
 /// The most files in a checkpoint.
@@ -168,8 +169,7 @@ impl FilesByPathSink {
 
     fn encode(&self) -> Vec<u8> {
         let files = self.files.iter().map(|(name, file)| (name, file.checkpoint.encode()));
-        postcard::to_stdvec(&(TAG, self.issued, Vec::from_iter(files)))
-            .expect("a vector takes any write")
+        rows::encode(&(TAG, self.issued, Vec::from_iter(files)))
     }
 }
 

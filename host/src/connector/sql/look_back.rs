@@ -15,6 +15,7 @@ use super::Digest;
 use super::cursor::{START, is_ahead};
 use super::reader::Task;
 use crate::engine::roles::Fault;
+use crate::engine::rows::encode;
 use crate::message::{Id, Millis};
 
 const STATE: &str = "state";
@@ -375,8 +376,4 @@ impl LookBack {
         }
         changes
     }
-}
-
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("a vector takes any write")
 }

@@ -238,7 +238,7 @@ impl Handler for SqlStage {
 
 /// The JSON of each of the query's parameters.
 fn parameters<'a>(query: &Query, value: &'a [u8]) -> Result<Vec<&'a str>, Fault> {
-    let parameters = query.fields.iter().map(|name| match find(value, name) {
+    let parameters = query.fields.iter().map(|name| match find(value, &FieldPath::new(name)) {
         Ok(Some(json)) => Ok(json),
         Ok(None) => Err(Fault::failed(format_args!(
             "the value has no field `{name}` for the query's `:{name}`; to bind NULL, set it to null"
@@ -248,19 +248,10 @@ fn parameters<'a>(query: &Query, value: &'a [u8]) -> Result<Vec<&'a str>, Fault>
     parameters.collect()
 }
 
-/// The JSON of a field, whose path is as a [`FieldPath`] has it.
-fn find<'a>(object: &'a [u8], path: &str) -> Result<Option<&'a str>, FieldError> {
-    for (name, json) in field::members(object)?.into_iter().rev() {
-        let found = match path.strip_prefix(&*name) {
-            Some("") => Some(json),
-            Some(rest) if rest.starts_with('.') && json.starts_with('{') => {
-                find(json.as_bytes(), &rest[1..])?
-            }
-            _ => None,
-        };
-        if found.is_some() {
-            return Ok(found);
-        }
+/// The JSON of a field. A value that is no object is an error, and does not just lack it.
+fn find<'a>(value: &'a [u8], path: &FieldPath) -> Result<Option<&'a str>, FieldError> {
+    match field::find(value, path) {
+        Ok(Some(json)) => Ok(Some(json)),
+        _ => field::members(value).map(|_| None),
     }
-    Ok(None)
 }

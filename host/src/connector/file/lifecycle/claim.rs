@@ -14,6 +14,7 @@ use super::store::Store;
 use super::{Disposal, HIDDEN_PREFIX, Verdict};
 use crate::connector::file::pattern::{Found, Patterns};
 use crate::connector::file::position::{Position, Stamp};
+use crate::engine::rows;
 use crate::message::{Id, Millis};
 
 #[derive(Serialize, Deserialize)]
@@ -78,7 +79,7 @@ impl Claim {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("a vector takes any write")
+        rows::encode(self)
     }
 
     /// `None` if `stored_name` is not that of a claim.

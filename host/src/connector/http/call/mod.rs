@@ -150,10 +150,7 @@ impl Caller {
     pub async fn prepare(&self, message: Message<'_>) -> Result<Request, Fault> {
         let request = self.spec.fill(message)?;
         let body = match self.made_body(message).await? {
-            Some(json) if json.starts_with('"') => {
-                Some(field::unquote(&json).map_err(Fault::failed)?.into_owned().into())
-            }
-            Some(json) => Some(json.into()),
+            Some(json) => Some(field::text(&json).map_err(Fault::failed)?.into_owned().into()),
             None if self.spec.method == Method::GET => None,
             None => Some(Bytes::copy_from_slice(message.value)),
         };

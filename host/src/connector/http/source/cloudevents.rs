@@ -48,10 +48,7 @@ impl<'a> Event<'a> {
 
     pub fn structured(json: &'a [u8]) -> Result<Self, String> {
         let unreadable = |error: FieldError| format!("the event cannot be read: {error}");
-        let text = |json: &'a str| match json.starts_with('"') {
-            true => field::unquote(json).map_err(unreadable),
-            false => Ok(json.into()),
-        };
+        let text = |json| field::text(json).map_err(unreadable);
         let (mut attributes, mut data, mut base64) = (Vec::new(), None, None);
         for (name, json) in field::members(json).map_err(unreadable)? {
             match &*name {

@@ -12,6 +12,7 @@ use super::{Lsn, Postgres, unexpected};
 use crate::connector::sql::mistake;
 use crate::connector::sql::postgres::dialect::Url;
 use crate::engine::roles::{Fault, FaultKind, Fetched, Poll, Progress, Source};
+use crate::engine::rows;
 use crate::message::{Id, Millis};
 
 const POSITION: &str = "changes";
@@ -254,9 +255,7 @@ impl ChangeSource {
         let mut page = self.step(&mut cx, &mut phase, &mut position, poll)?;
         // A position that has passed over nothing new is not worth a commit.
         if page.awaits_ack || !page.batch.is_empty() || !page.scrap.is_empty() {
-            let bytes =
-                postcard::to_extend(&position, Vec::new()).expect("a vector takes any write");
-            page.positions.push((POSITION.to_owned(), Some(bytes)));
+            page.positions.push((POSITION.to_owned(), Some(rows::encode(&position))));
         }
         let is_held = matches!(&phase, Phase::Preparing { since, .. } if since.elapsed() > UPKEEP);
         (self.position, self.session) = (position, Some((cx, phase)));
