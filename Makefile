@@ -6,13 +6,14 @@ GUESTS := --workspace --exclude millrace --all-features --target-dir target/gues
 SCRIPTS := .ci/run $(wildcard scripts/* guest-sdk/*/*.sh)
 
 .PHONY: plugins-all lint-languages
-.PHONY: run build plugins test test-guests test-host test-all soak lint lint-guests lint-scripts bench clean
+.PHONY: run build plugins test test-guests test-host test-all soak fuzz fuzzer lint lint-guests lint-scripts bench clean
 
-# Totals the sample invoices.
-run: build
+# Totals the sample invoices. Like `test`, it leaves out the connectors that are Cargo features.
+run: plugins
+	cargo build --release --no-default-features
 	target/release/host run --plugin target/plugins/invoice.wasm --key InvoiceNo --input 'plugins/invoice/in/*.csv'
 
-# target/release/host, and the plugins.
+# target/release/host with every connector, and the plugins.
 build: plugins
 	cargo build --release
 
@@ -47,9 +48,9 @@ test-guests:
 	cargo test $(GUESTS) --profile guest-test
 
 test-host: plugins
-	cargo test
+	cargo test --no-default-features
 
-# Also the tests marked #[ignore], which need more, and that the SDK builds from its package alone.
+# Also, with every connector, the tests marked #[ignore], which need more; and that the SDK builds from its package alone.
 test-all: test plugins-all
 	cargo test --tests -- --ignored
 	cargo package --package millrace-guest --all-features --allow-dirty --target-dir target/guests
@@ -60,9 +61,25 @@ soak: plugins
 	KILLS=1000 cargo test --test integration soak::kills -- --ignored --nocapture
 	LOAD_SECONDS=1800 cargo test --test integration soak::load -- --ignored --nocapture
 
+# Gives each target of tests/fuzz to libFuzzer for FUZZ_SECONDS. An input that fails is left in
+# target/fuzz/TARGET. Only the host is instrumented, so its libraries need no new build.
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS := batch change config envelope file json memento rows scrap template xlsx xml
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+
+fuzz-%: fuzzer
+	mkdir -p target/fuzz/$*/corpus
+	cd target/fuzz/$* && FUZZ_TARGET=$* ../../debug/examples/fuzz corpus \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=20 -verbosity=0 -print_final_stats=1
+
+fuzzer:
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/with-coverage CARGO_INCREMENTAL=0 cargo build \
+		--example fuzz --features fuzz --config profile.dev.package.millrace.opt-level=1
+
 lint: lint-languages lint-guests lint-scripts
 	cargo fmt --all --check
-	cargo clippy --all-targets -- -D warnings
+	cargo clippy --all-targets --all-features -- -D warnings
+	cargo clippy --all-targets --no-default-features -- -D warnings
 
 # Natively for their tests, and for WASM for their exports.
 lint-guests:

@@ -57,7 +57,8 @@ pub mod runtime;
 pub mod settings;
 #[doc(hidden)]
 pub mod store;
-mod template;
+#[doc(hidden)]
+pub mod template;
 mod terminal;
 #[doc(hidden)]
 pub mod transform;

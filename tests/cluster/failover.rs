@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::invoices::Invoices;
 use crate::support::endpoint::Endpoint;
+use crate::support::invoices::Invoices;
 use crate::support::{Cluster, Http, eventually};
 
 const WORKERS: usize = 4;

@@ -3,7 +3,6 @@
 
 mod failover;
 mod flows;
-mod invoices;
 mod logs;
 mod rig;
 mod sources;

@@ -1,17 +1,22 @@
 //! What every source and every sink must do, shown through the real binary.
 //!
 //! [`source`] and [`sink`] have the cases. A connector joins with an adapter in [`sources`] or
-//! [`sinks`], which plays the system outside the host, and a line at the end of that file.
+//! [`sinks`], which plays the system outside the host, and a line at the end of that file. One that is
+//! a Cargo feature has both in `tests/systems`.
 
-mod sink;
+pub mod sink;
 mod sinks;
-mod source;
+pub mod source;
 mod sources;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::Value;
+pub use sink::Sink;
+pub(crate) use sink::sink_suite;
+pub(crate) use source::source_suite;
+pub use source::{POISON, Source};
 use tempfile::TempDir;
 
 use crate::support::nats::block_on;
@@ -19,10 +24,10 @@ use crate::support::traffic::assert_says;
 use crate::support::{Folder, Nats, ReservedPort, Running, eventually};
 
 /// An adapter uses this for each password or token that its connector can have.
-const SECRET: &str = "hunter2secret";
+pub const SECRET: &str = "hunter2secret";
 
 /// The system at the other end of a connector.
-trait Outside {
+pub trait Outside {
     fn start() -> Self;
 
     /// The node's own settings, as the inside of an inline table. `NODE` stands for its name.
@@ -59,7 +64,7 @@ macro_rules! suite {
         }
     };
 }
-use suite;
+pub(crate) use suite;
 
 /// The lines of a config that declare a node, with its plugin.
 fn declare(table: &str, name: &str, settings: &str, outside: &impl Outside) -> String {
@@ -72,26 +77,26 @@ fn declare(table: &str, name: &str, settings: &str, outside: &impl Outside) -> S
 }
 
 /// The value of the message with this number.
-fn value(number: u64) -> String {
+pub fn value(number: u64) -> String {
     format!(r#"{{"n": {number}}}"#)
 }
 
 #[track_caller]
-fn number_of(value: &str) -> u64 {
+pub fn number_of(value: &str) -> u64 {
     let row = serde_json::from_str::<Value>(value).unwrap_or_default();
     // A change has its row in `after`.
     let number = row.get("after").unwrap_or(&row)["n"].as_u64();
     number.unwrap_or_else(|| panic!("{value:?} was never sent"))
 }
 
-fn node(host: &Running, name: &str) -> Value {
+pub fn node(host: &Running, name: &str) -> Value {
     let status = host.socket().get("/v1/status").is(200).json();
     status["nodes"].as_array().unwrap().iter().find(|node| node["name"] == name).unwrap().clone()
 }
 
 /// Waits until a node's status passes `holds`.
 #[track_caller]
-fn await_node(host: &Running, name: &str, holds: impl Fn(&Value) -> bool) {
+pub fn await_node(host: &Running, name: &str, holds: impl Fn(&Value) -> bool) {
     let mut latest = Value::Null;
     eventually(&format!("the node `{name}`"), || {
         let earlier = std::mem::replace(&mut latest, node(host, name));
@@ -102,17 +107,17 @@ fn await_node(host: &Running, name: &str, holds: impl Fn(&Value) -> bool) {
     });
 }
 
-fn has_problem(node: &Value) -> bool {
+pub fn has_problem(node: &Value) -> bool {
     node["problem"].is_string()
 }
 
-fn scrap(folder: &Folder) -> Vec<String> {
+pub fn scrap(folder: &Folder) -> Vec<String> {
     folder.run(&["scrap", "list", "--json"]).stdout.lines().map(str::to_owned).collect()
 }
 
 /// Looks at all that a running host tells, and then stops it.
 #[track_caller]
-fn assert_tells_no_secret(folder: &Folder, host: Running) {
+pub fn assert_tells_no_secret(folder: &Folder, host: Running) {
     let commands =
         [&["status"][..], &["status", "--json"], &["scrap", "list", "--json"], &["check"]];
     let mut outputs = Vec::from_iter(commands.map(|command| folder.run(command)));

@@ -30,7 +30,7 @@ macro_rules! sink_suite {
         );
     };
 }
-pub(super) use sink_suite;
+pub(crate) use sink_suite;
 
 struct Rig<S> {
     folder: Folder,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::sink::{Sink, sink_suite};
 use super::*;
 use crate::support::endpoint::Endpoint;
 

@@ -36,7 +36,7 @@ macro_rules! source_suite {
         );
     };
 }
-pub(super) use source_suite;
+pub(crate) use source_suite;
 
 struct Rig<S> {
     folder: Folder,

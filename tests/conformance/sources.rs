@@ -10,7 +10,6 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-use super::source::{POISON, Source, source_suite};
 use super::*;
 use crate::calls::server::{Server, status};
 use crate::connectors::database::{Database, server::PASSWORD};

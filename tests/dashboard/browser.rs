@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::process::installed;
 use crate::support::{Http, Running, eventually, root};
 
 pub const ENTER: &str = "\u{e007}";
@@ -19,11 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let packages = ["chromium", "chromium-common", "chromium-driver"];
-    let mut install = Command::new(root().join("scripts/debian-install"));
-    let output = install.arg("chromium").args(packages).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
+    installed("debian-install", &["chromium", "chromium", "chromium-common", "chromium-driver"])
 });
 
 pub struct Browser {

@@ -4,7 +4,6 @@ mod commands;
 mod damage;
 mod fixtures;
 mod full_disk;
-mod fuzz;
 mod halts;
 mod limits;
 mod outages;

@@ -1,12 +1,14 @@
 //! Each function gives any bytes to one decoder, and panics if that breaks a promise. It returns
-//! whether the bytes were accepted. tests/faults/fuzz.rs and cargo-fuzz both call these.
+//! whether the bytes were accepted. The seeded tests and `make fuzz` both call these.
 
 use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use millrace::config::{Naming, Reading};
+use millrace::connector::pgoutput::{self, Event};
 use millrace::connector::{FileSource, OwnFiles};
 use millrace::engine::conveyor::Envelope;
 use millrace::engine::roles::{Poll, Progress, Role, Source};
@@ -15,10 +17,13 @@ use millrace::message::field::{self, FieldPath};
 use millrace::message::{Batch, Message, Scrap, json};
 use millrace::runtime::Stepper;
 use millrace::store::{Store, WriteSet};
+use millrace::template::{HeaderTemplate, Piece, Template, UrlTemplate};
 use millrace::{Client, Memento, Setup};
 use redb::StorageBackend;
 use redb::backends::InMemoryBackend;
 use serde_json::Value;
+
+use crate::support::workbook::sheet;
 
 /// What is decoded can be read, and survives another trip.
 pub fn batch(data: &[u8]) -> bool {
@@ -84,6 +89,43 @@ pub fn xml(data: &[u8]) -> bool {
     };
     messages.iter().for_each(|message| field::check(message.value).unwrap());
     scrap.is_empty()
+}
+
+/// The bytes are a sheet's rows, as no mutation of a whole workbook would pass its checksums.
+pub fn xlsx(data: &[u8]) -> bool {
+    let Ok(rows) = str::from_utf8(data) else { return false };
+    let read = read_file("a.xlsx", &sheet(rows), &Reading::default(), &Naming::default());
+    let Some((messages, scrap)) = read else { return false };
+    messages.iter().for_each(|message| field::check(message.value).unwrap());
+    scrap.is_empty()
+}
+
+/// A template, a key and a value, a line each. No value adds to a URL's or a header's shape.
+pub fn template(data: &[u8]) -> bool {
+    let Ok(mut lines) = str::from_utf8(data).map(|text| text.splitn(3, '\n')) else { return false };
+    let [written, key, value] = [(); 3].map(|()| lines.next().unwrap_or_default());
+    let Ok(template) = Template::parse(&[Piece::Written(written)], &TimeZone::UTC) else {
+        return false;
+    };
+    let message = Message { key, value: value.as_bytes(), ..Message::default() };
+    if let Some(Ok(header)) = HeaderTemplate::new(template.clone()).map(|it| it.fill(message)) {
+        assert!(!header.as_bytes().iter().any(|byte| b"\r\n\0".contains(byte)));
+    }
+    let Ok(template) = UrlTemplate::new(template) else { return false };
+    let Ok(url) = template.fill(message) else { return false };
+    assert_eq!(url.origin().ascii_serialization(), template.origin());
+    if let Ok(plain) = template.fill(Message { key: "x", ..message }) {
+        let marks = |url: &str| String::from_iter(url.matches(['/', '?', '&', '=', '#']));
+        assert_eq!(marks(url.as_str()), marks(plain.as_str()));
+    }
+    true
+}
+
+/// One message of PostgreSQL's change stream. No part of a message passes for a whole one.
+pub fn change(data: &[u8]) -> bool {
+    let Some(event) = pgoutput::parse(data) else { return false };
+    assert_eq!(pgoutput::parse(&data[..data.len() - 1]), None);
+    !matches!(event, Event::Row { old: None, new: None, .. })
 }
 
 fn read_file(

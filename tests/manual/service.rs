@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::support::process::installed;
 use crate::support::{Folder, root};
 
 /// The unit, with its binary and folders moved to where a test has them.
@@ -35,14 +36,11 @@ fn its_commands_start_reload_and_stop_a_host() {
 #[test]
 #[ignore = "needs systemd-analyze"]
 fn systemd_finds_no_fault_in_it() {
-    let mut install = Command::new(root().join("scripts/debian-install"));
-    let installed = install.args(["systemd", "systemd"]).output().unwrap();
-    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
-    let programs = String::from_utf8(installed.stdout).unwrap();
+    let programs = installed("debian-install", &["systemd", "systemd"]);
 
     let folder = Folder::with_config("");
     folder.write("millrace.service", unit(&folder));
-    let mut verify = Command::new(format!("{}/systemd-analyze", programs.trim()));
+    let mut verify = Command::new(programs.join("systemd-analyze"));
     // The units that it refers to are the package's, as the machine may have none.
     let units =
         ["lib", "usr/lib"].map(|it| format!("{}/../root/{it}/systemd/system", programs.trim()));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::assert_none;
 use super::page::{Block, Page, Step};
 use super::shell::{Shell, Typed};
+use crate::support::process::installed;
 use crate::support::{Nats, root};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -131,12 +132,9 @@ fn each_page_does_as_it_says_until_it_needs_other_tools() {
 #[test]
 #[ignore = "needs curl, jq, openssl, sqlite3, nats-server and other languages"]
 fn each_page_that_needs_other_tools_does_as_it_says() {
-    let mut install = Command::new(root().join("scripts/conda-install"));
-    install.args(["manual-tools-1", "curl", "jq=1.8", "openssl", "sqlite"]);
-    let installed = install.output().unwrap();
-    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
-    let tools = String::from_utf8(installed.stdout).unwrap();
-    let path = format!("{}:{}", tools.trim(), std::env::var("PATH").unwrap());
+    let packages = ["manual-tools-1", "curl", "jq=1.8", "openssl", "sqlite"];
+    let tools = installed("conda-install", &packages);
+    let path = format!("{}:{}", tools.display(), std::env::var("PATH").unwrap());
     // Its first run installs, which a shell would not wait for.
     let with_tools = root().join("scripts/with-tools");
     assert!(Command::new(&with_tools).arg("true").status().unwrap().success());

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use rustix::process::Signal;
 
 use super::{HALTING, typed, wait_until};
+use crate::support::process::installed;
 use crate::support::{Folder, Http, Running, root};
 
 /// Each series, with its value.
@@ -80,10 +81,7 @@ async fn ten_thousand_queues_that_come_and_go_make_no_more_series_and_no_counter
 #[test]
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics_and_the_manuals_alerts() {
-    let mut install = Command::new(root().join("scripts/debian-install"));
-    let installed = install.args(["prometheus", "prometheus"]).output().unwrap();
-    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
-    let promtool = format!("{}/promtool", String::from_utf8(installed.stdout).unwrap().trim());
+    let promtool = installed("debian-install", &["prometheus", "prometheus"]).join("promtool");
     let folder = Folder::with_config(HALTING);
     let check = |what: &str, text: &str| {
         let mut command = Command::new(&promtool);

@@ -5,10 +5,13 @@ mod cluster;
 pub mod endpoint;
 mod folder;
 mod http;
+pub mod invoices;
 pub mod nats;
 mod port;
+pub mod process;
 mod simulation;
 pub mod traffic;
+pub mod workbook;
 
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,7 @@
 //!
 //! `make bench` puts the peers on the PATH. Arguments choose groups by name.
 
+mod amqp;
 mod api;
 mod assembly;
 mod builds;
@@ -11,14 +12,28 @@ mod connectors;
 mod flows;
 mod host;
 mod http;
+mod kafka;
 mod languages;
+mod mqtt;
 mod nats;
 mod operations;
 mod pipelines;
+mod plain;
 mod queues;
 mod redis;
+mod remote;
 mod report;
+mod sql;
 mod wide;
+
+#[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../../../tests/support"]
+mod support {
+    mod port;
+    pub mod process;
+
+    pub use port::ReservedPort;
+}
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -42,6 +57,11 @@ fn main() {
         ("changes", changes::rates),
         ("flows", flows::rates),
         ("nats", nats::connectors),
+        ("kafka", kafka::rates),
+        ("amqp", amqp::rates),
+        ("mqtt", mqtt::rates),
+        ("remote", remote::rates),
+        ("sql", sql::rates),
         ("cluster", cluster::rates),
         ("wide", wide::rates),
     ];

@@ -288,3 +288,11 @@ impl<C: Config + ?Sized> PartialEq for Configured<C> {
         (*self.0).equals((*other.0).as_any())
     }
 }
+
+/// The error of a node whose connector is a Cargo feature that this program was built without.
+pub fn lacks_feature(feature: &str) -> String {
+    format!(
+        "this `host` was built without the feature `{feature}`: use one from `make build` or \
+         `cargo install`, or build it with `--features {feature}`"
+    )
+}

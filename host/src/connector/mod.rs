@@ -23,6 +23,7 @@ pub use http::sink::{HttpSink, HttpSinkSpec, content_type};
 pub use http::source::{Guard, HttpSourceSpec, Refusal};
 pub use naming::{name_batch, shaped};
 pub(crate) use plugin::{PluginSink, PluginSource};
+pub use sql::pgoutput;
 pub(crate) use stdio::settings::{Stdin, Stdout};
 pub use stdio::{StdinSource, StdoutSink};
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use percent_encoding::percent_decode_str;
 
+use super::tls::Tls;
 use super::{excerpt, http_client};
 use crate::settings::Secret;
 
@@ -37,15 +38,6 @@ pub enum Login {
     Token(Secret),
     /// A file with a user's JWT and seed.
     Credentials(PathBuf),
-}
-
-/// PEM files.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tls {
-    /// The authorities to trust, in place of the system's.
-    pub ca: Option<PathBuf>,
-    /// The client's own certificate, and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
 }
 
 impl fmt::Display for NatsSpec {

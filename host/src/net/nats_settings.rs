@@ -1,9 +1,9 @@
 //! The settings by which a source, a sink or the cluster reaches NATS.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::nats_client::{Login, NatsSpec, Tls, parse_url};
+use super::nats_client::{Login, NatsSpec, parse_url};
+use super::tls::{Tls, readable_file};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Secret, Shape, keys};
 
@@ -12,34 +12,21 @@ keys! { pub(crate) CONNECTION_KEYS:
     PASSWORD: String = Key::text("password").secret().doc("The password of `user`.");
     TOKEN: String = Key::text("token").secret()
         .doc("In place of `user`: the login's token. A URL may hold `TOKEN@` instead.");
-    // The secret itself may be put in place of its path, here and in `tls.key`.
+    // The secret itself may be put in place of its path.
     CREDENTIALS: () = Key::raw("credentials", Shape::Text).secret()
         .doc("In place of `user`: the path of a `.creds` file.");
-    TLS: () = Key::raw("tls", TLS_SHAPE).unset("used if the server requires it")
-        .doc("`true`, or a table of PEM files, refuses a server without TLS.");
-}
-
-static TLS_SHAPE: Shape = Shape::Either(&[Shape::Flag, Shape::Table(TLS_KEYS)]);
-
-keys! { TLS_KEYS:
-    CA: () = Key::raw("ca", Shape::Text).unset("the system's").doc("The authorities to trust.");
-    CERT: () = Key::raw("cert", Shape::Text).doc("The client's certificate.");
-    KEY: () = Key::raw("key", Shape::Text).secret().doc("The client's key.");
 }
 
 impl NatsSpec {
     /// The files that a connection reads.
     pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
         let login = if let Login::Credentials(path) = &self.login { Some(path) } else { None };
-        let tls = self.tls.iter().flat_map(|Tls { ca, identity }| {
-            ca.iter().chain(identity.iter().flat_map(|(cert, key)| [cert, key]))
-        });
-        tls.chain(login).map(PathBuf::as_path)
+        self.tls.iter().flat_map(Tls::files).chain(login.map(PathBuf::as_path))
     }
 }
 
 pub(crate) fn connection(servers: Option<Value>, table: &mut Table, base: &Path) -> NatsSpec {
-    let (login, tls) = (login(table, base), TLS.get(table).and_then(|value| tls(value, base)));
+    let (login, tls) = (login(table, base), Tls::read(table, base));
     let mut spec = NatsSpec { servers: Vec::new(), login, tls };
     for item in servers.into_iter().flat_map(Value::some_items) {
         // NATS's own tools take several URLs in one text, so `NATS_URL` may hold that.
@@ -70,37 +57,8 @@ fn login(table: &mut Table, base: &Path) -> Login {
         } else if value.key == TOKEN.name() {
             TOKEN.read(table).map(|token| Login::Token(Secret(token)))
         } else {
-            file(value, base).map(Login::Credentials)
+            readable_file(value, base).map(Login::Credentials)
         }
     });
     login.unwrap_or_default()
-}
-
-fn tls(value: Value, base: &Path) -> Option<Tls> {
-    if let Some(required) = value.raw().as_bool() {
-        return required.then(Tls::default);
-    }
-    if !value.raw().is_table() {
-        return value.mistyped(r#"true, or `{ ca = "ca.pem", cert = "me.pem", key = "me.key" }`"#);
-    }
-    value.settings(TLS_KEYS, |table| {
-        let ca = CA.get(table).and_then(|value| file(value, base));
-        let identity = CERT.get(table).or(KEY.get(table)).and_then(|_| {
-            let fix = "a client's certificate needs `cert` and `key`";
-            let [cert, key] = [&CERT, &KEY].map(|key| file(table.require(key.name(), fix)?, base));
-            cert.zip(key)
-        });
-        Tls { ca, identity }
-    })
-}
-
-fn file(value: Value, base: &Path) -> Option<PathBuf> {
-    let path = value.path(base)?;
-    match File::open(&path) {
-        Ok(_) => Some(path),
-        Err(error) => value.refuse(
-            format!("cannot read the file in `{}`: {error}", value.key),
-            "give its path, absolute or from the config's folder",
-        ),
-    }
 }

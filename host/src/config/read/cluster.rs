@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::config::ClusterSpec;
 use crate::net::nats_client::is_plain;
 use crate::net::nats_settings::{CONNECTION_KEYS, connection};
+use crate::net::tls::TLS_KEYS;
 use crate::settings::units::parse_interval;
 use crate::settings::value::Table;
 use crate::settings::{Group, Key, Shape, keys};
@@ -33,7 +34,7 @@ keys! { KEYS:
 }
 
 pub(super) fn groups() -> Vec<Group> {
-    Group::common(&[KEYS, CONNECTION_KEYS])
+    Group::common(&[KEYS, CONNECTION_KEYS, TLS_KEYS])
 }
 
 pub(super) fn read(table: &mut Table, base: &Path) -> ClusterSpec {

@@ -9,6 +9,7 @@ use crate::connector::{
 };
 use crate::engine::roles::{Handler, Source};
 use crate::net::nats_settings::{CONNECTION_KEYS, connection};
+use crate::net::tls::TLS_KEYS;
 use crate::settings::common::REMEMBER;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
@@ -17,9 +18,9 @@ use crate::settings::{Key, Shape, keys};
 const MAX_NAME_BYTES: usize = 255;
 
 pub(crate) static SOURCE: SourceType =
-    SourceType { named_by: NAME, keys: &[SOURCE_KEYS, CONNECTION_KEYS], read: source };
+    SourceType { named_by: NAME, keys: &[SOURCE_KEYS, CONNECTION_KEYS, TLS_KEYS], read: source };
 pub(crate) static SINK: SinkType =
-    SinkType { named_by: NAME, keys: &[SINK_KEYS, CONNECTION_KEYS], read: sink };
+    SinkType { named_by: NAME, keys: &[SINK_KEYS, CONNECTION_KEYS, TLS_KEYS], read: sink };
 
 keys! { NAME:
     SERVERS: () = Key::raw("nats", Shape::TEXTS).secret()

@@ -29,6 +29,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(super) use postgres::SOURCE;
+pub use postgres::pgoutput;
 pub(super) use settings::{LOOPER, SINK};
 pub use sink::{SqlSink, SqlSinkSpec};
 pub use source::{SqlSource, SqlSourceSpec};

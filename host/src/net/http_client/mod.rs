@@ -21,6 +21,8 @@ pub fn builder() -> reqwest::ClientBuilder {
     install_crypto();
     reqwest::Client::builder()
         .user_agent(concat!("millrace/", env!("CARGO_PKG_VERSION")))
+        // The feature `s3` brings HTTP/2, and calls must not depend on the build.
+        .http1_only()
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(IDLE_TIMEOUT)

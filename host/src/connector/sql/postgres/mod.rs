@@ -34,6 +34,7 @@ use crate::net::excerpt::excerpt;
 use crate::net::http_client;
 use address::{Address, Trust};
 pub(crate) use changes::SOURCE;
+pub use changes::pgoutput;
 pub use dialect::TYPE;
 
 /// Above the server's own limit, so that it fires only when the server is lost.

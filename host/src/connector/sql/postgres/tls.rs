@@ -8,7 +8,6 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
 };
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
@@ -18,6 +17,7 @@ use rustls_platform_verifier::ConfigVerifierExt;
 
 use super::address::Trust;
 use crate::net::http_client;
+use crate::net::tls::certificates;
 
 pub fn config(trust: &Trust) -> Result<ClientConfig, Box<dyn Error>> {
     http_client::install_crypto();
@@ -25,14 +25,8 @@ pub fn config(trust: &Trust) -> Result<ClientConfig, Box<dyn Error>> {
         Trust::System => return Ok(ClientConfig::with_platform_verifier()?),
         Trust::Any => None,
         Trust::File { path, checks_name } => {
-            let listed: Vec<_> = CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect)
-                .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-            let mut store = RootCertStore::empty();
+            let (listed, mut store) = (certificates(path)?, RootCertStore::empty());
             store.add_parsable_certificates(listed.iter().cloned());
-            if store.is_empty() {
-                return Err(format!("{} has no certificate in PEM form", path.display()).into());
-            }
             Some(Roots { listed, store, checks_name: *checks_name })
         }
     };

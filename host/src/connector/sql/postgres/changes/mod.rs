@@ -7,7 +7,7 @@
 mod catalog;
 mod change;
 mod feed;
-mod pgoutput;
+pub mod pgoutput;
 mod position;
 mod settings;
 mod snapshot;

@@ -1,4 +1,4 @@
-//! Invoice lines to feed a cluster, and what must come of them.
+//! Invoice lines to feed a host, and what must come of them.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::Folder;
 
-/// Lines as JSON. Each has `Lines`, the number that its invoice has in all.
+/// Lines as JSON. Each has `Lines`, the number that its invoice has in all, and a `Row` of its own.
 pub struct Invoices {
     pub lines: Vec<String>,
     /// The count of lines and the total, in millionths, of each invoice.
@@ -34,7 +34,10 @@ impl Invoices {
             *count += 1;
             *total += millionths(&line["Quantity"]) / 1_000_000 * millionths(&line["UnitPrice"]);
         }
-        lines.iter_mut().for_each(|line| line["Lines"] = expected[&number(line)].0.into());
+        for (row, line) in (1u64..).zip(&mut lines) {
+            line["Lines"] = expected[&number(line)].0.into();
+            line["Row"] = row.into();
+        }
         // Scattered, so that at any moment many builds are open and some are ending.
         let spread = lines.len() / 8;
         let scatter = |(at, line): (usize, &Value)| (at + random.usize(..spread), line.to_string());
