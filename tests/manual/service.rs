@@ -43,7 +43,7 @@ fn systemd_finds_no_fault_in_it() {
     let mut verify = Command::new(programs.join("systemd-analyze"));
     // The units that it refers to are the package's, as the machine may have none.
     let units =
-        ["lib", "usr/lib"].map(|it| format!("{}/../root/{it}/systemd/system", programs.trim()));
+        ["lib", "usr/lib"].map(|it| format!("{}/../root/{it}/systemd/system", programs.display()));
     verify.env("SYSTEMD_UNIT_PATH", units.join(":") + ":");
     let output = verify.arg("verify").arg(folder.path("millrace.service")).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");

@@ -3,7 +3,9 @@
 use std::error::Error;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -70,13 +72,14 @@ impl Tls {
     }
 
     fn try_client_config(&self) -> Result<ClientConfig, Box<dyn Error>> {
-        install_crypto();
+        let builder = ClientConfig::builder_with_provider(provider()?)
+            .with_safe_default_protocol_versions()?;
         let builder = match &self.ca {
-            None => ClientConfig::builder().with_platform_verifier()?,
+            None => builder.with_platform_verifier()?,
             Some(path) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(certificates(path)?);
-                ClientConfig::builder().with_root_certificates(roots)
+                builder.with_root_certificates(roots)
             }
         };
         let Some((cert, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
@@ -84,6 +87,11 @@ impl Tls {
             .map_err(|_| format!("{} has no private key in PEM form", key.display()))?;
         Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
     }
+}
+
+pub(crate) fn provider() -> Result<Arc<CryptoProvider>, &'static str> {
+    install_crypto();
+    CryptoProvider::get_default().cloned().ok_or("no cryptography is installed")
 }
 
 /// The certificates in a PEM file, of which there is at least one.

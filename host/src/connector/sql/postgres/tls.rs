@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
@@ -16,11 +14,10 @@ use rustls::{
 use rustls_platform_verifier::ConfigVerifierExt;
 
 use super::address::Trust;
-use crate::net::http_client;
-use crate::net::tls::certificates;
+use crate::net::tls::{certificates, provider};
 
 pub fn config(trust: &Trust) -> Result<ClientConfig, Box<dyn Error>> {
-    http_client::install_crypto();
+    let provider = provider()?;
     let roots = match trust {
         Trust::System => return Ok(ClientConfig::with_platform_verifier()?),
         Trust::Any => None,
@@ -30,10 +27,9 @@ pub fn config(trust: &Trust) -> Result<ClientConfig, Box<dyn Error>> {
             Some(Roots { listed, store, checks_name: *checks_name })
         }
     };
-    let provider = CryptoProvider::get_default().ok_or("no cryptography is installed")?;
     let algorithms = provider.signature_verification_algorithms;
-    let builder = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?;
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let verifier = Arc::new(Verifier { roots, algorithms });
     Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
