@@ -52,7 +52,8 @@ test-host: plugins
 
 # Also, with every connector, the tests marked #[ignore], which need more; and that the SDK builds from its package alone.
 test-all: test plugins-all
-	cargo test --tests -- --ignored
+	cargo test --lib -- --include-ignored
+	cargo test --test integration -- --ignored
 	cargo package --package millrace-guest --all-features --allow-dirty --target-dir target/guests
 
 # The long runs of docs/guarantees.md, which take about three quarters of an hour.
