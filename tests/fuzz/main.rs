@@ -33,5 +33,5 @@ libfuzzer_sys::fuzz_target!(
     init: for (number, seed) in CHOSEN.1.iter().enumerate() {
         std::fs::write(format!("corpus/seed-{number}"), seed).unwrap();
     },
-    |data: &[u8]| _ = CHOSEN.0(data)
+    |data: &[u8]| { CHOSEN.0(data); }
 );
