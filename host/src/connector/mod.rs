@@ -6,6 +6,7 @@ mod convert;
 mod copier;
 mod file;
 pub(crate) mod http;
+mod kafka;
 pub(crate) mod naming;
 mod nats;
 mod plugin;
@@ -33,6 +34,7 @@ pub(crate) static SOURCES: &[&SourceType] = &[
     &http::source::SOURCE,
     &sql::SOURCE,
     &nats::SOURCE,
+    &kafka::SOURCE,
     &plugin::SOURCE,
     &schedule::SOURCE,
 ];
@@ -48,5 +50,6 @@ pub(crate) static SINKS: &[&SinkType] = &[
     &http::sink::SINK,
     &sql::SINK,
     &nats::SINK,
+    &kafka::SINK,
     &plugin::SINK,
 ];

@@ -209,6 +209,10 @@ impl Source for Shaped {
         self.source.acknowledge();
     }
 
+    fn close(&mut self) {
+        self.source.close();
+    }
+
     fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
         let page = self.source.poll(poll)?;
         let last = page.batch.iter().next_back().map(|record| record.id);

@@ -17,6 +17,10 @@ pub trait Source: Send {
     /// Is called once for each page that `awaits_ack`, in their order, when that page is on disk.
     fn acknowledge(&mut self) {}
 
+    /// Takes leave of its server after the last acknowledgement, if it is `endless`. A host that
+    /// stops waits for this, and not for a drop. A reload only drops it.
+    fn close(&mut self) {}
+
     /// Whether it has yet to move or delete input that it has read, and needs more polls for that.
     fn has_input_to_dispose_of(&self) -> bool {
         false
@@ -45,7 +49,8 @@ pub struct Fetched {
     pub progress: Progress,
     /// The bytes read and the bytes in all, where they are known, for the progress bar.
     pub bytes: Option<(u64, u64)>,
-    /// The sender repeats these until they are acknowledged, so an id seen before is a duplicate.
+    /// The sender repeats these until they are acknowledged. So if the source has `remember`, an id
+    /// seen before is a duplicate.
     pub awaits_ack: bool,
     /// Given with the last page of each listing of files. Every file that has given a message so far
     /// has been read to its end and closed by its writer, but for those of these names.

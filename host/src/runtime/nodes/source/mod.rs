@@ -48,6 +48,8 @@ pub(in crate::runtime) struct SourceDriver {
     failing_since: Option<Millis>,
     /// For each page that awaits its acknowledgement, the number of the commit that stores it.
     unacknowledged: VecDeque<u64>,
+    /// Its source is endless, and has yet to be closed.
+    needs_closing: bool,
 }
 
 /// Each number is the generation in which the job began.
@@ -55,6 +57,7 @@ pub(in crate::runtime) enum Done {
     Opened(u32, Result<(), Fault>),
     Polled(u32, Box<Result<Fetched, Fault>>),
     Acknowledged,
+    Closed,
 }
 
 impl SourceDriver {
@@ -98,6 +101,7 @@ impl SourceDriver {
             has_bad_cursor: false,
             failing_since: None,
             unacknowledged: VecDeque::new(),
+            needs_closing: spec.endless().is_some(),
         }))
     }
 
@@ -144,6 +148,7 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) {
         _ if matches!(driver.role, Role::Stores) => return,
         SpawnState::NotSpawned => return spawn(cx),
         SpawnState::Ready if phase.takes_input() && !driver.has_bad_cursor => {}
+        SpawnState::Ready if phase.is_closing() => return close(cx),
         _ => return,
     }
     let capacity = match driver.role {
@@ -163,6 +168,20 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) {
     let puller = &cx.node.source_driver().puller;
     cx.pass.flowing |= puller.is_streaming() && puller.is_polling();
     cx.pass.expect_work_at(Some(puller.next_wake(now)).filter(|&wake| wake > now).unwrap_or(NEVER));
+}
+
+/// Closes the source once its last page has been acknowledged.
+fn close(cx: &mut NodeContext<'_>) {
+    let driver = cx.node.source_driver();
+    if !driver.needs_closing || driver.puller.is_polling() || driver.owes_acknowledgement() {
+        return;
+    }
+    driver.needs_closing = false;
+    let close = |source: &mut Box<dyn Source>, _: Stopwatch<'_>| {
+        source.close();
+        JobResult::Source(Done::Closed)
+    };
+    cx.jobs.assign(WorkerGroup(cx.id, WorkerKind::Source), JobPriority::Normal, close);
 }
 
 pub(in crate::runtime) fn capacity_to_fetch(cx: &NodeContext<'_>) -> usize {
@@ -210,7 +229,7 @@ fn handle_opened(cx: &mut NodeContext<'_>, generation: u32, opened: Result<(), F
 pub(in crate::runtime) fn handle_done(cx: &mut NodeContext<'_>, done: Done) {
     let driver = cx.node.source_driver();
     match done {
-        Done::Acknowledged => {}
+        Done::Acknowledged | Done::Closed => {}
         Done::Opened(generation, opened) => handle_opened(cx, generation, opened),
         Done::Polled(generation, _) if generation != driver.generation => {
             driver.puller.handle_stale()
@@ -236,12 +255,13 @@ pub(in crate::runtime) fn store_fetched(cx: &mut NodeContext<'_>, mut fetched: F
     let node = &mut *cx.node;
     let is_looper = node.driver.pool().is_some();
     let dedupes = node.spec.as_ref().is_some_and(|spec| spec.dedupes());
-    let (found, identified) = (fetched.batch.len(), is_looper || dedupes || fetched.awaits_ack);
+    let remembers = node.spec.as_ref().is_some_and(|spec| spec.remember().is_some());
+    let may_repeat = is_looper || (fetched.awaits_ack && remembers);
+    let (found, identified) = (fetched.batch.len(), may_repeat || dedupes);
     let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
     let batch = node.take_in(offer, (cx.now, cx.now), cx.rows).fresh;
     let naming = node.spec.as_ref().and_then(|spec| spec.naming());
-    if (is_looper || fetched.awaits_ack) && (dedupes || naming.is_some_and(|it| it.each.is_some()))
-    {
+    if may_repeat && (dedupes || naming.is_some_and(|it| it.each.is_some())) {
         // A record that is fetched again is scrap only once.
         fetched
             .scrap
