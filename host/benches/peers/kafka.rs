@@ -17,9 +17,9 @@ use crate::report::{rate, timed};
 #[path = "../../../tests/systems/kafka/server.rs"]
 mod server;
 
-const RECORDS: usize = 600_000;
+const RECORDS: usize = 800_000;
 /// The mock keeps 5 MiB of each.
-const PARTITIONS: i32 = 16;
+const PARTITIONS: i32 = 24;
 /// As many as the host asks for at once.
 const PER_SYNC: usize = 4096;
 /// For so long the mock keeps a new group's first member waiting. It is left out of the times.
@@ -30,8 +30,7 @@ fn new_group() -> String {
 }
 
 fn consume(kafka: &Kafka) {
-    let mut config = kafka.consumer_config(&new_group());
-    let consumer: BaseConsumer = config.set("check.crcs", "true").create().unwrap();
+    let consumer: BaseConsumer = kafka.consumer_config(&new_group()).create().unwrap();
     consumer.subscribe(&[&kafka.topic]).unwrap();
     let mut file = SyncedFile::new();
     while file.count < RECORDS {

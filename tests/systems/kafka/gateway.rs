@@ -90,6 +90,7 @@ fn start(broker: String, folder: &Folder) -> String {
     folder.write("ca.pem", pem("CERTIFICATE", own.cert.der()));
     folder.write("me.pem", pem("CERTIFICATE", client.cert.der()));
     folder.write("me.key", pem("PRIVATE KEY", &client.signing_key.serialize_der()));
+    #[allow(deprecated, reason = "it is the host's provider too")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut roots = RootCertStore::empty();
     roots.add(client.cert.der().clone()).unwrap();

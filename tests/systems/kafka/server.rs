@@ -72,9 +72,10 @@ impl Kafka {
         }
     }
 
-    /// Each of the mock's rebalances takes a second less than this. Brokers refuse less than 6 s.
+    /// The least that works. The mock holds a first member for 3 s, and its rebalances take a second
+    /// less than this.
     pub fn session_seconds(&self) -> u64 {
-        if self.mock.is_some() { 2 } else { 6 }
+        if self.mock.is_some() { 4 } else { 6 }
     }
 
     pub fn sink(&self) -> String {
@@ -111,8 +112,6 @@ impl Kafka {
 
     pub fn produce<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, [u8], [u8]>>) {
         let producer: BaseProducer = self.producer_config().create().unwrap();
-        // Without this, a new producer waits half a second to ask for its id.
-        producer.client().fetch_metadata(Some(&self.topic), TIMEOUT).unwrap();
         for record in records {
             producer.send(record).map_err(|(error, _)| error).unwrap();
         }

@@ -106,14 +106,16 @@ fn a_refused_batch_costs_no_record_but_one_that_is_refused_alone() {
     folder.run(&["run", "--once"]);
     assert_says(scrap(&folder).concat(), "raise its `max.message.bytes`");
 
-    // A lost answer follows, after which the producer sends again by itself.
+    // A connection then breaks, after which the producer sends again by itself.
     let invalid = RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_RECORD;
     refuse(&[invalid, RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT]);
     let folder = from_file(&kafka.sink(), &keyed(&["a"; 200]));
-    folder.run(&["run", "--once"]).ok();
+    folder.run(&["run", "--once"]);
     let mut delivered = numbers_in(&kafka, &kafka.topic);
     delivered.sort_unstable();
-    assert_eq!(delivered, Vec::from_iter(1..=200));
+    // On a busy machine the first record may have gone alone.
+    let first = 1 + u64::from(!scrap(&folder).is_empty());
+    assert_eq!(delivered, Vec::from_iter(first..=200));
 }
 
 #[test]

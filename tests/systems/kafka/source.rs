@@ -24,12 +24,6 @@ fn written(folder: &Folder) -> Vec<u64> {
     folder.lines("out.jsonl").iter().map(|line| number_of(line)).collect()
 }
 
-fn run_once(folder: &Folder) {
-    let ran = folder.run(&["run", "--once"]);
-    // Scrap makes the status 3.
-    assert!(matches!(ran.code, Some(0 | 3)), "{ran:?}");
-}
-
 #[test]
 #[ignore = "starts a Kafka cluster"]
 fn once_reads_committed_transactions_and_leaves_the_group_no_lag() {
@@ -141,7 +135,7 @@ fn a_topic_that_is_made_again_is_read_from_its_start() {
         kafka.send(&values(sent + 1..=sent + count));
         sent += count;
         folder.configure(&to_file(&kafka.source()));
-        run_once(&folder);
+        folder.run(&["run", "--once"]).exits(if round == 0 { 0 } else { 3 });
         assert_eq!(written(&folder), Vec::from_iter(1..=sent));
         assert_eq!(kafka.committed(), count as i64);
         let scrap = scrap(&folder);
@@ -156,7 +150,7 @@ fn records_that_retention_removes_unread_are_scrap() {
     let kafka = Kafka::mock(1);
     kafka.send(&values(0..=1));
     let folder = Folder::with_config(&to_file(&kafka.source()));
-    run_once(&folder);
+    folder.run(&["run", "--once"]).ok();
     // The mock keeps 5 MiB of a partition.
     let padding = " ".repeat(900_000);
     kafka.send(&Vec::from_iter((2..=9).map(|it| format!(r#"{{"n": {it}, "": "{padding}"}}"#))));
@@ -241,7 +235,7 @@ fn a_header_whose_name_is_not_text_costs_only_its_record() {
     append_with_header(&kafka, b"\xff");
     kafka.send(&values(2..=2));
     let folder = Folder::with_config(&to_file(&kafka.source()));
-    run_once(&folder);
+    folder.run(&["run", "--once"]).exits(3);
     assert_eq!(written(&folder), [1, 2]);
     assert_says(scrap(&folder).concat(), "offset 1 in partition 0");
 }
