@@ -63,6 +63,11 @@ fn once_reads_committed_transactions_and_leaves_the_group_no_lag() {
 #[ignore = "starts a Kafka cluster"]
 fn two_hosts_hand_partitions_over_while_records_flow() {
     let kafka = Kafka::start(4);
+    // Unlike Kafka, the mock starts over if the leader syncs first, and then refuses commits. A round
+    // trip for its metadata keeps the leader behind.
+    if let Some(mock) = &kafka.mock {
+        mock.broker_round_trip_time(-1, Duration::from_millis(200)).unwrap();
+    }
     // A busy machine must not pass for a host that has died.
     let settings = format!("{}, group = '{}', session_timeout = '6s'", kafka.sink(), kafka.topic);
     let folders = [(); 2].map(|()| Folder::with_config(&to_file(&settings)));
@@ -92,6 +97,7 @@ fn two_hosts_hand_partitions_over_while_records_flow() {
         (feeder.join().unwrap(), second)
     });
     producer.flush(TIMEOUT).unwrap();
+    eventually("the group to catch up", || (kafka.committed() as u64 == count).then_some(()));
     // What the first had stored and not yet written, it writes at its next run.
     folders[0].run(&["run", "--once"]).ok();
     let both = || [written(&folders[0]), written(&folders[1])].concat();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
@@ -26,7 +26,7 @@ const SESSIONS_WITHOUT_POLL: u32 = 3;
 
 /// An offset for each partition.
 pub(super) type Offsets = BTreeMap<i32, i64>;
-type Client = BaseConsumer<Context<Rebalances>>;
+type Client = BaseConsumer<Context<GroupState>>;
 
 #[derive(Clone)]
 pub(super) enum Rebalance {
@@ -34,14 +34,15 @@ pub(super) enum Rebalance {
     Revoke(Vec<i32>),
 }
 
-/// The group waits for the answer to each, so the source can first have its pages stored.
 #[derive(Default)]
-pub(super) struct Rebalances {
+struct GroupState {
+    /// The group waits for the answer to each, so the source can first have its pages stored.
     unanswered: Mutex<VecDeque<Rebalance>>,
     is_leaving: AtomicBool,
+    commit_has_failed: AtomicBool,
 }
 
-impl ConsumerContext for Context<Rebalances> {
+impl ConsumerContext for Context<GroupState> {
     fn rebalance(&self, client: &Client, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
         if self.state.is_leaving.load(Ordering::Relaxed) {
             // A client that is closing takes any answer as giving up all that it has.
@@ -53,6 +54,17 @@ impl ConsumerContext for Context<Rebalances> {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(partitions),
             _ => Rebalance::Revoke(partitions),
         });
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        let error = result.err().filter(|it| it.rdkafka_error_code() != Some(Code::NoOffset));
+        let is_known = self.state.commit_has_failed.swap(error.is_some(), Ordering::Relaxed);
+        if let Some(error) = error.filter(|_| !is_known) {
+            tracing::warn!(
+                "the Kafka group lacks the latest offsets, so a host that takes a partition over \
+                 now would repeat some records: {error}"
+            );
+        }
     }
 }
 
@@ -248,7 +260,7 @@ fn look_up(
     let list = client.offsets_for_times(list_at(topic, partitions, place)?, TIMEOUT)?;
     list.elements().iter().try_for_each(|it| it.error())?;
     let found = offsets(&list);
-    let missing = KafkaError::OffsetFetch(rdkafka::error::RDKafkaErrorCode::OffsetNotAvailable);
+    let missing = KafkaError::OffsetFetch(Code::OffsetNotAvailable);
     if found.len() == partitions.len() { Ok(found) } else { Err(missing) }
 }
 
