@@ -1,8 +1,10 @@
 //! SQL loopers and sinks.
 
 use super::database::Database;
+use super::database::server::PASSWORD;
 use super::{assert_has, json, lines, node, scrap, until};
-use crate::support::Folder;
+use crate::conformance::{Outside, SECRET, Sink, sink_suite};
+use crate::support::{Folder, ReservedPort};
 
 const ORDERS: &str = "CREATE TABLE orders (id integer PRIMARY KEY, n integer CHECK (n >= 0))";
 
@@ -223,5 +225,67 @@ fn a_running_sink_clears_the_marks_that_the_host_has_committed() {
         }
         let marks = rows(&database, r#"table = "millrace_marks", cursor = "number""#);
         assert_eq!((marks.len(), &json(&marks[0])["number"]), (1, &3.into()), "through {through}");
+    }
+}
+
+/// The table `numbers` in PostgreSQL.
+struct Numbers(Database);
+
+impl Outside for Numbers {
+    fn start() -> Self {
+        let database = Database::postgres();
+        database.run(&format!(
+            "CREATE TABLE numbers (n integer NOT NULL);
+             CREATE ROLE writer LOGIN SUPERUSER PASSWORD '{SECRET}'"
+        ));
+        Self(database)
+    }
+
+    fn settings(&self) -> String {
+        let url = self.0.url().replace(&format!("test:{PASSWORD}"), &format!("writer:{SECRET}"));
+        format!("sql = '{url}', table = 'numbers'")
+    }
+
+    fn go_down(&mut self) {
+        self.0.server().crash();
+    }
+
+    fn come_up(&mut self) {
+        self.0.server().restart();
+    }
+}
+
+impl Sink for Numbers {
+    fn poison(&self) -> String {
+        r#"{"n": null}"#.into()
+    }
+
+    fn delivered(&self) -> Vec<u64> {
+        let numbers = self.0.server().column("SELECT n FROM numbers");
+        numbers.iter().map(|number| number.parse().unwrap()).collect()
+    }
+}
+
+sink_suite!(#[ignore = "installs and starts PostgreSQL"] postgres_sink: Numbers);
+
+#[test]
+fn mysql_is_refused_only_by_a_host_without_its_feature() {
+    let database = format!("sql = 'mysql://test:{SECRET}@{}/shop'", ReservedPort::new().address());
+    for nodes in [
+        format!("loopers.in = {{ {database}, table = 't', to = 'q' }}\nqueues.q = {{}}"),
+        format!("queues.q.to = 'out'\nsinks.out = {{ {database}, table = 't' }}"),
+        format!(
+            "queues.q.to = 'ask'\nstages.ask = {{ {database}, query = 'select 1', to = 'r' }}\nqueues.r = {{}}"
+        ),
+    ] {
+        let folder = Folder::with_config(&nodes);
+        if cfg!(feature = "mysql") {
+            folder.run(&["check"]).ok();
+        } else {
+            for command in ["check", "run"] {
+                let error = folder.run(&[command]).exits(2).stderr;
+                assert!(error.contains("--features mysql") && !error.contains(SECRET), "{error}");
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Row;
-use super::table::{Select, Table, Write};
+use super::table::{Column, Select, Table, Write};
 use crate::connector::{AcrossHosts, Config};
 use crate::engine::roles::Fault;
 
@@ -26,12 +26,17 @@ type Parse = fn(&str, &Path) -> Result<Arc<dyn Dialect>, String>;
 pub trait Dialect: Config {
     fn connect(&self) -> Result<Box<dyn Connection>, Fault>;
 
+    /// Refuses one whose client this program was built without.
+    fn check_feature(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Tells it from other databases. Its hash is stored, and it has no login, which may be rotated.
     fn place(&self) -> String;
 
     fn across_hosts(&self) -> AcrossHosts;
 
-    /// The parameter with this number, from 1.
+    /// The parameter with this number, from 1. If all are spelled alike, each is bound by its place.
     fn parameter(&self, number: usize) -> String;
 
     /// If `text` begins with a string, name or comment of its own kind, the length of that.
@@ -43,6 +48,17 @@ pub trait Dialect: Config {
 /// fit for use. After any other the caller makes a new one.
 pub trait Connection: Send {
     fn describe(&mut self, table: &str) -> Result<Table, Fault>;
+
+    /// Refuses a table that could keep part of a transaction, or in which an upsert by `key` could
+    /// miss its row. Most databases refuse those themselves.
+    fn check_target(&mut self, _table: &Table, _key: &[Column]) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// What follows the name in the statement that makes the table of marks.
+    fn marks_shape(&self) -> &'static str {
+        "(sink text, number bigint, messages text NOT NULL, PRIMARY KEY (sink, number))"
+    }
 
     /// Runs a statement whose results, if it has any, are text or integers.
     fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault>;

@@ -67,18 +67,19 @@ impl Marks {
     pub fn recover(&mut self, connection: &mut dyn Connection, table: &Table) -> Result<(), Fault> {
         let name = table.schema.as_ref().map_or(NAME.into(), |schema| format!("{schema}.{NAME}"));
         // Even `IF NOT EXISTS` needs the right to create. And another sink may be first.
-        if connection.describe(&name).is_err()
-            && let Err(fault) = connection.query(&ddl(table))
-            && connection.describe(&name).is_err()
-        {
-            return Err(refusal(fault, table));
-        }
+        let marks = connection.describe(&name).or_else(|_| {
+            let ddl = ddl(connection, table);
+            let made = connection.query(&ddl);
+            connection.describe(&name).map_err(|fault| made.err().unwrap_or(fault))
+        });
+        let checked = marks.and_then(|marks| connection.check_target(&marks, &[]));
+        checked.map_err(|fault| refusal(fault, connection, table))?;
         let Self { sink, last, .. } = *self;
         let later = connection.query(&format!(
             "SELECT number, messages FROM {} WHERE sink = '{sink}' AND number > {last}",
             beside(table)
         ));
-        let later = later.map_err(|fault| refusal(fault, table))?;
+        let later = later.map_err(|fault| refusal(fault, connection, table))?;
         let later = later.iter().map(|mark| {
             Some((mark.first()?.parse().ok()?, BASE64_STANDARD.decode(mark.get(1)?).ok()?))
         });
@@ -96,7 +97,8 @@ impl Marks {
 
     /// Deletes the marks that the host has committed. A transaction with rows does so too.
     pub fn clear(&self, connection: &mut dyn Connection, table: &Table) -> Result<(), Fault> {
-        connection.query(&self.clearing(table)).map(drop).map_err(|fault| refusal(fault, table))
+        let cleared = connection.query(&self.clearing(table));
+        cleared.map(drop).map_err(|fault| refusal(fault, connection, table))
     }
 
     fn clearing(&self, table: &Table) -> String {
@@ -144,20 +146,17 @@ fn beside(table: &Table) -> String {
     table.schema.as_ref().map_or(NAME.into(), |schema| format!("{}.{NAME}", quote(schema)))
 }
 
-fn ddl(table: &Table) -> String {
-    format!(
-        "CREATE TABLE {} (sink text, number bigint, messages text NOT NULL, PRIMARY KEY (sink, number))",
-        beside(table)
-    )
+fn ddl(connection: &dyn Connection, table: &Table) -> String {
+    format!("CREATE TABLE {} {}", beside(table), connection.marks_shape())
 }
 
-fn refusal(fault: Fault, table: &Table) -> Fault {
+fn refusal(fault: Fault, connection: &dyn Connection, table: &Table) -> Fault {
     if !fault.is_final() {
         return fault;
     }
     Fault::failed(format_args!(
         "cannot use the table `{NAME}`, which keeps a crash from inserting a row twice: {fault}; \
          run `{}` and grant SELECT, INSERT and DELETE on it, or set `mark = false`",
-        ddl(table)
+        ddl(connection, table)
     ))
 }

@@ -1,5 +1,5 @@
-//! Tables in SQLite and PostgreSQL, as a looper's source, as a sink, and for a stage to look rows up in.
-//! PostgreSQL's changes are a source too.
+//! Tables in SQLite, PostgreSQL and MySQL, as a looper's source, as a sink, and for a stage to look
+//! rows up in. PostgreSQL's changes are a source too.
 //!
 //! Values cross as JSON text, so that no number passes through a float. They are always bound, and
 //! a column's name is taken from the database's own catalogue and quoted.
@@ -8,6 +8,7 @@ mod cursor;
 mod dialect;
 mod look_back;
 mod marks;
+mod mysql;
 mod postgres;
 mod query;
 mod reader;
@@ -21,7 +22,6 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,11 +41,17 @@ use dialect::{Connection, DatabaseType, Dialect};
 /// How long a server may work on a query or a transaction.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Above the server's own limit, so that it fires only when the server is lost.
+const ANSWER_TIMEOUT: Duration = TIMEOUT.saturating_add(Duration::from_secs(15));
+
+/// Begins a blob in JSON, before its hexadecimal digits, as PostgreSQL writes `bytea`.
+const BLOB: &str = "\\x";
+
 /// The property of a row that has values which its JSON alone would misrepresent. It is a JSON
 /// object of their columns and each one's [`table::Hint`].
 const HINTS: &str = "sql.types";
 
-static DATABASES: [&DatabaseType; 2] = [&sqlite::TYPE, &postgres::TYPE];
+static DATABASES: [&DatabaseType; 3] = [&sqlite::TYPE, &postgres::TYPE, &mysql::TYPE];
 
 #[derive(Clone, Debug)]
 pub struct Database(Arc<dyn Dialect>);
@@ -101,14 +107,6 @@ impl Digest {
     /// A row has not changed just because its table has gained or lost a column.
     fn contradicts(self, other: Self) -> bool {
         self != other && self.0 >> Self::VALUE_BITS == other.0 >> Self::VALUE_BITS
-    }
-}
-
-/// A JSON string's characters, or any other JSON as it is written.
-fn text_of(json: &str) -> Result<Cow<'_, str>, Fault> {
-    match json.starts_with('"') {
-        true => serde_json::from_str(json).map(Cow::Owned).map_err(Fault::failed),
-        false => Ok(json.into()),
     }
 }
 

@@ -7,7 +7,7 @@ const READING: [&str; 5] = ["select", "with", "values", "table", "("];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Query {
-    /// One statement, with numbered parameters and no comments.
+    /// One statement, with the database's own parameters and no comments.
     pub sql: String,
     /// The field that each parameter is bound from, in the order of their numbers.
     pub fields: Vec<String>,
@@ -18,11 +18,13 @@ impl Query {
     pub fn parse(text: &str, dialect: &dyn Dialect) -> Result<Self, String> {
         let (mut sql, mut fields) = (String::new(), Vec::<String>::new());
         let (mut rest, mut has_ended) = (text, false);
+        let has_numbers = dialect.parameter(1) != dialect.parameter(2);
         while let Some(first) = rest.chars().next() {
             let is_numbered = rest.starts_with(&dialect.parameter(1));
             let token;
             (token, rest) = rest.split_at(token_len(rest, first, dialect));
-            if token.starts_with("--") || token.starts_with("/*") {
+            // Only where it begins a comment is `#` more than a sign.
+            if token.starts_with("--") || token.starts_with("/*") || first == '#' && token != "#" {
                 sql.push(' ');
             } else if first.is_whitespace() {
                 sql.push(first);
@@ -35,7 +37,7 @@ impl Query {
             {
                 break;
             } else if let Some(name) = parameter(token).filter(|_| !sql.ends_with(is_in_word)) {
-                let known = fields.iter().position(|field| field == name);
+                let known = fields.iter().position(|field| field == name).filter(|_| has_numbers);
                 let index = known.unwrap_or(fields.len());
                 fields.extend(known.is_none().then(|| name.to_owned()));
                 sql += &dialect.parameter(index + 1);

@@ -3,13 +3,17 @@
 use super::cursor::{self, START};
 use super::dialect::Connection;
 use super::table::{Column, Kind, Select, Table, list};
-use super::{Digest, Row, SqlSourceSpec, json_object, text_of};
+use super::{Digest, Row, SqlSourceSpec, json_object};
 use crate::engine::roles::Fault;
+use crate::message::field;
 
 const FULL_BYTES: usize = 256 << 10;
 
 /// The most rows in any page.
 pub const MAX_ROWS: usize = 4096;
+
+/// The most in a connection's first page of whole rows, whose size is not known yet.
+const FIRST_ROWS: usize = 128;
 
 /// A row. Its `key`, `value` and `hints` are read only by [`Reader::whole`].
 pub struct Task {
@@ -80,7 +84,7 @@ impl Reader {
             _ => Content::Nothing,
         };
         cells.extend(spec.key.as_ref().map(find).transpose()?);
-        Ok(Self { connection, content, table, cells, cursor_len, fitting: MAX_ROWS })
+        Ok(Self { connection, content, table, cells, cursor_len, fitting: FIRST_ROWS })
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -92,8 +96,10 @@ impl Reader {
         let (limit, digest) = (limit.min(self.fitting), self.content != Content::Nothing);
         let page =
             self.read(after, up_to, limit, Manner { whole: true, digest, descending: false })?;
-        let cut_short = page.more && page.rows.len() < limit;
-        self.fitting = if cut_short { page.rows.len() } else { (self.fitting * 2).min(MAX_ROWS) };
+        let bytes: usize = page.rows.iter().map(|row| size(&row.value)).sum();
+        if let Some(fitting) = (FULL_BYTES * page.rows.len()).checked_div(bytes) {
+            self.fitting = (fitting + 1).min(self.fitting * 8).min(MAX_ROWS);
+        }
         Ok(page)
     }
 
@@ -140,13 +146,15 @@ impl Reader {
     ) -> Result<Page, Fault> {
         let rows = self.rows(after, up_to, limit + 1, manner)?;
         let but_last = rows.iter().rev().skip(1);
-        let more = rows.len() > limit || but_last.map(size).sum::<usize>() >= FULL_BYTES;
+        let more =
+            rows.len() > limit || but_last.map(|row| size(&row.value)).sum::<usize>() >= FULL_BYTES;
         let columns = self.columns();
         let rows = rows.into_iter().map(|Row { mut cells, value, hints, digest }| {
             let named = columns.iter().zip(&cells).map(|(column, json)| (&*column.name, &**json));
             let cursor = json_object(named);
             let key = cells.get(columns.len()).filter(|json| *json != "null");
-            let key = key.map_or(Ok("".into()), |json| text_of(json))?.into_owned();
+            let key = key.map_or(Ok("".into()), |json| field::text(json));
+            let key = key.map_err(Fault::failed)?.into_owned();
             Ok(Task { cursor, first: cells.swap_remove(0), digest, key, value, hints })
         });
         let mut rows = rows.collect::<Result<Vec<_>, Fault>>()?;
@@ -179,7 +187,7 @@ impl Reader {
         let (mut rows, mut bytes) = (Vec::new(), 0);
         self.connection.select(&select, &mut |row| {
             let has_room = bytes < FULL_BYTES;
-            bytes += size(&row);
+            bytes += size(&row.value);
             rows.push(row);
             has_room
         })?;
@@ -187,8 +195,8 @@ impl Reader {
     }
 }
 
-fn size(row: &Row) -> usize {
-    row.value.as_ref().map_or(0, String::len)
+fn size(value: &Result<String, String>) -> usize {
+    value.as_ref().map_or(0, String::len)
 }
 
 /// A new row can sort anywhere among UUIDs or names, or under a number that its key begins with.

@@ -26,7 +26,7 @@ pub(crate) static SINK: SinkType = SinkType { named_by: SINK_NAME, keys: &[SINK_
 
 keys! { LOOPER_NAME:
     POLLED: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
-        .doc(r#"A [database](sql.md) to poll: `"sqlite:FILE"` or `"postgres://…"`."#);
+        .doc(r#"A [database](sql.md) to poll: `"sqlite:FILE"`, `"postgres://…"` or `"mysql://…"`."#);
 }
 
 keys! { LOOPER_KEYS:
@@ -41,7 +41,7 @@ keys! { LOOPER_KEYS:
 
 keys! { STAGE_NAME:
     ASKED: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
-        .doc(r#"A [database](sql.md#looking-rows-up) to look rows up in: `"sqlite:FILE"` or `"postgres://…"`."#);
+        .doc(r#"A [database](sql.md#looking-rows-up) to look rows up in: `"sqlite:FILE"`, `"postgres://…"` or `"mysql://…"`."#);
 }
 
 keys! { STAGE_KEYS:
@@ -57,7 +57,7 @@ keys! { STAGE_KEYS:
 
 keys! { SINK_NAME:
     WRITTEN: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
-        .doc(r#"A [database](sql.md), which gets a row for each message: `"sqlite:FILE"` or `"postgres://…"`."#);
+        .doc(r#"A [database](sql.md), which gets a row for each message: `"sqlite:FILE"`, `"postgres://…"` or `"mysql://…"`."#);
 }
 
 keys! { SINK_KEYS:
@@ -90,7 +90,7 @@ impl SourceConfig for SqlSourceSpec {
             across_hosts: self.database.0.across_hosts(),
             conveyor_key: ConveyorKey::Unread,
             applies_each: false,
-            checked_by_building: false,
+            checked_by_building: self.database.0.check_feature().is_err(),
         }
     }
 
@@ -103,6 +103,7 @@ impl SourceConfig for SqlSourceSpec {
     }
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
+        self.database.0.check_feature()?;
         // A key with dots is inside a JSON column, and so is found in the row's value.
         let key = cx.naming.key.as_ref().map(ToString::to_string).filter(|it| !it.contains('.'));
         let mut source = SqlSource::new(&Self { key, idle: cx.idle, ..self.clone() }, cx.node);
@@ -146,7 +147,7 @@ impl StageConfig for SqlStageSpec {
     fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String> {
         Ok(Box::new(match &cx.stand_in {
             Some(stand_in) => SqlStage::asking(self, stand_in.clone()),
-            None => SqlStage::new(self),
+            None => self.database.0.check_feature().map(|()| SqlStage::new(self))?,
         }))
     }
 }
@@ -176,6 +177,7 @@ impl SinkConfig for SqlSinkSpec {
     }
 
     fn build(&self, _: &SinkCx) -> Result<Box<dyn Handler>, String> {
+        self.database.0.check_feature()?;
         Ok(Box::new(SqlSink::new(self)))
     }
 }

@@ -14,7 +14,7 @@ use crate::message::{Batch, Message};
 #[derive(Clone, Debug, PartialEq)]
 pub struct SqlSinkSpec {
     pub database: Database,
-    /// In PostgreSQL it may be `SCHEMA.NAME`.
+    /// On a server it may be `SCHEMA.NAME`.
     pub table: String,
     /// The columns of a unique key. A row that matches on them is updated, which also makes a
     /// repeat after a crash harmless. If empty, every row is inserted.
@@ -62,6 +62,7 @@ impl SqlSink {
         let is_new = kept.is_none();
         let mut connection = kept.map_or_else(|| self.spec.database.connect(), Ok)?;
         let target = Target::new(connection.describe(&self.spec.table)?, &self.spec)?;
+        connection.check_target(&target.table, &target.key)?;
         if let Some(marks) = self.marks.as_mut().filter(|_| is_new) {
             marks.recover(&mut *connection, &target.table)?;
         }
@@ -94,7 +95,11 @@ impl SqlSink {
         let mark = self.marks.as_ref().map(|marks| marks.statements(&target.table, messages));
         let (timeout, began) = (self.spec.timeout, Instant::now());
         let (mark, statements) = (&mark.unwrap_or_default(), &target.statements(rows));
-        match connection.write(&Write { mark, statements, timeout }) {
+        let written = connection.write(&Write { mark, statements, timeout });
+        if written.is_err() && began.elapsed() >= timeout {
+            self.most_rows = rows.len().div_ceil(2);
+        }
+        match written {
             Ok(()) => {
                 self.marks.iter_mut().for_each(Marks::advance);
                 if began.elapsed() < timeout / 4 {
@@ -103,9 +108,6 @@ impl SqlSink {
                 Ok(())
             }
             Err(fault) if fault.kind == FaultKind::Retry && rows.len() > 1 => {
-                if began.elapsed() >= timeout {
-                    self.most_rows = rows.len().div_ceil(2);
-                }
                 Err(Fault::failed(fault))
             }
             // While one change waited for another try, later ones would overtake it.

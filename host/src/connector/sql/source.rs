@@ -30,7 +30,7 @@ const MIN_COUNT_REST: Millis = 1000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct SqlSourceSpec {
     pub database: Database,
-    /// A table or view. In PostgreSQL it may be `SCHEMA.NAME`.
+    /// A table or view. On a server it may be `SCHEMA.NAME`.
     pub table: String,
     /// Columns that grow as rows are added or changed. The primary key is added to break ties. A row
     /// is not taken while one of them is NULL.

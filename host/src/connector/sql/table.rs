@@ -1,4 +1,4 @@
-//! A table's shape, and the parts of statements that both databases spell alike.
+//! A table's shape, and the parts of statements that databases spell alike.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,6 +16,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// Whether a new row gets the highest primary key that is left, plus one.
     pub reuses_ids: bool,
+    /// Whether PostgreSQL's `COPY` does to it what `INSERT` would.
+    pub takes_copy: bool,
 }
 
 #[derive(Clone)]
@@ -67,6 +69,12 @@ pub struct Cell<'a> {
     pub hint: Option<Hint>,
 }
 
+impl Cell<'_> {
+    pub fn is_null(&self) -> bool {
+        self.json == "null" && self.hint != Some(Hint::Json)
+    }
+}
+
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
@@ -89,6 +97,17 @@ impl Column {
 }
 
 impl Table {
+    pub fn new(name: &str, columns: Vec<Column>) -> Self {
+        let (name, quoted) = (name.to_owned(), quote(name));
+        Self { name, quoted, schema: None, columns, reuses_ids: false, takes_copy: false }
+    }
+
+    /// One whose name may be `SCHEMA.NAME`.
+    pub fn in_schema(name: &str, columns: Vec<Column>) -> Self {
+        let schema = name.split_once('.').map(|(schema, _)| schema.to_owned());
+        Self { quoted: quote_table(name), schema, ..Self::new(name, columns) }
+    }
+
     /// The column of this name, or else the only one that differs from it just in letter case.
     pub fn column(&self, name: &str) -> Result<&Column, String> {
         let mut alike = self.columns.iter().filter(|column| column.name.eq_ignore_ascii_case(name));
@@ -103,6 +122,10 @@ impl Table {
 
 pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn quote_table(name: &str) -> String {
+    name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".")
 }
 
 pub fn list<T>(items: impl IntoIterator<Item = T>, show: impl FnMut(T) -> String) -> String {
@@ -178,6 +201,12 @@ pub struct Statement<'a> {
 }
 
 impl Statement<'_> {
+    /// The columns that a new row needs, and these rows lack.
+    pub fn gaps(&self) -> impl Iterator<Item = &Column> {
+        let columns = self.table.columns.iter();
+        columns.filter(|it| !(it.nullable || it.has_default || self.columns.contains(it)))
+    }
+
     /// `value` spells the value for a numbered column. With `from`, which is a table of all the rows,
     /// it is run once. Otherwise it is run for each.
     pub fn sql(&self, value: impl Fn(usize, &Column) -> String, from: Option<&str>) -> String {
@@ -212,10 +241,7 @@ impl Statement<'_> {
             let key = list(self.key, Column::quoted);
             on_conflict = format!("ON CONFLICT ({key}) DO {action} {changes}");
             // NOT NULL is checked before a conflict is looked for, so the old row fills the gaps.
-            let gaps = self.table.columns.iter().filter(|column| {
-                !(column.nullable || column.has_default || self.columns.contains(column))
-            });
-            values.extend(gaps.map(|column| {
+            values.extend(self.gaps().map(|column| {
                 (
                     column,
                     format!("(SELECT o.{} FROM {table} AS o WHERE {matches})", column.quoted()),

@@ -1,6 +1,8 @@
 //! Reads a sink's messages as what is to be done to its table.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
+use std::ptr;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -8,14 +10,15 @@ use serde_json::value::RawValue;
 use super::table::{Action, Cell, Column, Hint, Kind, Statement, Table};
 use super::{HINTS, SqlSinkSpec};
 use crate::engine::roles::Fault;
-use crate::message::Message;
+use crate::message::{Message, field};
 
-type Fields<'a> = BTreeMap<String, &'a RawValue>;
+/// Each name, and its value's JSON.
+type Fields<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 pub struct Target {
     pub table: Table,
     /// The columns by which a row is found. Without any, every row is inserted.
-    key: Vec<Column>,
+    pub key: Vec<Column>,
     takes_changes: bool,
 }
 
@@ -35,9 +38,9 @@ pub struct Parsed<'a> {
 struct Change<'a> {
     op: &'a str,
     #[serde(borrow)]
-    before: Option<Fields<'a>>,
+    before: Option<&'a RawValue>,
     #[serde(borrow)]
-    after: Option<Fields<'a>>,
+    after: Option<&'a RawValue>,
     #[serde(default)]
     unchanged: Vec<String>,
 }
@@ -61,13 +64,23 @@ impl Target {
 
     /// A fault that is not final holds up the later messages too.
     pub fn parse<'a>(&'a self, index: usize, message: Message<'a>) -> Result<Parsed<'a>, Fault> {
-        let (action, fields) =
-            if self.takes_changes { self.change(message.value)? } else { row(message.value)? };
+        let (action, fields) = if self.takes_changes {
+            self.change(message.value)?
+        } else {
+            (Action::Insert, fields(message.value)?)
+        };
         let hints = message.properties.get(HINTS).and_then(|json| serde_json::from_str(json).ok());
         let hints: BTreeMap<String, Hint> = hints.unwrap_or_default();
-        let (mut columns, mut cells) = (Vec::new(), Vec::new());
-        for (name, json) in fields {
-            let column = self.table.column(&name).map_err(|error| match self.takes_changes {
+        let mut columns = Vec::<&Column>::with_capacity(fields.len());
+        let mut cells = Vec::with_capacity(fields.len());
+        // Fields mostly come in the order of the columns.
+        let mut later = self.table.columns.iter();
+        let mut is_in_order = true;
+        for (at, (name, json)) in fields.iter().enumerate() {
+            let next = later.find(|column| column.name == *name);
+            is_in_order &= next.is_some();
+            let column = next.map_or_else(|| self.table.column(name), Ok);
+            let column = column.map_err(|error| match self.takes_changes {
                 // The original has a new column, so every later change would fail as well.
                 true => Fault::unavailable(format_args!("{error}; add the column")),
                 false => Fault::failed(error),
@@ -76,14 +89,8 @@ impl Target {
                 return Err(Fault::failed(format_args!(
                     "the database computes the column `{name}`; remove the field"
                 )));
-            } else if columns.contains(&column) {
-                return Err(Fault::failed(format_args!(
-                    "two fields name the column `{}`; remove one",
-                    column.name
-                )));
             }
-            columns.push(column);
-            cells.push(match json.get() {
+            let cell = match *json {
                 // CSV has no other way to say NULL.
                 r#""""# if column.kind != Kind::Text && !self.takes_changes => {
                     Cell { json: "null", hint: None }
@@ -91,8 +98,29 @@ impl Target {
                 json @ "null" if !column.nullable && column.is_json() => {
                     Cell { json, hint: Some(Hint::Json) }
                 }
-                json => Cell { json, hint: hints.get(&name).copied() },
-            });
+                json => Cell { json, hint: hints.get(&**name).copied() },
+            };
+            // Sorted, rows with the same columns share a statement however they list them.
+            let place = match is_in_order {
+                true => Err(columns.len()),
+                false => {
+                    columns.binary_search_by_key(&ptr::from_ref(column), |it| ptr::from_ref(*it))
+                }
+            };
+            match place {
+                Err(place) => {
+                    columns.insert(place, column);
+                    cells.insert(place, cell);
+                }
+                // As in any JSON object, the later of two equal names counts.
+                Ok(place) if fields[..at].iter().any(|it| it.0 == *name) => cells[place] = cell,
+                Ok(_) => {
+                    return Err(Fault::failed(format_args!(
+                        "two fields name the column `{}`; remove one",
+                        column.name
+                    )));
+                }
+            }
         }
         let key = self.key.iter().filter(|_| action != Action::DeleteAll).map(|wanted| {
             let json = columns.iter().position(|column| *column == wanted).map(|at| cells[at].json);
@@ -117,10 +145,16 @@ impl Target {
                 ..
             }) => {
                 // Only a row that is there has the values that the change lacks.
-                Ok((if unchanged.is_empty() { Action::Insert } else { Action::Update }, row))
+                Ok((
+                    if unchanged.is_empty() { Action::Insert } else { Action::Update },
+                    fields(row.get().as_bytes())?,
+                ))
             }
-            Ok(Change { op: "delete", before: Some(mut row), .. }) => {
-                row.retain(|name, _| self.table.column(name).is_ok_and(|it| self.key.contains(it)));
+            Ok(Change { op: "delete", before: Some(row), .. }) => {
+                let mut row = fields(row.get().as_bytes())?;
+                row.retain(|(name, _)| {
+                    self.table.column(name).is_ok_and(|it| self.key.contains(it))
+                });
                 Ok((Action::Delete, row))
             }
             Ok(Change { op: "truncate", .. }) => Ok((Action::DeleteAll, Fields::new())),
@@ -156,9 +190,13 @@ impl Target {
     }
 }
 
-fn row(value: &[u8]) -> Result<(Action, Fields<'_>), Fault> {
-    let fields = serde_json::from_slice::<Fields<'_>>(value).ok();
-    fields.filter(|fields| !fields.is_empty()).map(|fields| (Action::Insert, fields)).ok_or_else(
-        || Fault::failed("a row must be a JSON object with a field for each column to set"),
-    )
+fn fields(row: &[u8]) -> Result<Fields<'_>, Fault> {
+    let why = match field::members(row) {
+        Ok(fields) if !fields.is_empty() => return Ok(fields),
+        Ok(_) => "empty".to_owned(),
+        Err(why) => why.to_string(),
+    };
+    Err(Fault::failed(format_args!(
+        "a row must be a JSON object with a field for each column to set, and this is {why}"
+    )))
 }

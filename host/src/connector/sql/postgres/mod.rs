@@ -5,6 +5,7 @@
 
 mod address;
 mod changes;
+mod copy;
 mod dialect;
 mod tls;
 
@@ -26,10 +27,11 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::dialect::{Connection, Lookup};
 use super::table::{
-    Action, Cell, Column, Hint, Kind, Select, Statement, Table, Write, hints, list, quote,
+    Action, Cell, Column, Hint, Kind, Select, Statement, Table, Write, hints, list, quote_table,
 };
-use super::{Digest, Row, TIMEOUT, json_object, json_string, text_of};
+use super::{ANSWER_TIMEOUT, Digest, Row, TIMEOUT, json_object, json_string};
 use crate::engine::roles::{Fault, FaultKind};
+use crate::message::field;
 use crate::net::excerpt::excerpt;
 use crate::net::http_client;
 use address::{Address, Trust};
@@ -37,19 +39,18 @@ pub(crate) use changes::SOURCE;
 pub use changes::pgoutput;
 pub use dialect::TYPE;
 
-/// Above the server's own limit, so that it fires only when the server is lost.
-const ANSWER_TIMEOUT: Duration = TIMEOUT.saturating_add(Duration::from_secs(15));
-
 /// A row must read the same whatever the server's defaults are, since its id derives from its text.
 const FORMATS: &str = "SET LOCAL TIME ZONE 'UTC'; SET LOCAL extra_float_digits = 3; \
     SET LOCAL bytea_output = 'hex'; SET LOCAL intervalstyle = 'iso_8601'";
 
-/// A domain has the category and the output function of its base type.
+/// A domain has the category and the output function of its base type. `COPY` passes over rules, and
+/// refuses views and policies.
 const DESCRIBE: &str = "SELECT attname::text, format_type(atttypid, atttypmod), \
     array_position(conkey, attnum), typcategory::text, typoutput::text, attgenerated <> '', \
     attidentity = 'a', NOT (attnotnull OR typnotnull), \
-    atthasdef OR attidentity <> '' OR typdefault IS NOT NULL \
-    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
+    atthasdef OR attidentity <> '' OR typdefault IS NOT NULL, \
+    relkind IN ('r', 'p') AND NOT (relhasrules OR relrowsecurity) \
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid JOIN pg_class ON pg_class.oid = attrelid \
     LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p' \
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
@@ -171,6 +172,8 @@ impl Postgres {
         if statement.action == Action::DeleteAll {
             // Deleting each row of a large table would never fit in a transaction's time.
             return self.run(&format!("TRUNCATE {}", statement.table.quoted));
+        } else if copy::suits(statement, rows) {
+            return copy::run(&self.client, statement, rows);
         }
         let shape = list(statement.columns, |column| {
             format!(
@@ -186,8 +189,7 @@ impl Postgres {
         let sql = statement.sql(value, Some(&format!("json_to_recordset($1::json) AS r({shape})")));
         let rows = list(rows, |row| {
             let fields = statement.columns.iter().zip(*row).map(|(column, cell)| {
-                let is_null = cell.json == "null" && cell.hint != Some(Hint::Json);
-                match column.is_json() && !is_null {
+                match column.is_json() && !cell.is_null() {
                     true => (&*column.name, Cow::Owned(json_string(cell.json))),
                     false => (&*column.name, Cow::Borrowed(cell.json)),
                 }
@@ -217,16 +219,16 @@ impl Postgres {
 impl Connection for Postgres {
     fn describe(&mut self, name: &str) -> Result<Table, Fault> {
         let quoted = quote_table(name);
-        let columns: Vec<_> = wait(async {
+        let (columns, takes_copy) = wait(async {
             let rows = self.client.query_typed(DESCRIBE, &[(&quoted, Type::TEXT)]).await?;
-            rows.iter().map(column).collect()
+            let columns = rows.iter().map(column).collect::<Result<Vec<_>, _>>()?;
+            Ok((columns, rows.first().map_or(Ok(false), |row| row.try_get(9))?))
         })
         .map_err(Fault::unavailable)?;
         if columns.is_empty() {
             return Err(no_such_table(name));
         }
-        let schema = name.split_once('.').map(|(schema, _)| schema.to_owned());
-        Ok(Table { name: name.to_owned(), quoted, schema, columns, reuses_ids: false })
+        Ok(Table { takes_copy, ..Table::in_schema(name, columns) })
     }
 
     /// The statements of one simple query are one transaction.
@@ -320,10 +322,6 @@ impl Connection for Postgres {
     }
 }
 
-fn quote_table(name: &str) -> String {
-    name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".")
-}
-
 fn no_such_table(name: &str) -> Fault {
     Fault::failed(format_args!(
         "PostgreSQL has no table `{name}`; letter case counts, and a schema goes first, as in `shop.orders`"
@@ -335,7 +333,8 @@ fn no_such_table(name: &str) -> Fault {
 struct Literal<'a>(Option<Cow<'a, str>>);
 
 fn literals<'a>(values: impl Iterator<Item = &'a str>) -> Result<Vec<Literal<'a>>, Fault> {
-    values.map(|json| (json != "null").then(|| text_of(json)).transpose().map(Literal)).collect()
+    let texts = values.map(|json| (json != "null").then(|| field::text(json)).transpose());
+    texts.map(|text| text.map(Literal).map_err(Fault::failed)).collect()
 }
 
 impl ToSql for Literal<'_> {

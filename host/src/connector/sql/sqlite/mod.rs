@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::dialect::{Connection, Lookup};
-use super::table::{Cell, Column, Select, Table, Write, hints, list, quote};
+use super::table::{Cell, Column, Select, Table, Write, hints, list};
 use super::{Digest, Row, json_string};
 use crate::engine::roles::Fault;
 pub use dialect::TYPE;
@@ -79,7 +79,7 @@ impl Sqlite {
             let (.., autoincrement) = self.connection.column_metadata(None, name, &key.name)?;
             reuses_ids = !autoincrement;
         }
-        Ok(Table { name: name.to_owned(), quoted: quote(name), schema: None, columns, reuses_ids })
+        Ok(Table { reuses_ids, ..Table::new(name, columns) })
     }
 }
 

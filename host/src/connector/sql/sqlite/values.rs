@@ -4,13 +4,11 @@ use std::io::Write;
 
 use rusqlite::types::{Value, ValueRef};
 
+use crate::connector::sql::BLOB;
 use crate::connector::sql::table::{Cell, Column, Hint, Kind};
-use crate::connector::sql::text_of;
 use crate::engine::roles::Fault;
+use crate::message::field;
 use crate::message::json::write_string;
-
-/// Begins a blob in JSON, before its hexadecimal digits. PostgreSQL writes `bytea` the same way.
-const BLOB: &str = "\\x";
 
 pub fn hint(value: ValueRef<'_>) -> Option<Hint> {
     match value {
@@ -88,7 +86,7 @@ pub fn parameter(json: &str) -> Result<Value, Fault> {
 }
 
 fn convert(name: &str, affinity: Affinity, Cell { json, hint }: Cell<'_>) -> Result<Value, Fault> {
-    let text = text_of(json)?;
+    let text = field::text(json).map_err(Fault::failed)?;
     if hint.map_or(affinity != Affinity::Text, |hint| hint == Hint::Blob)
         && let Some(Ok(blob)) = text.strip_prefix(BLOB).map(hex::decode)
     {

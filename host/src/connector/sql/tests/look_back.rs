@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::*;
 
-on_both!(
+on_each!(
     rows_keep_coming_after_one_that_is_dated_in_the_future,
     rows_keep_coming_after_thousands_that_are_dated_in_the_future,
     rows_keep_coming_after_a_stray_high_id,
@@ -17,6 +17,8 @@ on_both!(
 const NOW: Millis = 1_772_359_200_000;
 
 fn changes(db: &Db, type_name: &str) -> Looper {
+    // MySQL's `timestamp` ends in 2038.
+    let type_name = type_name.replace("timestamp", db.either("timestamp", "datetime"));
     db.run(&format!("CREATE TABLE t (id integer PRIMARY KEY, at {type_name}, note text)"));
     Looper { limit: 1000, ..Looper::new(db.spec("t", &["at"])) }
 }
@@ -95,7 +97,7 @@ fn a_date_can_hide_no_change_while_it_lasts(db: &Db) {
 }
 
 fn a_change_that_a_key_cannot_show_is_not_taken(db: &Db) {
-    let key = if db.server.is_some() { "" } else { "AUTOINCREMENT" };
+    let key = if db.is_sqlite() { "AUTOINCREMENT" } else { "" };
     db.run(&format!(
         "CREATE TABLE t (id integer PRIMARY KEY {key}, note text); INSERT INTO t VALUES (1, 'a')"
     ));

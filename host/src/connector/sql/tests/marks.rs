@@ -2,7 +2,7 @@
 
 use super::*;
 
-on_both!(
+on_each!(
     a_crash_repeats_no_row_however_the_batches_fall,
     equal_messages_are_each_inserted,
     marks_go_once_their_checkpoint_is_committed,
@@ -30,7 +30,7 @@ fn insert(sink: &mut SqlSink, rows: &[i32]) -> Vec<u8> {
 }
 
 fn stored(db: &Db) -> String {
-    db.column("SELECT CAST(n AS text) FROM t ORDER BY n").join(" ")
+    db.column("SELECT n FROM t ORDER BY n").join(" ")
 }
 
 fn a_crash_repeats_no_row_however_the_batches_fall(db: &Db) {
@@ -63,7 +63,7 @@ fn equal_messages_are_each_inserted(db: &Db) {
 
 fn marks_go_once_their_checkpoint_is_committed(db: &Db) {
     db.run(TABLE);
-    let marks = || db.column("SELECT CAST(number AS text) FROM millrace_marks ORDER BY number");
+    let marks = || db.column("SELECT number FROM millrace_marks ORDER BY number");
     let (mut sink, _) = open(db, None);
     let first = insert(&mut sink, &[1]);
     insert(&mut sink, &[2]);

@@ -1,7 +1,11 @@
-//! Each case runs against both databases, unless it is about one.
+//! Each case runs against every database, unless it is about one.
 
+#[cfg(feature = "mysql")]
+mod fixture;
 mod look_back;
 mod marks;
+#[cfg(feature = "mysql")]
+mod mysql;
 mod pgbouncer;
 #[expect(dead_code, reason = "the tests of the whole host use the rest")]
 mod server;
@@ -24,7 +28,7 @@ use crate::net::http_client::test_server::RUNTIME;
 use server::Server;
 
 /// Makes a test of each function for each database.
-macro_rules! on_both {
+macro_rules! on_each {
     ($($case:ident),* $(,)?) => {
         mod sqlite {
             $(#[test]
@@ -39,13 +43,41 @@ macro_rules! on_both {
                 super::$case(&super::Db::postgres());
             })*
         }
+        #[cfg(feature = "mysql")]
+        on_mysql!($($case),*);
     };
 }
-use on_both;
+use on_each;
+
+/// Makes one test of all the functions for each flavour, as its server is slow to set up.
+#[cfg(feature = "mysql")]
+macro_rules! on_mysql {
+    ($($case:ident),* $(,)?) => {
+        #[test]
+        #[ignore = "installs MariaDB"]
+        fn on_mariadb() {
+            Db::try_on(fixture::Flavor::Mariadb, &[$((stringify!($case), $case)),*]);
+        }
+
+        #[test]
+        #[ignore = "installs MySQL"]
+        fn on_mysql() {
+            Db::try_on(fixture::Flavor::Mysql, &[$((stringify!($case), $case)),*]);
+        }
+    };
+}
+#[cfg(feature = "mysql")]
+use on_mysql;
+
+#[cfg(feature = "mysql")]
+type Case = (&'static str, fn(&Db));
 
 struct Db {
     database: Database,
+    /// PostgreSQL.
     server: Option<Server>,
+    #[cfg(feature = "mysql")]
+    mysql: Option<fixture::Server>,
     folder: TempDir,
     _runtime: EnterGuard<'static>,
 }
@@ -53,25 +85,68 @@ struct Db {
 impl Db {
     fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let database = Database::parse("sqlite:shop.db", folder.path()).unwrap();
-        Self { database, server: None, folder, _runtime: RUNTIME.enter() }
+        Self::at("sqlite:shop.db", None, folder)
     }
 
     fn postgres() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let server = Server::start(folder.path());
-        let database = Database::parse(&server.url(), folder.path()).unwrap();
-        Self { database, server: Some(server), folder, _runtime: RUNTIME.enter() }
+        Self::at(&server.url(), Some(server), folder)
+    }
+
+    fn at(url: &str, server: Option<Server>, folder: TempDir) -> Self {
+        Self {
+            database: Database::parse(url, folder.path()).unwrap(),
+            server,
+            #[cfg(feature = "mysql")]
+            mysql: None,
+            folder,
+            _runtime: RUNTIME.enter(),
+        }
+    }
+
+    /// Runs each case in an empty database, and then names those that failed.
+    #[cfg(feature = "mysql")]
+    fn try_on(flavor: fixture::Flavor, cases: &[Case]) {
+        let server = fixture::Server::start(flavor);
+        let mut db = Self::at(&server.url(), None, tempfile::tempdir().unwrap());
+        db.mysql = Some(server);
+        let failed = cases.iter().filter(|(_, case)| {
+            db.run("DROP DATABASE shop; CREATE DATABASE shop CHARACTER SET utf8mb4");
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| case(&db))).is_err()
+        });
+        assert_eq!(Vec::from_iter(failed.map(|(name, _)| *name)), [""; 0]);
+    }
+
+    #[cfg(feature = "mysql")]
+    fn mysql(&self) -> &fixture::Server {
+        self.mysql.as_ref().unwrap()
+    }
+
+    fn is_sqlite(&self) -> bool {
+        self.database.0.place().ends_with("shop.db")
+    }
+
+    /// Chooses between what SQLite and PostgreSQL have, and what MySQL has.
+    fn either<T>(&self, usual: T, mysql: T) -> T {
+        if self.is_sqlite() || self.server.is_some() { usual } else { mysql }
+    }
+
+    /// Runs statements on a connection of its own.
+    fn session(&self) -> Box<dyn FnMut(&str)> {
+        #[cfg(feature = "mysql")]
+        if let Some(mut session) = self.mysql.as_ref().map(fixture::Server::session) {
+            return Box::new(move |sql| session.run(sql));
+        }
+        if let Some(server) = &self.server {
+            return Box::new(server.session());
+        }
+        let connection = rusqlite::Connection::open(self.folder.path().join("shop.db")).unwrap();
+        Box::new(move |sql| connection.execute_batch(sql).unwrap())
     }
 
     fn run(&self, sql: &str) {
-        match &self.server {
-            Some(server) => server.session()(sql),
-            None => {
-                let path = self.folder.path().join("shop.db");
-                rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap();
-            }
-        }
+        self.session()(sql);
     }
 
     fn spec(&self, table: &str, cursor: &[&str]) -> SqlSourceSpec {
@@ -203,7 +278,12 @@ fn assert_fault(fault: &Fault, kind: FaultKind, part: &str) {
 #[test]
 fn a_bad_url_is_refused_without_being_quoted() {
     for url in [
-        "mysql://u:hunter2@h/d",
+        "oracle://u:hunter2@h/d",
+        "mysql://u:hunter2@h",
+        "mysql://u:1/hunter2@h/d",
+        "mysql://u:hunter2#@h/d",
+        "mysql://u:p@h/d?hunter2=1",
+        "mariadb://u:p@h/d?ssl-mode=hunter2",
         "postgres://u:p@h/d?hunter2=1",
         "postgres://u:p@h:hunter2",
         "postgres://u:p@h/d?sslmode=hunter2",
@@ -213,11 +293,13 @@ fn a_bad_url_is_refused_without_being_quoted() {
     ] {
         assert!(!Database::parse(url, Path::new("")).unwrap_err().contains("hunter2"));
     }
-    let good = Database::parse(
+    for url in [
         "postgresql://u:hunter2?@h/d?sslmode=verify-full&application_name=a",
-        Path::new(""),
-    );
-    assert!(!format!("{:?}", good.unwrap()).contains("hunter2"));
+        "mariadb://u:hunter2%3F@[::1]:1/d?ssl-mode=VERIFY_CA&ssl-ca=a",
+    ] {
+        let good = Database::parse(url, Path::new("")).unwrap();
+        assert!(!format!("{good:?} {}", good.0.place()).contains("hunter2"));
+    }
 }
 
 #[test]

@@ -80,5 +80,8 @@ fn both_ends_work_through_pgbouncer_and_leave_its_session_as_it_was() {
     assert_eq!((faults.len(), faults[0].0, faults[0].1.kind), (1, 1, FaultKind::Failed));
     let mut looper = Looper::new(SqlSourceSpec { database, ..db.spec("t", &["at"]) });
     assert_eq!(looper.drain(0), [row]);
+    let many = Vec::from_iter((0..1000).map(|id| format!(r#"{{"id":{id}}}"#)));
+    let faults = write(&mut sink, &Vec::from_iter(many.iter().map(String::as_str)));
+    assert_eq!((faults.len(), faults[0].0, faults[0].1.kind), (1, 1, FaultKind::Failed));
     assert_eq!(pooler.settings(), before);
 }

@@ -44,6 +44,20 @@ fn run(command: &mut Command) -> Result<String, String> {
     }
 }
 
+/// A certificate for `name`, and its key, in PEM form.
+pub fn self_signed(name: &str, is_authority: bool) -> (String, String) {
+    let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+    if is_authority {
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    }
+    let key = rcgen::KeyPair::generate().unwrap();
+    let pem = |kind, der: &[u8]| {
+        format!("-----BEGIN {kind}-----\n{}\n-----END {kind}-----\n", BASE64_STANDARD.encode(der))
+    };
+    let certificate = pem("CERTIFICATE", params.self_signed(&key).unwrap().der());
+    (certificate, pem("PRIVATE KEY", &key.serialize_der()))
+}
+
 pub struct Server {
     folder: PathBuf,
     pub port: u16,
@@ -108,20 +122,9 @@ impl Server {
     /// Turns TLS on, with a new self-signed certificate for `name`, and returns that. OpenSSL marks
     /// such a certificate as an authority's, and other tools do not.
     pub fn offer_tls(&self, name: &str, is_authority: bool) -> String {
-        let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
-        if is_authority {
-            params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        }
-        let key = rcgen::KeyPair::generate().unwrap();
-        let pem = |kind, der: &[u8]| {
-            format!(
-                "-----BEGIN {kind}-----\n{}\n-----END {kind}-----\n",
-                BASE64_STANDARD.encode(der)
-            )
-        };
-        let certificate = pem("CERTIFICATE", params.self_signed(&key).unwrap().der());
+        let (certificate, key) = self_signed(name, is_authority);
         self.put("data/server.crt", &certificate);
-        self.put("data/server.key", &pem("PRIVATE KEY", &key.serialize_der()));
+        self.put("data/server.key", &key);
         self.session()("ALTER SYSTEM SET ssl = on");
         self.restart();
         certificate

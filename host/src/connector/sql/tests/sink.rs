@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 
-on_both!(
+on_each!(
     an_upsert_changes_only_the_columns_given_and_the_last_wins,
     a_bad_row_fails_alone,
     names_and_values_are_never_read_as_sql,
@@ -12,7 +12,7 @@ on_both!(
 );
 
 fn an_upsert_changes_only_the_columns_given_and_the_last_wins(db: &Db) {
-    db.run("CREATE TABLE t (id integer PRIMARY KEY, a text, b text DEFAULT 'none')");
+    db.run("CREATE TABLE t (id integer PRIMARY KEY, a text, b varchar(4) DEFAULT 'none')");
     let rows = [
         r#"{"id":1,"a":"x"}"#,
         r#"{"id":1,"a":"y"}"#,
@@ -32,14 +32,14 @@ fn an_upsert_changes_only_the_columns_given_and_the_last_wins(db: &Db) {
 }
 
 fn a_bad_row_fails_alone(db: &Db) {
-    db.run(
-        "CREATE TABLE t (id integer PRIMARY KEY, n integer CHECK (n > 0),
-             parent integer REFERENCES t (id) DEFERRABLE INITIALLY DEFERRED,
-             twice integer GENERATED ALWAYS AS (n * 2) STORED)",
-    );
+    db.run(&format!(
+        "CREATE TABLE t (id integer PRIMARY KEY, n integer CHECK (n > 0), parent integer,
+             twice integer GENERATED ALWAYS AS (n * 2) STORED, FOREIGN KEY (parent) REFERENCES t (id) {})",
+        db.either("DEFERRABLE INITIALLY DEFERRED", "")
+    ));
     let bad = [
-        (r#"{"id":1}"#, "unique"),
-        (r#"{"id":90,"n":0}"#, "check"),
+        (r#"{"id":1}"#, db.either("unique", "duplicate")),
+        (r#"{"id":90,"n":0}"#, db.either("check", "constraint")),
         (r#"{"id":91,"parent":404}"#, "foreign key"),
         (r#"{"id":"ninety"}"#, "type"),
         (r#"{"id":92,"twice":2}"#, "computes"),
@@ -59,7 +59,9 @@ fn a_bad_row_fails_alone(db: &Db) {
 }
 
 fn names_and_values_are_never_read_as_sql(db: &Db) {
-    db.run(r#"CREATE TABLE "order ""x""; --" ("select" text PRIMARY KEY, "a""b ?1 $1" text)"#);
+    db.run(
+        r#"CREATE TABLE "order ""x""; --" ("select" varchar(40) PRIMARY KEY, "a""b ?1 $1" text)"#,
+    );
     let table = r#"order "x"; --"#;
     let row = |n| format!(r#"{{"select":"{n}'); DROP TABLE t; --\\","a\"b ?1 $1":"é\n"}}"#);
     let rows = [1, 2, 3].map(row);
@@ -71,7 +73,7 @@ fn a_table_that_is_not_ready_blames_no_row(db: &Db) {
     let mut sink = db.sink("t", &["id"]);
     for (step, why) in [
         ("CREATE TABLE other (id integer)", "no table"),
-        ("CREATE TABLE t (id integer)", "on conflict"),
+        ("CREATE TABLE t (id integer)", db.either("on conflict", "no unique key of `id`")),
     ] {
         db.run(step);
         let faults = write(&mut sink, &[r#"{"id":1}"#, r#"{"id":2}"#]);
@@ -86,12 +88,12 @@ fn a_table_that_is_not_ready_blames_no_row(db: &Db) {
 
 fn an_upsert_of_some_columns_works_beside_required_ones(db: &Db) {
     db.run(
-        "CREATE TABLE t (id integer NOT NULL PRIMARY KEY, code text NOT NULL UNIQUE, name text NOT NULL, n integer);
+        "CREATE TABLE t (id integer NOT NULL PRIMARY KEY, code varchar(9) NOT NULL UNIQUE, name text NOT NULL, n integer);
          INSERT INTO t VALUES (1, 'a', 'Alder', 0), (2, 'b', 'Birch', 0)",
     );
     let faults = write(&mut db.sink("t", &["id"]), &[r#"{"id":1,"n":5}"#, r#"{"id":3,"n":6}"#]);
     assert_eq!((faults.len(), faults[0].0), (1, 1));
-    assert_fault(&faults[0].1, FaultKind::Failed, "null");
+    assert_fault(&faults[0].1, FaultKind::Failed, db.either("null", "default value"));
     assert_eq!(write(&mut db.sink("t", &["code"]), &[r#"{"code":"b","n":7}"#]), []);
     assert_eq!(
         db.rows("t"),
@@ -103,7 +105,8 @@ fn an_upsert_of_some_columns_works_beside_required_ones(db: &Db) {
 }
 
 fn an_empty_cell_is_null_unless_its_column_is_text(db: &Db) {
-    for type_name in ["integer", "real", "numeric(4,2)", "date", "boolean", "uuid", "jsonb"] {
+    let (uuid, json) = db.either(("uuid", "jsonb"), ("binary(16)", "json"));
+    for type_name in ["integer", "real", "numeric(4,2)", "date", "boolean", uuid, json] {
         assert_eq!(round_trip(db, type_name, r#""""#).unwrap(), "null");
         assert_eq!(db.column("SELECT 'x' FROM t WHERE v IS NULL").len(), 1);
     }
@@ -113,7 +116,7 @@ fn an_empty_cell_is_null_unless_its_column_is_text(db: &Db) {
 }
 
 /// Makes two tables of `columns`, fills `t` with `rows`, and has a looper and a sink copy it to `copy`.
-fn copy(db: &Db, columns: &str, rows: &str) {
+pub fn copy(db: &Db, columns: &str, rows: &str) {
     db.run(&format!(
         "CREATE TABLE t ({columns}); CREATE TABLE copy ({columns}); INSERT INTO t {rows}"
     ));
@@ -212,7 +215,7 @@ fn a_slow_batch_is_halved_but_a_locked_table_is_waited_for() {
 }
 
 /// Writes a row that has `json` in a column of `type_name`, and reads that column back.
-fn round_trip(db: &Db, type_name: &str, json: &str) -> Result<String, Fault> {
+pub fn round_trip(db: &Db, type_name: &str, json: &str) -> Result<String, Fault> {
     db.run(&format!(
         "DROP TABLE IF EXISTS t; CREATE TABLE t (id integer PRIMARY KEY, v {type_name})"
     ));
@@ -285,4 +288,53 @@ fn postgres_keeps_a_value_exactly_or_refuses_it() {
     {
         assert_eq!(round_trip(&db, type_name, json).unwrap_err().kind, FaultKind::Failed);
     }
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn postgres_writes_many_rows_as_it_does_few() {
+    let db = Db::postgres();
+    db.run(&format!(
+        "CREATE TABLE few (id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, a text, b bytea, c json,
+             d numeric(4,1), e boolean, f integer[], g text DEFAULT 'none');
+         CREATE TABLE many (LIKE few INCLUDING ALL); CREATE VIEW seen AS SELECT * FROM many;
+         CREATE ROLE clerk LOGIN PASSWORD '{}'",
+        server::PASSWORD
+    ));
+    let values = [
+        r#""a":"\t\n\r\\.\\N é","b":"\\x00ff","c":{"k":
+           "\\\n"},"d":1.25,"e":true,"f":"{1}""#,
+        r#""a":"\\N","b":null,"c":"null","d":"","e":"no","f":null"#,
+        r#""f":null,"e":null,"d":1e2,"c":null,"b":"","a":1,"a":"""#,
+    ];
+    let row = |id: usize| match id {
+        700 => r#"{"id":700,"a":"\ud800","b":null,"c":null,"d":null,"e":null,"f":null}"#.to_owned(),
+        1400 => r#"{"id":1400,"a":"","b":null,"c":null,"d":"x","e":null,"f":null}"#.to_owned(),
+        2000 => r#"{"id":2000,"a":"","b":null,"c":null,"d":null,"e":null,"f":[1]}"#.to_owned(),
+        _ => format!(r#"{{"id":{id},{}}}"#, values[id % 3]),
+    };
+    let rows = Vec::from_iter((0..=2000).map(row));
+    let rows = Vec::from_iter(rows.iter().map(String::as_str));
+    let failed = |table, rows: &[&str]| {
+        Vec::from_iter(
+            write(&mut db.sink(table, &[]), rows).into_iter().map(|(at, it)| (at, it.kind)),
+        )
+    };
+    assert_eq!(failed("few", &rows[..3]), []);
+    assert_eq!(failed("seen", &rows[1500..2000]), []);
+    assert_eq!(
+        failed("many", &rows[..1500]),
+        [(700, FaultKind::Failed), (1400, FaultKind::Failed)]
+    );
+    let stored = |table| db.column(&format!("SELECT t::text FROM {table} AS t ORDER BY id"));
+    assert_eq!((stored("many").len(), &stored("many")[..3]), (1998, &stored("few")[..]));
+    assert_eq!(failed("few", &rows[1500..]), []);
+
+    let mut sink =
+        SqlSink::new(&SqlSinkSpec { database: db.as_user("clerk"), ..db.sink_spec("few", &[]) });
+    assert_fault(
+        &write(&mut sink, &rows[3..600])[0].1,
+        FaultKind::Unavailable,
+        "permission denied",
+    );
 }

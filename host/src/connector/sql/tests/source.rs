@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 
-on_both!(
+on_each!(
     pages_through_ties_and_takes_a_changed_row_again,
     a_task_keeps_its_id_and_a_new_version_gets_another,
     a_row_that_commits_behind_the_cursor_is_taken_once,
@@ -21,7 +21,10 @@ on_both!(
 );
 
 fn orders(db: &Db, rows: &str) -> Looper {
-    db.run("CREATE TABLE orders (id integer PRIMARY KEY, version integer, customer text)");
+    let text = db.either("text", "mediumtext");
+    db.run(&format!(
+        "CREATE TABLE orders (id integer PRIMARY KEY, version integer, customer {text})"
+    ));
     add(db, rows);
     Looper::new(SqlSourceSpec { key: Some("Customer".into()), ..db.spec("orders", &["version"]) })
 }
@@ -56,10 +59,10 @@ fn a_task_keeps_its_id_and_a_new_version_gets_another(db: &Db) {
 fn a_row_that_commits_behind_the_cursor_is_taken_once(db: &Db) {
     let mut looper = orders(db, "(99, 99), (101, 101)");
     let insert = "INSERT INTO orders VALUES (100, 100, '')";
-    let slow = db.server.as_ref().map(Server::session);
-    slow.iter().for_each(|session| session(&format!("BEGIN; {insert}")));
+    let mut slow = (!db.is_sqlite()).then(|| db.session());
+    slow.iter_mut().for_each(|session| session(&format!("BEGIN; {insert}")));
     assert_eq!(looper.drain_ids(0), [99, 101]);
-    slow.map_or_else(|| db.run(insert), |session| session("COMMIT"));
+    slow.map_or_else(|| db.run(insert), |mut session| session("COMMIT"));
     assert_eq!(looper.drain_ids(1000), [100]);
     looper.restart();
     for now in [2000, MINUTE, 2 * MINUTE, 3 * MINUTE] {
@@ -179,12 +182,12 @@ fn the_default_cursor_is_a_key_that_grows(db: &Db) {
         db.run(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"));
         SqlSource::new(&db.spec("t", cursor), "node").check_names()
     };
-    for key in ["id bigint PRIMARY KEY", "at timestamp, id text, PRIMARY KEY (at, id)"] {
+    for key in ["id bigint PRIMARY KEY", "at timestamp, id varchar(9), PRIMARY KEY (at, id)"] {
         assert_eq!(check(key, &[]), Ok(()));
     }
     for (key, fix) in [
-        ("id uuid PRIMARY KEY", r#"`cursor = ["id"]`"#),
-        ("id text PRIMARY KEY", r#"`cursor = ["id"]`"#),
+        (db.either("id uuid PRIMARY KEY", "id binary(16) PRIMARY KEY"), r#"`cursor = ["id"]`"#),
+        ("id varchar(9) PRIMARY KEY", r#"`cursor = ["id"]`"#),
         ("shop integer, id integer, PRIMARY KEY (shop, id)", r#"`cursor = ["shop", "id"]`"#),
         ("id integer", "no primary key, set `cursor`"),
     ] {

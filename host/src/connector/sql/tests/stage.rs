@@ -3,7 +3,7 @@ use crate::connector::sql::query::Query;
 use crate::connector::sql::stage::{Rows, Shared, SqlStage, SqlStageSpec};
 use crate::message::field::FieldPath;
 
-on_both!(
+on_each!(
     parameters_are_bound_and_the_row_goes_into_a_field,
     a_bad_message_fails_alone,
     no_row_is_routed_or_fails,
@@ -18,7 +18,7 @@ const PEOPLE: &str = "CREATE TABLE people (id integer PRIMARY KEY, name text);
     INSERT INTO people VALUES (1, 'Ann'), (2, 'O''Neil'), (3, NULL)";
 const BY_ID: &str = "SELECT name FROM people WHERE id = :id";
 
-fn spec(db: &Db, query: &str) -> SqlStageSpec {
+pub fn spec(db: &Db, query: &str) -> SqlStageSpec {
     SqlStageSpec {
         database: db.database.clone(),
         query: Query::parse(query, &*db.database.0).unwrap(),
@@ -31,7 +31,7 @@ fn spec(db: &Db, query: &str) -> SqlStageSpec {
 }
 
 /// For each message, its output's name and value, or its fault's kind and text.
-fn run(stage: &mut SqlStage, values: &[&str]) -> Vec<String> {
+pub fn run(stage: &mut SqlStage, values: &[&str]) -> Vec<String> {
     let mut out = Handled::new(Id::default());
     stage.handle(&batch(values), &mut out).unwrap();
     let mut found = vec![String::new(); values.len()];
@@ -48,7 +48,7 @@ fn run(stage: &mut SqlStage, values: &[&str]) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_starts(found: Vec<String>, starts: &[&str]) {
+pub fn assert_starts(found: Vec<String>, starts: &[&str]) {
     assert_eq!(found.len(), starts.len());
     assert!(found.iter().zip(starts).all(|(found, start)| found.starts_with(start)), "{found:#?}");
 }
@@ -74,7 +74,8 @@ fn parameters_are_bound_and_the_row_goes_into_a_field(db: &Db) {
 
 fn a_bad_message_fails_alone(db: &Db) {
     db.run(PEOPLE);
-    let query = "SELECT name FROM people WHERE id = abs(CAST(:id AS bigint))";
+    let integer = db.either("bigint", "signed");
+    let query = &format!("SELECT name FROM people WHERE id = abs(CAST(:id AS {integer}))");
     let values = ["{}", "[1]", "{", r#"{"id":-9223372036854775808}"#, r#"{"id":-1}"#];
     let starts = [
         "Failed the value has no field `id`",
@@ -118,12 +119,15 @@ fn all_rows_come_in_order_within_a_bound(db: &Db) {
 
 fn a_query_that_cannot_run_is_refused_at_the_start(db: &Db) {
     db.run(PEOPLE);
-    let deletes = match db.server {
-        None => "WITH n AS (SELECT 1) DELETE FROM people RETURNING id",
-        Some(_) => "WITH n AS (DELETE FROM people RETURNING id) SELECT * FROM n",
+    let deletes = match db.is_sqlite() {
+        true => "WITH n AS (SELECT 1) DELETE FROM people RETURNING id",
+        false => db.either(
+            "WITH n AS (DELETE FROM people RETURNING id) SELECT * FROM n",
+            "WITH n AS (SELECT 1) DELETE FROM people",
+        ),
     };
-    for query in
-        ["SELECT nmae FROM people", "SELECT * FROM nobody", "SELECT 'a", "SELECT ?", deletes]
+    let unnamed = db.either("SELECT ?", "SELECT :a, @b:c");
+    for query in ["SELECT nmae FROM people", "SELECT * FROM nobody", "SELECT 'a", unnamed, deletes]
     {
         let fault = SqlStage::new(&spec(db, query)).open(None, false).unwrap_err();
         assert_fault(&fault, FaultKind::Failed, "cannot run `query`");
@@ -206,7 +210,7 @@ fn only_a_colon_outside_quotes_comments_and_casts_begins_a_parameter() {
         let query = Query::parse(text, &*Database::parse(url, Path::new("")).unwrap().0)?;
         Ok::<_, String>(format!("{} {:?}", query.sql, query.fields))
     };
-    let (sqlite, postgres) = ("sqlite:a", "postgres://host/a");
+    let (sqlite, postgres, mysql) = ("sqlite:a", "postgres://host/a", "mysql://host/a");
     for (url, text, expected) in [
         (sqlite, "select :a, :é.b_1, :a; -- :c", r#"select ?1, ?2, ?1 ["a", "é.b_1"]"#),
         (
@@ -222,6 +226,9 @@ fn only_a_colon_outside_quotes_comments_and_casts_begins_a_parameter() {
         ),
         (postgres, "/* /* */ :a */ select $$:b$$, $x$ $$ :c$x$", "select $$:b$$, $x$ $$ :c$x$ []"),
         (postgres, r"select E'\':a''\':b', a$b$ = :c", r#"select E'\':a''\':b', a$b$ = $1 ["c"]"#),
+        (postgres, "select 1 # :a", r#"select 1 # $1 ["a"]"#),
+        (mysql, r#"select '\':a', "\":b", `\`, :c # :d"#, r#"select '\':a', "\":b", `\`, ? ["c"]"#),
+        (mysql, "select :a--:a -- :b", r#"select ?--? ["a", "a"]"#),
     ] {
         assert_eq!(parse(url, text).unwrap(), expected);
     }

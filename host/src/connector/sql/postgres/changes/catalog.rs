@@ -3,7 +3,8 @@
 use super::pgoutput::Attribute;
 use super::position::Position;
 use super::{Lsn, Oid, Postgres, literal, number};
-use crate::connector::sql::postgres::{no_such_table, quote_table};
+use crate::connector::sql::postgres::no_such_table;
+use crate::connector::sql::table::quote_table;
 use crate::connector::sql::table::{list, quote};
 use crate::engine::roles::Fault;
 

@@ -8,9 +8,9 @@ use super::pgoutput::{Attribute, Datum, Op, Tuple};
 use super::values::{Format, Formats, convert};
 use super::{Postgres, literal};
 use crate::connector::sql::table::{Hint, hints, list, quote};
-use crate::connector::sql::{HINTS, json_string, text_of};
+use crate::connector::sql::{HINTS, json_string};
 use crate::engine::roles::{Fault, Fetched};
-use crate::message::{Id, MAX_MESSAGE_BYTES, Message, PropertiesBuf, Reason, Scrap};
+use crate::message::{Id, MAX_MESSAGE_BYTES, Message, PropertiesBuf, Reason, Scrap, field};
 
 /// A table's columns, as they were at some place in the log.
 pub struct Shape {
@@ -170,7 +170,8 @@ pub fn page(
         value.clear();
         change.row().inspect(|row| change.shape.write_key(row, &mut key));
         change.write(&mut value);
-        let key = text_of(str::from_utf8(&key).expect("it is made of text"))?;
+        let key = field::text(str::from_utf8(&key).expect("it is made of text"))
+            .map_err(Fault::failed)?;
         let hints = change.hints().map(|hints| PropertiesBuf::from_iter([(HINTS, hints)]));
         let message = Message {
             id: change.id,
