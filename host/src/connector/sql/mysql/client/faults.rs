@@ -1,6 +1,6 @@
 //! Tells what is to blame for a server's error. Most have the catch-all SQLSTATE, so their numbers count.
 
-use mysql_async::{Error, ServerError};
+use mysql_async::{DriverError, Error, ServerError};
 
 use crate::engine::roles::{Fault, FaultKind};
 use crate::net::excerpt::excerpt;
@@ -75,6 +75,8 @@ fn classify(error: &Error, is_final: impl Fn(&ServerError) -> bool) -> Fault {
     let kind = match error {
         Error::Server(refusal) if is_in(refusal, &["40"], &CONTENDED) => FaultKind::Retry,
         Error::Server(refusal) if is_final(refusal) => FaultKind::Failed,
+        // The client looks for `:name` itself, and has found one that is no parameter of ours.
+        Error::Driver(DriverError::MixedParams | DriverError::Params(_)) => FaultKind::Failed,
         _ => FaultKind::Unavailable,
     };
     Fault::new(kind, text(error))
