@@ -1,11 +1,15 @@
 //! Where messages come from and go to. Each connector has a folder, and a line in a list here.
 
+mod amqp;
+#[cfg(any(feature = "amqp", feature = "mqtt"))]
+mod broker;
 mod cache;
 mod contract;
 mod convert;
 mod copier;
 mod file;
 pub(crate) mod http;
+mod mqtt;
 pub(crate) mod naming;
 mod nats;
 mod plugin;
@@ -33,6 +37,8 @@ pub(crate) static SOURCES: &[&SourceType] = &[
     &http::source::SOURCE,
     &sql::SOURCE,
     &nats::SOURCE,
+    &amqp::SOURCE,
+    &mqtt::SOURCE,
     &plugin::SOURCE,
     &schedule::SOURCE,
 ];
@@ -48,5 +54,7 @@ pub(crate) static SINKS: &[&SinkType] = &[
     &http::sink::SINK,
     &sql::SINK,
     &nats::SINK,
+    &amqp::SINK,
+    &mqtt::SINK,
     &plugin::SINK,
 ];

@@ -1,5 +1,6 @@
 //! Clients for the protocols that connectors, plugins and the cluster share.
 
+pub mod broker;
 pub(crate) mod excerpt;
 pub(crate) mod http_client;
 pub mod nats_client;
