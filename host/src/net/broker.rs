@@ -72,7 +72,8 @@ impl Broker {
             Self::from_url(text, scheme, tls, heartbeat).ok_or_else(|| scheme.fix())
         })?;
         if broker.login.is_some() && login.is_some() {
-            return url.refuse("this URL has a second login", "remove it, or `user` and `password`");
+            return url
+                .refuse("this URL has a second login", "remove it, or `user` and `password`");
         }
         broker.login = broker.login.or(login);
         Some(broker)

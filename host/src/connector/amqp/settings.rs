@@ -170,7 +170,8 @@ fn entries(table: Option<Value<'_>>) -> impl Iterator<Item = Value<'_>> {
 }
 
 fn property(value: Value, cx: &ReadCx) -> Option<(Property, Template)> {
-    let Some((_, property)) = PROPERTY_NAMES.into_iter().find(|(name, _)| *name == value.key) else {
+    let Some((_, property)) = PROPERTY_NAMES.into_iter().find(|(name, _)| *name == value.key)
+    else {
         let names = PROPERTY_NAMES.map(|(name, _)| format!("`{name}`")).join(", ");
         let fix = format!("use one of {names}, or move it to `headers`");
         value.report_key(format!("a sink cannot set the property `{}`", value.key), fix);

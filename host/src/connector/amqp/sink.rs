@@ -71,7 +71,8 @@ impl Publisher for Exchange {
             self.confirmed_late = outcomes.filter_map(|(id, it)| it.ok().map(|()| id)).collect();
         }
         let link = self.connect().await?;
-        let (channel, frame_max) = (link.channel.clone(), link.connection.configuration().frame_max());
+        let (channel, frame_max) =
+            (link.channel.clone(), link.connection.configuration().frame_max());
         let (mut ids, mut publications, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
         for &message in messages {
             outcomes.push(if self.confirmed_late.contains(&message.id) {
@@ -156,7 +157,9 @@ impl Exchange {
             headers.insert(name.into(), AMQPValue::LongString(text.into()));
         };
         let own = [(KEY_HEADER, message.key), (LABEL_HEADER, message.label)];
-        own.into_iter().filter(|(_, text)| !text.is_empty()).for_each(|(name, text)| add(name, text));
+        own.into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .for_each(|(name, text)| add(name, text));
         for (name, template) in &self.spec.headers {
             let text = template.fill(message, as_it_is);
             add(name, &text.map_err(|why| format!("cannot fill the header `{name}`: {why}"))?);
@@ -226,7 +229,8 @@ fn outcomes(window: &[Publication], answers: &[lapin::Result<Confirmation>]) -> 
             None => Miss::Certain(fault(error.clone())),
         }
     });
-    let taken = window.iter().zip(answers).filter(|(_, it)| it.as_ref().is_ok_and(|it| it.is_ack()));
+    let taken =
+        window.iter().zip(answers).filter(|(_, it)| it.as_ref().is_ok_and(|it| it.is_ack()));
     let routes_taken = HashSet::<&ShortString>::from_iter(taken.map(|(it, _)| &it.routing_key));
 
     let outcome = |(publication, answer): (&Publication, &lapin::Result<Confirmation>)| {
@@ -246,7 +250,8 @@ fn outcomes(window: &[Publication], answers: &[lapin::Result<Confirmation>]) -> 
                 let error = format!("a queue refused the message for `{}`, as when full", route());
                 // One route's full queue must not pause the others.
                 let others_flow = routes_taken.iter().any(|it| **it != publication.routing_key);
-                let fault = if others_flow { Fault::retry(error) } else { Fault::unavailable(error) };
+                let fault =
+                    if others_flow { Fault::retry(error) } else { Fault::unavailable(error) };
                 Err(Miss::Certain(fault))
             }
         }

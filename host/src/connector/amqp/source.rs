@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::stream::Peekable;
 use futures_util::{FutureExt, StreamExt};
+use lapin::Consumer;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::Consumer;
 use rust_decimal::Decimal;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -18,7 +18,8 @@ use super::link::{Link, fault};
 use super::settings::SourceSpec;
 use crate::connector::SourceCx;
 use crate::connector::broker::{
-    BrokerSource, KEY_HEADER, LABEL_HEADER, Page, Record, Subscriber, Subscription, connecting, lost,
+    BrokerSource, KEY_HEADER, LABEL_HEADER, Page, Record, Subscriber, Subscription, connecting,
+    lost,
 };
 use crate::engine::roles::{Fault, Fetched, Source};
 use crate::message::PropertiesBuf;
@@ -121,8 +122,10 @@ fn push(delivery: &Delivery, page: &mut Page<'_>) {
         ("amqp.user_id", given.user_id().as_ref()),
         ("amqp.expiration", given.expiration().as_ref()),
     ];
-    let numbers =
-        [("amqp.priority", given.priority().map(u64::from)), ("amqp.timestamp", *given.timestamp())];
+    let numbers = [
+        ("amqp.priority", given.priority().map(u64::from)),
+        ("amqp.timestamp", *given.timestamp()),
+    ];
     let mut properties = Vec::<(Cow<str>, Cow<str>)>::new();
     for (name, text) in texts {
         properties.extend(text.map(|it| (name.into(), it.as_str().into())));

@@ -227,7 +227,8 @@ impl<S: Subscriber> Source for BrokerSource<S> {
         let is_last = self.unstored.is_empty();
         let acknowledge = async {
             // The host may now stop, and a broker can overlook what came just before a hang-up.
-            if !receipts.is_empty() && subscription.acknowledge(&receipts).await.is_ok() && is_last {
+            if !receipts.is_empty() && subscription.acknowledge(&receipts).await.is_ok() && is_last
+            {
                 _ = subscription.has_backlog().await;
             }
         };

@@ -84,7 +84,9 @@ impl Link {
             code => Some(format!("it says {code:?}; see its log")),
         };
         if let Some(refusal) = refusal {
-            return Err(Fault::unavailable(format!("cannot use the broker at {broker}: {refusal}")));
+            return Err(Fault::unavailable(format!(
+                "cannot use the broker at {broker}: {refusal}"
+            )));
         }
         link.has_session = answer.session_present;
         link.window = granted.and_then(|it| it.receive_max).unwrap_or(u16::MAX).max(1).into();

@@ -103,12 +103,14 @@ impl SourceConfig for SourceSpec {
 }
 
 fn sink(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
-    let (broker, retain) = (Broker::read(url, &SCHEME, table, cx.base), RETAIN.read_or_default(table));
+    let (broker, retain) =
+        (Broker::read(url, &SCHEME, table, cx.base), RETAIN.read_or_default(table));
     let value = TOPIC.get(table)?;
     let topic = value.template(cx.zone)?;
     let sample = topic.sample("x");
     if !is_text(&sample) || sample.contains(['+', '#']) {
-        return value.invalid(r#"write levels with slashes between and no wildcard, as in "alerts/{key}""#);
+        return value
+            .invalid(r#"write levels with slashes between and no wildcard, as in "alerts/{key}""#);
     }
     Some(Destination::new(SinkSpec { broker: broker?, topic, retain }))
 }
@@ -143,7 +145,9 @@ fn is_text(text: &str) -> bool {
 }
 
 fn parse_client_id(id: &str) -> Result<String, String> {
-    is_text(id).then(|| id.to_owned()).ok_or_else(|| "write a name with no control character".into())
+    is_text(id)
+        .then(|| id.to_owned())
+        .ok_or_else(|| "write a name with no control character".into())
 }
 
 fn parse_filter(filter: &str) -> Result<String, String> {

@@ -16,7 +16,8 @@ use super::link::{Broken, ID_PROPERTY, Link, Session};
 use super::settings::SourceSpec;
 use crate::connector::SourceCx;
 use crate::connector::broker::{
-    self, BrokerSource, KEY_HEADER, LABEL_HEADER, Page, Record, Subscriber, Subscription, connecting,
+    self, BrokerSource, KEY_HEADER, LABEL_HEADER, Page, Record, Subscriber, Subscription,
+    connecting,
 };
 use crate::engine::roles::{Fault, Fetched, Source};
 use crate::engine::rows::{decode, encode};
@@ -197,7 +198,10 @@ impl Listening {
             let texts = [
                 ("mqtt.content_type", given.content_type.as_deref().map(Cow::from)),
                 ("mqtt.response_topic", given.response_topic.as_deref().map(Cow::from)),
-                ("mqtt.correlation_data", given.correlation_data.as_deref().map(String::from_utf8_lossy)),
+                (
+                    "mqtt.correlation_data",
+                    given.correlation_data.as_deref().map(String::from_utf8_lossy),
+                ),
             ];
             extra.extend(texts.into_iter().filter_map(|(name, text)| Some((name.into(), text?))));
             for (name, text) in &given.user_properties {
@@ -211,7 +215,8 @@ impl Listening {
         }
         let (plain_topic, properties) = &mut self.plain_properties;
         if !extra.is_empty() || *plain_topic != publish.topic {
-            *plain_topic = if extra.is_empty() { publish.topic.clone() } else { Default::default() };
+            *plain_topic =
+                if extra.is_empty() { publish.topic.clone() } else { Default::default() };
             extra.push(("mqtt.topic".into(), Cow::Borrowed(&topic)));
             *properties = extra.into_iter().collect();
         }

@@ -1,0 +1,141 @@
+//! What the tests of AMQP and MQTT share.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
+
+use crate::conformance::{SECRET, await_node, number_of};
+use crate::support::traffic::assert_says;
+use crate::support::{Folder, ReservedPort, Running};
+
+/// The way from a host to a broker, which can be cut while the broker serves others.
+pub struct Proxy {
+    port: ReservedPort,
+    broker: String,
+    runtime: Option<Runtime>,
+}
+
+impl Proxy {
+    pub fn to(broker: String) -> Self {
+        let mut proxy = Self { port: ReservedPort::new(), broker, runtime: None };
+        proxy.come_up();
+        proxy
+    }
+
+    pub fn address(&self) -> String {
+        self.port.address()
+    }
+
+    pub fn go_down(&mut self) {
+        self.runtime = None;
+    }
+
+    pub fn come_up(&mut self) {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = self.runtime.insert(builder.worker_threads(1).enable_io().build().unwrap());
+        let listener = runtime.block_on(TcpListener::bind(self.port.address())).unwrap();
+        let broker = self.broker.clone();
+        runtime.spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let mut far = TcpStream::connect(&broker).await.unwrap();
+                near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
+                tokio::spawn(
+                    async move { tokio::io::copy_bidirectional(&mut near, &mut far).await },
+                );
+            }
+        });
+    }
+}
+
+/// Writes `ca.pem`, and a `.pem` and a `.key` for `server` and for `client`, whose name is `test`.
+pub fn write_certificates(folder: &Path) {
+    let write = |name: &str, kind: &str, der: &[u8]| {
+        let text = BASE64_STANDARD.encode(der);
+        let lines = Vec::from_iter(text.as_bytes().chunks(64).map(String::from_utf8_lossy));
+        let pem = format!("-----BEGIN {kind}-----\n{}\n-----END {kind}-----\n", lines.join("\n"));
+        std::fs::write(folder.join(name), pem).unwrap();
+    };
+    let (mut authority, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    write("ca.pem", "CERTIFICATE", authority.self_signed(&key).unwrap().der());
+    let issuer = Issuer::new(authority, key);
+    for name in ["server", "client"] {
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.distinguished_name.push(DnType::CommonName, "test");
+        write(
+            &format!("{name}.pem"),
+            "CERTIFICATE",
+            params.signed_by(&key, &issuer).unwrap().der(),
+        );
+        write(&format!("{name}.key"), "PRIVATE KEY", &key.serialize_der());
+    }
+}
+
+/// The `tls` setting of a client that has those files.
+pub fn tls(folder: &Path) -> String {
+    let [ca, cert, key] = ["ca.pem", "client.pem", "client.key"].map(|name| folder.join(name));
+    format!("tls = {{ ca = {ca:?}, cert = {cert:?}, key = {key:?} }}")
+}
+
+/// The source `in` feeds the queue `q`.
+pub fn source_config(settings: &str) -> String {
+    format!("sources.in = {{ {settings}, to = 'q' }}\nqueues.q = {{}}")
+}
+
+/// The sink `out` is given these lines, each with its field `k` as its key.
+pub fn sink_folder(settings: &str, lines: &[impl AsRef<str>]) -> Folder {
+    let folder = Folder::with_config(&format!(
+        "sources.lines = {{ file = 'in.jsonl', key = 'k', to = 'out' }}
+         sinks.out = {{ {settings}, retry = {{ attempts = 2, delay = '10ms', max_delay = '50ms' }} }}"
+    ));
+    folder.write("in.jsonl", String::from_iter(lines.iter().flat_map(|it| [it.as_ref(), "\n"])));
+    folder
+}
+
+pub fn drain(folder: &Folder) -> Vec<u64> {
+    folder.run(&["queue", "drain", "q"]).stdout.lines().map(number_of).collect()
+}
+
+#[track_caller]
+pub fn await_held(host: &Running, count: u64) {
+    await_node(host, "q", |node| node["held"].as_u64() >= Some(count));
+}
+
+#[track_caller]
+pub fn await_problem(host: &Running, name: &str, part: &str) {
+    await_node(host, name, |node| node["problem"].as_str().is_some_and(|it| it.contains(part)));
+}
+
+/// A source with these settings cannot fetch, and says why with no secret, even in its fullest log.
+#[track_caller]
+pub fn assert_cannot_fetch(settings: &str, why: &str) {
+    let folder = Folder::with_config(&source_config(settings));
+    let mut host = Running::start(folder.command(&["run"]).env("HOST_LOG", "trace"));
+    host.wait_for_stderr("cannot fetch");
+    let said = host.kill().stderr;
+    assert_says(&said, why);
+    assert!(!said.contains(SECRET), "{said}");
+}
+
+#[track_caller]
+pub fn assert_refused(config: &str, why: &str) {
+    let said = Folder::with_config(config).run(&["check"]).exits(2).stderr;
+    assert_says(&said, why);
+    assert!(!said.contains(SECRET), "{said}");
+}
+
+/// Each message that a source with these settings reads, as its key, properties and value.
+pub fn read_once(settings: &str) -> Vec<serde_json::Value> {
+    let folder = Folder::with_config(&format!(
+        "sources.in = {{ {settings}, to = 'show' }}
+         stages.show = {{ jq = '{{ key: $key, properties: $properties, value: . }}', to = 'out' }}
+         sinks.out.stdout = true"
+    ));
+    let ran = folder.run(&["run", "--once"]).ok();
+    ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
