@@ -9,6 +9,7 @@ mod convert;
 mod copier;
 mod file;
 pub(crate) mod http;
+mod kafka;
 mod mqtt;
 pub(crate) mod naming;
 mod nats;
@@ -37,6 +38,7 @@ pub(crate) static SOURCES: &[&SourceType] = &[
     &http::source::SOURCE,
     &sql::SOURCE,
     &nats::SOURCE,
+    &kafka::SOURCE,
     &amqp::SOURCE,
     &mqtt::SOURCE,
     &plugin::SOURCE,
@@ -54,6 +56,7 @@ pub(crate) static SINKS: &[&SinkType] = &[
     &http::sink::SINK,
     &sql::SINK,
     &nats::SINK,
+    &kafka::SINK,
     &amqp::SINK,
     &mqtt::SINK,
     &plugin::SINK,
