@@ -87,10 +87,11 @@ pub fn source_config(settings: &str) -> String {
     format!("sources.in = {{ {settings}, to = 'q' }}\nqueues.q = {{}}")
 }
 
-/// The sink `out` is given these lines, each with its field `k` as its key.
+/// The sink `out` is given these lines, with the field `k` as their key if they have it.
 pub fn sink_folder(settings: &str, lines: &[impl AsRef<str>]) -> Folder {
+    let key = if lines[0].as_ref().contains(r#""k":"#) { "key = 'k'," } else { "" };
     let folder = Folder::with_config(&format!(
-        "sources.lines = {{ file = 'in.jsonl', key = 'k', to = 'out' }}
+        "sources.lines = {{ file = 'in.jsonl', {key} to = 'out' }}
          sinks.out = {{ {settings}, retry = {{ attempts = 2, delay = '10ms', max_delay = '50ms' }} }}"
     ));
     folder.write("in.jsonl", String::from_iter(lines.iter().flat_map(|it| [it.as_ref(), "\n"])));
@@ -138,4 +139,21 @@ pub fn read_once(settings: &str) -> Vec<serde_json::Value> {
     ));
     let ran = folder.run(&["run", "--once"]).ok();
     ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// A source that has the numbers up to `last` waiting, with no ids, is stopped again and again amid them.
+pub fn assert_stops_repeat_nothing(settings: &str, last: u64) {
+    let config = source_config(&format!("{settings}, prefetch = 50"));
+    let folder = Folder::with_config(&config);
+    for part in 1..=3 {
+        let host = folder.serve();
+        await_held(&host, part * last / 4);
+        host.stop().ok();
+    }
+    for _ in 0..2 {
+        folder.run(&["run", "--once"]).ok();
+    }
+    let mut numbers = drain(&folder);
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(1..=last));
 }

@@ -15,7 +15,7 @@ mod server;
 
 use server::{Client, RUNTIME, Rabbit};
 
-const COUNT: usize = 30_000;
+const COUNT: usize = 50_000;
 /// The source's own default.
 const PREFETCH: u16 = 2000;
 const QUEUE: &str = "lines";

@@ -17,7 +17,7 @@ mod server;
 
 use server::{Mosquitto, PASSWORD, USER};
 
-const COUNT: usize = 60_000;
+const COUNT: usize = 200_000;
 /// The source's own default.
 const PREFETCH: u16 = 2000;
 const TOPIC: &str = "lines";

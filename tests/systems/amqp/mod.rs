@@ -184,15 +184,11 @@ fn retail_invoices_are_exact() {
 
 #[test]
 #[ignore = "needs RabbitMQ"]
-fn once_takes_a_backlog_and_leaves_nothing_to_come_again() {
+fn a_stop_and_once_leave_nothing_to_come_again() {
     for kind in ["classic", "quorum"] {
         let queue = Queue::with(table([("x-queue-type", AMQPValue::LongString(kind.into()))]));
-        queue.offer_without_ids(1..=300);
-        let folder = Folder::with_config(&source_config(&(queue.settings() + ", prefetch = 40")));
-        for _ in 0..2 {
-            folder.run(&["run", "--once"]).ok();
-        }
-        assert_eq!(drain(&folder), Vec::from_iter(1..=300));
+        queue.offer_without_ids(1..=2000);
+        assert_stops_repeat_nothing(&queue.settings(), 2000);
     }
 }
 
@@ -249,7 +245,7 @@ fn a_source_goes_on_after_its_queue_is_deleted_and_made_again() {
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn a_deadline_waits_for_the_backlog_and_then_fires() {
-    let mut queue = Queue::start();
+    let queue = Queue::start();
     let parts = (0..50).map(|it| (json!({ "k": "a", "n": it }).to_string(), with_id(it)));
     queue.client.publish(&queue.name, &Vec::from_iter(parts));
     let folder = Folder::with_config(&format!(
@@ -261,7 +257,6 @@ fn a_deadline_waits_for_the_backlog_and_then_fires() {
     let host = folder.serve();
     await_held(&host, 1);
     assert_eq!(node(&host, "c")["books"]["received"], 50);
-    queue.go_down();
     assert_eq!(scrap(&folder), [""; 0]);
 }
 

@@ -177,6 +177,15 @@ fn once_takes_a_backlog_and_a_retained_message_comes_once() {
 
 #[test]
 #[ignore = "needs Mosquitto"]
+fn a_stop_leaves_nothing_to_come_again() {
+    let server = start("");
+    server.add_session("host", "in");
+    server.publish("in", &values(1..=4000), &[]);
+    assert_stops_repeat_nothing(&subscribing(&server, "in"), 4000);
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
 fn a_changed_topic_ends_the_old_subscription_and_loses_nothing() {
     let server = start("");
     let folder = Folder::with_config(&source_config(&subscribing(&server, "old")));

@@ -9,6 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::Consumer;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueDeclareOptions};
+use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use rust_decimal::Decimal;
 use serde_json::Value;
@@ -104,6 +105,11 @@ impl Subscription for Consuming {
     async fn has_backlog(&mut self) -> Result<bool, Fault> {
         // The first answer can overtake the last deliveries, and the second cannot.
         Ok(self.ready().await? > 0 || self.ready().await? > 0)
+    }
+
+    async fn close(&mut self) -> Result<(), Fault> {
+        let closed = self.link.channel.close(REPLY_SUCCESS, "".into()).await;
+        closed.and(self.link.connection.close(REPLY_SUCCESS, "".into()).await).map_err(fault)
     }
 }
 

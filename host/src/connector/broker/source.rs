@@ -20,7 +20,7 @@ const WAIT: Duration = Duration::from_millis(100);
 const BRIEF_WAIT: Duration = Duration::from_millis(2);
 const PAGE_BYTES: usize = 256 << 10;
 /// How often a busy source asks whether the broker holds more.
-const PROBE_INTERVAL: Millis = 250;
+const PROBE_INTERVAL: Millis = 500;
 
 /// Makes subscriptions, and knows what outlasts them.
 pub trait Subscriber: Send {
@@ -46,6 +46,9 @@ pub trait Subscription: Send {
     /// A round trip, after which the broker has seen every acknowledgement. If it says no, all that
     /// the broker held has come, and waits for `receive`.
     async fn has_backlog(&mut self) -> Result<bool, Fault>;
+
+    /// Ends the connection, and waits until the broker has.
+    async fn close(&mut self) -> Result<(), Fault>;
 }
 
 /// A message as a broker delivers it.
@@ -142,9 +145,9 @@ struct Pace {
 }
 
 impl Pace {
-    fn wants_probe(&self, now: Millis, watches: bool) -> bool {
+    fn wants_probe(&self, now: Millis) -> bool {
         let is_due = now.abs_diff(self.last_probe) >= PROBE_INTERVAL.unsigned_abs();
-        self.is_drained && !self.is_caught_up && (is_due || (self.is_idle && !watches))
+        self.is_drained && !self.is_caught_up && (is_due || self.is_idle)
     }
 
     fn handle_probe(&mut self, has_backlog: bool, now: Millis) {
@@ -181,7 +184,7 @@ impl<S: Subscriber> BrokerSource<S> {
             self.connected = Some((subscription, Pace::default()));
             return Ok(fetched);
         };
-        if pace.wants_probe(now, self.watches) {
+        if pace.wants_probe(now) {
             let probe = timeout(TIMEOUT, subscription.has_backlog()).await;
             pace.handle_probe(probe.map_err(|_| lost(format!("no answer in {TIMEOUT:?}")))??, now);
         }
@@ -223,15 +226,16 @@ impl<S: Subscriber> Source for BrokerSource<S> {
     /// A fault is left for the next poll to find.
     fn acknowledge(&mut self) {
         let receipts = self.unstored.pop_front().unwrap_or_default();
-        let Some((subscription, _)) = &mut self.connected else { return };
-        let is_last = self.unstored.is_empty();
-        let acknowledge = async {
-            // The host may now stop, and a broker can overlook what came just before a hang-up.
-            if !receipts.is_empty() && subscription.acknowledge(&receipts).await.is_ok() && is_last
-            {
-                _ = subscription.has_backlog().await;
-            }
-        };
-        _ = Handle::current().block_on(timeout(TIMEOUT, acknowledge));
+        if let Some((subscription, _)) = &mut self.connected {
+            _ = Handle::current().block_on(timeout(TIMEOUT, subscription.acknowledge(&receipts)));
+        }
+    }
+
+    /// A broker can overlook acknowledgements that came just before a hang-up.
+    fn close(&mut self) {
+        self.unstored.iter_mut().for_each(Vec::clear);
+        if let Some((mut subscription, _)) = self.connected.take() {
+            _ = Handle::current().block_on(timeout(TIMEOUT, subscription.close()));
+        }
     }
 }

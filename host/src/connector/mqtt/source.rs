@@ -7,8 +7,8 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
-    Filter, Packet, PubAck, Publish, RetainForwardRule, Subscribe, SubscribeReasonCode,
-    UnsubAckReason, Unsubscribe,
+    Disconnect, DisconnectReasonCode, Filter, Packet, PubAck, Publish, RetainForwardRule,
+    Subscribe, SubscribeReasonCode, UnsubAckReason, Unsubscribe,
 };
 use serde::{Deserialize, Serialize};
 
@@ -273,5 +273,12 @@ impl Subscription for Listening {
             }
         }
         Ok(true)
+    }
+
+    async fn close(&mut self) -> Result<(), Fault> {
+        let leave = Disconnect::new(DisconnectReasonCode::NormalDisconnection);
+        self.link.send([Packet::Disconnect(leave)]).await.map_err(lost)?;
+        while self.link.next().await.is_ok() {}
+        Ok(())
     }
 }
