@@ -107,7 +107,7 @@ impl Rabbit {
     pub fn call(&self, function: &str) {
         let mut command = Command::new(LIBRARIES.join("erlang/bin/erl_call"));
         command.args(["-address", &self.ports[2].address(), "-c", COOKIE, "-a", function]);
-        output_of(command.args(["-h", "control@localhost"]));
+        output_of(&mut command);
     }
 
     pub fn client(&self) -> Client {
