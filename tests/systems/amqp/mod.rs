@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use lapin::BasicProperties;
+use lapin::options::BasicRejectOptions;
 use lapin::types::{AMQPValue, FieldTable};
 use serde_json::json;
 
@@ -244,6 +245,32 @@ fn a_source_goes_on_after_its_queue_is_deleted_and_made_again() {
 
 #[test]
 #[ignore = "needs RabbitMQ"]
+fn what_is_ahead_of_an_unreadable_message_is_acknowledged() {
+    let mut queue = Queue::start();
+    queue.offer(1..=2);
+    SHARED.publish_with_id(&queue.name, &value(0), &[0xFF, 0xFE]);
+    queue.offer(3..=20);
+    let folder = Folder::with_config(&source_config(&(queue.settings() + ", prefetch = 5")));
+    let host = folder.serve();
+    await_held(&host, 2);
+    await_problem(&host, "in", "move the first message out");
+    eventually("it to come first", || {
+        let get = queue.client.0.basic_get(queue.name.as_str().into(), Default::default());
+        let first = RUNTIME.block_on(get).unwrap()?;
+        if first.data == value(0).as_bytes() {
+            return RUNTIME.block_on(first.ack(Default::default())).ok();
+        }
+        RUNTIME.block_on(first.reject(BasicRejectOptions { requeue: true })).unwrap();
+        None
+    });
+    await_held(&host, 20);
+    let mut numbers = drain(&folder);
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(1..=20));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
 fn a_deadline_waits_for_the_backlog_and_then_fires() {
     let queue = Queue::start();
     let parts = (0..50).map(|it| (json!({ "k": "a", "n": it }).to_string(), with_id(it)));
@@ -367,7 +394,7 @@ fn a_blocked_sink_says_so_and_repeats_nothing() {
     let host = folder.serve();
     await_problem(&host, "out", "has blocked its publishers");
     await_node(&host, "out", |node| node["errors"].as_u64() > Some(3));
-    rabbit.call("vm_memory_monitor set_vm_memory_high_watermark [0.9]");
+    rabbit.evaluate("vm_memory_monitor:set_vm_memory_high_watermark(0.9).");
     await_node(&host, "out", |node| node["held"] == 0);
     let numbers = client.take("out").into_iter().map(|it| number_of(&text(&it.data)));
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=20));

@@ -1,6 +1,7 @@
 //! RabbitMQ on loopback, and a plain client of it.
 
 use std::fs;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -103,11 +104,24 @@ impl Rabbit {
         format!("amqp://{LOGIN}@{}", self.address())
     }
 
-    /// Applies an Erlang function in the server, as `rabbitmqctl` does.
-    pub fn call(&self, function: &str) {
+    /// Evaluates Erlang in the server, as `rabbitmqctl eval` does.
+    pub fn evaluate(&self, expression: &str) {
+        let mut input = tempfile::tempfile().unwrap();
+        writeln!(input, "{expression}").and_then(|()| input.rewind()).unwrap();
         let mut command = Command::new(LIBRARIES.join("erlang/bin/erl_call"));
-        command.args(["-address", &self.ports[2].address(), "-c", COOKIE, "-a", function]);
-        output_of(&mut command);
+        command.args(["-address", &self.ports[2].address(), "-c", COOKIE, "-e"]);
+        let answer = output_of(command.stdin(input));
+        assert!(answer.starts_with("{ok, ok}"), "{answer}");
+    }
+
+    /// The client library cannot publish an id that is not UTF-8, so the server does it.
+    pub fn publish_with_id(&self, queue: &str, body: &str, id: &[u8]) {
+        let [queue, body, id] =
+            [queue.as_bytes(), body.as_bytes(), id].map(|it| format!("list_to_binary({it:?})"));
+        let exchange = r#"{resource, <<"/">>, exchange, <<>>}"#;
+        self.evaluate(&format!(
+            "rabbit_basic:publish({exchange}, {queue}, [{{message_id, {id}}}], {body})."
+        ));
     }
 
     pub fn client(&self) -> Client {

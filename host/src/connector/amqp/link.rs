@@ -92,10 +92,15 @@ pub(super) fn fault(error: Error) -> Fault {
         (Some((NOT_FOUND, text)), _) => says(text, "declare it there, or correct its name"),
         (Some((ACCESS_REFUSED, text)), _) => says(text, "check the user's permissions"),
         (Some((_, text)), _) => lost(text),
-        (None, ErrorKind::ParsingError(_)) => lost(
-            "it sent what cannot be read, such as a message whose routing key, property or header \
-             name is not UTF-8; move that message out of the queue",
-        ),
+        (None, ErrorKind::ParsingError(_)) => unreadable(),
         (None, _) => lost(&error),
     }
+}
+
+/// The client drops its connection at such a message.
+pub(super) fn unreadable() -> Fault {
+    Fault::unavailable(
+        "the broker sent what cannot be read, such as a message whose routing key, property or \
+         header name is not UTF-8; move the first message out of the queue",
+    )
 }

@@ -8,21 +8,23 @@ use futures_util::stream::Peekable;
 use futures_util::{FutureExt, StreamExt};
 use lapin::Consumer;
 use lapin::message::Delivery;
-use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueDeclareOptions};
+use lapin::options::{
+    BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions, QueueDeclareOptions,
+};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use rust_decimal::Decimal;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::link::{Link, fault};
+use super::link::{Link, fault, unreadable};
 use super::settings::SourceSpec;
 use crate::connector::SourceCx;
 use crate::connector::broker::{
     BrokerSource, KEY_HEADER, LABEL_HEADER, Page, Record, Subscriber, Subscription, connecting,
     lost,
 };
-use crate::engine::roles::{Fault, Fetched, Source};
+use crate::engine::roles::{Fault, Source};
 use crate::message::PropertiesBuf;
 
 pub(super) fn new(spec: &SourceSpec, cx: &SourceCx) -> Box<dyn Source> {
@@ -38,24 +40,38 @@ struct Consuming {
     deliveries: Peekable<Consumer>,
     link: Link,
     queue: ShortString,
+    prefetch: u16,
+    /// It takes one message at a time until the one with this tag.
+    singly_until: Option<u64>,
 }
 
 impl Subscriber for Queue {
     type Subscription = Consuming;
 
-    async fn subscribe(&mut self) -> Result<(Consuming, Fetched), Fault> {
+    async fn subscribe(&mut self, after: Option<&Fault>) -> Result<Consuming, Fault> {
         let SourceSpec { broker, queue, prefetch, .. } = &self.spec;
+        // Or the messages ahead of an unreadable one would never be acknowledged, and come for ever.
+        let singly_until = (after == Some(&unreadable())).then_some(u64::from(*prefetch));
         let subscribe = async {
             let link = Link::connect(broker, &self.node).await?;
             let queue = ShortString::from(queue.as_str());
-            link.channel.basic_qos(*prefetch, BasicQosOptions::default()).await.map_err(fault)?;
-            let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-            let consumer = link.channel.basic_consume(queue.clone(), "".into(), options, arguments);
-            let deliveries = consumer.await.map_err(fault)?.peekable();
-            Ok((Consuming { deliveries, link, queue }, Fetched::default()))
+            let at_first = if singly_until.is_some() { 1 } else { *prefetch };
+            let deliveries = consume(&link, &queue, at_first).await?;
+            Ok(Consuming { deliveries, link, queue, prefetch: *prefetch, singly_until })
         };
         connecting(broker, subscribe).await
     }
+}
+
+async fn consume(
+    Link { channel, .. }: &Link,
+    queue: &ShortString,
+    prefetch: u16,
+) -> Result<Peekable<Consumer>, Fault> {
+    channel.basic_qos(prefetch, BasicQosOptions::default()).await.map_err(fault)?;
+    let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+    let consumer = channel.basic_consume(queue.clone(), "".into(), options, arguments).await;
+    Ok(consumer.map_err(fault)?.peekable())
 }
 
 impl Consuming {
@@ -99,6 +115,12 @@ impl Subscription for Consuming {
 
     async fn acknowledge(&mut self, receipts: &[u64]) -> Result<(), Fault> {
         let Some(&last) = receipts.last() else { return Ok(()) };
+        if self.singly_until.take_if(|until| last >= *until).is_some() {
+            // A consumer keeps its prefetch. Before this acknowledgement, it has nothing else on its way.
+            let (channel, tag) = (&self.link.channel, self.deliveries.get_ref().tag());
+            channel.basic_cancel(tag, BasicCancelOptions::default()).await.map_err(fault)?;
+            self.deliveries = consume(&self.link, &self.queue, self.prefetch).await?;
+        }
         self.link.channel.basic_ack(last, BasicAckOptions { multiple: true }).await.map_err(fault)
     }
 

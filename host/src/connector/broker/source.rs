@@ -30,8 +30,11 @@ pub trait Subscriber: Send {
         Ok(())
     }
 
-    /// Also returns the positions and scrap that are to be stored.
-    async fn subscribe(&mut self) -> Result<(Self::Subscription, Fetched), Fault>;
+    /// `after` is the fault that ended the last subscription or attempt.
+    async fn subscribe(&mut self, after: Option<&Fault>) -> Result<Self::Subscription, Fault>;
+
+    /// Adds to a page the positions and the scrap that have come of subscribing.
+    fn report(&mut self, _page: &mut Fetched) {}
 }
 
 /// One connection, which is dropped at the first fault of `receive`.
@@ -125,6 +128,7 @@ pub struct BrokerSource<S: Subscriber> {
     /// Whether it waits for more, or ends when the broker has no more.
     watches: bool,
     connected: Option<(S::Subscription, Pace)>,
+    last_fault: Option<Fault>,
     /// The receipts of each page that has yet to be stored. A page of an earlier connection has
     /// none, as on this one they would name other messages.
     unstored: VecDeque<Vec<u64>>,
@@ -174,15 +178,18 @@ impl<S: Subscriber> BrokerSource<S> {
             naming: cx.naming.clone(),
             watches: cx.watches,
             connected: None,
+            last_fault: None,
             unstored: VecDeque::new(),
         }
     }
 
     async fn fetch(&mut self, Poll { now, limit }: Poll) -> Result<Fetched, Fault> {
-        let Some((subscription, pace)) = &mut self.connected else {
-            let (subscription, fetched) = self.subscriber.subscribe().await?;
-            self.connected = Some((subscription, Pace::default()));
-            return Ok(fetched);
+        let (subscription, pace) = match &mut self.connected {
+            Some(connected) => connected,
+            absent => {
+                let subscription = self.subscriber.subscribe(self.last_fault.as_ref()).await?;
+                absent.insert((subscription, Pace::default()))
+            }
         };
         if pace.wants_probe(now) {
             let probe = timeout(TIMEOUT, subscription.has_backlog()).await;
@@ -202,6 +209,7 @@ impl<S: Subscriber> BrokerSource<S> {
         };
         let awaits_ack = !page.is_empty();
         self.unstored.extend(awaits_ack.then_some(page.receipts));
+        self.subscriber.report(&mut page.fetched);
         let key = naming.key.as_ref().or(naming.conveyor_key.as_ref());
         let batch = name_batch(page.fetched.batch, key, naming.label.as_deref());
         Ok(Fetched { batch, progress, read_up_to, awaits_ack, ..page.fetched })
@@ -217,8 +225,8 @@ impl<S: Subscriber> Source for BrokerSource<S> {
     }
 
     fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
-        Handle::current().block_on(self.fetch(poll)).inspect_err(|_| {
-            self.connected = None;
+        Handle::current().block_on(self.fetch(poll)).inspect_err(|fault| {
+            (self.connected, self.last_fault) = (None, Some(fault.clone()));
             self.unstored.iter_mut().for_each(Vec::clear);
         })
     }

@@ -21,6 +21,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::engine::roles::Fault;
+use crate::message::Id;
 use crate::net::broker::Broker;
 
 /// The user property that carries a message's id from a sink to a source.
@@ -131,7 +132,7 @@ impl Link {
             client_id: match &session {
                 Some(session) => session.client_id.to_owned(),
                 // Every broker must take 23 letters and digits.
-                None => format!("millrace{:.15}", crate::message::Id::random().to_string()),
+                None => format!("millrace{:.15}", Id::random().to_string()),
             },
             clean_start: session.is_none(),
             // It names no largest packet, as a broker drops a larger one without a word.

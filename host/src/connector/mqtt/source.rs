@@ -29,14 +29,20 @@ const POSITION: &str = "session";
 const MAX_WAITING_BYTES: usize = 4 << 20;
 
 pub(super) fn new(spec: &SourceSpec, cx: &SourceCx) -> Box<dyn Source> {
-    let topic = Topic { spec: spec.clone(), subscribed: None, has_lost_session: false };
+    let topic = Topic {
+        spec: spec.clone(),
+        subscribed: None,
+        has_new_position: false,
+        has_lost_session: false,
+    };
     Box::new(BrokerSource::new(topic, cx))
 }
 
 struct Topic {
     spec: SourceSpec,
     subscribed: Option<Subscribed>,
-    /// Until that has been reported.
+    /// These two hold until they are reported.
+    has_new_position: bool,
     has_lost_session: bool,
 }
 
@@ -72,7 +78,7 @@ impl Subscriber for Topic {
         Ok(())
     }
 
-    async fn subscribe(&mut self) -> Result<(Listening, Fetched), Fault> {
+    async fn subscribe(&mut self, _after: Option<&Fault>) -> Result<Listening, Fault> {
         let SourceSpec { broker, topic, client_id, prefetch, .. } = &self.spec;
         let wanted = Subscribed {
             broker: broker.to_string(),
@@ -93,18 +99,25 @@ impl Subscriber for Topic {
             }
             Ok(listening)
         };
-        let (listening, mut fetched) = (connecting(broker, subscribe).await?, Fetched::default());
+        let listening = connecting(broker, subscribe).await?;
+        self.has_new_position |= self.subscribed.as_ref() != Some(&wanted);
+        self.subscribed = Some(wanted);
+        Ok(listening)
+    }
+
+    fn report(&mut self, page: &mut Fetched) {
         if std::mem::take(&mut self.has_lost_session) {
             let error = format!(
-                "the broker has lost the session `{client_id}`, with any messages that came while \
-                 the source was away; have it keep sessions on disk, and for long enough"
+                "the broker has lost the session `{}`, with any messages that came while the \
+                 source was away; have it keep sessions on disk, and for long enough",
+                self.spec.client_id
             );
             let report = Message { id: Id::fresh(), ..Message::default() };
-            fetched.scrap.push(Scrap::of(report, Reason::Gone, error));
+            page.scrap.push(Scrap::of(report, Reason::Gone, error));
         }
-        fetched.positions.push((POSITION.to_owned(), Some(encode(&wanted))));
-        self.subscribed = Some(wanted);
-        Ok((listening, fetched))
+        if std::mem::take(&mut self.has_new_position) {
+            page.positions.push((POSITION.to_owned(), self.subscribed.as_ref().map(encode)));
+        }
     }
 }
 
