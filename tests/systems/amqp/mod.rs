@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use lapin::BasicProperties;
-use lapin::options::BasicRejectOptions;
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::json;
 
 use self::server::{Client, LOGIN, RUNTIME, Rabbit};
@@ -249,24 +249,23 @@ fn what_is_ahead_of_an_unreadable_message_is_acknowledged() {
     let mut queue = Queue::start();
     queue.offer(1..=2);
     SHARED.publish_with_id(&queue.name, &value(0), &[0xFF, 0xFE]);
-    queue.offer(3..=20);
     let folder = Folder::with_config(&source_config(&(queue.settings() + ", prefetch = 5")));
     let host = folder.serve();
     await_held(&host, 2);
     await_problem(&host, "in", "move the first message out");
-    eventually("it to come first", || {
-        let get = queue.client.0.basic_get(queue.name.as_str().into(), Default::default());
-        let first = RUNTIME.block_on(get).unwrap()?;
-        if first.data == value(0).as_bytes() {
-            return RUNTIME.block_on(first.ack(Default::default())).ok();
-        }
-        RUNTIME.block_on(first.reject(BasicRejectOptions { requeue: true })).unwrap();
-        None
+    let (channel, name) = (queue.client.0.clone(), ShortString::from(queue.name.as_str()));
+    eventually("it to be all that is left", || {
+        let (options, arguments) = (QueueDeclareOptions::durable(), FieldTable::default());
+        let state = RUNTIME.block_on(channel.queue_declare(name.clone(), options, arguments));
+        state.ok().filter(|it| (it.message_count(), it.consumer_count()) == (1, 0))
     });
+    eventually("it to be removed", || {
+        let purged = RUNTIME.block_on(channel.queue_purge(name.clone(), Default::default()));
+        (purged.unwrap() == 1).then_some(())
+    });
+    queue.offer(3..=20);
     await_held(&host, 20);
-    let mut numbers = drain(&folder);
-    numbers.sort_unstable();
-    assert_eq!(numbers, Vec::from_iter(1..=20));
+    assert_eq!(drain(&folder), Vec::from_iter(1..=20));
 }
 
 #[test]
