@@ -1,5 +1,8 @@
 //! Where messages come from and go to. Each connector has a folder, and a line in a list here.
 
+mod amqp;
+#[cfg(any(feature = "amqp", feature = "mqtt"))]
+mod broker;
 mod cache;
 mod contract;
 mod convert;
@@ -7,6 +10,7 @@ mod copier;
 mod file;
 pub(crate) mod http;
 mod kafka;
+mod mqtt;
 pub(crate) mod naming;
 mod nats;
 mod plugin;
@@ -35,6 +39,8 @@ pub(crate) static SOURCES: &[&SourceType] = &[
     &sql::SOURCE,
     &nats::SOURCE,
     &kafka::SOURCE,
+    &amqp::SOURCE,
+    &mqtt::SOURCE,
     &plugin::SOURCE,
     &schedule::SOURCE,
 ];
@@ -51,5 +57,7 @@ pub(crate) static SINKS: &[&SinkType] = &[
     &sql::SINK,
     &nats::SINK,
     &kafka::SINK,
+    &amqp::SINK,
+    &mqtt::SINK,
     &plugin::SINK,
 ];
