@@ -62,6 +62,11 @@ pub trait SourceConfig: Config {
         None
     }
 
+    /// Whether it keeps each page small in bytes itself, so that a looper may ask for thousands of tasks.
+    fn bounds_pages(&self) -> bool {
+        false
+    }
+
     /// A job that asks the input whether a looper's `cursor` fits it, if the input can say.
     fn cursor_check(&self, _cursor: &str) -> Option<CursorCheck> {
         None

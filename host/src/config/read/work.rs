@@ -18,6 +18,8 @@ use crate::settings::{Key, Shape, keys};
 
 const MAX_QUEUE: u64 = 1 << 50;
 const LOOPER_BUFFER: usize = 1000;
+/// The `limit` of a looper that only passes small pages on, where a fetch costs more than its tasks.
+const BULK_LIMIT: usize = 4096;
 const ORDERS: [(&str, Order); 3] =
     [("input", Order::Input), ("key", Order::Key), ("none", Order::None)];
 
@@ -31,7 +33,7 @@ keys! { pub(super) WORK_KEYS:
     WORKERS: usize = Key::number("workers", 1, MAX_WORKERS as u64)
         .unset("1, or those of the queue that feeds it")
         .doc("How many work at once, up to 1,024. A single file, stdout, a table and a plugin with a `finish` hook have one.");
-    BUFFER: usize = Key::number("buffer", 0, 10_000_000).unset("8,192; 1,000 for a looper")
+    BUFFER: usize = Key::number("buffer", 0, 10_000_000).unset("8,192; 1,000 for a looper, unless it polls a table and has no `task`")
         .doc("How many messages may wait. With 0, a sender waits for a free worker.");
     ORDER: Order = Key::choice("order", &ORDERS).unset(r#"`"input"`; `"none"` for a sink"#)
         .doc(r#"Which messages leave in the order that they came: all (`"input"`), those with the same `"key"`, or `"none"`."#);
@@ -52,7 +54,8 @@ keys! { pub(super) LOOPER_KEYS:
     TASK: () = Key::raw("task", Shape::Either(&[Shape::Text, Shape::False]))
         .unset("none; required if `plugin` exports `stage`")
         .doc("The plugin whose `stage` works on each task. With `false` or none, the tasks themselves go on.");
-    LIMIT: usize = Key::number("limit", 1, 1_000_000).default("100").doc("The most tasks in a fetch.");
+    LIMIT: usize = Key::number("limit", 1, 1_000_000).unset("100; 4,096 for a table with no `task`")
+        .doc("The most tasks in a fetch.");
     IDLE: Duration = Key::duration("idle").default("1s").doc("The sleep after an empty page or an error.");
     ON_TASK_FAILURE: OnFailure = Key::choice("on_failure", &TASK_FAILURES).default("scrap")
         .doc(r#"`"scrap"` a task that has failed for good, or `"ignore"` it, which only counts it."#);
@@ -102,12 +105,16 @@ impl<'a> Reader<'a> {
             }
             (None, _) => None,
         };
+        let (limit, buffer) = match task_function.is_none() && input.bounds_pages() {
+            true => (BULK_LIMIT, WorkSettings::default().buffer),
+            false => (LooperSettings::default().limit, LOOPER_BUFFER),
+        };
         let settings = LooperSettings {
-            limit: LIMIT.read_or_default(table),
+            limit: LIMIT.read(table).unwrap_or(limit),
             idle: IDLE.read_or_default(table),
         };
         let default = WorkSettings {
-            buffer: LOOPER_BUFFER,
+            buffer,
             on_failure: ON_TASK_FAILURE.read_or_default(table),
             ..WorkSettings::default()
         };

@@ -46,6 +46,10 @@ impl SourceConfig for Scheduled {
         self.input.reading()
     }
 
+    fn bounds_pages(&self) -> bool {
+        self.input.bounds_pages()
+    }
+
     fn cursor_check(&self, cursor: &str) -> Option<CursorCheck> {
         self.input.cursor_check(cursor)
     }

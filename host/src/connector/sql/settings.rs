@@ -111,6 +111,10 @@ impl SourceConfig for SqlSourceSpec {
         Ok(Box::new(source))
     }
 
+    fn bounds_pages(&self) -> bool {
+        true
+    }
+
     fn cursor_check(&self, cursor: &str) -> Option<CursorCheck> {
         let (spec, cursor) = (self.clone(), cursor.to_owned());
         Some(Box::new(move || spec.check_cursor(&cursor)))
