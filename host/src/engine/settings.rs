@@ -239,6 +239,7 @@ pub struct WorkSettings {
     pub needs: Vec<String>,
     /// Set for a stage that splits for a conveyor, or lies between the two.
     pub counting: Option<Counting>,
+    pub state: Option<StateSettings>,
 }
 
 impl Default for WorkSettings {
@@ -252,8 +253,23 @@ impl Default for WorkSettings {
             rate: None,
             needs: Vec::new(),
             counting: None,
+            state: None,
         }
     }
+}
+
+/// Which messages of a stage share their state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StateScope {
+    Key,
+    Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StateSettings {
+    pub scope: StateScope,
+    /// About the most that its keys, names and values may take.
+    pub max_bytes: u64,
 }
 
 /// How a stage accounts for each message to the conveyor that gathers a split.

@@ -176,6 +176,7 @@ impl<'a> Reader<'a> {
             rate: RATE.read(table),
             needs: self.needs(table),
             counting: None,
+            state: None,
         }
     }
 

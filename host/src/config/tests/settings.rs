@@ -257,6 +257,7 @@ fn working_nodes_share_their_settings_and_only_sinks_default_to_no_order() {
     assert_eq!(spec!(graph, Sink, "out").work.order, Order::None);
     let expected = WorkSettings {
         counting: None,
+        state: None,
         workers: 4,
         buffer: 0,
         order: Order::Key,
