@@ -48,7 +48,8 @@ done
 compile -mexec-model=reactor "$@" "$work"/*.o "$sdk"/src/*.c -o "$work/core.wasm"
 mkdir -p "$work/wit/deps"
 cp "$sdk/wit/plugin.wit" "$work/wit/deps"
-echo "package millrace:guest; world guest { import millrace:plugin/log@1.0.0; $exports }" \
-    >"$work/wit/guest.wit"
+# The component gets only the imports that its code calls.
+imports="import millrace:plugin/log@1.0.0; import millrace:plugin/state@1.0.0;"
+echo "package millrace:guest; world guest { $imports $exports }" >"$work/wit/guest.wit"
 jco embed "$work/core.wasm" --wit "$work/wit" -o "$work/typed.wasm"
 jco new "$work/typed.wasm" --wasi-reactor -o "$output"

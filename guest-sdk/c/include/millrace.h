@@ -136,6 +136,21 @@ typedef struct {
     mr_status (*process)(const mr_message *message, mr_output *out);
 } mr_stage;
 
+// A stage's durable state, for use in its `process`. The stage needs the setting `state`, which says
+// whether each key has names of its own. A change is committed with the message's outputs, and a
+// message that fails changes nothing. Names must be UTF-8.
+
+// The value, which may be absent. It lasts until the next call of an `mr_state_` function.
+mr_str mr_state_get(mr_str name);
+// Keeps the value for `ttl_ms` from now, or with 0, for good.
+void mr_state_set(mr_str name, mr_str value, uint64_t ttl_ms);
+void mr_state_delete(mr_str name);
+
+#ifndef __wasm__
+// A native test has one set of names, which never expire and are not rolled back. This empties it.
+void mr_state_clear(void);
+#endif
+
 // A stage's hook, which emits what it holds at the end of input. Set `*more` to be called again.
 typedef struct {
     mr_status (*finish)(mr_output *out, bool *more);

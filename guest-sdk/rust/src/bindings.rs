@@ -12,6 +12,7 @@ mod shared {
             world shared {
                 import millrace:plugin/types@1.0.0;
                 import millrace:plugin/log@1.0.0;
+                import millrace:plugin/state@1.0.0;
             }
         ",
         generate_all,
@@ -19,6 +20,8 @@ mod shared {
     });
 }
 
+#[cfg(target_arch = "wasm32")]
+pub use shared::millrace::plugin::state;
 pub use shared::millrace::plugin::{log, types};
 
 macro_rules! bind {

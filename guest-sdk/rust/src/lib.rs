@@ -28,8 +28,9 @@
 //! | [`Attempt`] | Is tried until it works | [`export_attempt!`] | |
 //!
 //! A crate may export several roles, each once. Every role but the builder can be a plain function
-//! (`export_stage!(fn name)`), or a type that holds config and state (`export_stage!(Type)`, see
-//! [`Start`]). The host may drop an instance between calls, so such state is only a cache.
+//! (`export_stage!(fn name)`), or a type that holds config and more (`export_stage!(Type)`, see
+//! [`Start`]). The host may drop an instance between calls, so its fields are only a cache.
+//! What a stage must remember goes in [`state`].
 //!
 //! # Errors, logs and tests
 //! `?` works on any error; [`Error`] says how to ask for a retry instead. [`info!`] and its
@@ -50,6 +51,7 @@ mod roles;
 mod scan;
 mod settings;
 mod slab;
+pub mod state;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod value;

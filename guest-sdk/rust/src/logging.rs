@@ -18,6 +18,11 @@ pub(crate) fn about<T>(index: u32, work: impl FnOnce() -> T) -> T {
     result
 }
 
+#[cfg(target_arch = "wasm32")]
+pub(crate) fn in_hand() -> Option<u32> {
+    ABOUT.get()
+}
+
 pub(crate) fn install() {
     if log::set_logger(&HostLog).is_ok() {
         log::set_max_level(log::LevelFilter::Debug);

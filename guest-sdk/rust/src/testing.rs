@@ -141,10 +141,36 @@ pub fn start<T: Start>(config: serde_json::Value) -> Result<T> {
 }
 
 /// Gives a stage one message, and returns what it emits.
+///
+/// Each key has [`state`](crate::state) of its own, which lasts as long as the test's thread and
+/// never expires. For a stage with `state = "stage"`, give the messages no key.
 pub fn process(stage: &mut impl Stage, message: impl Into<Sample>) -> Result<Vec<Sample>> {
     let (parent, mut out) = (message.into(), Output::with_capacity(0, 0));
-    parent.lend(|message| stage.process(message, &mut out))?;
+    let before = STATE.with_borrow(|state| state.get(&parent.key).cloned());
+    IN_HAND.set(Some(before.unwrap_or_default()));
+    let outcome = parent.lend(|message| stage.process(message, &mut out));
+    let after = IN_HAND.take().unwrap_or_default();
+    outcome?;
+    STATE.with_borrow_mut(|state| state.insert(parent.key.clone(), after));
     Ok(children(&parent, &out.wire))
+}
+
+type Names = BTreeMap<String, Vec<u8>>;
+
+thread_local! {
+    static STATE: RefCell<BTreeMap<String, Names>> = const { RefCell::new(BTreeMap::new()) };
+    /// The state of the message in hand, which is kept only if that does not fail.
+    static IN_HAND: RefCell<Option<Names>> = const { RefCell::new(None) };
+}
+
+/// Forgets the state of every key.
+pub fn clear_state() {
+    STATE.take();
+}
+
+/// `None` if no stage has a message in hand.
+pub(crate) fn with_state<T>(work: impl FnOnce(&mut Names) -> T) -> Option<T> {
+    IN_HAND.with_borrow_mut(|names| names.as_mut().map(work))
 }
 
 /// Ends a stage's input, and returns all that it then emits.

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::refusal::{Replied, invalid};
 use crate::message::Id;
-use crate::{Client, Conveyor, Looper, Node, Queue, Retry};
+use crate::{Client, Conveyor, Looper, Node, Queue, Retry, StageState};
 
 /// Reads one group of query parameters. The router has refused any that the route does not document.
 pub fn query<T: DeserializeOwned + Default>(parts: &Parts) -> Replied<T> {
@@ -64,4 +64,5 @@ argument!(Queue, |parts, host| Ok(host.queue(&queue_name(parts).await?)));
 argument!(Node, |parts, host| Ok(host.node(&queue_name(parts).await?)));
 argument!(Looper, |parts, host| Ok(host.looper(&name(parts).await?)));
 argument!(Retry, |parts, host| Ok(host.retry(&name(parts).await?)));
+argument!(StageState, |parts, host| Ok(host.state(&name(parts).await?)));
 argument!(Id, |parts, _| name(parts).await?.parse().or_else(invalid));

@@ -27,6 +27,7 @@ mod routes;
 mod scrap;
 mod server;
 pub(crate) mod socket;
+pub(crate) mod state;
 mod store;
 mod streams;
 mod token;

@@ -117,6 +117,27 @@ groups! {
         pub filter: Option<String>,
     }
 
+    pub struct StateChoice {
+        /// Only the state of this key
+        #[arg(long, allow_negative_numbers = true)]
+        pub key: Option<String>,
+        /// Only this name, which without a key is one of a stage with state = "stage"
+        #[arg(long)]
+        pub name: Option<String>,
+    }
+
+    pub struct StateAfter {
+        /// The `next` of the page before
+        #[arg(long)]
+        pub after: Option<String>,
+    }
+
+    pub struct AllState {
+        /// All of the stage's state
+        #[arg(long)]
+        pub all: bool,
+    }
+
     pub struct Times {
         /// The build's deadline, this long after its creation time or else after now, such as 15m
         #[arg(long, value_name = "DURATION")]

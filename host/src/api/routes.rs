@@ -15,7 +15,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::refusal::{Refusal, Replied, invalid};
 use super::{
-    commands, controls, dashboard, inspect, loaders, metrics, queues, scrap, store, streams,
+    commands, controls, dashboard, inspect, loaders, metrics, queues, scrap, state, store, streams,
 };
 use crate::{Client, Error};
 
@@ -33,6 +33,7 @@ pub fn router(host: &Client) -> Router {
         .merge(queues::routes())
         .merge(streams::routes())
         .merge(scrap::routes())
+        .merge(state::routes())
         .merge(store::routes())
         .merge(inspect::routes())
         .merge(metrics::routes())

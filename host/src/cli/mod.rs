@@ -25,6 +25,7 @@ mod scrap;
 mod scrap_report;
 mod send;
 mod signals;
+mod state;
 mod status;
 mod store;
 mod table;
@@ -88,6 +89,9 @@ enum Command {
     /// Look at what could not go on, and replay or drop it, whether or not a host is running
     #[command(after_help = example!("scrap list", "scrap replay --node invoices --key 536365"))]
     Scrap(Verbs<scrap::Verb>),
+    /// Read and clear a stage's durable state, whether or not a host is running
+    #[command(after_help = example!("state list totals", "state clear totals --key C17"))]
+    State(Verbs<state::Verb>),
     /// Check, copy, export and shrink the store, with or without a running host
     #[command(after_help = example!("store backup backups/monday"))]
     Store(Verbs<store::Verb>),
@@ -139,6 +143,7 @@ impl Command {
             Self::Looper(it) => it.verb.run(&it.place).await,
             Self::Retry(it) => it.verb.run(&it.place).await,
             Self::Scrap(it) => it.verb.run(&it.place).await,
+            Self::State(it) => it.verb.run(&it.place).await,
             Self::Store(it) => it.verb.run(&it.place).await,
             Self::Plugin(verb) => verb.run(),
             Self::Schema => output::bytes(crate::config::schema().as_bytes()).map(|()| Exit::Done),

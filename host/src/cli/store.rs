@@ -24,7 +24,7 @@ pub enum Verb {
         /// A folder that has no store yet
         dest: PathBuf,
     },
-    /// Print every message, part and piece of scrap that can be read, as a line of JSON each
+    /// Print every message, part, piece of scrap and name of state that can be read, as a line of JSON each
     #[command(after_help = example!("store export > saved.jsonl"))]
     Export,
     /// Give free pages back to the file system; a running host waits meanwhile
@@ -47,7 +47,11 @@ impl Verb {
 
 fn contents(report: &Report) -> String {
     let (messages, parts) = (counted(report.messages, "message"), counted(report.parts, "part"));
-    let text = format!("{messages}, {parts} and {} of scrap", counted(report.scrap, "piece"));
+    let scrap = format!("{} of scrap", counted(report.scrap, "piece"));
+    let text = match report.state {
+        0 => format!("{messages}, {parts} and {scrap}"),
+        names => format!("{messages}, {parts}, {scrap} and {} of state", counted(names, "name")),
+    };
     match report.uncertain {
         0 => text,
         uncertain => format!("{text}, of which {uncertain} may be finished already"),

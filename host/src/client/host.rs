@@ -88,6 +88,12 @@ impl Client {
         Node { handle: self.handle.clone(), name: name.into() }
     }
 
+    /// A stage's durable state, to be narrowed down.
+    pub fn state(&self, stage: &str) -> super::StageState {
+        let (handle, stage) = (self.handle.clone(), stage.to_owned());
+        super::StageState { handle, stage, chosen: Default::default() }
+    }
+
     /// All scrap, to be narrowed down.
     pub fn scrap(&self) -> Scraps {
         Scraps { handle: self.handle.clone(), filter: ScrapFilter::default() }

@@ -18,6 +18,7 @@ pub(crate) mod requests;
 mod retry;
 mod scrap;
 mod setup;
+mod state;
 
 pub(crate) use conveyor::Draft;
 pub use conveyor::{
@@ -35,10 +36,12 @@ pub use registry::Lazy;
 pub use retry::Retry;
 pub use scrap::{ScrapPage, ScrapTally, Scraps};
 pub use setup::Setup;
+pub use state::StageState;
 
+pub use crate::engine::state::StateEntry;
 pub use crate::runtime::ops::{
     Accepted, ConsumerLists, Corrections, HaltedKey, Held, LooperChange, LooperStatus, QueueStatus,
-    Replayed, RetryStatus, ScrapFilter, Setback, Side,
+    Replayed, RetryStatus, ScrapFilter, Setback, Side, StatePage,
 };
 pub use crate::runtime::{
     ClusterStatus, DiskStatus, Edge, End, Error, Flow, HostStatus, NodeKind, NodeState, NodeStatus,

@@ -69,6 +69,8 @@ pub struct Want {
     pub order: Order,
     /// Whether a key's later messages must wait until this lease is over.
     pub exclusive: bool,
+    /// Whether `order` decides the lanes even of messages that came from a queue.
+    pub ignores_tickets: bool,
 }
 
 /// Messages that are out of the backlog's hands, and not yet done.
@@ -159,6 +161,10 @@ impl Lanes {
         self.frozen.contains(&queue)
     }
 
+    pub fn has_frozen(&self) -> bool {
+        !self.frozen.is_empty()
+    }
+
     pub fn is_blocked(&self, lane: LaneId) -> bool {
         self.lanes.get(&lane).is_some_and(|lane| lane.blocks > 0)
     }
@@ -189,7 +195,8 @@ impl Lanes {
                 break;
             }
             let in_use = want.exclusive || !self.lanes.is_empty() || !self.frozen.is_empty();
-            let needs_keys = in_use && want.order == Order::Key && segment.route.origin.is_none();
+            let by_ticket = segment.route.origin.is_some() && !want.ignores_tickets;
+            let needs_keys = in_use && want.order == Order::Key && !by_ticket;
             let batch = needs_keys.then(|| backlog.batch(first, rows)).transpose()?;
             let (_, segment) = backlog.segment_of(first);
             let (before, mut held) = (lease.seqs.len(), Vec::new());
@@ -206,7 +213,8 @@ impl Lanes {
                 let ticket = segment.tickets.get(index);
                 if in_use {
                     let key = || batch.as_ref().map_or("", |batch| batch.get(index).key);
-                    let lane = lane_for(&segment.route, ticket, want.order, key);
+                    let lane =
+                        lane_for(&segment.route, ticket.filter(|_| by_ticket), want.order, key);
                     if self.is_frozen(lane.0) || self.lanes.contains_key(&lane) {
                         held.push((lane, seq));
                         continue;

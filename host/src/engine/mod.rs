@@ -18,4 +18,5 @@ pub mod roles;
 pub mod rows;
 pub mod settings;
 pub(crate) mod slots;
+pub mod state;
 pub mod window;

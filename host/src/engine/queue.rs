@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use roaring::RoaringTreemap;
 
 use super::backlog::{Backlog, NEVER, Origin, Parcel, Seq, Ticket};
 use super::clock::set_back;
 use super::lanes::{KEYLESS, LaneId, Lanes, Lease, Want, lane_of};
-use super::rows::{NodeId, Rows, Stored};
+use super::rows::{NodeId, Rows, Stored, Table};
 use super::settings::{OnFailure, Order, QueueSettings};
-use crate::message::{Batch, Millis};
+use crate::message::{Batch, Malformed, Millis};
 
 /// About the most that one `take` or `receive` hands out, beyond a single large message.
 const MAX_HANDOUT_SIZE: usize = 4 << 20;
@@ -46,19 +47,51 @@ pub struct Queue {
     lapses: BTreeSet<(Millis, LeaseId)>,
     /// For each message out for delivery, its lane, and how many unfinished messages have come of it.
     offspring: BTreeMap<Seq, (u64, u32)>,
+    /// Those of them that have changed a stage's state, and would do so again if they were recalled.
+    changed_state: RoaringTreemap,
+    is_saved: bool,
     /// By the node that holds the failed message, and its number there.
     pub halts: BTreeMap<(NodeId, Seq), Halt>,
 }
 
 impl Queue {
-    pub fn new(
+    pub fn load(
         id: NodeId,
         messages: Backlog,
         settings: QueueSettings,
         mark: Option<String>,
-    ) -> Self {
+        rows: &dyn Rows,
+    ) -> Stored<Self> {
+        let mut changed_state = RoaringTreemap::new();
+        rows.scan(id, Table::ChangedState, &mut |_, row| {
+            changed_state = RoaringTreemap::deserialize_from(row).map_err(|_| Malformed)?;
+            Ok(())
+        })?;
         let (lanes, leases, lapses, offspring, halts) = Default::default();
-        Self { id, settings, messages, lanes, mark, leases, lapses, offspring, halts }
+        Ok(Self {
+            id,
+            settings,
+            messages,
+            lanes,
+            mark,
+            leases,
+            lapses,
+            offspring,
+            changed_state,
+            is_saved: true,
+            halts,
+        })
+    }
+
+    /// Puts what has changed into `rows`.
+    pub fn save(&mut self, rows: &mut dyn Rows) {
+        self.messages.save(rows);
+        if std::mem::replace(&mut self.is_saved, true) {
+            return;
+        }
+        let (key, mut row) = (Table::ChangedState.row(self.id, 0), Vec::new());
+        self.changed_state.serialize_into(&mut row).expect("memory takes any write");
+        if self.changed_state.is_empty() { rows.delete(key) } else { rows.put(key, row) }
     }
 
     /// Why it hands out nothing, if it is in error.
@@ -104,7 +137,8 @@ impl Queue {
         if self.error().is_some() {
             return Ok(None);
         }
-        let want = Want { max, max_size, below: Seq::MAX, order: Order::Key, exclusive };
+        let (below, order) = (Seq::MAX, Order::Key);
+        let want = Want { max, max_size, below, order, exclusive, ignores_tickets: false };
         let lease = self.lanes.pick(&mut self.messages, &want, rows)?;
         if lease.seqs.is_empty() {
             return Ok(None);
@@ -248,9 +282,24 @@ impl Queue {
     }
 
     fn remove(&mut self, seqs: Vec<Seq>, rows: &mut dyn Rows) -> usize {
+        if !self.changed_state.is_empty() {
+            seqs.iter().for_each(|&seq| self.is_saved &= !self.changed_state.remove(seq));
+        }
         self.lanes.forget(&seqs);
         self.messages.finish(&seqs, rows);
         seqs.len()
+    }
+
+    /// Notes that what came of these messages, which are out for delivery, has changed state.
+    pub fn handle_changed_state(&mut self, seqs: &[Seq]) {
+        seqs.iter().for_each(|&seq| self.is_saved &= !self.changed_state.insert(seq));
+    }
+
+    /// The messages out for delivery that have changed state.
+    pub fn changed_state(&self) -> impl Iterator<Item = Ticket> {
+        self.changed_state
+            .iter()
+            .filter_map(|seq| Some(Ticket { seq, lane: self.offspring.get(&seq)?.0 }))
     }
 
     /// Whether any message is out for delivery.

@@ -1,5 +1,7 @@
 //! How an engine keeps its state: rows, which the store commits together.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -39,6 +41,10 @@ pub enum Table {
     Losses = 18,
     /// At a node with scrap: the conveyors that were told of each piece.
     LossesTold = 19,
+    /// A stage's durable state.
+    State = 20,
+    /// At a queue: the messages out for delivery that have changed some stage's state.
+    ChangedState = 21,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,7 +55,7 @@ pub struct RowKey {
 }
 
 impl Table {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 21] = [
         Self::Record,
         Self::Scrap,
         Self::Kept,
@@ -69,6 +75,8 @@ impl Table {
         Self::Position,
         Self::Losses,
         Self::LossesTold,
+        Self::State,
+        Self::ChangedState,
     ];
 
     pub fn numbered(number: u8) -> Option<Self> {
@@ -113,6 +121,25 @@ pub trait Rows {
 
     /// Visits a table's committed rows in order. It is for recovery, before any change.
     fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()>;
+
+    /// Puts a row of [`Table::State`], which [`StateRows`] show at once. An empty one is deleted.
+    fn put_state(&mut self, key: RowKey, row: Arc<[u8]>);
+
+    fn state_rows(&self) -> Arc<dyn StateRows>;
+}
+
+/// Reads the rows of [`Table::State`] as they were last put, committed or not, from any thread.
+pub trait StateRows: Send + Sync {
+    fn row(&self, key: RowKey) -> Stored<Option<Arc<[u8]>>>;
+
+    /// The first of these rows, as many as are quick to go through.
+    fn page(&self, node: NodeId, numbers: RangeInclusive<u64>) -> Stored<RowPage>;
+}
+
+pub struct RowPage {
+    pub rows: BTreeMap<u64, Arc<[u8]>>,
+    /// The number at which the next page begins.
+    pub next: Option<u64>,
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {

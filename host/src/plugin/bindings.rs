@@ -10,6 +10,7 @@ mod generated {
     wasmtime::component::bindgen!({
         world: "all-roles",
         ownership: Borrowing { duplicate_if_necessary: true },
+        imports: { "millrace:plugin/state": trappable },
         exports: { default: async },
     });
 }
@@ -18,7 +19,7 @@ pub use generated::exports::millrace::plugin::{
     attempt, builder, builder_snapshot, builder_timeout, finish, key_filter, ready_predicate,
     result_consumer, scrap_consumer, stage, task_source,
 };
-pub use generated::millrace::plugin::{log, types};
+pub use generated::millrace::plugin::{log, state, types};
 
 /// What a role's `start` returns: its wishes, or its refusal.
 pub type Started = Result<Vec<(String, String)>, String>;

@@ -154,6 +154,7 @@ impl Compiler {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         bindings::log::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
+        bindings::state::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
         let shared = Arc::new(Shared { ticker: Ticker::start(engine)?, http: OnceLock::new() });
         Ok(Self { linker, shared, compiled: Mutex::default(), cache })
     }

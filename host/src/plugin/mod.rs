@@ -24,6 +24,7 @@ mod sandbox;
 mod sink;
 mod source;
 mod stage;
+mod state;
 #[cfg(test)]
 mod tests;
 mod ticker;
@@ -131,6 +132,18 @@ impl Plugin {
         self.roles().contains(&role)
     }
 
+    /// Refuses a plugin that imports state, for work in a place that has none.
+    pub fn require_stateless(&self) -> Result<(), String> {
+        if !self.code.imports.iter().any(|name| name.starts_with(state::STATE_IMPORT)) {
+            return Ok(());
+        }
+        Err(format!(
+            "plugin `{}` uses state, so it must be a stage of a config that says whose that is; \
+             give the stage `state = \"key\"` for each key's own, or `state = \"stage\"`",
+            self.spec.name
+        ))
+    }
+
     pub fn spec(&self) -> &PluginSpec {
         &self.spec
     }
@@ -152,6 +165,9 @@ impl Plugin {
     /// Reports of scrap go to its `scrap-consumer`, if it has one. All else goes to its
     /// `result-consumer`, or failing that to its `stage`, whose outputs are dropped.
     pub fn sink(&self, context: &Context) -> Result<Box<dyn Handler>, String> {
+        if self.has(Role::Stage) && !self.has(Role::ResultConsumer) {
+            self.require_stateless()?;
+        }
         Ok(Box::new(sink::PluginSink::start(self, context)?))
     }
 

@@ -14,6 +14,7 @@ use super::http::Outbound;
 use super::log::{Log, Pipe, Stream};
 use super::pinned::Pinned;
 use super::reply::MAX_REPLY_BYTES;
+use super::state::Access;
 use super::{Plugin, bindings};
 use crate::config::Allow;
 
@@ -27,6 +28,8 @@ const MAX_MEMORIES: usize = 16;
 pub struct Sandbox {
     pub plugin: Plugin,
     pub log: Arc<Mutex<Log>>,
+    /// Only while a stage with state handles messages.
+    pub state: Option<Access>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
     outbound: Outbound,
@@ -55,6 +58,7 @@ impl Sandbox {
         handles.set_max_capacity(MAX_HANDLES);
         let sandbox = Self {
             plugin: plugin.clone(),
+            state: None,
             wasi: wasi.build(),
             http: WasiHttpCtx::new(),
             outbound: Outbound { client, spec: plugin.spec.clone(), log: log.clone() },

@@ -13,6 +13,7 @@ use super::log::{Subject, one_line};
 use super::reply::{Breach, Reply, locate, record_failures};
 use super::request::{MAX_PAGE, Request};
 use super::sandbox::Sandbox;
+use super::state::Access;
 use super::{Context, Plugin};
 use crate::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler, Role};
 use crate::message::{Batch, Message};
@@ -36,9 +37,15 @@ pub fn feed<E: Exports, R>(
         let messages = range.clone().take(guest.max_batch()).map(|index| batch.get(index));
         let sent = range.start..range.start + Request::fill(request, messages);
         let earlier_faults = out.faults.len();
+        let state = out.state.as_ref().map(|state| Access::new(state, &sent));
         guest.call(
             Subject::Messages(request),
-            async |exports, store| call(exports, store, request.batch()).await,
+            async |exports, store| {
+                store.data_mut().state = state;
+                let reply = call(exports, store, request.batch()).await;
+                store.data_mut().state = None;
+                reply
+            },
             |reply| read(reply, &sent, out),
         )?;
         for (_, fault) in &mut out.faults[earlier_faults..] {

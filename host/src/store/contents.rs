@@ -1,4 +1,4 @@
-//! The messages, parts and scrap in a snapshot's rows.
+//! The messages, parts, scrap and state in a snapshot's rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use super::Snapshot;
 use crate::engine::backlog::Segment;
 use crate::engine::conveyor::Outline;
 use crate::engine::rows::{NodeId, RowKey, Table, decode};
+use crate::engine::state::{StateEntry, StoredState};
 use crate::message::{Batch, Id, Message, MessageView, Reason, Scrap, rfc3339};
 
 const MAX_DAMAGE_SHOWN: usize = 100;
@@ -25,6 +26,9 @@ pub struct Report {
     /// Those of open builds, and static ones.
     pub parts: u64,
     pub scrap: u64,
+    /// The names in stages' state.
+    #[serde(default)]
+    pub state: u64,
     /// How many of all these may be finished already, as the record of that is damaged.
     pub uncertain: u64,
     pub file_bytes: u64,
@@ -72,6 +76,16 @@ struct ScrapContent<'a> {
     messages: Vec<MessageView>,
 }
 
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "state")]
+struct StateLine<'a> {
+    node: &'a str,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    uncertain: bool,
+    #[serde(flatten)]
+    entry: StateEntry,
+}
+
 #[derive(Deserialize)]
 struct Named {
     name: String,
@@ -92,7 +106,7 @@ impl Snapshot {
         self.walk(None)
     }
 
-    /// Writes a line of JSON for each message, part and piece of scrap that can be read.
+    /// Writes a line of JSON for each message, part, piece of scrap and name of state that can be read.
     pub fn export(&self, out: &mut dyn Write) -> io::Result<Report> {
         self.walk(Some(out))
     }
@@ -151,6 +165,35 @@ impl Walk<'_, '_> {
                     batches.row(self.node, first),
                 )?;
             }
+        }
+        self.visit_state()
+    }
+
+    fn visit_state(&mut self) -> io::Result<()> {
+        let (snapshot, node) = (self.snapshot, self.node);
+        let row = |number| Table::State.row(node, number);
+        let totals = snapshot.row(row(0)).filter(|_| !self.doubts(row(0)));
+        let (state, mut found) = (StoredState::new(totals.as_deref()), 0);
+        for &key in snapshot.keys.range(row(1)..=row(u64::MAX)) {
+            let uncertain = state.names().is_none() || self.doubts(key);
+            let entries = snapshot.row(key).and_then(|row| state.entries(&row).ok());
+            for entry in entries.unwrap_or_default() {
+                found += 1;
+                self.report.uncertain += u64::from(uncertain);
+                let Some(out) = &mut self.out else { continue };
+                let mut line =
+                    serde_json::to_vec(&StateLine { node: &self.name, uncertain, entry })?;
+                line.push(b'\n');
+                out.write_all(&line)?;
+            }
+        }
+        self.report.state += found;
+        match state.names() {
+            Some(names) if names > found => {
+                self.lose(format_args!("{} names of its state", names - found))
+            }
+            None if found > 0 => self.lose("the totals of its state"),
+            _ => {}
         }
         Ok(())
     }

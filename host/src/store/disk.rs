@@ -1,6 +1,6 @@
 //! Rows in redb: checksummed, and cut into pieces that fill its pages.
 
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -83,7 +83,8 @@ pub(super) fn seal(key: RowKey, change: &Change, row: &mut Vec<u8>) {
     match change {
         Change::Put(bytes) => row.extend_from_slice(bytes),
         Change::PutBatch(batch) => batch.encode(row),
-        Change::Delete => return,
+        Change::PutState(bytes) if !bytes.is_empty() => row.extend_from_slice(bytes),
+        Change::PutState(_) | Change::Delete => return,
     }
     row.extend(checksum(key, row));
 }
@@ -195,6 +196,15 @@ impl Disk {
     }
 
     pub fn rows(&self, first: RowKey, last: RowKey, visit: Visit<'_>) -> Stored<()> {
+        self.rows_while(first, last, |number, row| visit(number, row).map(ControlFlow::Continue))
+    }
+
+    pub fn rows_while(
+        &self,
+        first: RowKey,
+        last: RowKey,
+        mut visit: impl FnMut(u64, &[u8]) -> Stored<ControlFlow<()>>,
+    ) -> Stored<()> {
         let open = self.open.read();
         let read = open.as_ref().ok_or_else(closed)?.database.begin_read().map_err(failed)?;
         let table = read.open_table(ROWS).map_err(failed)?;
@@ -206,7 +216,7 @@ impl Disk {
 pub(super) fn read_rows(
     table: &ReadOnlyTable<u128, &[u8]>,
     pieces: RangeInclusive<u128>,
-    mut visit: impl FnMut(RowKey, &[u8]) -> Stored<()>,
+    mut visit: impl FnMut(RowKey, &[u8]) -> Stored<ControlFlow<()>>,
 ) -> Stored<()> {
     let mut finish = |piece, row: &[u8]| {
         let unknown = || StoreError("the store is damaged: a row is of no known table".into());
@@ -217,11 +227,13 @@ pub(super) fn read_rows(
     for entry in table.range(pieces).map_err(failed)? {
         let (piece, bytes) = entry.map_err(failed)?;
         if piece.value() >> PIECE_BITS != latest >> PIECE_BITS && !row.is_empty() {
-            finish(latest, &row)?;
+            if finish(latest, &row)?.is_break() {
+                return Ok(());
+            }
             row.clear();
         }
         latest = piece.value();
         row.extend_from_slice(bytes.value());
     }
-    if row.is_empty() { Ok(()) } else { finish(latest, &row) }
+    if row.is_empty() { Ok(()) } else { finish(latest, &row).map(drop) }
 }

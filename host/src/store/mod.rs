@@ -13,8 +13,10 @@ mod opening;
 mod salvage;
 mod scratch;
 mod snapshot;
+mod state_rows;
 mod write_set;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -66,9 +68,11 @@ pub struct Compacted {
 }
 
 pub struct Store {
-    /// Without one, every batch stays in the cache and nothing else is kept.
+    /// Without one, batches and stages' state stay in memory, and nothing else is kept.
     disk: Option<Disk>,
     cache: Mutex<Cache>,
+    /// The rows of stages' state that are not on the disk yet. An empty one is deleted.
+    pinned_state: Mutex<BTreeMap<RowKey, Arc<[u8]>>>,
 }
 
 impl Store {
@@ -102,7 +106,7 @@ impl Store {
     }
 
     fn with(disk: Option<Disk>) -> Arc<Self> {
-        Arc::new(Self { disk, cache: Mutex::default() })
+        Arc::new(Self { disk, cache: Mutex::default(), pinned_state: Mutex::default() })
     }
 
     pub fn is_durable(&self) -> bool {
@@ -145,15 +149,17 @@ impl Store {
         Ok(self.disk.as_ref().is_some_and(Disk::is_worth_compacting) && self.compact()?.is_some())
     }
 
-    /// Forgets every batch that was put and not committed. No write set may be in use.
+    /// Forgets all that was put and not committed. No write set may be in use.
     pub fn roll_back(&self) {
         self.cache.lock().clear();
+        self.pinned_state.lock().clear();
     }
 
     /// Makes `changes` durable, all or none. After an error it is not known which.
     pub fn commit(&self, changes: &Changes) -> Stored<()> {
         let Some(disk) = &self.disk else { return Ok(()) };
         disk.commit(changes)?;
+        self.unpin_state(changes);
         let mut cache = self.cache.lock();
         changes.batches().for_each(|(key, batch)| cache.unpin(key, batch));
         Ok(())

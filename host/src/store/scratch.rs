@@ -68,6 +68,7 @@ impl Changes {
                     batch.encode(&mut encoded);
                     visit(key, Some(&encoded));
                 }
+                Change::PutState(row) => visit(key, Some(&row[..]).filter(|row| !row.is_empty())),
                 Change::Delete => visit(key, None),
             }
         }

@@ -3,6 +3,7 @@
 //! They are read through redb. Only where that fails does [`super::salvage`] read the file's pages.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
@@ -82,7 +83,7 @@ impl Snapshot {
                 let len = row.len() + CHECKSUM_BYTES;
                 used_bytes += len as u64;
                 piece_count += len.div_ceil(PIECE_BYTES) as u64;
-                Ok(())
+                Ok(ControlFlow::Continue(()))
             };
             read_rows(&table, 0..=u128::MAX, note).ok()?;
             (piece_count == table.len().ok()?).then_some(())?;
@@ -130,7 +131,7 @@ impl Snapshot {
                 let mut versions = Vec::new();
                 let keep = |_, row: &[u8]| {
                     versions.push(row.to_vec());
-                    Ok(())
+                    Ok(ControlFlow::Continue(()))
                 };
                 unless_damaged(|| read_rows(table, pieces(key, key), keep).ok());
                 versions

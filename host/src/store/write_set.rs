@@ -4,17 +4,21 @@ use std::sync::Arc;
 use super::Store;
 use super::cache::Afterwards;
 use super::disk::seal;
-use crate::engine::rows::{NodeId, RowKey, Rows, Stored, Table, Visit};
+use crate::engine::rows::{NodeId, RowKey, Rows, StateRows, Stored, Table, Visit};
 use crate::message::Batch;
 
 /// A smaller batch may yet take in others, and is soon encoded anyway.
 const SEALED_AHEAD_BYTES: usize = 32 << 10;
+/// Rows of state are small and scattered, so each costs a commit far more than its own bytes.
+const STATE_ROW_OVERHEAD: usize = 256;
 
 #[derive(Debug)]
 pub(super) enum Change {
     Put(Vec<u8>),
     /// It is encoded only if it is still there at the commit.
     PutBatch(Arc<Batch>),
+    /// An empty one is deleted.
+    PutState(Arc<[u8]>),
     Delete,
 }
 
@@ -23,6 +27,7 @@ impl Change {
         match self {
             Self::Put(bytes) => bytes.len(),
             Self::PutBatch(batch) => batch.bytes(),
+            Self::PutState(row) => row.len() + STATE_ROW_OVERHEAD,
             Self::Delete => 0,
         }
     }
@@ -136,6 +141,15 @@ impl Rows for WriteSet {
     fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()> {
         let Some(disk) = &self.store.disk else { return Ok(()) };
         disk.rows(table.row(node, 0), table.row(node, u64::MAX), visit)
+    }
+
+    fn put_state(&mut self, key: RowKey, row: Arc<[u8]>) {
+        self.store.pin_state(key, row.clone());
+        self.record(key, Change::PutState(row));
+    }
+
+    fn state_rows(&self) -> Arc<dyn StateRows> {
+        self.store.clone()
     }
 }
 

@@ -25,7 +25,7 @@ const RUST: Files = files! { "rust":
     "src/roles/attempt.rs", "src/roles/builder.rs", "src/roles/builds.rs",
     "src/roles/consumer.rs", "src/roles/key_filter.rs", "src/roles/mod.rs",
     "src/roles/predicate.rs", "src/roles/source.rs", "src/roles/stage.rs", "src/scan.rs",
-    "src/settings.rs", "src/slab.rs", "src/testing.rs", "src/value.rs",
+    "src/settings.rs", "src/slab.rs", "src/state.rs", "src/testing.rs", "src/value.rs",
 };
 
 /// The SDK inherits its version and dependencies from the workspace above it.
@@ -48,7 +48,7 @@ const JS: Files = files! { "js":
 
 const C: Files = files! { "c":
     "build.sh", "include/millrace.h", "src/builds.c", "src/json.c", "src/millrace.c",
-    "src/roles.c", "src/wire.c", "src/wire.h",
+    "src/roles.c", "src/state.c", "src/wire.c", "src/wire.h",
 };
 
 /// Writes this release's SDK into a plugin's folder, and returns where it is.

@@ -79,6 +79,10 @@ impl Checker<'_> {
                     "its `finish` hook would never see them all; gather with a shared conveyor";
                 self.report(name, "plugin", gets_a_share, fix);
             }
+            Kind::Stage(stage) if stage.work.state.is_some() => {
+                let fix = "its state is one host's; put it before the shared node, or in a config of its own";
+                self.report(name, "state", gets_a_share, fix);
+            }
             Kind::Queue(queue) if queue.max_messages.or(queue.max_bytes).is_some() => {
                 if let Some(on) = shared.find(|it| self.graph.upstream_of(it).contains(&**name)) {
                     let key =

@@ -28,7 +28,7 @@ use plugins::Plugins;
 pub(super) use plugins::json;
 use routes::{NEEDS_KEYS, SCRAP_KEYS, TO_KEYS};
 use singleton::SINGLETON_KEYS;
-use stage::STAGE_KEYS;
+use stage::{STAGE_KEYS, STATE_KEYS};
 use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, WORK_KEYS};
 
 use super::{Graph, Inspect, Kind, Location, Node, check, gather, resolve};
@@ -136,7 +136,7 @@ impl Section {
             Self::Sources => {
                 &[NAMING_KEYS, SHAPING_KEYS, REMEMBER_KEYS, SINGLETON_KEYS, NEEDS_KEYS, TO_KEYS]
             }
-            Self::Stages => &[STAGE_KEYS, LIMITS_KEYS, WORK_KEYS, NEEDS_KEYS, TO_KEYS],
+            Self::Stages => &[STAGE_KEYS, STATE_KEYS, LIMITS_KEYS, WORK_KEYS, NEEDS_KEYS, TO_KEYS],
             Self::Conveyors => &[CONVEYOR_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
             Self::Queues => &[QUEUE_KEYS, NAMING_KEYS, REMEMBER_KEYS, SHARED_KEYS, TO_KEYS],
             Self::Loopers => &[

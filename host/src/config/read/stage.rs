@@ -2,10 +2,11 @@
 
 use super::Reader;
 use super::routes::{ANY, TO};
+use super::work::ORDER;
 use crate::config::{Logic, StageSpec};
 use crate::connector::STAGES;
 use crate::engine::roles::{DEFAULT_OUTPUT, Role};
-use crate::engine::settings::WorkSettings;
+use crate::engine::settings::{Order, StateScope, StateSettings, WorkSettings};
 use crate::settings::common::LIMITS;
 use crate::settings::error::list;
 use crate::settings::key::names;
@@ -30,9 +31,21 @@ keys! { pub(super) STAGE_KEYS:
         .doc("In place of a plugin: a jq expression that yields the name of the output that each leaves by.");
 }
 
+const SCOPES: [(&str, StateScope); 2] = [("key", StateScope::Key), ("stage", StateScope::Stage)];
+
+keys! { pub(super) STATE_KEYS:
+    STATE: StateScope = Key::choice("state", &SCOPES).unset("none; required if the plugin uses state")
+        .doc(r#"Whose its [durable state](state.md) is: each `"key"`'s own, or the whole `"stage"`'s, which then has one worker."#);
+    MAX_STATE: u64 = Key::size("max_state", 1, 1 << 50).default("1GiB")
+        .doc("The size of its state at which a message that would add to it must wait.");
+}
+
 impl<'a> Reader<'a> {
     pub(super) fn stage(&mut self, table: &mut Table<'a>) -> StageSpec {
         let plugin = STAGE.get(table);
+        if plugin.is_none() {
+            names(STATE_KEYS).for_each(|key| table.only_for("a stage with a `plugin`", key));
+        }
         let connectors = Vec::from_iter(STAGES.iter().flat_map(|it| names(it.named_by)));
         if connectors.iter().any(|name| table.value.child(name).is_some()) {
             return self.connector_stage(table);
@@ -52,8 +65,32 @@ impl<'a> Reader<'a> {
         }
         let plugin = plugin.and_then(|value| self.plugins.named(value, &[Role::Stage]));
         let plugin = plugin.unwrap_or_default();
-        let work = self.work(table, WorkSettings::default(), self.holds_state(&plugin));
-        StageSpec { logic: Logic::Plugin(plugin), work }
+        let state = self.state(table, &plugin);
+        let (order, alone) = match state.map(|state| state.scope) {
+            Some(StateScope::Key) => (Order::Key, None),
+            Some(StateScope::Stage) => (Order::Input, Some("it has `state = \"stage\"`")),
+            None => (Order::default(), self.holds_state(&plugin)),
+        };
+        let work = self.work(table, WorkSettings { order, ..WorkSettings::default() }, alone);
+        if let Some(value) = ORDER.get(table).filter(|_| state.is_some() && work.order != order) {
+            value.report_key("the `state` of a stage decides its order", "remove `order`");
+        }
+        StageSpec { logic: Logic::Plugin(plugin), work: WorkSettings { state, ..work } }
+    }
+
+    fn state(&self, table: &mut Table<'a>, plugin: &str) -> Option<StateSettings> {
+        let Some(value) = STATE.get(table) else {
+            table.only_for("a stage with `state`", MAX_STATE.name());
+            return None;
+        };
+        if self.plugins.exports(plugin, Role::Finish) {
+            value.report_key(
+                format!("`{plugin}` has a `finish` hook, whose input is replayed, and would change state twice"),
+                "use a plugin without the hook, or gather with a conveyor",
+            );
+        }
+        let max_bytes = MAX_STATE.read_or_default(table);
+        Some(StateSettings { scope: STATE.read(table)?, max_bytes })
     }
 
     fn connector_stage(&mut self, table: &mut Table<'a>) -> StageSpec {

@@ -11,6 +11,7 @@ mod remote;
 mod resolve;
 mod settle;
 mod shed;
+mod stateful;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,9 +30,10 @@ use super::books::Books;
 use super::chain::Chain;
 use super::lanes::{LaneId, Lanes, Lease, Want, lane_for};
 use super::pace::{Gate, Pace};
-use super::roles::FaultKind;
+use super::roles::{Fault, FaultKind};
 use super::rows::{NodeId, Rows, Stored};
 use super::settings::{Batching, Order, WorkSettings};
+use super::state::State;
 use crate::message::{Millis, Scrap, millis};
 
 /// The most bytes that may wait in a pipe, whatever its `buffer`.
@@ -99,6 +101,11 @@ pub enum Effect {
         queue: NodeId,
         tickets: Vec<Ticket>,
     },
+    /// What came of these messages of a queue has changed state, so it must not recall them.
+    ChangedState {
+        queue: NodeId,
+        seqs: Vec<Seq>,
+    },
     /// A key of a queue must wait, or may go on.
     Hold {
         queue: NodeId,
@@ -123,6 +130,7 @@ pub struct PoolContext<'a> {
     pub now: Millis,
     pub rows: &'a mut dyn Rows,
     pub books: &'a mut Books,
+    pub state: &'a mut State,
     pub effects: &'a mut Vec<Effect>,
 }
 
@@ -169,6 +177,11 @@ pub struct WorkerPool {
     /// For each message that found the destination unavailable, `successes` at that time.
     suspects: HashMap<Seq, u64>,
     pace: Pace,
+    /// The most messages in a task, at a stage with state.
+    stride: usize,
+    /// Some lane has several failed messages, from before its stage had state. They must not be
+    /// tried side by side.
+    is_serial: bool,
     gate: Option<Gate>,
     finish_state: Option<FinishState>,
 }
@@ -204,12 +217,15 @@ impl WorkerPool {
             errors: 0,
             suspects: HashMap::new(),
             pace: Pace::default(),
+            stride: usize::MAX,
+            is_serial: false,
             finish_state: FinishState::load(id, capabilities.keeps, cx.rows)?,
         };
         let retry_states: Vec<_> =
             pool.inbox.retry_states().map(|(seq, it)| (seq, it.clone())).collect();
         for (seq, retry_state) in retry_states {
             let lane = pool.lane_at(seq, cx.rows)?;
+            pool.is_serial |= pool.has_state() && pool.lanes.is_blocked(lane);
             pool.lanes.take_out(seq, lane);
             pool.hold_failed(seq, lane, &retry_state, cx);
         }
@@ -287,7 +303,7 @@ impl WorkerPool {
             Capabilities { batch: Some(batch), .. } => batch.count,
             it if it.is_bulk() => 1 << 16,
             Capabilities { delivery: Delivery::Grouped, .. } => self.pace.size().max(LEAST_GROUP),
-            _ => self.pace.size(),
+            _ => self.pace.size().min(self.stride),
         };
         self.gate.map_or(size, |gate| size.min(gate.burst()))
     }
@@ -300,14 +316,21 @@ impl WorkerPool {
     fn may_start(&self) -> bool {
         let Capabilities { sink, outward, keeps, .. } = self.capabilities;
         let settings = &self.settings;
-        let serial = self.outage.is_some() || keeps || (sink && settings.order == Order::Input);
+        let takes_turns = (sink || self.has_state()) && settings.order == Order::Input;
+        let serial = self.outage.is_some() || keeps || takes_turns || self.is_serial;
         // A spare job keeps a worker busy while its last outcome is being settled.
-        let spare =
-            !outward && !self.is_exclusive() && settings.buffer > 0 && self.pace.size() > 16;
+        let spare = !outward
+            && !self.has_state()
+            && !self.is_exclusive()
+            && settings.buffer > 0
+            && self.pace.size() > 16;
         let most = if serial { 1 } else { settings.workers + usize::from(spare) };
         // After a change from one worker to more, nothing says which keys the earlier jobs have.
         let could_overtake = self.is_exclusive() && self.sharing_jobs > 0;
-        self.busy_workers() < most && self.jobs.len() < 4 * most && !could_overtake
+        self.busy_workers() < most
+            && self.jobs.len() < 4 * most
+            && !could_overtake
+            && !self.awaits_queue()
     }
 
     fn is_exclusive(&self) -> bool {
@@ -388,7 +411,9 @@ impl WorkerPool {
         };
         let (route, tickets) = (lease.route.clone(), lease.tickets.clone());
         let seqs = lease.seqs.clone();
-        Ok(Some(Task::Handle { id, pieces: self.inbox.read(&seqs, cx.rows)?, route, tickets }))
+        let pieces = self.inbox.read(&seqs, cx.rows)?;
+        let state = self.settings.state.map(|it| cx.state.begin(it, cx.now, cx.rows));
+        Ok(Some(Task::Handle { id, pieces, route, tickets, state }))
     }
 
     /// Sends the next messages along `chain` as they are. It is the whole work of a pool without
@@ -428,6 +453,7 @@ impl WorkerPool {
             below: self.visible(),
             order: self.settings.order,
             exclusive: self.is_exclusive(),
+            ignores_tickets: self.has_state(),
         };
         // A probe tries another message if there is one, in case the last was at fault after all.
         let fresh_first = probing && !self.outage.as_ref().is_some_and(Outage::repeats_first);
@@ -467,8 +493,10 @@ impl WorkerPool {
     }
 
     pub fn handle_outcome(&mut self, outcome: Outcome, cx: &mut PoolContext<'_>) -> Stored<()> {
-        let (id, batch, handled, took) = match outcome {
-            Outcome::Handled { id, batch, handled, took } => (id, batch, handled, took),
+        let (id, batch, mut handled, writes, took) = match outcome {
+            Outcome::Handled { id, batch, handled, writes, took } => {
+                (id, batch, handled, writes.transpose()?, took)
+            }
             Outcome::Kept(progress) => {
                 return self
                     .finish_state
@@ -480,13 +508,20 @@ impl WorkerPool {
         let faults = handled.iter().flat_map(|handled| &handled.faults);
         let untried = faults.filter(|(_, fault)| fault.kind == FaultKind::Deferred).count();
         self.pace.observe(batch.len() - untried, took);
+        self.observe_progress(batch.len() - untried, untried);
+        if let Ok(handled) = &mut handled
+            && writes.as_ref().is_some_and(|writes| cx.state.outdates(writes))
+        {
+            handled.faults.clear();
+            handled.fail_from(0, &batch, &Fault::deferred());
+        }
         let job = self.jobs.get_mut(&id).expect("an outcome answers a task");
         let handled = handled.unwrap_or_else(|crash| {
             let finish_state =
                 self.finish_state.as_mut().expect("other workers pin a crash themselves");
             finish_state.handle_crash(crash, &batch)
         });
-        job.finished = Some(Finished::new(&job.lease, batch, handled, cx.now));
+        job.finished = Some(Finished::new(&job.lease, batch, handled, writes, cx.now));
         self.at_workers = (self.at_workers.0 - 1, self.at_workers.1 - job.lease.seqs.len());
         if !job.in_order {
             return self.settle_job(id, cx);
@@ -551,9 +586,12 @@ impl WorkerPool {
         let found = self
             .tickets()
             .filter(|(_, from, ticket)| *from == queue && reclaimed.contains(&ticket.seq));
-        let found: Vec<_> =
-            found.take(most).map(|(seq, _, ticket)| (seq, LaneId(queue, ticket.lane))).collect();
-        for &(seq, lane) in &found {
+        let found: Vec<_> = found.take(most).map(|(seq, _, ticket)| (seq, ticket)).collect();
+        for &(seq, ticket) in &found {
+            let lane = match self.ordering(Some(&ticket)) {
+                Some(ticket) => LaneId(queue, ticket.lane),
+                None => self.lane_at(seq, cx.rows)?,
+            };
             self.drop_result(seq, lane);
             self.lanes.take_out(seq, lane);
         }
@@ -576,7 +614,9 @@ impl WorkerPool {
         let batch = self.inbox.read(&[seq], rows)?.join();
         let ticket = self.inbox.ticket(seq).map(|(_, ticket)| ticket);
         let route = &self.inbox.segment_of(seq).1.route;
-        Ok(lane_for(route, ticket.as_ref(), self.settings.order, || batch.get(0).key))
+        Ok(lane_for(route, self.ordering(ticket.as_ref()), self.settings.order, || {
+            batch.get(0).key
+        }))
     }
 
     pub fn save(&mut self, rows: &mut dyn Rows) {

@@ -72,7 +72,7 @@ impl WorkerPool {
         let batch = self.inbox.read(&part.seqs, cx.rows)?.join();
         let mut handled = Handled::new(Id::default());
         fault.into_iter().for_each(|fault| handled.fail_from(0, &batch, fault));
-        self.settle(Finished::new(&part, batch, handled, cx.now), cx)?;
+        self.settle(Finished::new(&part, batch, handled, None, cx.now), cx)?;
 
         let lease = &mut self.jobs.get_mut(&id).expect("settling ends no job").lease;
         let rest = self.inbox.read(&lease.seqs, cx.rows)?.join();

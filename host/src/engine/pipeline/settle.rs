@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Effect, GATHER_OUTPUT, PoolContext, WorkerPool};
+use super::{Effect, GATHER_OUTPUT, PoolContext, WorkerPool, stateful};
 use crate::engine::backlog::{MessageRetryState, NEVER, OnwardRoute, Origin, Parcel, Seq, Ticket};
 use crate::engine::clock::set_back;
 use crate::engine::lanes::{LaneId, Lease, lane_for};
 use crate::engine::roles::{Fault, FaultKind, Handled, Output};
 use crate::engine::rows::{Rows, Stored};
 use crate::engine::settings::OnFailure;
+use crate::engine::state::Writes;
 use crate::message::{Batch, Message, Millis, Reason, Scrap};
 
 /// Messages that a worker is finished with, and what came of them.
@@ -24,11 +25,18 @@ pub(super) struct Finished {
     faults: BTreeMap<usize, Fault>,
     checkpoint: Option<Vec<u8>>,
     cached: usize,
+    writes: Option<Writes>,
     at: Millis,
 }
 
 impl Finished {
-    pub fn new(lease: &Lease, batch: Arc<Batch>, handled: Handled, at: Millis) -> Self {
+    pub fn new(
+        lease: &Lease,
+        batch: Arc<Batch>,
+        handled: Handled,
+        writes: Option<Writes>,
+        at: Millis,
+    ) -> Self {
         Self {
             seqs: lease.seqs.clone(),
             route: lease.route.clone(),
@@ -43,6 +51,7 @@ impl Finished {
                 .collect(),
             checkpoint: handled.checkpoint,
             cached: handled.cached,
+            writes,
             at,
         }
     }
@@ -71,6 +80,7 @@ impl Finished {
             faults: indexes.iter().enumerate().filter_map(fault).collect(),
             checkpoint: None,
             cached: self.cached,
+            writes: None,
             at: self.at,
         }
     }
@@ -92,7 +102,9 @@ impl WorkerPool {
             self.successes += u64::from(got_through);
             self.resume(cx.now);
         }
+        let ancestors = (finished.route.origin, &finished.tickets[..]);
         if finished.faults.is_empty() && (self.failed.is_empty() || self.capabilities.sink) {
+            stateful::commit(finished.writes.as_ref(), ancestors, |_| true, cx)?;
             return self.pass(finished, cx);
         }
         let mut passing = Vec::new();
@@ -100,14 +112,13 @@ impl WorkerPool {
         let mut behind = BTreeMap::<LaneId, Vec<usize>>::new();
         for (index, &seq) in finished.seqs.iter().enumerate() {
             let message = finished.batch.get(index);
-            let lane =
-                lane_for(&finished.route, finished.tickets.get(index), self.settings.order, || {
-                    message.key
-                });
+            let ticket = self.ordering(finished.tickets.get(index));
+            let lane = lane_for(&finished.route, ticket, self.settings.order, || message.key);
             let is_behind = self.lanes.is_blocked(lane) && !self.failed.contains_key(&seq);
             match (finished.faults.get(&index), is_behind, self.capabilities.sink) {
                 (None, false, _) | (None, true, true) => passing.push(index),
                 (Some(_), true, true) => self.lanes.put_back(seq, lane),
+                (_, true, false) if self.has_state() => self.lanes.put_back(seq, lane),
                 (_, true, false) => behind.entry(lane).or_default().push(index),
                 (Some(fault), false, _) => {
                     if self.fail(seq, lane, message, fault, finished.at, cx) {
@@ -120,6 +131,8 @@ impl WorkerPool {
             self.behind_count += indexes.len();
             self.behind.entry(lane).or_default().push(finished.select(&indexes));
         }
+        let passes = |index: usize| passing.binary_search(&index).is_ok();
+        stateful::commit(finished.writes.as_ref(), ancestors, passes, cx)?;
         self.pass(finished.select(&passing), cx)?;
         let given_up = finished.select(&given_up);
         self.retire(&given_up.seqs, given_up.route.origin, given_up.tickets, cx)
@@ -229,9 +242,11 @@ impl WorkerPool {
             return true;
         }
         if blameless {
-            // Later results of its lane may be on their way, unless this is a sink's only lease.
-            let nothing_overtakes =
-                self.capabilities.sink || self.capabilities.keeps || lane == LaneId::FREE;
+            // Later results of its lane may be on their way, unless this is its only lease.
+            let nothing_overtakes = self.capabilities.sink
+                || self.capabilities.keeps
+                || self.has_state()
+                || lane == LaneId::FREE;
             let tried = fault.kind == FaultKind::Unavailable && !self.capabilities.is_bulk();
             if nothing_overtakes && !tried && !self.failed.contains_key(&seq) {
                 self.lanes.put_back(seq, lane);

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use super::counting::share_out;
 use super::finish::FinishProgress;
-use super::{Capabilities, Delivery};
+use super::{Capabilities, Delivery, stateful};
 use crate::engine::backlog::{OnwardRoute, Pieces, Seq, Ticket};
 use crate::engine::lanes::{LaneId, lane_for};
 use crate::engine::roles::{Concurrent, Crash, Fault, FaultKind, Handled, Handler, Transactional};
+use crate::engine::rows::Stored;
 use crate::engine::settings::{Counting, Order};
+use crate::engine::state::{Transaction, Writes};
 use crate::message::{Batch, Id};
 
 const FINISH_PAGE: usize = 1024;
@@ -24,6 +26,7 @@ pub enum Task {
         pieces: Pieces,
         route: OnwardRoute,
         tickets: Vec<Ticket>,
+        state: Option<Transaction>,
     },
     /// Give a new instance the input that a `finish` hook's stage has kept.
     Replay {
@@ -40,6 +43,8 @@ pub enum Outcome {
         id: u64,
         batch: Arc<Batch>,
         handled: Result<Handled, Crash>,
+        /// At a stage with state. It is an error if the store could not be read.
+        writes: Option<Stored<Writes>>,
         took: Duration,
     },
     Kept(FinishProgress),
@@ -73,23 +78,29 @@ pub fn perform(
     elapsed: impl Fn() -> Duration,
 ) -> Outcome {
     match task {
-        Task::Handle { id, pieces, route, tickets } => {
+        Task::Handle { id, pieces, route, tickets, state } => {
             let batch = pieces.join();
+            let state = state.map(|state| state.over(batch.clone()));
+            let tickets = if state.is_some() { Vec::new() } else { tickets };
             let lane = |index: usize| {
                 lane_for(&route, tickets.get(index), setup.order, || batch.get(index).key)
             };
             let mut handled = if setup.capabilities.keeps {
-                in_slices(&batch, handler, setup)
+                in_slices(&batch, handler, setup, None)
             } else {
-                Ok(pinning_crashes(&batch, handler, setup, &lane))
+                Ok(pinning_crashes(&batch, handler, setup, state.as_ref(), &lane))
             };
+            let writes = state.map(Transaction::end);
             if let Ok(handled) = &mut handled {
                 review(&batch, handled, setup);
+                if let Some(Ok(writes)) = &writes {
+                    stateful::defer_followers(batch.len(), handled, writes, lane);
+                }
             }
-            Outcome::Handled { id, batch, handled, took: elapsed() }
+            Outcome::Handled { id, batch, handled, writes, took: elapsed() }
         }
         Task::Replay { pieces, up_to } => {
-            Outcome::Kept(match in_slices(&pieces.join(), handler, setup) {
+            Outcome::Kept(match in_slices(&pieces.join(), handler, setup, None) {
                 Ok(handled) => match handled.faults.first() {
                     None => FinishProgress::Replayed { up_to },
                     Some((_, fault)) => start_over(
@@ -121,7 +132,7 @@ pub async fn perform_concurrently(
     setup: &WorkerSetup,
     elapsed: impl Fn() -> Duration,
 ) -> Outcome {
-    let Task::Handle { id, pieces, route, tickets } = task else {
+    let Task::Handle { id, pieces, route, tickets, .. } = task else {
         unreachable!("only a `finish` hook has other tasks")
     };
     let batch = pieces.join();
@@ -140,7 +151,7 @@ pub async fn perform_concurrently(
         handled = calls.all;
     }
     review(&batch, &mut handled, setup);
-    Outcome::Handled { id, batch, handled: Ok(handled), took: elapsed() }
+    Outcome::Handled { id, batch, handled: Ok(handled), writes: None, took: elapsed() }
 }
 
 /// Empties a handler whose state can no longer be trusted.
@@ -149,26 +160,34 @@ fn start_over(handler: &mut dyn Handler, setup: &WorkerSetup, error: String) -> 
     FinishProgress::Crashed(Crash { error, reused: false })
 }
 
-fn call(batch: &Batch, handler: &mut dyn Handler, setup: &WorkerSetup) -> Result<Handled, Crash> {
+fn call(
+    batch: &Batch,
+    handler: &mut dyn Handler,
+    setup: &WorkerSetup,
+    state: Option<Transaction>,
+) -> Result<Handled, Crash> {
     let mut handled = Handled::new(setup.node);
-    handler.handle(batch, &mut handled).map(|()| handled)
+    match state {
+        Some(state) => stateful::handle(batch, handler, state, &mut handled)?,
+        None => handler.handle(batch, &mut handled)?,
+    }
+    Ok(handled)
 }
 
 fn in_slices(
     batch: &Batch,
     handler: &mut dyn Handler,
     setup: &WorkerSetup,
+    state: Option<&Transaction>,
 ) -> Result<Handled, Crash> {
     let size = handler.max_batch().max(1);
     if batch.len() <= size {
-        return call(batch, handler, setup);
+        return call(batch, handler, setup, state.cloned());
     }
     let mut all = Handled::new(setup.node);
     for start in (0..batch.len()).step_by(size) {
-        all.absorb(
-            call(&batch.slice(start..batch.len().min(start + size)), handler, setup)?,
-            start,
-        );
+        let slice = batch.slice(start..batch.len().min(start + size));
+        all.absorb(call(&slice, handler, setup, state.map(|it| it.slice(start)))?, start);
     }
     Ok(all)
 }
@@ -177,6 +196,7 @@ fn pinning_crashes(
     batch: &Batch,
     handler: &mut dyn Handler,
     setup: &WorkerSetup,
+    state: Option<&Transaction>,
     lane: &dyn Fn(usize) -> LaneId,
 ) -> Handled {
     let Capabilities { sink, outward, delivery, .. } = setup.capabilities;
@@ -193,14 +213,15 @@ fn pinning_crashes(
         return in_waves(batch, handler, setup, lane);
     }
     let batched = handler.max_batch() > 1 && !ordered_deliveries && (batch.len() > 1 || bulk);
-    if batched && let Ok(handled) = in_slices(batch, handler, setup) {
+    if batched && let Ok(handled) = in_slices(batch, handler, setup, state) {
         return handled;
     }
     let mut calls = OneByOne::new(batch, setup, lane);
     while let Some(one) = calls.next_message() {
-        let mut result = call(&one, handler, setup);
+        let state = state.map(|it| it.slice(calls.index));
+        let mut result = call(&one, handler, setup, state.clone());
         if result.as_ref().is_err_and(|crash| crash.reused) && !outward {
-            result = call(&one, handler, setup);
+            result = call(&one, handler, setup, state);
         }
         calls.record(result);
     }
@@ -313,11 +334,11 @@ fn in_waves(
         if wave.is_empty() {
             continue;
         }
-        let faults = match call(&wave.iter().map(|&index| batch.get(index)).collect(), sink, setup)
-        {
-            Ok(handled) => handled.faults,
-            Err(crash) => (0..wave.len() as u32).map(|at| (at, crash.clone().into())).collect(),
-        };
+        let faults =
+            match call(&wave.iter().map(|&index| batch.get(index)).collect(), sink, setup, None) {
+                Ok(handled) => handled.faults,
+                Err(crash) => (0..wave.len() as u32).map(|at| (at, crash.clone().into())).collect(),
+            };
         for (at, fault) in faults {
             stopped_lanes.insert(lane(wave[at as usize]));
             all.fail(wave[at as usize], fault);

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::{Crash, Fault};
+use crate::engine::state::Transaction;
 use crate::message::{Batch, Id, Message};
 
 /// The name of the output that a message leaves by unless another is named.
@@ -101,6 +102,8 @@ pub struct Handled {
     pub checkpoint: Option<Vec<u8>>,
     /// How many messages a cache has answered. They do not show that the destination is there.
     pub cached: usize,
+    /// At a stage with `state`, what the handler reads and writes it through.
+    pub state: Option<Transaction>,
     node: Id,
     /// The latest parent, and how many outputs it has had.
     latest: (u32, u64),
@@ -114,6 +117,7 @@ impl Handled {
             faults: Vec::new(),
             checkpoint: None,
             cached: 0,
+            state: None,
             node,
             latest: (0, 0),
         }

@@ -230,6 +230,7 @@ impl Core {
         if !self.phase.is_closing() {
             leases::take_back_lapsed(self)?;
         }
+        self.sweep_state()?;
         self.serve_queues()?;
         self.serve_long_polls()?;
         self.poll_reload()?;
@@ -245,6 +246,21 @@ impl Core {
             self.jobs.push(Action::Commit(commit));
         }
         self.consider_stop()
+    }
+
+    /// Removes state that has expired or was cleared, also of stages that have left the config.
+    fn sweep_state(&mut self) -> Stored<()> {
+        if self.phase != Phase::Running || self.is_congested() {
+            return Ok(());
+        }
+        for at in 0..self.nodes.pools.len() {
+            let id = self.nodes.pools[at];
+            if self.nodes[id].state.next_sweep() <= self.now {
+                self.nodes[id].state.sweep(self.now, &mut self.write_set)?;
+            }
+            self.pass_result.wake_at(self.nodes[id].state.next_sweep());
+        }
+        Ok(())
     }
 
     fn poll_node(&mut self, id: NodeId) -> Stored<()> {

@@ -16,6 +16,7 @@ use crate::engine::backlog::Backlog;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
 use crate::engine::rows::{NodeId, Rows, Table, encode};
+use crate::engine::state::State;
 use crate::engine::window::Window;
 use crate::message::Id;
 use crate::runtime::Error;
@@ -188,6 +189,8 @@ pub(in crate::runtime) struct Node {
     pub set_aside: BTreeSet<String>,
     /// The ids that senders gave.
     pub seen: Window,
+    /// What a stage with `state` keeps, or has kept.
+    pub state: State,
     /// Where each named output goes.
     pub routes: Vec<(String, Chain)>,
     pub scrap_route: Chain,

@@ -194,7 +194,13 @@ impl WorkerFactory for StandardFactory {
             Kind::Stage(StageSpec { logic: Logic::Jq(spec), .. }) => {
                 Ok(Box::new(Jq::start(spec).map_err(|error| error.to_string())?))
             }
-            _ => self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?.stage(context),
+            kind => {
+                let plugin = self.plugins.get(stage_plugin(node).ok_or("it has no plugin")?)?;
+                if !matches!(kind, Kind::Stage(stage) if stage.work.state.is_some()) {
+                    plugin.require_stateless()?;
+                }
+                plugin.stage(context)
+            }
         }
     }
 

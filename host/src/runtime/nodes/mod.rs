@@ -93,7 +93,7 @@ impl Driver {
         match self {
             Self::Pool(it) | Self::Looper(_, it) => it.pool.save(rows),
             Self::Conveyor(it) => it.save(rows),
-            Self::Queue(it) => it.queue.messages.save(rows),
+            Self::Queue(it) => it.queue.save(rows),
             Self::None | Self::Source(_) | Self::Retry(_) => {}
         }
     }

@@ -14,6 +14,7 @@ mod scrap;
 mod scrap_search;
 mod shared;
 mod skip;
+mod state;
 pub(super) mod status;
 mod why;
 
@@ -37,4 +38,5 @@ pub use scrap_search::{ListScrap, ScrapCursor, ScrapFilter, ScrapRun, ScrapStep}
 pub(crate) use shared::{
     AwaitCapacity, AwaitHead, AwaitMessages, CountAccepted, Deposit, Disown, HeadMark,
 };
+pub use state::{ClearState, ReadState, StatePage};
 pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, Side};

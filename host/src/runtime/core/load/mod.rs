@@ -18,6 +18,7 @@ use crate::engine::chain::{Chain, chain_of};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode};
 use crate::engine::settings::Memory;
+use crate::engine::state::State;
 use crate::engine::window::Window;
 use crate::message::{Malformed, Millis};
 use crate::runtime::nodes::Driver;
@@ -47,6 +48,7 @@ impl Node {
             set_aside: Default::default(),
             scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
             seen: Window::load(id, Table::SeenIds, Memory::default(), rows)?,
+            state: State::load(id, rows)?,
             routes: Vec::new(),
             scrap_route: Chain::default(),
             upstream: Vec::new(),
@@ -62,6 +64,12 @@ impl Node {
             return Err(Error::invalid(format!(
                 "the store has {held} messages for `{name}` from when it was {was}shared; \
                  run the host {fix} `shared = true` there until it is empty, or give it another name"
+            )));
+        }
+        if before != kind && self.state.names() > 0 {
+            return Err(Error::invalid(format!(
+                "`{name}` is a {kind} in the config, but the store has a stage of that name that has state; \
+                 give the {kind} another name, or run `host state clear` with `--all` first"
             )));
         }
         if before != kind && held > 0 && !(before.has_pool() && kind.has_pool()) {

@@ -50,10 +50,18 @@ impl Nodes {
     fn take_over(&mut self, was: &str, name: &str) -> Result<(), Error> {
         let (old, new) = (self.family(was), self.family(name));
         let held = |ids: &[NodeId]| ids.iter().map(|&id| self[id].ledger.books.owed()).sum::<u64>();
+        let has_state = |ids: &[NodeId]| ids.iter().any(|&id| self[id].state.names() > 0);
         let has_taken_over = new.iter().any(|&id| self[id].record.aliases.contains(was));
-        // A node that has run under its new name has state of its own, which only messages outweigh.
-        if old.is_empty() || has_taken_over || (!new.is_empty() && held(&old) == 0) {
+        // A node that has run under its new name has rows of its own, which only messages and a
+        // stage's state outweigh.
+        let is_spent = held(&old) == 0 && !has_state(&old);
+        if old.is_empty() || has_taken_over || (!new.is_empty() && is_spent) {
             return Ok(());
+        } else if has_state(&new) {
+            return Err(Error::invalid(format!(
+                "`{name}` cannot take over from `{was}`, as it has state of its own; \
+                 remove `was`, or run `host state clear` with `--all` for `{name}` first"
+            )));
         } else if held(&new) > 0 {
             return Err(Error::invalid(format!(
                 "`{name}` cannot take over the {} messages of `{was}`, as it has {} of its own; \

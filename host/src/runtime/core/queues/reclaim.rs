@@ -14,11 +14,17 @@ impl Nodes {
         self.pools.iter().filter_map(|&id| self[id].driver.pool())
     }
 
-    /// The messages of a queue that can be taken back, in order. One that a worker has in
-    /// hand cannot, and nor can the earlier ones of its lane, which it would overtake.
+    /// The messages of a queue that a worker has in hand, or that have changed state.
+    fn fixed(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
+        let in_use = self.pools().flat_map(move |driver| driver.pool.tickets_in_use(id)).copied();
+        in_use.chain(self[id].driver.queue().into_iter().flat_map(|it| it.queue.changed_state()))
+    }
+
+    /// The messages of a queue that can be taken back, in order. One that is fixed
+    /// cannot, and nor can the earlier ones of its lane, which it would overtake.
     pub fn reclaimable(&self, id: NodeId) -> impl Iterator<Item = Ticket> {
         let mut last_in_use = BTreeMap::new();
-        for ticket in self.pools().flat_map(|driver| driver.pool.tickets_in_use(id)) {
+        for ticket in self.fixed(id) {
             let last = last_in_use.entry(ticket.lane).or_insert(ticket.seq);
             *last = ticket.seq.max(*last);
         }
@@ -96,7 +102,7 @@ impl Core {
         }
         stranded.retain(|&queue, _| !self.nodes.reaches_storage(queue));
         for (&queue, seqs) in &mut stranded {
-            for ticket in self.nodes.pools().flat_map(|it| it.pool.tickets_in_use(queue)) {
+            for ticket in self.nodes.fixed(queue) {
                 seqs.remove(&ticket.seq);
             }
         }

@@ -176,8 +176,9 @@ pub(in crate::runtime) fn load(
         }
         _ => {}
     }
-    let (books, mut effects) = (&mut node.ledger.books, Vec::new());
-    let mut pool_cx = PoolContext { now: cx.now, rows: cx.rows, books, effects: &mut effects };
+    let (books, state, mut effects) = (&mut node.ledger.books, &mut node.state, Vec::new());
+    let mut pool_cx =
+        PoolContext { now: cx.now, rows: cx.rows, books, state, effects: &mut effects };
     let mut pool = WorkerPool::load(cx.id, inbox, settings, capabilities, &mut pool_cx)?;
     let mut recovered = BTreeMap::<_, Vec<_>>::new();
     for (_, queue, ticket) in pool.tickets().take_while(|_| is_recovering) {
@@ -220,9 +221,11 @@ pub(in crate::runtime) fn call<T>(
 ) -> Stored<T> {
     let (node, mut effects) = (&mut *cx.node, Vec::new());
     let pool = &mut node.driver.pool_mut().expect("the node has a worker pool").pool;
-    let books = &mut node.ledger.books;
-    let returned =
-        work(pool, &mut PoolContext { now: cx.now, rows: cx.rows, books, effects: &mut effects })?;
+    let (books, state) = (&mut node.ledger.books, &mut node.state);
+    let returned = work(
+        pool,
+        &mut PoolContext { now: cx.now, rows: cx.rows, books, state, effects: &mut effects },
+    )?;
     pass_on(cx, effects);
     Ok(returned)
 }
@@ -244,6 +247,9 @@ fn pass_on(cx: &mut NodeContext<'_>, effects: Vec<pipeline::Effect>) {
             }
             pipeline::Effect::Release { queue, tickets } => {
                 others.push(Effect::Tell(queue, QueueNews::Finished(tickets)))
+            }
+            pipeline::Effect::ChangedState { queue, seqs } => {
+                others.push(Effect::Tell(queue, QueueNews::ChangedState(seqs)))
             }
             pipeline::Effect::Hold { queue, lane, held } => {
                 others.push(Effect::Tell(queue, QueueNews::Held { lane, held }))

@@ -64,7 +64,7 @@ impl QueueDriver {
             return Ok(driver);
         }
         let inbox = old.into_inbox().map_or_else(|| Backlog::inbox(node.id, rows), Ok)?;
-        let queue = Queue::new(node.id, inbox, settings, node.record.changed.mark.clone());
+        let queue = Queue::load(node.id, inbox, settings, node.record.changed.mark.clone(), rows)?;
         Ok(Box::new(Self { queue, shown: None }))
     }
 }
@@ -77,6 +77,8 @@ pub(in crate::runtime) enum QueueNews {
     Recovered(Vec<Ticket>),
     /// Each has one unfinished descendant less.
     Finished(Vec<Ticket>),
+    /// What came of each has changed state.
+    ChangedState(Vec<Seq>),
     /// A key must wait, or may go on.
     Held { lane: u64, held: bool },
     /// The message `at` a pool has halted its key, or with no error, no longer does.
@@ -212,6 +214,7 @@ pub(in crate::runtime) fn handle_news(cx: &mut NodeContext<'_>, news: QueueNews)
             let passed = queue.finish_offspring(&tickets, cx.rows);
             cx.node.ledger.books.passed += passed as u64;
         }
+        QueueNews::ChangedState(seqs) => queue.handle_changed_state(&seqs),
         QueueNews::Held { lane, held } => queue.hold(lane, held),
         QueueNews::Halted { at, ticket, error } => {
             match error {
