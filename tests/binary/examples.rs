@@ -107,3 +107,21 @@ fn connect_holds_the_orders_until_the_warehouse_is_up() {
     shop.wait_for_stdout(&lines_of(folder.lines("plugins/connect/in/orders.jsonl")));
     shop.stop().ok();
 }
+
+#[test]
+fn running_total_goes_on_from_the_last_run() {
+    let (folder, [run, get]) = example("running-total");
+    let totals = json_values(&folder.output_of(&run));
+    assert_eq!(Vec::from_iter(totals.iter().map(|it| &it["total"])), ["19.90", "5.00", "20.00"]);
+    folder.write("plugins/running-total/in/more.jsonl", "{\"customer\":\"C17\",\"amount\":1}\n");
+    folder.host(&run).ok();
+    assert_eq!(folder.output_of(&get), "\"21.00\"\n");
+}
+
+#[test]
+fn invoice_number_gives_none_to_the_invoice_that_fails() {
+    let (folder, [run, get]) = example("invoice-number");
+    let invoices = json_values(&folder.host(&run).exits(3).stdout);
+    assert_eq!(Vec::from_iter(invoices.iter().map(|it| &it["number"])), ["INV-1001", "INV-1002"]);
+    assert_eq!(folder.output_of(&get), "1002\n");
+}

@@ -15,7 +15,10 @@ use crate::support::{Folder, Simulation, root};
 const RELEASES: [&str; 1] = ["0.1.0"];
 /// Makes the kinds of row that no release has yet, and one more piece of scrap.
 const UNRELEASED: &str = "[sources.rows]\nfile = 'rows.csv'\nto = 'lacking'
-    [conveyors.lacking]\nkey = 'k'\nready = 'never'";
+    [conveyors.lacking]\nkey = 'k'\nready = 'never'
+    [plugins.state]\npath = \"@state-rust\"\n[queues.commands]\nto = 'obeying'
+    [stages.obeying]\nplugin = 'state'\nstate = 'stage'\nto = 'halting'
+    [stages.halting]\nplugin = 'state'\nstate = 'stage'\nto = []";
 /// So many that most of what the `finish` hook makes of them waits behind a full queue.
 const WORDS: usize = 300;
 
@@ -58,6 +61,7 @@ fn make() -> (Vec<u8>, Memento) {
     host.wait(orders.idempotency_key("once").put_all(["taken", "first", "second"])).unwrap();
     host.wait(orders.take()).unwrap();
     host.wait(orders.mark_error("paused by hand")).unwrap();
+    ask(&mut host, |it| it.queue("commands").put("add n"));
     host.folder.write("in/words.txt", String::from_iter((0..WORDS).map(|it| word(it) + "\n")));
     host.advance(60 * SECOND);
     assert_eq!(tables_in(&WriteSet::new(store.clone())), Table::ALL);

@@ -3,6 +3,7 @@
 mod conformance;
 mod invoices;
 mod scaffolds;
+mod state;
 
 use std::sync::LazyLock;
 

@@ -25,6 +25,8 @@ pub enum Breach {
     BrokenPromise(Vec<Token>),
     /// A worker's scrap has no token that the worker objects to.
     Innocent(Vec<Token>),
+    /// It did not change its scope's state once and in order, or changed it though it failed.
+    Miscounted(Token),
     Unbalanced(String),
     Unresolved(usize),
     Stuck(String),
@@ -44,6 +46,7 @@ pub fn check(scenario: &Scenario, facts: &[Fact]) -> Result<(), Breach> {
     if scenario.keeps_order && !scenario.replays {
         check_order(&firsts)?;
     }
+    check_state(scenario, facts)?;
     check_books(scenario, facts)
 }
 
@@ -154,6 +157,30 @@ fn check_order(firsts: &[&Parcel]) -> Result<(), Breach> {
         }
     }
     Ok(())
+}
+
+/// The state of `split` lists each token that has passed it, once, and no other.
+fn check_state(scenario: &Scenario, facts: &[Fact]) -> Result<(), Breach> {
+    let mut due = BTreeSet::from_iter(facts.iter().filter_map(|fact| match fact {
+        Fact::Entered(token) if scenario.listed.contains(&token.origin) => Some(token),
+        _ => None,
+    }));
+    for (_, _, tokens) in scrapped(facts).filter(|it| ["tasks", "split"].contains(&it.0)) {
+        due.retain(|token| !tokens.contains(token));
+    }
+    let mut latest = BTreeMap::new();
+    for fact in facts {
+        let Fact::Listed(scope, tokens) = fact else { continue };
+        for token in tokens {
+            let key = scenario.key(*token);
+            let is_own = scope.is_empty() || *scope == key;
+            let is_in_order = latest.insert((key, token.origin), token) < Some(token)
+                || !scenario.keeps_order
+                || scenario.replays;
+            require(due.remove(token) && is_own && is_in_order, || Breach::Miscounted(*token))?;
+        }
+    }
+    due.first().map_or(Ok(()), |token| Err(Breach::Miscounted(**token)))
 }
 
 /// Every node's books balance whenever the host rests. At the end they agree with the outside.

@@ -65,6 +65,8 @@ pub enum Fact {
     Scrap(String, Reason, Vec<Token>),
     /// That scrap is of a fault that would have passed, so the operator has skipped it.
     Skipped(Vec<Token>),
+    /// At the end, the state of `split` has this list under that key.
+    Listed(String, Vec<Token>),
     /// The status of a host that is at rest.
     Books(Status),
     /// At the end, the futures that have not resolved.

@@ -84,6 +84,11 @@ fn it_catches_a_store_that_drops_the_rows_of_seen_ids() {
 }
 
 #[test]
+fn it_catches_a_store_that_drops_a_stages_state() {
+    catches(Bug::ForgottenState, |breach| matches!(breach, Breach::Miscounted(_)));
+}
+
+#[test]
 fn it_catches_a_source_that_commits_its_position_ahead_of_its_messages() {
     catches(Bug::EarlyPosition, |breach| matches!(breach, Breach::Lost(_)));
 }

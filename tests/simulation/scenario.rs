@@ -4,7 +4,8 @@
 //! puts, looper, source -> inbox -> split -> (check | left, right) -> orders -> (outbox) -> door
 //!                                    `-> pickup -> leases            ^ parts
 //! ```
-//! The looper and the source may skip the inbox, and `door` needs the retry `gate`.
+//! The looper and the source may skip the inbox, and `door` needs the retry `gate`. If `split` has
+//! state, it lists there each token that it sees.
 
 use fastrand::Rng;
 
@@ -15,6 +16,7 @@ use super::history::Token;
 pub enum Bug {
     LyingSync,
     ForgottenIds,
+    ForgottenState,
     EarlyPosition,
     ReversedOutputs,
 }
@@ -42,6 +44,8 @@ pub struct Scenario {
     pub reopens: bool,
     /// Whether the operator replays scrap, which takes it out of its order and reopens its key.
     pub replays: bool,
+    /// The origins whose tokens `split` lists in its state. None, if it has no state.
+    pub listed: Vec<char>,
     /// One in this many tokens is bad for each worker.
     rarity: u32,
 }
@@ -61,6 +65,14 @@ fn work(random: &mut Rng, keeps_order: bool) -> String {
     )
 }
 
+/// The same `work`, less the settings that state decides.
+fn with_state(work: &str, scope: &str) -> String {
+    let is_decided =
+        |line: &str| line.starts_with("order") || (scope == "stage" && line.starts_with("workers"));
+    let kept = Vec::from_iter(work.lines().filter(|line| !is_decided(line)));
+    format!("state = '{scope}'\n{}", kept.join("\n"))
+}
+
 fn queue(random: &mut Rng) -> String {
     format!(
         "remember = '1000d'\n{}\n{}",
@@ -74,6 +86,8 @@ impl Scenario {
         let random = &mut Rng::with_seed(seed);
         let (keeps_order, reopens, parts) = (random.u8(..4) > 0, random.bool(), random.usize(2..6));
         let [tasks, split, check, right, door] = [(); 5].map(|()| work(random, keeps_order));
+        let state = pick(random, &[None, None, Some("key"), Some("stage")]);
+        let split = state.map_or(split.clone(), |scope| with_state(&split, scope));
         let (inbox, outbox) = (queue(random), queue(random));
         let stage =
             |name, work| format!("[stages.{name}]\nplugin = 'work'\nto = 'orders'\n{work}\n");
@@ -118,7 +132,10 @@ impl Scenario {
         let tokens = if random.u8(..12) == 0 { random.u32(10..40) } else { random.u32(2..7) };
         let rarity = pick(random, &[12, 50, u32::MAX]);
         let replays = random.u8(..3) == 0;
-        Self { seed, bug, config, tokens, parts, keeps_order, reopens, replays, rarity }
+        let origins = [('p', "inbox"), ('q', "inbox"), ('l', after_tasks), ('s', after_feed)];
+        let listed = origins.into_iter().filter(|(_, next)| state.is_some() && *next != "orders");
+        let listed = listed.map(|(origin, _)| origin).collect();
+        Self { seed, bug, config, tokens, parts, keeps_order, reopens, replays, listed, rarity }
     }
 
     fn dice(&self, token: Token, purpose: &str) -> Rng {

@@ -13,6 +13,8 @@ use millrace::engine::roles::{
     Answer, Attempt, Builder, Crash, DEFAULT_OUTPUT, Decision, Events, Fault, Fetched, Handled,
     Handler, KeyFilter, Poll, Predicate, Products, Progress, Role, Source,
 };
+use millrace::engine::rows::Stored;
+use millrace::engine::state::Transaction;
 use millrace::message::{Batch, Id, Message, Millis};
 use millrace::plugin::Context;
 use millrace::runtime::{Attempter, Plan, WorkerFactory};
@@ -81,7 +83,8 @@ impl WorkerFactory for Worker<()> {
         let sink = matches!(node.kind, Kind::Sink(_));
         let deliveries = [Delivery::Bulk, Delivery::Grouped, Delivery::Each];
         let delivery = deliveries[if sink { self.scenario.seed as usize % 3 } else { 2 }];
-        let outward = sink || node.name == "check";
+        let outward =
+            sink || node.name == "check" || (node.name == "split" && self.scenario.seed % 4 == 3);
         Capabilities { sink, outward, delivery, ..Capabilities::default() }
     }
 
@@ -169,8 +172,20 @@ impl Worker<()> {
     }
 }
 
+fn list(batch: &Batch, state: &Transaction) -> Stored<()> {
+    batch.iter().enumerate().try_for_each(|(index, message)| {
+        let mut list = state.get(index, "list")?.unwrap_or_default();
+        list.extend(format!("{:?}", tokens(message.value)).bytes());
+        state.set(index, "list", list, None)
+    })
+}
+
 impl Handler for Worker<()> {
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
+        if let Some(state) = &out.state {
+            // This comes first, so that each fault and trap has something to undo.
+            list(batch, state).map_err(|_| trap())?;
+        }
         if batch.iter().any(|message| self.has(Temper::Traps, message)) {
             return Err(trap());
         }

@@ -56,9 +56,10 @@ impl Site {
             if tries_left == 0 || self.is_calm || self.random.bool() {
                 self.disk.repair();
             }
-            if self.bug == Some(Bug::ForgottenIds) {
-                self.disk.repair();
-                forget_ids(&self.disk);
+            match self.bug {
+                Some(Bug::ForgottenIds) => forget(&self.disk, Table::SeenIds),
+                Some(Bug::ForgottenState) => forget(&self.disk, Table::State),
+                _ => {}
             }
             if tries_left > 0 && !self.is_calm && self.random.u8(..4) == 0 {
                 self.light_fuse();
@@ -81,13 +82,14 @@ impl Site {
     }
 }
 
-/// Leaves the disk as if no commit had held a row of seen ids.
-fn forget_ids(disk: &Disk) {
+/// Leaves the disk as if no commit had held a row of this table.
+fn forget(disk: &Disk, table: Table) {
+    disk.repair();
     let database = Database::builder().create_with_backend(disk.open()).unwrap();
     let write = database.begin_write().unwrap();
     let rows = TableDefinition::<u128, &[u8]>::new("rows");
     if write.list_tables().unwrap().count() > 0 {
-        let is_kept = |key: u128, _: &[u8]| (key >> 88) as u8 != Table::SeenIds as u8;
+        let is_kept = |key: u128, _: &[u8]| (key >> 88) as u8 != table as u8;
         write.open_table(rows).unwrap().retain(is_kept).unwrap();
     }
     write.commit().unwrap();
@@ -156,6 +158,10 @@ impl<'a> World<'a> {
                 self.note(Fact::Skipped(tokens.clone()));
             }
             self.note(Fact::Scrap(node, scrap.reason, tokens));
+        }
+        let state = self.host.run(self.callers.host.state("split").list());
+        for entry in state.ok_or("no answer")?.map_err(|error| error.to_string())? {
+            self.note(Fact::Listed(entry.key.clone(), tokens(&entry.bytes())));
         }
         self.note(Fact::Wrote(self.site.disk.digest()));
         Ok(())

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::plant::{Design, Plant, node};
-use crate::support::{Http, setting};
+use crate::support::{Folder, Http, setting};
 
 /// The longest that a host works before it is killed.
 const LIFE: Duration = Duration::from_millis(150);
@@ -88,4 +88,46 @@ fn a_few_kills_lose_and_double_nothing() {
 #[ignore = "takes half a minute"]
 fn after_many_kills_each_finished_build_is_delivered_under_one_id_and_no_open_one_is() {
     survives(setting("KILLS", 100));
+}
+
+/// Invoices, of which every seventh fails once it has taken a number, are numbered between kills.
+fn numbers_without_a_gap(rounds: u32) {
+    let last = 100 * rounds;
+    let folder = Folder::with_config(&format!(
+        r#"
+        plugins.sequence = {{ path = "@sequence", config.last = {last} }}
+        plugins.number = {{ path = "@invoice-number", config = {{ prefix = "", first = 1 }} }}
+        loopers.orders = {{ plugin = "sequence", rate = "1000/s", to = "bill" }}
+        stages.bill = {{ jq = "if . % 7 == 0 then {{}} else {{ customer: . }} end", to = "bills" }}
+        queues.bills = {{ on_failure = "scrap", to = "numbers" }}
+        stages.numbers = {{ plugin = "number", state = "stage", to = "ledger" }}
+        sinks.ledger = {{ file = "ledger.jsonl", order = "input" }}
+        "#
+    ));
+    for round in 0..rounds {
+        let host = folder.serve();
+        thread::sleep(LIFE.mul_f64(fastrand::f64()));
+        let ended = host.kill();
+        assert_eq!(ended.code, None, "in round {round} it ended by itself: {}", ended.stderr);
+    }
+    let ended = folder.run(&["run", "--once"]);
+    assert!(matches!(ended.code, Some(0 | 3)), "{}", ended.stderr);
+    let billed = (1..=last).filter(|customer| customer % 7 != 0).zip(1..);
+    let line = |(customer, number): (u32, u32)| {
+        format!(r#"{{"customer":{customer},"number":"{number}"}}"#)
+    };
+    assert_eq!(folder.lines("ledger.jsonl"), Vec::from_iter(billed.map(line)));
+    let stored = folder.run(&["state", "get", "numbers", "last"]).ok().stdout;
+    assert_eq!(stored.trim(), (last - last / 7).to_string());
+}
+
+#[test]
+fn a_few_kills_leave_no_gap_in_a_stages_numbers() {
+    numbers_without_a_gap(5);
+}
+
+#[test]
+#[ignore = "takes a quarter of a minute"]
+fn after_many_kills_a_stages_state_has_changed_once_for_each_message() {
+    numbers_without_a_gap(setting("KILLS", 100) / 2);
 }

@@ -1,14 +1,18 @@
 //! A stage that keeps a running total for each key. It needs `state = "key"`.
 
-use millrace_guest::{Message, Output, Result, ResultExt, json, state};
+use millrace_guest::{Message, Output, Result, json, state};
 use rust_decimal::Decimal;
+
+fn decimal(text: &str) -> Result<Decimal> {
+    Ok(Decimal::from_str_exact(text)
+        .map_err(|_| format!("{text:.40} is not a number like 19.90"))?)
+}
 
 fn add(payment: &Message, out: &mut Output) -> Result {
     let [amount] = payment.fields(["amount"])?;
-    let amount = Decimal::from_str_exact(amount.trim_matches('"'))
-        .context("`amount` is not a number like 19.90")?;
-    let before = state::get::<String>("total")?.map_or(Ok(Decimal::ZERO), |total| total.parse())?;
-    let total = before.checked_add(amount).ok_or("the total is too large")?.to_string();
+    let before = state::get::<String>("total")?.unwrap_or("0".into());
+    let total = decimal(&before)?.checked_add(decimal(amount.trim_matches('"'))?);
+    let total = total.ok_or("the total is too large")?.to_string();
     state::set("total", &total)?;
     out.emit(json!({ "customer": payment.key(), "total": total }))?;
     Ok(())
