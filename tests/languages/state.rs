@@ -69,7 +69,9 @@ fn conforms(guest: &str) {
 
     let failing =
         ["add n;fail", "add n", "delete n;bug", "add n", "add n;fill big 1048577", "add n"];
-    assert_eq!(obey(host, &failing.map(|it| ("a", it))), ["3", "4", "5"]);
+    assert_eq!(obey(host, &failing.map(|it| ("a", it))), ["3"]);
+    host.advance(2 * SECOND);
+    assert_eq!(drain(host, "out"), ["4", "5"]);
     let [failed, trapped, large] = &scrap(host)[..] else { panic!("three fail") };
     assert_says(&failed.2, "told to fail");
     assert_eq!(trapped.0, "delete n;bug");
@@ -101,7 +103,7 @@ fn failures_in_large_batches_leave_no_gap_and_no_key_overtakes_itself() {
         let commands = Vec::from_iter((0..1200).map(|it| (format!("k{}", it % 5), command(it))));
         ask(host, |it| it.queue("in").put_all(commands.clone()));
         crash_at_random(host, seed, 4, 40);
-        host.settle();
+        host.advance(HOUR);
         let out = ask(host, |it| it.queue("out").take_many(2000)).unwrap();
         for key in ["k0", "k1", "k2", "k3", "k4"] {
             let in_scope = |other: &str| other == key || settings.contains("stage");
@@ -133,9 +135,10 @@ fn a_message_that_has_changed_state_is_not_recalled_to_its_queue() {
     let config = config("state = 'key'").replace("to = 'out'", "to = 'stuck'")
         + "\n[stages.stuck]\nplugin = 'guest'\nstate = 'key'\nretry.delay = '1h'\nto = 'out'";
     let mut host = Simulation::new(&config);
-    put(&mut host, "in", [("a", "set n retry;get n"), ("a", "get n")]);
+    put(&mut host, "in", [("a", "set n retry;get n"), ("b", "set n retry")]);
+    put(&mut host, "in", [("b", "get n"), ("b", "get n;get n")]);
     crash(&mut host);
-    assert_eq!(take(&mut host, "in").as_deref(), Some("get n"));
+    assert_eq!(drain(&mut host, "in"), ["get n", "get n;get n"]);
     assert_eq!((take(&mut host, "in"), size(&mut host, "in")), (None, 1));
 
     // Nor once the node that it waits at has left the config, or without a running host.

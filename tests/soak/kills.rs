@@ -112,7 +112,7 @@ fn numbers_without_a_gap(rounds: u32) {
     }
     let ended = folder.run(&["run", "--once"]);
     assert!(matches!(ended.code, Some(0 | 3)), "{}", ended.stderr);
-    let billed = (1..=last).filter(|customer| customer % 7 != 0).zip(1..);
+    let billed = (1..=last).filter(|customer| !customer.is_multiple_of(7)).zip(1..);
     let line = |(customer, number): (u32, u32)| {
         format!(r#"{{"customer":{customer},"number":"{number}"}}"#)
     };

@@ -80,8 +80,10 @@ impl Checker<'_> {
                 self.report(name, "plugin", gets_a_share, fix);
             }
             Kind::Stage(stage) if stage.work.state.is_some() => {
-                let fix = "its state is one host's; put it before the shared node, or in a config of its own";
-                self.report(name, "state", gets_a_share, fix);
+                let fix = format!(
+                    "its state is one host's, so put it before `{first}`, or give that `shared = false`"
+                );
+                self.report(name, "state", gets_a_share, &fix);
             }
             Kind::Queue(queue) if queue.max_messages.or(queue.max_bytes).is_some() => {
                 if let Some(on) = shared.find(|it| self.graph.upstream_of(it).contains(&**name)) {

@@ -71,10 +71,10 @@ impl WorkerPool {
 
     /// Whether it holds a message of a queue that is marked in error, which nothing may overtake.
     pub(super) fn awaits_queue(&self) -> bool {
-        let mut origins = self.inbox.segments(0).filter_map(|(_, it)| it.route.origin);
+        let origins = || self.inbox.segments(0).filter_map(|(_, it)| it.route.origin);
         self.has_state()
             && self.lanes.has_frozen()
-            && origins.any(|origin| self.lanes.is_frozen(origin.queue))
+            && origins().any(|origin| self.lanes.is_frozen(origin.queue))
     }
 
     /// Keeps tasks about as small as what gets done of them, so that little is done twice.

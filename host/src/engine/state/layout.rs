@@ -63,12 +63,12 @@ impl Totals {
 
     /// It goes by the time, as a deleted node may have left rows under the same number.
     pub fn begin_generation(&mut self, now: Millis) {
-        *self = Self { generation: now.max(self.generation + 1), ..Self::default() };
+        *self = Self { generation: now.max(self.generation.saturating_add(1)), ..Self::default() };
     }
 
     pub fn add(&mut self, entry: &Entry<'_>) {
-        self.names += 1;
-        self.bytes += entry.size();
+        self.names = self.names.saturating_add(1);
+        self.bytes = self.bytes.saturating_add(entry.size());
         self.sweep_at = self.sweep_at.min(entry.expiry());
         self.sweep.iter_mut().for_each(|it| it.earliest = it.earliest.min(entry.expiry()));
     }

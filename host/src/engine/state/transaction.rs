@@ -131,7 +131,7 @@ impl State {
             node: self.node,
             generation: self.totals.generation,
             settings,
-            capacity: settings.max_bytes as i64 - self.totals.bytes as i64,
+            capacity: (settings.max_bytes as i64).saturating_sub_unsigned(self.totals.bytes),
             now,
             made: Writes { clears: self.clears, ..Writes::default() },
             slots: HashMap::new(),
