@@ -79,6 +79,12 @@ impl Checker<'_> {
                     "its `finish` hook would never see them all; gather with a shared conveyor";
                 self.report(name, "plugin", gets_a_share, fix);
             }
+            Kind::Stage(stage) if stage.work.state.is_some() => {
+                let fix = format!(
+                    "its state is one host's, so put it before `{first}`, or give that `shared = false`"
+                );
+                self.report(name, "state", gets_a_share, &fix);
+            }
             Kind::Queue(queue) if queue.max_messages.or(queue.max_bytes).is_some() => {
                 if let Some(on) = shared.find(|it| self.graph.upstream_of(it).contains(&**name)) {
                     let key =
