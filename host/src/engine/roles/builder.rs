@@ -92,6 +92,11 @@ pub trait Builder: Send {
 
     /// Puts a saved state under `build`, and returns whether that worked.
     fn load(&mut self, build: u32, key: &str, state: &[u8]) -> Result<bool, Crash>;
+
+    /// The bytes of memory that its instance has taken. Freeing builds does not lower this.
+    fn memory_taken(&self) -> usize {
+        0
+    }
 }
 
 /// What a ready predicate sees of a build.
