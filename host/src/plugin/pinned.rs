@@ -83,7 +83,8 @@ impl HostMonotonicClock for Stopped {
         1
     }
 
+    /// Go's runtime takes a reading of 0 for a broken clock, and exits.
     fn now(&self) -> u64 {
-        0
+        1
     }
 }
