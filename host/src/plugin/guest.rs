@@ -64,6 +64,10 @@ impl<E: Exports> Guest<E> {
         self.wished_batch
     }
 
+    pub fn memory_taken(&self) -> usize {
+        self.live.as_ref().map_or(0, |live| live.store.data().memory_taken())
+    }
+
     pub fn max_batch(&self) -> usize {
         let has_effects = self.pinned.is_none() && self.plugin.spec.allow.grants_io();
         self.wished_batch.unwrap_or(if has_effects || self.calls_alone > 0 {

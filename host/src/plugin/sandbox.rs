@@ -67,6 +67,11 @@ impl Sandbox {
         store.set_hostcall_fuel(MAX_REPLY_BYTES);
         Ok(store)
     }
+
+    /// How much of `limits.memory` the instance has taken.
+    pub fn memory_taken(&self) -> usize {
+        self.plugin.spec.limits.memory - self.memory.left
+    }
 }
 
 fn grant(allow: &Allow, wasi: &mut WasiCtxBuilder) -> Result<()> {
