@@ -118,6 +118,8 @@ pub struct ConveyorSettings {
     pub label: Option<FieldPath>,
     /// The builder plugin's name. Without one, the parts are collected.
     pub builder: Option<String>,
+    /// How many instances a builder has. `None` leaves that to its speed and memory.
+    pub workers: Option<usize>,
     pub ready: Ready,
     /// The config gives no `ready`, and the default waits for the end of input.
     pub implies_end: bool,
@@ -159,6 +161,7 @@ impl Default for ConveyorSettings {
             key: None,
             label: None,
             builder: None,
+            workers: None,
             ready: Ready::Builder,
             implies_end: false,
             ttl: None,

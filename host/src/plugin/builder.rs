@@ -247,6 +247,10 @@ impl Builder for PluginBuilder {
         let (loaded, _) = self.instance.guest.at(moment, |g| g.call(Subject::Items(1), load, Ok));
         Ok(loaded?.is_ok())
     }
+
+    fn memory_taken(&self) -> usize {
+        self.instance.guest.memory_taken()
+    }
 }
 
 /// Takes up to `most` from the front of `builds`, unless there are none.

@@ -31,7 +31,7 @@ pub fn explain(spec: &PluginSpec, error: &Error, words: LastWords, used: bool) -
     let cause = if timed_out {
         format!("took longer than its `limits.time` of {:?}", spec.limits.time)
     } else if error.is::<OutOfMemory>() {
-        format!("needed more than its `limits.memory` of {}", ByteSize(spec.limits.memory as u64))
+        format!("{} of {}", Crash::OUT_OF_MEMORY, ByteSize(spec.limits.memory as u64))
     } else if trap == Some(&Trap::StackOverflow) {
         "overflowed its stack".to_owned()
     } else if let Some(ResourceTableError::Full) = error.downcast_ref() {

@@ -4,6 +4,7 @@ mod calls;
 mod compare;
 mod feed;
 mod outside;
+mod rebuild;
 mod replies;
 mod sink;
 mod stubs;

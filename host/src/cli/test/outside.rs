@@ -24,6 +24,8 @@ pub struct Outside {
     pub clock: Arc<AtomicI64>,
     /// The first request or query that had no stub, with its node.
     pub unanswered: OnceLock<(String, Fields)>,
+    /// The report of the first product that came out differently when it was built again.
+    pub unrepeatable: OnceLock<String>,
     /// What stands for [`START`].
     began: Instant,
     nodes: Mutex<BTreeMap<String, Destination>>,
@@ -42,7 +44,8 @@ pub struct Destination {
 impl Outside {
     pub fn new() -> Self {
         let (clock, began) = (Arc::new(START.into()), Instant::now());
-        Self { clock, unanswered: OnceLock::new(), began, nodes: Mutex::default() }
+        let (unanswered, unrepeatable) = Default::default();
+        Self { clock, unanswered, unrepeatable, began, nodes: Mutex::default() }
     }
 
     pub fn of(&self, node: &str) -> MappedMutexGuard<'_, Destination> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::outside::{Outside, Peer};
+use super::rebuild::Rebuilding;
 use super::sink::Recorder;
 use crate::config::script::{ScriptStep, Test, asks};
 use crate::config::{Allow, Graph, Kind, Logic, Node, StageSpec};
@@ -40,6 +41,8 @@ pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
             Kind::Stage(stage) if queries => stage.work.workers = 1,
             // Whatever it really is, the core then pulls from a stub.
             Kind::Source(source) => source.input = Input::new(Stdin::default()),
+            // Left to itself, a conveyor adds instances by the real time that its builder takes.
+            Kind::Conveyor(settings) => settings.workers = Some(1),
             Kind::Looper(looper) => looper.settings.idle = Duration::MAX,
             _ => {}
         }
@@ -130,7 +133,8 @@ impl WorkerFactory for Stubs {
     }
 
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {
-        self.standard.toolbox(context)
+        let tools = self.standard.toolbox(context);
+        Box::new(Rebuilding::new(&context.node, tools, self.outside.clone()))
     }
 
     fn check_role(&self, plugin: &str, role: Role) -> Result<(), String> {

@@ -154,6 +154,9 @@ impl<'a> Trial<'a> {
         if let Some((node, call)) = self.outside.unanswered.get() {
             return Err(calls::unanswered(node, call, self.secrets));
         }
+        if let Some(report) = self.outside.unrepeatable.get() {
+            return Err(report.clone());
+        }
         if !has_rested {
             return Err(RESTLESS.into());
         }

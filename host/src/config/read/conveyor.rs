@@ -7,7 +7,7 @@ use toml::de::DeValue;
 use super::Reader;
 use crate::engine::roles::Role;
 use crate::engine::settings::{
-    ConveyorSettings, Late, MAX_BUILD_BYTES, OnTimeout, PartOrder, Ready,
+    ConveyorSettings, Late, MAX_BUILD_BYTES, MAX_WORKERS, OnTimeout, PartOrder, Ready,
 };
 use crate::message::field::FieldPath;
 use crate::settings::common::{MAX_COUNT, REMEMBER};
@@ -41,6 +41,9 @@ keys! { pub(super) CONVEYOR_KEYS:
         .doc("The field that holds the label, for parts that come without one. Failing both, the label is `part`.");
     BUILDER: () = Key::raw("builder", Shape::Text).unset("the parts are collected")
         .doc("A plugin that exports `builder`.");
+    WORKERS: usize = Key::number("workers", 1, MAX_WORKERS as u64)
+        .unset("as needed, up to the processors and 8; 1 if `shared`")
+        .doc("How many instances of the builder share the builds, up to 1,024.");
     READY: () = Key::raw("ready", ONE_RULE)
         .unset("the builder's word; with no `ttl`, `idle` or `shared`, also the end of input")
         .doc("The rule for when a build is ready. A host that watches files does not take the end of input by default, and asks for a rule.");
@@ -96,7 +99,7 @@ impl<'a> Reader<'a> {
         let mut rules = Rules { reader: self, has_builder, max_parts, predicate: None };
         let ready = READY.get(table).and_then(|value| rules.rule(value));
         if ready == Some(Ready::Split) {
-            for key in [KEY.name(), LATE.name(), ORDER.name()] {
+            for key in [KEY.name(), LATE.name(), ORDER.name(), WORKERS.name()] {
                 table.only_for(r#"a conveyor whose `ready` is not "split""#, key);
             }
         } else if let Some(value) = READY.get(table)
@@ -107,12 +110,17 @@ impl<'a> Reader<'a> {
                 r#"write `ready = "split"`"#,
             );
         }
+        if !has_builder && ready != Some(Ready::Split) {
+            table.only_for("a conveyor with a `builder`", WORKERS.name());
+        }
         let ignores_end = shared || ttl.or(idle).is_some();
         ConveyorSettings {
             implies_end: ready.is_none() && !ignores_end,
             key: KEY.read(table),
             label: LABEL.read(table),
             builder,
+            // A shared conveyor's partitions already work side by side.
+            workers: WORKERS.read(table).or(shared.then_some(1)),
             ready: ready.unwrap_or_else(|| default_ready(ignores_end)),
             ttl,
             idle,

@@ -71,6 +71,7 @@ fn every_conveyor_setting_is_read() {
          key = 'a.b'
          label = 'type'
          builder = 'invoice'
+         workers = 3
          ready = 'builder'
          ttl = '15m'
          idle = '30s'
@@ -89,6 +90,7 @@ fn every_conveyor_setting_is_read() {
         key: field("a.b"),
         label: field("type"),
         builder: Some("invoice".into()),
+        workers: Some(3),
         ready: Ready::Builder,
         ttl: Some(seconds(900)),
         idle: Some(seconds(30)),

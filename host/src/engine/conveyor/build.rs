@@ -13,6 +13,7 @@ use super::journal::EventAddress;
 use super::readiness::Tally;
 use crate::engine::backlog::{NEVER, Seq};
 use crate::engine::chain::Chain;
+use crate::engine::roles::Event;
 use crate::engine::slots::Slots;
 use crate::message::{Id, Millis, Properties, PropertiesBuf};
 
@@ -117,6 +118,12 @@ impl Build {
 
     pub fn snapshot(&self) -> usize {
         self.extra.as_ref().map_or(0, |extra| extra.snapshot as usize)
+    }
+
+    /// About what it takes in the journal, or in a builder that keeps its parts.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        Event::weight(self.history.len(), self.bytes as usize)
     }
 
     pub fn count_label(&mut self, label: &str) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::build::Slot;
+use super::build::{Build, Slot};
 use super::collector::Collector;
 use super::journal::JournalEventKind;
 use super::{Conveyor, Toolbox, Turn};
@@ -32,7 +32,7 @@ impl From<StoreError> for Stop {
 
 /// A builder, and what is known of the builds that it holds.
 pub(super) struct Cached {
-    name: Option<String>,
+    name: Option<Arc<str>>,
     /// `None` is the collector, which holds nothing and works from the journal.
     builder: Option<Box<dyn Builder>>,
     /// Counts its crashes, from 1. It holds the builds that are warm in this generation.
@@ -43,7 +43,11 @@ pub(super) struct Cached {
 impl Cached {
     pub fn start(name: Option<&str>, toolbox: &mut dyn Toolbox) -> Result<Self, String> {
         let builder = name.map(|name| toolbox.builder(name)).transpose()?;
-        Ok(Self { name: name.map(str::to_owned), builder, generation: 1, ended: Vec::new() })
+        Ok(Self { name: name.map(Arc::from), builder, generation: 1, ended: Vec::new() })
+    }
+
+    pub fn instances(&self) -> usize {
+        self.builder.as_ref().map_or(1, |builder| builder.instances())
     }
 
     pub fn note_ended(&mut self, slot: Slot, warm: u32) {
@@ -150,10 +154,32 @@ impl Conveyor {
         }
     }
 
-    pub(super) fn discard_ended(&mut self) {
-        for cached in self.builders.iter_mut().filter(|cached| !cached.ended.is_empty()) {
-            // A crash frees them too.
-            _ = cached.call(|_| Ok(()));
+    /// Has each builder free the builds that have ended, and evict any others that it must.
+    pub(super) fn evict(&mut self) {
+        let Self { builders, builds, report, .. } = self;
+        for (index, cached) in builders.iter_mut().enumerate() {
+            if cached.builder.is_none() {
+                continue;
+            }
+            let (name, generation) = (cached.name.clone(), cached.generation);
+            let is_own = |build: &Build| match build.builder_name() {
+                None => index == 0,
+                own => own == name.as_deref(),
+            };
+            let evicted = cached.call(|builder| {
+                let held = builds.iter().filter(|(_, it)| it.warm == generation && is_own(it));
+                let slots = builder.evict(&mut held.map(|(slot, it)| (slot, it.weight())))?;
+                Ok((slots, builder.lacks_memory()))
+            });
+            // A crash frees them all.
+            let Ok((slots, lacks_memory)) = evicted else { continue };
+            for &slot in &slots {
+                builds.get_mut(slot).into_iter().for_each(|build| build.warm = 0);
+            }
+            if lacks_memory {
+                let evictions = || (name.as_deref().unwrap_or_default().to_owned(), 0);
+                report.evictions.get_or_insert_with(evictions).1 += slots.len() as u64;
+            }
         }
     }
 
@@ -305,12 +331,7 @@ impl Conveyor {
                 continue;
             }
             all.extend(self.call_pinned(run, turn, &|builder, slots| {
-                let made = builder.build(slots, keep)?;
-                Ok(made
-                    .products
-                    .into_iter()
-                    .map(|it| it.map(|span| made.data[span].to_vec()))
-                    .collect())
+                Ok(builder.build(slots, keep)?.into_values())
             })?);
         }
         Ok(all)

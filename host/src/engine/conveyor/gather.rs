@@ -270,9 +270,8 @@ impl Conveyor {
                         return builder.discard(&[0]).map(|()| Err(error));
                     }
                 }
-                let mut made = builder.build(&[0], false)?;
-                let product = made.products.pop().expect("a builder answers for each build");
-                Ok(product.map(|span| made.data[span].to_vec()))
+                let mut values = builder.build(&[0], false)?.into_values();
+                Ok(values.pop().expect("a builder answers for each build"))
             })
         };
         let mut made = attempt();

@@ -176,11 +176,6 @@ pub(super) struct Journal {
     stale: Vec<Slot>,
 }
 
-/// About what a build takes in the journal.
-fn weight(build: &Build) -> u64 {
-    u64::from(build.bytes) + 100 * build.history.len() as u64
-}
-
 fn records(mut index: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
     std::iter::from_fn(move || {
         (!index.is_empty()).then(|| {
@@ -249,7 +244,7 @@ impl Journal {
         event: Message<'_>,
         rows: &mut dyn Rows,
     ) {
-        let before = weight(build);
+        let before = build.weight();
         let place = self.append(
             slot,
             build.history.len(),
@@ -259,7 +254,7 @@ impl Journal {
         );
         build.history.push(place);
         count(build, event_kind, event.value.len() as u32, event.time);
-        self.live_bytes += weight(build) - before;
+        self.live_bytes += build.weight() - before;
         self.credit += 32;
     }
 
@@ -300,8 +295,8 @@ impl Journal {
     #[inline]
     pub fn close(&mut self, slot: Slot, build: &Build, rows: &mut dyn Rows) {
         self.write(&Record::Close { slot });
-        self.live_bytes -= weight(build);
-        self.credit += 2 * weight(build);
+        self.live_bytes -= build.weight();
+        self.credit += 2 * build.weight();
         if let Some(number) = build.header {
             self.chunk(number).live_headers -= 1;
         }

@@ -1,7 +1,7 @@
 //! The conveyor: it assembles parts by key into products.
 //!
 //! A build is its history. Each event is journalled, and the builder's state is only a cache of
-//! that, rebuilt by replay after a restart or a crash.
+//! that, rebuilt by replay after a restart, a crash or an eviction.
 //!
 //! Work comes in turns: [`Conveyor::handle_parts`], [`Conveyor::handle_tick`] and
 //! [`Conveyor::handle_command`]. After each, [`Conveyor::end_turn`] gives the [`Report`], which
@@ -87,6 +87,8 @@ pub struct Report {
     /// The parts that came after a strict deadline had emitted their build.
     pub ignored: u64,
     pub emitted: u64,
+    /// A builder plugin that lacks memory, and how many builds were evicted for that.
+    pub evictions: Option<(String, u64)>,
     pub stats: ConveyorStats,
     /// What a command has left for [`Conveyor::handle_sweep`].
     pub sweep: Option<Sweep>,
@@ -304,7 +306,7 @@ impl Conveyor {
 
     /// Puts what has changed into the rows, and returns what came of the turn.
     pub fn end_turn(&mut self, turn: &mut Turn<'_>) -> Stored<Report> {
-        self.discard_ended();
+        self.evict();
         self.journal.end_turn(&mut self.builds, turn.rows)?;
         self.closed.trim(turn.now, turn.rows);
         self.closed.save(turn.rows);

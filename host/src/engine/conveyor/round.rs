@@ -155,7 +155,8 @@ impl Conveyor {
         };
         while !(fresh.is_empty() && again.is_empty()) {
             self.round = self.round.checked_add(1).unwrap_or(1);
-            let most = if self.alone > 0 { 1 } else { turn.pace.clamp(1, MAX_ROUND_MESSAGES) };
+            let most = MAX_ROUND_MESSAGES * self.builders[0].instances();
+            let most = if self.alone > 0 { 1 } else { turn.pace.clamp(1, most) };
             while round.messages < most
                 && round.bytes < MAX_ROUND_BYTES
                 && let Some(index) = again.front().copied().or(fresh.clone().next())
@@ -168,6 +169,7 @@ impl Conveyor {
                     .into_iter()
                     .rev()
                     .for_each(|it| again.push_front(it));
+                self.evict();
             }
             round.entries.clear();
             round.old.clear();
@@ -278,6 +280,10 @@ impl Conveyor {
         }
         if !first && !in_round {
             round.old.push(slot);
+            // Its replay counts, so that one round cannot overfill the builder's memory.
+            if build.warm != self.builders[builder].generation {
+                round.bytes += build.weight() as usize;
+            }
         }
         build.round = self.round;
         let (index, mut first) = (index as u32, first);

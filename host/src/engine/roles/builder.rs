@@ -21,6 +21,13 @@ pub struct Event<'a> {
     pub message: Message<'a>,
 }
 
+impl Event<'_> {
+    /// About what `count` events with this many bytes of values take to hold, or to replay.
+    pub fn weight(count: usize, bytes: usize) -> u64 {
+        100 * count as u64 + bytes as u64
+    }
+}
+
 /// Events in order. They can be read more than once, since a builder may have to start over.
 pub trait Events {
     fn count(&self) -> usize;
@@ -57,6 +64,33 @@ pub enum Answer {
 pub struct Products {
     pub data: Vec<u8>,
     pub products: Vec<Result<std::ops::Range<usize>, String>>,
+}
+
+impl Products {
+    pub fn into_values(self) -> Vec<Result<Vec<u8>, String>> {
+        self.products.into_iter().map(|it| it.map(|span| self.data[span].to_vec())).collect()
+    }
+}
+
+impl FromIterator<Result<Vec<u8>, String>> for Products {
+    fn from_iter<I: IntoIterator<Item = Result<Vec<u8>, String>>>(values: I) -> Self {
+        let mut data = Vec::new();
+        let mut append = |value: Vec<u8>| {
+            data.extend_from_slice(&value);
+            data.len() - value.len()..data.len()
+        };
+        let products = values.into_iter().map(|value| value.map(&mut append)).collect();
+        Self { data, products }
+    }
+}
+
+impl Crash {
+    /// What the error says when a plugin has passed its memory limit.
+    pub const OUT_OF_MEMORY: &str = "needed more than its `limits.memory`";
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.error.contains(Self::OUT_OF_MEMORY)
+    }
 }
 
 /// What a builder's timeout hook wants for a build.
@@ -96,6 +130,22 @@ pub trait Builder: Send {
     /// The bytes of memory that its instance has taken. Freeing builds does not lower this.
     fn memory_taken(&self) -> usize {
         0
+    }
+
+    /// How many instances share its work.
+    fn instances(&self) -> usize {
+        1
+    }
+
+    /// Called between rounds. It may drop builds, to free memory or to move them to another instance,
+    /// and returns those. `held` has each build that it holds, with its [`Event::weight`].
+    fn evict(&mut self, _held: &mut dyn Iterator<Item = (u32, u64)>) -> Result<Vec<u32>, Crash> {
+        Ok(Vec::new())
+    }
+
+    /// Whether the latest `evict` dropped builds that no instance has room for.
+    fn lacks_memory(&self) -> bool {
+        false
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::builders::BuilderPool;
 use super::fingerprint::fingerprints;
 use super::threads;
 use crate::config::{Graph, Kind, Logic, Node, StageSpec};
@@ -50,6 +51,8 @@ pub struct StandardFactory {
     plugins: Shelf,
     own_files: Vec<std::path::PathBuf>,
     fingerprints: BTreeMap<String, Id>,
+    /// By conveyor, where the config sets them.
+    builder_workers: BTreeMap<String, usize>,
     watches: bool,
     /// Made for the first HTTP call, as that reads the system's certificates.
     http: OnceLock<Result<reqwest::Client, String>>,
@@ -83,7 +86,12 @@ impl StandardFactory {
             _ => None,
         });
         let own_files = Vec::from_iter(written.chain(graph.data.clone()));
+        let builder_workers = graph.nodes.iter().filter_map(|node| match &node.kind {
+            Kind::Conveyor(settings) => Some((node.name.clone(), settings.workers?)),
+            _ => None,
+        });
         Ok(Self {
+            builder_workers: builder_workers.collect(),
             fingerprints: fingerprints(graph, &plugins.0, &own_files),
             plugins,
             own_files,
@@ -203,7 +211,8 @@ impl WorkerFactory for StandardFactory {
     }
 
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {
-        Box::new(Tools(self.plugins.clone(), context.clone()))
+        let workers = self.builder_workers.get(&context.node).copied();
+        Box::new(Tools { plugins: self.plugins.clone(), context: context.clone(), workers })
     }
 
     fn check_role(&self, plugin: &str, role: Role) -> Result<(), String> {
@@ -224,18 +233,22 @@ impl WorkerFactory for StandardFactory {
     }
 }
 
-struct Tools(Shelf, Context);
+struct Tools {
+    plugins: Shelf,
+    context: Context,
+    workers: Option<usize>,
+}
 
 impl Toolbox for Tools {
     fn builder(&mut self, name: &str) -> Result<Box<dyn Builder>, String> {
-        self.0.get(name)?.builder(&self.1)
+        Ok(Box::new(BuilderPool::start(self.plugins.get(name)?, &self.context, self.workers)?))
     }
 
     fn predicate(&mut self, name: &str) -> Result<Box<dyn Predicate>, String> {
-        self.0.get(name)?.predicate(&self.1)
+        self.plugins.get(name)?.predicate(&self.context)
     }
 
     fn key_filter(&mut self, name: &str) -> Result<Box<dyn KeyFilter>, String> {
-        self.0.get(name)?.key_filter(&self.1)
+        self.plugins.get(name)?.key_filter(&self.context)
     }
 }

@@ -237,10 +237,9 @@ impl Overview<'_> {
             let passed_over = puller.and_then(|it| it.null_cursors).filter(|rows| *rows > 0);
             let passed_over = passed_over
                 .map(|rows| format!("rows that are not taken, as their cursor is NULL: {rows}"));
-            (
-                NodeState::Running,
-                error.or(set_aside).or(passed_over).or_else(|| self.why_overdue(node)),
-            )
+            let problem = error.or(set_aside).or(passed_over).or_else(|| self.why_overdue(node));
+            let shortage = || node.driver.conveyor()?.shortage.problem(self.now);
+            (NodeState::Running, problem.or_else(shortage))
         }
     }
 

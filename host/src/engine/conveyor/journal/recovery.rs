@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Chunk, EventAddress, Journal, Record, count, records, weight};
+use super::{Chunk, EventAddress, Journal, Record, count, records};
 use crate::engine::conveyor::build::{Build, Builds};
 use crate::engine::conveyor::readiness::Readiness;
 use crate::engine::rows::{NodeId, Rows, Stored, Table};
@@ -45,7 +45,7 @@ impl Journal {
                 .history
                 .iter()
                 .for_each(|it| chunks[(it.chunk() - first) as usize].live_events += 1);
-            live_bytes += weight(build);
+            live_bytes += build.weight();
         }
         let stored_bytes = chunks.iter().map(Chunk::stored_bytes).sum();
         chunks.push_back(Chunk::default());

@@ -3,6 +3,7 @@
 pub(in crate::runtime) mod commands;
 mod handover;
 pub(in crate::runtime) mod placements;
+mod shortage;
 mod ticks;
 
 use std::cmp::Reverse;
@@ -15,6 +16,7 @@ use hashbrown::HashSet;
 use self::commands::Waiting;
 use self::handover::Handover;
 use self::placements::Placements;
+use self::shortage::Shortage;
 use self::ticks::Ticks;
 use super::Driver;
 use super::retry::context_if_ready;
@@ -55,6 +57,7 @@ pub(in crate::runtime) struct ConveyorDriver {
     /// The consumers of new builds, where they were changed at run time.
     pub consumers: Option<Chain>,
     pub stats: ConveyorStats,
+    pub shortage: Shortage,
     placements: Placements,
     spawn_state: SpawnState,
     /// Keys that scrap no longer holds closed, which the next turn is told of.
@@ -135,6 +138,7 @@ impl ConveyorDriver {
             handover: Handover::load(node.id, rows)?,
             consumers: set_consumers.or(consumers.as_deref().map(chain_of)),
             stats: ConveyorStats::default(),
+            shortage: Shortage::default(),
             placements,
             spawn_state: SpawnState::NotSpawned,
             released: Vec::new(),
@@ -494,18 +498,25 @@ fn take_report(cx: &mut NodeContext<'_>, report: Report, floor: Millis) -> Store
         scrapped,
         ignored,
         emitted,
+        evictions,
         stats,
         made_whole,
         ..
     } = report;
-    let node = &mut *cx.node;
+    let (now, node) = (cx.now, &mut *cx.node);
     let books = &mut node.ledger.books;
     books.received = books.received.wrapping_add_signed(extra_parts);
     books.passed += passed;
     books.scrapped += scrapped;
     books.ignored += ignored;
     books.emitted += emitted;
-    node.conveyor_driver().stats = stats;
+    let driver = node.conveyor_driver();
+    driver.stats = stats;
+    if let Some((plugin, count)) = evictions
+        && let Some(warning) = driver.shortage.handle_evictions(plugin, count, now)
+    {
+        tracing::warn!(node = node.name(), "{warning}");
+    }
     let mut claimed = HashSet::new();
     for (seq, outcome) in resolved {
         let future = cx.node.conveyor_driver().placements.take_future(seq);
