@@ -20,3 +20,4 @@ mod stopping;
 mod storage;
 mod watched;
 mod whole;
+mod workers;

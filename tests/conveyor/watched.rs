@@ -160,6 +160,8 @@ impl Builder for Counted<Box<dyn Builder>> {
 
     pass_on! {
         fn has_timeout_hook(&self) -> bool;
+        fn instances(&self) -> usize;
+        fn lacks_memory(&self) -> bool;
         fn snapshot_version(&self) -> Option<Id>;
     }
 
@@ -167,6 +169,7 @@ impl Builder for Counted<Box<dyn Builder>> {
         fn build(&mut self, builds: &[u32], keep: bool) -> Result<Products, Crash>;
         fn discard(&mut self, builds: &[u32]) -> Result<(), Crash>;
         fn on_timeout(&mut self, builds: &[u32], now: Millis) -> Result<Vec<Decision>, Crash>;
+        fn evict(&mut self, held: &mut dyn Iterator<Item = (u32, u64)>) -> Result<Vec<u32>, Crash>;
         fn save(&mut self, build: u32) -> Result<Option<Vec<u8>>, Crash>;
         fn load(&mut self, build: u32, key: &str, state: &[u8]) -> Result<bool, Crash>;
     }

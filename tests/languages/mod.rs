@@ -1,6 +1,7 @@
 //! Plugins in every language. What needs more than Rust is ignored, and `make test-all` runs it.
 
 mod conformance;
+mod go;
 mod invoices;
 mod scaffolds;
 

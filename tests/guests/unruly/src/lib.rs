@@ -22,6 +22,7 @@
 //! | `flood`, `flood:N` | as a stage, emits N outputs of 1 MiB (160) |
 //! | `times:N` | as a stage, emits `1` to `N` |
 //! | `emit:NAME:TEXT` | as a stage, emits TEXT on the output NAME |
+//! | `build:count` | as a builder, gives as its product how many such this instance has made |
 //! | `drop` | as a stage, emits nothing |
 //!
 //! | Config | Does |
@@ -201,7 +202,9 @@ impl Builder for Join {
 
     fn build(&self, context: &Context<Unruly>) -> Result<impl Value> {
         if let Some(command) = &self.at_build {
-            context.config.obey(command.as_bytes())?;
+            if context.config.obey(command.as_bytes())? == "count" {
+                return Ok(context.config.sight(b"count").to_string().into_bytes());
+            }
         }
         Ok(self.values.join(&b','))
     }
