@@ -153,6 +153,7 @@ fn host_test_fails_a_builder_whose_product_depends_on_other_builds() {
         steps = [
           { feed = "c", key = 1, values = ["a", "build:count"] },
           { feed = "c", key = 2, values = ["a", "build:count"] },
+          { expect = "out", values = [1, 2] },
         ]"#,
     );
     let report = folder.run(&["test"]).exits(1).stdout;
