@@ -46,9 +46,9 @@ impl Budget {
     }
 
     /// How much an instance with this weight must evict. It is more than the least that would do,
-    /// as choosing looks at every build.
+    /// as choosing looks at every build, and neighbours share their reads of the journal.
     pub fn excess(&self, weight: u64) -> Option<u64> {
-        (weight > self.weight).then(|| weight - self.weight + self.weight / 64)
+        (weight > self.weight).then(|| weight - self.weight + self.weight / 32)
     }
 
     /// Past this weight, an instance gets no new build that another has room for.
