@@ -77,6 +77,17 @@ fn workers_are_as_many_as_the_config_says_or_else_as_the_work_needs() {
 }
 
 #[test]
+fn workers_are_refused_where_they_would_do_nothing() {
+    for (settings, cause) in [
+        ("ready = 'never'", "`workers` is only for a conveyor with a `builder`"),
+        ("builder = 'unruly'\nready = 'split'", "`workers` is only for a conveyor whose `ready`"),
+    ] {
+        let ran = Folder::with_config(&config(&[settings, "workers = 2"])).run(&["check"]).exits(2);
+        assert!(ran.stderr.contains(cause), "{ran:?}");
+    }
+}
+
+#[test]
 fn a_leak_on_several_workers_fails_no_build() {
     let leaky = format!("{SMALL}\nconfig.leak = 200_000");
     let mut rig = Rig::new(&[THREE, "workers = 2", &leaky]);
