@@ -10,8 +10,8 @@ use crate::support::Folder;
 
 /// A builder that takes about a fifth of a millisecond for a part.
 const SLOW: &str = "[plugins.unruly]\npath = \"@unruly\"\nconfig.burn = 100_000";
-/// Its memory holds about 15,000 of the parts that `feed` places.
-const SMALL: &str = "[plugins.unruly]\npath = \"@unruly\"\nlimits.memory = '16MiB'";
+/// Its memory holds about 30,000 of the parts that `feed` places.
+const SMALL: &str = "[plugins.unruly]\npath = \"@unruly\"\nlimits.memory = '32MiB'";
 
 /// The products with their ids, and the scrap, of uneven builds with every mishap and a restart.
 fn outcome(workers: &str) -> (Vec<(Id, String, String)>, Vec<String>) {
@@ -114,14 +114,14 @@ fn assert_whole(rig: &mut Rig, keys: std::ops::Range<usize>, parts: usize) {
 #[test]
 fn where_keys_come_in_turn_only_the_builds_that_do_not_fit_are_replayed() {
     let (mut rig, watched) = Watched::start(&["builder = 'unruly'\nworkers = 1", SMALL]);
-    assert_eq!(feed(&mut rig, &watched, 0..400, 25), 1);
+    assert_eq!(feed(&mut rig, &watched, 0..800, 25), 1);
     assert_eq!(rig.node("c").problem, None);
-    feed(&mut rig, &watched, 0..400, 15);
+    feed(&mut rig, &watched, 0..800, 15);
     // To evict the coldest, or to start afresh, would replay all 40 parts of every build.
-    let events = feed(&mut rig, &watched, 0..400, 3);
-    assert!((2..16).contains(&events), "{events}");
+    let events = feed(&mut rig, &watched, 0..800, 3);
+    assert!((2..20).contains(&events), "{events}");
     assert!(rig.node("c").problem.unwrap().contains("raise that plugin's `limits.memory`"));
-    assert_whole(&mut rig, 0..400, 43);
+    assert_whole(&mut rig, 0..800, 43);
     rig.advance(seconds(61));
     assert_eq!(rig.node("c").problem, None);
 }
@@ -129,9 +129,9 @@ fn where_keys_come_in_turn_only_the_builds_that_do_not_fit_are_replayed() {
 #[test]
 fn idle_builds_make_room_for_busy_ones() {
     let (mut rig, watched) = Watched::start(&["builder = 'unruly'\nworkers = 1", SMALL]);
-    feed(&mut rig, &watched, 0..400, 28);
-    assert_eq!(feed(&mut rig, &watched, 400..700, 25), 1);
-    assert_whole(&mut rig, 0..400, 28);
+    feed(&mut rig, &watched, 0..800, 28);
+    assert_eq!(feed(&mut rig, &watched, 800..1400, 25), 1);
+    assert_whole(&mut rig, 0..800, 28);
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn a_builder_that_lacks_memory_is_in_the_log_once_and_in_the_status() {
         Folder::with_config(&config(&["builder = 'unruly'\nkey = 'k'\nworkers = 1", SMALL]));
     let host = folder.serve();
     let part = |number| format!("{{\"k\":{},\"p\":\"{}\"}}\n", number / 10, "x".repeat(10_000));
-    let parts = String::from_iter((0..2000).map(part));
+    let parts = String::from_iter((0..4000).map(part));
     folder.run_with(&["conveyor", "part", "c", "--applied"], parts).ok();
     let problem = "its open builds do not fit in the memory of the plugin `unruly`";
     assert!(folder.run(&["status"]).stdout.contains(&format!("conveyor `c`: {problem}")));

@@ -3,6 +3,9 @@
 //! A guest's memory only grows, and the host cannot see how much of it is free. But at the moment
 //! that it grows it is about full, which tells what the builds then held have cost.
 
+/// A few times the buffers of one call.
+const MIN_RESERVE: u64 = 4 << 20;
+
 pub(super) struct Budget {
     /// The bytes that an instance takes before it has a build.
     base: usize,
@@ -14,7 +17,7 @@ pub(super) struct Budget {
 
 /// The rest is left for a call's own buffers, and for errors in the estimate.
 fn usable(all: u64) -> u64 {
-    all - all / 8
+    all - (all / 8).max(MIN_RESERVE).min(all / 4)
 }
 
 impl Budget {
