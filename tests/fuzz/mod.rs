@@ -81,3 +81,16 @@ mutations! {
     xlsx: 0, 500;
     xml: 1, 3000;
 }
+
+/// Its journal has a build in a slot that is far past all others, which must cost no memory.
+#[test]
+fn a_stored_number_does_not_size_an_array() {
+    let peak = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+        kibibytes.unwrap().parse::<u64>().unwrap()
+    };
+    let before = peak();
+    targets::rows(include_bytes!("found/rows-large-slot"));
+    assert!(peak() - before < 2 << 20, "it took {} KiB", peak() - before);
+}

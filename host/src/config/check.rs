@@ -20,6 +20,7 @@ const WITHOUT_END: &str = r#"use another rule, or `idle` with `on_timeout = "emi
 pub(super) fn check(graph: &Graph, reader: &Reader) {
     let checker = Checker { graph, nodes: graph.by_name(), reader };
     checker.one_reader_of_stdin();
+    checker.one_client_of_a_session();
     checker.sink_files();
     checker.removed_files();
     checker.sink_roles();
@@ -68,6 +69,18 @@ impl<'a> Checker<'a> {
                 cause,
                 "keep one source, and list several nodes in its `to`",
             );
+        }
+    }
+
+    fn one_client_of_a_session(&self) {
+        let mut clients = BTreeMap::new();
+        for (node, resource) in self.resources() {
+            if let Resource::Session { server, key, name } = resource
+                && let Some(other) = clients.insert((server, name), node)
+            {
+                let cause = format!("`{other}` and `{node}` have the same `{key}` at one server");
+                self.report(node, key, cause, "give each its own, or they displace each other");
+            }
         }
     }
 

@@ -133,6 +133,12 @@ pub enum Resource<'a> {
         base: &'a Path,
         template: &'a str,
     },
+    /// A place at a server that takes one client at a time, by the setting `key`.
+    Session {
+        server: &'a str,
+        key: &'static str,
+        name: &'a str,
+    },
     Plugin(&'a str),
     /// A certificate or a login that is read from a file, which may be replaced.
     Credential(&'a Path),

@@ -3,10 +3,10 @@
 const PAGE_LEN: usize = 256;
 
 /// An array that grows a page at a time. Doubling one of a million builds would copy them all,
-/// and hold both copies meanwhile.
+/// and hold both copies meanwhile. A page that was never used takes no room.
 #[derive(Debug)]
 pub struct Slots<T> {
-    pages: Vec<Box<[Option<T>; PAGE_LEN]>>,
+    pages: Vec<Option<Box<[Option<T>; PAGE_LEN]>>>,
     end: u32,
 }
 
@@ -24,12 +24,12 @@ impl<T> Slots<T> {
 
     #[inline]
     pub fn get(&self, slot: u32) -> Option<&T> {
-        self.pages.get(slot as usize / PAGE_LEN)?[slot as usize % PAGE_LEN].as_ref()
+        self.pages.get(slot as usize / PAGE_LEN)?.as_ref()?[slot as usize % PAGE_LEN].as_ref()
     }
 
     #[inline]
     pub fn get_mut(&mut self, slot: u32) -> Option<&mut T> {
-        self.pages.get_mut(slot as usize / PAGE_LEN)?[slot as usize % PAGE_LEN].as_mut()
+        self.pages.get_mut(slot as usize / PAGE_LEN)?.as_mut()?[slot as usize % PAGE_LEN].as_mut()
     }
 
     #[inline]
@@ -37,9 +37,9 @@ impl<T> Slots<T> {
         let page = slot as usize / PAGE_LEN;
         if slot >= self.end {
             self.end = slot + 1;
-            self.pages.resize_with(page + 1, Self::empty_page);
+            self.pages.resize_with(page + 1, || None);
         }
-        &mut self.pages[page][slot as usize % PAGE_LEN]
+        &mut self.pages[page].get_or_insert_with(Self::empty_page)[slot as usize % PAGE_LEN]
     }
 
     #[inline(never)]
@@ -48,13 +48,19 @@ impl<T> Slots<T> {
         page.try_into().ok().expect("it has a page's length")
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        let all = self.pages.iter().flat_map(|page| page.iter());
-        (0..).zip(all).filter_map(|(slot, it)| Some((slot, it.as_ref()?)))
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (u32, &T)> {
+        let pages = self.pages.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
+        pages.flat_map(|(page, slots)| {
+            let slots = slots.iter().enumerate();
+            slots.filter_map(move |(at, it)| Some(((page * PAGE_LEN + at) as u32, it.as_ref()?)))
+        })
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &mut T)> {
-        let all = self.pages.iter_mut().flat_map(|page| page.iter_mut());
-        (0..).zip(all).filter_map(|(slot, it)| Some((slot, it.as_mut()?)))
+        let pages = self.pages.iter_mut().enumerate();
+        pages.filter_map(|(at, it)| Some((at, it.as_mut()?))).flat_map(|(page, slots)| {
+            let slots = slots.iter_mut().enumerate();
+            slots.filter_map(move |(at, it)| Some(((page * PAGE_LEN + at) as u32, it.as_mut()?)))
+        })
     }
 }

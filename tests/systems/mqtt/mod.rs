@@ -227,7 +227,9 @@ fn no_large_message_stops_the_source() {
     let folder = Folder::with_config(&source_config(&subscribing(&server, "in")));
     folder.run(&["run", "--once"]);
     assert_eq!(drain(&folder), [1, 3]);
-    assert_says(scrap(&folder).concat(), "past the limit of 64 MiB");
+    assert_says(folder.run(&["scrap", "replay", "--all"]).stderr, "past the limit for a message");
+    let kept = scrap(&folder).concat();
+    assert!(kept.contains("past the limit of 64 MiB") && kept.len() > 64 << 20);
 }
 
 #[test]

@@ -11,7 +11,6 @@ use crate::codec::Naming;
 use crate::connector::{SourceCx, name_batch};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::message::{Id, MAX_MESSAGE_BYTES, Message, Millis, Properties, Reason, Scrap};
-use crate::net::excerpt::EXCERPT_BYTES;
 
 /// How long a poll waits for its first message.
 const WAIT: Duration = Duration::from_millis(100);
@@ -111,13 +110,12 @@ impl Page<'_> {
             return self.fetched.batch.push(message);
         }
         let error = format!(
-            "its {} bytes are past the limit of {} MiB for a message, so only its start is kept; \
-             have it published in parts",
+            "its {} bytes are past the limit of {} MiB for a message; have it published in parts",
             value.len(),
             MAX_MESSAGE_BYTES >> 20
         );
-        let start = Message { value: &value[..EXCERPT_BYTES], ..message };
-        self.fetched.scrap.push(Scrap::of(start, Reason::Malformed, error));
+        // It is kept whole, as the broker forgets what is acknowledged.
+        self.fetched.scrap.push(Scrap::of(message, Reason::Malformed, error));
     }
 }
 

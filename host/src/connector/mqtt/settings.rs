@@ -47,6 +47,8 @@ keys! { SINK_KEYS:
 pub(super) struct SourceSpec {
     pub broker: Broker,
     pub topic: String,
+    /// The broker's URL, with no login.
+    server: String,
     pub client_id: String,
     pub prefetch: u16,
     remember: Memory,
@@ -65,6 +67,7 @@ fn source(url: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
     Some(Input::new(SourceSpec {
         prefetch: PREFETCH.read_or_default(table),
         remember: REMEMBER.read(table).unwrap_or_default(),
+        server: broker.as_ref()?.to_string(),
         broker: broker?,
         topic: topic?,
         client_id: client_id?,
@@ -86,11 +89,13 @@ impl SourceConfig for SourceSpec {
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {
-        self.broker.files().map(Resource::Credential).collect()
+        let (server, name) = (&self.server, &self.client_id);
+        let session = Resource::Session { server, key: CLIENT_ID.name(), name };
+        self.broker.files().map(Resource::Credential).chain([session]).collect()
     }
 
     fn identity(&self) -> Option<Vec<String>> {
-        Some(vec![self.broker.to_string(), self.client_id.clone()])
+        Some(vec![self.server.clone(), self.client_id.clone()])
     }
 
     #[cfg_attr(not(feature = "mqtt"), expect(unused_variables))]

@@ -1,7 +1,7 @@
 //! The open builds, in memory.
 
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use compact_str::CompactString;
 use hashbrown::HashTable;
@@ -135,6 +135,8 @@ impl Build {
 pub(super) struct Builds {
     slots: Slots<Build>,
     free: Vec<Slot>,
+    /// The slots that were free at recovery, with the lowest last.
+    gaps: Vec<Range<Slot>>,
     /// Each build's slot, with half the hash of its key so that growing reads no build.
     by_key: HashTable<(u32, Slot)>,
     next_serial: u64,
@@ -150,18 +152,23 @@ fn spread(hash: u32) -> u64 {
 
 impl Builds {
     pub fn from_slots(slots: Slots<Build>) -> Self {
-        let by_key = HashTable::with_capacity(slots.end() as usize);
+        let by_key = HashTable::with_capacity(slots.iter().count());
         let mut builds = Self { by_key, slots, ..Self::default() };
-        for slot in (0..builds.slots.end()).rev() {
-            let Some(build) = builds.slots.get(slot) else {
-                builds.free.push(slot);
-                continue;
-            };
-            builds.next_serial = builds.next_serial.max(build.serial + 1);
+        let mut end = builds.slots.end();
+        for (slot, build) in builds.slots.iter().rev() {
+            builds.gaps.extend(Some(slot + 1..end).filter(|gap| !gap.is_empty()));
+            end = slot;
+            builds.next_serial = builds.next_serial.max(build.serial.saturating_add(1));
             let hash = short_hash(Id::of(&build.key));
             builds.by_key.insert_unique(spread(hash), (hash, slot), |it| spread(it.0));
         }
+        builds.gaps.push(0..end);
         builds
+    }
+
+    fn take_gap(&mut self) -> Option<Slot> {
+        self.gaps.pop_if(|gap| Range::is_empty(gap));
+        self.gaps.last_mut()?.next()
     }
 
     pub fn len(&self) -> usize {
@@ -196,7 +203,7 @@ impl Builds {
     pub fn insert(&mut self, mut build: Build, key_id: Id) -> Slot {
         build.serial = self.next_serial;
         self.next_serial += 1;
-        let slot = self.free.pop().unwrap_or(self.slots.end());
+        let slot = self.free.pop().or_else(|| self.take_gap()).unwrap_or(self.slots.end());
         *self.slots.entry(slot) = Some(build);
         let hash = short_hash(key_id);
         self.by_key.insert_unique(spread(hash), (hash, slot), |it| spread(it.0));

@@ -88,8 +88,6 @@ impl JournalEventKind {
 pub(super) struct EventAddress(u64);
 
 impl EventAddress {
-    const UNKNOWN: Self = Self(u64::MAX);
-
     fn new(chunk: u64, index: usize) -> Self {
         Self(chunk << 16 | index as u64)
     }

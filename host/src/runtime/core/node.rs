@@ -124,6 +124,15 @@ pub(in crate::runtime) struct Changed {
     pub idle: Option<Override<Duration>>,
 }
 
+impl Changed {
+    /// In format 1 a table's looper had other defaults. What was set over those stays in force.
+    pub fn migrate(&mut self, limit: usize, buffer: usize) {
+        for (stored, was, is) in [(&mut self.limit, 100, limit), (&mut self.buffer, 1000, buffer)] {
+            stored.iter_mut().filter(|it| it.configured == was).for_each(|it| it.configured = is);
+        }
+    }
+}
+
 /// What seldom changes. It is stored as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::runtime) struct Record {
@@ -432,5 +441,19 @@ impl IndexMut<NodeId> for Nodes {
     fn index_mut(&mut self, id: NodeId) -> &mut Node {
         self.touched.insert(id);
         self.by_id.get_mut(&id).expect("the node exists")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_default_drops_no_setting_of_format_1() {
+        let stored = r#"{"limit":{"configured":100,"set":7},"buffer":{"configured":5,"set":9}}"#;
+        let mut changed: Changed = serde_json::from_str(stored).unwrap();
+        changed.migrate(4096, 8192);
+        assert_eq!(in_force(&mut changed.limit, &4096), Some(7));
+        assert_eq!(in_force(&mut changed.buffer, &8192), None);
     }
 }

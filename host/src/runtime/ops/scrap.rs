@@ -172,6 +172,9 @@ impl ReplayScrap {
             Reason::Malformed if !is_corrected && node.losses.is_lacked(scrap.id) => {
                 Some("it is still malformed; correct it with `--value` or `--edited`, or drop it")
             }
+            _ if !is_corrected && scrap.contents().any(|it| it.value.len() > MAX_MESSAGE_BYTES) => {
+                Some("it is past the limit for a message; correct it with `--value`, or drop it")
+            }
             _ if self.reopen || reopens => None,
             Reason::Superseded => Some(SUPERSEDED),
             _ if came_after_product(scrap) => Some(

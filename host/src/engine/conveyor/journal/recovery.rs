@@ -1,6 +1,6 @@
 //! Finds the open builds again, from the journal's indexes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::{Chunk, EventAddress, Journal, Record, count, records};
 use crate::engine::conveyor::build::{Build, Builds};
@@ -9,6 +9,9 @@ use crate::engine::rows::{NodeId, Rows, Stored, Table};
 use crate::engine::slots::Slots;
 use crate::message::{Batch, Id, Malformed, Message, Millis};
 
+/// By slot, the events that came before an earlier one of their build, with their ordinals.
+type Early = BTreeMap<u32, Vec<(usize, EventAddress)>>;
+
 impl Journal {
     pub fn recover(
         node: NodeId,
@@ -16,7 +19,7 @@ impl Journal {
         is_read_back: bool,
         rows: &mut dyn Rows,
     ) -> Stored<(Self, Builds)> {
-        let mut slots = Slots::default();
+        let (mut slots, mut early) = (Slots::default(), Early::new());
         let mut chunks = VecDeque::new();
         let mut first = None;
         rows.scan(node, Table::Journal, &mut |number, bytes| {
@@ -29,17 +32,24 @@ impl Journal {
             let mut chunk =
                 Chunk { batch_bytes, index_bytes: index.len() as u64, ..Chunk::default() };
             for record in records(index) {
-                restore(record?, (number, &mut chunk), &mut slots, readiness);
+                restore(record?, (number, &mut chunk), &mut slots, &mut early, readiness)?;
             }
             chunks.push_back(chunk);
             Ok(())
         })?;
+        for (slot, mut events) in early {
+            let history = &mut slots.get_mut(slot).ok_or(Malformed)?.history;
+            events.sort_unstable_by_key(|(ordinal, _)| *ordinal);
+            for (ordinal, address) in events {
+                if ordinal != history.len() {
+                    return Err(Malformed.into());
+                }
+                history.push(address);
+            }
+        }
         let first = first.unwrap_or(0);
         let mut live_bytes = 0;
         for (_, build) in slots.iter() {
-            if build.history.contains(&EventAddress::UNKNOWN) {
-                return Err(Malformed.into());
-            }
             chunks[(build.header.ok_or(Malformed)? - first) as usize].live_headers += 1;
             build
                 .history
@@ -72,20 +82,25 @@ fn restore(
     record: Record<'_>,
     (number, chunk): (u64, &mut Chunk),
     slots: &mut Slots<Build>,
+    early: &mut Early,
     readiness: &Readiness,
-) {
+) -> Result<(), Malformed> {
     let (Record::Event { slot, .. } | Record::Header { slot, .. } | Record::Close { slot }) =
         record;
+    if slot == u32::MAX {
+        return Err(Malformed);
+    }
     let entry = slots.entry(slot);
     let blank = || Build::new("", Id::default(), Millis::MIN);
     match record {
-        Record::Close { .. } => *entry = None,
+        Record::Close { .. } => (*entry, _) = (None, early.remove(&slot)),
         Record::Event { ordinal, event_kind, label, bytes, time, .. } => {
             let (build, ordinal) = (entry.get_or_insert_with(blank), ordinal as usize);
-            if build.history.len() <= ordinal {
-                build.history.resize(ordinal + 1, EventAddress::UNKNOWN);
+            let address = EventAddress::new(number, chunk.events as usize);
+            match ordinal == build.history.len() {
+                true => build.history.push(address),
+                false => early.entry(slot).or_default().push((ordinal, address)),
             }
-            build.history[ordinal] = EventAddress::new(number, chunk.events as usize);
             chunk.events += 1;
             count(build, event_kind, bytes, time);
             if ordinal == 0 {
@@ -113,4 +128,5 @@ fn restore(
             }
         }
     }
+    Ok(())
 }

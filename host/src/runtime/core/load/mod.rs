@@ -12,7 +12,7 @@ use super::node::{Ledger, Node, NodeKind, Nodes, Record, in_force};
 use super::node_set::{Part, any_name, parts_of};
 use super::queues::Callers;
 use super::scrap::LossTracker;
-use crate::config::Route;
+use crate::config::{Kind, Route};
 use crate::engine::backlog::{Backlog, NEVER};
 use crate::engine::chain::{Chain, chain_of};
 use crate::engine::roles::DEFAULT_OUTPUT;
@@ -99,6 +99,12 @@ impl Node {
         self.routes.clear();
         let mode = match part {
             Part::Configured(spec) => {
+                // Only a record of format 1 does not say what its looper reads.
+                if let (Kind::Looper(looper), None) = (&spec.kind, self.record.input)
+                    && looper.input.bounds_pages()
+                {
+                    self.record.changed.migrate(looper.settings.limit, looper.work.buffer);
+                }
                 (self.record.was_configured, self.record.input) = (true, spec.input_id());
                 let chain = |(output, route): (&String, &Route)| match route {
                     Route::Each(nodes) => (output.clone(), chain_of(nodes)),
