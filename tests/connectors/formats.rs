@@ -31,7 +31,7 @@ fn a_run_without_a_config_takes_the_same_settings() {
 
 #[test]
 fn a_url_is_not_taken_for_a_path() {
-    for (source, sink) in [("sftp://me:hunter2@host/*.csv", "a"), ("a", "s3://bucket/{key}.json")] {
+    for (source, sink) in [("ftp://me:hunter2@host/*.csv", "a"), ("a", "gs://bucket/{key}.json")] {
         let folder = Folder::with_config(&format!(
             "sources.rows = {{ file = '{source}', to = 'out' }}\nsinks.out.file = '{sink}'"
         ));

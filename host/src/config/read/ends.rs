@@ -72,7 +72,9 @@ impl<'a> Reader<'a> {
             [Resource::Plugin(plugin)] => self.holds_state(plugin),
             _ => destination.caps().one_worker,
         };
-        let default = WorkSettings { order: Order::None, ..WorkSettings::default() };
+        let mut default = WorkSettings { order: Order::None, ..WorkSettings::default() };
+        // A batch goes as soon as the buffer is half full, since its senders then stop.
+        default.buffer = default.buffer.max(destination.caps().batch.map_or(0, |it| 2 * it.count));
         SinkSpec { work: self.work(table, default, alone), destination }
     }
 

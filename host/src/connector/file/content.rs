@@ -5,12 +5,14 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use flate2::bufread::{GzDecoder, MultiGzDecoder};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::has_extension;
 use super::position::Stamp;
+use super::remote::{Download, is_transfer_error};
 
 /// How much of a file's start shows whether it is text, and goes into its identity.
 pub const HEAD_BYTES: u64 = 8192;
@@ -28,8 +30,16 @@ const UNPACKED_FLOOR: u64 = 256 << 20;
 /// No encoding starts a text with this many NUL bytes.
 const SHORTEST_HOLE: u64 = 4;
 
+type RawBytes = Take<Box<dyn Read + Send>>;
+
+enum Backing {
+    Local(File),
+    /// It never changes. Reading fails once the store no longer has that version.
+    Remote(Arc<Download>),
+}
+
 pub struct Content {
-    file: File,
+    backing: Backing,
     /// The file as it was opened. Nothing past its length then is read.
     pub stamp: Stamp,
     pub is_gzip: bool,
@@ -41,20 +51,35 @@ impl Content {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let stamp = Stamp::of(&file.metadata()?);
-        Ok(Self { file, stamp, is_gzip: has_extension(path, "gz"), sample: (0, Vec::new()) })
+        Ok(Self::new(Backing::Local(file), path, stamp))
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
+    pub fn remote(download: Arc<Download>, name: &str, stamp: Stamp) -> Self {
+        Self::new(Backing::Remote(download), Path::new(name), stamp)
+    }
+
+    fn new(backing: Backing, path: &Path, stamp: Stamp) -> Self {
+        Self { backing, stamp, is_gzip: has_extension(path, "gz"), sample: (0, Vec::new()) }
+    }
+
+    /// `None` for a remote one.
+    pub fn file(&self) -> Option<&File> {
+        match &self.backing {
+            Backing::Local(file) => Some(file),
+            Backing::Remote(_) => None,
+        }
     }
 
     pub fn stamp_now(&self) -> io::Result<Stamp> {
-        Ok(Stamp::of(&self.file.metadata()?))
+        self.file().map_or(Ok(self.stamp), |file| Ok(Stamp::of(&file.metadata()?)))
     }
 
     /// How far into the file its last reader has come.
     pub fn offset(&self) -> u64 {
-        (&self.file).stream_position().unwrap_or(0)
+        match &self.backing {
+            Backing::Local(file) => (&*file).stream_position().unwrap_or(0),
+            Backing::Remote(download) => download.offset(),
+        }
     }
 
     pub fn unpacked_limit(&self) -> u64 {
@@ -62,10 +87,16 @@ impl Content {
     }
 
     /// The file's own bytes in `range`. Readers share one offset, so only the latest can be used.
-    pub fn raw(&self, range: Range<u64>) -> io::Result<Take<File>> {
-        let mut file = self.file.try_clone()?;
-        file.seek(SeekFrom::Start(range.start))?;
-        Ok(file.take(range.end.saturating_sub(range.start)))
+    pub fn raw(&self, range: Range<u64>) -> io::Result<RawBytes> {
+        let bytes: Box<dyn Read + Send> = match &self.backing {
+            Backing::Local(file) => {
+                let mut file = file.try_clone()?;
+                file.seek(SeekFrom::Start(range.start))?;
+                Box::new(file)
+            }
+            Backing::Remote(download) => Box::new(download.reader(range.clone())),
+        };
+        Ok(bytes.take(range.end.saturating_sub(range.start)))
     }
 
     /// As `raw`, but unpacked. In a gzip file, `range` must start where a member does.
@@ -104,7 +135,8 @@ impl Content {
 
     /// Where the blocks that a sparse file has on disk begin.
     fn first_data(&self) -> u64 {
-        rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Data(0)).unwrap_or(0)
+        let seek = |file| rustix::fs::seek(file, rustix::fs::SeekFrom::Data(0)).ok();
+        self.file().and_then(seek).unwrap_or(0)
     }
 
     /// Reads the file's own first bytes after a `hole`, and keeps them for `is_rewritten`.
@@ -117,13 +149,14 @@ impl Content {
 
     /// Whether the file has changed other than by growing.
     pub fn is_rewritten(&self) -> io::Result<bool> {
+        let Some(file) = self.file() else { return Ok(false) };
         let (now, then) = (self.stamp_now()?, self.stamp);
         if now.len <= then.len {
             return Ok(now.len < then.len || now.modified_nanos != then.modified_nanos);
         }
         let (offset, sample) = &self.sample;
         let mut sample_now = vec![0; sample.len()];
-        Ok(self.file.read_exact_at(&mut sample_now, *offset).is_err() || sample_now != *sample)
+        Ok(file.read_exact_at(&mut sample_now, *offset).is_err() || sample_now != *sample)
     }
 
     /// The hash of the two ends of the first `len` bytes, if that is large and they can be read.
@@ -131,7 +164,7 @@ impl Content {
         let offsets = (len > LARGE_BYTES).then(|| [0, len - END_BYTES])?;
         let mut end = vec![0; END_BYTES as usize];
         offsets.into_iter().try_fold(0, |hash, offset| {
-            self.file.read_exact_at(&mut end, offset).ok()?;
+            self.file()?.read_exact_at(&mut end, offset).ok()?;
             Some(xxh3_64_with_seed(&end, hash))
         })
     }
@@ -159,7 +192,7 @@ impl Content {
 /// Unpacks the members of a gzip file to check them, since each one's checksum comes at its end.
 pub struct Verifier {
     /// `None` once no member is left to check.
-    member: Option<GzDecoder<BufReader<Take<File>>>>,
+    member: Option<GzDecoder<BufReader<RawBytes>>>,
     file_len: u64,
     /// Where the sound members end.
     pub sound_len: u64,
@@ -191,7 +224,9 @@ impl Verifier {
                 self.sound_len = self.file_len - rest_len;
                 self.member = (rest_len > 0).then(|| GzDecoder::new(rest));
             }
-            Err(error) if error.raw_os_error().is_none() => self.damage = Some(error),
+            Err(error) if error.raw_os_error().is_none() && !is_transfer_error(&error) => {
+                self.damage = Some(error);
+            }
             Err(error) => return Err(error),
         }
         Ok(self.member.is_none())

@@ -123,7 +123,7 @@ fn place(draft: TempPath, path: &Path, value: &[u8]) -> io::Result<()> {
 }
 
 /// `NAME~HASH.EXTENSION`, which no value can give.
-fn earlier_version(path: &Path, hash: u64) -> PathBuf {
+pub fn earlier_version(path: &Path, hash: u64) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(format!("~{hash:016x}"));
     if let Some(extension) = path.extension() {

@@ -4,15 +4,14 @@
 //! scanned now and then on another thread, for the changes that no notification tells of.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::content::Content;
 use super::notifications::Notifications;
 use super::pattern::{Found, Patterns, Scan};
-use super::position::Stamp;
 use super::writer::{self, Writer};
 use crate::message::Millis;
 
@@ -103,12 +102,12 @@ impl Listing {
         self.look_at(&HashSet::from([path]));
     }
 
-    /// Whether a writer has `file`, which was opened at `path`, open.
-    pub fn writer(&self, file: &File, path: &Path, stamp: &Stamp) -> Writer {
-        match (writer::probe(file), &self.notifications) {
+    /// Whether a writer has the file of `content`, which was opened at `path`, open.
+    pub fn writer(&self, content: &Content, path: &Path) -> Writer {
+        match (content.file().map_or(Writer::Unknown, writer::probe), &self.notifications) {
             (Writer::Unknown, Some(notifications)) => match notifications.writer(path) {
                 // Setting a file's time is notified as a write, and no close follows it.
-                Writer::Open if !stamp.was_last_written() => Writer::Unknown,
+                Writer::Open if !content.stamp.was_last_written() => Writer::Unknown,
                 writer => writer,
             },
             (writer, _) => writer,

@@ -15,6 +15,11 @@ mod pattern;
 mod pending;
 mod position;
 mod positions;
+#[cfg_attr(
+    not(all(feature = "s3", feature = "sftp")),
+    allow(dead_code, reason = "the stores use the rest")
+)]
+mod remote;
 mod rotation;
 pub(super) mod settings;
 mod siblings;

@@ -8,11 +8,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::content::{Content, HEAD_BYTES};
 use super::has_extension;
-use super::pattern::Found;
 use super::position::{Checkpoint, Position, State};
 use super::text::{Start, Text};
 use crate::codec::{End, Format, Origin, Page, Rules, Syntax};
-use crate::message::{Id, MAX_MESSAGE_BYTES, Message, REVISION_PROPERTY};
+use crate::message::{Id, MAX_MESSAGE_BYTES, Message, REVISION_PROPERTY, Reason, Scrap};
 
 /// The property that has the name of a message's file, without its folder.
 const NAME_PROPERTY: &str = "file.name";
@@ -81,10 +80,32 @@ pub fn origin(rules: &Arc<Rules>, name: &str, position: &Position) -> Origin {
     Origin::new(rules.clone(), name, position.identity).with_properties(properties)
 }
 
+/// The scrap that stands for a file while it is set aside.
+pub fn unreadable(rules: &Arc<Rules>, name: &str, position: &Position, error: &str) -> Scrap {
+    let origin = origin(rules, name, position);
+    let id = position.identity.child(Id::of(name), 0).child(Id::of(error), 0);
+    Scrap::of(Message { id, ..origin.message(&[], 0, 0) }, Reason::Unreadable, error)
+}
+
+/// Makes the scrap that stands for all that a file had after its `position`.
+pub fn scrap_unread(
+    rules: &Arc<Rules>,
+    name: &str,
+    position: &Position,
+    cause: &str,
+    page: &mut Page,
+) {
+    let origin = origin(rules, name, position);
+    let mut message = origin.message(&[], 0, position.cursor.offset);
+    message.id = message.id.child(Id::of(name), position.stamp.modified_nanos as u64);
+    page.scrap_unknown_records(message, Reason::Gone, cause);
+}
+
 impl Pass {
+    /// `key` is that of a file which is one message.
     pub fn open(
         name: &str,
-        found: &Found,
+        key: &str,
         mut content: Content,
         rules: &Arc<Rules>,
         mut earlier: Position,
@@ -102,7 +123,7 @@ impl Pass {
         let origin = origin(rules, name, &earlier);
         let text = syntax.map(|it| Text::open(&content, origin.clone(), it, start, &earlier));
         Ok(Self {
-            key: found.key.clone(),
+            key: key.to_owned(),
             origin,
             earlier,
             likeness: None,

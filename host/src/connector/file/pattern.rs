@@ -67,24 +67,24 @@ pub struct Patterns {
     own: OwnFiles,
 }
 
-struct Pattern {
-    written: String,
+pub struct Pattern {
+    pub written: String,
     /// The part before the first wildcard.
-    root: PathBuf,
+    pub root: PathBuf,
     /// For paths below `root`.
     matcher: GlobMatcher,
-    depth: usize,
-    takes_hidden: bool,
+    pub depth: usize,
+    pub takes_hidden: bool,
 }
 
 impl Pattern {
-    fn new(base: &Path, written: &str) -> Result<Self, String> {
+    pub fn new(written: &str, exists: impl Fn(PathBuf) -> bool) -> Result<Self, String> {
         let parts = Path::new(written).components().filter(|part| *part != Component::CurDir);
         let parts: Vec<_> = parts.map(|part| part.as_os_str().to_string_lossy()).collect();
         // A name such as `report [1].csv` means itself, if there is such a file or folder.
         let is_literal = |len: usize| {
             !parts[len - 1].contains(['*', '?', '[', '{'])
-                || base.join(parts[..len].iter().map(|part| &**part).collect::<PathBuf>()).exists()
+                || exists(parts[..len].iter().map(|part| &**part).collect())
         };
         let literal = (1..=parts.len()).take_while(|&len| is_literal(len)).count();
         let rest = if literal == parts.len() { "*".to_owned() } else { parts[literal..].join("/") };
@@ -100,13 +100,13 @@ impl Pattern {
     }
 
     /// The root itself matches, if it is a file.
-    fn matches(&self, below: &Path) -> bool {
+    pub fn matches(&self, below: &Path) -> bool {
         below.as_os_str().is_empty() || self.matcher.is_match(below)
     }
 
     /// Whether it passes over a dot file, as uploads in progress often are, or an office program's
     /// lock file.
-    fn skips(&self, name: &OsStr) -> bool {
+    pub fn skips(&self, name: &OsStr) -> bool {
         match name.as_encoded_bytes() {
             name if self.takes_hidden => name.starts_with(HIDDEN_PREFIX.as_bytes()),
             name => matches!(name, [b'.', ..] | [b'~', b'$', ..]),
@@ -122,7 +122,7 @@ impl Patterns {
     pub fn new(base: &Path, globs: &[String], own: OwnFiles) -> Result<Self, String> {
         let base = if base.as_os_str().is_empty() { Path::new(".") } else { base };
         let base = std::path::absolute(base).unwrap_or_else(|_| base.to_owned());
-        let patterns = globs.iter().map(|glob| Pattern::new(&base, glob));
+        let patterns = globs.iter().map(|glob| Pattern::new(glob, |path| base.join(path).exists()));
         Ok(Self { patterns: patterns.collect::<Result<_, _>>()?, base, own })
     }
 
@@ -229,10 +229,7 @@ impl Patterns {
             let is_file = self.base.join(root).is_file();
             root.parent().filter(|_| is_file).unwrap_or(root).to_owned()
         });
-        let shared = |a: PathBuf, b: PathBuf| {
-            a.iter().zip(&b).take_while(|(a, b)| a == b).map(|(part, _)| part).collect()
-        };
-        folders.reduce(shared).unwrap_or_default()
+        shared_start(folders)
     }
 
     /// The error for globs that match nothing.
@@ -245,6 +242,14 @@ impl Patterns {
             self.base.display()
         )
     }
+}
+
+/// The longest path that all of `paths` start with.
+pub fn shared_start(paths: impl Iterator<Item = PathBuf>) -> PathBuf {
+    let shared = |a: PathBuf, b: PathBuf| {
+        a.iter().zip(&b).take_while(|(a, b)| a == b).map(|(part, _)| part).collect()
+    };
+    paths.reduce(shared).unwrap_or_default()
 }
 
 /// Whether `path` leads to one of the real paths `own`, or below one.

@@ -2,9 +2,10 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::digest::Digest;
 use crate::codec::Cursor;
@@ -48,6 +49,13 @@ impl Stamp {
             changed_nanos: i128::from(metadata.ctime()) * 1_000_000_000
                 + i128::from(metadata.ctime_nsec()),
         }
+    }
+
+    /// For a remote file. `tag` changes with its content, if its store has such a thing.
+    pub fn remote(len: u64, modified_seconds: u64, tag: &str) -> Self {
+        let inode = Inode { number: xxh3_64(tag.as_bytes()), born_nanos: None };
+        let modified_nanos = Duration::from_secs(modified_seconds).as_nanos();
+        Self { inode, len, modified_nanos, changed_nanos: 0 }
     }
 
     pub fn changed(&self) -> Millis {
@@ -181,6 +189,11 @@ impl Position {
     pub fn has_given(&self) -> bool {
         let is_at_end = matches!(self.state, State::Drained | State::Finished);
         self.cursor.offset > 0 || (is_at_end && self.stamp.len > 0)
+    }
+
+    /// Whether it, or an earlier version, has given a message or been set aside.
+    pub fn has_begun(&self) -> bool {
+        self.has_given() || self.is_set_aside || self.revision.is_some()
     }
 
     /// Whether the file that is called `name` is a log's rotated copy.

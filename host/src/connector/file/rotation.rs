@@ -206,7 +206,7 @@ impl Family<'_> {
             return Err(io::ErrorKind::NotFound.into());
         }
         let earlier = Position { log: Some(self.log.to_owned()), ..position.clone() };
-        match Pass::open(name, found, content, self.rules, earlier, End::ForNow)?.compare() {
+        match Pass::open(name, &found.key, content, self.rules, earlier, End::ForNow)?.compare() {
             Ok(likeness) => Ok((likeness, stamp)),
             Err(ReadError::Content(_)) => Ok((Likeness::Different, stamp)),
             Err(ReadError::Io(error)) => Err(error),

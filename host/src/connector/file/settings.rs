@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::by_path::FilesByPathSink;
 use super::lifecycle::{Disposal, Disposals};
 use super::path::PathTemplate;
+use super::remote::settings::{self as remote, SERVER_KEYS};
 use super::{FileEachSink, FileSink, FileSource, OwnFiles};
 use crate::codec::{FileType, READING_KEYS, Reading, WRITING_KEYS, Writing};
 use crate::connector::{
@@ -12,6 +13,8 @@ use crate::connector::{
     SinkCx, SinkType, SourceCaps, SourceConfig, SourceCx, SourceType,
 };
 use crate::engine::roles::{Handler, Source};
+use crate::net::tls::TLS_KEYS;
+use crate::settings::common::{BATCH, BATCH_KEYS};
 use crate::settings::units::check_local_path;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, distinct, keys};
@@ -19,13 +22,19 @@ use crate::template::{Piece, Template};
 
 pub(crate) const GLOB_FIX: &str = "write a path or a glob, with each `[` and `{` closed";
 
-pub(crate) static SOURCE: SourceType =
-    SourceType { named_by: SOURCE_NAME, keys: &[READING_KEYS, SOURCE_KEYS], read: source };
-pub(crate) static SINK: SinkType =
-    SinkType { named_by: SINK_NAME, keys: &[SINK_KEYS, WRITING_KEYS], read: sink };
+pub(crate) static SOURCE: SourceType = SourceType {
+    named_by: SOURCE_NAME,
+    keys: &[READING_KEYS, SOURCE_KEYS, SERVER_KEYS, TLS_KEYS],
+    read: source,
+};
+pub(crate) static SINK: SinkType = SinkType {
+    named_by: SINK_NAME,
+    keys: &[SINK_KEYS, WRITING_KEYS, BATCH_KEYS, SERVER_KEYS, TLS_KEYS],
+    read: sink,
+};
 
 keys! { SOURCE_NAME:
-    GLOBS: () = Key::raw("file", Shape::TEXTS).doc("Paths or globs to [read and watch](files.md).");
+    GLOBS: () = Key::raw("file", Shape::TEXTS).doc("Paths or globs to [read and watch](files.md): local ones, or URLs on one [S3](s3.md) or [SFTP](sftp.md) server.");
 }
 
 keys! { SOURCE_KEYS:
@@ -45,7 +54,7 @@ keys! { MOVE_KEYS:
 
 keys! { SINK_NAME:
     PATH: () = Key::raw("file", Shape::Text)
-        .doc("One file, a value a line. With [placeholders](file-sinks.md#paths) such as `{key}`, a file for each message. Its extension [is its format](file-sinks.md#formats).");
+        .doc("One file, a value a line. With [placeholders](file-sinks.md#paths) such as `{key}`, a file for each message. Its extension [is its format](file-sinks.md#formats). It can be a URL of [S3](s3.md) or [SFTP](sftp.md).");
 }
 
 keys! { SINK_KEYS:
@@ -69,31 +78,53 @@ struct DropFolder {
 }
 
 fn source(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
+    if value.items().into_iter().any(remote::is_url) {
+        return remote::source(value, table, cx);
+    }
+    remote::refuse_keys(table, None);
     let (globs, reading) = (distinct(value.some_items(), pattern), Reading::read(table, None));
     let files = Files { base: cx.base.to_owned(), globs, reading };
+    Some(match disposals(table, |folder| Some(cx.base.join(local_path(folder)?))) {
+        Disposals { done: None, failed: None } => Input::new(files),
+        disposals => Input::new(DropFolder { files, disposals }),
+    })
+}
+
+/// `resolve` reads the value of a `move`.
+pub(super) fn disposals(table: &Table, resolve: impl Fn(Value) -> Option<PathBuf>) -> Disposals {
     let done = DONE.get(table).and_then(|done| match done.raw().is_table() {
-        true => destination(done, cx.base),
+        true => destination(done).and_then(&resolve).map(Disposal::Move),
         false => done.parsed(|text| match text {
             DELETE => Ok(Disposal::Delete),
             _ => Err(r#"write `{ move = "done/" }` or "delete""#.to_owned()),
         }),
     });
     let failed = FAILED.get(table).and_then(|failed| match failed.raw().is_table() {
-        true => destination(failed, cx.base),
+        true => destination(failed).and_then(&resolve).map(Disposal::Move),
         false => failed.invalid(r#"write `{ move = "error/" }`"#),
     });
-    Some(match (Disposals { done, failed }) {
-        Disposals { done: None, failed: None } => Input::new(files),
-        disposals => Input::new(DropFolder { files, disposals }),
-    })
+    Disposals { done, failed }
 }
 
-fn destination(value: Value, base: &Path) -> Option<Disposal> {
+fn destination(value: Value) -> Option<Value> {
     let folder = value.settings(MOVE_KEYS, |table| MOVE.get(table))??;
     if folder.pieces()?.iter().any(|it| matches!(it, Piece::Written(text) if text.contains('{'))) {
         return folder.invalid("name one folder, without placeholders");
     }
-    Some(Disposal::Move(base.join(local_path(folder)?)))
+    Some(folder)
+}
+
+impl Disposals {
+    pub(super) fn resources(&self) -> impl Iterator<Item = Resource<'_>> {
+        let keyed = [(DONE.name(), &self.done), (FAILED.name(), &self.failed)];
+        keyed.into_iter().filter_map(|(key, disposal)| {
+            let into = match disposal.as_ref()? {
+                Disposal::Move(folder) => Some(folder.as_path()),
+                Disposal::Delete => None,
+            };
+            Some(Resource::RemoveFiles { key, into })
+        })
+    }
 }
 
 impl Files {
@@ -141,15 +172,7 @@ impl SourceConfig for DropFolder {
 
     fn resources(&self) -> Vec<Resource<'_>> {
         let mut resources = self.files.resources();
-        let Disposals { done, failed } = &self.disposals;
-        for (key, disposal) in [(DONE.name(), done), (FAILED.name(), failed)] {
-            let into = match disposal {
-                Some(Disposal::Move(folder)) => Some(folder.as_path()),
-                Some(Disposal::Delete) => None,
-                None => continue,
-            };
-            resources.push(Resource::RemoveFiles { key, into });
-        }
+        resources.extend(self.disposals.resources());
         resources
     }
 
@@ -181,7 +204,11 @@ enum Layout {
 
 fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
     let (append, writing) = (APPEND.read(table), Writing::read(table));
-    let path = sink_path(value, cx)?;
+    let is_remote = remote::is_url(value);
+    let path = match is_remote {
+        true => sink_path(value, &value.text()?, Path::new(""), cx)?,
+        false => sink_path(value, &local_path(value)?, cx.base, cx)?,
+    };
     let file_type = FileType::of(Path::new(path.sample()), &writing);
     if !file_type.is_table() {
         Writing::refuse_layout(table, "end the file's name in `.csv` or `.tsv`, or remove it");
@@ -192,25 +219,33 @@ fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination>
             return APPEND.get(table)?.refuse(cause, "remove `append`, or put `{id}` in the path");
         }
         (false, _) => Layout::OneFile(cx.base.join(path.sample())),
-        (true, Some(true)) => Layout::FileForEachPath(path),
-        (true, _) => Layout::FileForEachMessage(path),
+        (true, Some(true)) => Layout::FileForEachPath(path.clone()),
+        (true, _) => Layout::FileForEachMessage(path.clone()),
     };
-    if writing.root.is_some()
-        && !(matches!(layout, Layout::FileForEachMessage(_)) && file_type.is_xml())
-    {
+    let is_batched = is_remote && BATCH.get(table).is_some();
+    let is_shared = is_batched || !matches!(layout, Layout::FileForEachMessage(_));
+    if writing.root.is_some() && (is_shared || !file_type.is_xml()) {
         Writing::refuse_root(table, r#"write a path such as "out/{id}.xml", or remove it"#);
     }
+    if is_remote {
+        if is_batched && append == Some(false) {
+            let cause = "the messages of a `batch` share a file";
+            return APPEND.get(table)?.refuse(cause, "remove `append` or `batch`");
+        }
+        return remote::sink(value, table, (path, writing), is_shared, cx);
+    }
+    remote::refuse_keys(table, None);
+    table.only_for("an `s3://` or `sftp://` file", BATCH.name());
     Some(Destination::new(FileDestination { layout, writing }))
 }
 
-fn sink_path(value: Value, cx: &ReadCx) -> Option<PathTemplate> {
-    let text = local_path(value)?;
+fn sink_path(value: Value, text: &str, base: &Path, cx: &ReadCx) -> Option<PathTemplate> {
     // A variable can hold a whole path with these two, which must not become one file of that name.
     let template = match text.replace("{key}", "").replace("{id}", "").contains(['{', '}']) {
         true => value.template(cx.zone)?,
-        false => Template::parse(&[Piece::Written(&text)], cx.zone).ok()?,
+        false => Template::parse(&[Piece::Written(text)], cx.zone).ok()?,
     };
-    let path = PathTemplate::new(cx.base, &text, template);
+    let path = PathTemplate::new(base, text, template);
     if matches!(path.sample().rsplit('/').next(), Some("" | "." | "..")) {
         value.invalid(r#"name a file, not a folder, as in "out/{key}.json""#)
     } else if path.sample() == "-" {

@@ -20,25 +20,17 @@ use super::tracker::{Evidence, Traced, Tracker, mend};
 use super::writer::Writer;
 use crate::codec::{End, Naming, Page, Reading, Rules};
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
-use crate::message::{Id, Message, Millis, Reason, Scrap};
+use crate::message::Millis;
 
 /// The rest between rounds grows within these bounds with the time that it takes to begin one.
 const SHORTEST_REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_millis(750);
-const POLL_TIME: Duration = Duration::from_millis(100);
-
-/// The name of the position that outlasts all others, to show that something was once read.
-const EVER_READ: &str = ".";
-/// The name of the position that holds the notes of the tables that were read.
-const NOTES: &str = "./notes";
-/// The name of the position of a schedule that says when the source looks.
-const SCHEDULE: &str = "./schedule";
+pub const POLL_TIME: Duration = Duration::from_millis(100);
 
 /// Reads the files that match some globs.
 pub struct FileSource {
     tracker: Tracker,
     lifecycle: Lifecycle,
-    has_ever_read: bool,
     round: Option<Round>,
     /// A fault that waits until what was read before it has been handed over.
     fault: Option<Fault>,
@@ -97,7 +89,7 @@ impl FileSource {
         let patterns = Arc::new(Patterns::new(base, globs, own)?);
         let tracker = Tracker::new(node, patterns, Arc::new(Rules::new(reading, naming)), watch);
         let lifecycle = Lifecycle::default();
-        Ok(Self { tracker, lifecycle, has_ever_read: false, round: None, fault: None })
+        Ok(Self { tracker, lifecycle, round: None, fault: None })
     }
 
     pub(in crate::connector) fn disposing(self, disposals: Disposals) -> Self {
@@ -107,7 +99,7 @@ impl FileSource {
     fn begin_round(&mut self, now: Millis, page: &mut Page) -> Result<Round, Fault> {
         let (started, tracker) = (Instant::now(), &mut self.tracker);
         tracker.refresh(now, page);
-        if tracker.listing.is_empty() && !tracker.watch && !self.has_ever_read {
+        if tracker.listing.is_empty() && !tracker.watch && !tracker.positions.has_ever_read {
             return Err(Fault::failed(tracker.listing.patterns.no_match()));
         }
         let mut due = Vec::new();
@@ -212,7 +204,7 @@ impl FileSource {
         let (end, is_at_rest) = if !tracker.watch {
             (End::Final, true)
         } else if stamp == pending.stamp && pending.is_settled(now) {
-            let writer = tracker.listing.writer(content.file(), &found.path, &stamp);
+            let writer = tracker.listing.writer(&content, &found.path);
             (pending.end(writer, now), writer != Writer::Open)
         } else {
             (End::ForNow, false)
@@ -234,30 +226,18 @@ impl FileSource {
             return Ok(None);
         }
         let position = tracker.positions.get(name).cloned();
-        position.map(|it| Pass::open(name, &found, content, &tracker.rules, it, end)).transpose()
+        position
+            .map(|it| Pass::open(name, &found.key, content, &tracker.rules, it, end))
+            .transpose()
     }
 
-    fn store(
-        &mut self,
-        name: &str,
-        mut position: Position,
-        step: Option<PassStep>,
-        page: &mut Page,
-    ) {
+    fn store(&mut self, name: &str, position: Position, step: Option<PassStep>, page: &mut Page) {
         let tracker = &mut self.tracker;
-        let Some(earlier) = tracker.positions.get(name) else { return };
-        // A file that is set aside is mended once a pass gets past the place of the trouble.
-        let is_past =
-            step == Some(PassStep::Drained) || position.cursor.offset > earlier.cursor.offset;
-        position.is_set_aside = earlier.is_set_aside;
-        if let Some(pending) = tracker.pending.get_mut(name) {
+        let is_past = tracker.positions.advance(name, position, step, page);
+        if let Some((is_past, pending)) = is_past.zip(tracker.pending.get_mut(name)) {
             pending.unread_at = None;
             pending.set_aside.take_if(|_| is_past);
         }
-        if is_past {
-            mend(name, &mut position, page);
-        }
-        tracker.positions.put(name, position);
     }
 
     /// Takes in that `pass` has come to the end of its file. Returns whether that is finished.
@@ -298,10 +278,7 @@ impl FileSource {
             return;
         };
         if tracker.watch && pending.set_aside.as_ref().is_none_or(|aside| aside.error != error) {
-            let origin = pass::origin(&tracker.rules, name, position);
-            let id = position.identity.child(Id::of(name), 0).child(Id::of(&error), 0);
-            let message = Message { id, ..origin.message(&[], 0, 0) };
-            page.fetched.scrap.push(Scrap::of(message, Reason::Unreadable, &error));
+            page.fetched.scrap.push(pass::unreadable(&tracker.rules, name, position, &error));
         }
         let end = end.unwrap_or(End::Final);
         pending.put_aside(error, end, is_malformed, tracker.watch, tracker.now);
@@ -343,14 +320,7 @@ impl FileSource {
     }
 
     fn hand_over_positions(&mut self, round: &mut Round, fetched: &mut Fetched) {
-        fetched.positions = self.tracker.positions.take_changed();
-        if !self.has_ever_read && fetched.positions.iter().any(|(_, bytes)| bytes.is_some()) {
-            self.has_ever_read = true;
-            fetched.positions.push((EVER_READ.to_owned(), Some(Vec::new())));
-        }
-        if let Some(notes) = self.tracker.rules.notes.take_changed() {
-            fetched.positions.push((NOTES.to_owned(), Some(notes)));
-            // A file that is set aside may now be known as an export with no rows.
+        if self.tracker.positions.hand_over(&self.tracker.rules, fetched) {
             self.tracker.pending.values_mut().for_each(|pending| pending.try_again());
             round.is_eventful = true;
         }
@@ -359,27 +329,11 @@ impl FileSource {
 
 impl Source for FileSource {
     fn open(&mut self, stored: Vec<(String, Vec<u8>)>) -> Result<(), Fault> {
-        (self.has_ever_read, self.round, self.fault) =
-            (stored.iter().any(|(name, _)| name != SCHEDULE), None, None);
-        let (mut positions, mut notes) = (Positions::default(), Vec::new());
+        (self.round, self.fault) = (None, None);
         let mut claims = VecDeque::new();
-        for (name, bytes) in stored {
-            let damaged = |_| {
-                Fault::failed(format!(
-                    "the stored position of {name} is damaged, or was left by another kind of \
-                     source: give this source a new name"
-                ))
-            };
-            match name.as_str() {
-                EVER_READ | SCHEDULE => {}
-                NOTES => notes = bytes,
-                _ => match Claim::decode(&name, &bytes) {
-                    Some(claim) => claims.push_back(claim.map_err(damaged)?),
-                    None => positions.add(&name, Position::decode(&bytes).map_err(damaged)?),
-                },
-            }
-        }
-        self.tracker.rules.notes.restore(&notes);
+        let positions = Positions::restore(stored, &self.tracker.rules, |name, bytes| {
+            Some(Claim::decode(name, bytes)?.map(|claim| claims.push_back(claim)))
+        })?;
         self.tracker.reset(positions);
         self.lifecycle.reset(claims);
         Ok(())

@@ -18,7 +18,7 @@ use crate::codec::{Page, Rules};
 use crate::message::{Id, Millis};
 
 /// How long the position of a file that has gone is kept, in case it comes back.
-const REMEMBER_MISSING: Millis = 7 * 24 * 3_600_000;
+pub const REMEMBER_MISSING: Millis = 7 * 24 * 3_600_000;
 const FORGET_INTERVAL: Millis = 3_600_000;
 
 pub struct Tracker {
@@ -162,24 +162,11 @@ impl Tracker {
     /// A file with `stamp` has come under a name that was missing.
     fn revive(&mut self, name: &str, stamp: Stamp) {
         let Some(position) = self.positions.get(name) else { return };
-        let then = position.stamp;
-        let is_back = (then.len, then.modified_nanos) == (stamp.len, stamp.modified_nanos)
-            || (then.inode.is_unique() && then.inode == stamp.inode);
-        // A file that is saved by removing it and writing it again is gone only for a moment.
-        let is_brief = position.missing_since.is_some_and(|since| self.now - since < SETTLE);
-        let may_be_mended = position.is_set_aside;
-        let position = match is_back || is_brief || may_be_mended || position.state == State::New {
-            true => Position { missing_since: None, ..position.clone() },
-            false => self.next_version(name, position),
-        };
-        self.positions.put(name, position);
+        self.positions.put(name, revived(&self.node, name, position, stamp, self.now));
     }
 
     fn next_version(&self, name: &str, position: &Position) -> Position {
-        if position.has_given() {
-            tracing::warn!(node = self.node, "{name}: the file has changed, and is read anew");
-        }
-        position.next_version()
+        next_version(&self.node, name, position)
     }
 
     /// Moves the position of each file that has a new name, unless it is that of a rotated copy.
@@ -272,15 +259,33 @@ impl Tracker {
         let mut names = BTreeSet::new();
         for name in self.pending.keys() {
             let position = self.positions.get(name);
-            // What an earlier version has given is not finished until the next one is.
-            let counts =
-                |it: &&Position| it.has_given() || it.is_set_aside || it.revision.is_some();
-            if let Some(position) = position.filter(counts) {
+            if let Some(position) = position.filter(|it| it.has_begun()) {
                 names.extend(position.old_names.iter().chain([name]));
             }
         }
         names.into_iter().cloned().collect()
     }
+}
+
+/// The position for a file with `stamp` that has come under the name of a missing one.
+pub fn revived(node: &str, name: &str, position: &Position, stamp: Stamp, now: Millis) -> Position {
+    let then = position.stamp;
+    let is_back = (then.len, then.modified_nanos) == (stamp.len, stamp.modified_nanos)
+        || (then.inode.is_unique() && then.inode == stamp.inode);
+    // A file that is saved by removing it and writing it again is gone only for a moment.
+    let is_brief = position.missing_since.is_some_and(|since| now - since < SETTLE);
+    let may_be_mended = position.is_set_aside;
+    match is_back || is_brief || may_be_mended || position.state == State::New {
+        true => Position { missing_since: None, ..position.clone() },
+        false => next_version(node, name, position),
+    }
+}
+
+pub fn next_version(node: &str, name: &str, position: &Position) -> Position {
+    if position.has_given() {
+        tracing::warn!(node, "{name}: the file has changed, and is read anew");
+    }
+    position.next_version()
 }
 
 /// Says that the file called `name` is no longer set aside, if it was.

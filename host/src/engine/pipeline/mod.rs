@@ -467,6 +467,7 @@ impl WorkerPool {
     }
 
     pub fn handle_outcome(&mut self, outcome: Outcome, cx: &mut PoolContext<'_>) -> Stored<()> {
+        let awaits_commit = outcome.awaits_commit();
         let (id, batch, handled, took) = match outcome {
             Outcome::Handled { id, batch, handled, took } => (id, batch, handled, took),
             Outcome::Kept(progress) => {
@@ -486,6 +487,10 @@ impl WorkerPool {
                 self.finish_state.as_mut().expect("other workers pin a crash themselves");
             finish_state.handle_crash(crash, &batch)
         });
+        if awaits_commit && handled.faults.len() == batch.len() {
+            // The batch has had its wait, and comes back only for the sink's checkpoint.
+            self.gathering_since = Some(Millis::MIN);
+        }
         job.finished = Some(Finished::new(&job.lease, batch, handled, cx.now));
         self.at_workers = (self.at_workers.0 - 1, self.at_workers.1 - job.lease.seqs.len());
         if !job.in_order {

@@ -9,6 +9,7 @@ mod store;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::claim::Claim;
 use self::claim::Fate;
 use self::store::Store;
+pub(super) use self::store::{MAX_NAME_BYTES, other_name};
 use super::content::Content;
 use super::pass;
 use super::pattern::Found;
@@ -23,18 +25,18 @@ use super::pending::{SETTLE, UNSEEN_CLOSE};
 use super::position::{Position, Stamp};
 use super::tracker::Tracker;
 use super::writer::Writer;
-use crate::codec::Page;
+use crate::codec::{Page, Rules};
 use crate::engine::roles::Progress;
-use crate::message::{Message, Millis, Reason, Scrap};
+use crate::message::{Id, Message, Millis, Reason, Scrap};
 
 /// Starts the name that a file has while it is being taken away. No glob matches it.
 pub const HIDDEN_PREFIX: &str = ".millrace-";
 
 /// How long a watched file must be unchanged, and the time between tries at one.
 const QUIET: Millis = UNSEEN_CLOSE;
-const CLAIMS_IN_A_PAGE: usize = 1024;
+pub const CLAIMS_IN_A_PAGE: usize = 1024;
 /// The rest between polls while claims are being committed.
-const COMMIT_REST: Duration = Duration::from_millis(25);
+pub const COMMIT_REST: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Disposal {
@@ -61,8 +63,49 @@ pub enum Verdict {
     Unreadable(String),
 }
 
+impl Verdict {
+    /// For a file that has been read to its end.
+    pub(super) fn of(position: &Position) -> Self {
+        match position.has_partial_scrap || position.is_damaged {
+            true => Self::ReadInPart,
+            false => Self::Read,
+        }
+    }
+
+    /// Keeps the cause for a file that was moved as unreadable, whose scrap as such goes with it.
+    pub(super) fn scrap_failure(
+        &self,
+        id: Id,
+        (name, position): (&str, &Position),
+        rules: &Arc<Rules>,
+        page: &mut Page,
+    ) {
+        let Self::Unreadable(cause) = self else { return };
+        let origin = pass::origin(rules, name, position);
+        let message = Message { id, ..origin.message(&[], 0, 0) };
+        let moved = "it has been moved as `failed` says, and can be put back once it is mended";
+        if position.has_given() {
+            page.scrap_unknown_records(message, Reason::Gone, &format!("{moved}: {cause}"));
+        } else {
+            let error = format!("{name}: {moved}: {cause}");
+            page.fetched.scrap.push(Scrap::of(message, Reason::Gone, error));
+        }
+    }
+}
+
+/// The warning for a file that was read in part, and has no place to go to.
+pub fn not_deleted(name: &str) -> String {
+    let fix = "set `failed` to have such a file moved";
+    format!("{name} is not deleted, as its scrap lacks some of it: {fix}")
+}
+
 impl Disposals {
-    fn of(&self, verdict: &Verdict) -> Option<&Disposal> {
+    /// Whether a file goes on from its position, if it is mended and comes back.
+    pub(super) fn may_return(&self, verdict: &Verdict, position: &Position) -> bool {
+        !matches!(verdict, Verdict::Read) && self.failed.is_some() && position.has_given()
+    }
+
+    pub fn of(&self, verdict: &Verdict) -> Option<&Disposal> {
         let (done, failed) = (self.done.as_ref(), self.failed.as_ref());
         match verdict {
             Verdict::Read => done,
@@ -188,13 +231,11 @@ impl Lifecycle {
         let found = Found { stamp: listed.stamp, ..matched };
         if self.disposals.of(&verdict).is_none() {
             if matches!(verdict, Verdict::ReadInPart) {
-                let fix = "set `failed` to have such a file moved";
-                let cause = format!("{name} is not deleted, as its scrap lacks some of it: {fix}");
-                self.warn(tracker, name, cause);
+                self.warn(tracker, name, not_deleted(name));
             }
             return None;
         }
-        let writer = |it: Content| listing.writer(it.file(), &found.path, &it.stamp);
+        let writer = |it: Content| listing.writer(&it, &found.path);
         if Content::open(&found.path).map(writer).is_ok_and(|it| it == Writer::Open) {
             return None;
         }
@@ -208,7 +249,8 @@ impl Lifecycle {
             let (fate, error) = claim.carry_out(disposal, patterns, &mut self.store);
             if matches!(fate, Fate::Taken | Fate::Missing) {
                 self.candidates.remove(&claim.name);
-                scrap_failure(&claim, tracker, page);
+                let file = (claim.name.as_str(), &claim.position);
+                claim.verdict.scrap_failure(claim.id, file, &tracker.rules, page);
             }
             self.update_position(&claim, fate, tracker, page, now);
             if let Some(error) = error {
@@ -240,10 +282,7 @@ impl Lifecycle {
         let Claim { name, position, .. } = claim;
         let is_tracked =
             tracker.positions.get(name).is_some_and(|it| it.stamp.inode == position.stamp.inode);
-        // A file that has failed goes on from its position if it is mended and comes back.
-        let may_return = !matches!(claim.verdict, Verdict::Read)
-            && self.disposals.failed.is_some()
-            && position.has_given();
+        let may_return = self.disposals.may_return(&claim.verdict, position);
         match fate {
             Fate::Stays if !is_tracked => tracker.replace(name, Some(position.clone()), page),
             Fate::Taken | Fate::Missing if is_tracked && (may_return || fate == Fate::Missing) => {
@@ -271,22 +310,6 @@ fn verdict(tracker: &Tracker, name: &str, found: &Found) -> Option<Verdict> {
     let position = tracker.positions.get(name)?;
     match tracker.pending.get(name) {
         Some(pending) => pending.final_error(&found.stamp).map(|it| Verdict::Unreadable(it.into())),
-        None if !position.covers(&found.stamp) => None,
-        None if position.has_partial_scrap || position.is_damaged => Some(Verdict::ReadInPart),
-        None => Some(Verdict::Read),
-    }
-}
-
-/// Keeps the cause for a file that was moved as unreadable, whose scrap as such goes with it.
-fn scrap_failure(claim: &Claim, tracker: &Tracker, page: &mut Page) {
-    let Verdict::Unreadable(cause) = &claim.verdict else { return };
-    let origin = pass::origin(&tracker.rules, &claim.name, &claim.position);
-    let message = Message { id: claim.id, ..origin.message(&[], 0, 0) };
-    let moved = "it has been moved as `failed` says, and can be put back once it is mended";
-    if claim.position.has_given() {
-        page.scrap_unknown_records(message, Reason::Gone, &format!("{moved}: {cause}"));
-    } else {
-        let error = format!("{}: {moved}: {cause}", claim.name);
-        page.fetched.scrap.push(Scrap::of(message, Reason::Gone, error));
+        None => position.covers(&found.stamp).then(|| Verdict::of(position)),
     }
 }

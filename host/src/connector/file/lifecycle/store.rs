@@ -17,7 +17,7 @@ use crate::connector::file::{create_folder, folder_of, hash_of, sync_folder};
 use crate::message::Millis;
 
 /// The longest name that file systems take.
-const MAX_NAME_BYTES: usize = 255;
+pub const MAX_NAME_BYTES: usize = 255;
 /// How many other names are tried when a file's own is taken.
 const MAX_OTHER_NAMES: u32 = 10_000;
 
@@ -134,7 +134,7 @@ fn is_copy(path: &Path, other: &Path) -> io::Result<bool> {
 }
 
 /// `NAME~TIME.EXTENSIONS`, with `number` after the time unless it is 1.
-fn other_name(path: &Path, time: Millis, number: u32) -> PathBuf {
+pub fn other_name(path: &Path, time: Millis, number: u32) -> PathBuf {
     let time = Timestamp::from_millisecond(time).unwrap_or_default().strftime("%Y%m%dT%H%M%SZ");
     let mark = if number == 1 { format!("~{time}") } else { format!("~{time}-{number}") };
     let name = path.file_name().unwrap_or_default().as_bytes();

@@ -9,7 +9,6 @@ use crate::connector::file::pending::{BUSY_WAIT, Pending, SETTLE};
 use crate::connector::file::position::{Checkpoint, Position, Stamp, State};
 use crate::connector::file::rotation::{Family, Rotation, Successor, shares_lines};
 use crate::connector::file::siblings::{Suffix, stems};
-use crate::message::{Id, Reason};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
@@ -281,10 +280,7 @@ impl Tracker {
             "{cause}, and no copy that can be read has the rest: keep files and rotated logs for \
              longer, plain or as gzip, and put the rest in a new file if you have it"
         );
-        let origin = pass::origin(&self.rules, name, position);
-        let mut message = origin.message(&[], 0, offset);
-        message.id = message.id.child(Id::of(name), position.stamp.modified_nanos as u64);
-        page.scrap_unknown_records(message, Reason::Gone, &cause);
+        pass::scrap_unread(&self.rules, name, position, &cause, page);
     }
 
     /// Puts `position`, which was that of `old`, under the name of its `successor`.
