@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
             _ => destination.caps().one_worker,
         };
         let mut default = WorkSettings { order: Order::None, ..WorkSettings::default() };
-        // A batch goes as soon as the buffer is half full, since its senders then stop.
+        // A full buffer ends a batch early, so it has room for one and for the next.
         default.buffer = default.buffer.max(destination.caps().batch.map_or(0, |it| 2 * it.count));
         SinkSpec { work: self.work(table, default, alone), destination }
     }

@@ -32,6 +32,9 @@ struct Claim {
     time: Millis,
     #[serde(skip)]
     trouble: Option<Trouble>,
+    /// Whether the file has changed or gone while it could not be taken, so that it is given up.
+    #[serde(skip)]
+    is_outdated: bool,
 }
 
 #[derive(Default)]
@@ -76,11 +79,10 @@ impl Claims {
     /// Finds the files that are due after a round.
     pub fn survey(&mut self, tracker: &Tracker, now: Millis) {
         let listed = &tracker.listing.files;
-        for (name, claim) in &self.by_name {
-            let is_replaced = |it: &File| !it.version.is_unchanged_since(&claim.file.version);
-            if claim.trouble.as_ref().is_some_and(|it| it.is_due(now))
-                || listed.get(name).is_some_and(is_replaced)
-            {
+        for (name, claim) in &mut self.by_name {
+            let is_as_read = |it: &File| it.version.is_unchanged_since(&claim.file.version);
+            claim.is_outdated = !listed.get(name).is_some_and(is_as_read);
+            if claim.is_outdated || claim.trouble.as_ref().is_some_and(|it| it.is_due(now)) {
                 self.committed.push_back(name.clone());
             }
         }
@@ -152,7 +154,15 @@ impl Claims {
             let Some(file) = tracker.listing.files.get(&name).cloned() else { continue };
             let Some(verdict) = tracker.verdict(&name, &file) else { continue };
             let key = tracker.globs.key(&file.path).to_owned();
-            let claim = Claim { id: Id::random(), verdict, file, key, time, trouble: None };
+            let claim = Claim {
+                id: Id::random(),
+                verdict,
+                file,
+                key,
+                time,
+                trouble: None,
+                is_outdated: false,
+            };
             page.fetched.positions.push((format!("{name}{SUFFIX}"), Some(rows::encode(&claim))));
             page.fetched.awaits_ack = true;
             self.by_name.insert(name.clone(), claim);
@@ -163,7 +173,7 @@ impl Claims {
     async fn take(&self, store: &dyn Store, root: &str, claim: &Claim) -> io::Result<bool> {
         let Claim { id, file, key, time, .. } = claim;
         // The config can have changed since the claim was stored.
-        match self.disposals.of(&claim.verdict) {
+        match self.disposals.of(&claim.verdict).filter(|_| !claim.is_outdated) {
             Some(Disposal::Move(folder)) => {
                 let path = folder.strip_prefix(root).map_err(io::Error::other)?.join(key);
                 let path = free_path(store, &path.to_string_lossy(), &file.version, *time).await?;

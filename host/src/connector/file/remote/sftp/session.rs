@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use russh::cipher;
 use russh::client::{self, Handle, KeyboardInteractiveAuthResponse as Interactive};
 use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
-use russh::{Preferred, cipher};
 use russh_sftp::client::RawSftpSession;
 use russh_sftp::client::error::Error as SftpError;
 use russh_sftp::extensions::{FSYNC, LIMITS};
@@ -95,18 +95,13 @@ impl Login {
         let Account { host, port, user, .. } = &self.account;
         // It is read each time, so that adding a key needs no restart.
         let known = KnownHost::read(&self.known_hosts, host, *port)?;
-        let mut preferred = Preferred::default();
+        let mut config = client::Config::default();
         // Of its several keys, a server shows the first that the client asks for.
-        preferred.key.to_mut().sort_by_key(|it| !known.has_key_for(it));
+        config.preferred.key.to_mut().sort_by_key(|it| !known.has_key_for(it));
         // Processors have instructions for it.
-        preferred.cipher.to_mut().sort_by_key(|it| *it != cipher::AES_256_GCM);
-        let config = client::Config {
-            preferred,
-            window_size: 2 * WINDOW_BYTES,
-            keepalive_interval: Some(TIMEOUT),
-            nodelay: true,
-            ..client::Config::default()
-        };
+        config.preferred.cipher.to_mut().sort_by_key(|it| *it != cipher::AES_256_GCM);
+        (config.window_size, config.nodelay) = (2 * WINDOW_BYTES, true);
+        config.keepalive_interval = Some(TIMEOUT);
         let mut ssh = client::connect(Arc::new(config), (host.as_str(), *port), known).await?;
         if !self.authenticate(&mut ssh).await? {
             let fix = "check the user, and `identity` or `password`";
