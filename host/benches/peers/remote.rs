@@ -166,7 +166,7 @@ mod sftp {
     use russh_sftp::client::SftpSession;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-    use super::sshd::Sshd;
+    use super::sshd::{Sshd, USER};
     use super::workload::*;
     use crate::host::{block_on, scratch};
     use crate::report::{rate, timed};
@@ -191,7 +191,7 @@ mod sftp {
         let known = ServerKey(keys::load_public_key(server.path("host.pub")).unwrap());
         let mut ssh = client::connect(config.into(), server.address, known).await.unwrap();
         let key = Arc::new(keys::load_secret_key(server.path("user"), None).unwrap());
-        let login = ssh.authenticate_publickey(&server.user, PrivateKeyWithHashAlg::new(key, None));
+        let login = ssh.authenticate_publickey(USER, PrivateKeyWithHashAlg::new(key, None));
         assert!(login.await.unwrap().success());
         let channel = ssh.channel_open_session().await.unwrap();
         channel.request_subsystem(true, "sftp").await.unwrap();

@@ -14,7 +14,7 @@ use self::remote::{
     Server, assert_read_anew, long_lines, output, reader, remote_suite, run_once, serve_stalled,
     set_stalled, text,
 };
-use self::server::{Sshd, program};
+use self::server::{Sshd, USER, program};
 use crate::conformance::scrap;
 use crate::support::process::output_of;
 use crate::support::traffic::assert_says;
@@ -31,7 +31,7 @@ fn only_a_known_key_is_trusted() {
     let server = Sshd::start();
     server.put("in/a.txt", "a\n");
     let path = server.path("files/in/*.txt");
-    let url = format!("sftp://{}@{}{}", server.user, server.address, path.display());
+    let url = format!("sftp://{USER}@{}{}", server.address, path.display());
     let folder = reader(&format!(
         "file = '{url}', sftp = {{ identity = {:?}, settle = '1ms' }}",
         server.path("user")

@@ -1,4 +1,4 @@
-//! Logins by password. OpenSSH takes only those of the system's users, so russh plays the server.
+//! Logins by password. OpenSSH prompts for one only through the system's PAM, so russh plays the server.
 
 use std::sync::Arc;
 

@@ -13,6 +13,7 @@ use std::process::{Child, Command};
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
+use rustix::process::{getegid, geteuid};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
@@ -21,12 +22,20 @@ use crate::support::process::{installed, output_of};
 /// Of the user's key.
 pub const PASSPHRASE: &str = "hunter2secret";
 
-static PROGRAMS: LazyLock<PathBuf> =
-    LazyLock::new(|| installed("debian-install", &["openssh", "openssh-server", "openssh-client"]));
+/// The server knows only this made-up user, by nss_wrapper, and so none of the system's.
+pub const USER: &str = "tester";
 
-/// As root the server needs a user and a folder of its own, so root runs it as `nobody`.
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    installed("debian-install", &["sshd", "openssh-server", "openssh-client", "libnss-wrapper"])
+});
+static NSS_WRAPPER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut files = WalkDir::new(PROGRAMS.with_file_name("root")).into_iter().flatten();
+    files.find(|it| it.file_name() == "libnss_wrapper.so").unwrap().into_path()
+});
+
+/// As root the server needs a user and a folder of its own, so root runs it with other ids.
 fn other_user() -> Option<u32> {
-    rustix::process::geteuid().is_root().then_some(65534)
+    geteuid().is_root().then_some(60123)
 }
 
 pub fn program(name: &str) -> Command {
@@ -38,7 +47,6 @@ type Sessions = Mutex<Option<Vec<(TcpStream, Child)>>>;
 
 pub struct Sshd {
     pub address: SocketAddr,
-    pub user: String,
     sessions: Option<Arc<Sessions>>,
     folder: TempDir,
 }
@@ -47,11 +55,9 @@ impl Sshd {
     pub fn start() -> Self {
         let (folder, listener) =
             (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-        let mut id = Command::new("id");
-        let user = output_of(id.arg("-un").args(other_user().map(|it| it.to_string())));
         let sessions = Arc::new(Mutex::new(Some(Vec::new())));
         let (address, shared) = (listener.local_addr().unwrap(), Arc::downgrade(&sessions));
-        let server = Self { address, user: user.trim().into(), sessions: Some(sessions), folder };
+        let server = Self { address, sessions: Some(sessions), folder };
         server.set_up();
         let folder = server.folder.path().to_owned();
         std::thread::spawn(move || {
@@ -76,6 +82,11 @@ impl Sshd {
         output_of(program("ssh-keygen").args(lock).arg(self.path("locked")));
         fs::write(self.path("known_hosts"), self.known_as("host")).unwrap();
         fs::create_dir(self.path("files")).unwrap();
+        let own = (geteuid().as_raw(), getegid().as_raw());
+        let ((user, group), home) = (other_user().map_or(own, |id| (id, id)), self.path("files"));
+        let account = format!("{USER}:x:{user}:{group}::{}:/bin/sh\n", home.display());
+        fs::write(self.path("passwd"), account).unwrap();
+        fs::write(self.path("group"), format!("{USER}:x:{group}:\n")).unwrap();
         for name in ["", "host", "host-ecdsa", "files"] {
             chown(self.path(name), other_user(), other_user()).unwrap();
         }
@@ -105,7 +116,7 @@ impl Sshd {
     }
 
     pub fn url(&self, path: &str) -> String {
-        format!("sftp://{}@{}/~/{path}", self.user, self.address)
+        format!("sftp://{USER}@{}/~/{path}", self.address)
     }
 
     /// A node's settings.
@@ -125,7 +136,7 @@ impl Sshd {
         sftp.args(["-o", "KexAlgorithms=curve25519-sha256", "-c", "aes256-gcm@openssh.com"]);
         sftp.arg(format!("-oUserKnownHostsFile={}", self.path("known_hosts").display()));
         sftp.arg("-i").arg(self.path("user")).arg(format!("-P{}", self.address.port()));
-        sftp.arg(format!("{}@127.0.0.1", self.user));
+        sftp.arg(format!("{USER}@127.0.0.1"));
         sftp
     }
 
@@ -163,12 +174,14 @@ fn serve(socket: TcpStream, folder: &Path) -> Child {
     socket.set_nodelay(true).unwrap();
     let mut sshd = program("sshd");
     sshd.args(["-i", "-E", "log", "-f", "/dev/null"]).current_dir(folder);
+    sshd.env("LD_PRELOAD", &*NSS_WRAPPER).env("NSS_WRAPPER_PASSWD", folder.join("passwd"));
+    sshd.env("NSS_WRAPPER_GROUP", folder.join("group"));
     let folder = folder.display();
     for option in [
         &format!("HostKey={folder}/host"),
         &format!("HostKey={folder}/host-ecdsa"),
         &format!("AuthorizedKeysFile={folder}/user.pub"),
-        &format!("Subsystem=sftp internal-sftp -d {folder}/files"),
+        "Subsystem=sftp internal-sftp",
         "StrictModes=no",
         "UsePAM=no",
         "PasswordAuthentication=no",
