@@ -118,10 +118,12 @@ impl Server {
         }
     }
 
-    /// The URL of a folder that is named by a path alone.
-    pub fn resolve(&self, path: &str) -> String {
-        let is_from_home =
-            matches!(self.protocol, Protocol::Sftp(_)) && !path.starts_with(['/', '~']);
+    /// The URL of a folder that is named by a `path` alone. A relative one starts where that of
+    /// `glob` does, so that `host check` can compare the two.
+    pub fn resolve(&self, path: &str, glob: &str) -> String {
+        let is_from_home = matches!(self.protocol, Protocol::Sftp(_))
+            && split(glob).is_some_and(|(_, path)| path.starts_with("~/"))
+            && !path.starts_with(['/', '~']);
         let home = if is_from_home { "~/" } else { "" };
         format!("{}{home}{}", self.root, path.strip_prefix('/').unwrap_or(path))
     }

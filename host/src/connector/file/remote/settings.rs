@@ -79,14 +79,15 @@ struct RemoteFiles {
 pub fn source(value: Value, table: &mut Table, cx: &ReadCx) -> Option<Input> {
     let reading = Reading::read(table, None);
     let first = value.items().into_iter().find(|it| is_url(*it))?;
-    let server = server(&first.text()?, first, table, cx)?;
+    let url = first.text()?;
+    let server = server(&url, first, table, cx)?;
     let globs = distinct(value.items(), |item| {
         let url = on_server(&server, item.text()?, item)?;
         if glob(&url[server.root.len()..]).is_ok() { Some(url) } else { item.invalid(GLOB_FIX) }
     });
     let disposals = disposals(table, |folder| {
         let text = folder.text()?;
-        let url = if text.contains("://") { text } else { server.resolve(&text) };
+        let url = if text.contains("://") { text } else { server.resolve(&text, &url) };
         Some(on_server(&server, url, folder)?.into())
     });
     Some(Input::new(RemoteFiles { server, globs, reading, disposals }))

@@ -14,6 +14,7 @@ use russh_sftp::client::RawSftpSession;
 use russh_sftp::client::error::Error as SftpError;
 use russh_sftp::extensions::{FSYNC, LIMITS};
 use russh_sftp::protocol::StatusCode;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::known_hosts::KnownHost;
@@ -41,7 +42,9 @@ pub struct Session {
     /// The size of a read or a write.
     pub chunk_len: usize,
     pub can_sync: bool,
-    ssh: Handle<KnownHost>,
+    ssh: Handle<Client>,
+    /// Its receiver goes when the connection does.
+    connected: watch::Sender<()>,
     is_broken: AtomicBool,
 }
 
@@ -55,11 +58,16 @@ pub enum LoginError {
     Io(#[from] io::Error),
 }
 
-impl client::Handler for KnownHost {
+struct Client {
+    known: KnownHost,
+    _connected: watch::Receiver<()>,
+}
+
+impl client::Handler for Client {
     type Error = LoginError;
 
     async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, LoginError> {
-        self.check(&key.public_key())?;
+        self.known.check(&key.public_key())?;
         Ok(true)
     }
 }
@@ -102,7 +110,9 @@ impl Login {
         config.preferred.cipher.to_mut().sort_by_key(|it| *it != cipher::AES_256_GCM);
         (config.window_size, config.nodelay) = (2 * WINDOW_BYTES, true);
         config.keepalive_interval = Some(TIMEOUT);
-        let mut ssh = client::connect(Arc::new(config), (host.as_str(), *port), known).await?;
+        let (connected, _connected) = watch::channel(());
+        let client = Client { known, _connected };
+        let mut ssh = client::connect(Arc::new(config), (host.as_str(), *port), client).await?;
         if !self.authenticate(&mut ssh).await? {
             let fix = "check the user, and `identity` or `password`";
             let error = format!("the server refuses the login of `{user}`: {fix}");
@@ -120,11 +130,11 @@ impl Login {
             chunk_len = if stated == 0 { PLAIN_CHUNK } else { stated.min(LARGEST_CHUNK) };
         }
         let (chunk_len, can_sync) = (chunk_len as usize, extensions.contains_key(FSYNC));
-        Ok(Session { sftp, chunk_len, can_sync, ssh, is_broken: false.into() })
+        Ok(Session { sftp, chunk_len, can_sync, ssh, connected, is_broken: false.into() })
     }
 
     /// A server may take either the key or the password, or want both.
-    async fn authenticate(&self, ssh: &mut Handle<KnownHost>) -> Result<bool, russh::Error> {
+    async fn authenticate(&self, ssh: &mut Handle<Client>) -> Result<bool, russh::Error> {
         let user = &self.account.user;
         if let Some(key) = &self.key {
             let hash = match key.algorithm().is_rsa() {
@@ -170,7 +180,13 @@ impl Session {
         &self,
         request: impl Future<Output = Result<T, SftpError>>,
     ) -> io::Result<T> {
-        request.await.map_err(|error| {
+        let answer = tokio::select! {
+            biased;
+            answer = request => answer,
+            // The library lets a request that is sent as the connection ends wait for its timeout.
+            () = self.connected.closed() => Err(SftpError::IO("it has ended".to_owned())),
+        };
+        answer.map_err(|error| {
             let SftpError::Status(status) = error else {
                 self.is_broken.store(true, Relaxed);
                 return io::Error::other(format!("the connection is broken ({error})"));
