@@ -12,6 +12,9 @@ from pathlib import Path
 
 SDK = Path(__file__).resolve().parent
 
+# A component that imports one of these needs a setting to load, so it has only those that it uses.
+GRANTED = ("http", "state")
+
 
 def find_interfaces(folder: Path) -> list[str]:
     sys.dont_write_bytecode = True
@@ -34,15 +37,21 @@ def build(folder: Path, output: Path) -> int:
 
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary)
-        exports = "".join(f"export {name}; " for name in interfaces)
-        wit = (SDK / "wit/plugin.wit").read_text(encoding="utf-8")
-        world = f"{wit}\nworld guest {{ include imports; {exports}}}\n"
-        (work / "guest.wit").write_text(world, encoding="utf-8")
+        used = [name for name in GRANTED if f"millrace_guest.{name}" in sys.modules]
+        imports = " ".join(f"import {name};" for name in ["packed-types", *used])
+        modules = ", ".join(f"_{name}" for name in ["codecs", *used])
+        exports = " ".join(f"export {name};" for name in interfaces)
+        shutil.copytree(SDK / "wit", work / "wit")
+        (work / "wit/guest.wit").write_text(
+            f"world guest {{ include imports; {imports} {exports} }}\n"
+        )
         (work / "_component.py").write_text(
-            "from millrace_guest._exports import *\nimport plugin\n"
+            f"from millrace_guest import {modules}\n"
+            "from millrace_guest._exports import *\n"
+            "import plugin\n"
         )
         shutil.copytree(SDK / "millrace_guest", work / "millrace_guest")
-        command = ["componentize-py", "--quiet", "-d", "guest.wit", "-w", "guest", "componentize"]
+        command = ["componentize-py", "--quiet", "-d", "wit", "-w", "guest", "componentize"]
         command += ["-p", ".", "-p", str(folder), "-o", str(output), "_component"]
         return subprocess.call(command, cwd=work)
 

@@ -1,92 +1,97 @@
 // The exports of the builder and its hooks.
 
 import { type Builder, type Decision, Failed, Refuse, type Value } from "./index.js";
+import { bytesOf, column, item, Messages, numbers, PackedMessage } from "./packed.ts";
+import type { WireMessages } from "./packed.ts";
 import { registered } from "./registry.js";
 import { encode } from "./values.js";
-import type { Batch, Pairs, Span } from "./wire.ts";
-import { BatchMessage, describe, EMPTY, inHand, now, orError, Reply, start } from "./wire.ts";
+import { describe, inHand, now, orError, type Pairs, start } from "./wire.ts";
 
-const METHODS = {
-  create: "create",
-  part: "accept",
-  "static-part": "acceptStatic",
-  properties: "addProperties",
-} as const;
+/** A builder's method for each kind of event, in the WIT's order. */
+const METHODS = ["create", "accept", "acceptStatic", "addProperties"] as const;
+const [PART, FIRST] = [1, 4];
+const [READY, REFUSED, FAILED, HAS_DEADLINE] = [1, 2, 3, 4];
 
-type Event = { build: number; first: boolean; kind: keyof typeof METHODS };
-type Answer = { verdict: string; deadline: bigint; error: Span };
 type Build = Builder & {
   onTimeout(now: number): Decision;
   save(): Value;
   load(state: Uint8Array): void;
 };
 
-const ACCEPTED: Answer = { verdict: "accepted", deadline: 0n, error: EMPTY };
-
 const open = new Map<number, Build>();
+let Plugin: new (key: string, config: unknown) => Build;
 let config: unknown;
 
-function create(key: string): Build {
-  return new (registered.get("builder"))(key, config);
+function ended(): never {
+  throw new Failed("the build has already failed or ended");
 }
 
-function get(number: number): Build {
-  const build = open.get(number);
-  if (!build) throw new Failed("the build has already failed or ended");
-  return build;
-}
+const get = (number: number) => open.get(number) ?? ended();
 
-function answer(event: Event, message: BatchMessage, reply: Reply): Answer {
-  try {
-    if (event.first) open.set(event.build, create(message.key));
-    const build = get(event.build);
-    now(build[METHODS[event.kind]](message));
-    if (!build.ready && build.deadline === undefined) return ACCEPTED;
-    // On the wire 0 means no deadline, and 1 is just as far past.
-    const deadline = build.deadline === undefined ? 0 : Math.max(Math.ceil(build.deadline), 1);
-    const verdict = build.ready ? "ready" : "accepted";
-    return { verdict, deadline: BigInt(deadline), error: EMPTY };
-  } catch (error) {
-    const verdict = error instanceof Refuse ? "refused" : "failed";
-    if (verdict === "failed") open.delete(event.build);
-    return { verdict, deadline: 0n, error: reply.add(describe(error)) };
-  }
-}
-
-function discard(numbers: Uint32Array): void {
-  for (const number of numbers) open.delete(number);
-}
-
-export const builder = {
+export const packedBuilder = {
   start: (pairs: Pairs) =>
     start(pairs, (settings) => {
+      Plugin = registered.get("builder");
       config = now(registered.get("builder").configure(settings));
     }),
 
-  apply(events: Event[], batch: Batch) {
-    const reply = new Reply();
-    const answers = batch.messages.map((record, index) => {
+  apply(builds: Uint8Array, kinds: Uint8Array, wire: WireMessages) {
+    const [all, batch, count] = [numbers(builds), new Messages(wire), kinds.length];
+    const verdicts = new Uint8Array(count);
+    const deadlines: bigint[] = [];
+    const errors: string[] = [];
+    for (let index = 0; index < count; index++) {
+      const number = all[index] as number;
+      let kind = kinds[index] as number;
       inHand.index = index;
-      return answer(events[index] as Event, new BatchMessage(batch, record), reply);
-    });
-    inHand.index = undefined;
-    return { data: reply.data, answers };
-  },
-
-  build(numbers: Uint32Array, keep: boolean) {
-    const reply = new Reply();
-    const products = Array.from(numbers, (number) => {
       try {
-        return { built: true, value: reply.add(get(number).build()) };
+        let build: Build;
+        if (kind >= FIRST) {
+          kind -= FIRST;
+          build = new Plugin(batch.keys.text(index), config);
+          open.set(number, build);
+        } else {
+          build = open.get(number) ?? ended();
+        }
+        const part = new PackedMessage(batch, index);
+        const result = kind === PART ? build.accept(part) : build[METHODS[kind as 0]](part);
+        if (result !== undefined) now(result);
+        if (build.ready) verdicts[index] = READY;
+        if (build.deadline !== undefined) {
+          // To the host 0 means no deadline, and 1 is just as far past.
+          deadlines.push(BigInt(Math.max(Math.ceil(build.deadline), 1)));
+          verdicts[index] = (build.ready ? READY : 0) + HAS_DEADLINE;
+        }
       } catch (error) {
-        return { built: false, value: reply.add(describe(error)) };
+        verdicts[index] = error instanceof Refuse ? REFUSED : FAILED;
+        if (verdicts[index] === FAILED) open.delete(number);
+        errors.push(describe(error));
       }
-    });
-    if (!keep) discard(numbers);
-    return { data: reply.data, products };
+    }
+    inHand.index = undefined;
+    return { verdicts, deadlines: bytesOf(new BigInt64Array(deadlines)), errors: column(errors) };
   },
 
-  discard,
+  build(builds: Uint8Array, keep: boolean) {
+    const all = numbers(builds);
+    const failed = new Uint8Array(all.length);
+    const values = [];
+    for (let index = 0; index < all.length; index++) {
+      const number = all[index] as number;
+      try {
+        values.push(item((open.get(number) ?? ended()).build()));
+      } catch (error) {
+        failed[index] = 1;
+        values.push(describe(error));
+      }
+      if (!keep) open.delete(number);
+    }
+    return { failed, values: column(values) };
+  },
+
+  discard(builds: Iterable<number>): void {
+    for (const number of builds) open.delete(number);
+  },
 };
 
 function decide(number: number, time: number): { tag: string; val?: bigint | string } {
@@ -102,8 +107,8 @@ function decide(number: number, time: number): { tag: string; val?: bigint | str
 }
 
 export const builderTimeout = {
-  onTimeout: (numbers: Uint32Array, time: bigint) =>
-    Array.from(numbers, (number) => decide(number, Number(time))),
+  onTimeout: (builds: Iterable<number>, time: bigint) =>
+    Array.from(builds, (number) => decide(number, Number(time))),
 };
 
 export const builderSnapshot = {
@@ -112,7 +117,7 @@ export const builderSnapshot = {
   load: (number: number, key: string, state: Uint8Array) =>
     orError(() => {
       open.delete(number);
-      const build = create(key);
+      const build = new Plugin(key, config);
       now(build.load(encode(state)));
       open.set(number, build);
     }),

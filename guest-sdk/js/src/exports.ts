@@ -1,12 +1,14 @@
-// An object for each WIT interface, under the name that ComponentizeJS looks for.
+// An object for each WIT interface, under the name that the engines' bindings look for.
 
-import { type BuildState, Failed, Message, Output, type Scrap, type Task } from "./index.js";
+import { type BuildState, Failed, Message, type Scrap, type Task } from "./index.js";
+import { Messages, Outputs, PackedMessage, type WireMessages } from "./packed.ts";
 import { registered } from "./registry.js";
+import { drain, isPromise, run, type Steps, settled } from "./steps.ts";
 import { decode, encode } from "./values.js";
-import type { Batch, Pairs } from "./wire.ts";
-import { describe, EMPTY, fault, handle, now, Reply, start } from "./wire.ts";
+import type { Batch, Failure, Pairs } from "./wire.ts";
+import { consume, describe, fault, inHand, now, Reply, start } from "./wire.ts";
 
-export { builder, builderSnapshot, builderTimeout } from "./builds.ts";
+export { builderSnapshot, builderTimeout, packedBuilder } from "./builds.ts";
 
 /** A page of `finish` ends at about this size, however few its messages. */
 const PAGE_BYTES = 4 << 20;
@@ -18,7 +20,7 @@ type Methods = {
   matches(key: string): boolean;
   consume(product: Message): unknown;
   consumeScrap(scrap: Scrap): unknown;
-  fetch(cursor: string | undefined, limit: number): Promise<Iterable<Task> | AsyncIterable<Task>>;
+  fetch(cursor: string | undefined, limit: number): unknown;
   attempt(number: number): unknown;
 };
 
@@ -28,6 +30,7 @@ let plugin: Methods;
 function starter(role: string, method: keyof Methods): (pairs: Pairs) => Pairs {
   return (pairs) =>
     start(pairs, (settings) => {
+      inHand.role = role;
       const given = registered.get(role);
       // Unlike that of a function, the prototype of a class cannot be replaced.
       const isClass = Object.getOwnPropertyDescriptor(given, "prototype")?.writable === false;
@@ -39,68 +42,53 @@ function isGenerator(emitted: unknown): emitted is Generator | AsyncGenerator {
   return typeof (emitted as Generator | undefined)?.next === "function";
 }
 
-class Outputs extends Reply {
-  readonly outputs: object[] = [];
-
-  emit(parent: number, item: unknown): void {
-    if (item === undefined || item === null) return;
-    const { value, changes } = item instanceof Output ? item : new Output(item);
-    const { key, label, properties, to } = changes;
-    this.outputs.push({
-      parent,
-      name: to ? this.add(to) : EMPTY,
-      key: key === undefined ? undefined : this.add(key),
-      label: label === undefined ? undefined : this.add(label),
-      value: this.add(value),
-      properties: properties ? this.addProperties(properties) : EMPTY,
-    });
+function* processAll(batch: Messages): Steps<unknown> {
+  const outputs = new Outputs();
+  const failures: Failure[] = [];
+  const emit = (item: unknown) => outputs.emit(inHand.index as number, item);
+  for (let index = 0; index < batch.length; index++) {
+    inHand.index = index;
+    try {
+      let emitted = plugin.process(new PackedMessage(batch, index));
+      if (isPromise(emitted)) emitted = yield emitted;
+      if (isGenerator(emitted)) yield* drain(emitted, emit);
+      else outputs.emit(index, emitted);
+    } catch (error) {
+      failures.push({ index, fault: fault(error) });
+    }
   }
-
-  /** Returns a promise only if it must, as each costs more than a simple stage's work. */
-  emitAll(parent: number, emitted: unknown): Promise<void> | undefined {
-    if (emitted instanceof Promise) return emitted.then((it) => this.emitAll(parent, it));
-    if (!isGenerator(emitted)) this.emit(parent, emitted);
-    else if (Symbol.asyncIterator in emitted) return this.#emitAsync(parent, emitted);
-    else for (const item of emitted) this.emit(parent, item);
-    return undefined;
-  }
-
-  async #emitAsync(parent: number, emitted: AsyncGenerator): Promise<void> {
-    for await (const item of emitted) this.emit(parent, item);
-  }
+  inHand.index = undefined;
+  return [outputs.toWire(), failures];
 }
 
-export const stage = {
+export const packedStage = {
   start: starter("stage", "process"),
-
-  async process(batch: Batch) {
-    const outputs = new Outputs();
-    const work = (message: Message, at: number) => outputs.emitAll(at, plugin.process(message));
-    return { outputs, failures: await handle(batch, work) };
-  },
+  process: (wire: WireMessages) => run(processAll(new Messages(wire))),
 };
 
 let unfinished: Iterator<unknown> | AsyncIterator<unknown> | undefined;
 
-export const finish = {
-  async finish(limit: number) {
-    try {
-      if (!unfinished) {
-        const emitted = await plugin.finish();
-        unfinished = isGenerator(emitted) ? emitted : [emitted].values();
-      }
-      const outputs = new Outputs();
-      do {
-        const { done, value } = await unfinished.next();
-        if (done) return { outputs, more: false };
-        outputs.emit(0, value);
-      } while (outputs.outputs.length < limit && outputs.size < PAGE_BYTES);
-      return { outputs, more: true };
-    } catch (error) {
-      throw describe(error);
+function* nextPage(limit: number): Steps<unknown> {
+  try {
+    if (!unfinished) {
+      const emitted = yield* settled(plugin.finish());
+      unfinished = isGenerator(emitted) ? emitted : [emitted].values();
     }
-  },
-};
+    const outputs = new Outputs();
+    let size = 0;
+    const more = yield* drain(unfinished, (emitted) => {
+      const first = outputs.items.length;
+      outputs.emit(0, emitted);
+      for (const item of outputs.items.slice(first)) size += item.length;
+      return outputs.parents.length >= limit || size >= PAGE_BYTES;
+    });
+    return [outputs.toWire(), more];
+  } catch (error) {
+    throw describe(error);
+  }
+}
+
+export const packedFinish = { finish: (limit: number) => run(nextPage(limit)) };
 
 type WireBuildState = {
   key: string;
@@ -108,8 +96,8 @@ type WireBuildState = {
   properties: Pairs;
   created: bigint;
   updated: bigint;
-  deadline?: bigint;
-  product?: Uint8Array;
+  deadline?: bigint | null;
+  product?: Uint8Array | null;
 };
 
 function check(wire: WireBuildState): { tag: string; val?: string } {
@@ -121,7 +109,7 @@ function check(wire: WireBuildState): { tag: string; val?: string } {
     properties: Object.fromEntries(wire.properties),
     created: Number(wire.created),
     updated: Number(wire.updated),
-    deadline: wire.deadline === undefined ? undefined : Number(wire.deadline),
+    deadline: typeof wire.deadline === "bigint" ? Number(wire.deadline) : undefined,
     product() {
       if (wire.product) return new Message(wire.product, { key: wire.key });
       needsProduct = true;
@@ -157,55 +145,64 @@ export const keyFilter = {
 
 export const resultConsumer = {
   start: starter("result-consumer", "consume"),
-  consume: (batch: Batch) => handle(batch, (product) => plugin.consume(product)),
+  consume: (batch: Batch) => run(consume(batch, (product) => plugin.consume(product))),
 };
+
+function* consumeScrap(batch: Batch): Steps<unknown> {
+  let cancel = false;
+  function* consumeOne(message: Message): Steps<void> {
+    const scrap = { id: "", key: "", missing: [], attempts: 0, messages: [], ...message.json() };
+    if ((yield* settled(plugin.consumeScrap(scrap))) === "cancel") cancel = true;
+  }
+  const failures = yield* consume(batch, (message) => run(consumeOne(message)));
+  return { failures, cancel };
+}
 
 export const scrapConsumer = {
   start: starter("scrap-consumer", "consumeScrap"),
-
-  async consume(batch: Batch) {
-    let cancel = false;
-    const failures = await handle(batch, async (message) => {
-      const scrap = { id: "", key: "", missing: [], attempts: 0, messages: [], ...message.json() };
-      if ((await plugin.consumeScrap(scrap)) === "cancel") cancel = true;
-    });
-    return { failures, cancel };
-  },
+  consume: (batch: Batch) => run(consumeScrap(batch)),
 };
+
+function* fetchTasks(cursor: string | undefined, limit: number): Steps<unknown> {
+  const reply = new Reply();
+  const tasks: object[] = [];
+  try {
+    const given = Object(yield* settled(plugin.fetch(cursor, limit)));
+    const all = given[Symbol.asyncIterator]?.() ?? given[Symbol.iterator]?.();
+    if (!all) throw new TypeError("fetch() must give an array of tasks, or be a generator");
+    const isCutShort = yield* drain(all, (task: Task) => {
+      if (!task.cursor) throw new Failed("a task's cursor cannot be empty");
+      tasks.push({
+        key: reply.add(task.key ?? ""),
+        label: reply.add(task.label ?? ""),
+        value: reply.add(task.value),
+        cursor: reply.add(task.cursor),
+        properties: reply.addProperties(task.properties),
+      });
+      return tasks.length === limit;
+    });
+    if (isCutShort) yield* settled(all.return?.());
+  } catch (error) {
+    throw fault(error);
+  }
+  return { data: reply.data, tasks, properties: reply.properties, more: tasks.length > 0 };
+}
 
 export const taskSource = {
   start: starter("task-source", "fetch"),
-
-  async fetch(cursor: string | undefined, limit: number) {
-    const reply = new Reply();
-    const tasks = [];
-    try {
-      for await (const task of await plugin.fetch(cursor, limit)) {
-        if (!task.cursor) throw new Failed("a task's cursor cannot be empty");
-        tasks.push({
-          key: reply.add(task.key ?? ""),
-          label: reply.add(task.label ?? ""),
-          value: reply.add(task.value),
-          cursor: reply.add(task.cursor),
-          properties: reply.addProperties(task.properties),
-        });
-        if (tasks.length === limit) break;
-      }
-    } catch (error) {
-      throw fault(error);
-    }
-    return { data: reply.data, tasks, properties: reply.properties, more: tasks.length > 0 };
-  },
+  fetch: (cursor: string | null | undefined, limit: number) =>
+    run(fetchTasks(cursor ?? undefined, limit)),
 };
+
+function* tryOnce(number: number): Steps<string> {
+  try {
+    return decode(encode((yield* settled(plugin.attempt(number))) ?? ""));
+  } catch (error) {
+    throw fault(error, "retry");
+  }
+}
 
 export const attempt = {
   start: starter("attempt", "attempt"),
-
-  async attempt(number: number) {
-    try {
-      return decode(encode((await plugin.attempt(number)) ?? ""));
-    } catch (error) {
-      throw fault(error, "retry");
-    }
-  },
+  attempt: (number: number) => run(tryOnce(number)),
 };

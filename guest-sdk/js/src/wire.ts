@@ -1,8 +1,9 @@
-// Between the SDK's types and the WIT's, as ComponentizeJS presents them.
+// Between the SDK's types and the WIT's, as the two engines' bindings present them.
 
 import { log } from "millrace:plugin/log@1.0.0";
 import type { Message, Properties, Settings } from "./index.js";
 import { PluginError, Retry, Unavailable } from "./index.js";
+import { isPromise, type Steps } from "./steps.ts";
 import { decode, encode } from "./values.js";
 
 export type Pairs = [string, string][];
@@ -14,34 +15,46 @@ export type Batch = { data: Uint8Array; messages: MessageRecord[]; properties: P
 export type Fault = { kind: string; delayMs: number | undefined; error: string };
 export type Failure = { index: number; fault: Fault };
 
-export const EMPTY: Span = { start: 0, len: 0 };
 const SHOWN_FRAMES = 8;
 
-/** The index of the message in hand, whose key the host adds to the log. */
-export const inHand: { index: number | undefined } = { index: undefined };
+/** A frame of a stack, as StarlingMonkey writes it and as QuickJS does. */
+const FRAME = /^(?: +at )?(.*?)(?:@| \().*bundle\.js:(\d+):\d+\)?$/gm;
+
+/** The index of the message in hand, which the host's log and state ask for. */
+export const inHand: { index: number | undefined; role: string } = { index: undefined, role: "" };
+
+/** What must wait for the host, which is not there while a component is built. */
+export const onStart: (() => void)[] = [];
 
 function show(item: unknown): string {
   if (item instanceof Error) return describe(item);
   try {
-    return typeof item === "object" ? JSON.stringify(item) : String(item);
+    return String(typeof item === "object" ? JSON.stringify(item) : item);
   } catch {
     return Object.prototype.toString.call(item);
   }
 }
 
-for (const method of ["debug", "log", "info", "warn", "error"] as const) {
-  const level = method === "log" ? "info" : method;
-  console[method] = (...items) => log(level, inHand.index, items.map(show).join(" "));
+let write: typeof log | undefined;
+globalThis.console ??= {} as Console;
+for (const method of ["debug", "log", "info", "warn", "error", "trace"] as const) {
+  const level = { log: "info", trace: "debug" }[method as string] ?? method;
+  console[method] = (...items) =>
+    write?.(level, inHand.index, items.map(show).join(" ").toWellFormed());
 }
 
-/** The error on one line, as the host keeps it, with the innermost frame first. */
+/** The error on one line, as the host keeps it. A lone surrogate would trap on its way there. */
 export function describe(error: unknown): string {
-  if (error instanceof PluginError) return error.message;
-  if (!(error instanceof Error)) return show(error);
-  const frames = [...(error.stack ?? "").matchAll(/^(.*)@.*bundle\.js:(\d+):\d+$/gm)]
-    .map(([, name, line]) => [name || "a function", millracePlaces[Number(line) - 1]])
+  if (error instanceof PluginError) return error.message.toWellFormed();
+  return (error instanceof Error ? withTrace(error) : show(error)).toWellFormed();
+}
+
+/** The innermost frame comes first. */
+function withTrace(error: Error): string {
+  const frames = [...(error.stack ?? "").matchAll(FRAME)]
+    .map(([, name, line]) => [name?.replace("<anonymous>", ""), millracePlaces[Number(line) - 1]])
     .filter(([, place]) => place)
-    .map((frame) => frame.join(" at "));
+    .map(([name, place]) => `${name || "a function"} at ${place}`);
   const trace = frames.slice(0, SHOWN_FRAMES).join(", from ");
   return trace ? `${error} (in ${trace})` : `${error}`;
 }
@@ -49,7 +62,8 @@ export function describe(error: unknown): string {
 export function fault(error: unknown, unstated = "failed"): Fault {
   const text = describe(error);
   if (!(error instanceof PluginError)) return { kind: unstated, delayMs: undefined, error: text };
-  const delayMs = error.afterMs && Math.min(Math.max(error.afterMs, 0), 0xffff_ffff);
+  const after = error.afterMs ?? undefined;
+  const delayMs = after === undefined ? after : Math.min(Math.max(after, 0), 0xffff_ffff) >>> 0;
   if (error instanceof Retry) return { kind: "retry", delayMs, error: text };
   return { kind: error instanceof Unavailable ? "unavailable" : "failed", delayMs, error: text };
 }
@@ -70,6 +84,8 @@ export function now<T>(result: T): T {
 }
 
 export function start(pairs: Pairs, create: (settings: Settings) => void): Pairs {
+  write = log;
+  for (const prepare of onStart) prepare();
   const { config = "{}", node = "", plugin = "" } = Object.fromEntries(pairs);
   const needed = pairs.filter(([name]) => name.startsWith("needs."));
   const needs = Object.fromEntries(needed.map(([name, it]) => [name.slice("needs.".length), it]));
@@ -79,7 +95,7 @@ export function start(pairs: Pairs, create: (settings: Settings) => void): Pairs
 }
 
 /** Decodes only what the plugin reads. */
-export class BatchMessage implements Message {
+class BatchMessage implements Message {
   readonly #batch: Batch;
   readonly #record: MessageRecord;
 
@@ -130,16 +146,13 @@ export class BatchMessage implements Message {
 }
 
 /** Hands over each message in turn, and lists those that failed. */
-export async function handle(
-  batch: Batch,
-  work: (message: Message, index: number) => unknown,
-): Promise<Failure[]> {
+export function* consume(batch: Batch, work: (message: Message) => unknown): Steps<Failure[]> {
   const failures: Failure[] = [];
   for (const [index, record] of batch.messages.entries()) {
     inHand.index = index;
     try {
-      const done = work(new BatchMessage(batch, record), index);
-      if (done instanceof Promise) await done;
+      const done = work(new BatchMessage(batch, record));
+      if (isPromise(done)) yield done;
     } catch (error) {
       failures.push({ index, fault: fault(error) });
     }

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import sys
+from array import array
 from typing import Any
 
 from wit_world import exports
-from wit_world.imports import types
 
-from . import _wire
+from . import _packed, _wire
 from .errors import Failed, Refuse, describe
 from .messages import Settings, encode
 from .roles import registered
 
 # A builder's method for each kind of event, in the WIT's order.
 _METHODS = ("create", "accept", "accept_static", "add_properties")
+_PART, _FIRST = 1, 4
+_READY, _REFUSED, _FAILED, _HAS_DEADLINE = 1, 2, 3, 4
 
 
-class _Builds(dict[int, Any]):
-    config: Any = None
+class _Ended:
+    """Stands for a build that is not open."""
 
-    def __missing__(self, number: int) -> Any:
+    def __getattr__(self, name: str) -> Any:
         raise Failed("the build has already failed or ended")
 
-    def create(self, key: str) -> Any:
-        return registered["builder"](key, self.config)
+
+_ENDED = _Ended()
+_builds: dict[int, Any] = {}
+_config: Any = None
 
 
-_builds = _Builds()
+def _build(number: int) -> Any:
+    return _builds.get(number, _ENDED)
 
 
 def _seed(text: str) -> None:
@@ -36,54 +41,65 @@ def _seed(text: str) -> None:
         random.seed(text)
 
 
-class Builder:
+class PackedBuilder:
     def start(self, settings: _wire.Pairs) -> _wire.Pairs:
         def configure(settings: Settings) -> None:
-            _builds.config = registered["builder"].configure(settings)
+            global _config
+            _config = registered["builder"].configure(settings)
 
         return _wire.start(settings, configure)
 
     def apply(
-        self, events: list[exports.builder.Event], messages: types.Batch
-    ) -> exports.builder.Answers:
-        answer, verdict = exports.builder.Answer, exports.builder.Verdict
-        reply, answers = _wire.Reply(), []
-        accepted = answer(verdict.ACCEPTED, 0, reply.empty)
-        has_random = "random" in sys.modules
-        for message, event in zip(_wire.messages(messages), events, strict=True):
+        self, builds: bytes, kinds: bytes, messages: _packed.wire.Messages
+    ) -> exports.packed_builder.Answers:
+        verdicts, deadlines, errors = bytearray(len(kinds)), array("q"), []
+        create, in_hand, has_random = registered["builder"], _wire.in_hand, "random" in sys.modules
+        numbers, parts = _packed.numbers(builds), _packed.messages(messages)
+        for index, number, kind, part in zip(range(len(kinds)), numbers, kinds, parts, strict=True):
+            in_hand.index = index
             try:
                 if has_random:
-                    _seed(message.id + message.key)
-                if event.first:
-                    _builds[event.build] = _builds.create(message.key)
-                build = _builds[event.build]
-                getattr(build, _METHODS[event.kind._value_])(message)
-                if build.ready or build.deadline is not None:
-                    # On the wire 0 means no deadline, and 1 is just as far past.
-                    deadline = 0 if build.deadline is None else max(int(build.deadline), 1)
-                    outcome = verdict.READY if build.ready else verdict.ACCEPTED
-                    answers.append(answer(outcome, deadline, reply.empty))
+                    _seed(part.id + part.key)
+                if kind >= _FIRST:
+                    kind -= _FIRST
+                    _builds.pop(number, None)
+                    build = _builds[number] = create(part.key, _config)
                 else:
-                    answers.append(accepted)
+                    build = _builds.get(number, _ENDED)
+                if kind == _PART:
+                    build.accept(part)
+                else:
+                    getattr(build, _METHODS[kind])(part)
+                if build.ready:
+                    verdicts[index] = _READY
+                if build.deadline is not None:
+                    # To the host 0 means no deadline, and 1 is just as far past.
+                    deadlines.append(max(int(build.deadline), 1))
+                    verdicts[index] += _HAS_DEADLINE
             except Exception as error:
-                outcome = verdict.REFUSED if isinstance(error, Refuse) else verdict.FAILED
-                if outcome is verdict.FAILED:
-                    _builds.pop(event.build, None)
-                answers.append(answer(outcome, 0, reply.add_text(describe(error))))
-        return exports.builder.Answers(bytes(reply.data), answers)
+                verdicts[index] = _REFUSED if isinstance(error, Refuse) else _FAILED
+                if verdicts[index] == _FAILED:
+                    _builds.pop(number, None)
+                errors.append(describe(error).encode())
+        in_hand.index = None
+        return exports.packed_builder.Answers(
+            bytes(verdicts), deadlines.tobytes(), _packed.column(errors)
+        )
 
-    def build(self, builds: list[int], keep: bool) -> exports.builder.Products:
-        reply, products = _wire.Reply(), []
-        for number in builds:
+    def build(self, builds: bytes, keep: bool) -> exports.packed_builder.Products:
+        numbers, has_random = _packed.numbers(builds), "random" in sys.modules
+        failed, values = bytearray(len(numbers)), list[bytes]()
+        take = _builds.get if keep else _builds.pop
+        for number in numbers:
+            build = take(number, _ENDED)
             try:
-                _seed(_builds[number].key)
-                built, value = True, encode(_builds[number].build())
+                if has_random:
+                    _seed(build.key)
+                values.append(encode(build.build()))
             except Exception as error:
-                built, value = False, describe(error).encode()
-            products.append(exports.builder.Product(built, reply.add(value)))
-        if not keep:
-            self.discard(builds)
-        return exports.builder.Products(bytes(reply.data), products)
+                failed[len(values)] = True
+                values.append(describe(error).encode())
+        return exports.packed_builder.Products(bytes(failed), _packed.column(values))
 
     def discard(self, builds: list[int]) -> None:
         for number in builds:
@@ -97,8 +113,8 @@ class BuilderTimeout:
     def _decide(self, number: int, now: int) -> exports.builder_timeout.Decision:
         wire = exports.builder_timeout
         try:
-            _seed(f"{now}{_builds[number].key}")
-            match _builds[number].on_timeout(now):
+            _seed(f"{now}{_build(number).key}")
+            match _build(number).on_timeout(now):
                 case "expire":
                     return wire.Decision_Expire()
                 case "finish":
@@ -114,10 +130,10 @@ class BuilderTimeout:
 
 class BuilderSnapshot:
     def save(self, build: int) -> bytes:
-        return _wire.or_error(lambda: encode(_builds[build].save()))
+        return _wire.or_error(lambda: encode(_build(build).save()))
 
     def load(self, build: int, key: str, state: bytes) -> None:
         _builds.pop(build, None)
-        loaded = _wire.or_error(lambda: _builds.create(key))
+        loaded = _wire.or_error(lambda: registered["builder"](key, _config))
         _wire.or_error(lambda: loaded.load(state))
         _builds[build] = loaded

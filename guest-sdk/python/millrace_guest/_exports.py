@@ -11,28 +11,31 @@ from componentize_py_types import Err
 from wit_world import exports
 from wit_world.imports import types
 
-from . import _wire
-from ._builds import Builder, BuilderSnapshot, BuilderTimeout
+from . import _packed, _wire
+from ._builds import BuilderSnapshot, BuilderTimeout, PackedBuilder
 from .errors import Failed, describe
 from .messages import BuildState, Message, NeedProduct, Output, Scrap, Settings, Value, encode
 from .roles import Emitted, registered
 
 __all__ = [
     "Attempt",
-    "Builder",
     "BuilderSnapshot",
     "BuilderTimeout",
-    "Finish",
     "KeyFilter",
+    "PackedBuilder",
+    "PackedFinish",
+    "PackedStage",
     "ReadyPredicate",
     "ResultConsumer",
     "ScrapConsumer",
-    "Stage",
     "TaskSource",
 ]
 
 # A page of `finish` ends at about this size, however few its messages.
 _PAGE_BYTES = 4 << 20
+
+# The usual results, which are spared the slow test for an iterator.
+_SINGLE = frozenset({bytes, str, dict, Output})
 
 _SCRAP_FIELDS = {field.name for field in fields(Scrap)}
 
@@ -56,6 +59,7 @@ class _Role:
     method: str
 
     def start(self, settings: _wire.Pairs) -> _wire.Pairs:
+        _wire.in_hand.role = self.name
         return _wire.start(settings, self._create)
 
     def _create(self, settings: Settings) -> None:
@@ -73,57 +77,43 @@ def _each(emitted: Emitted) -> Iterator[Value | Output]:
     return iter(() if emitted is None else (emitted,))
 
 
-class _Outputs(_wire.Reply):
-    def __init__(self) -> None:
-        super().__init__()
-        self.outputs: list[types.Output] = []
-
-    def emit(self, parent: int, item: Value | Output) -> None:
-        if isinstance(item, Output):
-            output = types.Output(
-                parent,
-                self.add_text(item.to),
-                None if item.key is None else self.add_text(item.key),
-                None if item.label is None else self.add_text(item.label),
-                self.add(encode(item.value)),
-                self.add_properties(item.properties),
-            )
-        else:
-            value = self.add(encode(item))
-            output = types.Output(parent, self.empty, None, None, value, self.empty)
-        self.outputs.append(output)
-
-    def to_wire(self) -> types.Outputs:
-        return types.Outputs(bytes(self.data), self.outputs, self.properties)
-
-
-class Stage(_Role):
+class PackedStage(_Role):
     name, method = "stage", "process"
 
-    def process(self, messages: types.Batch) -> exports.stage.Processed:
-        out = _Outputs()
+    def process(
+        self, messages: _packed.wire.Messages
+    ) -> tuple[_packed.wire.Outputs, list[types.Failure]]:
+        out, failures, call, in_hand = _packed.Outputs(), [], _instance.call, _wire.in_hand
+        for index, message in enumerate(_packed.messages(messages)):
+            in_hand.index = index
+            try:
+                emitted = call(message)
+                if type(emitted) in _SINGLE:
+                    out.emit(index, emitted)
+                elif emitted is not None:
+                    for item in _each(emitted):
+                        out.emit(index, item)
+            except Exception as error:
+                failures.append(types.Failure(index, _wire.fault(error)))
+        in_hand.index = None
+        return out.to_wire(), failures
 
-        def process_one(index: int, message: Message) -> None:
-            for item in _each(_instance.call(message)):
-                out.emit(index, item)
 
-        failures = _wire.handle(messages, process_one)
-        return exports.stage.Processed(out.to_wire(), failures)
-
-
-class Finish:
-    def finish(self, limit: int) -> exports.finish.Page:
+class PackedFinish:
+    def finish(self, limit: int) -> tuple[_packed.wire.Outputs, bool]:
         return _wire.or_error(lambda: self._page(limit))
 
-    def _page(self, limit: int) -> exports.finish.Page:
+    def _page(self, limit: int) -> tuple[_packed.wire.Outputs, bool]:
         if _instance.unfinished is None:
             _instance.unfinished = _each(_instance.plugin.finish())
-        out = _Outputs()
+        out, size = _packed.Outputs(), 0
         for item in _instance.unfinished:
+            first = len(out.items)
             out.emit(0, item)
-            if len(out.outputs) >= limit or len(out.data) >= _PAGE_BYTES:
-                return exports.finish.Page(out.to_wire(), True)
-        return exports.finish.Page(out.to_wire(), False)
+            size += sum(map(len, out.items[first:]))
+            if len(out.parents) >= limit or size >= _PAGE_BYTES:
+                return out.to_wire(), True
+        return out.to_wire(), False
 
 
 class ReadyPredicate(_Role):
@@ -165,7 +155,7 @@ class ResultConsumer(_Role):
     name, method = "result-consumer", "consume"
 
     def consume(self, products: types.Batch) -> list[types.Failure]:
-        return _wire.handle(products, lambda _, product: _instance.call(product))
+        return _wire.consume(products, _instance.call)
 
 
 class ScrapConsumer(_Role):
@@ -174,11 +164,11 @@ class ScrapConsumer(_Role):
     def consume(self, scrap: types.Batch) -> exports.scrap_consumer.Consumed:
         answers = []
 
-        def consume_one(_: int, message: Message) -> None:
+        def consume_one(message: Message) -> None:
             known = {name: it for name, it in message.json().items() if name in _SCRAP_FIELDS}
             answers.append(_instance.call(Scrap(**known)))
 
-        failures = _wire.handle(scrap, consume_one)
+        failures = _wire.consume(scrap, consume_one)
         return exports.scrap_consumer.Consumed(failures, "cancel" in answers)
 
 

@@ -5,6 +5,7 @@ The bindings hold just the types that the plugin's roles use, so none is looked 
 
 from __future__ import annotations
 
+import gc
 import io
 import json
 import sys
@@ -16,18 +17,28 @@ from wit_world.imports import log as host_log
 from wit_world.imports import types
 
 from . import log
-from .errors import PluginError, Retry, Unavailable, describe, printable
-from .messages import NO_PROPERTIES, Message, Settings
+from .errors import Failed, PluginError, Retry, Unavailable, describe, printable
+from .messages import Message, Settings
 
 T = TypeVar("T")
 Pairs = list[tuple[str, str]]
 
-# The index of the item in hand, whose key the host adds to the log.
-_about: int | None = None
+
+class _InHand:
+    """The index of the message in hand, which the host's log and state ask for."""
+
+    __slots__ = ("index", "role")
+
+    def __init__(self) -> None:
+        self.index: int | None = None
+        self.role = ""
+
+
+in_hand = _InHand()
 
 
 def _write_log(level: str, text: str) -> None:
-    host_log.log(host_log.Level[level], _about, printable(text))
+    host_log.log(host_log.Level[level], in_hand.index, printable(text))
 
 
 class _LogStream(io.TextIOBase):
@@ -45,6 +56,8 @@ class _LogStream(io.TextIOBase):
 def start(pairs: Pairs, create: Callable[[Settings], None]) -> Pairs:
     log._write = _write_log
     sys.stdout, sys.stderr = _LogStream("INFO"), _LogStream("WARN")
+    # The collector would otherwise walk all that the build loaded, again and again.
+    gc.freeze()
     # The build froze the generator's state, which every instance would otherwise repeat.
     if random := sys.modules.get("random"):
         random.seed()
@@ -70,42 +83,45 @@ def fault(error: Exception, *, retry_by_default: bool = False) -> types.Fault:
     elif isinstance(error, Unavailable):
         kind = types.FaultKind.UNAVAILABLE
     after = error.after if isinstance(error, PluginError) else None
-    delay_ms = None if after is None else round(min(max(after * 1000, 0), 0xFFFF_FFFF))
-    return types.Fault(kind, delay_ms, describe(error))
+    return types.Fault(kind, millis(after), describe(error))
 
 
-def messages(batch: types.Batch) -> Iterator[Message]:
-    """Each message in turn, which is the one in hand until the next is asked for."""
-    global _about
-    data = batch.data
+def error_of(fault: types.Fault) -> PluginError:
+    kinds = {types.FaultKind.RETRY: Retry, types.FaultKind.UNAVAILABLE: Unavailable}
+    return kinds.get(fault.kind, Failed)(fault.error)
 
-    def text(span: types.Span) -> str:
-        return data[span.start : span.start + span.len].decode()
 
-    for _about, record in enumerate(batch.messages):
-        value, span = record.value, record.properties
-        properties = NO_PROPERTIES
-        if span.len:
-            listed = batch.properties[span.start : span.start + span.len]
-            properties = {text(it.name): text(it.value) for it in listed}
+def millis(seconds: float | None) -> int | None:
+    return None if seconds is None else round(min(max(seconds * 1000, 0), 0xFFFF_FFFF))
+
+
+def _messages(batch: types.Batch) -> Iterator[Message]:
+    def read(span: types.Span) -> bytes:
+        return batch.data[span.start : span.start + span.len]
+
+    for record in batch.messages:
+        span = record.properties
+        listed = batch.properties[span.start : span.start + span.len]
         yield Message(
-            data[value.start : value.start + value.len],
-            text(record.key),
-            text(record.label),
-            properties,
+            read(record.value),
+            read(record.key).decode(),
+            read(record.label).decode(),
+            {read(it.name).decode(): read(it.value).decode() for it in listed},
             record.time,
             record.id_high << 64 | record.id_low,
         )
-    _about = None
 
 
-def handle(batch: types.Batch, work: Callable[[int, Message], Any]) -> list[types.Failure]:
+def consume(batch: types.Batch, work: Callable[[Message], Any]) -> list[types.Failure]:
+    """Hands over each message in turn, and lists those that failed."""
     failures = []
-    for index, message in enumerate(messages(batch)):
+    for index, message in enumerate(_messages(batch)):
+        in_hand.index = index
         try:
-            work(index, message)
+            work(message)
         except Exception as error:
             failures.append(types.Failure(index, fault(error)))
+    in_hand.index = None
     return failures
 
 
@@ -115,7 +131,6 @@ class Reply:
     def __init__(self) -> None:
         self.data = bytearray()
         self.properties: list[types.Property] = []
-        self.empty = types.Span(0, 0)
 
     def add(self, value: bytes) -> types.Span:
         span = types.Span(len(self.data), len(value))

@@ -3,27 +3,76 @@
 import json
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import date, time
+from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, NotRequired, TypeAlias, TypedDict
 
-Value: TypeAlias = bytes | str | dict[str, Any] | list[Any] | int | float | bool
-"""Bytes and text are sent as they are, and anything else as JSON."""
+Value: TypeAlias = (
+    bytes | str | dict[str, Any] | list[Any] | int | float | bool | Decimal | date | time
+)
+"""Bytes and text are sent as they are, and anything else as JSON.
+
+A `Decimal`, a date or a time counts as text, also inside JSON: `12.50`, or its ISO 8601 form.
+"""
 
 NO_PROPERTIES: Mapping[str, str] = MappingProxyType({})
 
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Decimal):
+        if not value.is_finite():
+            raise ValueError(f"{value!r} is not a number")
+        return f"{value:f}"
+    if isinstance(value, (date, time)):
+        return value.isoformat()
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+
+
+# `json.loads` and `json.dumps` spend as long again around these, for a small value.
+_native: Any = json
+_scan = _native.JSONDecoder().scan_once
+_scan_decimal = _native.JSONDecoder(parse_float=Decimal).scan_once
+_enclosing: dict[int, Any] = {}
+_chunks = _native.encoder.c_make_encoder(
+    _enclosing, _as_text, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
+
+
+def to_json(value: object) -> str:
+    try:
+        return "".join(_chunks(value, 0))
+    except BaseException:
+        _enclosing.clear()
+        raise
+
+
+def parse_json(data: bytes, decimal: bool = False) -> Any:
+    text = data.decode()
+    try:
+        value, end = (_scan_decimal if decimal else _scan)(text, 0)
+        if end == len(text):
+            return value
+    except StopIteration:
+        pass
+    # It has space around it, or is not JSON.
+    return json.loads(text, parse_float=Decimal if decimal else None)
 
 
 def encode(value: Value) -> bytes:
+    if isinstance(value, str):
+        return value.encode()
     if isinstance(value, bytes):
         return value
-    return (value if isinstance(value, str) else _to_json(value)).encode()
+    if type(value) is not dict and isinstance(value, (Decimal, date, time)):
+        return _as_text(value).encode()
+    return to_json(value).encode()
 
 
 class Message:
     """A message from the host. A key or label that it lacks is empty."""
 
-    __slots__ = ("_id", "key", "label", "properties", "time", "value")
+    __slots__ = ("_id", "_properties", "key", "label", "time", "value")
 
     def __init__(
         self,
@@ -34,23 +83,37 @@ class Message:
         time: int = 0,
         id: int = 0,
     ) -> None:
-        self.value = value if type(value) is bytes else encode(value)
+        self.value = encode(value)
         self.key = key
         self.label = label
-        self.properties = properties
         self.time = time
-        self._id = id
+        self._id = id.to_bytes(16)
+        # The host's stay as JSON until they are read.
+        self._properties: Mapping[str, str] | bytes = properties
 
     @property
     def id(self) -> str:
         """32 hexadecimal digits, which stay the same through retries and restarts."""
-        return f"{self._id:032x}"
+        return self._id.hex()
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        properties = self._properties
+        if isinstance(properties, bytes):
+            self._properties = parsed = parse_json(properties)
+            return parsed  # type: ignore[no-any-return]
+        return properties
+
+    @properties.setter
+    def properties(self, properties: Mapping[str, str]) -> None:
+        self._properties = properties
 
     def text(self) -> str:
         return self.value.decode()
 
-    def json(self) -> Any:
-        return json.loads(self.value.decode())
+    def json(self, *, decimal: bool = False) -> Any:
+        """With `decimal`, a number that has a point or an exponent is an exact `Decimal`."""
+        return parse_json(self.value, decimal)
 
     def __repr__(self) -> str:
         return f"Message({self.value!r}, key={self.key!r}, label={self.label!r})"
@@ -123,8 +186,8 @@ class BuildState:
             raise NeedProduct
         return self.known_product
 
-    def json(self) -> Any:
-        return json.loads(self.product())
+    def json(self, *, decimal: bool = False) -> Any:
+        return parse_json(self.product(), decimal)
 
 
 class ScrappedMessage(TypedDict):

@@ -101,8 +101,9 @@ Q = TypeVar("Q", bound=Callable[[str | None, int], Iterable[Task]] | type[_TaskS
 A = TypeVar("A", bound=Callable[[int], str] | type[_Attempt])
 
 registered: dict[str, Any] = {}
-"""The plugin's function or class for each role, by the name of its WIT interface."""
+"""The plugin's function or class for each role, by the role's name."""
 
+_PACKED = ("stage", "finish", "builder")
 _HOOKS = [
     ("finish", "stage", "finish"),
     ("builder-timeout", "builder", "on_timeout"),
@@ -111,9 +112,9 @@ _HOOKS = [
 
 
 def interfaces() -> list[str]:
-    """The roles and hooks that the plugin has."""
+    """The WIT interfaces of the roles and hooks that the plugin has."""
     hooks = [hook for hook, role, method in _HOOKS if hasattr(registered.get(role), method)]
-    return [*registered, *hooks]
+    return [f"packed-{it}" if it in _PACKED else it for it in [*registered, *hooks]]
 
 
 def _register(role: str, plugin: T) -> T:

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use super::bindings::{self, builder as wit, builder_timeout};
-use super::flat::{self, Flat, FlatAnswers, FlatProducts};
+use super::flat::{Flat, FlatAnswers, FlatProducts};
 use super::guest::Guest;
 use super::log::{Subject, one_line};
 use super::pinned::Moment;
@@ -129,10 +129,7 @@ impl Builder for PluginBuilder {
             instance.call(Latest { key: key.into(), id, time }.moment(), count, |guest| {
                 guest.call(
                     Subject::Messages(request),
-                    async |builder, store| {
-                        let apply = *builder.role.func_apply().func();
-                        flat::call_flat(apply, store, (&packed[..], request.batch())).await
-                    },
+                    async |builder, store| builder.role.apply(store, packed, request.batch()).await,
                     |reply| read_answers(reply, count, &mut answers),
                 )
             })?;
@@ -152,10 +149,7 @@ impl Builder for PluginBuilder {
             self.instance.call(moment, some.len(), |guest| {
                 guest.call(
                     Subject::Builds(&keys),
-                    async |builder, store| {
-                        flat::call_flat(*builder.role.func_build().func(), store, (some, keep))
-                            .await
-                    },
+                    async |builder, store| builder.role.build(store, some, keep).await,
                     |reply| read_products(reply, some.len(), &mut products),
                 )
             })?;
@@ -169,7 +163,7 @@ impl Builder for PluginBuilder {
     fn discard(&mut self, builds: &[u32]) -> Result<(), Crash> {
         self.instance.guest.call(
             Subject::Items(builds.len()),
-            async |builder, store| builder.role.call_discard(store, builds).await,
+            async |builder, store| builder.role.discard(store, builds).await,
             Ok,
         )
     }

@@ -4,24 +4,31 @@ use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
-use std::{env, fs, io};
+use std::time::Duration;
+use std::{env, fs, io, thread};
 
 use parking_lot::Mutex;
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
-use super::bindings;
+use super::forms::{HAVE_PACKED, PACKED};
 use super::sandbox::Sandbox;
+use super::split::{self, Split};
 use super::ticker::Ticker;
+use super::{bindings, exchange, packed};
 use crate::config::PluginSpec;
 use crate::engine::roles::Role;
 use crate::message::Id;
 
 const PACKAGE: &str = "millrace:plugin/";
 
-/// The one import that sends requests. The rest of `wasi:http` only describes them.
-pub const HTTP_IMPORT: &str = "wasi:http/outgoing-handler";
+/// The imports that send requests. The rest of `wasi:http` only describes them.
+pub const HTTP_IMPORTS: [&str; 2] = ["wasi:http/outgoing-handler", "millrace:plugin/http@"];
+
+/// A compile that takes longer says so.
+const QUIET_COMPILE: Duration = Duration::from_secs(1);
 
 /// Enough to reach a guest's own code beneath its language's panic machinery.
 const TRACE_FRAMES: Option<NonZeroUsize> = NonZeroUsize::new(48);
@@ -113,7 +120,7 @@ pub struct Code {
 impl Code {
     pub fn check_grants(&self, spec: &PluginSpec) -> Result<(), Problem> {
         let allow = &spec.allow;
-        if allow.http.is_empty() && self.imports.iter().any(|name| name.starts_with(HTTP_IMPORT)) {
+        if allow.http.is_empty() && self.imports.iter().any(|name| sends_requests(name)) {
             return Err(Problem::HttpNotGranted(spec.name.clone()));
         }
         // A folder that may be written is made when an instance starts.
@@ -151,6 +158,8 @@ impl Compiler {
                 .cache(cache.clone()),
         )?;
         let mut linker = Linker::new(&engine);
+        exchange::link(&mut linker)?;
+        packed::link_utf8(&mut linker)?;
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         bindings::log::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
@@ -170,10 +179,15 @@ impl Compiler {
             return Ok(code.clone());
         }
         let engine = self.linker.engine();
-        let component = Component::from_binary(engine, wasm).map_err(Problem::Invalid)?;
+        let (component, linker) = announced(path, || match self.compile_split(wasm) {
+            Some(compiled) => Ok(compiled),
+            None => Component::from_binary(engine, wasm).map(|it| (it, self.linker.clone())),
+        })
+        .map_err(Problem::Invalid)?;
         tracing::debug!(path = %path.display(), cache_hits = self.cache_hits(), "loaded a plugin");
         let ty = component.component_type();
-        let imports: Vec<_> = ty.imports(engine).map(|(name, _)| name.to_owned()).collect();
+        let imports = ty.imports(engine).map(|(name, _)| name.to_owned());
+        let imports: Vec<_> = imports.filter(|it| !it.starts_with(split::IMPORT_PREFIX)).collect();
         let exports: Vec<_> = ty.exports(engine).map(|(name, _)| name.to_owned()).collect();
         let other_version =
             |name: &&String| interface(name).is_some_and(|(_, version)| !version.starts_with("1."));
@@ -181,12 +195,45 @@ impl Compiler {
             return Err(Problem::Version(name.clone()));
         }
         let (roles, wit_version) = find_roles(&exports)?;
-        let linked = self.linker.instantiate_pre(&component).map_err(Problem::Import)?;
+        let linked = linker.instantiate_pre(&component).map_err(Problem::Import)?;
         let shared = self.shared.clone();
         let code = Arc::new(Code { shared, linked, hash, roles, wit_version, imports });
         self.compiled.lock().insert(path.to_owned(), code.clone());
         Ok(code)
     }
+
+    /// The component without its libraries, and a linker that has them.
+    fn compile_split(&self, wasm: &[u8]) -> Option<(Component, Linker<Sandbox>)> {
+        let Split { component, libraries } = split::split(self.linker.engine(), wasm)?;
+        let compile = || -> wasmtime::Result<_> {
+            let component = Component::from_binary(self.linker.engine(), &component)?;
+            let mut linker = self.linker.clone();
+            for (name, module) in &libraries {
+                linker.root().module(name, module)?;
+            }
+            linker.instantiate_pre(&component)?;
+            Ok((component, linker))
+        };
+        compile().inspect_err(|error| tracing::debug!("compiling it whole, as {error:#}")).ok()
+    }
+}
+
+fn announced<T>(path: &Path, compile: impl FnOnce() -> T) -> T {
+    let (running, finished) = mpsc::channel::<()>();
+    let path = path.display().to_string();
+    // Without the thread, all that is lost is the line.
+    let _ = thread::Builder::new().name("compile-notice".into()).spawn(move || {
+        if finished.recv_timeout(QUIET_COMPILE) == Err(RecvTimeoutError::Timeout) {
+            tracing::info!("compiling {path} to native code, which is done once for each build");
+        }
+    });
+    let compiled = compile();
+    drop(running);
+    compiled
+}
+
+pub fn sends_requests(import: &str) -> bool {
+    HTTP_IMPORTS.iter().any(|start| import.starts_with(start))
 }
 
 /// Reads a file that must begin as a component does.
@@ -207,7 +254,12 @@ fn interface(name: &str) -> Option<(&str, &str)> {
 
 /// The roles and hooks among `exports`, and the version of the WIT that they were built for.
 fn find_roles(exports: &[String]) -> Result<(Vec<Role>, String), Problem> {
-    let ours: HashMap<_, _> = exports.iter().filter_map(|name| interface(name)).collect();
+    let mut ours: HashMap<_, _> = exports.iter().filter_map(|name| interface(name)).collect();
+    for role in HAVE_PACKED {
+        if let Some(&version) = ours.get(format!("{PACKED}{role}").as_str()) {
+            ours.insert(role.as_str(), version);
+        }
+    }
     let roles: Vec<_> = Role::ALL.into_iter().filter(|r| ours.contains_key(r.as_str())).collect();
     for &hook in &roles {
         if let Some(role) = bindings::owner(hook).filter(|role| !roles.contains(role)) {

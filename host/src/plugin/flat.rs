@@ -18,8 +18,9 @@ use wasmtime::component::{ComponentNamedList, ComponentType, Func, Lift, Lower, 
 use wasmtime::{Result, Store, format_err};
 
 use super::bindings::builder::{Answer, Event, Product, Verdict};
-use super::bindings::stage::{self, Processed};
+use super::bindings::stage::Processed;
 use super::bindings::types::{Failure, Message, Output, Outputs, Property, Span};
+use super::forms::{Form, StageForm};
 use super::sandbox::Sandbox;
 
 /// To a guest it is a `T`.
@@ -200,10 +201,14 @@ struct FlatProcessed {
 
 /// Calls a stage's `process`.
 pub async fn process(
-    stage: &stage::Guest,
+    stage: &StageForm,
     store: &mut Store<Sandbox>,
     messages: FlatBatch<'_>,
 ) -> Result<Processed> {
+    let stage = match stage {
+        Form::Records(stage) => stage,
+        Form::Packed(stage) => return stage.process(store, messages).await,
+    };
     let FlatProcessed { outputs, failures } =
         call_flat(*stage.func_process().func(), store, (messages,)).await?;
     let FlatOutputs { data, outputs, properties } = outputs;

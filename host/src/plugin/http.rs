@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
@@ -31,11 +31,15 @@ impl Outbound {
     fn admit(&self, request: http::Request<WasiBody>) -> Result<(Client, reqwest::Request)> {
         let request = request.map(|body| match body.is_end_stream() {
             true => reqwest::Body::default(),
-            false => reqwest::Body::wrap_stream(body.into_data_stream()),
+            false => read_to_its_end(body),
         });
-        // What is checked is the very URL that the client dials.
         let request =
             reqwest::Request::try_from(request).map_err(|_| Error::HttpRequestUriInvalid)?;
+        Ok((self.client_for(&request).map_err(|_| Error::HttpRequestDenied)?, request))
+    }
+
+    /// The client, or why the request is denied. What is checked is the very URL that it dials.
+    pub fn client_for(&self, request: &reqwest::Request) -> std::result::Result<Client, String> {
         let url = request.url();
         let reason = match &self.client {
             None => "builders and predicates are granted no I/O".to_owned(),
@@ -43,9 +47,7 @@ impl Outbound {
                 "a test sends nothing".to_owned()
             }
             Some(_) if request.method() == Method::CONNECT => "it asks for a tunnel".to_owned(),
-            Some(client) if is_listed(url, &self.spec.allow.http) => {
-                return Ok((client.clone(), request));
-            }
+            Some(client) if is_listed(url, &self.spec.allow.http) => return Ok(client.clone()),
             Some(_) => {
                 let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
                 let host = url.host_str().unwrap_or_default();
@@ -53,8 +55,26 @@ impl Outbound {
             }
         };
         self.log.lock().line(Level::Warn, None, &format!("a request was denied: {reason}"));
-        Err(Error::HttpRequestDenied)
+        Err(reason)
     }
+
+    /// Short of the call's limit, so that the guest hears of a silent server and can answer.
+    pub fn timeout(&self) -> Duration {
+        self.spec.limits.time / 5 * 4
+    }
+}
+
+/// Takes all that the guest writes, also once the request has failed. StarlingMonkey aborts if the
+/// stream closes under it, and would never see the request's own error.
+fn read_to_its_end(body: WasiBody) -> reqwest::Body {
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+    tokio::spawn(async move {
+        let mut chunks = body.into_data_stream();
+        while let Some(chunk) = chunks.next().await {
+            let _ = sender.send(chunk).await;
+        }
+    });
+    reqwest::Body::wrap_stream(stream::poll_fn(move |context| receiver.poll_recv(context)))
 }
 
 impl WasiHttpHooks for Outbound {
@@ -67,8 +87,7 @@ impl WasiHttpHooks for Outbound {
     ) -> Pending<(http::Response<WasiBody>, Pending<()>)> {
         let admitted = self.admit(request);
         let options = options.unwrap_or_default();
-        // Short of the call's limit, so that the guest hears of a silent server and can answer.
-        let timeout = self.spec.limits.time / 5 * 4;
+        let timeout = self.timeout();
         let first_byte = options.first_byte_timeout.map_or(timeout, |wait| {
             wait.saturating_add(options.connect_timeout.unwrap_or_default())
         });

@@ -16,7 +16,7 @@ const MAX_OUTPUT_NAMES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 
 /// About what the host spends on a message or a property, beyond its text.
-const ENTRY_BYTES: usize = 64;
+pub const ENTRY_BYTES: usize = 64;
 
 /// A rule of the WIT package that a reply broke.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +41,10 @@ pub enum Breach {
     Reserved(String),
     #[error("a task has an empty cursor")]
     NoCursor,
+    #[error("a packed column has too few entries")]
+    Columns,
+    #[error("{0} is not a verdict")]
+    Verdict(u8),
 }
 
 impl Breach {

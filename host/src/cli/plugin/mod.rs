@@ -34,7 +34,7 @@ impl Verb {
         match self {
             Self::New(new) => new.run(),
             Self::Build(build) => build.run(),
-            Self::Wit => output::bytes(sdk::WIT.as_bytes()).map(|()| Exit::Done),
+            Self::Wit => output::bytes(sdk::wit().as_bytes()).map(|()| Exit::Done),
             Self::Inspect { path, json } => {
                 let found = Plugins::new().inspect(&path).map_err(Failure::usage)?;
                 output::report(&found, json, &found)

@@ -11,7 +11,17 @@ use super::{Outcome, write};
 /// Each file's path and text.
 pub type Files = &'static [(&'static str, &'static str)];
 
-pub const WIT: &str = include_str!("../../../wit/plugin.wit");
+const WIT: Files = &[
+    ("wit/plugin.wit", include_str!("../../../wit/plugin.wit")),
+    ("wit/packed.wit", include_str!("../../../wit/packed.wit")),
+    ("wit/http.wit", include_str!("../../../wit/http.wit")),
+];
+
+/// The whole package as one file, which may name it only once.
+pub fn wit() -> String {
+    let rest = WIT[1..].iter().flat_map(|(_, text)| text.split_inclusive('\n').skip(1));
+    std::iter::once(WIT[0].1).chain(rest).collect()
+}
 
 macro_rules! files {
     ($folder:literal: $($path:literal,)*) => {
@@ -36,14 +46,18 @@ const RUST_MANIFESTS: Files = &[
 
 const PYTHON: Files = files! { "python":
     "build.py", "millrace_guest/__init__.py", "millrace_guest/_builds.py",
-    "millrace_guest/_exports.py", "millrace_guest/_wire.py", "millrace_guest/errors.py",
-    "millrace_guest/log.py", "millrace_guest/messages.py", "millrace_guest/py.typed",
-    "millrace_guest/roles.py",
+    "millrace_guest/_codecs.py", "millrace_guest/_exports.py", "millrace_guest/_http.py",
+    "millrace_guest/_packed.py", "millrace_guest/_state.py", "millrace_guest/_wire.py",
+    "millrace_guest/errors.py", "millrace_guest/http.py", "millrace_guest/log.py",
+    "millrace_guest/messages.py", "millrace_guest/py.typed", "millrace_guest/roles.py",
+    "millrace_guest/state.py",
 };
 
 const JS: Files = files! { "js":
-    "build.js", "package.json", "src/builds.ts", "src/exports.ts", "src/host.d.ts",
-    "src/index.js", "src/registry.js", "src/values.js", "src/wire.ts", "types/index.d.ts",
+    "build.js", "engine.js", "package.json", "src/builds.ts", "src/exports.ts",
+    "src/host-state.ts", "src/host.d.ts", "src/index.js", "src/packed.ts", "src/quickjs.ts",
+    "src/registry.js", "src/state.js", "src/steps.ts", "src/values.js", "src/wire.ts",
+    "types/index.d.ts", "types/state.d.ts",
 };
 
 const C: Files = files! { "c":
@@ -64,7 +78,7 @@ pub fn install(language: Language, plugin: &Path) -> Outcome<PathBuf> {
         write(&ours.join(path), text)?;
     }
     let sdk = ours.join("sdk");
-    for (path, text) in files.iter().chain(&[("wit/plugin.wit", WIT)]) {
+    for (path, text) in files.iter().chain(WIT) {
         write(&sdk.join(path), text)?;
     }
     Ok(sdk)
