@@ -32,7 +32,11 @@ function fail(text) {
 /** @type {(tool: string, args: string[], input?: string) => void} */
 function run(tool, args, input = "") {
   const stdout = tool === "componentize-qjs" ? "ignore" : 2;
-  const { error, status } = spawnSync(tool, args, { cwd: folder, input, stdio: ["pipe", stdout, 2] });
+  const { error, status } = spawnSync(tool, args, {
+    cwd: folder,
+    input,
+    stdio: ["pipe", stdout, 2],
+  });
   if (error) {
     fail(
       `Cannot run ${tool} (${error.message}). Install it by running this in ${folder}:\n` +
@@ -121,7 +125,9 @@ appendPlaces(code);
 
 const target = ["-w", wit, "-n", "guest", "-o", output];
 if (webUse) {
-  console.error(`The plugin uses \`${webUse}\`, so its engine is StarlingMonkey, which builds slowly.`);
+  console.error(
+    `The plugin uses \`${webUse}\`, so its engine is StarlingMonkey, which builds slowly.`,
+  );
   // A plugin that imports HTTP is refused unless it is granted some host.
   const without = features.fetch ? ["fetch-event"] : ["fetch-event", "http"];
   run("componentize-js", [code, ...target, "--disable", ...without]);

@@ -5,84 +5,59 @@
 
 import { Builder, builder, Failed, type Message } from "millrace-guest";
 
-/** A decimal: its digits, and how many of them follow the point. */
-type Exact = { digits: bigint; places: number };
-type Line = Record<string, unknown> | null;
+/** JavaScript has no decimals, so an amount is its digits, and how many of them follow the point. */
+type Amount = { digits: bigint; places: number };
 
-const ZERO: Exact = { digits: 0n, places: 0 };
-const MAX_DIGITS = 2n ** 96n - 1n;
-const MAX_PLACES = 28;
-const NUMBER = /^ *([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:[eE]([+-]?\d{1,9}))? *$/;
+const NUMBER = /^ *([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:[eE]([+-]?\d{1,2}))? *$/;
 
-function checked(digits: bigint, places: number): Exact | undefined {
-  const fits = digits <= MAX_DIGITS && -digits <= MAX_DIGITS && places <= MAX_PLACES;
-  return fits ? { digits, places } : undefined;
+/** Prices and quantities repeat, and a look-up is several times as quick as `parse`. */
+const parsed = new Map<unknown, Amount>();
+
+function parse(name: string, value: unknown): Amount {
+  const found = typeof value === "string" && NUMBER.exec(value);
+  if (!found) {
+    throw new Failed(`${name}: ${JSON.stringify(value)?.slice(0, 40)} is not a number like 2.55`);
+  }
+  const [, sign, whole, fraction = "", exponent = 0] = found;
+  const amount = {
+    digits: BigInt(`${sign}${whole}${fraction}`),
+    places: fraction.length - +exponent,
+  };
+  if (parsed.size >= 4096) parsed.clear();
+  parsed.set(value, amount);
+  return amount;
 }
 
-function multiply(a: Exact, b: Exact): Exact | undefined {
-  return a.digits && b.digits ? checked(a.digits * b.digits, a.places + b.places) : ZERO;
-}
-
-function add(a: Exact, b: Exact): Exact | undefined {
-  if (!a.digits || !b.digits) return a.digits ? a : b;
-  if (a.places < b.places) return add(b, a);
-  return checked(a.digits + b.digits * 10n ** BigInt(a.places - b.places), a.places);
-}
-
-function parse(text: string): Exact | undefined {
-  const found = NUMBER.exec(text);
-  const exponent = Number(found?.[4] ?? 0);
-  if (!found || Math.abs(exponent) > MAX_PLACES) return undefined;
-  const fraction = found[3] ?? "";
-  const number = checked(BigInt(`${found[1]}${found[2]}${fraction}`), fraction.length);
-  if (!number || exponent === 0) return number;
-  const digits = 10n ** BigInt(Math.max(exponent, 0));
-  return multiply(number, { digits, places: Math.max(-exponent, 0) });
-}
-
-function field(line: Line, name: string): Exact {
-  const value = line?.[name];
-  if (value === undefined) throw new Failed(`missing field \`${name}\``);
-  const number = typeof value === "string" && parse(value);
-  if (number) return number;
-  const shown = JSON.stringify(value).slice(0, 40);
-  throw new Failed(`${name}: ${shown} is not a number like 2.55, of at most 28 digits`);
-}
-
-/** Keeps numbers as they were written, because a float would round them. */
-function readLine(part: Message): Line {
-  const line = part.json();
-  if (typeof line?.Quantity !== "number" && typeof line?.UnitPrice !== "number") return line;
-  const asWritten = (_: string, value: unknown, context?: { source: string }) =>
-    typeof value === "number" ? context?.source : value;
-  return JSON.parse(part.text(), asWritten);
-}
-
-/** With two decimal places, or as many more as it needs. */
-function asMoney({ digits, places }: Exact): string {
-  let size = digits < 0n ? -digits : digits;
-  for (; places > 2 && size % 10n === 0n; places--) size /= 10n;
-  for (; places < 2 && size * 10n <= MAX_DIGITS; places++) size *= 10n;
-  const text = String(size).padStart(places + 1, "0");
-  const unsigned = places ? `${text.slice(0, -places)}.${text.slice(-places)}` : text;
-  return digits < 0n ? `-${unsigned}` : unsigned;
+/** Keeps a number as it was written, because a float would round it. */
+function asWritten(_: string, value: unknown, context?: { source: string }): unknown {
+  return typeof value === "number" ? context?.source : value;
 }
 
 class Invoice extends Builder {
   lines = 0;
-  total = ZERO;
+  digits = 0n;
+  places = 2;
 
   override accept(part: Message): void {
-    const line = readLine(part);
-    const amount = multiply(field(line, "Quantity"), field(line, "UnitPrice"));
-    const total = amount && add(this.total, amount);
-    if (!total) throw new Failed("this line takes the total past 28 digits");
-    this.total = total;
+    const line = JSON.parse(part.text(), asWritten);
+    const quantity = parsed.get(line.Quantity) ?? parse("Quantity", line.Quantity);
+    const price = parsed.get(line.UnitPrice) ?? parse("UnitPrice", line.UnitPrice);
+    const places = quantity.places + price.places;
+    if (places > this.places) {
+      this.digits *= 10n ** BigInt(places - this.places);
+      this.places = places;
+    }
+    this.digits += quantity.digits * price.digits * 10n ** BigInt(this.places - places);
     this.lines += 1;
   }
 
+  /** The total has two decimal places, or as many more as it needs. */
   override build(): object {
-    return { invoice: this.key, lines: this.lines, total: asMoney(this.total) };
+    let { digits, places } = this;
+    for (; places > 2 && digits % 10n === 0n; places--) digits /= 10n;
+    const text = String(digits < 0n ? -digits : digits).padStart(places + 1, "0");
+    const total = `${digits < 0n ? "-" : ""}${text.slice(0, -places)}.${text.slice(-places)}`;
+    return { invoice: this.key, lines: this.lines, total };
   }
 }
 

@@ -1,4 +1,5 @@
 //! One suite for every SDK. Each has a guest, `conform-LANGUAGE`, with every role and hook.
+//! JavaScript has one for each of its engines.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use millrace::engine::roles::*;
 use millrace::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap};
 use millrace::plugin::{Context, Plugin};
 
-use super::{assert_says, load};
+use super::{assert_says, load, needed_hosts};
 use crate::support::Folder;
 
 macro_rules! in_every_language {
@@ -14,6 +15,7 @@ macro_rules! in_every_language {
         in_every_language!(@ rust [cfg(test)] "conform-rust": $($case)*);
         in_every_language!(@ python [ignore = "needs `make plugins-all`"] "conform-py": $($case)*);
         in_every_language!(@ js [ignore = "needs `make plugins-all`"] "conform-js": $($case)*);
+        in_every_language!(@ web_js [ignore = "needs `make plugins-all`"] "web-js": $($case)*);
         in_every_language!(@ c [ignore = "needs `make plugins-all`"] "conform-c": $($case)*);
     };
     (@ $language:ident [$needs:meta] $guest:literal: $($case:ident)*) => {
@@ -66,7 +68,7 @@ fn message<'a>(value: &'a [u8], properties: &'a PropertiesBuf) -> Message<'a> {
     Message { id, time: TIME, key: "k\"é", label: "l", value, properties, ..Message::default() }
 }
 
-fn handle(handler: &mut dyn Handler, values: &[impl AsRef<[u8]>]) -> Handled {
+pub fn handle(handler: &mut dyn Handler, values: &[impl AsRef<[u8]>]) -> Handled {
     let (mut batch, mut out, properties) =
         (Batch::new(), Handled::new(Id::of("here")), with_p("v"));
     batch.extend(values.iter().map(|value| message(value.as_ref(), &properties)));
@@ -74,7 +76,7 @@ fn handle(handler: &mut dyn Handler, values: &[impl AsRef<[u8]>]) -> Handled {
     out
 }
 
-fn values(batch: &Batch) -> Vec<&str> {
+pub fn values(batch: &Batch) -> Vec<&str> {
     batch.iter().map(|message| str::from_utf8(message.value).unwrap()).collect()
 }
 
@@ -147,9 +149,10 @@ fn finish_emits_in_pages(name: &str) {
 
 fn a_bug_and_a_log_line_reach_the_user_with_their_key(name: &str) {
     guest(name);
+    let hosts = needed_hosts(name);
     let folder = Folder::with_config(&format!(
         r#"
-        plugins.guest = {{ path = "@{name}", config = {{ greeting = "hi" }} }}
+        plugins.guest = {{ path = "@{name}", config = {{ greeting = "hi" }}, allow.http = {hosts:?} }}
         sources.files = {{ file = "KEY-*", format = "whole", to = "work" }}
         stages.work = {{ plugin = "guest", to = "print" }}
         sinks.print.stdout = true
@@ -165,8 +168,9 @@ fn a_bug_and_a_log_line_reach_the_user_with_their_key(name: &str) {
     assert_says(line("printed"), &["INFO", r#"plugin="guest""#]);
     let place = match name {
         "conform-rust" => "src/lib.rs:9",
-        "conform-py" => "explode at plugin.py:7, from process at plugin.py:",
+        "conform-py" => "explode at plugin.py:10, from process at plugin.py:",
         "conform-js" => "explode at plugin.js:6, from process at plugin.js:",
+        "web-js" => "conform-js/plugin.js:6, from process at ",
         _ => "plugin.c: explode: 13",
     };
     assert_says(line(", from "), &["plugin `guest`", "KEY-bug", "explode", place]);
@@ -317,4 +321,25 @@ fn an_instance_outlasts_more_input_than_its_memory_limit(name: &str) {
     }
     // componentize-py never frees the bytes that an export returns.
     assert!(lost <= u32::from(name == "conform-py"), "{lost} instances were lost");
+}
+
+#[test]
+#[ignore = "needs `make plugins-all`"]
+fn python_emits_decimals_and_dates_and_has_its_codecs() {
+    let out = handle(&mut *guest("conform-py").stage(&here()).unwrap(), &["values"]);
+    let (object, time) = (r#"{"total":"12.50","due":"2030-01-02"}"#, "2030-01-02T03:04:00+00:00");
+    let expected = [object, "100", time, r#"["0.10"]"#, "xn--bcher-kva.example", "é£", "日"];
+    assert_eq!(values(&out.outputs[0].batch), expected);
+}
+
+#[test]
+#[ignore = "needs `make plugins-all`"]
+fn each_javascript_engine_emits_the_same_values_and_draws_anew() {
+    for name in ["conform-js", "web-js"] {
+        let [one, other] =
+            [(); 2].map(|()| handle(&mut *guest(name).stage(&here()).unwrap(), &["values"]));
+        let (one, other) = (values(&one.outputs[0].batch), values(&other.outputs[0].batch));
+        assert_eq!(one[..2], [r#"{"due":"1970-01-01T00:00:00.000Z"}"#, "\u{fffd}"]);
+        assert!(one[2].starts_with("0.") && one[2] != other[2], "{name}: {one:?} {other:?}");
+    }
 }

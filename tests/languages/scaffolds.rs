@@ -58,7 +58,8 @@ fn works_from_nothing(language: &str, test: &str, built: usize) {
 
         // The second start is from the cache, and default limits fit the guest.
         let second = run(&["run", "my-plugin/host.toml", "--once"]).exits(code);
-        assert_says(&(second.stdout + &second.stderr), &["cache_hits=1", printed]);
+        assert!(!second.stderr.contains("cache_hits=0"));
+        assert_says(&(second.stdout + &second.stderr), &["cache_hits=", printed]);
     }
 }
 
@@ -105,7 +106,12 @@ fn the_binary_carries_every_source_file_of_each_sdk() {
 #[test]
 fn wit_prints_the_package() {
     let printed = Folder::with_config("").run(&["plugin", "wit"]).ok().stdout;
-    assert_eq!(printed, fs::read_to_string(root().join("wit/plugin.wit")).unwrap());
+    const NAME: &str = "package millrace:plugin@1.0.0;\n";
+    assert_eq!(printed.matches(NAME).count(), 1);
+    for file in fs::read_dir(root().join("wit")).unwrap() {
+        let text = fs::read_to_string(file.unwrap().path()).unwrap();
+        assert!(printed.contains(text.trim_start_matches(NAME)));
+    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
 // The exports of the builder and its hooks.
 
 import { type Builder, type Decision, Failed, Refuse, type Value } from "./index.js";
-import { bytesOf, column, item, Messages, numbers, PackedMessage } from "./packed.ts";
 import type { WireMessages } from "./packed.ts";
+import { bytesOf, column, item, Messages, numbers, PackedMessage } from "./packed.ts";
 import { registered } from "./registry.js";
 import { encode } from "./values.js";
 import { describe, inHand, now, orError, type Pairs, start } from "./wire.ts";

@@ -30,7 +30,7 @@ export function* drain<T>(
     const { done, value } = (isPromise(next) ? yield next : next) as IteratorResult<T>;
     if (done) return false;
     try {
-      if (take(isPromise(value) ? yield value : value) === true) return true;
+      if (take(isPromise(value) ? ((yield value) as T) : value) === true) return true;
     } catch (error) {
       yield* settled(items.return?.());
       throw error;

@@ -7,6 +7,7 @@ from array import array
 from typing import Any
 
 from wit_world import exports
+from wit_world.imports import packed_types
 
 from . import _packed, _wire
 from .errors import Failed, Refuse, describe
@@ -50,7 +51,7 @@ class PackedBuilder:
         return _wire.start(settings, configure)
 
     def apply(
-        self, builds: bytes, kinds: bytes, messages: _packed.wire.Messages
+        self, builds: bytes, kinds: bytes, messages: packed_types.Messages
     ) -> exports.packed_builder.Answers:
         verdicts, deadlines, errors = bytearray(len(kinds)), array("q"), []
         create, in_hand, has_random = registered["builder"], _wire.in_hand, "random" in sys.modules

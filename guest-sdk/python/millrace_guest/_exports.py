@@ -9,7 +9,7 @@ from typing import Any
 
 from componentize_py_types import Err
 from wit_world import exports
-from wit_world.imports import types
+from wit_world.imports import packed_types, types
 
 from . import _packed, _wire
 from ._builds import BuilderSnapshot, BuilderTimeout, PackedBuilder
@@ -81,8 +81,8 @@ class PackedStage(_Role):
     name, method = "stage", "process"
 
     def process(
-        self, messages: _packed.wire.Messages
-    ) -> tuple[_packed.wire.Outputs, list[types.Failure]]:
+        self, messages: packed_types.Messages
+    ) -> tuple[packed_types.Outputs, list[types.Failure]]:
         out, failures, call, in_hand = _packed.Outputs(), [], _instance.call, _wire.in_hand
         for index, message in enumerate(_packed.messages(messages)):
             in_hand.index = index
@@ -100,10 +100,10 @@ class PackedStage(_Role):
 
 
 class PackedFinish:
-    def finish(self, limit: int) -> tuple[_packed.wire.Outputs, bool]:
+    def finish(self, limit: int) -> tuple[packed_types.Outputs, bool]:
         return _wire.or_error(lambda: self._page(limit))
 
-    def _page(self, limit: int) -> tuple[_packed.wire.Outputs, bool]:
+    def _page(self, limit: int) -> tuple[packed_types.Outputs, bool]:
         if _instance.unfinished is None:
             _instance.unfinished = _each(_instance.plugin.finish())
         out, size = _packed.Outputs(), 0

@@ -14,11 +14,11 @@ class Configured {
   }
 }
 
-class Stage extends Configured {
+export class Stage extends Configured {
   held = 0;
 
   process(message) {
-    switch (new TextDecoder().decode(message.bytes)) {
+    switch (String.fromCharCode(...message.bytes.subarray(0, 20))) {
       case "drop":
         return;
       case "twice":
@@ -37,7 +37,7 @@ class Stage extends Configured {
       case "settings":
         return `${this.greeting}|${this.settings.node}|${this.settings.needs.login}`;
       case "json":
-        return new Promise((resolve) => setTimeout(resolve, 1, { key: message.key }));
+        return { key: message.key };
       case "fail":
         return this.failLate();
       case "retry":
@@ -50,6 +50,8 @@ class Stage extends Configured {
         console.warn("noted");
         console.log("printed");
         return;
+      case "values":
+        return [{ due: new Date(0) }, "\ud800", String(Math.random())].values();
       case "hold":
         this.held += 1;
         return;
@@ -58,7 +60,7 @@ class Stage extends Configured {
     }
   }
 
-  async *failLate() {
+  *failLate() {
     yield "lost";
     throw new mr.Failed("told to fail");
   }
@@ -113,7 +115,7 @@ class Join extends mr.Builder {
   }
 
   load(state) {
-    this.text = new TextDecoder().decode(state);
+    this.text = new mr.Message(state).text();
   }
 }
 
@@ -133,34 +135,38 @@ mr.keyFilter((key) => {
   return key.startsWith("é");
 });
 
-mr.resultConsumer(async (product) => {
-  if (product.text() !== "ok") throw new mr.Retry(`${product.key}=${product.text()}`);
-});
-
-mr.scrapConsumer(({ attempts, node, key, reason, error }) => {
-  if (!attempts) throw new mr.Failed([node, key, reason, error].join("|"));
-  return attempts >= 2 ? "cancel" : undefined;
-});
-
-mr.taskSource(function* (cursor) {
-  if (cursor === "down") throw new mr.Unavailable("told to wait");
-  for (let n = Number(cursor ?? 0) + 1; n <= 5; n++) {
-    yield {
-      value: `task ${n}`,
-      cursor: `${n}`,
-      key: `k${n}`,
-      label: "job",
-      properties: { p: "v" },
-    };
+export class Results {
+  consume(product) {
+    if (product.text() !== "ok") throw new mr.Retry(`${product.key}=${product.text()}`);
   }
-});
+}
 
-mr.attempt(
-  class extends Configured {
-    attempt(number) {
-      if (number === 1) throw new Error("not yet");
-      if (number === 2) throw new mr.Failed("never");
-      return this.greeting;
+export class Scraps {
+  consumeScrap({ attempts, node, key, reason, error }) {
+    if (!attempts) throw new mr.Failed([node, key, reason, error].join("|"));
+    return attempts >= 2 ? "cancel" : undefined;
+  }
+}
+
+export class Source {
+  *fetch(cursor) {
+    if (cursor === "down") throw new mr.Unavailable("told to wait");
+    for (let n = Number(cursor ?? 0) + 1; n <= 5; n++) {
+      const properties = { p: "v" };
+      yield { value: `task ${n}`, cursor: `${n}`, key: `k${n}`, label: "job", properties };
     }
-  },
-);
+  }
+}
+
+export class Attempt extends Configured {
+  attempt(number) {
+    if (number === 1) throw new Error("not yet");
+    if (number === 2) throw new mr.Failed("never");
+    return this.greeting;
+  }
+}
+
+mr.resultConsumer(Results);
+mr.scrapConsumer(Scraps);
+mr.taskSource(Source);
+mr.attempt(Attempt);

@@ -1,5 +1,8 @@
 """Every role and hook, as tests/languages/conformance.rs expects them."""
 
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
 import millrace_guest as mr
 
 
@@ -46,6 +49,12 @@ class Stage(Configured):
             case b"log":
                 mr.log.warn("noted")
                 print("printed")
+            case b"values":
+                yield {"total": Decimal("12.50"), "due": date(2030, 1, 2)}
+                yield from [Decimal("1E+2"), datetime(2030, 1, 2, 3, 4, tzinfo=UTC)]
+                yield mr.Message(" [0.10] ").json(decimal=True)
+                yield from ["bücher.example".encode("idna"), b"\x82\x9c".decode("cp437")]
+                yield b"\x93\xfa".decode("shift_jis")
             case b"hold":
                 self.held += 1
             case value:
