@@ -39,7 +39,7 @@ def build(folder: Path, output: Path) -> int:
         work = Path(temporary)
         used = [name for name in GRANTED if f"millrace_guest.{name}" in sys.modules]
         imports = " ".join(f"import {name};" for name in ["packed-types", *used])
-        modules = ", ".join(f"_{name}" for name in ["codecs", *used])
+        modules = ", ".join(f"_{name}" for name in ["late", *used])
         exports = " ".join(f"export {name};" for name in interfaces)
         shutil.copytree(SDK / "wit", work / "wit")
         (work / "wit/guest.wit").write_text(

@@ -328,7 +328,8 @@ fn an_instance_outlasts_more_input_than_its_memory_limit(name: &str) {
 fn python_emits_decimals_and_dates_and_has_its_codecs() {
     let out = handle(&mut *guest("conform-py").stage(&here()).unwrap(), &["values"]);
     let (object, time) = (r#"{"total":"12.50","due":"2030-01-02"}"#, "2030-01-02T03:04:00+00:00");
-    let expected = [object, "100", time, r#"["0.10"]"#, "xn--bcher-kva.example", "é£", "日"];
+    let domain = "xn--bcher-kva.example";
+    let expected = [object, "100", time, r#"["0.10"]"#, domain, "é£", "日", "2030-01-02"];
     assert_eq!(values(&out.outputs[0].batch), expected);
 }
 

@@ -3,6 +3,7 @@
 use wasmtime::component::Instance;
 use wasmtime::{Result, Store};
 
+pub use super::forms::{Builder, Stage};
 use super::sandbox::Sandbox;
 use crate::engine::roles::Role;
 
@@ -35,10 +36,9 @@ pub trait Exports: Sized + Send {
 }
 
 macro_rules! role {
-    ($role:ident, $interface:ident $(, $hook:ident: $hook_role:ident)*) => {
+    ($role:ident, $interface:ident) => {
         pub struct $role {
             pub role: $interface::Guest,
-            $(pub $hook: Option<$hook::Guest>,)*
         }
 
         impl Exports for $role {
@@ -46,13 +46,8 @@ macro_rules! role {
 
             fn find(store: &mut Store<Sandbox>, instance: &Instance) -> Result<Self> {
                 let linked = instance.instance_pre(&*store);
-                Ok(Self {
-                    role: $interface::GuestIndices::new(&linked)?.load(&mut *store, instance)?,
-                    $($hook: match store.data().plugin.has(Role::$hook_role) {
-                        true => Some($hook::GuestIndices::new(&linked)?.load(&mut *store, instance)?),
-                        false => None,
-                    },)*
-                })
+                let role = $interface::GuestIndices::new(&linked)?.load(&mut *store, instance)?;
+                Ok(Self { role })
             }
 
             async fn start(
@@ -66,8 +61,6 @@ macro_rules! role {
     };
 }
 
-role!(Stage, stage, finish: Finish);
-role!(Builder, builder, builder_timeout: BuilderTimeout, builder_snapshot: BuilderSnapshot);
 role!(ReadyPredicate, ready_predicate);
 role!(KeyFilter, key_filter);
 role!(ResultConsumer, result_consumer);

@@ -8,11 +8,12 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::bindings;
-use super::compile::{Code, HTTP_IMPORT};
+use super::compile::{Code, HTTP_IMPORTS, sends_requests};
 
 /// The imports that reach outside the sandbox, and what opens each.
-const GRANTS: [(&str, &str); 3] = [
-    (HTTP_IMPORT, "allow.http"),
+const GRANTS: [(&str, &str); 4] = [
+    (HTTP_IMPORTS[0], "allow.http"),
+    (HTTP_IMPORTS[1], "allow.http"),
     ("wasi:filesystem/preopens", "allow.read or allow.write"),
     ("wasi:cli/environment", "allow.env"),
 ];
@@ -47,7 +48,7 @@ impl Inspection {
         let import = |name: &String| Import {
             name: name.clone(),
             grant: GRANTS.iter().find(|(start, _)| name.starts_with(start)).map(|pair| pair.1),
-            required: name.starts_with(HTTP_IMPORT),
+            required: sends_requests(name),
         };
         Self {
             path: path.to_owned(),

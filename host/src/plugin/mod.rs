@@ -9,12 +9,15 @@ mod bindings;
 mod builder;
 mod compile;
 mod crash;
+mod exchange;
 #[allow(unsafe_code, reason = "it implements wasmtime's unsafe traits for lifting and lowering")]
 mod flat;
+mod forms;
 mod guest;
 mod http;
 mod inspect;
 mod log;
+mod packed;
 mod pinned;
 mod predicate;
 mod reply;
@@ -23,6 +26,7 @@ mod retry;
 mod sandbox;
 mod sink;
 mod source;
+mod split;
 mod stage;
 #[cfg(test)]
 mod tests;

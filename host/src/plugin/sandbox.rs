@@ -29,7 +29,7 @@ pub struct Sandbox {
     pub log: Arc<Mutex<Log>>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
-    outbound: Outbound,
+    pub outbound: Outbound,
     handles: ResourceTable,
     memory: Memory,
 }

@@ -55,6 +55,7 @@ class Stage(Configured):
                 yield mr.Message(" [0.10] ").json(decimal=True)
                 yield from ["bücher.example".encode("idna"), b"\x82\x9c".decode("cp437")]
                 yield b"\x93\xfa".decode("shift_jis")
+                yield datetime.strptime("2 Jan 2030", "%d %b %Y").date()
             case b"hold":
                 self.held += 1
             case value:
