@@ -168,7 +168,7 @@ fn a_bug_and_a_log_line_reach_the_user_with_their_key(name: &str) {
     assert_says(line("printed"), &["INFO", r#"plugin="guest""#]);
     let place = match name {
         "conform-rust" => "src/lib.rs:9",
-        "conform-py" => "explode at plugin.py:10, from process at plugin.py:",
+        "conform-py" => "explode at plugin.py:11, from process at plugin.py:",
         "conform-js" => "explode at plugin.js:6, from process at plugin.js:",
         "web-js" => "conform-js/plugin.js:6, from process at ",
         _ => "plugin.c: explode: 13",
@@ -343,4 +343,13 @@ fn each_javascript_engine_emits_the_same_values_and_draws_anew() {
         assert_eq!(one[..2], [r#"{"due":"1970-01-01T00:00:00.000Z"}"#, "\u{fffd}"]);
         assert!(one[2].starts_with("0.") && one[2] != other[2], "{name}: {one:?} {other:?}");
     }
+}
+
+#[test]
+#[ignore = "needs `make plugins-all`"]
+fn a_python_build_repeats_its_draws_whatever_came_before() {
+    let mut builder = guest("conform-py").builder(&here()).unwrap();
+    apply(&mut *builder, &[0, 1].map(|build| (build, EventKind::Part, "draw")));
+    let drawn = products(&mut *builder, &[0, 1], false);
+    assert!(drawn[0] == drawn[1] && drawn[0].as_ref().unwrap().contains("K=0."), "{drawn:?}");
 }

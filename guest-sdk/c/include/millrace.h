@@ -136,9 +136,9 @@ typedef struct {
     mr_status (*process)(const mr_message *message, mr_output *out);
 } mr_stage;
 
-// A stage's durable state, for use in its `process`. The stage needs the setting `state`, which says
-// whether each key has names of its own. A change is committed with the message's outputs, and a
-// message that fails changes nothing. Names must be UTF-8.
+// A stage's durable state, for use in its `process`. The stage needs the setting `state`, which
+// says whether each key has names of its own. A change is committed with the message's outputs, and
+// a message that fails changes nothing. Names must be UTF-8.
 
 // The value, which may be absent. It lasts until the next call of an `mr_state_` function.
 mr_str mr_state_get(mr_str name);

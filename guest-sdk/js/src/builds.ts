@@ -18,7 +18,8 @@ type Build = Builder & {
   load(state: Uint8Array): void;
 };
 
-const open = new Map<number, Build>();
+/** By number. QuickJS's `Map` takes several times as long for each part as all the rest. */
+const open: (Build | undefined)[] = [];
 let Plugin: new (key: string, config: unknown) => Build;
 let config: unknown;
 
@@ -26,7 +27,17 @@ function ended(): never {
   throw new Failed("the build has already failed or ended");
 }
 
-const get = (number: number) => open.get(number) ?? ended();
+/** It leaves no gap, which would turn the array into a hash table. */
+function put(number: number, build: Build): void {
+  while (open.length < number) open.push(undefined);
+  open[number] = build;
+}
+
+function drop(number: number): void {
+  if (number < open.length) open[number] = undefined;
+}
+
+const get = (number: number) => open[number] ?? ended();
 
 export const packedBuilder = {
   start: (pairs: Pairs) =>
@@ -49,9 +60,9 @@ export const packedBuilder = {
         if (kind >= FIRST) {
           kind -= FIRST;
           build = new Plugin(batch.keys.text(index), config);
-          open.set(number, build);
+          put(number, build);
         } else {
-          build = open.get(number) ?? ended();
+          build = open[number] ?? ended();
         }
         const part = new PackedMessage(batch, index);
         const result = kind === PART ? build.accept(part) : build[METHODS[kind as 0]](part);
@@ -64,7 +75,7 @@ export const packedBuilder = {
         }
       } catch (error) {
         verdicts[index] = error instanceof Refuse ? REFUSED : FAILED;
-        if (verdicts[index] === FAILED) open.delete(number);
+        if (verdicts[index] === FAILED) drop(number);
         errors.push(describe(error));
       }
     }
@@ -79,18 +90,18 @@ export const packedBuilder = {
     for (let index = 0; index < all.length; index++) {
       const number = all[index] as number;
       try {
-        values.push(item((open.get(number) ?? ended()).build()));
+        values.push(item((open[number] ?? ended()).build()));
       } catch (error) {
         failed[index] = 1;
         values.push(describe(error));
       }
-      if (!keep) open.delete(number);
+      if (!keep) drop(number);
     }
     return { failed, values: column(values) };
   },
 
   discard(builds: Iterable<number>): void {
-    for (const number of builds) open.delete(number);
+    for (const number of builds) drop(number);
   },
 };
 
@@ -101,7 +112,7 @@ function decide(number: number, time: number): { tag: string; val?: bigint | str
     if (decision === "expire" || decision === "finish") return { tag: decision };
     throw new Failed(`onTimeout gave ${decision}, not "expire", "finish" or a time`);
   } catch (error) {
-    open.delete(number);
+    drop(number);
     return { tag: "fail", val: describe(error) };
   }
 }
@@ -116,9 +127,9 @@ export const builderSnapshot = {
 
   load: (number: number, key: string, state: Uint8Array) =>
     orError(() => {
-      open.delete(number);
+      drop(number);
       const build = new Plugin(key, config);
       now(build.load(encode(state)));
-      open.set(number, build);
+      put(number, build);
     }),
 };

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from array import array
 from typing import Any
 
@@ -10,6 +9,7 @@ from wit_world import exports
 from wit_world.imports import packed_types
 
 from . import _packed, _wire
+from ._draws import step
 from .errors import Failed, Refuse, describe
 from .messages import Settings, encode
 from .roles import registered
@@ -36,12 +36,6 @@ def _build(number: int) -> Any:
     return _builds.get(number, _ENDED)
 
 
-def _seed(text: str) -> None:
-    """All builds share `random`, so a replay repeats its draws only if each step seeds it."""
-    if random := sys.modules.get("random"):
-        random.seed(text)
-
-
 class PackedBuilder:
     def start(self, settings: _wire.Pairs) -> _wire.Pairs:
         def configure(settings: Settings) -> None:
@@ -54,13 +48,12 @@ class PackedBuilder:
         self, builds: bytes, kinds: bytes, messages: packed_types.Messages
     ) -> exports.packed_builder.Answers:
         verdicts, deadlines, errors = bytearray(len(kinds)), array("q"), []
-        create, in_hand, has_random = registered["builder"], _wire.in_hand, "random" in sys.modules
+        create, in_hand = registered["builder"], _wire.in_hand
         numbers, parts = _packed.numbers(builds), _packed.messages(messages)
         for index, number, kind, part in zip(range(len(kinds)), numbers, kinds, parts, strict=True):
             in_hand.index = index
+            step.seed = part
             try:
-                if has_random:
-                    _seed(part.id + part.key)
                 if kind >= _FIRST:
                     kind -= _FIRST
                     _builds.pop(number, None)
@@ -88,14 +81,13 @@ class PackedBuilder:
         )
 
     def build(self, builds: bytes, keep: bool) -> exports.packed_builder.Products:
-        numbers, has_random = _packed.numbers(builds), "random" in sys.modules
+        numbers = _packed.numbers(builds)
         failed, values = bytearray(len(numbers)), list[bytes]()
         take = _builds.get if keep else _builds.pop
         for number in numbers:
             build = take(number, _ENDED)
             try:
-                if has_random:
-                    _seed(build.key)
+                step.seed = build.key
                 values.append(encode(build.build()))
             except Exception as error:
                 failed[len(values)] = True
@@ -114,7 +106,7 @@ class BuilderTimeout:
     def _decide(self, number: int, now: int) -> exports.builder_timeout.Decision:
         wire = exports.builder_timeout
         try:
-            _seed(f"{now}{_build(number).key}")
+            step.seed = f"{now}{_build(number).key}"
             match _build(number).on_timeout(now):
                 case "expire":
                     return wire.Decision_Expire()

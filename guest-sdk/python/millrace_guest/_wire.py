@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import io
 import json
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -59,8 +60,7 @@ def start(pairs: Pairs, create: Callable[[Settings], None]) -> Pairs:
     # The collector would otherwise walk all that the build loaded, again and again.
     gc.freeze()
     # The build froze the generator's state, which every instance would otherwise repeat.
-    if random := sys.modules.get("random"):
-        random.seed()
+    random.seed()
     values = dict(pairs)
     needs = {name.removeprefix("needs."): text for name, text in pairs if name.startswith("needs.")}
     settings = Settings(json.loads(values["config"]), values["node"], values["plugin"], needs)

@@ -74,7 +74,7 @@ pub enum Problem {
     LoneHook { hook: Role, role: Role },
     #[error(
         "it imports what this host does not have: {0:#}; a plugin can import only WASI 0.2 and \
-         `millrace:plugin/log`, so remove the import, or compose in a component that provides it"
+         the imports of `millrace:plugin`, so remove the import, or compose in a component that provides it"
     )]
     Import(wasmtime::Error),
     #[error(

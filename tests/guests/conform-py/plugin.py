@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from random import gauss, random
 
 import millrace_guest as mr
 
@@ -83,6 +84,8 @@ class Join(mr.Builder):
                 raise mr.Failed("told to fail")
             case "bug":
                 explode()
+            case "draw":
+                self.text += f"{random()} {gauss()}"
             case "ready":
                 self.ready = True
             case "deadline":

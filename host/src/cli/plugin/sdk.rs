@@ -46,7 +46,8 @@ const RUST_MANIFESTS: Files = &[
 
 const PYTHON: Files = files! { "python":
     "build.py", "millrace_guest/__init__.py", "millrace_guest/_builds.py",
-    "millrace_guest/_exports.py", "millrace_guest/_http.py", "millrace_guest/_late.py",
+    "millrace_guest/_draws.py", "millrace_guest/_exports.py", "millrace_guest/_http.py",
+    "millrace_guest/_late.py",
     "millrace_guest/_packed.py", "millrace_guest/_state.py", "millrace_guest/_wire.py",
     "millrace_guest/errors.py", "millrace_guest/http.py", "millrace_guest/log.py",
     "millrace_guest/messages.py", "millrace_guest/py.typed", "millrace_guest/roles.py",
