@@ -19,11 +19,13 @@ const web = Object.getOwnPropertyNames(globalThis).filter(
 /** Options that have esbuild mark each use of a web global. */
 export const MARKING = [...web, ...ALSO_WEB].map((name) => `--define:${name}=${MARK}${name}`);
 
+/** A marked global, a sign of a promise, or a method of `console` that the SDK does not give. */
+const BEYOND = new RegExp(
+  `(?<=${MARK})\\w+|\\b(async|await|Promise|fromAsync|console\\.(?!debug|log|info|warn|error)\\w+)\\b`,
+);
+
 /**
  * The first thing in the marked code that QuickJS cannot do.
  * @type {(code: string) => string | undefined}
  */
-export function beyondQuickJs(code) {
-  const found = code.match(new RegExp(`${MARK}(\\w+)|\\b(async|await|Promise|fromAsync)\\b`));
-  return found?.[1] ?? found?.[2];
-}
+export const beyondQuickJs = (code) => code.match(BEYOND)?.[0];

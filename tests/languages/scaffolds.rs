@@ -1,6 +1,7 @@
 //! `host plugin new`, `build` and `wit`, in a folder outside the checkout.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -79,6 +80,49 @@ fn a_python_plugin_works_from_nothing() {
 #[ignore = "needs Node.js"]
 fn a_javascript_plugin_works_from_nothing() {
     works_from_nothing("js", "npm install --omit dev --no-package-lock --no-audit && npm test", 1);
+}
+
+/// Stand-ins for the two componentizers write their own names in place of a component.
+#[test]
+#[ignore = "needs Node.js"]
+fn a_javascript_plugin_gets_the_engine_that_it_needs() {
+    let folder = scaffold("js", "stage");
+    for tool in ["componentize-js", "componentize-qjs"] {
+        let path = format!("my-plugin/node_modules/.bin/{tool}");
+        let script =
+            format!("#!/bin/sh\nwhile [ \"$1\" != -o ]; do shift; done; echo {tool} >\"$2\"");
+        folder.write(&path, script);
+        fs::set_permissions(folder.path(&path), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    folder.write("my-plugin/library.js", "export const id = () => crypto.randomUUID();");
+    let cases = [
+        ("(it) => { const URL = it.json().fetch; console.log(URL); return btoa(URL); }", "qjs"),
+        ("(it) => new URL(it.text()).host", "js"),
+        ("async (it) => it.text()", "js"),
+        ("(it) => globalThis[it.key]()", "js"),
+        ("(it) => console.table(it)", "js"),
+        ("id", "js"),
+    ];
+    for (function, engine) in cases {
+        let imports = "import { stage } from 'millrace-guest'; import { id } from './library.js';";
+        folder.write("my-plugin/plugin.js", format!("{imports} stage({function});"));
+        with_tools(&folder, "js", &[env!("CARGO_BIN_EXE_host"), "plugin", "build"]);
+        let built = folder.lines("my-plugin/my-plugin.wasm");
+        assert_eq!(built, [format!("componentize-{engine}")], "{function}");
+    }
+}
+
+#[test]
+#[ignore = "needs Python and Node.js"]
+fn a_test_without_a_host_has_state_for_each_key() {
+    let python = "import sys; sys.path.append('.millrace/sdk'); from millrace_guest import state
+state.set('n', [1]); state.fake.key = 'B'; assert state.get('n', 0) == 0
+state.fake.key = ''; assert state.get('n') == [1]; state.fake.clear(); assert not state.get('n')";
+    with_tools(&scaffold("python", "stage"), "python", &["python3", "-c", python]);
+    let js = "import { state } from './.millrace/sdk/src/state.js'; import is from 'node:assert';
+        state.set('n', 1); state.fake.key = 'B'; is(!state.get('n'));
+        state.fake.key = ''; is(state.get('n') === 1); state.fake.clear(); is(!state.get('n'));";
+    with_tools(&scaffold("js", "stage"), "js", &["node", "--input-type=module", "-e", js]);
 }
 
 #[test]

@@ -37,8 +37,8 @@ function show(item: unknown): string {
 
 let write: typeof log | undefined;
 globalThis.console ??= {} as Console;
-for (const method of ["debug", "log", "info", "warn", "error", "trace"] as const) {
-  const level = { log: "info", trace: "debug" }[method as string] ?? method;
+for (const method of ["debug", "log", "info", "warn", "error"] as const) {
+  const level = method === "log" ? "info" : method;
   console[method] = (...items) =>
     write?.(level, inHand.index, items.map(show).join(" ").toWellFormed());
 }

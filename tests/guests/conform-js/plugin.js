@@ -2,8 +2,8 @@
 
 import * as mr from "millrace-guest";
 
-function explode() {
-  return [][0].missing;
+function explode(list = []) {
+  return list[0].missing;
 }
 
 class Configured {
