@@ -5,6 +5,7 @@ mod forms;
 mod invoices;
 mod requests;
 mod scaffolds;
+mod state;
 
 use std::sync::LazyLock;
 
