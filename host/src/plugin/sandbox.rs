@@ -32,7 +32,7 @@ pub struct Sandbox {
     pub state: Option<Access>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
-    outbound: Outbound,
+    pub outbound: Outbound,
     handles: ResourceTable,
     memory: Memory,
 }
