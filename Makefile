@@ -3,9 +3,9 @@
 
 # Guests have a target folder of their own, so that their builds never wait for the host's.
 GUESTS := --workspace --exclude millrace --all-features --target-dir target/guests
-SCRIPTS := .ci/run $(wildcard scripts/* guest-sdk/*/*.sh)
+SCRIPTS := .ci/run $(wildcard scripts/* guest-sdk/*/*.sh tests/languages/go/*.sh)
 
-.PHONY: plugins-all lint-languages
+.PHONY: plugins-all lint-languages lint-go
 .PHONY: run build plugins test test-guests test-host test-all soak fuzz fuzzer lint lint-guests lint-scripts bench clean
 
 # Totals the sample invoices. Like `test`, it leaves out the connectors that are Cargo features.
@@ -23,7 +23,9 @@ plugins:
 
 # Also those in Python, JavaScript and C, each by the script that `host plugin build` runs.
 OTHER_GUESTS := $(foreach language,py js c,target/plugins/invoice-$(language).wasm \
-	target/test-plugins/conform-$(language).wasm)
+	target/test-plugins/conform-$(language).wasm target/test-plugins/state-$(language).wasm) \
+	target/test-plugins/http-py.wasm target/test-plugins/web-js.wasm
+BENCH_GUESTS := target/test-plugins/counter-py.wasm target/test-plugins/counter-js.wasm
 BUILD_py := python3 guest-sdk/python/build.py
 BUILD_js := node guest-sdk/js/build.js
 BUILD_c := sh guest-sdk/c/build.sh
@@ -32,13 +34,23 @@ SDK_js := $(wildcard guest-sdk/js/*.js guest-sdk/js/src/*)
 SDK_c := $(wildcard guest-sdk/c/*.sh guest-sdk/c/*/*.[ch])
 language = $(lastword $(subst -, ,$*))
 
-plugins-all: plugins $(OTHER_GUESTS)
+plugins-all: plugins $(OTHER_GUESTS) target/test-plugins/upper-go.wasm
 
 .SECONDEXPANSION:
-$(OTHER_GUESTS): %.wasm: $$(wildcard plugins/$$(*F)/plugin.* tests/guests/$$(*F)/plugin.*) \
-		$$(SDK_$$(language)) wit/plugin.wit $(wildcard guest-sdk/tools/*)
+$(OTHER_GUESTS) $(BENCH_GUESTS): %.wasm: \
+		$$(wildcard $$(addsuffix /$$(*F)/plugin.*,plugins tests/guests tests/languages/guests)) \
+		$$(SDK_$$(language)) $(wildcard wit/*.wit guest-sdk/tools/*)
 	mkdir -p $(@D)
 	scripts/with-tools $(BUILD_$(language)) $(<D) $@.part
+	mv $@.part $@
+
+target/test-plugins/web-js.wasm: tests/guests/conform-js/plugin.js
+
+# A stage in stock Go, with no SDK.
+WITH_GO := go=$$(scripts/conda-install go-1 go-nocgo=1.25) && export PATH="$$go:$$PATH"
+target/test-plugins/upper-go.wasm: $(wildcard tests/languages/go/* wit/*.wit guest-sdk/tools/*)
+	mkdir -p $(@D)
+	$(WITH_GO) && scripts/with-tools sh tests/languages/go/build.sh $@.part
 	mv $@.part $@
 
 # Every test that needs only Rust.
@@ -77,7 +89,7 @@ fuzzer:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/with-coverage CARGO_INCREMENTAL=0 cargo build \
 		--example fuzz --features fuzz --config profile.dev.package.millrace.opt-level=1
 
-lint: lint-languages lint-guests lint-scripts
+lint: lint-languages lint-go lint-guests lint-scripts
 	cargo fmt --all --check
 	cargo clippy --all-targets --all-features -- -D warnings
 	cargo clippy --all-targets --no-default-features -- -D warnings
@@ -92,12 +104,16 @@ lint-guests:
 lint-languages:
 	scripts/with-tools scripts/lint-languages
 
+lint-go:
+	$(WITH_GO) && gofmt -d tests/languages/go | diff /dev/null - \
+		&& GOOS=wasip1 GOARCH=wasm go vet -C tests/languages/go
+
 lint-scripts:
 	shellcheck=$$(command -v shellcheck || echo "$$(scripts/conda-install shellcheck shellcheck)/shellcheck") \
 		&& "$$shellcheck" $(SCRIPTS)
 
 # ONLY="GROUP ..." limits it to those groups. The peers are conda-forge's and Debian's.
-bench: plugins-all
+bench: plugins-all $(BENCH_GUESTS)
 	peers=$$(scripts/conda-install peers-1 redis-server=8 jq=1.8 imagemagick=7) \
 		&& debian=$$(scripts/debian-install jq jq) && wrk=$$(scripts/debian-install wrk wrk) \
 		&& PATH="$$peers:$$wrk:$$PATH" DEBIAN_JQ="$$debian/jq" cargo bench --bench peers -- $(ONLY)

@@ -10,6 +10,8 @@ mod kafka;
 mod mqtt;
 #[cfg(feature = "mysql")]
 mod mysql;
+#[cfg(any(feature = "s3", feature = "sftp"))]
+mod remote;
 pub mod retail;
 #[cfg(feature = "s3")]
 mod s3;

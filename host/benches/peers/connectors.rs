@@ -14,6 +14,7 @@ use crate::assembly::{lines, part};
 use crate::host::{Job, block_on, passed, stdout_of};
 use crate::http::{NDJSON, post_all};
 use crate::report::{median_of_runs, row, timed, whole};
+use crate::support::process::installed;
 
 #[expect(dead_code, reason = "the tests use more of it")]
 #[path = "../../src/connector/sql/tests/server.rs"]

@@ -65,6 +65,12 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
+    /// A hash of its id and value, by which a sink knows what it has written. Sinks store it.
+    pub fn fingerprint(&self) -> u64 {
+        let id = u128::from(self.id);
+        xxhash_rust::xxh3::xxh3_64_with_seed(self.value, (id >> 64) as u64 ^ id as u64)
+    }
+
     /// Whether it is a control operation: it only asks something of a conveyor, and is no part.
     pub fn is_errand(&self) -> bool {
         self.value.is_empty() && self.label.is_empty() && self.envelope.contains("errand")

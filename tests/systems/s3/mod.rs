@@ -1,8 +1,5 @@
 //! S3, against MinIO. Each config names a server on loopback, and none sets `instance_role`.
 
-#[allow(clippy::duplicate_mod, reason = "either feature can be off")]
-#[path = "../remote.rs"]
-mod remote;
 mod server;
 
 use std::io::{self, Read, Write};
@@ -14,8 +11,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 
-use self::remote::{Server, output, reader, remote_suite, run_once};
 use self::server::{ACCESS_KEY, Minio, SECRET_KEY};
+use super::remote::{self, Server, output, reader, remote_suite, run_once};
 use crate::support::traffic::assert_says;
 use crate::support::{Folder, ReservedPort, Running};
 

@@ -1,20 +1,17 @@
 //! SFTP, against OpenSSH.
 
 mod passwords;
-#[allow(clippy::duplicate_mod, reason = "either feature can be off")]
-#[path = "../remote.rs"]
-mod remote;
 mod server;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
-use self::remote::{
-    Server, assert_read_anew, long_lines, output, reader, remote_suite, run_once, serve_stalled,
-    set_stalled, text,
-};
 use self::server::{Sshd, USER, program};
+use super::remote::{
+    self, Server, assert_read_anew, long_lines, output, reader, remote_suite, run_once,
+    serve_stalled, set_stalled, text,
+};
 use crate::conformance::scrap;
 use crate::support::process::output_of;
 use crate::support::traffic::assert_says;

@@ -33,7 +33,7 @@ keys! { pub(super) WORK_KEYS:
     WORKERS: usize = Key::number("workers", 1, MAX_WORKERS as u64)
         .unset("1, or those of the queue that feeds it")
         .doc("How many work at once, up to 1,024. A single file, stdout, a table and a plugin with a `finish` hook have one.");
-    BUFFER: usize = Key::number("buffer", 0, 10_000_000).unset("8,192; 1,000 for a looper, unless it polls a table and has no `task`")
+    BUFFER: usize = Key::number("buffer", 0, 10_000_000).unset("8,192, or twice `batch.count` if more; 1,000 for a looper, unless it polls a table and has no `task`")
         .doc("How many messages may wait. With 0, a sender waits for a free worker.");
     pub(super) ORDER: Order = Key::choice("order", &ORDERS).unset(r#"`"input"`; `"none"` for a sink"#)
         .doc(r#"Which messages leave in the order that they came: all (`"input"`), those with the same `"key"`, or `"none"`."#);

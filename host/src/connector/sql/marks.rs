@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::dialect::Connection;
 use super::table::{Table, quote};
@@ -22,13 +21,8 @@ pub const NAME: &str = "millrace_marks";
 /// Begins a checkpoint, to tell it from that of another kind of sink that had this name.
 const TAG: &[u8] = b"marks";
 
-/// Tells a message from others. Equal messages have the same one, and are counted.
+/// Of a message. Equal messages have the same one, and are counted.
 pub type Fingerprint = u64;
-
-pub fn fingerprint(message: Message<'_>) -> Fingerprint {
-    let id = u128::from(message.id);
-    xxh3_64_with_seed(message.value, (id >> 64) as u64 ^ id as u64)
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Marks {
@@ -111,7 +105,7 @@ impl Marks {
         if self.written.is_empty() {
             return false;
         }
-        let message = fingerprint(message);
+        let message = message.fingerprint();
         let Some(count) = self.written.remove(&message) else { return false };
         self.written.extend((count > 1).then_some((message, count - 1)));
         true

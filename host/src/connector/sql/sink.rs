@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::dialect::Connection;
-use super::marks::{Marks, fingerprint};
+use super::marks::Marks;
 use super::settings::MARK;
 use super::table::Write;
 use super::target::{Parsed, Target};
@@ -91,7 +91,7 @@ impl SqlSink {
         } else if rows.len() > self.most_rows {
             return Err(Fault::failed("so many rows have taken too long before"));
         }
-        let messages = rows.iter().map(|row| fingerprint(row.message));
+        let messages = rows.iter().map(|row| row.message.fingerprint());
         let mark = self.marks.as_ref().map(|marks| marks.statements(&target.table, messages));
         let (timeout, began) = (self.spec.timeout, Instant::now());
         let (mark, statements) = (&mark.unwrap_or_default(), &target.statements(rows));
@@ -202,7 +202,7 @@ impl Transactional for SqlSink {
         let rows = rows.collect::<Result<Vec<_>, _>>();
         let written = rows.and_then(|rows| self.transact(&mut *connection, &target, &rows));
         if let Some(marks) = self.marks.as_mut().filter(|_| written.is_err()) {
-            repeats.into_iter().for_each(|message| marks.put_back(fingerprint(message)));
+            repeats.into_iter().for_each(|message| marks.put_back(message.fingerprint()));
         }
         if !written.as_ref().is_err_and(|fault| fault.kind == FaultKind::Unavailable) {
             self.keep(connection);

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hashbrown::DefaultHashBuilder;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::paths::Paths;
 use super::store::Store;
@@ -28,13 +27,8 @@ const TAG: &[u8] = b"batches";
 /// The most files in a plan, so that writing them cannot hold up a stop.
 const MAX_FILES: usize = 16 * AT_ONCE;
 
-/// Tells a message from others. Equal messages have the same one, and are counted.
+/// Of a message. Equal messages have the same one, and are counted.
 type Fingerprint = [u8; 8];
-
-fn fingerprint(message: Message<'_>) -> Fingerprint {
-    let id = u128::from(message.id);
-    xxh3_64_with_seed(message.value, (id >> 64) as u64 ^ id as u64).to_le_bytes()
-}
 
 pub struct BatchSink {
     store: Arc<dyn Store>,
@@ -78,7 +72,9 @@ impl Draft {
             Some(sheet) => sheet.write(message.value, &mut self.text),
             None => write_line(message.value, &mut self.text),
         };
-        written.map(|()| self.messages.push(fingerprint(message))).map_err(Fault::failed)
+        written
+            .map(|()| self.messages.push(message.fingerprint().to_le_bytes()))
+            .map_err(Fault::failed)
     }
 }
 
@@ -166,7 +162,7 @@ impl BatchSink {
             if written.is_empty() {
                 return true;
             }
-            let message = fingerprint(batch.get(*index));
+            let message = batch.get(*index).fingerprint().to_le_bytes();
             let Some(count) = written.remove(&message) else { return true };
             written.extend((count > 1).then_some((message, count - 1)));
             false

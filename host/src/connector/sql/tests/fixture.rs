@@ -4,11 +4,9 @@
 
 #[path = "../../../../../tests/support/port.rs"]
 mod port;
-#[path = "../../../../../tests/support/process.rs"]
-mod process;
 #[path = "../../../../../tests/systems/mysql/server.rs"]
 mod server;
 
+use super::process::{Process, installed, output_of};
 use port::ReservedPort;
-use process::{Process, installed, output_of};
 pub use server::{Flavor, PASSWORD, Server};

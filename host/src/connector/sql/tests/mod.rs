@@ -7,6 +7,9 @@ mod marks;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod pgbouncer;
+#[allow(dead_code, reason = "the tests of the whole host use the rest")]
+#[path = "../../../../../tests/support/process.rs"]
+mod process;
 #[expect(dead_code, reason = "the tests of the whole host use the rest")]
 mod server;
 mod sink;
@@ -25,6 +28,7 @@ use crate::engine::roles::{
 };
 use crate::message::{Batch, Id, Message, Millis};
 use crate::net::http_client::test_server::RUNTIME;
+use process::installed;
 use server::Server;
 
 /// Makes a test of each function for each database.

@@ -16,7 +16,7 @@ struct PgBouncer {
 impl PgBouncer {
     fn start(server: &Server) -> Self {
         let program =
-            server::install("debian-install", &["pgbouncer", "pgbouncer"]).join("pgbouncer");
+            super::installed("debian-install", &["pgbouncer", "pgbouncer"]).join("pgbouncer");
         server.put("users", &format!(r#""test" "{}""#, server::PASSWORD));
         // Another test may take the port first.
         let mut tries = (0..5).filter_map(|_| {

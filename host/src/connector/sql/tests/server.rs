@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::RUNTIME;
+use super::{RUNTIME, installed};
 
 pub const PASSWORD: &str = "hunter2";
 
@@ -21,20 +21,7 @@ fn other_user() -> Option<u32> {
 }
 
 static PROGRAMS: LazyLock<PathBuf> =
-    LazyLock::new(|| install("conda-install", &["postgresql-17", "postgresql=17"]));
-
-/// Runs one of the project's scripts that install a server, and returns the folder of its programs.
-pub fn install(script: &str, arguments: &[&str]) -> PathBuf {
-    let mut install = Command::new(format!("{}/../scripts/{script}", env!("CARGO_MANIFEST_DIR")));
-    if other_user().is_some() {
-        // No other user can enter root's own cache.
-        let cache = std::env::temp_dir().join("millrace-root-cache");
-        fs::create_dir_all(&cache).unwrap();
-        assert_eq!(fs::symlink_metadata(&cache).unwrap().uid(), 0, "{cache:?} is not root's");
-        install.env("XDG_CACHE_HOME", cache);
-    }
-    run(install.args(arguments)).unwrap().trim().into()
-}
+    LazyLock::new(|| installed("conda-install", &["postgresql-17", "postgresql=17"]));
 
 fn run(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
