@@ -4,7 +4,7 @@ use tokio::net::TcpSocket;
 pub struct ReservedPort(TcpSocket);
 
 impl ReservedPort {
-    #[expect(clippy::new_without_default, reason = "it binds a socket")]
+    #[allow(clippy::new_without_default, reason = "it binds a socket")]
     pub fn new() -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();

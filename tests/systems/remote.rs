@@ -286,7 +286,7 @@ pub fn each_format_is_read_as_a_local_file_is<S: Server>() {
         assert_eq!((output(folder).len(), scrap(folder).len()), (7, 1), "{:?}", output(folder));
     }
     assert_eq!(output(&remote), output(&local));
-    assert_says(&scrap(&remote)[0], &server.url("in/b/c.jsonl.gz:2"));
+    assert_says(scrap(&remote)[0], &server.url("in/b/c.jsonl.gz:2"));
 
     for (path, count) in [("in/f.xlsx", 1), ("in/b/d", 1), ("in/b/d/", 1)] {
         let folder = reader(&server.settings(path));
@@ -308,7 +308,7 @@ pub fn files_go_to_done_or_failed<S: Server>() {
     assert_eq!(server.names("in"), [""; 0]);
     assert_eq!(server.files("done"), [("may/a ü.csv".into(), b"id\n1\n".into())].into());
     assert_eq!(server.names("error"), ["b.csv"]);
-    assert_says(&scrap(&folder).concat(), "there is no column `id`");
+    assert_says(scrap(&folder).concat(), "there is no column `id`");
 
     // The next file of a name is a new one, and replaces none in `done`.
     server.put("in/may/a ü.csv", "id\n3\n");
@@ -362,7 +362,7 @@ pub fn assert_read_anew(folder: &Folder, old: &[String], new: &[String]) {
     assert!(!first.is_empty() && old.starts_with(first) && second == new);
     let scrap = scrap(folder);
     assert_eq!(scrap.len(), 1, "{scrap:?}");
-    assert_says(&scrap[0], "it was removed or replaced when only");
+    assert_says(scrap[0], "it was removed or replaced when only");
 }
 
 pub fn a_file_that_is_replaced_half_read_is_read_anew_and_its_rest_reported<S: Server>() {
@@ -412,7 +412,7 @@ pub fn a_batch_is_a_file_for_each_path_with_its_header<S: Server>() {
         "a/rows-MARK.csv.gz n\n4\n5\n",
     ];
     assert_eq!(Vec::from_iter(server.files("out").into_iter().map(describe)), expected);
-    assert_says(&scrap(&folder).concat(), "cannot fill in");
+    assert_says(scrap(&folder).concat(), "cannot fill in");
 
     let settings = server.settings("sized/all.jsonl") + ", batch.bytes = 20";
     run_once(&writer(&settings, &[1, 2, 3, 4, 5].map(value)));

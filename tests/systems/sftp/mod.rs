@@ -57,7 +57,7 @@ fn only_a_known_key_is_trusted() {
     assert_eq!(output(&folder), ["a"]);
 
     fs::copy(server.path("host.pub"), server.path("user.pub")).unwrap();
-    assert_says(&run().exits(1).stderr, "the server refuses the login");
+    assert_says(run().exits(1).stderr, "the server refuses the login");
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_file_that_cannot_be_read_or_moved_stays_and_its_next_version_is_read() {
     let folder = reader(&(server.settings("in/*.txt") + ", done.move = 'done'"));
     let mut host = folder.serve();
     host.wait_for_stderr("cannot move");
-    assert_says(&scrap(&folder).concat(), "Permission denied");
+    assert_says(scrap(&folder).concat(), "Permission denied");
     server.put("in/b.txt", "newer\n");
     eventually("the next version", || (output(&folder) == ["old", "newer"]).then_some(()));
     host.kill();

@@ -81,7 +81,7 @@ fn a_password_logs_in_and_is_never_shown() {
             assert!(!log.contains(password), "{log}");
             log
         };
-        assert_says(&run("wrong-password"), "the server refuses the login of `me@example`");
+        assert_says(run("wrong-password"), "the server refuses the login of `me@example`");
         assert!(!run(SECRET).contains("refuses the login"));
         assert_eq!(logged_in.try_recv().unwrap(), "me@example");
     }

@@ -119,7 +119,7 @@ impl State {
         let (first, last) = chosen.numbers().into_inner();
         let page = rows.state_rows().page(self.node, first.max(from).min(last)..=last)?;
         let mut found = Vec::new();
-        for (_, row) in &page.rows {
+        for row in page.rows.values() {
             let entries = Bucket::entries(row, self.totals.generation)?;
             let wanted = entries.iter().filter(|it| chosen.has(it) && it.expiry() > now);
             found.extend(wanted.map(Entry::view));
