@@ -11,7 +11,8 @@ use super::{assert_none, validator};
 use crate::support::{Folder, root};
 
 /// The environment of the pages' configs.
-const VARIABLES: [(&str, &str); 8] = [
+const VARIABLES: [(&str, &str); 9] = [
+    ("DB_PASSWORD", "secret"),
     ("KAFKA_PASSWORD", "secret"),
     ("DATABASE_URL", "postgres://127.0.0.1/shop"),
     ("NATS_URL", "nats://127.0.0.1:4222"),

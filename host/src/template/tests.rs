@@ -102,6 +102,8 @@ fn a_message_cannot_choose_the_server() {
         "http://{key}/",
         "http:///{key}",
         "http://a.test{key}",
+        "http://0{key}",
+        "http://10.0.0.0{key}/",
         "http://a.{key}.test/",
         "http://a.test:{key}/",
         "http://a.test:8{key}/",

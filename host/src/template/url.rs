@@ -80,7 +80,8 @@ fn parse(text: &str) -> Result<Url, String> {
 
 /// Whether what follows `prefix` can no longer change the login, host or port.
 fn ends_authority(prefix: &str) -> bool {
-    match (parse(prefix), parse(&format!("{prefix}x"))) {
+    // A letter alone can leave a host as it is: `0` and `0x` are one address.
+    match (parse(prefix), parse(&format!("{prefix}x@x"))) {
         (Ok(url), Ok(longer)) => url.authority() == longer.authority(),
         _ => false,
     }
