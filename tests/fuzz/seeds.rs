@@ -38,6 +38,7 @@ pub fn json() -> Vec<Vec<u8>> {
     let sound = [
         r#"{"a":[true,false,null,-0.5e+3,{}],"id":"a long text\n\u00e9\ud83d\ude00 é","b":{"id":1}}"#,
         r#" { "\u0069d" : 10 , "more than sixteen bytes" : "\"\\" } "#,
+        r#"{"id":66e6}"#,
         &deep,
     ];
     sound.map(Vec::from).into()

@@ -56,7 +56,11 @@ pub fn json(data: &[u8]) -> bool {
     let Ok(value) = serde_json::from_slice::<Value>(data) else { return false };
     let [found] = found.unwrap();
     match &value["id"] {
-        Value::Number(_) => assert_eq!(found.unwrap().parse::<Value>().unwrap(), value["id"]),
+        // Equal numbers are one key, however they are written.
+        Value::Number(number) => {
+            let [found, number] = [found.unwrap().parse().unwrap(), number.as_f64().unwrap()];
+            assert!((found - number).abs() <= number.abs() * 1e-14 + f64::MIN_POSITIVE, "{found}");
+        }
         other => assert_eq!(found.as_deref(), other.as_str().filter(|text| !text.is_empty())),
     }
     let mut compact = Vec::new();

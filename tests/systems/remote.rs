@@ -286,7 +286,7 @@ pub fn each_format_is_read_as_a_local_file_is<S: Server>() {
         assert_eq!((output(folder).len(), scrap(folder).len()), (7, 1), "{:?}", output(folder));
     }
     assert_eq!(output(&remote), output(&local));
-    assert_says(scrap(&remote)[0], &server.url("in/b/c.jsonl.gz:2"));
+    assert_says(&scrap(&remote)[0], &server.url("in/b/c.jsonl.gz:2"));
 
     for (path, count) in [("in/f.xlsx", 1), ("in/b/d", 1), ("in/b/d/", 1)] {
         let folder = reader(&server.settings(path));
@@ -362,7 +362,7 @@ pub fn assert_read_anew(folder: &Folder, old: &[String], new: &[String]) {
     assert!(!first.is_empty() && old.starts_with(first) && second == new);
     let scrap = scrap(folder);
     assert_eq!(scrap.len(), 1, "{scrap:?}");
-    assert_says(scrap[0], "it was removed or replaced when only");
+    assert_says(&scrap[0], "it was removed or replaced when only");
 }
 
 pub fn a_file_that_is_replaced_half_read_is_read_anew_and_its_rest_reported<S: Server>() {
