@@ -201,10 +201,10 @@ impl Builder for Join {
     }
 
     fn build(&self, context: &Context<Unruly>) -> Result<impl Value> {
-        if let Some(command) = &self.at_build {
-            if context.config.obey(command.as_bytes())? == "count" {
-                return Ok(context.config.sight(b"count").to_string().into_bytes());
-            }
+        if let Some(command) = &self.at_build
+            && context.config.obey(command.as_bytes())? == "count"
+        {
+            return Ok(context.config.sight(b"count").to_string().into_bytes());
         }
         Ok(self.values.join(&b','))
     }
