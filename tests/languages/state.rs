@@ -69,9 +69,10 @@ fn conforms(guest: &str) {
 
     let failing =
         ["add n;fail", "add n", "delete n;bug", "add n", "add n;fill big 1048577", "add n"];
-    assert_eq!(obey(host, &failing.map(|it| ("a", it))), ["3"]);
+    let at_once = obey(host, &failing.map(|it| ("a", it)));
+    // A trap is tried again, where an exception is final.
     host.advance(2 * SECOND);
-    assert_eq!(drain(host, "out"), ["4", "5"]);
+    assert_eq!([at_once, drain(host, "out")].concat(), ["3", "4", "5"]);
     let [failed, trapped, large] = &scrap(host)[..] else { panic!("three fail") };
     assert_says(&failed.2, "told to fail");
     assert_eq!(trapped.0, "delete n;bug");

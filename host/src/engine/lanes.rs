@@ -265,6 +265,12 @@ impl Lanes {
         }
     }
 
+    /// The same for many, in one change of their lane.
+    pub fn put_all_back(&mut self, seqs: impl Iterator<Item = Seq>, lane: LaneId) {
+        let seqs = Vec::from_iter(seqs.filter(|seq| self.out.is_empty() || !self.out.remove(seq)));
+        self.update(lane, |lane| lane.waiting.extend(seqs));
+    }
+
     /// Takes a message out, wherever it waits.
     pub fn take_out(&mut self, seq: Seq, lane: LaneId) {
         if seq >= self.cursor {

@@ -150,16 +150,19 @@ pub fn members(value: &[u8]) -> Result<Vec<(Cow<'_, str>, &str)>, FieldError> {
     if !value.trim_ascii_start().starts_with(b"{") {
         return Err(FieldError("not a JSON object".to_owned()));
     }
-    let mut found = Vec::new();
+    let (mut found, mut bad_name) = (Vec::with_capacity(8), None);
     scan::document(value, |at| {
         scan::object(value, at, 0, |name, start| {
             let end = scan::value(value, start, 1)?;
-            found.push((&text[name.start..name.end], &text[start..end]));
+            match unquote(&text[name.start..name.end]) {
+                Ok(name) => found.push((name, &text[start..end])),
+                Err(error) => _ = bad_name.get_or_insert(error),
+            }
             Ok(end)
         })
     })
     .map_err(|flaw| FieldError::of(flaw, text))?;
-    found.into_iter().map(|(name, json)| Ok((unquote(name)?, json))).collect()
+    bad_name.map_or(Ok(found), Err)
 }
 
 /// The object `value` with `json` in its field `path`, and every other member as it is written.

@@ -107,13 +107,26 @@ impl WorkerPool {
             stateful::commit(finished.writes.as_ref(), ancestors, |_| true, cx)?;
             return self.pass(finished, cx);
         }
+        let lane_of = |index: usize| {
+            let ticket = self.ordering(finished.tickets.get(index));
+            lane_for(&finished.route, ticket, self.settings.order, || finished.batch.get(index).key)
+        };
+        let lanes = Vec::from_iter((0..finished.seqs.len()).map(lane_of));
+        let deferred = finished.faults.values().filter(|fault| fault.kind == FaultKind::Deferred);
+        let is_plain = self.capabilities.sink && self.failed.is_empty() && self.skipping.is_empty();
+        if is_plain && deferred.count() == lanes.len() {
+            // A sink of remote files defers each batch once, so this is its usual way.
+            let mut seqs = finished.seqs.into_iter();
+            for run in lanes.chunk_by(PartialEq::eq) {
+                self.lanes.put_all_back(seqs.by_ref().take(run.len()), run[0]);
+            }
+            return Ok(());
+        }
         let mut passing = Vec::new();
         let mut given_up = Vec::new();
         let mut behind = BTreeMap::<LaneId, Vec<usize>>::new();
-        for (index, &seq) in finished.seqs.iter().enumerate() {
+        for (index, (&seq, lane)) in finished.seqs.iter().zip(lanes).enumerate() {
             let message = finished.batch.get(index);
-            let ticket = self.ordering(finished.tickets.get(index));
-            let lane = lane_for(&finished.route, ticket, self.settings.order, || message.key);
             let is_behind = self.lanes.is_blocked(lane) && !self.failed.contains_key(&seq);
             match (finished.faults.get(&index), is_behind, self.capabilities.sink) {
                 (None, false, _) | (None, true, true) => passing.push(index),

@@ -116,10 +116,20 @@ impl BatchSink {
         }
     }
 
-    /// Writes the planned files. Those that fail stay in the plan.
-    fn write(&mut self) -> Result<(), Fault> {
+    /// Writes the planned files. Those that fail stay in the plan. Returns whether they were one
+    /// file of just the messages of `batch`, as is usual, which then need no counting off.
+    fn write(&mut self, batch: &Batch) -> Result<bool, Fault> {
         let results = side_by_side(self.state.plan.iter().map(|it| self.write_file(it)));
-        let mut outcome = Ok(());
+        if let ([file], [Ok(true)]) = (&self.state.plan[..], &results[..])
+            && batch
+                .iter()
+                .map(|it| it.fingerprint().to_le_bytes())
+                .eq(file.messages.iter().copied())
+        {
+            self.state.plan.clear();
+            return Ok(true);
+        }
+        let mut outcome = Ok(false);
         for (file, result) in std::mem::take(&mut self.state.plan).into_iter().zip(results) {
             match result {
                 Ok(true) => {
@@ -186,9 +196,10 @@ impl Handler for BatchSink {
 
     fn handle(&mut self, batch: &Batch, out: &mut Handled) -> Result<(), Crash> {
         let is_committed = self.state.plan.is_empty() || self.committed == self.state.number;
-        match if is_committed { self.write() } else { Err(Fault::deferred()) } {
+        match if is_committed { self.write(batch) } else { Err(Fault::deferred()) } {
             Err(fault) => out.fail_from(0, batch, &fault),
-            Ok(()) => match self.pass_written(batch) {
+            Ok(true) => {}
+            Ok(false) => match self.pass_written(batch) {
                 new if new.len() == batch.len() => self.plan(batch, out),
                 // They wait to make a batch with those that follow.
                 new => new.into_iter().for_each(|index| out.fail(index, Fault::deferred())),
