@@ -121,7 +121,7 @@ fn a_packed_reply_whose_columns_disagree_is_refused() {
     ];
     for (changes, offsets, says) in cases {
         let crash = stage(changes, offsets).handle(&batch, &mut Handled::new(Id::of("here")));
-        assert_says(&crash.unwrap_err().error, &[says]);
+        assert_says(&crash.unwrap_err().error, &["gave a bad reply", says]);
     }
 }
 

@@ -6,7 +6,7 @@ use wasmtime::{Error, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use super::log::{LastWords, one_line};
-use super::reply::MAX_REPLY_BYTES;
+use super::reply::{Breach, MAX_REPLY_BYTES};
 use super::sandbox::{MAX_HANDLES, OutOfMemory};
 use crate::config::PluginSpec;
 use crate::engine::roles::Crash;
@@ -22,6 +22,9 @@ const MACHINERY: [&str; 9] =
 
 /// `used` says whether the instance had served earlier calls.
 pub fn explain(spec: &PluginSpec, error: &Error, words: LastWords, used: bool) -> Crash {
+    if let Some(breach) = error.downcast_ref::<Breach>() {
+        return breach.by(&spec.name);
+    }
     let trap = error.downcast_ref::<Trap>();
     let timed_out = trap == Some(&Trap::Interrupt);
     let stderr = match words.stderr.as_str() {

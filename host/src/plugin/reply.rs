@@ -48,7 +48,7 @@ pub enum Breach {
 }
 
 impl Breach {
-    pub fn by(self, plugin: &str) -> Crash {
+    pub fn by(&self, plugin: &str) -> Crash {
         Crash { error: format!("plugin `{plugin}` gave a bad reply: {self}"), reused: false }
     }
 }
