@@ -5,7 +5,7 @@
 GUESTS := --workspace --exclude millrace --all-features --target-dir target/guests
 SCRIPTS := .ci/run $(wildcard scripts/* guest-sdk/*/*.sh tests/languages/go/*.sh)
 
-.PHONY: plugins-all lint-languages lint-go
+.PHONY: plugins-all lint-languages lint-go lint-java
 .PHONY: run build plugins test test-guests test-host test-all soak fuzz fuzzer lint lint-guests lint-scripts bench clean
 
 # Totals the sample invoices. Like `test`, it leaves out the connectors that are Cargo features.
@@ -89,7 +89,7 @@ fuzzer:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/with-coverage CARGO_INCREMENTAL=0 cargo build \
 		--example fuzz --features fuzz --config profile.dev.package.millrace.opt-level=1
 
-lint: lint-languages lint-go lint-guests lint-scripts
+lint: lint-languages lint-go lint-java lint-guests lint-scripts
 	cargo fmt --all --check
 	cargo clippy --all-targets --all-features -- -D warnings
 	cargo clippy --all-targets --no-default-features -- -D warnings
@@ -107,6 +107,10 @@ lint-languages:
 lint-go:
 	$(WITH_GO) && gofmt -d tests/languages/go | diff /dev/null - \
 		&& GOOS=wasip1 GOARCH=wasm go vet -C tests/languages/go
+
+lint-java:
+	bin=$$(scripts/conda-install checkstyle-13 checkstyle=13) && cd host/benches/peers/flink \
+		&& "$$bin/java" -jar "$$bin/../libexec/checkstyle/checkstyle.jar" -c checkstyle.xml Invoices.java
 
 lint-scripts:
 	shellcheck=$$(command -v shellcheck || echo "$$(scripts/conda-install shellcheck shellcheck)/shellcheck") \

@@ -1,5 +1,7 @@
 //! Builds of three 100-byte JSON parts, totalled by the `invoice` plugin or by a Lua script.
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -41,34 +43,43 @@ pub fn part(key: usize, line: usize) -> String {
     format!(r#"{:.<98}"}}"#, format!(r#"{{{fields},"Description":"Enamel mug"#))
 }
 
-/// Every part, in an order that keeps this many builds open.
+/// The parts of these builds, in an order that keeps `open` of them open.
+fn in_turn(builds: usize, open: usize) -> impl Iterator<Item = String> {
+    (0..3 * builds).map(move |at| part(at / (3 * open) * open + at % open, at / open % 3))
+}
+
 pub fn parts(open: usize) -> Vec<String> {
-    (0..PARTS).map(|at| part(at / (3 * open) * open + at % open, at / open % 3)).collect()
+    in_turn(BUILDS, open).collect()
+}
+
+/// Synced, so that no run competes with its writing.
+pub fn write_parts(path: &Path, builds: usize) {
+    let mut file = BufWriter::new(File::create(path).unwrap());
+    in_turn(builds, OPEN).for_each(|part| writeln!(file, "{part}").unwrap());
+    file.into_inner().unwrap().sync_all().unwrap();
 }
 
 pub fn lines(parts: &[String]) -> String {
     parts.join("\n") + "\n"
 }
 
-fn check_products(job: &Job) {
-    let mut seen = vec![false; BUILDS];
-    for product in std::fs::read_to_string(job.path("out.jsonl")).unwrap().lines() {
+pub fn invoice(key: usize) -> String {
+    let pence: usize = (0..3).map(|line| quantity_and_pence(key, line)).map(|(n, p)| n * p).sum();
+    format!(r#"{{"invoice":"{key}","lines":3,"total":"{}.{:02}"}}"#, pence / 100, pence % 100)
+}
+
+pub fn check_products(products: &str, builds: usize) {
+    let mut seen = vec![false; builds];
+    for product in products.lines() {
         let key: usize = product.split('"').nth(3).unwrap().parse().unwrap();
-        let pence: usize = (0..3)
-            .map(|line| quantity_and_pence(key, line))
-            .map(|(quantity, pence)| quantity * pence)
-            .sum();
-        assert_eq!(
-            product,
-            format!(
-                r#"{{"invoice":"{key}","lines":3,"total":"{}.{:02}"}}"#,
-                pence / 100,
-                pence % 100
-            )
-        );
+        assert_eq!(product, invoice(key));
         assert!(!std::mem::replace(&mut seen[key], true));
     }
     assert!(!seen.contains(&false));
+}
+
+fn check(job: &Job) {
+    check_products(&std::fs::read_to_string(job.path("out.jsonl")).unwrap(), BUILDS);
 }
 
 pub fn job(top: &str, ready: usize) -> Job {
@@ -87,10 +98,14 @@ fn in_redis(redis: &Redis, count: usize, keys: usize, script: &str) -> Duration 
     redis.benchmark(count, &options, &["EVALSHA", &script, "1", "build:__rand_int__", &part(0, 0)])
 }
 
+pub fn job_on(input: &Path) -> Job {
+    job(&format!("sources.lines = {{ file = {input:?}, to = 'invoices' }}"), 3)
+}
+
 fn file_to_file(input: &Path) -> Duration {
-    let job = job(&format!("sources.lines = {{ file = {input:?}, to = 'invoices' }}"), 3);
+    let job = job_on(input);
     let took = job.run_once();
-    check_products(&job);
+    check(&job);
     took
 }
 
@@ -105,12 +120,12 @@ pub fn over_http<T>(bodies: &[String], beside: fn(SocketAddr) -> T) -> Duration 
             std::thread::sleep(Duration::from_millis(10));
         }
     });
-    check_products(&job);
+    check(&job);
     took
 }
 
-fn through_rust(top: &str, parts: &[String]) -> Duration {
-    let job = job(top, 3);
+fn through_rust(parts: &[String]) -> Duration {
+    let job = job("", 3);
     let took = block_on(async {
         let host = job.embed().await;
         let (loader, began) = (host.conveyor("invoices").unwrap().part(), Instant::now());
@@ -122,7 +137,7 @@ fn through_rust(top: &str, parts: &[String]) -> Duration {
         host.stop().await.unwrap();
         took
     });
-    check_products(&job);
+    check(&job);
     took
 }
 
@@ -136,12 +151,11 @@ pub fn rates() {
     .show();
     let (folder, usual) = (scratch(), parts(OPEN));
     let input = folder.path().join("parts.jsonl");
-    std::fs::write(&input, lines(&usual)).unwrap();
+    write_parts(&input, BUILDS);
     let from_file = rate("File to file", PARTS, || file_to_file(&input)).against(redis, 10.0);
     let bodies: Vec<_> = usual.chunks(PER_REQUEST).map(lines).collect();
     rate("NDJSON over HTTP", PARTS, || over_http(&bodies, drop)).against(redis, 6.0);
-    rate("Rust API", PARTS, || through_rust("", &usual)).against(redis, None);
-    rate("Rust API, no store", PARTS, || through_rust("data = false", &usual)).against(redis, 25.0);
+    rate("Rust API", PARTS, || through_rust(&usual)).against(redis, None);
     std::fs::write(&input, lines(&parts(500_000))).unwrap();
     rate("File to file, 500,000 builds open", PARTS, || file_to_file(&input))
         .against(from_file, 0.6);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use futures_util::{StreamExt, stream};
 use millrace::{Host, Setup, Status};
 use tempfile::TempDir;
@@ -109,6 +110,13 @@ impl Job {
     }
 }
 
+/// As Linux reports it, which it does only until the process ends.
+pub fn peak_memory(process: &Child) -> Option<ByteSize> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1)?;
+    Some(ByteSize::kib(kibibytes.parse().unwrap()))
+}
+
 /// Dropping it is `kill -9`.
 pub struct Server {
     process: Child,
@@ -116,12 +124,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// As Linux reports it.
-    pub fn peak_memory(&self) -> bytesize::ByteSize {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-        bytesize::ByteSize::kib(kibibytes.unwrap().parse().unwrap())
+    pub fn peak_memory(&self) -> ByteSize {
+        peak_memory(&self.process).unwrap()
     }
 
     /// Of the threads that it has now, as Linux reports it.

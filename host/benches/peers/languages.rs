@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::assembly::{OPEN, lines, part, quantity_and_pence};
+use crate::assembly::{invoice, part, write_parts};
 use crate::host::{Job, host, plugin, scratch, stdout_of};
 use crate::report::{median_of_runs, rate, row, timed};
 use crate::support::process::installed;
@@ -15,11 +15,6 @@ const PARTS: usize = 3 * BUILDS;
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
-
-fn invoice(key: usize) -> String {
-    let pence: usize = (0..3).map(|line| quantity_and_pence(key, line)).map(|(n, p)| n * p).sum();
-    format!(r#"{{"invoice":"{key}","lines":3,"total":"{}.{:02}"}}"#, pence / 100, pence % 100)
 }
 
 fn check(products: &Path, expected: &[String]) {
@@ -85,8 +80,7 @@ fn starts(language: &str, sample: &str, file: &str, target: Option<f64>) {
 pub fn rates() {
     let folder = scratch();
     let input = folder.path().join("parts.jsonl");
-    let parts = (0..PARTS).map(|at| part(at / (3 * OPEN) * OPEN + at % OPEN, at / OPEN % 3));
-    fs::write(&input, lines(&Vec::from_iter(parts))).unwrap();
+    write_parts(&input, BUILDS);
     let mut invoices = Vec::from_iter((0..BUILDS).map(invoice));
     invoices.sort_unstable();
 

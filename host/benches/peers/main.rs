@@ -9,6 +9,7 @@ mod builds;
 mod changes;
 mod cluster;
 mod connectors;
+mod flink;
 mod flows;
 mod host;
 mod http;
@@ -41,6 +42,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() {
     millrace::enable_jq();
     let groups: [(&str, fn()); _] = [
+        ("flink", flink::rates),
         ("assembly", assembly::rates),
         ("commands", assembly::command_latency),
         ("operations", operations::costs),
