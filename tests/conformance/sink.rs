@@ -119,6 +119,7 @@ pub fn redelivery<S: Sink>() {
     host.kill();
 
     let [backup, store] = ["before/store.redb", "data/store.redb"].map(|it| rig.folder.path(it));
+    _ = std::fs::remove_file(store.with_extension("wal"));
     std::fs::rename(backup, store).unwrap();
     let host = rig.folder.serve();
     rig.put(&host, 4..=4);

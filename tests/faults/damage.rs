@@ -18,11 +18,16 @@ fn value(kind: &str, number: usize) -> String {
     format!("<{kind} {number}>{}", ".".repeat(1500))
 }
 
-/// The store's file after a clean stop, and after a crash.
-fn stores() -> [Vec<u8>; 2] {
+/// The store's file and its log, after a clean stop and after a crash.
+fn stores() -> [(Vec<u8>, Option<Vec<u8>>); 2] {
     let mut host = Simulation::new(CONFIG);
     put(&mut host, "q", (0..25).map(|number| value("taken", number)));
     for round in 0..EACH / 10 {
+        if round == EACH / 10 - 2 {
+            // It is too large for the log, so the rounds so far go to redb with it.
+            put(&mut host, "large", [".".repeat(200_000)]);
+            drain(&mut host, "large");
+        }
         let values = |kind| (0..10).map(move |index| value(kind, 10 * round + index));
         put(&mut host, "q", values("queued"));
         let parts = values("part").map(|value| (round.to_string(), value));
@@ -30,9 +35,10 @@ fn stores() -> [Vec<u8>; 2] {
     }
     ask(&mut host, |it| it.queue("q").take_many(25));
     put(&mut host, "last", ["last"]);
-    let crashed = host.folder.store_bytes();
+    let crashed = (host.folder.store_bytes(), host.folder.log_bytes());
+    assert!(crashed.1.is_some());
     let folder = { host }.folder;
-    [folder.store_bytes(), crashed]
+    [(folder.store_bytes(), folder.log_bytes()), crashed]
 }
 
 struct Aftermath {
@@ -43,8 +49,9 @@ struct Aftermath {
 }
 
 /// Checks all that must hold of any damage.
-fn aftermath(folder: &Folder, bytes: &[u8], what: &str) -> Aftermath {
+fn aftermath(folder: &Folder, bytes: &[u8], log: &Option<Vec<u8>>, what: &str) -> Aftermath {
     folder.write("data/store.redb", bytes);
+    log.iter().for_each(|log| folder.write("data/store.wal", log));
     let mut export = Vec::new();
     let report = Snapshot::of_folder(&folder.path("data")).unwrap().export(&mut export).unwrap();
     let mut saved = BTreeSet::new();
@@ -52,7 +59,7 @@ fn aftermath(folder: &Folder, bytes: &[u8], what: &str) -> Aftermath {
         let value = line["value"].as_str().unwrap();
         if value.starts_with("<taken") {
             assert_eq!(line["uncertain"], Value::Bool(true), "{what}");
-        } else if value != "last" {
+        } else if value.starts_with('<') {
             saved.insert(value.to_owned());
         }
     }
@@ -63,7 +70,7 @@ fn aftermath(folder: &Folder, bytes: &[u8], what: &str) -> Aftermath {
     assert!(saved.iter().all(is_stored), "{what}");
     let opens = match Store::open(&folder.path("data")) {
         Ok(_) => true,
-        Err(OpenError::Damaged { .. }) => false,
+        Err(OpenError::Damaged { .. } | OpenError::Log { .. }) => false,
         Err(error) => panic!("{what}: {error}"),
     };
     assert_eq!(opens, report.damage.is_empty(), "{what}: {report:?}");
@@ -74,8 +81,8 @@ fn aftermath(folder: &Folder, bytes: &[u8], what: &str) -> Aftermath {
 #[test]
 fn a_flipped_byte_costs_at_most_the_row_that_it_is_in() {
     let (folder, mut random) = (Folder::with_config(CONFIG), fastrand::Rng::with_seed(8));
-    for sound in stores() {
-        assert!(aftermath(&folder, &sound, "no damage").opens);
+    for (sound, log) in stores() {
+        assert!(aftermath(&folder, &sound, &log, "no damage").opens);
         // A page's head says where all else in it is.
         let heads = (0..sound.len()).step_by(4096).filter(|&at| matches!(sound[at], 1 | 2));
         let mut places = Vec::from_iter(heads.map(|at| at + random.usize(..32)));
@@ -85,7 +92,8 @@ fn a_flipped_byte_costs_at_most_the_row_that_it_is_in() {
         for at in places {
             let mut bytes = sound.clone();
             bytes[at] ^= 1 << random.u8(..8);
-            let Aftermath { opens, saved, .. } = aftermath(&folder, &bytes, &format!("byte {at}"));
+            let Aftermath { opens, saved, .. } =
+                aftermath(&folder, &bytes, &log, &format!("byte {at}"));
             assert!(saved.len() >= 2 * EACH - 40, "byte {at} has cost all but {}", saved.len());
             refused += usize::from(!opens);
         }
@@ -96,13 +104,13 @@ fn a_flipped_byte_costs_at_most_the_row_that_it_is_in() {
 #[test]
 fn a_store_that_is_cut_short_gives_up_what_is_before_the_cut() {
     let folder = Folder::with_config(CONFIG);
-    for sound in stores() {
+    for (sound, log) in stores() {
         let used = sound.iter().rposition(|&byte| byte != 0).unwrap();
         let cuts = [0, 1, 319, 4096].into_iter().chain((1..=16).map(|step| used * step / 16));
         let mut most = 0;
         for len in cuts.chain([sound.len() - 1]) {
             let Aftermath { saved, report, .. } =
-                aftermath(&folder, &sound[..len], &format!("{len} bytes"));
+                aftermath(&folder, &sound[..len], &log, &format!("{len} bytes"));
             assert!(saved.len() >= most, "{len} bytes: {report:?}");
             most = saved.len();
         }
@@ -112,7 +120,7 @@ fn a_store_that_is_cut_short_gives_up_what_is_before_the_cut() {
 
 #[test]
 fn every_command_names_the_damage_and_the_export_says_what_is_lost() {
-    let (folder, [mut bytes, _]) = (Folder::with_config(CONFIG), stores());
+    let (folder, [(mut bytes, _), _]) = (Folder::with_config(CONFIG), stores());
     for at in Vec::from_iter(memchr::memmem::find_iter(&bytes, "<queued 55>")) {
         bytes[at] ^= 1;
     }
@@ -132,7 +140,7 @@ fn every_command_names_the_damage_and_the_export_says_what_is_lost() {
 fn a_check_finds_damage_under_a_running_host() {
     use std::os::unix::fs::FileExt;
 
-    let (folder, [bytes, _]) = (Folder::with_config(CONFIG), stores());
+    let (folder, [(bytes, _), _]) = (Folder::with_config(CONFIG), stores());
     folder.write("data/store.redb", &bytes);
     let _host = folder.serve();
     folder.line("store check").ok();

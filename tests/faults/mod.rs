@@ -6,6 +6,7 @@ mod fixtures;
 mod full_disk;
 mod halts;
 mod limits;
+mod log;
 mod outages;
 mod plugins;
 mod small_disk;
@@ -23,6 +24,10 @@ impl Folder {
 
     fn store_bytes(&self) -> Vec<u8> {
         std::fs::read(self.path("data/store.redb")).unwrap()
+    }
+
+    fn log_bytes(&self) -> Option<Vec<u8>> {
+        std::fs::read(self.path("data/store.wal")).ok()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A small file system with one sparse file on it, which others can fill and a test can break.
+//! A small file system with a store's sparse files on it, which others can fill and a test can break.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use millrace::store::{Space, Store};
-use parking_lot::Mutex;
+use millrace::store::{LogLimits, Space, Store};
+use parking_lot::{Mutex, MutexGuard};
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
 
@@ -16,8 +16,8 @@ const BLOCK: u64 = 4096;
 
 #[derive(Debug, Default)]
 pub struct Parts {
-    file: InMemoryBackend,
-    blocks: Mutex<BTreeSet<u64>>,
+    /// The store's file and its log, each with the blocks that it has.
+    files: [(InMemoryBackend, Mutex<BTreeSet<u64>>); 2],
     /// What other files take.
     pub others: AtomicU64,
     pub fails_writes: AtomicBool,
@@ -29,12 +29,13 @@ pub struct SmallDisk(pub Arc<Parts>);
 
 impl SmallDisk {
     pub fn store(&self) -> Arc<Store> {
-        let disk = self.clone();
-        Store::on_gauged_backend(self.clone(), move || Some(disk.space())).unwrap()
+        let (disk, files) = (self.clone(), [0, 1].map(|number| File(self.clone(), number)));
+        let limits = LogLimits { bytes: 128 << 10, warm_up: 0 };
+        Store::on_backends(files, limits, move || Some(disk.space())).unwrap()
     }
 
     pub fn space(&self) -> Space {
-        let taken = self.0.blocks.lock().len() as u64 * BLOCK;
+        let taken = self.0.files.iter().map(|it| it.1.lock().len() as u64 * BLOCK).sum::<u64>();
         let available = TOTAL.saturating_sub(taken + self.0.others.load(Relaxed));
         Space { total: TOTAL, available, taken }
     }
@@ -44,32 +45,45 @@ fn fail_if(switch: &AtomicBool) -> io::Result<()> {
     if switch.load(Relaxed) { Err(io::Error::other("the disk is broken")) } else { Ok(()) }
 }
 
-impl StorageBackend for SmallDisk {
+#[derive(Debug)]
+struct File(SmallDisk, usize);
+
+impl File {
+    fn bytes(&self) -> &InMemoryBackend {
+        &self.0.0.files[self.1].0
+    }
+
+    fn blocks(&self) -> MutexGuard<'_, BTreeSet<u64>> {
+        self.0.0.files[self.1].1.lock()
+    }
+}
+
+impl StorageBackend for File {
     fn sync_data(&self) -> Result<(), BackendError> {
-        Ok(fail_if(&self.0.fails_syncs)?)
+        Ok(fail_if(&self.0.0.fails_syncs)?)
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        self.0.blocks.lock().split_off(&len.div_ceil(BLOCK));
-        self.0.file.set_len(len)
+        self.blocks().split_off(&len.div_ceil(BLOCK));
+        self.bytes().set_len(len)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        fail_if(&self.0.fails_writes)?;
+        fail_if(&self.0.0.fails_writes)?;
         for block in offset / BLOCK..(offset + data.len() as u64).div_ceil(BLOCK) {
-            if self.space().available < BLOCK && !self.0.blocks.lock().contains(&block) {
+            if self.0.space().available < BLOCK && !self.blocks().contains(&block) {
                 return Err(io::Error::from(io::ErrorKind::StorageFull).into());
             }
-            self.0.blocks.lock().insert(block);
+            self.blocks().insert(block);
         }
-        self.0.file.write(offset, data)
+        self.bytes().write(offset, data)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.0.file.read(offset, out)
+        self.bytes().read(offset, out)
     }
 
     fn len(&self) -> Result<u64, BackendError> {
-        self.0.file.len()
+        self.bytes().len()
     }
 }

@@ -1,20 +1,26 @@
-//! A disk that fails.
+//! A disk that fails, with a store's file and its log on it.
 //!
-//! A sync makes earlier writes durable, and nothing else does. At a power loss each write since the
+//! A sync makes earlier writes to its file durable, and nothing else does. At a power loss each write since the
 //! last sync is kept, dropped, cut short at any byte, or kept in only some of its sectors, and each
 //! change of length is kept or dropped. A process that dies leaves its writes readable and unsynced.
-//! A write that fails may be partly done. Synced bytes never rot.
+//! A write that fails may be partly done. Synced bytes never rot, except that a power loss may
+//! garble all of a block of the log that was being written.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use fastrand::Rng;
+use millrace::store::{LogLimits, OpenError, Store};
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
 use super::history::{Fact, History};
 
 const SECTOR: usize = 512;
+const BLOCK: usize = 4096;
+/// The numbers of the files.
+const REDB: usize = 0;
+const LOG: usize = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
@@ -23,7 +29,7 @@ pub enum Mishap {
     FailedRead,
     FailedWrite,
     FailedSync,
-    /// The file cannot grow until `repair`.
+    /// No file can grow until `repair`.
     Full,
 }
 
@@ -33,14 +39,19 @@ enum Change {
     Resize(usize),
 }
 
-#[derive(Debug)]
-struct State {
+#[derive(Debug, Default)]
+struct File {
     durable: Vec<u8>,
     /// What a read sees.
     cached: Vec<u8>,
     unsynced: Vec<Change>,
     /// The end of what was ever written. The file is sparse beyond it.
     allocated: usize,
+}
+
+#[derive(Debug)]
+struct State {
+    files: [File; 2],
     is_full: bool,
     /// What goes wrong, and after how many more calls.
     fuse: Option<(Mishap, u32)>,
@@ -75,32 +86,41 @@ impl Change {
     }
 }
 
-impl State {
+impl File {
     fn change(&mut self, change: Change) {
         change.apply(&mut self.cached);
         self.unsynced.push(change);
     }
+}
 
-    fn lose_power(&mut self) {
+impl State {
+    fn lose_power(&mut self, number: usize) {
+        let file = &mut self.files[number];
         // A commit's header counts only beside all of its pages, so most is kept in some losses.
         let kept = if self.lies { 0.0 } else { [0.0, 0.5, 0.9, 1.0][self.random.usize(..4)] };
-        for change in std::mem::take(&mut self.unsynced) {
+        for change in std::mem::take(&mut file.unsynced) {
             match (&change, self.random.u8(..3)) {
-                _ if self.random.f64() < kept => change.apply(&mut self.durable),
+                _ if self.random.f64() < kept => change.apply(&mut file.durable),
                 _ if self.lies => {}
                 (Change::Write(at, data), 0) => {
-                    write(&mut self.durable, *at, &data[..self.random.usize(..=data.len())]);
+                    write(&mut file.durable, *at, &data[..self.random.usize(..=data.len())]);
                 }
                 (Change::Write(at, data), 1) => {
                     let sectors = (*at..).step_by(SECTOR).zip(data.chunks(SECTOR));
                     for (at, sector) in sectors.filter(|_| self.random.bool()) {
-                        write(&mut self.durable, at, sector);
+                        write(&mut file.durable, at, sector);
                     }
+                }
+                (Change::Write(at, data), _) if number == LOG && self.random.bool() => {
+                    let mut noise = [0; BLOCK];
+                    self.random.fill(&mut noise);
+                    let block = (at + self.random.usize(..data.len().max(1))) / BLOCK;
+                    write(&mut file.durable, block * BLOCK, &noise);
                 }
                 _ => {}
             }
         }
-        self.cached.clone_from(&self.durable);
+        file.cached.clone_from(&file.durable);
     }
 
     fn strike(&mut self, mishap: Mishap) {
@@ -108,7 +128,8 @@ impl State {
         self.is_full |= mishap == Mishap::Full;
         self.process += u32::from(matches!(mishap, Mishap::PowerLoss | Mishap::Kill));
         if mishap == Mishap::PowerLoss {
-            self.lose_power();
+            self.lose_power(REDB);
+            self.lose_power(LOG);
         }
     }
 
@@ -135,28 +156,30 @@ impl State {
 
 impl Disk {
     pub fn new(random: Rng, history: History) -> Self {
-        let (durable, cached, unsynced, allocated, is_full, fuse, process, lies, digest) =
-            Default::default();
-        Self(Arc::new(Mutex::new(State {
-            durable,
-            cached,
-            unsynced,
-            allocated,
-            is_full,
-            fuse,
-            process,
-            lies,
-            digest,
-            random,
-            history,
-        })))
+        let (files, is_full, fuse, process, lies, digest) = Default::default();
+        let state = State { files, is_full, fuse, process, lies, digest, random, history };
+        Self(Arc::new(Mutex::new(state)))
     }
 
-    /// Opens it for a new process. The last one is dead, so it cannot tidy up as it is dropped.
-    pub fn open(&self) -> impl StorageBackend + use<> {
+    /// Opens both files for a new process. The last one is dead, so it cannot tidy up as it is
+    /// dropped.
+    pub fn open(&self) -> [impl StorageBackend + use<>; 2] {
         let mut state = self.0.lock();
         state.process += 1;
-        Opening(self.clone(), state.process)
+        [REDB, LOG].map(|file| Opening { disk: self.clone(), process: state.process, file })
+    }
+
+    /// Opens the store, with a log so short that a run goes round it often.
+    pub fn store(&self) -> Result<Arc<Store>, OpenError> {
+        let limits = {
+            let random = &mut self.0.lock().random;
+            LogLimits { bytes: (64 << 10) << random.u8(..3), warm_up: random.u32(..3) }
+        };
+        Store::on_backends(self.open(), limits, || None)
+    }
+
+    pub fn has_log(&self) -> bool {
+        !self.0.lock().files[LOG].cached.is_empty()
     }
 
     pub fn strike(&self, mishap: Mishap) {
@@ -174,8 +197,7 @@ impl Disk {
     }
 
     pub fn erase(&self) {
-        let state = &mut *self.0.lock();
-        (state.durable, state.cached, state.unsynced, state.allocated) = Default::default();
+        self.0.lock().files = Default::default();
     }
 
     /// From now on it says that it has synced, and has not.
@@ -189,7 +211,11 @@ impl Disk {
 }
 
 #[derive(Debug)]
-struct Opening(Disk, u32);
+struct Opening {
+    disk: Disk,
+    process: u32,
+    file: usize,
+}
 
 fn outcome(fails: bool, kind: ErrorKind) -> Result<(), BackendError> {
     if fails { Err(io::Error::new(kind, "the disk has failed").into()) } else { Ok(()) }
@@ -197,43 +223,50 @@ fn outcome(fails: bool, kind: ErrorKind) -> Result<(), BackendError> {
 
 impl StorageBackend for Opening {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.0.0.lock().cached.len() as u64)
+        Ok(self.disk.0.lock().files[self.file].cached.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let (mut state, at) = (self.0.0.lock(), offset as usize);
-        outcome(state.begin(self.1, Mishap::FailedRead)?, ErrorKind::Other)?;
-        let bytes = state.cached.get(at..at + out.len());
+        let (mut state, at) = (self.disk.0.lock(), offset as usize);
+        outcome(state.begin(self.process, Mishap::FailedRead)?, ErrorKind::Other)?;
+        let bytes = state.files[self.file].cached.get(at..at + out.len());
         out.copy_from_slice(bytes.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?);
         Ok(())
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        let (mut state, len) = (self.0.0.lock(), len as usize);
-        outcome(state.begin(self.1, Mishap::FailedWrite)?, ErrorKind::Other)?;
-        outcome(state.is_full && len > state.cached.len(), ErrorKind::StorageFull)?;
-        state.allocated = state.allocated.min(len);
-        state.change(Change::Resize(len));
+        let (mut state, len) = (self.disk.0.lock(), len as usize);
+        outcome(state.begin(self.process, Mishap::FailedWrite)?, ErrorKind::Other)?;
+        outcome(
+            state.is_full && len > state.files[self.file].cached.len(),
+            ErrorKind::StorageFull,
+        )?;
+        state.files[self.file].allocated = state.files[self.file].allocated.min(len);
+        state.files[self.file].change(Change::Resize(len));
         Ok(())
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let state = &mut *self.0.0.lock();
-        outcome(state.begin(self.1, Mishap::FailedSync)?, ErrorKind::Other)?;
+        let state = &mut *self.disk.0.lock();
+        outcome(state.begin(self.process, Mishap::FailedSync)?, ErrorKind::Other)?;
         if !state.lies {
-            state.unsynced.drain(..).for_each(|change| change.apply(&mut state.durable));
+            let file = &mut state.files[self.file];
+            file.unsynced.drain(..).for_each(|change| change.apply(&mut file.durable));
         }
         Ok(())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let (mut state, at) = (self.0.0.lock(), offset as usize);
-        let fails = state.begin(self.1, Mishap::FailedWrite)?;
-        outcome(state.is_full && at + data.len() > state.allocated, ErrorKind::StorageFull)?;
+        let (mut state, at) = (self.disk.0.lock(), offset as usize);
+        let fails = state.begin(self.process, Mishap::FailedWrite)?;
+        outcome(
+            state.is_full && at + data.len() > state.files[self.file].allocated,
+            ErrorKind::StorageFull,
+        )?;
         let len = if fails { state.random.usize(..=data.len()) } else { data.len() };
-        state.allocated = state.allocated.max(at + len);
+        state.files[self.file].allocated = state.files[self.file].allocated.max(at + len);
         state.digest = (state.digest ^ offset << 24 ^ len as u64).wrapping_mul(31).rotate_left(7);
-        state.change(Change::Write(at, data[..len].to_vec()));
+        state.files[self.file].change(Change::Write(at, data[..len].to_vec()));
         outcome(fails, ErrorKind::Other)
     }
 }

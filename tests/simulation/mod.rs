@@ -10,6 +10,7 @@ mod disk;
 mod history;
 mod operator;
 mod scenario;
+mod store;
 mod whole;
 mod workers;
 mod world;

@@ -19,7 +19,6 @@ use millrace::engine::roles::{Crash, DEFAULT_OUTPUT, Fault, Handled, Handler, Ro
 use millrace::message::{Batch, Id, Millis, Reason};
 use millrace::plugin::Context;
 use millrace::runtime::{Attempter, Options, Plan, Reload, Stepper, WorkerFactory};
-use millrace::store::Store;
 use millrace::{Client, Error};
 use serde_json::{Value, json};
 
@@ -199,7 +198,7 @@ impl Run {
 fn simulate(seed: u64, reloads: bool) {
     let mut random = Rng::with_seed(seed);
     let disk = Disk::new(random.fork(), History::default());
-    let store = Store::on_backend(disk.open()).unwrap();
+    let store = disk.store().unwrap();
     let plan = plan(&mut random);
     let host =
         Stepper::start(plan.clone(), store, Options::default(), 2_000_000_000_000, seed).unwrap();
@@ -213,9 +212,7 @@ fn simulate(seed: u64, reloads: bool) {
             5 => {
                 run.disk.strike(Mishap::PowerLoss);
                 run.disk.repair();
-                run.host
-                    .restart(Store::on_backend(run.disk.open()).unwrap(), Duration::ZERO)
-                    .unwrap();
+                run.host.restart(run.disk.store().unwrap(), Duration::ZERO).unwrap();
             }
             6 | 7 => run.host.skip(Duration::from_millis(run.random.u64(..400))),
             10 | 11 => run.reload(),

@@ -64,7 +64,7 @@ impl Site {
             if tries_left > 0 && !self.is_calm && self.random.u8(..4) == 0 {
                 self.light_fuse();
             }
-            let store = Store::on_backend(self.disk.open()).map_err(|error| error.to_string());
+            let store = self.disk.store().map_err(|error| error.to_string());
             self.has_store |= store.is_ok();
             if !self.has_store {
                 // The product gives a new file its name only once it is whole.
@@ -85,7 +85,10 @@ impl Site {
 /// Leaves the disk as if no commit had held a row of this table.
 fn forget(disk: &Disk, table: Table) {
     disk.repair();
-    let database = Database::builder().create_with_backend(disk.open()).unwrap();
+    // Opening the store moves the log's rows into redb.
+    drop(disk.store().unwrap());
+    let [file, _] = disk.open();
+    let database = Database::builder().create_with_backend(file).unwrap();
     let write = database.begin_write().unwrap();
     let rows = TableDefinition::<u128, &[u8]>::new("rows");
     if write.list_tables().unwrap().count() > 0 {

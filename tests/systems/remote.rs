@@ -433,6 +433,7 @@ pub fn a_batch_is_not_repeated_when_the_next_is_cut_differently<S: Server>() {
         server.resume();
         await_node(&host, "out", |node| node["held"] == 0);
         host.kill();
+        _ = std::fs::remove_file(folder.path("data/store.wal"));
         std::fs::rename(folder.path("before/store.redb"), folder.path("data/store.redb")).unwrap();
 
         configure_writer(&folder, &format!("{settings}, batch.count = {count}"));

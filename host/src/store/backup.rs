@@ -1,34 +1,21 @@
 //! Copies a store by way of a stream of its rows, so that a host never writes where a caller says.
 //!
-//! The stream is the format's number, and then frames: a row's key, its length, and its bytes. An
-//! empty frame with the key 0 ends it.
+//! The stream is the format's number, and then a frame for each row. An empty frame with the key 0
+//! ends it.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::disk::{Disk, FORMAT, first_piece, row_of};
+use super::disk::{Disk, FORMAT};
 use super::file::StoreFile;
+use super::row::{first_piece, row_of, split_frame, write_frame};
 use super::write_set::{Change, Changes};
 use super::{FILE_NAME, OpenError, Snapshot};
 use crate::engine::rows::{StoreError, Stored};
 
 const COMMIT_BYTES: usize = 32 << 20;
-
-fn write_frame(key: u128, row: &[u8], out: &mut dyn Write) -> io::Result<()> {
-    out.write_all(&key.to_le_bytes())?;
-    out.write_all(&(row.len() as u64).to_le_bytes())?;
-    out.write_all(row)
-}
-
-/// A frame's key and row, and what follows it.
-fn split_frame(bytes: &[u8]) -> Option<(u128, &[u8], &[u8])> {
-    let (key, rest) = bytes.split_first_chunk()?;
-    let (len, rest) = rest.split_first_chunk()?;
-    let (row, rest) = rest.split_at_checked(u64::from_le_bytes(*len).try_into().ok()?)?;
-    Some((u128::from_le_bytes(*key), row, rest))
-}
 
 impl Snapshot {
     /// A copy of a damaged store would hide what it lacks.
@@ -90,7 +77,7 @@ impl Backup {
         if !self.has_ended {
             return Err(io::Error::other("the stream of rows broke off"));
         }
-        self.disk.commit(&self.changes).map_err(io::Error::other)?;
+        self.disk.commit_unlogged(&self.changes).map_err(io::Error::other)?;
         self.disk.store_file.publish().map_err(io::Error::other)?;
         Ok(self.copied)
     }
@@ -118,7 +105,9 @@ impl Write for Backup {
         }
         self.unread.drain(..self.unread.len() - rest.len());
         if self.changes.bytes() >= COMMIT_BYTES {
-            self.disk.commit(&std::mem::take(&mut self.changes)).map_err(io::Error::other)?;
+            self.disk
+                .commit_unlogged(&std::mem::take(&mut self.changes))
+                .map_err(io::Error::other)?;
         }
         Ok(bytes.len())
     }

@@ -175,7 +175,7 @@ impl Walk<'_, '_> {
         let totals = snapshot.row(row(0)).filter(|_| !self.doubts(row(0)));
         let (state, mut found) = (StoredState::new(totals.as_deref()), 0);
         for &key in snapshot.keys.range(row(1)..=row(u64::MAX)) {
-            let uncertain = state.names().is_none() || self.doubts(key);
+            let uncertain = state.names().is_none() || self.doubts(key) || snapshot.may_be_stale();
             let entries = snapshot.row(key).and_then(|row| state.entries(&row).ok());
             for entry in entries.unwrap_or_default() {
                 found += 1;
@@ -278,6 +278,7 @@ impl Walk<'_, '_> {
             self.lose(format_args!("the scrap {}", message.id));
             return Ok(());
         };
+        let uncertain = uncertain || self.snapshot.may_be_stale();
         self.report.uncertain += u64::from(uncertain);
         *match kind {
             Kind::Message | Kind::Kept | Kind::Staged => &mut self.report.messages,

@@ -1,13 +1,15 @@
-//! What a store is kept on: its file and the lock on its folder, or a test's stand-in for them.
+//! What a store is kept on: its files and the lock on its folder, or a test's stand-in for them.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use redb::StorageBackend;
 use redb::backends::FileBackend;
 
+use super::log::{LOG_NAME, LogFile, LogLimits, NamedLogFile};
 use super::{FILE_NAME, OpenError};
 
 /// It says who holds the folder.
@@ -38,6 +40,8 @@ impl Drop for Locked {
 pub(super) struct StoreFile {
     pub path: PathBuf,
     pub backend: Box<dyn StorageBackend>,
+    /// Without one, every commit goes to redb.
+    pub log: Option<(Arc<dyn LogFile>, LogLimits)>,
     pub gauge: Gauge,
     /// The store's file, and then the folder's lock.
     locks: Vec<Locked>,
@@ -82,13 +86,33 @@ fn not_locked(folder: &Path, error: TryLockError, holder: Option<String>) -> Ope
 impl StoreFile {
     pub fn of(backend: impl StorageBackend, gauge: Gauge) -> Self {
         let is_new = matches!(backend.len(), Ok(0));
-        Self { path: FILE_NAME.into(), backend: Box::new(backend), gauge, locks: vec![], is_new }
+        let (path, backend) = (FILE_NAME.into(), Box::new(backend));
+        Self { path, backend, log: None, gauge, locks: vec![], is_new }
     }
 
     fn of_file(folder: &Path, locks: Vec<Locked>, is_new: bool) -> io::Result<Self> {
         let (file, gauged) = (locks[0].0.try_clone()?, locks[0].0.try_clone()?);
         let (backend, gauge) = (FileBackend::new(file), Box::new(move || space_of(&gauged)));
-        Ok(Self { path: folder.join(FILE_NAME), backend: Box::new(backend), gauge, locks, is_new })
+        let log: Arc<dyn LogFile> = Arc::new(NamedLogFile::in_folder(folder)?);
+        let (path, log) = (folder.join(FILE_NAME), Some((log, LogLimits::default())));
+        Ok(Self { path, backend: Box::new(backend), log, gauge, locks, is_new })
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.path.with_file_name(LOG_NAME)
+    }
+
+    /// All of the log's file, if there is one.
+    pub fn read_log(&self) -> Result<Option<Vec<u8>>, OpenError> {
+        let contents = self.log.as_ref().map_or(Ok(None), |(file, _)| file.contents());
+        contents.map_err(|it| OpenError::Failed { path: self.log_path(), error: it.to_string() })
+    }
+
+    /// Removes a log that redb does not need. One that stays does no harm, so this cannot fail.
+    pub fn remove_log(&self) {
+        if let Some(Err(error)) = self.log.as_ref().map(|(file, _)| file.remove()) {
+            tracing::warn!("cannot remove {}: {error}", self.log_path().display());
+        }
     }
 
     /// Takes `folder` for this process alone, making it if it does not exist.

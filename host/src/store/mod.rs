@@ -1,15 +1,19 @@
 //! Rows on disk. redb appears nowhere else.
 //!
-//! Engines write to a [`WriteSet`]. The runtime takes its [`Changes`] and commits them in one
-//! transaction, on one thread. docs/architecture.md has the layout and the commit protocol.
+//! Engines write to a [`WriteSet`]. The runtime takes its [`Changes`] and commits them at once, on
+//! one thread: a small commit to the log, and any other to redb. docs/architecture.md has the
+//! layout and the commit protocol.
 
 mod backup;
 mod cache;
 mod coalescer;
 mod contents;
+mod database;
 mod disk;
 mod file;
+mod log;
 mod opening;
+mod row;
 mod salvage;
 mod scratch;
 mod snapshot;
@@ -29,6 +33,7 @@ pub use self::contents::Report;
 use self::disk::Disk;
 use self::file::StoreFile;
 pub use self::file::{Space, holder};
+pub use self::log::{LOG_NAME, LogFault, LogLimits};
 pub use self::snapshot::Snapshot;
 pub use self::write_set::{Changes, WriteSet};
 use crate::engine::rows::{RowKey, StoreError, Stored};
@@ -56,6 +61,8 @@ pub enum OpenError {
         path.display(), disk::FORMAT
     )]
     Format { path: PathBuf, found: u32 },
+    #[error("{} {fault}; {}", path.display(), fault.fix())]
+    Log { path: PathBuf, fault: LogFault },
     #[error("cannot open {}: {error}", path.display())]
     Failed { path: PathBuf, error: String },
 }
@@ -82,17 +89,21 @@ impl Store {
         disk.store_file.publish().map(|()| Self::with(Some(disk)))
     }
 
-    /// Opens a store on any storage, which is how tests inject faults.
+    /// Opens a store that has no log, on any storage.
     pub fn on_backend(backend: impl redb::StorageBackend) -> Result<Arc<Self>, OpenError> {
-        Self::on_gauged_backend(backend, || None)
+        Ok(Self::with(Some(Disk::start(StoreFile::of(backend, Box::new(|| None)))?)))
     }
 
-    /// The same, on storage that can tell how full it is.
-    pub fn on_gauged_backend(
-        backend: impl redb::StorageBackend,
+    /// Opens a store and its log on any storage, which is how tests inject faults. `gauge` tells
+    /// how full that is.
+    pub fn on_backends(
+        [backend, log]: [impl redb::StorageBackend; 2],
+        limits: LogLimits,
         gauge: impl Fn() -> Option<Space> + Send + Sync + 'static,
     ) -> Result<Arc<Self>, OpenError> {
-        Ok(Self::with(Some(Disk::start(StoreFile::of(backend, Box::new(gauge)))?)))
+        let mut store_file = StoreFile::of(backend, Box::new(gauge));
+        store_file.log = Some((Arc::new(log), limits));
+        Ok(Self::with(Some(Disk::start(store_file)?)))
     }
 
     /// A store that commits and recovers as one on a disk does, and goes with the process.
@@ -146,7 +157,8 @@ impl Store {
     /// Compacts if much has been freed, and says whether it did. Free pages do not count as room,
     /// since redb may pass them over for parts of its sparse file that were never written.
     pub fn give_back_space(&self) -> Stored<bool> {
-        Ok(self.disk.as_ref().is_some_and(Disk::is_worth_compacting) && self.compact()?.is_some())
+        let Some(disk) = &self.disk else { return Ok(false) };
+        Ok(disk.is_worth_compacting()? && disk.compact()?.is_some())
     }
 
     /// Forgets all that was put and not committed. No write set may be in use.

@@ -16,8 +16,9 @@ use redb::{
 
 use super::OpenError;
 use super::coalescer::{Done, WriteCoalescer};
-use super::disk::{FORMAT, ROWS};
+use super::disk::FORMAT;
 use super::file::StoreFile;
+use super::row::ROWS;
 
 const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
 /// Batches have a cache of their own, so redb needs room only for its tree and a write buffer.
@@ -126,8 +127,13 @@ impl Opening {
         self.0.has_failed.load(Relaxed)
     }
 
+    /// Notes an error of the log's file, which calls for a reopening just the same.
+    pub fn fail(&self) {
+        self.0.has_failed.store(true, Relaxed);
+    }
+
     fn on_file<T>(&self, act: impl FnOnce(&dyn StorageBackend) -> Done<T>) -> Done<T> {
-        act(&self.0.backend).inspect_err(|_| self.0.has_failed.store(true, Relaxed))
+        act(&self.0.backend).inspect_err(|_| self.fail())
     }
 
     fn carry_out(&self, step: &HeldWrite<impl AsRef<[u8]>>) -> Done {

@@ -1,7 +1,9 @@
 //! The rows of one commit, for checks, exports and backups.
 //!
-//! They are read through redb. Only where that fails does [`super::salvage`] read the file's pages.
+//! They are redb's, with the log's over them. Only where redb fails does [`super::salvage`] read
+//! the file's pages.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,15 +16,20 @@ use redb::{
 };
 
 use super::OpenError;
-use super::disk::{CHECKSUM_BYTES, PIECE_BYTES, ROWS, failed, pieces, read_rows};
 use super::file::StoreFile;
+use super::log::{LOG_NAME, Recovered};
 use super::opening::Opening;
+use super::row::{
+    CHECKPOINT_PIECE, CHECKSUM_BYTES, PIECE_BYTES, ROWS, checked, failed, pieces, read_checkpoint,
+    read_rows,
+};
 use super::salvage::{Link, PageScan};
 use crate::engine::rows::{NodeId, RowKey, Stored, Table};
 
 pub struct Snapshot {
     file: Opening,
     reader: Reader,
+    log: Recovered,
     pub(super) keys: BTreeSet<RowKey>,
     /// The size of its rows.
     pub(super) used_bytes: u64,
@@ -62,7 +69,35 @@ impl Snapshot {
             }
             Err(error) => return Err(error),
         };
-        snapshot.map_err(|it| OpenError::Failed { path: store_file.path.clone(), error: it.0 })
+        let path = store_file.path.clone();
+        let snapshot = snapshot.map_err(|it| OpenError::Failed { path, error: it.0 })?;
+        let log = snapshot.recover(store_file.read_log()?.as_deref());
+        Ok(snapshot.with_log(log))
+    }
+
+    /// What the log's `file` adds to redb's rows.
+    pub(super) fn recover(&self, file: Option<&[u8]>) -> Recovered {
+        let checkpoint = match &self.reader {
+            Reader::Redb(table) => unless_damaged(|| read_checkpoint(table).ok()),
+            Reader::Salvage(scan) => scan.checkpoint(),
+        };
+        match checkpoint {
+            Some(checkpoint) => Recovered::of(checkpoint, file),
+            None => Recovered::without_checkpoint(file),
+        }
+    }
+
+    /// Lays the log's rows over redb's.
+    pub(super) fn with_log(mut self, mut log: Recovered) -> Self {
+        log.older.retain(|&key, _| self.doubts(key, key));
+        self.keys.extend(log.older.keys());
+        for (&key, row) in &log.rows {
+            let replaced = self.row(key).map_or(0, |it| it.len() + CHECKSUM_BYTES);
+            self.used_bytes = (self.used_bytes + row.len() as u64).saturating_sub(replaced as u64);
+            _ = if row.is_empty() { self.keys.remove(&key) } else { self.keys.insert(key) };
+        }
+        self.damage.splice(..0, log.fault.map(|fault| format!("{LOG_NAME} {fault}")));
+        Self { log, ..self }
     }
 
     fn of_database(file: Opening, database: Database) -> Stored<Self> {
@@ -85,11 +120,21 @@ impl Snapshot {
                 piece_count += len.div_ceil(PIECE_BYTES) as u64;
                 Ok(ControlFlow::Continue(()))
             };
-            read_rows(&table, 0..=u128::MAX, note).ok()?;
+            read_rows(&table, CHECKPOINT_PIECE + 1..=u128::MAX, note).ok()?;
+            piece_count += u64::from(read_checkpoint(&table).ok()?.is_some());
             (piece_count == table.len().ok()?).then_some(())?;
             let (file_bytes, reader) = (length(file).ok()?, Reader::Redb(table));
-            let (file, damage) = (file.clone(), Vec::new());
-            Some(Self { file, reader, keys, used_bytes, file_bytes, damage, _pin: Box::new(()) })
+            let (file, damage, log) = (file.clone(), Vec::new(), Recovered::default());
+            Some(Self {
+                file,
+                reader,
+                log,
+                keys,
+                used_bytes,
+                file_bytes,
+                damage,
+                _pin: Box::new(()),
+            })
         })
     }
 
@@ -102,8 +147,8 @@ impl Snapshot {
         let file_bytes = length(&file)?;
         let scan = PageScan::of(file.clone(), file_bytes, tables);
         let (keys, used_bytes, damage) = (scan.keys(), scan.used_bytes(), scan.damage());
-        let reader = Reader::Salvage(scan);
-        let snapshot = Self { file, reader, keys, used_bytes, file_bytes, damage, _pin };
+        let (reader, log) = (Reader::Salvage(scan), Recovered::default());
+        let snapshot = Self { file, reader, log, keys, used_bytes, file_bytes, damage, _pin };
         snapshot.confirm().map(|()| snapshot)
     }
 
@@ -120,11 +165,32 @@ impl Snapshot {
 
     /// Whether damage hides which of these rows exist, or which version of one is the latest.
     pub(super) fn doubts(&self, first: RowKey, last: RowKey) -> bool {
+        let is_logged = self.log.rows.range(first..=last).next().is_some();
+        if is_logged && (self.log.is_in_doubt || first == last) {
+            return self.log.is_in_doubt;
+        }
         matches!(&self.reader, Reader::Salvage(scan) if scan.doubts(first, last))
+    }
+
+    /// Whether the latest commits may be lacking, so that any row may have changed since.
+    pub(super) fn may_be_stale(&self) -> bool {
+        self.log.is_in_doubt
     }
 
     /// Each version of a row whose checksum is right, the longest first. Only damage leaves several.
     pub(super) fn versions(&self, key: RowKey) -> Vec<Vec<u8>> {
+        let logged = self.log.rows.get(&key);
+        let is_settled = logged.is_some() && !self.log.is_in_doubt;
+        let mut versions = if is_settled { Vec::new() } else { self.versions_in_redb(key) };
+        if let Some(Ok(row)) = logged.or(self.log.older.get(&key)).map(|it| checked(key, it)) {
+            versions.push(row.to_vec());
+            versions.sort_by_key(|version| Reverse(version.len()));
+            versions.dedup();
+        }
+        versions
+    }
+
+    fn versions_in_redb(&self, key: RowKey) -> Vec<Vec<u8>> {
         match &self.reader {
             Reader::Salvage(scan) => scan.versions(key),
             Reader::Redb(table) => {

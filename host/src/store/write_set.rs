@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::Store;
 use super::cache::Afterwards;
-use super::disk::seal;
+use super::row::seal;
 use crate::engine::rows::{NodeId, RowKey, Rows, StateRows, Stored, Table, Visit};
 use crate::message::Batch;
 

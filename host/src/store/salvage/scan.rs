@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use super::pages::{Link, Pages, Pieces};
 use crate::engine::rows::RowKey;
-use crate::store::disk::{PIECE_BYTES, checked, pieces, row_of};
+use crate::store::log::Checkpoint;
 use crate::store::opening::Opening;
+use crate::store::row::{
+    CHECKPOINT_PIECE, PIECE_BYTES, checked, checked_checkpoint, pieces, row_of,
+};
 
 pub(in crate::store) struct PageScan {
     pages: Pages,
@@ -23,7 +26,17 @@ impl PageScan {
     }
 
     pub fn used_bytes(&self) -> u64 {
-        self.pieces.found.values().map(|versions| versions[0].len as u64).sum()
+        let pieces = self.pieces.found.range(CHECKPOINT_PIECE + 1..);
+        pieces.map(|(_, versions)| versions[0].len as u64).sum()
+    }
+
+    /// `None` if damage hides it. The inner `None` is a store that has never had a log.
+    pub fn checkpoint(&self) -> Option<Option<Checkpoint>> {
+        if self.pieces.doubts(&(CHECKPOINT_PIECE..=CHECKPOINT_PIECE)) {
+            return None;
+        }
+        let Some(versions) = self.pieces.found.get(&CHECKPOINT_PIECE) else { return Some(None) };
+        checked_checkpoint(&self.pages.read(versions[0])?).ok().map(Some)
     }
 
     pub fn keys(&self) -> BTreeSet<RowKey> {
