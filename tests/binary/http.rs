@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use super::scenario::ROUTES;
-use super::{assert_mentions, lines_of, words};
+use super::{assert_mentions, json_values, lines_of, words};
 use crate::support::{Folder, Http, eventually};
 
 const CONFIG: &str = r#"
@@ -193,4 +193,29 @@ fn builds_move_to_another_host_through_memento_and_restore() {
     let peek = "conveyor peek pairs --all --json";
     assert_eq!(new.output_of(peek), old.output_of(peek));
     assert_eq!(old.output_of("conveyor cancel pairs --all"), "2\n");
+}
+
+#[test]
+fn listings_of_several_steps_are_whole_and_in_order() {
+    let folder = Folder::with_config(CONFIG);
+    let host = folder.serve();
+    let (http, keys) = (host.socket(), Vec::from_iter((0..2500).rev().map(|id| id.to_string())));
+    assert_eq!(http.get("/v1/conveyors/pairs/peek?all=true").is(200).json(), json!([]));
+    assert_eq!(folder.output_of("conveyor ids pairs --json"), "[]\n");
+    assert_eq!(folder.output_of("conveyor peek pairs --all"), "");
+    http.post("/v1/conveyors/pairs/parts?id=2499", "{\n  \"on\": \"two lines\"\n}").is(200);
+    let parts = lines_of(keys[1..].iter().map(|id| json!({ "id": id })));
+    folder.host_with("conveyor part pairs --applied", parts).ok();
+
+    assert_eq!(http.get("/v1/conveyors/pairs/ids").json(), json!(keys));
+    assert_eq!(folder.output_of("conveyor ids pairs"), lines_of(&keys));
+    assert_eq!(folder.output_of("conveyor ids pairs --json"), lines_of([json!(keys)]));
+    let peeks = http.get("/v1/conveyors/pairs/peek?all=true").json().as_array().unwrap().clone();
+    let printed = ["peek pairs --all --json", "peek pairs --all", "memento pairs --all"]
+        .map(|command| json_values(&folder.output_of(&format!("conveyor {command}"))));
+    for builds in printed.iter().chain([&peeks]) {
+        assert!(builds.iter().map(|build| build["key"].as_str().unwrap()).eq(&keys));
+    }
+    http.get("/v1/conveyors/pairs/memento?match=%5B").is(400);
+    http.get("/v1/conveyors/pairs/memento?id=absent").is(404);
 }

@@ -235,3 +235,18 @@ async fn a_reload_restarts_the_partitions_only_if_it_changes_what_they_run() {
     assert!(matches!(lease.extend(MINUTE).await, Err(Error::NotFound { .. })));
     assert_eq!(host.take("jobs", 1).await, ["1"]);
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_listing_of_several_pages_has_each_partitions_builds_once_and_by_key() {
+    let nats = Nats::start(1);
+    let [host] = join(&nats, "conveyors.orders = { shared = true, ready = 'never' }").await;
+    let orders = host.conveyor("orders").unwrap();
+    let keys = Vec::from_iter((0..300).map(|number| format!("{number:08000}")));
+    orders.part().place_all(keys.iter().rev().map(|key| (key, "a"))).applied().await.unwrap();
+    let (mut all, mut some) = (Vec::new(), Vec::new());
+    orders.command().foreach().memento_with(|memento| all.push(memento.key)).await.unwrap();
+    orders.command().foreach_in(Keys::glob("*99")).peek_id(|key| some.push(key)).await.unwrap();
+    assert!(all == keys);
+    assert!(some.iter().eq([99, 199, 299].map(|at| &keys[at])));
+}

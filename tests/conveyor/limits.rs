@@ -1,9 +1,11 @@
-//! `max_open`, `max_parts` and `max_bytes`.
+//! `max_open`, `max_parts` and `max_bytes`, and the parts that wait for room.
 
-use millrace::Error;
-use millrace::message::Reason;
+use millrace::message::{Id, Message, Reason};
+use millrace::runtime::ops::{Offer, PlaceParts};
+use millrace::{Accepted, Error, Pending};
 
 use super::rig::*;
+use crate::support::Simulation;
 
 #[test]
 fn at_max_open_a_new_key_is_refused_to_its_caller_and_open_builds_go_on() {
@@ -111,4 +113,41 @@ fn a_build_that_would_pass_a_limit_is_scrap_with_all_its_parts() {
         assert_eq!(rig.scrap(), ["big limit aa,bb,cc,dd", "big late ee"]);
         assert!(rig.scraps()[0].error.contains(name));
     }
+}
+
+/// Places a part as the HTTP API does.
+fn place_remote(rig: &Rig, key: &str, bytes: usize) -> Pending<Accepted> {
+    let part = Message { id: Id::fresh(), key, value: &vec![b'x'; bytes], ..Message::default() };
+    let offer = Offer { batch: [part].into_iter().collect(), identified: false };
+    let place = PlaceParts { conveyor: "c".into(), offer, is_remote: true, ..Default::default() };
+    rig.handle().send(place)
+}
+
+#[test]
+fn a_part_that_waits_for_room_is_dropped_only_if_its_remote_sender_has_gone() {
+    let mut rig = Rig::new(&["ready = 'never'"]);
+    // It fills a commit, so the others wait.
+    drop(place_remote(&rig, "first", 33 << 20));
+    drop(place_remote(&rig, "gone", 1));
+    drop(rig.part("unawaited", "a").place());
+    let awaited = place_remote(&rig, "awaited", 1);
+    rig.ok(awaited);
+    assert_eq!(rig.open(), ["first", "unawaited", "awaited"]);
+}
+
+#[test]
+fn remote_senders_are_refused_once_too_much_waits_behind_a_backlog() {
+    let config = format!("data = false\n{}", config(&["ready = 'never'"]));
+    let mut rig = Rig::of(Simulation::new(&config));
+    rig.suspend();
+    rig.put("backlog", &vec![""; 2_000_000]);
+    let mut waiting = [(); 2].map(|()| place_remote(&rig, "a", 32 << 20));
+    assert!(waiting.iter_mut().all(|it| rig.run(it).is_none()));
+    let refused = place_remote(&rig, "a", 1);
+    assert!(matches!(rig.error(refused), Error::Busy { .. }));
+    let local = rig.part("a", "a").place();
+    assert!(rig.run(local).is_none());
+    drop(waiting);
+    let next = place_remote(&rig, "a", 1);
+    assert!(rig.run(next).is_none());
 }

@@ -61,3 +61,38 @@ fn builds_that_together_outgrow_the_builders_memory_all_complete() {
     let expected: Vec<_> = (0..200).map(|key| format!("{key}={}", parts.join(","))).collect();
     assert!(rig.products() == expected);
 }
+
+#[test]
+fn a_listing_reads_a_step_at_a_time_while_the_conveyor_goes_on() {
+    let mut rig = Rig::new(&["ready = 'never'"]);
+    (0..12).for_each(|key| rig.put(key, &[&"x".repeat(1 << 20)]));
+    let (mut last, mut keys) = (Some(rig.command(11)), Vec::new());
+    let copied = rig.conveyor.command().foreach().memento_with(|memento| {
+        drop(last.take().map(|last| last.cancel()));
+        keys.push(memento.key);
+    });
+    assert_eq!(rig.ok(copied), 11);
+    assert_eq!(keys, rig.open());
+}
+
+#[test]
+fn a_listing_of_several_pages_has_each_chosen_build_once_and_no_later_one() {
+    let mut rig = Rig::new(&["ready = 'never'"]);
+    let key = |number: usize| format!("{number:060000}");
+    (0..200).rev().for_each(|number| rig.put(key(number), &["a"]));
+    // The newest builds get the lowest slots.
+    (190..200).for_each(|number| assert!(rig.ok(rig.command(key(number)).cancel())));
+    (200..210).for_each(|number| rig.put(key(number), &["a"]));
+    for glob in ["*", "*7", "*209", "none"] {
+        let chosen = rig.conveyor.command().foreach_in(Keys::glob(glob));
+        let (expected, mut keys) = (rig.ok(chosen.ids()), Vec::new());
+        assert_eq!(rig.ok(chosen.peek_with(|peek| keys.push(peek.key))), expected.len());
+        assert!(keys == expected, "{glob}");
+    }
+    let (conveyor, mut later) = (rig.conveyor.clone(), 0);
+    let listed = conveyor.command().foreach().peek_id(|_| {
+        later += 1;
+        drop(conveyor.command().id(format!("later-{later}")).create());
+    });
+    assert_eq!(rig.ok(listed), 200);
+}

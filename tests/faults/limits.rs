@@ -111,3 +111,55 @@ fn a_part_that_nests_too_deep_or_is_too_large_is_refused() {
         assert_says(error, cause);
     }
 }
+
+#[test]
+fn a_large_request_is_turned_away_while_others_have_all_the_room_for_bodies() {
+    let folder = Folder::with_config("queues.q = {}");
+    let host = folder.serve();
+    let lines = "Content-Type: application/x-ndjson\r\nExpect: 100-continue\r\n";
+    let holders = [(); 2].map(|()| {
+        let mut stream =
+            connect(&folder, &format!("{PUT}{lines}Content-Length: {}\r\n\r\n", 128 * MEBIBYTE));
+        // The host asks for a body once it has room for it.
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 100");
+        stream
+    });
+    let (path, large) = ("/v1/queues/q/messages", vec![b'x'; 4 * MEBIBYTE]);
+    let mut command = folder.spawn(&["queue", "put", "q", "--whole"]);
+    command.take_stdin().write_all(&large).unwrap();
+    host.socket().post(path, "small").is(200);
+    let chunked = "Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n";
+    let chunks = format!("{PUT}{chunked}{MEBIBYTE:x}\r\n{}\r\n0\r\n\r\n", "x".repeat(MEBIBYTE));
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_says(answer(connect(&folder, &chunks)), " 429 "));
+        let refused = host.socket().post(path, &large).is(429);
+        assert_eq!(refused.json()["kind"], "busy");
+        assert_eq!(refused.header("retry-after"), Some("1"));
+    });
+    drop(holders);
+    command.wait().ok();
+    assert_says(answer(connect(&folder, &chunks)), " 200 ");
+    assert_eq!(folder.line("queue size q").ok().lines(), ["3"]);
+}
+
+#[test]
+fn a_receive_does_not_load_the_messages_that_it_takes_back_from_the_route() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let folder = Folder::with_config(&format!(
+        "queues.q.to = 'count'\nstages.count = {{ jq = 'length', to = 'out' }}\n\
+         sinks.out.http = 'http://{}'",
+        silent.local_addr().unwrap()
+    ));
+    let (host, value) = (folder.serve(), format!("\"{}\"", "x".repeat(MEBIBYTE)));
+    let http = host.socket();
+    (0..300).for_each(|_| _ = http.post("/v1/queues/q/messages", &value).is(200));
+    eventually("all to reach the sink", || {
+        let held = http.get("/v1/nodes/out/messages?max=300").json();
+        (held.as_array().unwrap().len() == 300).then_some(())
+    });
+    let received = http.post("/v1/queues/q/receive?wait=1m", "").is(200).json();
+    assert_eq!(received["messages"].as_array().unwrap().len(), 1);
+    assert_memory_below(&host, 448);
+}

@@ -225,3 +225,17 @@ fn results_that_wait_behind_a_failure_leave_room_for_other_keys() {
     );
     assert_eq!(drain(&mut host, "out"), ["B1"]);
 }
+
+#[test]
+fn a_skip_of_more_than_a_step_scraps_each_halted_message_once() {
+    let mut host = Simulation::new(ERRATIC);
+    let keys = (0..200).map(|number| format!("{number:060000}"));
+    put(&mut host, "q", keys.map(|key| (key, "error")));
+    let (skipped, status) = (host.host.queue("q").skip_error(), host.host.queue("q").status());
+    let left = host.wait(status).unwrap().size;
+    assert!((1..200).contains(&left), "{left} are left after the first step");
+    assert_eq!(host.wait(skipped), Ok(200));
+    crash(&mut host);
+    assert_eq!((size(&mut host, "q"), scrap(&mut host).len()), (0, 200));
+    host.assert_balanced();
+}

@@ -1,6 +1,8 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use millrace::runtime::ops::Take;
 use parking_lot::Mutex;
 
 use super::BARE;
@@ -83,4 +85,37 @@ async fn parallel_consumers_get_each_producers_messages_once_and_in_order() {
         .unwrap();
     assert_eq!(*received.lock(), vec![numbers(1..=50); 16]);
     assert_eq!(host.queue("made").size().await, Ok(0));
+}
+
+fn receive(queue: Option<&str>, max: usize) -> Take {
+    Take { queue: queue.map(Into::into), max, wait: Some(Duration::ZERO), lease: Some(HOUR) }
+}
+
+#[test]
+fn the_way_past_a_long_run_of_a_leased_key_takes_several_passes() {
+    for queue in [Some("q"), None] {
+        let mut host = Simulation::new(BARE);
+        put(&mut host, "q", vec![("long", vec![b'x'; 1 << 20]); 30]);
+        put(&mut host, "q", [("short", "y")]);
+        let handle = host.handle().clone();
+        assert_eq!(host.wait(handle.send(receive(queue, 1))).unwrap().len(), 1);
+        let mut second = handle.send(receive(queue, 1));
+        host.step();
+        assert!(second.try_take().is_none());
+        assert_eq!(texts(&host.wait(second).unwrap()[0].messages), ["y"]);
+        assert!(host.wait(handle.send(receive(queue, 1))).unwrap().is_empty());
+    }
+}
+
+#[test]
+fn a_taker_of_all_queues_gets_a_bounded_share_of_each() {
+    let mut host = Simulation::new(BARE);
+    for name in numbers(1..=16) {
+        put(&mut host, &name, vec![vec![b'x'; 64 << 10]; 64]);
+    }
+    let taken = host.handle().send(receive(None, 1000));
+    let handouts = host.wait(taken).unwrap();
+    let bytes: usize = handouts.iter().map(|it| it.messages.value_bytes()).sum();
+    assert_eq!(handouts.len(), 16);
+    assert!((24 << 20..=32 << 20).contains(&bytes), "{bytes}");
 }

@@ -3,26 +3,31 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
+use axum::body::Body;
 use axum::http::header;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
 use super::extract::{argument, query};
-use super::form::{Form, NDJSON, Shape, json_lines};
+use super::form::{Form, NDJSON, Shape, json_lines, push_json_line};
 use super::params::{Builder, Family, Key, Properties, Times};
 use super::payload::Value;
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
-use crate::client::Draft;
 use crate::client::requests::MAX_NAME_BYTES;
+use crate::client::{Draft, Listing};
 use crate::engine::conveyor::{Action, Commanded, Selector, Target};
 use crate::message::{Id, Message, rfc3339};
 use crate::{Conveyor, Ending, Error, Limit, Memento, Peek};
 
 /// A build's parts are at most 1 GiB, which a memento has in Base64.
 pub const MAX_MEMENTO_BYTES: usize = 2 << 30;
+
+type Steps = BoxStream<'static, Result<Commanded, Error>>;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -120,24 +125,26 @@ impl Aim {
         match &self.target {
             Some(Target::Key(key)) => draft.aim(key, None),
             Some(Target::Each(selector)) => draft.aim("", Some(selector.clone())),
-            None => {}
+            Some(Target::Listed(_)) | None => {}
         }
         draft
     }
 
-    async fn send(&self, action: Action) -> Replied<Commanded> {
-        if self.target.is_none() {
-            return invalid(match action.needs_key() {
-                true => "say which build, by its `id`",
-                false => "say which builds, by `id`, `all`, `match` or `filter`",
-            });
+    fn check(&self, action: &Action) -> Replied<()> {
+        match self.target {
+            Some(_) => Ok(()),
+            None if action.needs_key() => invalid("say which build, by its `id`"),
+            None => invalid("say which builds, by `id`, `all`, `match` or `filter`"),
         }
+    }
+
+    async fn send(&self, action: Action) -> Replied<Commanded> {
+        self.check(&action)?;
         Ok(self.draft().command(action).await?)
     }
 
-    /// Like `send`, but an id that has no open build is an error.
-    async fn find(&self, action: Action) -> Replied<Commanded> {
-        let answer = self.send(action).await?;
+    /// Refuses the answer for an id that has no open build.
+    fn found(&self, answer: Commanded) -> Replied<Commanded> {
         let Some(Target::Key(key)) = self.target.as_ref().filter(|_| answer.matched == 0) else {
             return Ok(answer);
         };
@@ -150,9 +157,48 @@ impl Aim {
         Err(Error::not_found(format!("`{conveyor}` has no open build `{key}`{past}")).into())
     }
 
-    async fn act(&self, action: Action) -> Replied<Json<Matched>> {
-        Ok(Json(Matched { matched: self.find(action).await?.matched, ending: None }))
+    /// What `action` reads, a step at a time. The first is read now, so that its error has a status.
+    async fn read(&self, action: Action) -> Replied<Steps> {
+        self.check(&action)?;
+        let mut listing = Listing::start(&self.draft(), action);
+        let first = self.found(listing.next().await?.unwrap_or_default())?;
+        let rest = stream::try_unfold(listing, |mut listing| async move {
+            Ok(listing.next().await?.map(|step| (step, listing)))
+        });
+        Ok(stream::iter([Ok(first)]).chain(rest).boxed())
     }
+
+    async fn act(&self, action: Action) -> Replied<Json<Matched>> {
+        Ok(Json(Matched { matched: self.found(self.send(action).await?)?.matched, ending: None }))
+    }
+}
+
+/// A reply that is sent as it is made. An error breaks the connection, so that nobody takes a part
+/// of it for the whole.
+fn streamed(
+    media: &'static str,
+    chunks: impl Stream<Item = Result<Vec<u8>, Error>> + Send + 'static,
+) -> Response {
+    ([(header::CONTENT_TYPE, media)], Body::from_stream(chunks)).into_response()
+}
+
+/// A JSON array with an item a line, after its `[` or `,`, by which a reader can take it as it comes.
+fn array<T: Serialize + 'static>(
+    steps: Steps,
+    items: impl Fn(Commanded) -> Vec<T> + Send + 'static,
+) -> Response {
+    let mut is_empty = true;
+    let steps = steps.map_ok(Some).chain(stream::iter([Ok(None)]));
+    let chunks = steps.map_ok(move |step| {
+        let Some(step) = step else { return Vec::from(if is_empty { "[]\n" } else { "]\n" }) };
+        let mut chunk = Vec::new();
+        for item in items(step) {
+            chunk.push(if std::mem::take(&mut is_empty) { b'[' } else { b',' });
+            push_json_line(&item, &mut chunk);
+        }
+        chunk
+    });
+    streamed("application/json", chunks)
 }
 
 /// Open a build, even of a closed key; one that is open is left as it is
@@ -223,16 +269,16 @@ async fn property(aim: Aim, properties: Properties) -> Replied<Json<Matched>> {
 
 /// Builds as they stand, oldest first, with their products so far
 #[utoipa::path(get, path = "/v1/conveyors/{name}/peek", params(Key, Family, Shape), responses((status = 200, body = Vec<PeekView>)))]
-async fn peek(aim: Aim, shape: Shape) -> Replied<Json<Vec<PeekView>>> {
-    let (form, peeks) = (shape.as_json()?, aim.find(Action::Peek).await?.peeks);
-    Ok(Json(peeks.into_iter().map(|peek| PeekView::of(peek, form)).collect()))
+async fn peek(aim: Aim, shape: Shape) -> Replied {
+    let (form, steps) = (shape.as_json()?, aim.read(Action::Peek).await?);
+    Ok(array(steps, move |step| step.peeks.into_iter().map(|it| PeekView::of(it, form)).collect()))
 }
 
 /// The keys of open builds, oldest first; by default, of all
 #[utoipa::path(get, path = "/v1/conveyors/{name}/ids", params(Key, Family), responses((status = 200, body = Vec<String>)))]
-async fn ids(mut aim: Aim) -> Replied<Json<Vec<String>>> {
+async fn ids(mut aim: Aim) -> Replied {
     aim.target.get_or_insert(Target::Each(Selector::All));
-    Ok(Json(aim.find(Action::Ids).await?.keys))
+    Ok(array(aim.read(Action::Ids).await?, |step| step.keys))
 }
 
 /// A copy of each build, a line each, that restores on any host
@@ -241,8 +287,8 @@ async fn ids(mut aim: Aim) -> Replied<Json<Vec<String>>> {
     responses((status = 200, body = Memento, content_type = "application/x-ndjson"))
 )]
 async fn memento(aim: Aim) -> Replied {
-    let lines = json_lines(aim.find(Action::Memento).await?.mementos);
-    Ok(([(header::CONTENT_TYPE, NDJSON)], lines).into_response())
+    let steps = aim.read(Action::Memento).await?;
+    Ok(streamed(NDJSON, steps.map_ok(|step| json_lines(step.mementos))))
 }
 
 /// Put a copy back, under `id` or else its own key, in place of any open build

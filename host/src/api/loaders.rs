@@ -18,7 +18,7 @@ use crate::client::Draft;
 use crate::client::requests::{Consumer, ConsumerEdit, Reply, channel};
 use crate::engine::conveyor::ControlOp;
 use crate::message::{Id, Message, PropertiesBuf, TIMED_OUT_PROPERTY};
-use crate::{Accepted, ConsumerLists, Conveyor, Item, Product};
+use crate::{Accepted, ConsumerLists, Conveyor, Item, Pending, Product, Receipt};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -40,6 +40,7 @@ argument!(Loader, |parts, host| {
     draft.template.add_properties(query::<Properties>(parts)?.pairs()?);
     draft.timing = query::<Times>(parts)?.timing()?;
     draft.priority = query::<Priority>(parts)?.priority.unwrap_or(0);
+    draft.is_remote = true;
     Ok(Self(draft))
 });
 
@@ -48,25 +49,33 @@ impl Loader {
         self.0.template.identity = key.as_ref().map(|key| (Id::of(key), *offset));
     }
 
-    /// Places one message, and waits for the product of its build.
-    async fn place_and_wait(
-        &self,
-        op: ControlOp,
-        item: impl Item,
-        wait: Wait,
-        shape: Shape,
-    ) -> Replied {
+    /// Places one message, and asks for the product of its build.
+    fn place_for_product(&self, op: ControlOp, item: impl Item) -> (Receipt, Pending<Product>) {
         let (reply, product) = channel();
-        let accepted = self.0.place(op, [item], reply).await?;
-        Ok(match wait.on(product).await {
-            Some(product) => show(&product?, shape),
-            None => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
-        })
+        (self.0.place(op, [item], reply), product)
+    }
+
+    /// Places a message with no value, and waits for the product of its build.
+    async fn place_and_wait(&self, op: ControlOp, wait: Wait, shape: Shape) -> Replied {
+        let (receipt, product) = self.place_for_product(op, "");
+        await_product(receipt.await?, product, wait, shape).await
     }
 
     async fn place(&self, op: ControlOp, value: &[u8]) -> Replied {
         Ok(Json(self.0.place(op, [value], Reply::default()).await?).into_response())
     }
+}
+
+async fn await_product(
+    accepted: Accepted,
+    product: Pending<Product>,
+    wait: Wait,
+    shape: Shape,
+) -> Replied {
+    Ok(match wait.on(product).await {
+        Some(product) => show(&product?, shape),
+        None => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
+    })
 }
 
 fn show(Product { id, key, value, properties, timed_out }: &Product, shape: Shape) -> Response {
@@ -105,12 +114,18 @@ async fn place_parts(
         let (&[part], None) = (&Vec::from_iter(payload.items().take(2))[..], &loader.0.each) else {
             return invalid("`wait` is for one part of one build, as others have no one product");
         };
-        return loader.place_and_wait(ControlOp::Part, part, wait, shape).await;
+        let (receipt, product) = loader.place_for_product(ControlOp::Part, part);
+        let accepted = payload.release_after(receipt).await?;
+        return await_product(accepted, product, wait, shape).await;
     }
     let op = loader.0.each.clone().map_or(ControlOp::Part, ControlOp::Each);
-    let receipt = loader.0.place(op, payload.items(), Reply::default());
-    drop(payload);
-    let accepted = if applied { receipt.applied().await } else { receipt.stored().await }?;
+    let (stored, application) = loader.0.place(op, payload.items(), Reply::default()).split();
+    // Dropping it spares the conveyor keeping track.
+    let application = applied.then_some(application);
+    let accepted = payload.release_after(stored).await?;
+    if let Some(application) = application {
+        application.await?;
+    }
     Ok(Json(accepted).into_response())
 }
 
@@ -151,7 +166,7 @@ async fn open_build(
 ) -> Replied {
     loader.identify(&idempotency);
     match wait.time() {
-        Some(_) => loader.place_and_wait(ControlOp::Create { builder }, "", wait, shape).await,
+        Some(_) => loader.place_and_wait(ControlOp::Create { builder }, wait, shape).await,
         None => loader.place(ControlOp::Create { builder }, &[]).await,
     }
 }
@@ -165,7 +180,7 @@ async fn open_build(
     )
 )]
 async fn wait_for_product(loader: Loader, wait: Wait, shape: Shape) -> Replied {
-    loader.place_and_wait(ControlOp::Await, "", wait, shape).await
+    loader.place_and_wait(ControlOp::Await, wait, shape).await
 }
 
 /// Where the products of new builds go, and who is told of scrap

@@ -11,6 +11,7 @@
 //! # Ok(()) }
 //! ```
 
+mod budget;
 pub(crate) mod commands;
 mod controls;
 mod dashboard;

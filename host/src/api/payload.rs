@@ -8,49 +8,100 @@ use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 
+use super::budget::{BODIES, MESSAGES, Reservation};
 use super::extract::argument;
 use super::form::BATCH;
 use super::refusal::{Refusal, Replied, invalid};
-use crate::Client;
 use crate::connector::http::body::{NDJSON_TYPES, check_encoding, has_type, records};
 use crate::message::{Batch, MAX_MESSAGE_BYTES};
+use crate::{Client, Error};
 
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// The number of a request's first message, among all that share its idempotency key.
 pub const IDEMPOTENCY_OFFSET: &str = "idempotency-offset";
 
 pub const MAX_BULK_BYTES: usize = 128 << 20;
-/// The most memory that is set aside on the word of a `Content-Length`.
-const TRUSTED_LENGTH: u64 = 8 << 20;
+/// What a message takes beside its key, label and value.
+const MESSAGE_OVERHEAD: usize = 48;
 /// The longest pause in a body.
 const MAX_STALL: Duration = Duration::from_secs(30);
 
-async fn read(headers: &HeaderMap, mut body: Body, limit: usize) -> Replied<Bytes> {
-    check_encoding(headers)
-        .map_err(|cause| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))?;
-    let mut bytes = Vec::new();
-    loop {
-        if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
-            let cause =
-                format!("the body is past the limit of {}", bytesize::ByteSize(limit as u64));
+/// A body as it comes.
+struct Incoming {
+    body: Body,
+    received: usize,
+    limit: usize,
+}
+
+impl Incoming {
+    /// The least that its whole length can be, if that is within the limit.
+    fn length(&self) -> Replied<usize> {
+        let length = (self.received as u64).saturating_add(self.body.size_hint().lower());
+        if length > self.limit as u64 {
+            let limit = bytesize::ByteSize(self.limit as u64);
+            let cause = format!("the body is past the limit of {limit}");
             return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
         }
-        if body.is_end_stream() {
-            return Ok(bytes.into());
+        Ok(length as usize)
+    }
+
+    async fn next(&mut self) -> Replied<Option<Bytes>> {
+        if self.body.is_end_stream() {
+            return Ok(None);
         }
-        let frame = tokio::time::timeout(MAX_STALL, body.frame()).await.map_err(|_| {
+        let frame = tokio::time::timeout(MAX_STALL, self.body.frame()).await.map_err(|_| {
             Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body stalled for {MAX_STALL:?}"))
         })?;
-        let Some(frame) = frame else { return Ok(bytes.into()) };
+        let Some(frame) = frame else { return Ok(None) };
         let frame = frame.or_else(|error| invalid(format!("the body broke off: {error}")))?;
         let data = frame.into_data().unwrap_or_default();
-        if bytes.is_empty() && body.is_end_stream() && data.len() <= limit {
-            return Ok(data);
-        }
-        // A body that comes whole is not copied, and needs no room.
-        bytes.reserve(data.len() + body.size_hint().lower().min(TRUSTED_LENGTH) as usize);
-        bytes.extend_from_slice(&data);
+        self.received += data.len();
+        self.length().map(|_| Some(data))
     }
+
+    /// Reads the rest and drops it, as a sender that is cut off in mid-body may never see why.
+    async fn refuse<T>(&mut self, error: Error) -> Replied<T> {
+        while self.next().await?.is_some() {}
+        Err(error.into())
+    }
+}
+
+/// Bytes that keep their share of the budget for as long as they live.
+struct Reserved {
+    bytes: Vec<u8>,
+    reservation: Reservation,
+}
+
+impl AsRef<[u8]> for Reserved {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+async fn read(headers: &HeaderMap, body: Body, limit: usize) -> Replied<Bytes> {
+    check_encoding(headers)
+        .map_err(|cause| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))?;
+    let mut incoming = Incoming { body, received: 0, limit };
+    let mut whole = match BODIES.reserve(incoming.length()?).await {
+        Ok(reservation) => Reserved { bytes: Vec::new(), reservation },
+        Err(busy) => return incoming.refuse(busy).await,
+    };
+    while let Some(data) = incoming.next().await? {
+        // A body of no stated length gets its share as it comes.
+        if let Err(busy) = whole.reservation.grow_to(incoming.length()?).await {
+            drop(whole);
+            return incoming.refuse(busy).await;
+        }
+        if whole.bytes.is_empty() {
+            if incoming.body.is_end_stream() && whole.reservation.bytes() == 0 {
+                // A small body that comes whole is not copied.
+                return Ok(data);
+            }
+            whole.bytes.reserve(whole.reservation.bytes());
+        }
+        whole.bytes.extend_from_slice(&data);
+    }
+    Ok(Bytes::from_owner(whole))
 }
 
 /// A body that is one value, of at most `LIMIT` bytes.
@@ -104,6 +155,7 @@ enum Content {
 pub struct Payload {
     content: Content,
     pub idempotency: Idempotency,
+    reservation: Reservation,
 }
 
 impl Payload {
@@ -116,6 +168,13 @@ impl Payload {
             Content::Batch(batch) => Box::new(batch.iter().map(|it| (it.key, it.label, it.value))),
         }
     }
+
+    /// Frees the body now, and the share of the messages made of it once they are `stored`.
+    pub async fn release_after<T>(self, stored: impl Future<Output = T>) -> T {
+        let Self { content, reservation: _reservation, .. } = self;
+        drop(content);
+        stored.await
+    }
 }
 
 impl FromRequest<Client> for Payload {
@@ -124,16 +183,22 @@ impl FromRequest<Client> for Payload {
     async fn from_request(request: Request, _: &Client) -> Replied<Self> {
         let (parts, body) = request.into_parts();
         let (headers, idempotency) = (&parts.headers, Idempotency::of(&parts.headers)?);
-        let content = if has_type(headers, &NDJSON_TYPES) {
-            Content::Lines(read(headers, body, MAX_BULK_BYTES).await?)
+        // The query can give each message a key, a label and properties.
+        let overhead = MESSAGE_OVERHEAD + parts.uri.query().map_or(0, str::len);
+        let reserve = |bytes: usize, count: usize| MESSAGES.reserve(bytes + count * overhead);
+        let (reservation, content) = if has_type(headers, &NDJSON_TYPES) {
+            let text = read(headers, body, MAX_BULK_BYTES).await?;
+            let lines = memchr::memchr_iter(b'\n', &text).count() + 1;
+            (reserve(text.len(), lines).await?, Content::Lines(text))
         } else if has_type(headers, &[BATCH]) {
-            let batch = Batch::decode(&read(headers, body, MAX_BULK_BYTES).await?);
-            Content::Batch(
-                batch.or_else(|error| invalid(format!("the body is no batch: {error}")))?,
-            )
+            let packed = read(headers, body, MAX_BULK_BYTES).await?;
+            let batch = Batch::decode(&packed)
+                .or_else(|error| invalid(format!("the body is no batch: {error}")))?;
+            (reserve(packed.len(), batch.len()).await?, Content::Batch(batch))
         } else {
-            Content::One(read(headers, body, MAX_MESSAGE_BYTES).await?)
+            let value = read(headers, body, MAX_MESSAGE_BYTES).await?;
+            (reserve(value.len(), 1).await?, Content::One(value))
         };
-        Ok(Self { content, idempotency })
+        Ok(Self { content, idempotency, reservation })
     }
 }

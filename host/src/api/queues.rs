@@ -112,8 +112,7 @@ async fn put(
         queue = queue.idempotency_key_from(key, payload.idempotency.offset);
     }
     let stored = queue.put_all(payload.items());
-    drop(payload);
-    Ok(Json(stored.await?))
+    Ok(Json(payload.release_after(stored).await?))
 }
 
 fn head(shape: Shape, heads: &[Handout]) -> Response {

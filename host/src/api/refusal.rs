@@ -31,7 +31,7 @@ impl From<Error> for Refusal {
             Error::Scrapped { .. } => StatusCode::UNPROCESSABLE_ENTITY,
             Error::Halted { .. } => StatusCode::LOCKED,
             Error::Failed { .. } => StatusCode::FAILED_DEPENDENCY,
-            Error::Full { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Error::Full { .. } | Error::Busy { .. } => StatusCode::TOO_MANY_REQUESTS,
             Error::DiskFull { .. } => StatusCode::INSUFFICIENT_STORAGE,
             Error::Store { .. } => StatusCode::INTERNAL_SERVER_ERROR,
             Error::Stopped => StatusCode::SERVICE_UNAVAILABLE,

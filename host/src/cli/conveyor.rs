@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use http::{Method, StatusCode};
 use serde_json::value::RawValue;
 
-use super::call::{Call, Fault};
+use super::call::{Call, Fault, parse};
 use super::input::{Input, all_of_stdin};
 use super::link::{HostArgs, Link, Offline};
 use super::send::{Resend, Sender};
@@ -19,6 +19,9 @@ use crate::api::form::Form;
 use crate::api::params::{
     Applied, Builder, ChainEdit, Family, Key, Labelled, Priority, Properties, Times, Wait,
 };
+
+/// How much of a listing is gathered for one write.
+const PRINT_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Named {
@@ -248,6 +251,11 @@ impl Verb {
     }
 }
 
+/// The item on a line of a JSON array, as the API lays one out. The last line has none.
+fn array_item(line: &[u8]) -> Option<&[u8]> {
+    line.trim_ascii_end().get(1..).filter(|item| !item.is_empty() && *item != b"]")
+}
+
 struct Session<'a> {
     link: &'a mut Link,
     json: bool,
@@ -305,12 +313,13 @@ impl Session<'_> {
                 self.plain(build.post("complete").body(input.one()?)).await
             }
             Verb::Peek(builds) => self.peek(builds.get("peek")).await,
-            Verb::Ids(builds) => {
-                let keys: Vec<String> = self.link.fetch(&builds.get("ids")).await?;
-                self.names(&keys)
-            }
+            Verb::Ids(builds) => self.ids(builds.get("ids")).await,
             Verb::Memento(builds) => {
-                output::bytes(&self.link.finish(&builds.get("memento")).await?).map(|()| Exit::Done)
+                self.print_lines(&builds.get("memento"), |line, out| {
+                    out.extend(line);
+                    Ok(())
+                })
+                .await
             }
             Verb::Restore { build, memento } => self.restore(&build, memento).await,
             Verb::Suspend(conveyor) => self.plain(conveyor.post("suspend")).await,
@@ -353,20 +362,57 @@ impl Session<'_> {
         output::value(&reply.bytes().await?).map(|()| Exit::Done)
     }
 
-    async fn peek(&mut self, call: Call) -> Outcome {
-        if self.json {
-            let builds: Vec<Box<RawValue>> = self.link.fetch(&call).await?;
-            return builds.iter().try_for_each(output::line).map(|()| Exit::Done);
-        }
-        let builds: Vec<PeekView> = self.link.fetch(&call.param("form", Form::Base64)).await?;
-        for PeekView { key, value_base64, error, .. } in builds {
-            if let Some(value) = value_base64 {
-                output::value(&BASE64_STANDARD.decode(value).map_err(Fault::failed)?)?;
-            } else {
-                note(format!("`{key}` has no product yet: {}", error.unwrap_or_default()));
+    /// Prints what `show` makes of each line of the reply, as it comes.
+    async fn print_lines(
+        &mut self,
+        call: &Call,
+        show: impl Fn(&[u8], &mut Vec<u8>) -> Outcome<()>,
+    ) -> Outcome {
+        let (mut reply, mut out) = (self.link.send(call).await?, Vec::new());
+        let broken = |fault| Failure::from(fault).note("the listing is not complete");
+        while let Some(line) = reply.line().await.map_err(broken)? {
+            show(&line, &mut out)?;
+            if out.len() >= PRINT_BYTES {
+                output::bytes(&out)?;
+                out.clear();
             }
         }
-        Ok(Exit::Done)
+        output::bytes(&out).map(|()| Exit::Done)
+    }
+
+    async fn peek(&mut self, call: Call) -> Outcome {
+        let json = self.json;
+        let call = if json { call } else { call.param("form", Form::Base64) };
+        let show = |line: &[u8], out: &mut Vec<u8>| {
+            let Some(build) = array_item(line) else { return Ok(()) };
+            if json {
+                out.extend(build);
+            } else {
+                let PeekView { key, value_base64, error, .. } = parse(build)?;
+                let Some(value) = value_base64 else {
+                    note(format!("`{key}` has no product yet: {}", error.unwrap_or_default()));
+                    return Ok(());
+                };
+                BASE64_STANDARD.decode_vec(value, out).map_err(Fault::failed)?;
+            }
+            out.push(b'\n');
+            Ok(())
+        };
+        self.print_lines(&call, show).await
+    }
+
+    async fn ids(&mut self, call: Call) -> Outcome {
+        let json = self.json;
+        let show = |line: &[u8], out: &mut Vec<u8>| {
+            match array_item(line) {
+                Some(_) if json => out.extend(line.trim_ascii_end()),
+                None if json => out.extend(line),
+                Some(key) => out.extend((printable(&parse::<String>(key)?) + "\n").as_bytes()),
+                None => {}
+            }
+            Ok(())
+        };
+        self.print_lines(&call, show).await
     }
 
     async fn chain(&mut self, conveyor: &Named, pick: fn(ConsumerLists) -> Vec<String>) -> Outcome {

@@ -24,8 +24,9 @@ use crate::net::http_client;
 use crate::store::{FILE_NAME, OpenError, Store, holder};
 use crate::{Error, Host, Setup, config};
 
-/// How long to wait for a store that something else has open.
+/// How long to wait for a store that something else has open, or for a host that is busy.
 const TIMEOUT: Duration = Duration::from_secs(120);
+const BUSY_PAUSE: Duration = Duration::from_secs(1);
 /// The longest pause between two tries of such a store.
 const RETRY_MILLIS: u64 = 20;
 /// How long a command with more to do keeps the store before it lets others in.
@@ -277,11 +278,16 @@ impl Link {
     }
 
     /// A host that is stopping has done nothing with the request, so a command that needs no host
-    /// sends it again.
+    /// sends it again. Any command does so to a host that is busy.
     pub async fn send(&mut self, call: &Call) -> Called<Reply> {
         let began = Instant::now();
         loop {
             let reply = Reply::of(self.exchange(call).await?).await;
+            if matches!(reply, Err(Fault::Refused(Error::Busy { .. }))) && began.elapsed() < TIMEOUT
+            {
+                sleep(BUSY_PAUSE).await;
+                continue;
+            }
             let is_stopping = matches!(reply, Err(Fault::Refused(Error::Stopped)));
             if !is_stopping || self.offline == Offline::Fail || began.elapsed() > TIMEOUT {
                 return reply;

@@ -20,12 +20,12 @@ mod scrap;
 mod setup;
 mod state;
 
-pub(crate) use conveyor::Draft;
 pub use conveyor::{
     BuilderLoader, CommandLoader, Conveyor, FutureLoader, Holding, KeyState, Keys,
     MultiKeyCommandLoader, PartLoader, Receipt, ResultConsumerLoader, ScrapConsumerLoader,
     StaticPartLoader, Time, Whereabouts, Why,
 };
+pub(crate) use conveyor::{Draft, Listing};
 pub use host::{Client, Host};
 pub use item::Item;
 pub use listen::{PeekListener, TakeListener};

@@ -17,6 +17,8 @@ use crate::message::Millis;
 
 /// How many messages one `pick` looks at, so that a long stuck run does not hold up the host.
 const MAX_SCAN: usize = 1 << 17;
+/// The same for the size of the messages that it reads and passes over.
+const MAX_SCAN_BYTES: usize = 8 << 20;
 
 /// The lane of messages that have no key.
 pub const KEYLESS: u64 = 1;
@@ -187,8 +189,8 @@ impl Lanes {
             self.update(lane, |lane| _ = lane.waiting.remove_range(..=last));
             taken.push(lane);
         }
-        let mut scanned = 0;
-        while self.ready.is_empty() && scanned < MAX_SCAN {
+        let (mut scanned, mut passed_over) = (0, 0);
+        while self.ready.is_empty() && scanned < MAX_SCAN && passed_over < MAX_SCAN_BYTES {
             let Some((first, segment)) = backlog.segments(self.cursor).next() else { break };
             let seqs = self.cursor.max(first)..(first + segment.count() as u64).min(want.below);
             if seqs.is_empty() || !lease.admits(&segment.route, want) {
@@ -223,6 +225,9 @@ impl Lanes {
                 }
                 lease.seqs.push(seq);
                 lease.tickets.extend(ticket);
+            }
+            if needs_keys {
+                passed_over += segment.size() * held.len() / segment.count();
             }
             for run in held.chunk_by(|a, b| a.0 == b.0) {
                 self.update(run[0].0, |lane| lane.waiting.extend(run.iter().map(|(_, seq)| *seq)));

@@ -52,6 +52,8 @@ pub struct Queue {
     is_saved: bool,
     /// By the node that holds the failed message, and its number there.
     pub halts: BTreeMap<(NodeId, Seq), Halt>,
+    /// Those of them that have no key, and so halt the whole queue.
+    keyless_halts: BTreeSet<(NodeId, Seq)>,
 }
 
 impl Queue {
@@ -67,7 +69,7 @@ impl Queue {
             changed_state = RoaringTreemap::deserialize_from(row).map_err(|_| Malformed)?;
             Ok(())
         })?;
-        let (lanes, leases, lapses, offspring, halts) = Default::default();
+        let (lanes, leases, lapses, offspring, halts, keyless_halts) = Default::default();
         Ok(Self {
             id,
             settings,
@@ -80,6 +82,7 @@ impl Queue {
             changed_state,
             is_saved: true,
             halts,
+            keyless_halts,
         })
     }
 
@@ -96,8 +99,20 @@ impl Queue {
 
     /// Why it hands out nothing, if it is in error.
     pub fn error(&self) -> Option<&str> {
-        let keyless = || self.halts.values().find(|halt| halt.ticket.lane == KEYLESS);
-        self.mark.as_deref().or_else(|| keyless().map(|halt| halt.error.as_str()))
+        let keyless = || self.keyless_halts.first().map(|at| self.halts[at].error.as_str());
+        self.mark.as_deref().or_else(keyless)
+    }
+
+    /// Notes that the message `at` a node has halted its key, or with `None`, no longer does.
+    pub fn set_halt(&mut self, at: (NodeId, Seq), halt: Option<Halt>) {
+        self.halts.remove(&at);
+        self.keyless_halts.remove(&at);
+        if let Some(halt) = halt {
+            if halt.ticket.lane == KEYLESS {
+                self.keyless_halts.insert(at);
+            }
+            self.halts.insert(at, halt);
+        }
     }
 
     /// How many more messages it takes before its limit holds producers back.
@@ -203,17 +218,12 @@ impl Queue {
         self.lapses.remove(&(open.until, id));
         let unsettled = open.lease.seqs.iter().zip(&open.settled).filter(|(_, settled)| !**settled);
         let seqs: Vec<_> = unsettled.map(|(seq, _)| *seq).collect();
-        self.put_back(&seqs, rows)?;
-        self.lanes.end(&mut open.lease);
-        Ok(seqs.len())
-    }
-
-    fn put_back(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
-        let batch = self.messages.read(seqs, rows)?.join();
+        let batch = self.messages.read(&seqs, rows)?.join();
         for (&seq, message) in seqs.iter().zip(batch.iter()) {
             self.lanes.put_back(seq, LaneId(0, lane_of(message.key)));
         }
-        Ok(())
+        self.lanes.end(&mut open.lease);
+        Ok(seqs.len())
     }
 
     pub fn extend(&mut self, id: LeaseId, until: Millis) {
@@ -334,9 +344,12 @@ impl Queue {
     }
 
     /// Takes back messages whose offspring were all withdrawn, so that a caller can have them.
-    pub fn reclaim(&mut self, seqs: &[Seq], rows: &mut dyn Rows) -> Stored<()> {
-        seqs.iter().for_each(|seq| _ = self.offspring.remove(seq));
-        self.put_back(seqs, rows)
+    pub fn reclaim(&mut self, seqs: &BTreeSet<Seq>) {
+        for &seq in seqs {
+            if let Some((lane, _)) = self.offspring.remove(&seq) {
+                self.lanes.put_back(seq, LaneId(0, lane));
+            }
+        }
     }
 
     /// Removes and returns its first messages, leased or not, as the host stops without a store.

@@ -28,6 +28,9 @@ pub enum Error {
     /// A limit turned away the messages at the indexes `refused`. Any others are stored.
     #[error("{error}")]
     Full { error: String, refused: Vec<usize> },
+    /// The host has too much input in hand to take more now. Nothing has changed.
+    #[error("{error}")]
+    Busy { error: String },
     /// The store's disk has too little room for more input. Nothing has changed.
     #[error("{error}")]
     DiskFull { error: String },
@@ -80,6 +83,10 @@ impl Error {
 
     pub fn conflict(error: impl ToString) -> Self {
         Self::Conflict { error: error.to_string() }
+    }
+
+    pub(crate) fn busy(cause: impl std::fmt::Display) -> Self {
+        Self::Busy { error: format!("{cause}; nothing is stored, so send it again later") }
     }
 
     pub fn failed(error: impl ToString) -> Self {

@@ -2,15 +2,19 @@ use std::collections::BTreeMap;
 
 use futures_util::TryFutureExt;
 
-use super::{Draft, Keys};
-use crate::engine::conveyor::{Action, Commanded, Memento, Peek};
+use super::{Draft, Keys, Listing};
+use crate::engine::conveyor::{Action, Commanded, Memento, Peek, Target};
 use crate::message::Id;
 use crate::runtime::Pending;
 use crate::runtime::ops::Command;
 
 impl Draft {
     pub(crate) fn command(&self, action: Action) -> Pending<Commanded> {
-        let (conveyor, target) = (self.conveyor.name.to_string(), self.target());
+        self.command_at(self.target(), action)
+    }
+
+    pub(super) fn command_at(&self, target: Target, action: Action) -> Pending<Commanded> {
+        let conveyor = self.conveyor.name.to_string();
         self.conveyor.handle.send(Command { conveyor, id: Id::fresh(), target, action })
     }
 }
@@ -54,23 +58,20 @@ macro_rules! shared_commands {
 
             /// Shows `consumer` the build as it stands.
             pub fn peek_with<F: FnMut(Peek)>(&self, consumer: F) -> answer!($answer, F) {
-                self.draft
-                    .command(Action::Peek)
-                    .map_ok(|answer| $matched(feed(answer.peeks, consumer)))
+                let listing = Listing::start(&self.draft, Action::Peek);
+                listing.feed(|step| step.peeks, consumer).map_ok($matched)
             }
 
             /// Gives `consumer` the build's key.
             pub fn peek_id<F: FnMut(String)>(&self, consumer: F) -> answer!($answer, F) {
-                self.draft
-                    .command(Action::Ids)
-                    .map_ok(|answer| $matched(feed(answer.keys, consumer)))
+                let listing = Listing::start(&self.draft, Action::Ids);
+                listing.feed(|step| step.keys, consumer).map_ok($matched)
             }
 
             /// Gives `consumer` a copy of the build.
             pub fn memento_with<F: FnMut(Memento)>(&self, consumer: F) -> answer!($answer, F) {
-                self.draft
-                    .command(Action::Memento)
-                    .map_ok(|answer| $matched(feed(answer.mementos, consumer)))
+                let listing = Listing::start(&self.draft, Action::Memento);
+                listing.feed(|step| step.mementos, consumer).map_ok($matched)
             }
 
             /// Aims at the build of this key.
@@ -94,10 +95,6 @@ macro_rules! shared_commands {
             }
         }
     };
-}
-
-fn feed<T>(found: Vec<T>, consumer: impl FnMut(T)) -> usize {
-    found.into_iter().map(consumer).count()
 }
 
 /// Sends a command about one build, ahead of the parts that wait. `false` or `None` means that the
@@ -202,7 +199,7 @@ loader!(MultiKeyCommandLoader: timing);
 shared_commands!(MultiKeyCommandLoader, usize, std::convert::identity);
 
 impl MultiKeyCommandLoader {
-    /// The builds as they stand, oldest first.
+    /// The builds as they stand, oldest first. [`peek_with`](Self::peek_with) holds a few at a time.
     pub fn peek(&self) -> answer!(Vec<Peek>) {
         self.draft.command(Action::Peek).map_ok(|answer| answer.peeks)
     }
@@ -212,7 +209,7 @@ impl MultiKeyCommandLoader {
         self.draft.command(Action::Ids).map_ok(|answer| answer.keys)
     }
 
-    /// A copy of each, oldest first.
+    /// A copy of each, oldest first. [`memento_with`](Self::memento_with) holds a few at a time.
     pub fn memento(&self) -> answer!(Vec<Memento>) {
         self.draft.command(Action::Memento).map_ok(|answer| answer.mementos)
     }

@@ -100,7 +100,7 @@ impl ResultConsumerLoader {
 
 impl Draft {
     pub(crate) fn set_consumers(&self, edit: Option<ConsumerEdit>) -> Receipt {
-        let Draft { conveyor, template, each, priority, timing } = self;
+        let Draft { conveyor, template, each, priority, timing, .. } = self;
         let target = (each.is_some() || !template.key.is_empty()).then(|| self.target());
         Receipt::of(|applied| {
             conveyor.handle.send(SetResultConsumers {

@@ -63,6 +63,8 @@ pub(crate) struct Draft {
     pub each: Option<Selector>,
     pub priority: i64,
     pub timing: Timing,
+    /// As in [`PlaceParts`].
+    pub is_remote: bool,
 }
 
 impl Draft {
@@ -73,6 +75,7 @@ impl Draft {
             each: None,
             priority: 0,
             timing: Timing::default(),
+            is_remote: false,
         }
     }
 
@@ -101,8 +104,8 @@ impl Draft {
         let envelope = Envelope { op, priority: self.priority, timing: self.timing };
         match self.template.offer(name, &envelope.encode(), fields, items) {
             Ok(offer) => Receipt::of(|applied| {
-                let conveyor = name.to_string();
-                handle.send(PlaceParts { conveyor, offer, envelope, applied, product })
+                let (conveyor, is_remote) = (name.to_string(), self.is_remote);
+                handle.send(PlaceParts { conveyor, offer, envelope, applied, product, is_remote })
             }),
             Err(error) => {
                 product.send(Err(error.clone()));

@@ -22,9 +22,9 @@ impl Receipt {
         Self::of(|_| Pending::ready(Err(error)))
     }
 
-    /// Gives up the right to ask whether it was applied, which spares the conveyor keeping track.
-    pub(crate) fn stored(self) -> Pending<Accepted> {
-        self.stored
+    /// The answers that it is stored, and that it is applied.
+    pub(crate) fn split(self) -> (Pending<Accepted>, Pending<()>) {
+        (self.stored, self.applied)
     }
 
     /// Resolves only once the conveyor has applied it, and fails if any of it became scrap.

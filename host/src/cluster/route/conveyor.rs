@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::cluster::calls::{Remote, uncertain};
 use crate::cluster::lane::LogLane;
 use crate::config::{Kind, Node};
-use crate::engine::conveyor::{Commanded, Selector, Target};
+use crate::engine::conveyor::{Action, Commanded, Selector, Target};
 use crate::runtime::ops::{
     Accepted, Command, Consumer, ConsumerEdit, ListConsumers, SetResultConsumers,
     SetScrapConsumers, Suspend,
@@ -71,15 +71,19 @@ fn join(mut all: Commanded, mut more: Commanded) -> Commanded {
     all.keys.append(&mut more.keys);
     all.peeks.append(&mut more.peeks);
     all.mementos.append(&mut more.mementos);
+    all.page.merge(more.page);
     all
 }
 
 impl Routable for Command {
-    fn route(self, cluster: &Arc<Cluster>) -> Pending<Commanded> {
+    fn route(mut self, cluster: &Arc<Cluster>) -> Pending<Commanded> {
         if !cluster.has_conveyor(&self.conveyor) {
             return cluster.host.send_here(self);
         } else if has_closure(Some(&self.target)) {
             return Pending::ready(Err(no_closures(&self.conveyor)));
+        }
+        if let Action::List(from) = &mut self.action {
+            from.order_by_key();
         }
         let reads = self.action.only_reads();
         let send = |lane: &Arc<LogLane>| if reads { lane.ask(&self) } else { lane.order(&self) };

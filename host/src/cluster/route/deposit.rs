@@ -208,7 +208,7 @@ impl Routable for PlaceParts {
         if let Err(error) = checked {
             return Pending::ready(Err(self.refuse(error)));
         }
-        let Self { conveyor, offer, envelope, applied, product } = self;
+        let Self { conveyor, offer, envelope, applied, product, .. } = self;
         let by_key = envelope.op.needs_key();
         cluster.answer(cluster.place(&conveyor, offer, by_key, applied, product).stored())
     }

@@ -1,6 +1,6 @@
 //! The open builds, in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::{Index, IndexMut, Range};
 
 use compact_str::CompactString;
@@ -150,6 +150,19 @@ fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
+/// The least `max` of `all`, in order, in one pass that keeps no more than those.
+pub(super) fn least<T: Ord>(all: impl Iterator<Item = T>, max: usize) -> Vec<T> {
+    let mut kept = BinaryHeap::new();
+    for item in all {
+        if kept.len() < max {
+            kept.push(item);
+        } else if let Some(mut greatest) = kept.peek_mut().filter(|greatest| item < **greatest) {
+            *greatest = item;
+        }
+    }
+    kept.into_sorted_vec()
+}
+
 impl Builds {
     pub fn from_slots(slots: Slots<Build>) -> Self {
         let by_key = HashTable::with_capacity(slots.iter().count());
@@ -173,6 +186,11 @@ impl Builds {
 
     pub fn len(&self) -> usize {
         self.by_key.len()
+    }
+
+    /// No build has this serial number, or a greater one.
+    pub fn next_serial(&self) -> u64 {
+        self.next_serial
     }
 
     /// `key_id` is `Id::of(key)`.

@@ -1,10 +1,13 @@
 //! Commands, which act on builds at once, ahead of the parts that wait.
 
+mod listing;
+
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
+use self::listing::{Cursor, Page};
 use super::build::Slot;
 use super::ending::{Ending, Limit};
 use super::envelope::{Selector, Timing};
@@ -24,6 +27,8 @@ const STEP: usize = 1024;
 pub enum Target {
     Key(String),
     Each(Selector),
+    /// Those of a listing's keys that are still open.
+    Listed(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,11 +50,13 @@ pub enum Action {
     Ids,
     Memento,
     Restore(Box<Memento>),
+    /// A page of the builds that a selector chooses.
+    List(Cursor),
 }
 
 impl Action {
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Check | Self::Peek | Self::Ids | Self::Memento)
+        matches!(self, Self::Check | Self::Peek | Self::Ids | Self::Memento | Self::List(_))
     }
 
     /// Whether it can only be aimed at one key.
@@ -68,6 +75,8 @@ pub struct Commanded {
     pub keys: Vec<String>,
     pub peeks: Vec<Peek>,
     pub mementos: Vec<Memento>,
+    #[serde(default)]
+    pub page: Page,
 }
 
 /// An open build as it stands.
@@ -98,6 +107,9 @@ impl Conveyor {
         turn: &mut Turn<'_>,
     ) -> Stored<Result<Commanded, Failure>> {
         let invalid = |error| Failure::Scrapped { reason: Reason::Refused, error };
+        if let (Target::Each(selector), Action::List(from)) = (target, &action) {
+            return Ok(self.list(selector, from).map_err(invalid));
+        }
         let mut answer = Commanded::default();
         let (key, slots) = match target {
             Target::Key(key) => {
@@ -113,6 +125,9 @@ impl Conveyor {
                 Ok(slots) => ("", slots),
                 Err(error) => return Ok(Err(invalid(error))),
             },
+            Target::Listed(keys) => {
+                ("", keys.iter().filter_map(|key| self.builds.find(key, Id::of(key))).collect())
+            }
         };
         answer.matched = slots.len();
         let builder = match &action {
@@ -257,33 +272,37 @@ impl Conveyor {
 
     /// The open builds that a selector chooses, oldest first.
     pub(super) fn select(&mut self, selector: &Selector) -> Result<Vec<Slot>, String> {
-        let chosen = match selector {
-            Selector::All => self.builds.in_order(|_| true),
+        let all = self.builds.iter().map(|(slot, _)| slot).collect();
+        let chosen = self.choose(selector, all)?.into_iter();
+        let mut chosen = Vec::from_iter(chosen.map(|slot| (self.builds[slot].serial, slot)));
+        chosen.sort_unstable();
+        Ok(chosen.into_iter().map(|(_, slot)| slot).collect())
+    }
+
+    /// Those of `slots` that a selector chooses.
+    fn choose(&mut self, selector: &Selector, mut slots: Vec<Slot>) -> Result<Vec<Slot>, String> {
+        let key = |slot: &Slot| self.builds[*slot].key.as_str();
+        match selector {
+            Selector::All => {}
             Selector::Glob(pattern) => {
                 let glob = Selector::glob(pattern)?;
-                self.builds.in_order(|build| glob.is_match(build.key.as_str()))
+                slots.retain(|slot| glob.is_match(key(slot)));
             }
             Selector::Closure(Some(test)) => {
-                let choose =
-                    AssertUnwindSafe(|| self.builds.in_order(|build| (test.0)(&build.key)));
-                catch_unwind(choose).map_err(|_| "the closure that chooses the builds panicked")?
+                catch_unwind(AssertUnwindSafe(|| slots.retain(|slot| (test.0)(key(slot)))))
+                    .map_err(|_| "the closure that chooses the builds panicked")?;
             }
             Selector::Closure(None) => {
                 return Err("the closure that chose the builds did not outlive its process".into());
             }
             Selector::Plugin(name) => {
                 let mut filter = self.toolbox.key_filter(name)?;
-                let mut chosen = Vec::new();
-                for builds in self.builds.in_order(|_| true).chunks(STEP) {
-                    let keys: Vec<_> =
-                        builds.iter().map(|(_, slot)| self.builds[*slot].key.as_str()).collect();
-                    chosen.extend(
-                        builds.iter().zip(filter.matches(&keys)?).filter(|it| it.1).map(|it| *it.0),
-                    );
+                for step in std::mem::take(&mut slots).chunks(STEP) {
+                    let verdicts = filter.matches(&Vec::from_iter(step.iter().map(key)))?;
+                    slots.extend(step.iter().zip(verdicts).filter(|it| it.1).map(|it| *it.0));
                 }
-                chosen
             }
-        };
-        Ok(chosen.into_iter().map(|(_, slot)| slot).collect())
+        }
+        Ok(slots)
     }
 }

@@ -1,10 +1,10 @@
 //! Answers an operator's questions about builds. It changes nothing, and calls no plugin.
 
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::build::{Build, Slot};
+use super::build::{Build, Slot, least};
 use super::ending::{Ending, Limit};
 use super::{Conveyor, Turn};
 use crate::engine::backlog::NEVER;
@@ -153,26 +153,16 @@ impl Conveyor {
         })))
     }
 
-    /// The oldest `max` builds that `search` chooses, in one pass that keeps no more than those.
+    /// The oldest `max` builds that `search` chooses.
     pub fn search(&self, search: &BuildSearch, max: usize) -> BuildPage {
         let lacks = |build: &Build, label| self.readiness.missing(&build.tally).contains(label);
         let chosen = self.builds.iter().filter(|(_, build)| {
             search.contains.as_deref().is_none_or(|text| build.key.contains(text))
                 && search.missing.as_ref().is_none_or(|label| lacks(build, label))
         });
-        let (mut oldest, mut matched) = (BinaryHeap::new(), 0);
-        for (slot, build) in chosen {
-            matched += 1;
-            let entry = (build.serial, slot);
-            if entry.0 < search.from {
-                continue;
-            } else if oldest.len() <= max {
-                oldest.push(entry);
-            } else if let Some(mut newest) = oldest.peek_mut().filter(|newest| entry < **newest) {
-                *newest = entry;
-            }
-        }
-        let oldest = oldest.into_sorted_vec();
+        let mut matched = 0;
+        let ranked = chosen.inspect(|_| matched += 1).map(|(slot, build)| (build.serial, slot));
+        let oldest = least(ranked.filter(|(serial, _)| *serial >= search.from), max + 1);
         let builds = oldest.iter().take(max).map(|(_, slot)| self.brief(*slot)).collect();
         BuildPage { builds, matched, next: oldest.get(max).map(|(serial, _)| *serial) }
     }

@@ -14,6 +14,7 @@ use crate::runtime::core::lifecycle::Phase;
 use crate::runtime::core::node::{Node, Nodes, Override, hidden_name};
 use crate::runtime::nodes::conveyor::CLOSURES;
 use crate::runtime::nodes::conveyor::commands::ConveyorCommand;
+use crate::runtime::nodes::conveyor::placements::line_up;
 use crate::runtime::remote::leases::proxy_name;
 use crate::runtime::{
     Answer, Applied, Core, Error, Mode, NodeKind, Reply, Request, Scope, WorkerFactory,
@@ -62,6 +63,9 @@ pub struct PlaceParts {
     pub applied: Reply<()>,
     /// Gets the product of the first message's build.
     pub product: Reply<Product>,
+    /// Its sender is on a connection, and takes nothing for stored without an answer. So while it
+    /// waits for room it can be refused, or dropped once the sender has gone.
+    pub is_remote: bool,
 }
 
 impl PlaceParts {
@@ -125,7 +129,7 @@ impl Request for PlaceParts {
             Ok(id) => id,
             Err(error) => return Err(self.refuse(error)),
         };
-        core.node_mut(id).conveyor_driver().line_up(self, reply.take());
+        core.change(id, |cx| line_up(cx, self, reply.take()))?;
         core.admit_placements(id)?;
         Ok(Answer::Later)
     }
@@ -165,7 +169,7 @@ impl Command {
             Target::Key(key) if key.len() > MAX_NAME_BYTES => {
                 return Err(Error::invalid("the key is too long"));
             }
-            Target::Each(_) if self.action.needs_key() => {
+            Target::Each(_) | Target::Listed(_) if self.action.needs_key() => {
                 return Err(Error::invalid("this command is for one build; give it an id"));
             }
             Target::Each(selector) => check_selector(Some(selector)).and(check_plugins(
@@ -173,7 +177,7 @@ impl Command {
                 None,
                 Some(selector),
             ))?,
-            Target::Key(_) => {}
+            Target::Key(_) | Target::Listed(_) => {}
         }
         match &self.action {
             Action::Create { timing, .. } | Action::Reschedule(timing) => {
@@ -212,7 +216,7 @@ impl Request for Command {
         let Self { conveyor, id, target, action } = self;
         let only_reads = action.only_reads();
         let only_open = core.phase() != Phase::Running;
-        let may_sweep = matches!(target, Target::Each(_)) && !only_reads;
+        let may_sweep = !matches!(target, Target::Key(_)) && !only_reads;
         command(core, &conveyor, reply, |reply| {
             ConveyorCommand::turn(may_sweep, move |conveyor, turn| {
                 let answer = conveyor.handle_command(id, &target, action, only_open, turn)?;
@@ -373,6 +377,7 @@ impl Request for SetResultConsumers {
                 let (key, each) = match target {
                     Target::Key(key) => (key, None),
                     Target::Each(selector) => (String::new(), Some(selector)),
+                    Target::Listed(_) => return Err(Error::invalid("a listing only reads")),
                 };
                 let envelope =
                     Envelope { op: ControlOp::Consumers { chain, each }, priority, timing };
@@ -385,7 +390,7 @@ impl Request for SetResultConsumers {
                     ..Message::default()
                 };
                 let offer = Offer { batch: [message].into_iter().collect(), identified: false };
-                PlaceParts { conveyor, offer, envelope, applied, product: Reply::default() }
+                PlaceParts { conveyor, offer, envelope, applied, ..PlaceParts::default() }
                     .apply(core, reply)?
             }
         };

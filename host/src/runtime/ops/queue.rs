@@ -150,7 +150,7 @@ impl Request for Put {
 pub struct Take {
     /// `None` takes from every queue that is not in error and has no taker of its own.
     pub queue: Option<String>,
-    /// The most messages from each queue. It gives fewer past about 4 MiB.
+    /// The most messages from each queue. It gives fewer past about 4 MiB, or 32 MiB in all.
     pub max: usize,
     /// How long to wait for the first. `None` is for ever.
     pub wait: Option<Duration>,
@@ -452,7 +452,7 @@ impl Request for ResolveError {
         }
         let answer = move |count: usize| Answer::Durable(count + usize::from(unmarks));
         if self.skip {
-            let skip = Skip::begin(core, id, keys)?;
+            let mut skip = Skip::begin(core, id, keys)?;
             return match skip.poll(core)? {
                 Some(count) => Ok(answer(count)),
                 None => core.start_long_poll(reply, Duration::MAX, move |core, _| {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::inspect::STEP_BYTES;
 use crate::engine::backlog::Seq;
 use crate::engine::lanes::KeyChoice;
 use crate::engine::queue::Halt;
@@ -13,11 +14,13 @@ use crate::runtime::remote::leases::reclaim_failing;
 /// A message at a pool.
 type Held = (NodeId, Seq);
 
-/// A skip that may have to wait for a worker's try, or for a holder's report.
+/// A skip that may have to wait for the disk, for a worker's try, or for a holder's report.
 pub(in crate::runtime) struct Skip {
     queue: NodeId,
     keys: KeyChoice,
     skipped: Vec<Held>,
+    /// How many of those have had their step.
+    done: usize,
     /// The pools whose leases it has reclaimed, and how many messages each had scrapped before.
     proxies: BTreeMap<NodeId, u64>,
 }
@@ -31,15 +34,23 @@ impl Skip {
             let pools = reclaim_failing(core, queue, keys).into_iter();
             proxies.extend(pools.map(|id| (id, core.nodes()[id].ledger.books.scrapped)));
         }
-        skip_each(core, &skipped)?;
-        Ok(Self { queue, keys, skipped, proxies })
+        let done = skip_some(core, &skipped)?;
+        Ok(Self { queue, keys, skipped, done, proxies })
     }
 
     /// How many messages it has skipped, once it is over.
-    pub fn poll(&self, core: &mut Core) -> Stored<Option<usize>> {
+    pub fn poll(&mut self, core: &mut Core) -> Stored<Option<usize>> {
+        if self.done < self.skipped.len() {
+            if !core.change(self.queue, |cx| cx.is_congested())? {
+                self.done += skip_some(core, &self.skipped[self.done..])?;
+            }
+            return Ok(None);
+        }
         if !self.proxies.is_empty() {
             let reported = core.nodes().halted(self.queue, self.keys);
-            skip_each(core, &reported)?;
+            if skip_some(core, &reported)? < reported.len() {
+                return Ok(None);
+            }
         }
         let is_in_hand = |&(id, seq): &Held| {
             core.nodes()[id].driver.pool().is_some_and(|driver| driver.pool.is_skipping(seq))
@@ -76,11 +87,22 @@ impl Nodes {
     }
 }
 
-fn skip_each(core: &mut Core, messages: &[Held]) -> Stored<()> {
-    for &(id, seq) in messages {
-        core.at_pool(id, |pool, cx| pool.skip(seq, cx))?;
+/// Skips a step's worth of messages from the front, and returns how many of them it got through.
+fn skip_some(core: &mut Core, messages: &[Held]) -> Stored<usize> {
+    let mut bytes = 0;
+    for (done, &(id, seq)) in messages.iter().enumerate() {
+        if bytes >= STEP_BYTES {
+            return Ok(done);
+        }
         // The next message of its key may have had its turn in this pass.
         core.pass_result().go_again();
+        // It may have moved on since it was chosen.
+        let inbox = core.nodes()[id].driver.pool().map(|driver| &driver.pool.inbox);
+        if let Some(inbox) = inbox.filter(|inbox| inbox.pending(seq).next() == Some(seq)) {
+            let (_, segment) = inbox.segment_of(seq);
+            bytes += segment.size() / segment.count();
+            core.at_pool(id, |pool, cx| pool.skip(seq, cx))?;
+        }
     }
-    Ok(())
+    Ok(messages.len())
 }

@@ -4,6 +4,7 @@
 mod reclaim;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use tokio::sync::broadcast;
 
@@ -16,6 +17,9 @@ use crate::message::Millis;
 use crate::runtime::nodes::queue::{self, Producer};
 use crate::runtime::ops::{Handout, Heads, Take};
 use crate::runtime::{Core, Reply};
+
+/// About the most that a taker of all queues gets, beyond one message of each.
+const MAX_HANDOUTS_SIZE: u64 = 32 << 20;
 
 pub(in crate::runtime) struct Taker {
     pub take: Take,
@@ -206,12 +210,13 @@ impl Core {
         if !self.is_served(&taker) {
             return Ok(None);
         }
-        let handouts = id
-            .map(|id| self.hand_out(id, &taker.take))
-            .transpose()?
-            .flatten()
-            .into_iter()
-            .collect();
+        let mut handouts = Vec::new();
+        if let Some(id) = id {
+            handouts.extend(self.hand_out(id, taker.take.max, taker.take.lease)?);
+            if handouts.is_empty() && self.looks_further(id) {
+                return Ok(Some(taker));
+            }
+        }
         match id.filter(|_| taker.until <= self.now).map(|id| self.nodes[id].refuse_if_halted()) {
             Some(Err(error)) => {
                 taker.reply.send(Err(error));
@@ -231,21 +236,44 @@ impl Core {
     }
 
     /// Gives a taker of all queues what these have, and returns it if it must wait on.
-    fn serve_taker_of_all(&mut self, taker: Taker, queues: Vec<NodeId>) -> Stored<Option<Taker>> {
+    fn serve_taker_of_all(
+        &mut self,
+        taker: Taker,
+        mut queues: Vec<NodeId>,
+    ) -> Stored<Option<Taker>> {
         if !self.is_served(&taker) {
             return Ok(None);
         }
-        let mut handouts = Vec::new();
-        for id in queues {
+        queues.retain(|&id| {
             let node = &self.nodes[id];
-            let is_taken = self.has_own_taker(node);
-            if !is_taken
+            !self.has_own_taker(node)
                 && node.driver.queue().is_some_and(|driver| !driver.queue.messages.is_empty())
-            {
-                handouts.extend(self.hand_out(id, &taker.take)?);
+        });
+        let (mut handouts, mut looks_further) = (Vec::new(), false);
+        for &id in &queues {
+            let messages = &self.nodes[id].driver.queue().expect("it is a queue").queue.messages;
+            let average_size = (messages.size() / messages.len()).max(1);
+            let share = MAX_HANDOUTS_SIZE / queues.len() as u64 / average_size;
+            match self.hand_out(id, taker.take.max.min(share.max(1) as usize), taker.take.lease)? {
+                Some(handout) => handouts.push(handout),
+                None => looks_further |= self.looks_further(id),
             }
         }
+        if handouts.is_empty() && looks_further {
+            return Ok(Some(taker));
+        }
         Ok(self.answer_taker(taker, handouts))
+    }
+
+    /// Whether a queue that gave nothing has more to look through, as behind a long run of a leased
+    /// key. That goes on in the next pass, so that it holds up nothing else.
+    fn looks_further(&mut self, id: NodeId) -> bool {
+        let node = &self.nodes[id];
+        let has_more = node.driver.queue().is_some_and(|driver| driver.queue.has_more());
+        if has_more {
+            self.callers.mark_dirty(node.name());
+        }
+        has_more
     }
 
     fn answer_taker(&mut self, taker: Taker, handouts: Vec<(Handout, bool)>) -> Option<Taker> {
@@ -262,9 +290,14 @@ impl Core {
     }
 
     /// The next messages of a queue, and whether handing them out needs no commit.
-    fn hand_out(&mut self, id: NodeId, take: &Take) -> Stored<Option<(Handout, bool)>> {
+    fn hand_out(
+        &mut self,
+        id: NodeId,
+        max: usize,
+        lease: Option<Duration>,
+    ) -> Stored<Option<(Handout, bool)>> {
         self.drive(id, |cx| queue::show_head(cx, false))?;
-        self.with_front_reclaimed(id, take.max, |cx| queue::hand_out(cx, take))
+        self.with_front_reclaimed(id, max, |cx| queue::hand_out(cx, max, lease))
     }
 
     /// Stops or resumes the messages that a queue has sent on, as it is in error or not.

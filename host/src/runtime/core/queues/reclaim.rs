@@ -51,10 +51,8 @@ impl Core {
         for pool in self.nodes.pools.clone() {
             left -= self.at_pool(pool, |it, cx| it.withdraw(id, seqs, left, cx))?;
         }
-        self.nodes[id]
-            .queue_driver()
-            .queue
-            .reclaim(&Vec::from_iter(seqs.iter().copied()), &mut self.write_set)
+        self.nodes[id].queue_driver().queue.reclaim(seqs);
+        Ok(())
     }
 
     /// Takes back the first `max` messages while `hand_out` runs, so that its caller gets the true

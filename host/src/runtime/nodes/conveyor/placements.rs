@@ -20,6 +20,9 @@ use crate::runtime::{Error, Mode, Reply};
 /// Callers wait once this many messages, or this size of them, wait at a conveyor.
 const MAX_STORED: (u64, u64) = (10_000_000, 4 << 30);
 const MAX_IN_MEMORY: (u64, u64) = (2_000_000, 512 << 20);
+/// Remote callers are refused once this much of theirs waits behind such a backlog, so that one
+/// conveyor cannot take all the memory that requests share.
+const MAX_BLOCKED_BYTES: usize = 64 << 20;
 
 /// The messages of one request, until each has had its turn.
 #[derive(Default)]
@@ -46,6 +49,8 @@ pub(super) struct Placements {
     attended: usize,
     /// The requests that wait for room.
     blocked: VecDeque<(PlaceParts, Reply<Accepted>)>,
+    /// How many of those are remote.
+    remote: usize,
 }
 
 impl Placements {
@@ -68,6 +73,20 @@ impl Placements {
         for (place, reply) in self.blocked {
             reply.send(Err(place.refuse(error.clone())));
         }
+    }
+
+    /// Drops the waiting requests of remote callers who have gone.
+    fn drop_abandoned(&mut self) {
+        if self.remote > 0 {
+            let before = self.blocked.len();
+            self.blocked.retain(|(place, reply)| !place.is_remote || reply.is_awaited());
+            self.remote -= before - self.blocked.len();
+        }
+    }
+
+    fn remote_bytes(&self) -> usize {
+        let remote = self.blocked.iter().filter(|(place, _)| place.is_remote);
+        remote.map(|(place, _)| place.offer.batch.bytes()).sum()
     }
 
     /// The messages that will release keys, each with how many pieces of scrap held its key.
@@ -130,14 +149,28 @@ impl ConveyorDriver {
         self.inbox.len() >= max_count || self.inbox.size() >= max_size
     }
 
-    /// Has a request wait for [`admit_next`].
-    pub fn line_up(&mut self, place: PlaceParts, reply: Reply<Accepted>) {
-        self.placements.blocked.push_back((place, reply));
-    }
-
     pub fn has_blocked_callers(&self) -> bool {
         !self.placements.blocked.is_empty()
     }
+}
+
+/// Has a request wait for [`admit_next`], or refuses it.
+pub(in crate::runtime) fn line_up(
+    cx: &mut NodeContext<'_>,
+    place: PlaceParts,
+    reply: Reply<Accepted>,
+) {
+    let is_durable = cx.is_durable();
+    let driver = cx.node.conveyor_driver();
+    if place.is_remote && driver.is_backlogged(is_durable) {
+        driver.placements.drop_abandoned();
+        if driver.placements.remote_bytes() >= MAX_BLOCKED_BYTES {
+            let cause = format!("the conveyor `{}` is too far behind", place.conveyor);
+            return reply.send(Err(place.refuse(Error::busy(cause))));
+        }
+    }
+    driver.placements.remote += usize::from(place.is_remote);
+    driver.placements.blocked.push_back((place, reply));
 }
 
 /// Takes in the first request that waits, and returns whether there was one with room for it.
@@ -148,10 +181,14 @@ pub(in crate::runtime) fn admit_next(cx: &mut NodeContext<'_>) -> bool {
     let may_repeat_a_refusal =
         driver.placements.attended > 0 && cx.node.resent(&next.offer).any(|it| it);
     if may_repeat_a_refusal || cx.is_congested() || driver.is_backlogged(cx.is_durable()) {
+        cx.node.conveyor_driver().placements.drop_abandoned();
         return false;
     }
-    let next = cx.node.conveyor_driver().placements.blocked.pop_front();
-    next.map(|(place, reply)| admit(cx, place, reply)).is_some()
+    let placements = &mut cx.node.conveyor_driver().placements;
+    let (place, reply) = placements.blocked.pop_front().expect("it was just seen");
+    placements.remote -= usize::from(place.is_remote);
+    admit(cx, place, reply);
+    true
 }
 
 /// Leaves out a request's duplicates. It is answered at once if nothing is left.

@@ -1,6 +1,7 @@
 //! Drives queues: what is put, delivered to `to`, handed out and shown to listeners.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Driver;
 use crate::config::Kind;
@@ -16,7 +17,7 @@ use crate::message::field::FieldPath;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap, millis};
 use crate::runtime::core::context::{Effect, NodeContext};
 use crate::runtime::core::node::{Node, QueueRecord};
-use crate::runtime::ops::{Accepted, Handout, Offer, Take};
+use crate::runtime::ops::{Accepted, Handout, Offer};
 use crate::runtime::{Error, Flow, Mode, Reply};
 
 /// The most that a queue sends on in one pass, so that it cannot hold up the other nodes.
@@ -217,12 +218,9 @@ pub(in crate::runtime) fn handle_news(cx: &mut NodeContext<'_>, news: QueueNews)
         QueueNews::ChangedState(seqs) => queue.handle_changed_state(&seqs),
         QueueNews::Held { lane, held } => queue.hold(lane, held),
         QueueNews::Halted { at, ticket, error } => {
-            match error {
-                Some(error) => {
-                    queue.halts.insert(at, Halt { ticket, error: error.clone() });
-                    tell_of_halt(cx, at.0, ticket, &error)?;
-                }
-                None => _ = queue.halts.remove(&at),
+            queue.set_halt(at, error.clone().map(|error| Halt { ticket, error }));
+            if let Some(error) = error {
+                tell_of_halt(cx, at.0, ticket, &error)?;
             }
             if ticket.lane == KEYLESS {
                 cx.push(Effect::ErrorChanged);
@@ -296,33 +294,31 @@ pub(in crate::runtime) fn serve_producer(
     Ok(None)
 }
 
-/// The next messages, and whether handing them out needs no commit.
+/// At most `max` of the next messages, and whether handing them out needs no commit. It may find
+/// none while the queue has more to look through.
 pub(in crate::runtime) fn hand_out(
     cx: &mut NodeContext<'_>,
-    take: &Take,
+    max: usize,
+    lease: Option<Duration>,
 ) -> Stored<Option<(Handout, bool)>> {
     let node = &mut *cx.node;
-    while node.queue_driver().queue.has_more() {
-        let (queue, rows) = (&mut node.queue_driver().queue, &mut *cx.rows);
-        let lease =
-            take.lease.map(|time| (cx.callers.new_lease(), cx.now.saturating_add(millis(time))));
-        let found = match lease {
-            Some((lease, until)) => queue.receive(lease, take.max, until, rows)?,
-            None => queue.take(take.max, rows)?.map(|batch| (batch, false)),
-        };
-        let Some((messages, is_durable)) = found else { continue };
-        if lease.is_none() {
-            node.ledger.books.passed += messages.len() as u64;
-        }
-        let handout = Handout {
-            queue: node.name().to_owned(),
-            messages,
-            lease: lease.map(|(lease, _)| lease),
-        };
-        cx.mark_dirty();
-        return Ok(Some((handout, is_durable)));
+    let (queue, rows) = (&mut node.queue_driver().queue, &mut *cx.rows);
+    if !queue.has_more() {
+        return Ok(None);
     }
-    Ok(None)
+    let lease = lease.map(|time| (cx.callers.new_lease(), cx.now.saturating_add(millis(time))));
+    let found = match lease {
+        Some((lease, until)) => queue.receive(lease, max, until, rows)?,
+        None => queue.take(max, rows)?.map(|batch| (batch, false)),
+    };
+    let Some((messages, is_durable)) = found else { return Ok(None) };
+    if lease.is_none() {
+        node.ledger.books.passed += messages.len() as u64;
+    }
+    let handout =
+        Handout { queue: node.name().to_owned(), messages, lease: lease.map(|(lease, _)| lease) };
+    cx.mark_dirty();
+    Ok(Some((handout, is_durable)))
 }
 
 /// A copy of a queue's head. There is none while it is in error.
