@@ -5,5 +5,6 @@ mod failover;
 mod flows;
 mod logs;
 mod rig;
+mod scrap;
 mod sources;
 mod upgrades;

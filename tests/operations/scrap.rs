@@ -1,5 +1,7 @@
 //! Scrap in bulk.
 
+mod steps;
+
 use millrace::message::{Id, Reason};
 use millrace::{Error, ScrapFilter, Scraps};
 use serde_json::{Value, json};

@@ -30,6 +30,9 @@ pub struct ScrapTally {
 }
 
 /// A choice among the stored scrap. Each setting gives a narrower copy.
+///
+/// A replay or a drop that has more than 1 MiB to search goes in steps, and later requests can pass
+/// it. If the host stops meanwhile, the pieces that it has not reached are still scrap.
 #[derive(Clone)]
 pub struct Scraps {
     pub(super) handle: Handle,

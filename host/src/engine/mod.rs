@@ -16,6 +16,7 @@ pub mod queue;
 pub mod retry;
 pub mod roles;
 pub mod rows;
+pub mod scrap_list;
 pub mod settings;
 pub(crate) mod slots;
 pub mod state;

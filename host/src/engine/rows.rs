@@ -45,6 +45,8 @@ pub enum Table {
     State = 20,
     /// At a queue: the messages out for delivery that have changed some stage's state.
     ChangedState = 21,
+    /// What the pieces of each segment of scrap are looked up by.
+    ScrapIndex = 22,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,7 +57,7 @@ pub struct RowKey {
 }
 
 impl Table {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Record,
         Self::Scrap,
         Self::Kept,
@@ -77,6 +79,7 @@ impl Table {
         Self::LossesTold,
         Self::State,
         Self::ChangedState,
+        Self::ScrapIndex,
     ];
 
     pub fn numbered(number: u8) -> Option<Self> {

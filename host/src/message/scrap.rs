@@ -127,6 +127,11 @@ impl Scrap {
         self.messages.iter().any(|message| message.properties.get(super::SCRAP_PROPERTY).is_some())
     }
 
+    /// The file that it stands for, if that cannot be read.
+    pub fn file_set_aside(&self) -> Option<&str> {
+        self.messages.iter().next().filter(|_| self.reason == Reason::Unreadable).map(|it| it.file)
+    }
+
     pub fn without_messages(&self) -> Self {
         let (key, error) = (self.key.clone(), self.error.clone());
         let (missing, onward) = (self.missing.clone(), self.onward.clone());
@@ -164,6 +169,13 @@ impl Scrap {
     /// The reason and the error of a packed piece, at no cost for its messages.
     pub fn cause_of(packed: Message<'_>) -> Result<(Reason, &str), Malformed> {
         Ok(postcard::take_from_bytes(packed.value)?.0)
+    }
+
+    /// Whether a packed piece holds its key closed, likewise.
+    pub fn is_holding(packed: Message<'_>) -> Result<bool, Malformed> {
+        let ((.., holds_key), _): ((Reason, &str, Vec<&str>, bool), _) =
+            postcard::take_from_bytes(packed.value)?;
+        Ok(holds_key)
     }
 
     pub fn brief(&self, node: &str) -> ScrapBrief {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::losses::Loss;
+use super::losses::{Loss, MadeWhole};
 use crate::engine::chain::Chain;
 use crate::message::Millis;
 
@@ -87,6 +87,8 @@ pub enum ControlOp {
     },
     /// Take note of a piece of scrap elsewhere that has a part of its key.
     Loss(Loss),
+    /// Ask for the next step of a replay of `incomplete` builds, now that the last is through.
+    MadeWhole(MadeWhole),
 }
 
 impl ControlOp {
@@ -101,7 +103,7 @@ impl ControlOp {
     /// Whether it is about the build of the message's key.
     pub fn needs_key(&self) -> bool {
         match self {
-            Self::SetStatic | Self::DeleteStatic => false,
+            Self::SetStatic | Self::DeleteStatic | Self::MadeWhole(_) => false,
             Self::Loss(loss) => loss.file.is_none(),
             _ => self.selector().is_none(),
         }

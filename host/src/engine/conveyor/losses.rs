@@ -3,6 +3,7 @@
 //! The node that has the scrap reports it in a control operation, which comes ahead of later parts.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::build::Slot;
 use super::ending::Ending;
 use super::envelope::{ControlOp, Envelope};
 use super::{Conveyor, Turn};
+use crate::engine::backlog::Seq;
 use crate::engine::rows::{NodeId, RowKey, Rows, Stored, Table, decode, encode};
 use crate::engine::settings::Late;
 use crate::message::share::{Share, Span};
@@ -98,6 +100,14 @@ impl Subject {
     }
 }
 
+/// Builds whose `incomplete` scrap, if there is any, lacks nothing any more.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MadeWhole {
+    pub subject: Subject,
+    /// Where in the conveyor's scrap to look for them.
+    pub pieces: Range<Seq>,
+}
+
 /// By their subject and piece, each with its span if it is of a split.
 #[derive(Debug, Default)]
 pub(super) struct Losses(BTreeMap<(Subject, Id), (Loss, Span)>);
@@ -167,7 +177,8 @@ impl Conveyor {
         // A build can have become scrap while the word of the replay was on its way.
         if loss.state == LossState::Returned && others().next().is_none() {
             let may_be_scrap = loss.file.is_some() || self.is_held(name);
-            self.report.made_whole.extend(may_be_scrap.then_some(subject));
+            let made_whole = MadeWhole { subject, pieces: 0..Seq::MAX };
+            self.report.made_whole.extend(may_be_scrap.then_some(made_whole));
         }
         if self.settings.gathers() || others().any(|other| other.state == LossState::Returning) {
             return Ok(());
@@ -183,6 +194,13 @@ impl Conveyor {
         };
         let ready = Vec::from_iter(slots.into_iter().filter(is_ready));
         self.finish(&ready, None, turn)
+    }
+
+    /// Asks for the next step of a replay, unless the builds have suffered another loss since the last.
+    pub(super) fn handle_made_whole(&mut self, rest: &MadeWhole) {
+        if self.losses.open(rest.subject).next().is_none() {
+            self.report.made_whole.push(rest.clone());
+        }
     }
 
     /// Forgets the dropped elements of a split that has given its product.

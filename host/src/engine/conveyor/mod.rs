@@ -42,7 +42,7 @@ pub use self::envelope::{ControlOp, Envelope, KeyTest, Selector, Timing};
 use self::journal::Journal;
 pub use self::journal::outline::Outline;
 use self::losses::Losses;
-pub use self::losses::{Loss, LossState, Subject};
+pub use self::losses::{Loss, LossState, MadeWhole, Subject};
 pub use self::memento::Memento;
 pub use self::parts::{Attachment, Parts, name_parts};
 use self::readiness::{End, Readiness};
@@ -92,8 +92,7 @@ pub struct Report {
     pub stats: ConveyorStats,
     /// What a command has left for [`Conveyor::handle_sweep`].
     pub sweep: Option<Sweep>,
-    /// Whose `incomplete` scrap, if there is any, lacks nothing any more.
-    pub made_whole: Vec<Subject>,
+    pub made_whole: Vec<MadeWhole>,
 }
 
 /// What a conveyor holds.

@@ -177,6 +177,10 @@ impl Conveyor {
                     self.set_consumers(chain, each.as_ref(), &one, turn)?
                 }
                 ControlOp::Loss(loss) => self.handle_loss(message, loss, turn).map(Ok)?,
+                ControlOp::MadeWhole(rest) => {
+                    self.handle_made_whole(rest);
+                    Ok(())
+                }
                 ControlOp::Reopen | ControlOp::Release => {
                     let key = Id::of(message.key);
                     self.release_keys(&vec![key; input.attachment.releases as usize]);

@@ -10,14 +10,13 @@ use super::disk_space::DiskSpace;
 use super::lifecycle::Phase;
 use super::node::{Node, Nodes};
 use super::queues::Callers;
-use super::reader::Reader;
 use super::reload::{Reloading, phase_of};
 use super::replies::Replies;
 use super::taps::Taps;
 use super::topology::{Holdback, Holds};
 use crate::engine::backlog::Parcel;
 use crate::engine::chain::Chain;
-use crate::engine::conveyor::Subject;
+use crate::engine::conveyor::MadeWhole;
 use crate::engine::pipeline::{PoolContext, WorkerPool};
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Millis, Scrap};
@@ -43,7 +42,7 @@ pub(in crate::runtime) enum Effect {
     /// Add a caller's messages to the conveyor. Any scrap that they bring back goes in first.
     Place(Box<Admitted>),
     /// Replay the conveyor's `incomplete` builds that lack nothing any more.
-    MadeWhole(Vec<Subject>),
+    MadeWhole(Vec<MadeWhole>),
     /// Tell a queue of messages that it has sent on.
     Tell(NodeId, QueueNews),
     /// The queue may have come into error, or out of it.
@@ -131,10 +130,6 @@ impl NodeContext<'_> {
 
     pub fn nodes(&self) -> &Nodes {
         self.node.nodes
-    }
-
-    pub fn reader(&mut self) -> Reader<'_> {
-        Reader::new(self.node.nodes, self.rows)
     }
 
     /// What waits upstream of a conveyor.
@@ -248,9 +243,7 @@ impl Core {
                 self.make_way_for_returns(id, &admitted.batch)?;
                 self.drive(id, |cx| admitted.append(cx))?;
             }
-            Effect::MadeWhole(subjects) => {
-                self.replay_incomplete(id, &subjects.into_iter().collect(), &Batch::new())?
-            }
+            Effect::MadeWhole(all) => self.replay_made_whole(id, all)?,
             Effect::Tell(to, news) => self.drive(to, |cx| queue::handle_news(cx, news))?,
             Effect::ErrorChanged => self.spread_error(id),
             Effect::RoutesChanged => self.nodes.map_upstream(),

@@ -16,6 +16,7 @@ use crate::engine::backlog::Backlog;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
 use crate::engine::rows::{NodeId, Rows, Table, encode};
+use crate::engine::scrap_list::ScrapList;
 use crate::engine::state::State;
 use crate::engine::window::Window;
 use crate::message::Id;
@@ -192,7 +193,7 @@ pub(in crate::runtime) struct Node {
     pub errors: u64,
     /// The fault that has halted it until the next reload.
     pub failure: Option<String>,
-    pub scrap: Backlog,
+    pub scrap: ScrapList,
     pub losses: LossTracker,
     /// The files that a source has found in this run that it cannot read.
     pub set_aside: BTreeSet<String>,

@@ -13,6 +13,7 @@ use super::node::{Node, Nodes};
 use super::queues::Callers;
 use super::reader::Reader;
 use super::taps::Tap;
+use crate::engine::backlog::NEVER;
 use crate::engine::clock::set_back;
 use crate::engine::rows::{NodeId, Rows};
 use crate::message::{Millis, millis};
@@ -161,6 +162,30 @@ impl Core {
         };
         let until = self.now.saturating_add(millis(wait));
         self.long_polls.push(LongPoll { until, look: Box::new(look) });
+        Ok(Answer::Later)
+    }
+
+    /// Goes on with a request once all that has happened so far is on disk, whether or not its caller
+    /// still waits. A host that has begun to stop does not.
+    pub(in crate::runtime) fn after_commit<T: Send + 'static>(
+        &mut self,
+        reply: &mut Reply<T>,
+        then: impl FnOnce(&mut Core, &mut Reply<T>) -> Applied<T> + Send + 'static,
+    ) -> Applied<T> {
+        let (commit, mut rest) = (self.commits.next(), Some((then, reply.take())));
+        // A commit begins at once only if something waits for it.
+        self.commits.when_durable(|_| ());
+        let look = move |core: &mut Core, _| {
+            let Some((then, mut reply)) = rest.take_if(|_| core.commits.done() >= commit) else {
+                return Ok(false);
+            };
+            if core.phase < Phase::Draining {
+                let answer = then(core, &mut reply);
+                core.commits.answer(reply, answer)?;
+            }
+            Ok(true)
+        };
+        self.long_polls.push(LongPoll { until: NEVER, look: Box::new(look) });
         Ok(Answer::Later)
     }
 

@@ -64,6 +64,8 @@ pub(in crate::runtime) enum WorkerKind {
     Pool,
     Conveyor,
     Retry,
+    /// Searches the store for requests, on behalf of no node.
+    Reader,
 }
 
 /// The workers that share one queue of jobs.
@@ -112,6 +114,7 @@ pub(in crate::runtime) struct Jobs {
     by_node: BTreeMap<NodeId, Tally>,
     /// The sum of those that are out.
     out: usize,
+    has_reader: bool,
 }
 
 #[derive(Default)]
@@ -205,6 +208,18 @@ impl Jobs {
             Event::Done(id, done.unwrap_or(JobResult::Panicked))
         };
         self.actions.push(Action::Work(group, priority, Box::new(job)));
+    }
+
+    /// Has the reader do `read`, whose event must [`end`](Self::end) the job. The first makes the reader.
+    pub fn assign_read(&mut self, read: impl FnOnce(JobId) -> Event + Send + 'static) {
+        let group = WorkerGroup(0, WorkerKind::Reader);
+        if !std::mem::replace(&mut self.has_reader, true) {
+            let make = || (Some(Box::new(()) as AnyWorker), Event::Request(Box::new(|_| Ok(()))));
+            self.actions.push(Action::Spawn(group, Box::new(make)));
+        }
+        let id = self.begin(group.0, true);
+        let job = move |_: &mut AnyWorker, _: Stopwatch<'_>| read(id);
+        self.actions.push(Action::Work(group, JobPriority::Normal, Box::new(job)));
     }
 
     /// Has `work` awaited.

@@ -11,6 +11,8 @@ mod queue;
 mod retry;
 pub(super) mod scope;
 mod scrap;
+mod scrap_replay;
+mod scrap_return;
 mod scrap_search;
 mod shared;
 mod skip;

@@ -1,19 +1,21 @@
 //! Chooses and lists scrap.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::inspect::{STEP_BYTES, check_max};
+use super::inspect::check_max;
 use crate::engine::backlog::Seq;
 use crate::engine::conveyor::Selector;
 use crate::engine::rows::NodeId;
+use crate::engine::scrap_list::{Lookup, Term};
 use crate::message::share::original_key;
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
-use crate::runtime::core::reader::ScrapSegment;
+use crate::runtime::core::scrap::{Found, PieceTest, ScrapScan};
 use crate::runtime::{Answer, Applied, Core, Error, Mode, Reply, Request, Scope};
 
 /// Chooses scrap. It has every field that is given, so an empty filter chooses all.
@@ -33,7 +35,7 @@ pub struct ScrapFilter {
 }
 
 impl ScrapFilter {
-    pub(super) fn nodes(&self, core: &Core) -> Result<Vec<NodeId>, Error> {
+    fn nodes(&self, core: &Core) -> Result<Vec<NodeId>, Error> {
         if core.mode() == Mode::Partition {
             // It has only some of the nodes, and a proxy keeps the scrap of each of the others.
             let is_named = |node: &Node, name| name == node.owner() || name == node.shown_name();
@@ -49,9 +51,9 @@ impl ScrapFilter {
     }
 
     /// Whether it chooses a packed piece.
-    pub(super) fn test(&self) -> Result<impl Fn(Message<'_>) -> bool, Error> {
+    fn test(self) -> Result<PieceTest, Error> {
         let glob = self.glob.as_deref().map(Selector::glob).transpose().map_err(Error::invalid)?;
-        Ok(move |packed: Message<'_>| {
+        Ok(Arc::new(move |packed| {
             let says = |text| Scrap::cause_of(packed).is_ok_and(|(_, error)| error.contains(text));
             self.id.is_none_or(|id| id == packed.id)
                 && self
@@ -63,7 +65,23 @@ impl ScrapFilter {
                 && self.before.is_none_or(|before| packed.time < before)
                 && glob.as_ref().is_none_or(|glob| glob.is_match(packed.key))
                 && self.error.as_deref().is_none_or(says)
-        })
+        }))
+    }
+
+    /// A search for what it chooses of the scrap that there is now.
+    pub(super) fn scan(self, core: &Core) -> Result<ScrapScan, Error> {
+        let mut lookup = Lookup::default();
+        if let Some(id) = self.id {
+            lookup = lookup.ids([id]);
+        }
+        if let Some(key) = &self.key {
+            lookup = lookup.key(key);
+        }
+        if let Some(reason) = self.reason {
+            lookup = lookup.terms([Term::Reason(reason)]);
+        }
+        let rest = self.nodes(core)?.into_iter().map(|id| (id, 0..core.nodes()[id].scrap.end()));
+        Ok(ScrapScan { rest: rest.collect(), lookup, test: self.test()?, newest: false })
     }
 }
 
@@ -100,7 +118,7 @@ impl FromStr for ScrapCursor {
     }
 }
 
-/// One step of a listing, which goes node by node. It copies and unpacks nothing.
+/// One step of a listing, which goes node by node. It unpacks nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListScrap {
     pub filter: ScrapFilter,
@@ -138,33 +156,36 @@ impl Request for ListScrap {
     type Reply = ScrapStep;
     const SCOPE: Scope<Self> = Scope::cluster();
 
-    fn apply(self, core: &mut Core, _: &mut Reply<ScrapStep>) -> Applied<ScrapStep> {
-        self.page.map_or(Ok(()), |(max, _)| check_max(max))?;
-        let (chooses, mut step, mut bytes) = (self.filter.test()?, ScrapStep::default(), 0);
-        let mut capacity = self.page.map_or(usize::MAX, |(max, filled)| max.saturating_sub(filled));
-        for id in self.filter.nodes(core)?.into_iter().filter(|&id| id >= self.from.0) {
-            let start = if self.newest { Seq::MAX } else { 0 };
-            let mut from = Some(if id == self.from.0 { self.from.1 } else { start });
-            while let Some(seq) = from
-                && let Some(segment) = core.reader().scrap_segment(id, seq, self.newest)?
-            {
-                let ScrapSegment { first, batch, kept: mut chosen, next } = segment;
-                chosen.retain(|&index| chooses(batch.get(index)));
-                let beyond = chosen.get(capacity).map(|&index| first + index as u64);
-                chosen.truncate(capacity);
-                capacity -= chosen.len();
-                bytes += batch.bytes();
-                if !chosen.is_empty() {
-                    let node = core.nodes()[id].owner().to_owned();
-                    step.runs.push(ScrapRun { node, batch, chosen });
-                }
-                if let Some(seq) = beyond.or(next.filter(|_| bytes >= STEP_BYTES)) {
-                    (step.next, step.is_full) = (Some(ScrapCursor(id, seq, 0)), beyond.is_some());
-                    return Ok(Answer::Durable(step));
-                }
-                from = next;
-            }
+    fn apply(self, core: &mut Core, reply: &mut Reply<ScrapStep>) -> Applied<ScrapStep> {
+        let Self { filter, from: ScrapCursor(node, seq, _), newest, page } = self;
+        page.map_or(Ok(()), |(max, _)| check_max(max))?;
+        let mut scan = ScrapScan { newest, ..filter.scan(core)? };
+        scan.rest.retain(|(id, _)| *id >= node);
+        if let Some((_, seqs)) = scan.rest.front_mut().filter(|(id, _)| *id == node) {
+            *seqs = if newest { 0..seqs.end.min(seq.saturating_add(1)) } else { seq..seqs.end };
         }
-        Ok(Answer::Durable(step))
+        let mut capacity = page.map_or(usize::MAX, |(max, filled)| max.saturating_sub(filled));
+        let owner = |&(id, _): &(NodeId, _)| (id, core.nodes()[id].owner().to_owned());
+        let owners = BTreeMap::from_iter(scan.rest.iter().map(owner));
+        let mut read = scan.advance(core);
+        read.enough = capacity.saturating_add(1);
+        let next = scan
+            .rest
+            .pop_front()
+            .map(|(id, seqs)| ScrapCursor(id, if newest { seqs.end - 1 } else { seqs.start }, 0));
+        core.read_scrap(read, reply, move |_, found, _| {
+            let mut runs = Vec::new();
+            for Found { node: id, batch, pieces } in found {
+                let chosen = Vec::from_iter(pieces.iter().take(capacity).map(|it| it.1));
+                let beyond = pieces.get(capacity).map(|&(seq, _)| ScrapCursor(id, seq, 0));
+                capacity -= chosen.len();
+                let node = owners[&id].clone();
+                runs.extend((!chosen.is_empty()).then_some(ScrapRun { node, batch, chosen }));
+                if beyond.is_some() {
+                    return Ok(Answer::Durable(ScrapStep { runs, next: beyond, is_full: true }));
+                }
+            }
+            Ok(Answer::Durable(ScrapStep { runs, next, is_full: false }))
+        })
     }
 }

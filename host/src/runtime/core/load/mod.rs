@@ -17,6 +17,7 @@ use crate::engine::backlog::{Backlog, NEVER};
 use crate::engine::chain::{Chain, chain_of};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::{NodeId, Rows, Stored, Table, decode};
+use crate::engine::scrap_list::ScrapList;
 use crate::engine::settings::Memory;
 use crate::engine::state::State;
 use crate::engine::window::Window;
@@ -46,7 +47,7 @@ impl Node {
             failure: None,
             losses: LossTracker::load(id, rows)?,
             set_aside: Default::default(),
-            scrap: Backlog::load(id, (Table::Scrap, Table::ScrapBatch), rows)?,
+            scrap: ScrapList::load(id, rows)?,
             seen: Window::load(id, Table::SeenIds, Memory::default(), rows)?,
             state: State::load(id, rows)?,
             routes: Vec::new(),

@@ -1,18 +1,23 @@
 //! Stores scrap, and tells its consumers.
 
+mod incomplete;
 mod losses;
+mod read;
 mod replay;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::lifecycle::Phase;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::LossState;
 use crate::engine::rows::{NodeId, Stored};
+use crate::engine::scrap_list::{Lookup, Term};
 use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap};
 use crate::runtime::Core;
 
 pub(in crate::runtime) use self::losses::LossTracker;
+pub(in crate::runtime) use self::read::{Found, PieceTest, SCAN_BYTES, ScrapRead, ScrapScan};
 pub(in crate::runtime) use self::replay::Chosen;
 
 /// About how much scrap goes into one batch.
@@ -103,25 +108,28 @@ impl Core {
         mut all: Vec<Scrap>,
         mended: &[String],
     ) -> Stored<()> {
-        let file_of = |scrap: &Scrap| {
-            let first = scrap.messages.iter().next().filter(|_| scrap.reason == Reason::Unreadable);
-            first.map(|message| message.file.to_owned())
-        };
+        let file_of = |scrap: &Scrap| scrap.file_set_aside().map(str::to_owned);
         let mut causes = BTreeMap::from_iter(mended.iter().map(|file| (file.clone(), None)));
         causes.extend(all.iter().filter_map(|it| Some((file_of(it)?, Some(it.error.clone())))));
         let (mut outdated, mut known) = (Vec::new(), Vec::new());
         if !causes.is_empty() {
-            self.reader().visit_scrap(id, |seq, packed| {
-                if packed.label == Reason::Unreadable.as_str() {
+            let mut scan = ScrapScan {
+                rest: [(id, 0..self.nodes[id].scrap.end())].into(),
+                lookup: Lookup::default().terms(causes.keys().map(|file| Term::SetsAside(file))),
+                test: Arc::new(|packed| packed.label == Reason::Unreadable.as_str()),
+                newest: false,
+            };
+            while !scan.is_over() {
+                let read = scan.advance(self);
+                for (seq, packed) in self.read_scrap_now(read)?.iter().flat_map(Found::packed) {
                     let scrap = Scrap::unpack(packed)?;
-                    match file_of(&scrap).and_then(|file| causes.get_key_value(&file)) {
+                    match scrap.file_set_aside().and_then(|file| causes.get_key_value(file)) {
                         Some((file, Some(cause))) if *cause == scrap.error => known.push(file),
                         Some(_) => outdated.push((seq, scrap.id)),
                         None => {}
                     }
                 }
-                Stored::Ok(())
-            })?;
+            }
         }
         all.retain(|scrap| file_of(scrap).is_none_or(|file| !known.contains(&&file)));
         for (file, cause) in causes {

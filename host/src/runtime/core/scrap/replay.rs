@@ -1,11 +1,11 @@
 //! Sends pieces of scrap on their way again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::connector::naming::scoped_id;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::chain::Chain;
-use crate::engine::conveyor::{Attachment, ControlOp, Ending, Envelope, Loss, LossState, Subject};
+use crate::engine::conveyor::{Attachment, ControlOp, Envelope, Loss, LossState};
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::Core;
@@ -13,14 +13,6 @@ use crate::runtime::core::node::Node;
 
 /// How many keys one batch opens again, and how many pieces one batch replays.
 const AT_ONCE: usize = 1024;
-
-/// Whether a packed piece is an incomplete build, or parts that came while that had the key closed.
-fn is_of_incomplete(packed: Message<'_>) -> bool {
-    Scrap::cause_of(packed).is_ok_and(|(reason, error)| match reason {
-        Reason::Late => error.contains(&Ending::Incomplete.to_string()),
-        reason => reason == Reason::Incomplete,
-    })
-}
 
 /// A piece of scrap that is to be replayed.
 pub(in crate::runtime) struct Chosen {
@@ -161,65 +153,5 @@ impl Core {
             Some(chain) => self.deliver(chain, Parcel::new(messages)),
             None => self.append_to_conveyor(id, Parcel::new(messages)).map(drop),
         }
-    }
-
-    /// Before `batch` enters a conveyor, replays the builds that lacked the pieces which it says are
-    /// returning. Their keys are then open when those pieces arrive.
-    pub(in crate::runtime::core) fn make_way_for_returns(
-        &mut self,
-        id: NodeId,
-        batch: &Batch,
-    ) -> Stored<()> {
-        if !batch.has_envelopes() {
-            return Ok(());
-        }
-        let (mut subjects, mut notices) = (BTreeSet::new(), Batch::new());
-        for message in batch.iter() {
-            if let Some(loss) = Loss::of(message).filter(|it| it.state == LossState::Returning) {
-                subjects.insert(loss.subject(message.key));
-                notices.push(message);
-            }
-        }
-        self.replay_incomplete(id, &subjects, &notices)
-    }
-
-    /// Replays all the scrap of each key that has an `incomplete` build among `subjects`. If there is
-    /// any, `notices` go ahead of it.
-    pub(in crate::runtime::core) fn replay_incomplete(
-        &mut self,
-        id: NodeId,
-        subjects: &BTreeSet<Subject>,
-        notices: &Batch,
-    ) -> Stored<()> {
-        if subjects.is_empty() {
-            return Ok(());
-        }
-        let has_files = matches!(subjects.last(), Some(Subject::File(_)));
-        let (mut keys, mut superseded) = (BTreeSet::new(), BTreeSet::new());
-        self.reader().visit_scrap(id, |_, packed| {
-            let is_of_file = |part: Message<'_>| subjects.contains(&Subject::file(part.file));
-            if packed.label == Reason::Superseded.as_str() {
-                superseded.insert(Id::of(packed.key));
-            } else if is_of_incomplete(packed)
-                && (subjects.contains(&Subject::key(packed.key))
-                    || (has_files && Scrap::unpack(packed)?.contents().any(is_of_file)))
-            {
-                keys.insert(Id::of(packed.key));
-            }
-            Stored::Ok(())
-        })?;
-        let (keys, mut chosen) = (&keys - &superseded, Vec::new());
-        if keys.is_empty() {
-            return Ok(());
-        }
-        self.reader().visit_scrap(id, |seq, packed| {
-            if keys.contains(&Id::of(packed.key)) {
-                let scrap = Scrap::unpack(packed)?;
-                chosen.extend(scrap.holds_key.then_some(Chosen { seq, scrap, way: None }));
-            }
-            Stored::Ok(())
-        })?;
-        self.append_to_conveyor(id, Parcel::new(notices.clone()))?;
-        self.replay_scrap(&[(id, chosen)], false)
     }
 }

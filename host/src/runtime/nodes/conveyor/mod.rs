@@ -557,12 +557,7 @@ fn take_report(cx: &mut NodeContext<'_>, report: Report, floor: Millis) -> Store
 
 fn spawn(cx: &mut NodeContext<'_>) -> Stored<()> {
     let Some((spec, context)) = context_if_ready(cx) else { return Ok(()) };
-    let mut held_keys = Vec::new();
-    let id = cx.id;
-    cx.reader().visit_scrap(id, |_, packed| {
-        held_keys.extend(Scrap::unpack(packed)?.holds_key.then(|| Id::of(packed.key)));
-        Stored::Ok(())
-    })?;
+    let (id, mut held_keys) = (cx.id, cx.node.scrap.held_keys());
     let driver = cx.node.conveyor_driver();
     // Replayed scrap holds its key until the message that releases it has its turn.
     for (seqs, releases) in driver.placements.releasing() {
