@@ -1,6 +1,7 @@
 //! Seeing what is stuck, and mending it.
 
 mod commands;
+mod idle;
 mod logs;
 mod metrics;
 mod scrap;

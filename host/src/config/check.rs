@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use super::read::{Reader, default_ready};
-use super::topology::{cycles, reach};
+use super::topology::{Feeders, cycles, reach};
 use super::{Graph, Kind, Logic, Node, Route, StageSpec};
 use crate::connector::{Resource, glob};
 use crate::engine::roles::Role;
@@ -18,7 +18,7 @@ use crate::engine::settings::Ready;
 const WITHOUT_END: &str = r#"use another rule, or `idle` with `on_timeout = "emit"`"#;
 
 pub(super) fn check(graph: &Graph, reader: &Reader) {
-    let checker = Checker { graph, nodes: graph.by_name(), reader };
+    let checker = Checker { graph, nodes: graph.by_name(), feeders: Feeders::new(graph), reader };
     checker.one_reader_of_stdin();
     checker.one_client_of_a_session();
     checker.sink_files();
@@ -42,6 +42,7 @@ pub(super) fn check(graph: &Graph, reader: &Reader) {
 struct Checker<'a> {
     graph: &'a Graph,
     nodes: BTreeMap<&'a str, &'a Node>,
+    feeders: Feeders<'a>,
     reader: &'a Reader<'a>,
 }
 
@@ -105,7 +106,7 @@ impl<'a> Checker<'a> {
             for pattern in patterns.filter_map(|pattern| glob(&pattern.to_string_lossy()).ok()) {
                 let Ok(matcher) = globset::GlobSet::new([pattern]) else { continue };
                 for (_, sink) in writers.iter().filter(|(path, _)| matcher.is_match(path)) {
-                    if self.graph.upstream_of(sink).contains(source) {
+                    if self.feeders.upstream_of(sink).contains(source) {
                         let cause = format!("`{source}` would read back what `{sink}` writes");
                         self.report(sink, "file", cause, "write where the source does not look");
                     }

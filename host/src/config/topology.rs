@@ -6,22 +6,34 @@ use super::{Graph, Kind, Naming, Node, Route};
 use crate::connector::HttpSourceSpec;
 use crate::engine::settings::ConveyorSettings;
 
+/// For each node, those that send it messages or scrap.
+pub(super) struct Feeders<'a>(BTreeMap<&'a str, Vec<&'a str>>);
+
+impl<'a> Feeders<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let mut feeders = BTreeMap::<_, Vec<_>>::new();
+        for node in &graph.nodes {
+            node.targets().for_each(|name| feeders.entry(name).or_default().push(&*node.name));
+        }
+        Self(feeders)
+    }
+
+    /// Every node whose messages or scrap can reach `name`, by any number of steps. That includes
+    /// `name` itself only if it is on a cycle.
+    pub fn upstream_of(&self, name: &str) -> BTreeSet<&'a str> {
+        let feeders_of = |name: &str| self.0.get(name).cloned().unwrap_or_default();
+        reach(feeders_of(name), feeders_of)
+    }
+}
+
 impl Graph {
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
     }
 
-    /// Every node whose messages or scrap can reach `name`, by any number of steps. That includes
-    /// `name` itself only if it is on a cycle.
+    /// For one question. To ask many, keep the [`Feeders`].
     pub fn upstream_of(&self, name: &str) -> BTreeSet<&str> {
-        let mut feeders: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        for node in &self.nodes {
-            for target in node.targets() {
-                feeders.entry(target).or_default().push(&node.name);
-            }
-        }
-        let feeders_of = |name: &str| feeders.get(name).cloned().unwrap_or_default();
-        reach(feeders_of(name), feeders_of)
+        Feeders::new(self).upstream_of(name)
     }
 
     /// The node `name`, and all that its messages or scrap can reach through nodes that `pass` them.
@@ -53,9 +65,10 @@ impl Graph {
     /// Refuses, for a host that watches files, a conveyor that would end its builds by default
     /// whenever the files are quiet.
     pub fn check_watching(&self) -> Result<(), String> {
+        let (feeders, nodes) = (Feeders::new(self), self.by_name());
         for node in self.nodes.iter().filter(|it| it.conveyor().is_some_and(|it| it.implies_end)) {
-            let upstream = self.upstream_of(&node.name);
-            let mut sources = upstream.iter().filter_map(|name| self.node(name));
+            let upstream = feeders.upstream_of(&node.name);
+            let mut sources = upstream.iter().filter_map(|name| nodes.get(name));
             // With an endless source, the end of input never comes.
             if sources.clone().all(|source| source.endless().is_none())
                 && let Some(source) = sources.find(|source| source.reads_files())

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 
+use super::OwnFiles;
 use super::http::call::auth::Logins;
 pub(crate) use super::schedule::{SCHEDULE_KEYS, SCHEDULE_NAME, Schedule};
 use crate::codec::{Naming, Reading};
@@ -154,7 +155,9 @@ pub struct SourceCx<'a> {
     /// A looper's sleep after an empty page.
     pub idle: Duration,
     /// What the host itself writes, which no source may read.
-    pub own_files: &'a [PathBuf],
+    pub own_files: &'a OwnFiles,
+    /// How many sources of files the host has.
+    pub file_sources: usize,
     /// Returns the client that all HTTP calls share.
     pub http: &'a dyn Fn() -> Result<reqwest::Client, String>,
     pub plugin: Starter<'a, dyn Source>,

@@ -1,10 +1,11 @@
 //! Pulls from a source only what there is room for. It drives loopers and every other source.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::backlog::NEVER;
-use super::roles::{Fault, Fetched, Poll, Progress};
+use super::roles::{Fault, Fetched, Poll, Progress, Quiet};
 use super::settings::LooperSettings;
 use crate::message::{Millis, millis};
 
@@ -38,6 +39,7 @@ pub struct Puller {
     streaming: bool,
     /// When the source last came up short, and for how long it asked to be left.
     rest: (Millis, Duration),
+    quiet: Option<Quiet>,
     at_end: bool,
     ended: bool,
     read_up_to: Millis,
@@ -62,6 +64,7 @@ impl Puller {
             out: VecDeque::new(),
             streaming: false,
             rest: (0, Duration::ZERO),
+            quiet: None,
             at_end: false,
             ended: false,
             read_up_to: if holds_deadlines || looper.is_some() { Millis::MIN } else { NEVER },
@@ -120,11 +123,26 @@ impl Puller {
         if since > now { now } else { since.saturating_add(millis(rest)) }
     }
 
+    /// Takes a quiet source's word in place of a poll that is due. Returns whether it has.
+    pub fn skip_fetch(&mut self, now: Millis) -> bool {
+        let holds = |it: &&Quiet| now < it.until && !it.has_news.load(Relaxed);
+        let Some(quiet) = self.quiet.as_ref().filter(holds) else { return false };
+        if self.next_wake(now) > now {
+            return false;
+        }
+        self.read_up_to = self.read_up_to.max(now - quiet.lag);
+        self.listing.iter_mut().for_each(|listing| listing.time = now);
+        // Quiet sources wake together, on the multiples of their rest.
+        self.rest.0 = now - now.rem_euclid(millis(self.rest.1).max(1));
+        true
+    }
+
     pub fn poll_fetch(&mut self, capacity: usize, now: Millis) -> Option<Poll> {
         let capacity = capacity.saturating_sub(self.out.iter().sum());
         let limit = capacity.min(self.looper.map_or(SOURCE_LIMIT, |looper| looper.limit));
         (limit > 0 && self.next_wake(now) <= now).then(|| {
             self.out.push_back(limit);
+            self.quiet = None;
             Poll { now, limit }
         })
     }
@@ -134,6 +152,7 @@ impl Puller {
     pub fn handle_fetched(&mut self, fetched: &Fetched, found: usize, new: usize, now: Millis) {
         self.out.pop_front();
         self.error = None;
+        self.quiet.clone_from(&fetched.quiet);
         self.null_cursors = fetched.null_cursors.or(self.null_cursors);
         self.bytes = fetched.bytes.or(self.bytes);
         if let Some(time) = fetched.read_up_to {
@@ -178,6 +197,7 @@ impl Puller {
             return false;
         }
         self.streaming = false;
+        self.quiet = None;
         self.at_end = false;
         self.error = Some(fault.error.clone());
         self.fetching_since = None;
@@ -204,6 +224,7 @@ impl Puller {
 
     /// The clock has been set back to `now`, so what comes from now on has not been read.
     pub fn set_back(&mut self, now: Millis) {
+        self.quiet = None;
         if self.read_up_to != NEVER {
             self.read_up_to = self.read_up_to.min(now);
         }
@@ -212,6 +233,7 @@ impl Puller {
     /// Fetches at once, as after a start or a new cursor.
     pub fn wake(&mut self) {
         self.rest.1 = Duration::ZERO;
+        self.quiet = None;
         self.at_end = false;
         self.ended = false;
     }

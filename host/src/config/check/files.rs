@@ -1,5 +1,6 @@
 //! What cannot work when a source moves or deletes its files.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use super::overlap::can_overlap;
@@ -32,6 +33,9 @@ impl Place {
     }
 
     fn overlaps(&self, other: &Self) -> bool {
+        if !self.folder.starts_with(&other.folder) && !other.folder.starts_with(&self.folder) {
+            return false;
+        }
         let [ours, theirs] = [self, other].map(|Self { folder, below }| {
             Path::new(&globset::escape(&folder.to_string_lossy())).join(below)
         });
@@ -62,25 +66,30 @@ fn moved(places: &[Place], into: &Path) -> Vec<Place> {
 
 impl Checker<'_> {
     pub(super) fn removed_files(&self) {
+        let sources = LazyCell::new(|| self.places_read());
         for (name, resource) in self.resources() {
             if let Resource::RemoveFiles { key, into } = resource {
-                self.removal(name, key, into);
+                self.removal(name, key, into, &sources);
             }
         }
     }
 
-    fn removal(&self, name: &str, key: &str, into: Option<&Path>) {
+    /// Each source of files, with where it reads.
+    fn places_read(&self) -> Vec<(&str, Vec<Place>)> {
+        Vec::from_iter(self.resources().filter_map(|(source, resource)| {
+            let Resource::ReadFiles { base, globs } = resource else { return None };
+            Some((source, Vec::from_iter(globs.iter().map(|glob| Place::of(base, glob)))))
+        }))
+    }
+
+    fn removal(&self, name: &str, key: &str, into: Option<&Path>, sources: &[(&str, Vec<Place>)]) {
         if self.graph.data.is_none() {
             let cause = format!("with `data = false`, `{name}` could lose the files that it takes");
             self.report(name, key, cause, "remove `data = false`");
         }
-        let sources = Vec::from_iter(self.resources().filter_map(|(source, resource)| {
-            let Resource::ReadFiles { base, globs } = resource else { return None };
-            Some((source, Vec::from_iter(globs.iter().map(|glob| Place::of(base, glob)))))
-        }));
         let Some((_, own)) = sources.iter().find(|(source, _)| *source == name) else { return };
         let moved = into.map(|into| moved(own, into)).unwrap_or_default();
-        for (source, read) in &sources {
+        for (source, read) in sources {
             let reads =
                 |places: &[Place]| places.iter().any(|it| read.iter().any(|r| r.overlaps(it)));
             if reads(&moved) {

@@ -18,7 +18,7 @@ impl Checker<'_> {
             };
             let fitting = Vec::from_iter(reached.iter().copied().filter(has_outputs));
             let (name, from) = (&source.name, reply.from.as_str());
-            let upstream = self.graph.upstream_of(from);
+            let upstream = self.feeders.upstream_of(from);
             let is_on_way = |node: &&Node| node.name == from || upstream.contains(&*node.name);
             let mut way = reached.iter().map(|name| self.nodes[name]).filter(is_on_way);
             if !fitting.contains(&from) {

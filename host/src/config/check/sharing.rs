@@ -59,7 +59,7 @@ impl Checker<'_> {
     }
 
     fn after_shared_node(&self, node: &Node) {
-        let (name, upstream) = (&node.name, self.graph.upstream_of(&node.name));
+        let (name, upstream) = (&node.name, self.feeders.upstream_of(&node.name));
         let mut shared =
             upstream.iter().filter(|it| self.nodes.get(*it).is_some_and(|it| is_shared(it)));
         let Some(first) = shared.clone().next() else { return };
@@ -86,7 +86,7 @@ impl Checker<'_> {
                 self.report(name, "state", gets_a_share, &fix);
             }
             Kind::Queue(queue) if queue.max_messages.or(queue.max_bytes).is_some() => {
-                if let Some(on) = shared.find(|it| self.graph.upstream_of(it).contains(&**name)) {
+                if let Some(on) = shared.find(|it| self.feeders.upstream_of(it).contains(&**name)) {
                     let key =
                         if queue.max_messages.is_some() { "max_messages" } else { "max_bytes" };
                     let cause = format!(

@@ -2,6 +2,7 @@
 //!
 //! A short list is scanned every time. A long one follows the system's notifications, and is
 //! scanned now and then on another thread, for the changes that no notification tells of.
+//! Among many sources, a short list too is scanned only now and then while nothing is notified.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use super::content::Content;
 use super::notifications::Notifications;
 use super::pattern::{Found, Patterns, Scan};
 use super::writer::{self, Writer};
+use crate::engine::roles::Quiet;
 use crate::message::Millis;
 
 /// The most files and folders in a short list.
@@ -22,6 +24,12 @@ const NOTIFICATION_LAG: Millis = 250;
 /// The rest between scans of a long list, in scans, with and without notifications for all of it.
 const NOTIFIED_REST: u32 = 100;
 const UNNOTIFIED_REST: u32 = 10;
+/// Up to this many sources of files, each scans a short list every time.
+const FEW_SOURCES: usize = 16;
+/// With more, a quiet list goes unscanned for a millisecond for each entry and for this many more,
+/// times the number of sources. So all their scans together take a fixed share of the time.
+const SCAN_OVERHEAD: usize = 25;
+const LONGEST_QUIET: usize = 60_000;
 
 pub struct Listing {
     pub patterns: Arc<Patterns>,
@@ -36,7 +44,8 @@ pub struct Listing {
     watch: bool,
     notifications: Option<Notifications>,
     is_fully_notified: bool,
-    is_short: bool,
+    /// How many files and folders the last scan has looked at.
+    entries: usize,
     /// When the next scan of a long list is due.
     rescan_at: Instant,
     rescan: Option<Rescan>,
@@ -62,7 +71,7 @@ impl Listing {
             watch,
             notifications: watch.then(|| Notifications::new().inspect_err(warn).ok()).flatten(),
             is_fully_notified: false,
-            is_short: true,
+            entries: 0,
             rescan_at: Instant::now(),
             rescan: None,
             as_of: None,
@@ -119,7 +128,9 @@ impl Listing {
             Some(notifications) => notifications.take_changed(),
             None => self.watch.then(HashSet::new),
         };
-        let Some(mut paths) = notified.filter(|_| !self.is_short) else { return self.scan(now) };
+        let Some(mut paths) = notified.filter(|_| self.entries > SHORT_LIST) else {
+            return self.scan(now);
+        };
         paths.extend(self.links.iter().cloned());
         let is_current = self.take_rescan(&mut paths)
             && paths.is_disjoint(&self.folders)
@@ -133,6 +144,15 @@ impl Listing {
         if self.rescan.is_none() && Instant::now() >= self.rescan_at {
             self.begin_rescan(now);
         }
+    }
+
+    /// For how long notifications can take the place of scans, on a host with this many `sources`.
+    pub fn quiet(&self, sources: usize) -> Option<Quiet> {
+        let is_notified = self.is_fully_notified && self.links.is_empty();
+        let may_rest = sources > FEW_SOURCES && self.entries <= SHORT_LIST && is_notified;
+        let has_news = self.notifications.as_ref().filter(|_| may_rest)?.has_news();
+        let rest = LONGEST_QUIET.min(sources * (SCAN_OVERHEAD + self.entries));
+        Some(Quiet { until: self.as_of? + rest as Millis, has_news, lag: NOTIFICATION_LAG })
     }
 
     fn scan(&mut self, now: Millis) {
@@ -154,7 +174,7 @@ impl Listing {
         self.changed.extend(differences(&self.files, &files).map(|(name, _)| name.clone()));
         self.links = files.values().filter(|it| it.is_link).map(|it| it.path.clone()).collect();
         (self.files, self.folders, self.as_of) = (files, folders, Some(now));
-        (self.is_short, self.rescan) = (entries <= SHORT_LIST, None);
+        (self.entries, self.rescan) = (entries, None);
         self.rest_after(started.elapsed());
     }
 

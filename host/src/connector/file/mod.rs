@@ -9,6 +9,7 @@ pub(super) mod lifecycle;
 mod listing;
 mod notifications;
 mod output;
+mod own_files;
 mod pass;
 pub(super) mod path;
 mod pattern;
@@ -36,7 +37,7 @@ use std::path::Path;
 use std::thread;
 
 pub use each::FileEachSink;
-pub use pattern::OwnFiles;
+pub use own_files::OwnFiles;
 pub use sink::FileSink;
 pub use source::FileSource;
 use xxhash_rust::xxh3::Xxh3Default;

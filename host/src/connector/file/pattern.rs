@@ -11,13 +11,8 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::folder_of;
 use super::lifecycle::HIDDEN_PREFIX;
+use super::own_files::OwnFiles;
 use super::position::Stamp;
-
-/// The host's own sink files and folders and its data folder, which a glob must never read.
-#[derive(Clone, Debug, Default)]
-pub struct OwnFiles {
-    pub paths: Vec<PathBuf>,
-}
 
 /// A file that matched, or a file or folder that could not be looked at.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,7 +127,7 @@ impl Patterns {
 
     /// Lists the files that match now. Each folder is given to `enter` before it is read.
     pub fn scan(&self, mut enter: impl FnMut(&Path)) -> Scan {
-        let (own, shared) = (self.own_paths(), self.shared_folder());
+        let (own, shared) = (self.own.resolve(), self.shared_folder());
         let mut scan = Scan::default();
         for pattern in &self.patterns {
             let root = self.path_of(&pattern.root);
@@ -149,7 +144,7 @@ impl Patterns {
                     real.push(target.flatten().unwrap_or(path));
                 }
                 let is_skipped = entry.depth() > 0 && pattern.skips(entry.file_name());
-                !is_skipped && !own.iter().any(|own| real[entry.depth()].starts_with(own))
+                !is_skipped && !own.contain(&real[entry.depth()])
             };
             let walk = WalkDir::new(&root).follow_links(true).max_depth(pattern.depth);
             for entry in walk.into_iter().filter_entry(is_wanted) {
@@ -187,13 +182,13 @@ impl Patterns {
     /// What a scan would now find at each of `paths`, by name. `None` if one of them is a folder
     /// that a scan would enter.
     pub fn find(&self, paths: &HashSet<PathBuf>) -> Option<Vec<(String, Option<Found>)>> {
-        let (own, shared) = (self.own_paths(), self.shared_folder());
+        let (own, shared) = (self.own.resolve(), self.shared_folder());
         let mut all = Vec::new();
         for pattern in &self.patterns {
             let root = self.path_of(&pattern.root);
             for path in paths {
                 let Ok(below) = path.strip_prefix(&root) else { continue };
-                if below.iter().any(|part| pattern.skips(part)) || is_among(&own, path) {
+                if below.iter().any(|part| pattern.skips(part)) || own.contain_target_of(path) {
                     continue;
                 }
                 let metadata = fs::metadata(path);
@@ -217,11 +212,7 @@ impl Patterns {
         let path = self.path_of(name);
         let metadata = fs::metadata(&path);
         let found = Found::new(path, Path::new(name), Path::new(""), metadata, false)?;
-        (!is_among(&self.own_paths(), &found.path)).then_some(found)
-    }
-
-    fn own_paths(&self) -> Vec<PathBuf> {
-        self.own.paths.iter().filter_map(|path| path.canonicalize().ok()).collect()
+        (!self.own.resolve().contain_target_of(&found.path)).then_some(found)
     }
 
     fn shared_folder(&self) -> PathBuf {
@@ -250,11 +241,6 @@ pub fn shared_start(paths: impl Iterator<Item = PathBuf>) -> PathBuf {
         a.iter().zip(&b).take_while(|(a, b)| a == b).map(|(part, _)| part).collect()
     };
     paths.reduce(shared).unwrap_or_default()
-}
-
-/// Whether `path` leads to one of the real paths `own`, or below one.
-fn is_among(own: &[PathBuf], path: &Path) -> bool {
-    path.canonicalize().is_ok_and(|real| own.iter().any(|own| real.starts_with(own)))
 }
 
 /// A path as text, which differs for any two paths.

@@ -6,7 +6,7 @@ use super::by_path::FilesByPathSink;
 use super::lifecycle::{Disposal, Disposals};
 use super::path::PathTemplate;
 use super::remote::settings::{self as remote, SERVER_KEYS};
-use super::{FileEachSink, FileSink, FileSource, OwnFiles};
+use super::{FileEachSink, FileSink, FileSource};
 use crate::codec::{FileType, READING_KEYS, Reading, WRITING_KEYS, Writing};
 use crate::connector::{
     AcrossHosts, ConveyorKey, Delivery, Destination, Input, ReadCx, Resource, SinkCaps, SinkConfig,
@@ -129,9 +129,9 @@ impl Disposals {
 
 impl Files {
     fn source(&self, cx: &SourceCx) -> Result<FileSource, String> {
-        let (Self { base, globs, reading }, own) =
-            (self, OwnFiles { paths: cx.own_files.to_vec() });
-        FileSource::new(cx.node, base, globs, reading, cx.naming, cx.watches, own)
+        let (Self { base, globs, reading }, own) = (self, cx.own_files.clone());
+        let source = FileSource::new(cx.node, base, globs, reading, cx.naming, cx.watches, own)?;
+        Ok(source.among(cx.file_sources))
     }
 }
 

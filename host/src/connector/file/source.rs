@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use super::content::Content;
 use super::lifecycle::{Claim, Disposals, Lifecycle};
+use super::own_files::OwnFiles;
 use super::pass::{self, Pass, PassStep, ReadError};
-use super::pattern::{OwnFiles, Patterns, is_absent};
+use super::pattern::{Patterns, is_absent};
 use super::pending::Reached;
 use super::position::{Position, State};
 use super::positions::Positions;
@@ -34,6 +35,8 @@ pub struct FileSource {
     round: Option<Round>,
     /// A fault that waits until what was read before it has been handed over.
     fault: Option<Fault>,
+    /// How many sources of files the host has.
+    sources: usize,
 }
 
 struct Round {
@@ -89,11 +92,16 @@ impl FileSource {
         let patterns = Arc::new(Patterns::new(base, globs, own)?);
         let tracker = Tracker::new(node, patterns, Arc::new(Rules::new(reading, naming)), watch);
         let lifecycle = Lifecycle::default();
-        Ok(Self { tracker, lifecycle, round: None, fault: None })
+        Ok(Self { tracker, lifecycle, round: None, fault: None, sources: 1 })
     }
 
     pub(in crate::connector) fn disposing(self, disposals: Disposals) -> Self {
         Self { lifecycle: Lifecycle::new(disposals), ..self }
+    }
+
+    /// Makes it one of this many sources of files.
+    pub(in crate::connector) fn among(self, sources: usize) -> Self {
+        Self { sources, ..self }
     }
 
     fn begin_round(&mut self, now: Millis, page: &mut Page) -> Result<Round, Fault> {
@@ -304,6 +312,15 @@ impl FileSource {
         } else if !tracker.watch {
             self.fault = self.final_error().map(Fault::failed);
             fetched.progress = if self.fault.is_some() { Progress::More } else { fetched.progress };
+        } else if matches!(fetched.progress, Progress::CaughtUp(_))
+            && self.lifecycle.is_idle()
+            && !self.tracker.is_in_doubt()
+        {
+            fetched.quiet = self.tracker.listing.quiet(self.sources);
+            if fetched.quiet.is_some() {
+                // Equal rests let the core see to all quiet sources at once.
+                fetched.progress = Progress::CaughtUp(SHORTEST_REST);
+            }
         }
     }
 

@@ -254,6 +254,11 @@ impl Tracker {
         }
     }
 
+    /// Whether it has yet to find where some log's file has gone.
+    pub fn is_in_doubt(&self) -> bool {
+        !self.in_doubt.is_empty()
+    }
+
     /// The names that messages have carried of the files that are not finished or are set aside.
     pub fn unfinished(&self) -> Vec<String> {
         let mut names = BTreeSet::new();

@@ -137,7 +137,8 @@ impl Source for Looks {
         let until = stored.filter(|it| it.timetable == timetable).map(|it| it.until);
         let (mut until, mut fetched) = (Schedule::resume_from(until, now), Fetched::default());
         if phase == Phase::Looking {
-            fetched = self.source.poll(poll)?;
+            // The schedule says when to look again, whatever the source has been notified of.
+            fetched = Fetched { quiet: None, ..self.source.poll(poll)? };
             phase = self.phase_after(&fetched, now);
         } else {
             until = schedule.pass_over_missed(until, now, self.has_polled);

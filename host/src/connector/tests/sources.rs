@@ -118,7 +118,7 @@ fn a_glob_passes_over_hidden_files_and_the_hosts_own() {
     for (target, link) in [("data", "link"), (".", "loop"), ("gone", "dead")] {
         std::os::unix::fs::symlink(rig.path(target), rig.path(link)).unwrap();
     }
-    rig.own.paths = vec![rig.path("data/../out.txt"), rig.path("data"), rig.path("later")];
+    rig.own = OwnFiles::new(["data/../out.txt", "data", "later"].map(|it| rig.path(it)).into());
     for glob in ["**/*", "in [1].txt", ".", &rig.path("*.txt").to_string_lossy()] {
         rig.globs = vec![glob.into()];
         rig.stored.clear();

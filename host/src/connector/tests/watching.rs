@@ -187,3 +187,39 @@ fn a_file_that_is_edited_after_a_dated_backup_is_a_new_version_and_no_rotation()
         assert_eq!(rig.run_for(3).revisions()[0].is_some(), is_revised, "{next}");
     }
 }
+
+#[test]
+fn each_source_of_a_folder_ends_its_quiet_at_any_change_there() {
+    let rig = Rig::watching();
+    let path = |name| rig.path(name);
+    fs::create_dir(path("in")).unwrap();
+    std::os::unix::fs::symlink("in", path("link")).unwrap();
+    let source = |glob: &str| {
+        let (base, Rig { reading, naming, own, .. }) = (rig.folder.path(), &rig);
+        let source =
+            FileSource::new("in", base, &[glob.into()], reading, naming, true, own.clone());
+        source.unwrap().among(1000)
+    };
+    let quiet = |source: &mut FileSource| source.poll(Poll { now: 0, limit: 10 }).unwrap().quiet;
+    let mut sources = ["in/*.csv", "in/*.txt", "link/*.csv"].map(source);
+    let (mut gone, mut of_parent) = (source("in/*.xml"), source("*.csv"));
+    assert!(quiet(&mut gone).is_some() && quiet(&mut of_parent).is_some());
+    let mut after = |change: &mut dyn FnMut()| {
+        let all = sources.each_mut().map(|source| quiet(source).unwrap());
+        change();
+        let given_up = Instant::now() + Duration::from_secs(60);
+        while !all.iter().all(|it| it.has_news.load(std::sync::atomic::Ordering::Relaxed)) {
+            assert!(Instant::now() < given_up, "a source has not been notified");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    };
+    after(&mut || fs::create_dir(path("in/a")).unwrap());
+    drop(gone);
+    after(&mut || fs::create_dir(path("in/b")).unwrap());
+    after(&mut || {
+        fs::rename(path("in"), path("away")).unwrap();
+        fs::rename(path("away"), path("in")).unwrap();
+    });
+    after(&mut || fs::create_dir(path("in/c")).unwrap());
+    after(&mut || fs::write(path("in/a.csv"), "id\n1\n").unwrap());
+}

@@ -3,6 +3,8 @@
 //! Once its pipe is full, the other branches would get nothing more. So the elements that their
 //! conveyor no longer waits for become scrap, and make room.
 
+use std::time::Duration;
+
 use hashbrown::HashSet;
 
 use super::{PoolContext, WorkerPool};
@@ -12,13 +14,20 @@ use crate::message::share::Share;
 use crate::message::{Reason, millis};
 
 impl WorkerPool {
+    /// If it is down and full: for how long its elements are awaited, and why it is down.
+    fn shedding(&self) -> Option<(Duration, &str)> {
+        let awaited_for = self.settings.counting.as_ref()?.awaited_for?;
+        let cause = self.outage.as_ref().map(|outage| &*outage.error).or(self.next_error())?;
+        (self.refill() == 0).then_some((awaited_for, cause))
+    }
+
+    /// Whether elements may become scrap as time passes, which `next_wake` does not foresee.
+    pub fn may_shed(&self) -> bool {
+        self.shedding().is_some()
+    }
+
     pub(super) fn shed_expired(&mut self, cx: &mut PoolContext<'_>) -> Stored<()> {
-        let Some(awaited_for) = self.settings.counting.as_ref().and_then(|it| it.awaited_for)
-        else {
-            return Ok(());
-        };
-        let cause = self.outage.as_ref().map(|outage| &*outage.error).or(self.next_error());
-        let Some(cause) = cause.filter(|_| self.refill() == 0) else { return Ok(()) };
+        let Some((awaited_for, cause)) = self.shedding() else { return Ok(()) };
         if self.inbox.watermark().saturating_add(millis(awaited_for)) > cx.now {
             return Ok(());
         }

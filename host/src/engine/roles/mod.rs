@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use builder::{Answer, BuildState, Builder, Decision, Event, EventKind, Events, KeyFilter};
 pub use builder::{Predicate, Products, Verdict};
 pub use handler::{Concurrent, DEFAULT_OUTPUT, Handled, Handler, Output, Transactional};
-pub use source::{Fetched, Poll, Progress, Source};
+pub use source::{Fetched, Poll, Progress, Quiet, Source};
 
 /// A role or hook that a plugin can export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

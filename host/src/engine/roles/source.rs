@@ -1,3 +1,5 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::Fault;
@@ -59,6 +61,17 @@ pub struct Fetched {
     pub mended: Vec<String>,
     /// How many rows of a table cannot be taken, as their cursor is NULL. It holds until the next count.
     pub null_cursors: Option<u64>,
+    pub quiet: Option<Quiet>,
+}
+
+/// A source's word that further polls would find nothing, so that they need not be made.
+#[derive(Clone, Debug)]
+pub struct Quiet {
+    pub until: Millis,
+    /// The source sets this to take its word back.
+    pub has_news: Arc<AtomicBool>,
+    /// The longest that it takes to do so once input has come.
+    pub lag: Millis,
 }
 
 /// What follows a poll.

@@ -135,7 +135,8 @@ impl Commits {
             // Callers wait for the writer, and this thread has nothing else to do.
             write_set.seal_ahead();
         }
-        if self.are_held || self.begun > self.done || !self.has_changes(nodes, write_set) {
+        let is_wanted = pass.awaits_commit || self.has_changes(nodes, write_set);
+        if self.are_held || self.begun > self.done || !is_wanted {
             return None;
         }
         let since = *self.gathering_since.get_or_insert(now);
@@ -147,14 +148,13 @@ impl Commits {
             return None;
         }
         let mut ends = Vec::new();
-        for id in nodes.take_touched() {
-            let node = nodes.unmarked(id).expect("a removed node is not touched");
+        while let Some(node) = nodes.pop_touched() {
             node.seen.trim(now, write_set);
             node.save(write_set);
             ends.extend(
                 node.inbox()
                     .filter(|inbox| inbox.durable < inbox.end())
-                    .map(|inbox| (id, inbox.end())),
+                    .map(|inbox| (node.id, inbox.end())),
             );
         }
         let changes = write_set.take();
@@ -172,7 +172,7 @@ impl Commits {
     pub(super) fn handle_done(&mut self, ends: &[(NodeId, Seq)], nodes: &mut Nodes) {
         self.done += 1;
         for &(id, end) in ends {
-            if let Some(inbox) = nodes.unmarked(id).and_then(|node| node.inbox_mut()) {
+            if let Some(inbox) = nodes.unsaved(id).and_then(|node| node.inbox_mut()) {
                 inbox.durable = end;
             }
         }

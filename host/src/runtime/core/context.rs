@@ -234,6 +234,7 @@ impl Core {
     }
 
     fn apply_effect(&mut self, id: NodeId, effect: Effect) -> Stored<()> {
+        self.effects_applied += 1;
         match effect {
             Effect::Deliver(chain, parcel) => self.deliver(&chain, parcel)?,
             Effect::DeliverFetched(chain, parcel) => self.deliver_fetched(id, &chain, parcel)?,

@@ -162,8 +162,7 @@ impl Core {
     }
 
     fn builds_finished(&self) -> bool {
-        let mut conveyors =
-            self.nodes.active.iter().filter_map(|&id| self.nodes[id].driver.conveyor());
+        let mut conveyors = self.nodes.active().filter_map(|node| node.driver.conveyor());
         conveyors.all(|driver| driver.stats.open == 0 && driver.inbox.is_empty())
     }
 
@@ -177,16 +176,15 @@ impl Core {
     /// Whether there is nothing left for a run that ends with its input to wait for.
     fn is_exhausted(&self) -> bool {
         let nodes = || self.nodes.active();
-        let all_read = nodes()
-            .filter_map(|node| node.driver.source())
-            .all(|driver| driver.puller.is_exhausted());
+        let all_read =
+            || nodes().filter_map(|node| node.driver.source()).all(|it| it.puller.is_exhausted());
         // A source that is only held up by a full queue goes on when someone takes from that.
         let is_stuck = || {
             nodes().any(|node| {
                 matches!(self.overview().state_of(node).0, NodeState::Halted | NodeState::Suspended)
             })
         };
-        self.is_still() && !self.pass_result.expects_work && (all_read || is_stuck())
+        self.is_still() && !self.pass_result.expects_work && (all_read() || is_stuck())
     }
 
     pub(super) fn consider_stop(&mut self) -> Result<(), Error> {
@@ -259,7 +257,7 @@ impl Core {
         for id in self.nodes.pools.clone() {
             while abandons && self.at_pool(id, WorkerPool::release_finished)? {}
         }
-        for id in self.nodes.active.clone() {
+        for id in self.nodes.active_ids() {
             let node = &mut self.nodes[id];
             if node.driver.pool().is_some() {
                 node.close_sink();
@@ -278,7 +276,7 @@ impl Core {
     pub(in crate::runtime) fn release_callers(&mut self) {
         (self.callers, self.replies) = (Callers::new(), Default::default());
         (self.long_polls, self.taps) = Default::default();
-        for id in self.nodes.active.clone() {
+        for id in self.nodes.active_ids() {
             self.nodes[id].driver.release_callers();
         }
     }

@@ -13,6 +13,7 @@ pub(super) mod reload;
 pub(super) mod replies;
 pub(super) mod requests;
 pub(super) mod routing;
+mod schedule;
 pub(super) mod scrap;
 pub(super) mod taps;
 pub(super) mod topology;
@@ -28,15 +29,16 @@ use self::queues::Callers;
 use self::reload::Reloading;
 use self::replies::Replies;
 use self::requests::LongPoll;
+use self::schedule::Schedule;
 use self::taps::Taps;
 use super::exec::action::{Action, Event, JobResult, Jobs, PANICKED};
-use super::nodes::{Driver, conveyor, pool, queue, retry, source};
+use super::nodes::{conveyor, pool, retry, source};
 use super::ops::status::Overview;
 use super::remote::leases::{self, RemoteLeases};
 use super::{Error, WorkerFactory};
 use crate::config::Graph;
 use crate::engine::backlog::NEVER;
-use crate::engine::rows::{NodeId, Stored};
+use crate::engine::rows::NodeId;
 use crate::message::{Millis, Scrap};
 use crate::store::WriteSet;
 
@@ -71,6 +73,7 @@ pub struct Plan {
 }
 
 /// What one pass over the nodes has found.
+#[derive(Clone, Copy)]
 pub(super) struct PassResult {
     pub wake: Millis,
     /// Some node will have work at a later time, without any input from outside.
@@ -123,6 +126,11 @@ pub struct Core {
     replies: Replies,
     taps: Taps,
     jobs: Jobs,
+    schedule: Schedule,
+    nodes_polled: u64,
+    effects_applied: u64,
+    /// Whether each pass checks the schedule, and panics if that is wrong.
+    audits: bool,
     pass_result: PassResult,
     commits: Commits,
     disk_space: DiskSpace,
@@ -224,13 +232,10 @@ impl Core {
     fn pass(&mut self) -> Result<(), Error> {
         self.pass_result.wake_at(self.disk_space.poll(&self.write_set, self.now)?);
         self.end_returns()?;
-        for at in 0..self.nodes.active.len() {
-            self.poll_node(self.nodes.active[at])?;
-        }
+        self.poll_nodes()?;
         if !self.phase.is_closing() {
             leases::take_back_lapsed(self)?;
         }
-        self.sweep_state()?;
         self.serve_queues()?;
         self.serve_long_polls()?;
         self.poll_reload()?;
@@ -248,43 +253,13 @@ impl Core {
         self.consider_stop()
     }
 
-    /// Removes state that has expired or was cleared, also of stages that have left the config.
-    fn sweep_state(&mut self) -> Stored<()> {
-        if self.phase != Phase::Running || self.is_congested() {
-            return Ok(());
-        }
-        for at in 0..self.nodes.pools.len() {
-            let id = self.nodes.pools[at];
-            if self.nodes[id].state.next_sweep() <= self.now {
-                self.nodes[id].state.sweep(self.now, &mut self.write_set)?;
-            }
-            self.pass_result.wake_at(self.nodes[id].state.next_sweep());
-        }
-        Ok(())
+    /// Has it check its schedule in each pass, if this is a debug build.
+    pub(super) fn audited(self) -> Self {
+        Self { audits: cfg!(debug_assertions), ..self }
     }
 
-    fn poll_node(&mut self, id: NodeId) -> Stored<()> {
-        match &self.nodes[id].driver {
-            _ if self.nodes[id].failure.is_some() => Ok(()),
-            Driver::None => Ok(()),
-            Driver::Source(_) => self.change(id, source::poll),
-            Driver::Pool(_) => self.drive(id, pool::poll),
-            Driver::Looper(..) => {
-                self.drive(id, pool::poll)?;
-                self.change(id, source::poll)
-            }
-            Driver::Conveyor(driver) => {
-                if driver.has_blocked_callers()
-                    && driver.is_ready()
-                    && self.phase_of(id).lets_work(true)
-                {
-                    self.admit_placements(id)?;
-                }
-                self.drive(id, conveyor::poll)
-            }
-            Driver::Queue(_) => self.drive(id, queue::poll),
-            Driver::Retry(_) => self.change(id, retry::poll),
-        }
+    pub(super) fn nodes_polled(&self) -> u64 {
+        self.nodes_polled
     }
 
     /// Lets it begin commits, or has them wait for an executor that is not ready for another.

@@ -1,14 +1,15 @@
 //! A node, and what the store keeps of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod table;
+
+use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
+pub(in crate::runtime) use self::table::Nodes;
 use super::scrap::LossTracker;
 use crate::config::{self, Kind};
 use crate::connector::HttpSourceSpec;
@@ -318,130 +319,6 @@ impl Node {
         self.scrap.save(rows);
         self.seen.save(rows);
         self.driver.save(rows);
-    }
-}
-
-/// Every node. Borrowing one to change it marks it for the next commit.
-#[derive(Default)]
-pub(in crate::runtime) struct Nodes {
-    by_id: BTreeMap<NodeId, Node>,
-    by_name: HashMap<String, NodeId>,
-    aliases: HashMap<String, NodeId>,
-    touched: BTreeSet<NodeId>,
-    highest: NodeId,
-    /// The nodes that act by themselves. A queue without `to` acts only when it is marked dirty.
-    pub active: Vec<NodeId>,
-    /// The nodes that have a worker pool, in the config or not.
-    pub pools: Vec<NodeId>,
-}
-
-impl Nodes {
-    pub fn id(&self, name: &str) -> Option<NodeId> {
-        self.by_name.get(name).copied()
-    }
-
-    pub fn get(&self, name: &str) -> Option<&Node> {
-        self.id(name).map(|id| &self[id])
-    }
-
-    /// The node that a stored route means by `name`.
-    pub fn resolve(&self, name: &str) -> Option<NodeId> {
-        self.aliases.get(name).copied().or_else(|| self.id(name))
-    }
-
-    /// Changes a node's record, names included.
-    pub fn amend(&mut self, id: NodeId, change: impl FnOnce(&mut Record)) {
-        let mut node = self.by_id.remove(&id).expect("the node exists");
-        self.by_name.remove(node.name());
-        self.aliases.retain(|_, of| *of != id);
-        change(&mut node.record);
-        self.insert(node);
-    }
-
-    /// Finds the nodes by the names that their records have now.
-    pub fn index_names(&mut self) {
-        (self.by_name, self.aliases) = Default::default();
-        for node in self.by_id.values() {
-            self.by_name.insert(node.name().to_owned(), node.id);
-            self.aliases.extend(node.record.aliases.iter().map(|name| (name.clone(), node.id)));
-        }
-    }
-
-    /// The node of this name and kind in the config, unless it is a conveyor that has halted.
-    pub fn configured(&self, name: &str, kind: NodeKind) -> Result<NodeId, Error> {
-        let fits = |node: &&Node| node.spec.is_some() && node.record.kind == kind;
-        let found = self.get(name).filter(fits);
-        if let Some(error) =
-            found.filter(|node| node.driver.conveyor().is_some()).and_then(Node::halt_error)
-        {
-            return Err(error);
-        }
-        found.map(|node| node.id).ok_or_else(|| {
-            if let Some(node) = self.get(name).filter(|node| node.record.shared == Some(kind)) {
-                return node.is_shared_error();
-            }
-            Error::no_such_node(kind, name, self.iter().filter(fits).map(Node::name))
-        })
-    }
-
-    pub fn next_id(&self) -> NodeId {
-        self.highest + 1
-    }
-
-    pub fn insert(&mut self, node: Node) {
-        self.by_name.insert(node.name().to_owned(), node.id);
-        self.aliases.extend(node.record.aliases.iter().map(|name| (name.clone(), node.id)));
-        self.touched.insert(node.id);
-        self.highest = self.highest.max(node.id);
-        self.by_id.insert(node.id, node);
-    }
-
-    pub fn remove(&mut self, id: NodeId) {
-        let node = self.by_id.remove(&id).expect("the node exists");
-        self.by_name.remove(node.name());
-        self.aliases.retain(|_, of| *of != id);
-        self.touched.remove(&id);
-        self.pools.retain(|&pool| pool != id);
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Node> {
-        self.by_id.values()
-    }
-
-    pub fn active(&self) -> impl Iterator<Item = &Node> {
-        self.active.iter().map(|&id| &self[id])
-    }
-
-    pub fn ids(&self, chosen: impl Fn(&Node) -> bool) -> Vec<NodeId> {
-        self.iter().filter(|node| chosen(node)).map(|node| node.id).collect()
-    }
-
-    /// Borrows a node to change what is not stored.
-    pub fn unmarked(&mut self, id: NodeId) -> Option<&mut Node> {
-        self.by_id.get_mut(&id)
-    }
-
-    pub fn any_touched(&self) -> bool {
-        !self.touched.is_empty()
-    }
-
-    pub fn take_touched(&mut self) -> BTreeSet<NodeId> {
-        std::mem::take(&mut self.touched)
-    }
-}
-
-impl Index<NodeId> for Nodes {
-    type Output = Node;
-
-    fn index(&self, id: NodeId) -> &Node {
-        &self.by_id[&id]
-    }
-}
-
-impl IndexMut<NodeId> for Nodes {
-    fn index_mut(&mut self, id: NodeId) -> &mut Node {
-        self.touched.insert(id);
-        self.by_id.get_mut(&id).expect("the node exists")
     }
 }
 

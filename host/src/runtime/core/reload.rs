@@ -61,9 +61,9 @@ pub fn check_change(running: &Graph, next: &Graph) -> Result<(), Error> {
             node.name
         )));
     }
-    let moves = |node: &crate::config::Node| {
-        next.node(&node.name).is_some_and(|it| it.shared != node.shared)
-    };
+    let after = next.by_name();
+    let moves =
+        |node: &config::Node| after.get(&*node.name).is_some_and(|it| it.shared != node.shared);
     let fixed = [
         ("`data`", running.data != next.data),
         ("`listen`", running.listen != next.listen),
@@ -99,8 +99,8 @@ impl Request for Reload {
             core.nodes.get(&spec.name).map_or(Ok(()), |node| node.check_kind(kind, spec.shared))?;
         }
         let restarting = core.restarted_by(&self.0);
-        let stays =
-            |name: &&String| [&core.plan, &self.0].iter().all(|it| it.graph.node(name).is_some());
+        let both = [&core.plan, &self.0].map(|plan| plan.graph.by_name());
+        let stays = |name: &&String| both.iter().all(|nodes| nodes.contains_key(name.as_str()));
         let names = Vec::from_iter(restarting.iter().filter(stays).map(String::as_str));
         if !names.is_empty() {
             tracing::info!("the reload restarts `{}`", names.join("`, `"));
@@ -111,6 +111,7 @@ impl Request for Reload {
             next: self.0,
             reply: reply.take(),
             stage: Stage::Draining,
+            busy: Vec::new(),
             until: core.now.saturating_add(millis(TIMEOUT)),
             deferred: Vec::new(),
             undo: Undo::default(),
@@ -142,6 +143,8 @@ pub(super) struct Reloading {
     /// The names of the nodes that are added, changed or removed. Their hidden nodes go with them.
     restarting: BTreeSet<String>,
     stage: Stage,
+    /// The nodes that were last found busy. No others are looked at while one of them still is.
+    busy: Vec<NodeId>,
     /// When it gives up.
     until: Millis,
     /// The requests for those nodes, which wait until it is known what they have become.
@@ -172,10 +175,15 @@ impl Reloading {
 
     /// The phase that a node is in, if it is one that restarts.
     pub fn phase_of(&self, node: &Node) -> Option<Phase> {
-        self.restarting.contains(node.owner()).then_some(match self.stage {
+        self.restarting.contains(node.owner()).then_some(self.phase())
+    }
+
+    /// The phase of the nodes that restart.
+    pub fn phase(&self) -> Phase {
+        match self.stage {
             Stage::Draining | Stage::Collecting | Stage::Committing(_) => Phase::Closing,
             Stage::Starting | Stage::Started | Stage::Failed(_) => Phase::Starting,
-        })
+        }
     }
 
     /// Where a request for the node `name` must wait, if it must.
@@ -249,12 +257,12 @@ impl Core {
             }
         }
         // A worker was given the values of the retries that it needs.
-        while let Some(node) = next.graph.nodes.iter().find(|node| {
-            !names.contains(&node.name) && node.needs().iter().any(|it| names.contains(it))
-        }) {
-            names.insert(node.name.clone());
+        let mut needers = BTreeMap::<_, Vec<_>>::new();
+        for node in &next.graph.nodes {
+            node.needs().iter().for_each(|it| needers.entry(it).or_default().push(&node.name));
         }
-        names
+        let needing = |name: &String| needers.get(name).cloned().unwrap_or_default();
+        config::reach(names.iter().collect(), needing).into_iter().cloned().collect()
     }
 
     /// Whether a partition must start again for `next` to be in force. Of a node that is not shared,
@@ -283,27 +291,36 @@ impl Core {
 
     /// Takes a reload as far as it can go. It comes after the nodes have had their turn in a pass.
     pub(super) fn poll_reload(&mut self) -> Result<(), Error> {
-        let Some(reload) = &self.reload else { return Ok(()) };
-        let ids = self.nodes.ids(|node| reload.phase_of(node).is_some());
-        let busy = || ids.iter().map(|&id| &self.nodes[id]).filter(|node| node.is_busy(&self.jobs));
-        let stage = match &reload.stage {
-            Stage::Failed(error) => return self.end_reload(Err(error.clone())),
+        let Some(reload) = &mut self.reload else { return Ok(()) };
+        let restarting = |it: &Reloading| self.nodes.ids(|node| it.phase_of(node).is_some());
+        let busy = |&id: &NodeId| self.nodes.find(id).filter(|node| node.is_busy(&self.jobs));
+        while reload.busy.pop_if(|id| busy(id).is_none()).is_some() {}
+        match reload.stage.clone() {
+            Stage::Failed(error) => return self.end_reload(Err(error)),
             Stage::Draining if self.phase != Phase::Running => {
                 return self.end_reload(Err(Error::Stopped));
             }
             Stage::Started => return Ok(()),
-            Stage::Committing(commit) if self.commits.done() < *commit => return Ok(()),
-            stage if busy().next().is_some() => {
-                // A conveyor takes as long to start as its journal takes to read.
-                let is_starting = *stage == Stage::Starting;
-                let mut timed = busy().filter(|it| !is_starting || it.driver.conveyor().is_none());
-                let Some(node) = timed.next() else { return Ok(()) };
-                if reload.until <= self.now {
-                    return self.end_reload(Err(stuck(node)));
-                }
+            Stage::Committing(commit) if self.commits.done() < commit => return Ok(()),
+            _ if reload.busy.is_empty() => {
+                reload.busy = restarting(reload);
+                reload.busy.retain(|id| busy(id).is_some());
+            }
+            _ => {}
+        }
+        if !reload.busy.is_empty() {
+            if self.now < reload.until {
                 self.pass_result.expect_work_at(reload.until);
                 return Ok(());
             }
+            // A conveyor takes as long to start as its journal takes to read.
+            let is_timed =
+                |it: &&Node| reload.stage != Stage::Starting || it.driver.conveyor().is_none();
+            let error = reload.busy.iter().filter_map(busy).find(is_timed).map(stuck);
+            return error.map_or(Ok(()), |error| self.end_reload(Err(error)));
+        }
+        let ids = restarting(reload);
+        let stage = match reload.stage {
             Stage::Draining => {
                 ids.iter().try_for_each(|&id| self.change(id, conveyor::collect_attachments))?;
                 Stage::Collecting
@@ -318,7 +335,7 @@ impl Core {
                 Err(error) => return self.end_reload(Err(error)),
                 Ok(()) => Stage::Starting,
             },
-            Stage::Starting => Stage::Started,
+            Stage::Starting | Stage::Started | Stage::Failed(_) => Stage::Started,
         };
         self.reloading().stage = stage;
         self.pass_result.go_again();

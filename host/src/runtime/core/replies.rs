@@ -74,7 +74,7 @@ impl Replies {
 /// Whether what has failed `at` a node was on its way to `from`, and no conveyor on that way will
 /// go on without it.
 fn is_fatal(nodes: &Nodes, at: NodeId, from: NodeId) -> bool {
-    let Some(last) = nodes.iter().find(|node| node.id == from) else { return true };
+    let Some(last) = nodes.find(from) else { return true };
     let does_without = |node: &Node| {
         node.driver.conveyor().is_some_and(|it| it.settings.is_best_effort())
             && node.upstream.contains(&at)

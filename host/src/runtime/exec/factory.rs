@@ -8,7 +8,7 @@ use super::builders::BuilderPool;
 use super::fingerprint::fingerprints;
 use super::threads;
 use crate::config::{Graph, Kind, Logic, Node, StageSpec};
-use crate::connector::{Resource, SinkCaps, SinkCx, SourceCx, StageCaps, shaped};
+use crate::connector::{OwnFiles, Resource, SinkCaps, SinkCx, SourceCx, StageCaps, shaped};
 use crate::engine::conveyor::Toolbox;
 use crate::engine::pipeline::Capabilities;
 use crate::engine::roles::{
@@ -49,7 +49,8 @@ pub trait WorkerFactory: Send + Sync {
 /// The factory of a real host: a graph's compiled plugins, and the connectors.
 pub struct StandardFactory {
     plugins: Shelf,
-    own_files: Vec<std::path::PathBuf>,
+    own_files: OwnFiles,
+    file_sources: usize,
     fingerprints: BTreeMap<String, Id>,
     /// By conveyor, where the config sets them.
     builder_workers: BTreeMap<String, usize>,
@@ -94,7 +95,8 @@ impl StandardFactory {
             builder_workers: builder_workers.collect(),
             fingerprints: fingerprints(graph, &plugins.0, &own_files),
             plugins,
-            own_files,
+            own_files: OwnFiles::new(own_files),
+            file_sources: graph.nodes.iter().filter(|node| node.reads_files()).count(),
             watches: mode != Mode::Once,
             http: OnceLock::new(),
         })
@@ -183,6 +185,7 @@ impl WorkerFactory for StandardFactory {
             watches: self.watches,
             idle: if let Kind::Looper(it) = &node.kind { it.settings.idle } else { Duration::ZERO },
             own_files: &self.own_files,
+            file_sources: self.file_sources,
             http: &|| self.http.get_or_init(http_client::new).clone(),
             plugin: &|name| self.plugins.get(name)?.source(context),
         })?;

@@ -17,6 +17,7 @@ pub(super) fn fingerprints(
     plugins: &BTreeMap<String, Plugin>,
     own_files: &[PathBuf],
 ) -> BTreeMap<String, Id> {
+    let own_files = Id::of(format!("{own_files:?}"));
     let fingerprint = |node: &Node| {
         let used = plugins.values().filter(|plugin| may_use(node, plugin));
         // A spec does not show its `config`, which may hold secrets.

@@ -6,5 +6,6 @@ pub(super) mod factory;
 mod fingerprint;
 pub(super) mod shard;
 pub(super) mod stepper;
+mod thread_pool;
 pub(super) mod threaded;
 pub(super) mod threads;

@@ -61,7 +61,7 @@ impl Stepper {
         seed: u64,
     ) -> Result<Self, Error> {
         let (core, reactor) =
-            (Core::load(&plan, store, options.clone(), now)?, threads::reactor(1)?);
+            (Core::load(&plan, store, options.clone(), now)?.audited(), threads::reactor(1)?);
         let (random, mailbox) = (fastrand::Rng::with_seed(seed), Handle::new(plan.graph.clone()));
         let mut stepper = Self {
             plan,
@@ -102,7 +102,7 @@ impl Stepper {
         (self.groups, self.slow, self.commit) = (BTreeMap::new(), Vec::new(), None);
         self.mailbox.1.try_iter().for_each(drop);
         self.skip(downtime);
-        self.core = Core::load(&self.plan, store, self.options.clone(), self.now)?;
+        self.core = Core::load(&self.plan, store, self.options.clone(), self.now)?.audited();
         self.begin()
     }
 
@@ -127,6 +127,11 @@ impl Stepper {
 
     pub fn jobs_run(&self) -> u64 {
         self.jobs_run
+    }
+
+    /// How many times the core has polled a node since it last started.
+    pub fn nodes_polled(&self) -> u64 {
+        self.core.nodes_polled()
     }
 
     /// How the run has ended, once it has.

@@ -1,6 +1,7 @@
 //! A driver for each kind of node.
 //!
-//! The core calls a driver's `poll` in each pass, and its `handle_done` with what has come of a job.
+//! The core calls a driver's `poll` when its node, or another that its last poll has read, has changed,
+//! and at the time that it has asked for. It calls its `handle_done` with what has come of a job.
 //! A driver changes only its own node. For all else it leaves an effect in its context.
 
 pub(super) mod conveyor;

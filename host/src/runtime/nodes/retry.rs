@@ -16,7 +16,7 @@ use crate::runtime::exec::action::{
     JobPriority, JobResult, SpawnState, Stopwatch, WorkerGroup, WorkerKind,
 };
 use crate::runtime::ops::RetryStatus;
-use crate::runtime::{Attempter, Error, Reply};
+use crate::runtime::{Attempter, Error, Mode, Reply};
 
 pub(in crate::runtime) struct RetryDriver {
     pub retry: Retry,
@@ -145,7 +145,8 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) {
     {
         return;
     }
-    cx.pass.expects_work |= cx.nodes().is_wanted(cx.node.name());
+    // Only a run that ends by itself asks, and the answer takes a look at every node.
+    cx.pass.expects_work |= cx.mode() == Mode::Once && cx.nodes().is_wanted(cx.node.name());
     let retry = &mut cx.node.retry_driver().retry;
     let Some(attempt) = retry.poll_attempt(cx.now) else {
         return cx.pass.wake_at(retry.next_wake());

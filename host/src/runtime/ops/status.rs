@@ -174,7 +174,7 @@ impl Overview<'_> {
             Some(queue) => {
                 node.spec.is_none() && node.record.was_configured && !queue.messages.is_empty()
             }
-            None => !self.nodes.active.contains(&node.id),
+            None => !self.nodes.is_active(node.id),
         };
         if let Some(error) = &node.failure {
             (NodeState::Halted, Some(error.clone()))

@@ -187,6 +187,11 @@ impl Lifecycle {
         self.candidates.values().any(|candidate| !candidate.was_due)
     }
 
+    /// Whether no file waits for its time to be moved or deleted.
+    pub fn is_idle(&self) -> bool {
+        self.candidates.is_empty() && self.stalled.is_empty()
+    }
+
     /// Fills `page`, if it has work. No round may be under way.
     pub fn work(
         &mut self,

@@ -119,8 +119,10 @@ impl SourceConfig for RemoteFiles {
 
     fn build(&self, cx: &SourceCx) -> Result<Box<dyn Source>, String> {
         let Self { server, globs, reading, disposals } = self;
-        let (rules, globs) =
-            (Rules::new(reading, cx.naming), Globs::new(&server.root, globs, cx.own_files)?);
+        let (rules, globs) = (
+            Rules::new(reading, cx.naming),
+            Globs::new(&server.root, globs, cx.own_files.paths())?,
+        );
         let tracker = Tracker::new(cx.node, rules, globs, cx.watches, server.settle());
         Ok(Box::new(RemoteSource::new(server.store()?, tracker, Claims::new(disposals.clone()))))
     }

@@ -169,6 +169,10 @@ impl Core {
             replies: Default::default(),
             taps: Default::default(),
             jobs: Default::default(),
+            schedule: Default::default(),
+            nodes_polled: 0,
+            effects_applied: 0,
+            audits: false,
             pass_result: PassResult::default(),
             commits: Default::default(),
             remote_leases: Default::default(),
@@ -220,11 +224,11 @@ impl Core {
     /// pass, and any that they had are stopped.
     pub(super) fn wire(&mut self, ids: &BTreeSet<NodeId>) -> Result<(), Error> {
         let mut parts = BTreeMap::from_iter(ids.iter().map(|&id| (id, Part::Stored)));
-        self.nodes.active.clear();
+        let mut active = Vec::new();
         for (name, kind, part) in parts_of(&self.plan.graph, self.options.mode) {
             let id = self.nodes.id(&name).expect("the missing nodes were added");
             let idles = matches!(&part, Part::Configured(spec) if kind == NodeKind::Queue && spec.to.is_empty());
-            self.nodes.active.extend((!idles).then_some(id));
+            active.extend((!idles).then_some(id));
             if ids.contains(&id) {
                 let shared = match &part {
                     Part::Elsewhere(spec) if !self.nodes[id].is_hidden() => {
@@ -236,12 +240,16 @@ impl Core {
                 parts.insert(id, part);
             }
         }
+        self.nodes.set_active(active);
         // A pool tells the queues that feed it what it holds, so they come first.
         let (queues, others): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|(id, _)| self.nodes[*id].record.kind == NodeKind::Queue);
         for (id, part) in queues.into_iter().chain(others) {
             self.attach_driver(id, part)?;
         }
+        let in_error =
+            |node: &Node| node.driver.queue().is_some_and(|it| it.queue.error().is_some());
+        self.nodes.ids(in_error).into_iter().for_each(|queue| self.spread_error(queue));
         self.map_losses(&self.plan.graph.clone());
         Ok(())
     }

@@ -49,9 +49,8 @@ impl Nodes {
     /// Each node that acts by itself, with each of its chains.
     fn edges(&self) -> impl Iterator<Item = (NodeId, Vec<NodeId>)> {
         let ids = |chain: Vec<&str>| chain.into_iter().filter_map(|name| self.id(name)).collect();
-        self.active
-            .iter()
-            .flat_map(move |&id| self[id].chains().into_iter().map(move |chain| (id, ids(chain))))
+        self.active()
+            .flat_map(move |node| node.chains().into_iter().map(move |chain| (node.id, ids(chain))))
     }
 
     pub fn map_upstream(&mut self) {
@@ -66,7 +65,8 @@ impl Nodes {
                 holders.entry(id).or_default().extend(earlier);
             }
         }
-        for id in self.active.clone() {
+        self.mark_rewired();
+        for id in self.active_ids() {
             let mut upstream = reach(id, &senders);
             let held: Vec<_> =
                 upstream.iter().chain([&id]).filter_map(|it| holders.get(it)).flatten().collect();
@@ -91,7 +91,7 @@ impl Nodes {
         let is_stranded = |node: &Node| {
             node.spec.is_none()
                 && node.driver.pool().is_some_and(|it| !it.pool.inbox.is_empty())
-                && !self.active.contains(&node.id)
+                && !self.is_active(node.id)
         };
         after.extend(self.ids(is_stranded));
         let before = self[id].upstream.iter().copied().filter(|it| !after.contains(it));

@@ -337,13 +337,16 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) -> Stored<()> {
     filled.retain(|name| cx.nodes().capacity_at(cx.id, name) == 0);
     cx.node.conveyor_driver().filled = filled;
     while !cx.node.conveyor_driver().sweeping {
-        let node = &*cx.node;
-        let moves = phase.lets_work(!cx.is_durable())
-            && !node.record.changed.suspended
-            && has_capacity_for_products(cx);
-        if moves {
+        let works = phase.lets_work(!cx.is_durable()) && !cx.node.record.changed.suspended;
+        if works {
             ticks::tick(cx)?;
         }
+        // With nothing to do it does not read its consumers, so that they do not wake it.
+        let driver = cx.node.conveyor_driver();
+        if driver.commands.is_empty() && driver.unleased() == 0 {
+            break;
+        }
+        let moves = works && has_capacity_for_products(cx);
         let went_on = commands::run_next(cx, moves) || (moves && give_parts(cx)?);
         if !went_on {
             break;
@@ -461,8 +464,10 @@ pub(in crate::runtime) fn handle_done(cx: &mut NodeContext<'_>, done: Done) -> S
         Done::Turn(ended) => (*ended)?,
         Done::Started(stats) => {
             (driver.stats, driver.spawn_state) = (stats, SpawnState::Ready);
-            if stats.open == 0 && driver.inbox.is_empty() {
-                cx.node.record.changed.build_consumers.clear();
+            let is_empty = stats.open == 0 && driver.inbox.is_empty();
+            let consumers = &mut cx.node.record.changed.build_consumers;
+            if is_empty && !consumers.is_empty() {
+                consumers.clear();
                 cx.push(Effect::RoutesChanged);
             }
             return Ok(());

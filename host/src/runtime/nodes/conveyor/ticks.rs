@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Work, give_turn};
+use super::{Work, give_turn, has_capacity_for_products};
 use crate::engine::backlog::NEVER;
 use crate::engine::conveyor::{HeldKeys, Report};
 use crate::engine::looper::Listing;
@@ -98,6 +98,10 @@ pub(super) fn tick(cx: &mut NodeContext<'_>) -> Stored<()> {
             cx.node.conveyor_driver().ticks.holders = (None, None);
             return Ok(());
         }
+    }
+    if !has_capacity_for_products(cx) {
+        cx.node.conveyor_driver().ticks.awaited = awaited;
+        return Ok(());
     }
 
     let mut held = unapplied(cx)?;

@@ -179,17 +179,13 @@ pub(in crate::runtime) fn load(
     let (books, state, mut effects) = (&mut node.ledger.books, &mut node.state, Vec::new());
     let mut pool_cx =
         PoolContext { now: cx.now, rows: cx.rows, books, state, effects: &mut effects };
-    let mut pool = WorkerPool::load(cx.id, inbox, settings, capabilities, &mut pool_cx)?;
+    let pool = WorkerPool::load(cx.id, inbox, settings, capabilities, &mut pool_cx)?;
     let mut recovered = BTreeMap::<_, Vec<_>>::new();
     for (_, queue, ticket) in pool.tickets().take_while(|_| is_recovering) {
         recovered.entry(queue).or_default().push(ticket);
     }
     for (queue, tickets) in recovered {
         cx.push(Effect::Tell(queue, QueueNews::Recovered(tickets)));
-    }
-    let in_error = |node: &&Node| node.driver.queue().is_some_and(|it| it.queue.error().is_some());
-    for queue in cx.nodes().iter().filter(in_error) {
-        pool.freeze(queue.id, true);
     }
     let spawn_state = if matches!(mode, PoolMode::Work | PoolMode::Closures) {
         SpawnState::NotSpawned

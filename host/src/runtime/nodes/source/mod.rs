@@ -142,7 +142,7 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) {
         };
         cx.jobs.assign(group, JobPriority::Urgent, acknowledge);
     }
-    let phase = cx.phase();
+    let (phase, now) = (cx.phase(), cx.now);
     let driver = cx.node.source_driver();
     match driver.spawn_state {
         _ if matches!(driver.role, Role::Stores) => return,
@@ -151,13 +151,18 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) {
         SpawnState::Ready if phase.is_closing() => return close(cx),
         _ => return,
     }
+    if matches!(driver.role, Role::Whole) && driver.puller.skip_fetch(now) {
+        // Its watermark has moved.
+        return cx.pass.go_again();
+    }
     let capacity = match driver.role {
+        // A source that rests reads no other node, so that none wakes it.
+        Role::Whole if driver.puller.next_wake(now) > now => 0,
         Role::Whole => capacity_to_fetch(cx),
         // The partition confirms a poll only once it has room for the next.
         _ if driver.is_owned() => usize::MAX,
         _ => return driver.disown(),
     };
-    let now = cx.now;
     while let Some(poll) = cx.node.source_driver().puller.poll_fetch(capacity, now) {
         let generation = cx.node.source_driver().generation;
         let fetch = move |source: &mut Box<dyn Source>, _: Stopwatch<'_>| {
