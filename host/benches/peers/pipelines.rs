@@ -37,12 +37,20 @@ pub fn rates() {
 
 /// Runs a file through one stage, and returns the time and the output.
 pub fn through_stage(input: &Path, name: &str, workers: usize) -> (Duration, Vec<u8>) {
-    let job = Job::new(&format!(
+    let stage = format!(
         "plugins.it.path = {:?}
-        sources.lines = {{ file = {input:?}, to = 'stage' }}
-        stages.stage = {{ plugin = 'it', workers = {workers}, to = 'out' }}
-        sinks.out.file = 'out.jsonl'",
+        stages.stage = {{ plugin = 'it', workers = {workers}, to = 'out' }}",
         plugin(name)
+    );
+    through(input, &stage)
+}
+
+/// `stage` is the config of a stage of that name.
+fn through(input: &Path, stage: &str) -> (Duration, Vec<u8>) {
+    let job = Job::new(&format!(
+        "{stage}
+        sources.lines = {{ file = {input:?}, to = 'stage' }}
+        sinks.out.file = 'out.jsonl'"
     ));
     (job.run_once(), std::fs::read(job.path("out.jsonl")).unwrap())
 }
@@ -124,6 +132,13 @@ fn transform(values: &[String], input: &Path) {
     let ours = rate("The same in a plugin, file to file", LINES, || {
         agreeing(&mut expected, through_stage(input, "pick", 1))
     });
+    let stage = rate("The same in a `jq` stage, file to file", LINES, || {
+        agreeing(
+            &mut expected,
+            through(input, &format!("stages.stage = {{ jq = '{PICK}', to = 'out' }}")),
+        )
+    });
+    stage.against(jq, 3.0);
     let debian_jq = debian_jq(values, &expected.unwrap());
     ours.against(debian_jq, 8.0).against(jq, 8.0).against(native, 0.5);
 }

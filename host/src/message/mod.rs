@@ -7,7 +7,7 @@ pub mod json;
 mod key;
 mod pack;
 mod properties;
-mod scan;
+pub(crate) mod scan;
 mod scrap;
 pub mod share;
 mod view;

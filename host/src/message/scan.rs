@@ -12,16 +12,16 @@ const LANES: usize = 16;
 
 /// Where a text stops being JSON.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Flaw {
+pub(crate) enum Flaw {
     Unexpected(usize),
     TooDeep,
 }
 
-type Scanned = Result<usize, Flaw>;
+pub(crate) type Scanned = Result<usize, Flaw>;
 
 /// A member's name: its offsets, quotes included.
 #[derive(Clone, Copy)]
-pub(super) struct Name {
+pub(crate) struct Name {
     pub start: usize,
     pub end: usize,
     pub escaped: bool,
@@ -29,12 +29,12 @@ pub(super) struct Name {
 
 /// The byte at `at`. Past the end it is a zero, which JSON allows nowhere.
 #[inline(always)]
-pub(super) fn byte(json: &[u8], at: usize) -> u8 {
+pub(crate) fn byte(json: &[u8], at: usize) -> u8 {
     json.get(at).copied().unwrap_or(0)
 }
 
 #[inline(always)]
-pub(super) fn space(json: &[u8], mut at: usize) -> usize {
+pub(crate) fn space(json: &[u8], mut at: usize) -> usize {
     // In a guest every loop checks the time limit, even one that is left at once.
     if byte(json, at) > b' ' {
         return at;
@@ -57,13 +57,13 @@ fn expect(json: &[u8], at: usize, wanted: u8) -> Scanned {
 
 /// A whole text, whose one value `scan` reads.
 #[inline(always)]
-pub(super) fn document(json: &[u8], scan: impl FnOnce(usize) -> Scanned) -> Result<(), Flaw> {
+pub(crate) fn document(json: &[u8], scan: impl FnOnce(usize) -> Scanned) -> Result<(), Flaw> {
     let end = space(json, scan(space(json, 0))?);
     if end == json.len() { Ok(()) } else { Err(Flaw::Unexpected(end)) }
 }
 
 #[inline(always)]
-pub(super) fn value(json: &[u8], at: usize, depth: usize) -> Scanned {
+pub(crate) fn value(json: &[u8], at: usize, depth: usize) -> Scanned {
     match byte(json, at) {
         b'"' => Ok(string(json, at)?.0),
         b'-' | b'0'..=b'9' => number(json, at),
@@ -83,7 +83,7 @@ fn other_value(json: &[u8], at: usize, depth: usize) -> Scanned {
 
 /// An object, each of whose values `member` reads.
 #[inline(always)]
-pub(super) fn object(
+pub(crate) fn object(
     json: &[u8],
     at: usize,
     depth: usize,
@@ -98,7 +98,7 @@ pub(super) fn object(
 }
 
 #[inline(always)]
-fn list(
+pub(crate) fn list(
     json: &[u8],
     at: usize,
     depth: usize,
@@ -123,7 +123,7 @@ fn list(
 
 /// Also says whether the string has an escape.
 #[inline(always)]
-pub(super) fn string(json: &[u8], at: usize) -> Result<(usize, bool), Flaw> {
+pub(crate) fn string(json: &[u8], at: usize) -> Result<(usize, bool), Flaw> {
     let (mut at, mut escaped) = (at + 1, false);
     loop {
         at = plain_text(json, at);
@@ -136,7 +136,7 @@ pub(super) fn string(json: &[u8], at: usize) -> Result<(usize, bool), Flaw> {
 
 /// Text up to a quote, a backslash or a control character.
 #[inline(always)]
-pub(super) fn plain_text(json: &[u8], mut at: usize) -> usize {
+pub(crate) fn plain_text(json: &[u8], mut at: usize) -> usize {
     while let Some(chunk) = json.get(at..).and_then(<[u8]>::first_chunk) {
         match stops(chunk) {
             0 => at += LANES,
@@ -172,7 +172,7 @@ fn escape(json: &[u8], at: usize) -> Scanned {
 }
 
 #[inline(always)]
-fn number(json: &[u8], mut at: usize) -> Scanned {
+pub(crate) fn number(json: &[u8], mut at: usize) -> Scanned {
     let digits = |start: usize| {
         let mut end = start;
         while byte(json, end).is_ascii_digit() {

@@ -97,7 +97,8 @@ pub fn perform(
                     stateful::defer_followers(batch.len(), handled, writes, lane);
                 }
             }
-            Outcome::Handled { id, batch, handled, writes, took: elapsed() }
+            let waited = handled.as_ref().map_or(Duration::ZERO, |it| it.waited);
+            Outcome::Handled { id, batch, handled, writes, took: elapsed().saturating_sub(waited) }
         }
         Task::Replay { pieces, up_to } => {
             Outcome::Kept(match in_slices(&pieces.join(), handler, setup, None) {

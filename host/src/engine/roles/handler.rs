@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -104,6 +105,8 @@ pub struct Handled {
     pub cached: usize,
     /// At a stage with `state`, what the handler reads and writes it through.
     pub state: Option<Transaction>,
+    /// How long the call waited for other nodes' calls, which says nothing of what its batch costs.
+    pub waited: Duration,
     node: Id,
     /// The latest parent, and how many outputs it has had.
     latest: (u32, u64),
@@ -118,6 +121,7 @@ impl Handled {
             checkpoint: None,
             cached: 0,
             state: None,
+            waited: Duration::ZERO,
             node,
             latest: (0, 0),
         }
@@ -162,6 +166,7 @@ impl Handled {
         }
         self.faults.extend(other.faults.into_iter().map(|(index, fault)| (index + offset, fault)));
         self.cached += other.cached;
+        self.waited += other.waited;
         self.checkpoint = other.checkpoint.or(self.checkpoint.take());
     }
 

@@ -7,6 +7,7 @@ use crate::message::field::{self, FieldPath};
 use crate::message::{Batch, Message};
 
 /// The names on the way to the list.
+#[derive(Clone)]
 pub(super) struct PlainSplit(Vec<FieldPath>);
 
 impl PlainSplit {

@@ -4,18 +4,21 @@
 //! standard input is a socket that carries requests and replies. Its standard error is another,
 //! which carries the reason for an abort, and which closes when the host dies.
 
+use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{env, panic, thread};
 
 use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
 
 use super::program::Program;
 use super::{JqError, JqSpec};
@@ -36,20 +39,64 @@ const BASE_BYTES: usize = STACK_BYTES + (48 << 20);
 /// A call's own limit may be too short for starting a process on a busy machine.
 const START_TIME: Duration = Duration::from_secs(60);
 
-/// The expressions, and the limit on memory.
-type Setup = (JqSpec, usize);
+/// A process that has compiled this many gets no more, so that reloads cannot fill it.
+const MAX_PROGRAMS: usize = 2048;
 
+/// What an idle process keeps of its buffer.
+const KEPT_BYTES: usize = 1 << 20;
+
+/// A frame starts with its length.
+const HEAD: usize = size_of::<usize>();
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    /// It has no reply.
+    Limit { memory: usize },
+    /// Programs that compile are numbered from 0.
+    Compile(Box<JqSpec>),
+    /// An encoded batch follows. The reply is its records.
+    Run { program: usize, max_bytes: usize },
+}
+
+/// A stage's expressions, as a process is sent them.
+#[derive(Clone)]
+pub struct Code {
+    request: Arc<[u8]>,
+    limits: Limits,
+}
+
+impl Code {
+    pub fn of(spec: &JqSpec) -> Self {
+        let mut request = Vec::new();
+        Request::Compile(spec.clone().into()).append_to(&mut request);
+        Self { request: request.into(), limits: spec.limits }
+    }
+}
+
+impl Request {
+    fn append_to(&self, frame: &mut Vec<u8>) {
+        postcard::to_io(self, frame).expect("a vector takes any write");
+    }
+}
+
+/// After a [`Crash`], or a [`JqError::Process`], it is gone.
 pub struct Process {
     child: Child,
     socket: UnixStream,
     stderr: UnixStream,
-    limits: Limits,
-    /// Whether it has served a batch.
+    /// Its limit, which cannot be changed: memory that it has once had may stay with it.
+    memory: usize,
+    /// The number of each that it has compiled, by the request for that.
+    programs: HashMap<Arc<[u8]>, usize>,
+    /// Holds a request, and then its reply.
+    buffer: Vec<u8>,
+    /// Whether it has served another call, or a check.
     used: bool,
 }
 
 impl Process {
-    pub fn start(spec: &JqSpec) -> Result<Self, JqError> {
+    /// A new process that has compiled `code`.
+    pub fn start(code: &Code) -> Result<Self, JqError> {
         let cannot = |error: &dyn std::error::Error| {
             JqError::Process(format!("cannot start the process that runs jq: {error}"))
         };
@@ -57,19 +104,16 @@ impl Process {
         let program =
             if cfg!(test) { Some(PROGRAM.get_or_init(this_program)) } else { PROGRAM.get() };
         let program = program.ok_or(JqError::NoHook)?.as_ref().map_err(|error| cannot(error))?;
-        let mut process = Self::spawn(program, spec.limits).map_err(|error| cannot(&error))?;
-        let setup: Setup = (spec.clone(), spec.limits.memory);
-        let mut buffer = postcard::to_stdvec(&setup).map_err(|error| cannot(&error))?;
-        process
-            .exchange(&mut buffer, START_TIME)
-            .map_err(|crash| JqError::Process(format!("while compiling, {crash}")))?;
-        postcard::from_bytes::<Result<(), JqError>>(&buffer).map_err(|error| cannot(&error))??;
+        let mut process =
+            Self::spawn(program, code.limits.memory).map_err(|error| cannot(&error))?;
+        process.load(code)?;
         Ok(process)
     }
 
-    fn spawn(program: &Path, limits: Limits) -> io::Result<Self> {
+    fn spawn(program: &Path, memory: usize) -> io::Result<Self> {
         let (socket, their_stdin) = UnixStream::pair()?;
         let (stderr, their_stderr) = UnixStream::pair()?;
+        socket.set_write_timeout(Some(START_TIME))?;
         let child = Command::new(program)
             .arg0("millrace-jq")
             .arg(SUBCOMMAND)
@@ -84,25 +128,65 @@ impl Process {
             .stdout(Stdio::null())
             .stderr(OwnedFd::from(their_stderr))
             .spawn()?;
-        Ok(Self { child, socket, stderr, limits, used: false })
+        let (programs, buffer) = Default::default();
+        let mut process = Self { child, socket, stderr, memory, programs, buffer, used: false };
+        send(&mut process.socket, &mut process.buffer, |frame| {
+            Request::Limit { memory }.append_to(frame)
+        })?;
+        Ok(process)
     }
 
-    /// Replaces an encoded batch with its records. After an error the process is gone.
-    pub fn call(&mut self, buffer: &mut Vec<u8>) -> Result<(), Crash> {
-        self.exchange(buffer, self.limits.time)?;
-        self.used = true;
+    pub fn suits(&self, code: &Code) -> bool {
+        self.memory == code.limits.memory
+            && (self.programs.len() < MAX_PROGRAMS || self.programs.contains_key(&code.request))
+    }
+
+    /// Compiles `code`, unless it has done so before.
+    pub fn load(&mut self, code: &Code) -> Result<(), JqError> {
+        if self.programs.contains_key(&code.request) {
+            return Ok(());
+        }
+        let failed = |error: &dyn Display| JqError::Process(format!("while compiling, {error}"));
+        self.send(|frame| frame.extend(&*code.request)).map_err(|crash| failed(&crash))?;
+        let reply = self.reply(START_TIME).map_err(|crash| failed(&crash))?;
+        postcard::from_bytes::<Result<(), JqError>>(reply).map_err(|error| failed(&error))??;
+        self.programs.insert(code.request.clone(), self.programs.len());
         Ok(())
     }
 
-    fn exchange(&mut self, buffer: &mut Vec<u8>, time: Duration) -> Result<(), Crash> {
-        let socket = &mut self.socket;
-        let mut exchange = || {
-            socket.set_write_timeout(Some(START_TIME))?;
-            socket.set_read_timeout(Some(time))?;
-            send(socket, buffer)?;
-            receive(socket, buffer)
-        };
-        exchange().map_err(|error| self.explain(&error, time))
+    /// Starts to run `code`, which it has loaded. The outputs may take `max_bytes` in the host.
+    pub fn begin(&mut self, code: &Code, batch: &Batch, max_bytes: usize) -> Result<(), Crash> {
+        let request = Request::Run { program: self.programs[&code.request], max_bytes };
+        self.send(|frame| {
+            request.append_to(frame);
+            batch.encode(frame);
+        })
+    }
+
+    fn send(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Result<(), Crash> {
+        send(&mut self.socket, &mut self.buffer, write)
+            .map_err(|error| self.explain(&error, START_TIME))
+    }
+
+    /// The reply to the last request, which may take `time` from now.
+    pub fn reply(&mut self, time: Duration) -> Result<&[u8], Crash> {
+        let timed = self.socket.set_read_timeout(Some(time));
+        match timed.and_then(|()| receive(&mut self.socket, &mut self.buffer)) {
+            Ok(()) => Ok(&self.buffer),
+            Err(error) => Err(self.explain(&error, time)),
+        }
+    }
+
+    /// Readies it for another call.
+    pub fn rest(&mut self) {
+        self.used = true;
+        self.buffer.clear();
+        self.buffer.shrink_to(KEPT_BYTES);
+    }
+
+    #[cfg(test)]
+    pub fn child(&mut self) -> &mut Child {
+        &mut self.child
     }
 
     fn explain(&mut self, error: &io::Error, time: Duration) -> Crash {
@@ -115,7 +199,7 @@ impl Process {
         let cause = match (signal, status) {
             _ if timed_out => format!("took longer than its `limits.time` of {time:?}"),
             (Some(Signal::ABORT), _) if !self.read_stderr().contains("overflowed its stack") => {
-                let limit = ByteSize(self.limits.memory as u64);
+                let limit = ByteSize(self.memory as u64);
                 format!("needed more than its `limits.memory` of {limit}")
             }
             (Some(Signal::ABORT | Signal::SEGV | Signal::BUS), _) => {
@@ -140,13 +224,22 @@ impl Drop for Process {
     }
 }
 
-fn send(socket: &mut UnixStream, frame: &[u8]) -> io::Result<()> {
-    socket.write_all(&frame.len().to_ne_bytes())?;
+/// Sends what `write` appends, in one piece so that the other end wakes once.
+fn send(
+    socket: &mut UnixStream,
+    frame: &mut Vec<u8>,
+    write: impl FnOnce(&mut Vec<u8>),
+) -> io::Result<()> {
+    frame.clear();
+    frame.resize(HEAD, 0);
+    write(frame);
+    let len = frame.len() - HEAD;
+    frame[..HEAD].copy_from_slice(&len.to_ne_bytes());
     socket.write_all(frame)
 }
 
 fn receive(socket: &mut UnixStream, frame: &mut Vec<u8>) -> io::Result<()> {
-    let mut len = [0; size_of::<usize>()];
+    let mut len = [0; HEAD];
     socket.read_exact(&mut len)?;
     frame.resize(usize::from_ne_bytes(len), 0);
     socket.read_exact(frame)
@@ -198,23 +291,28 @@ pub fn enable_jq_in(program: impl Into<PathBuf>) {
 
 fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut buffer = Vec::new();
-    receive(&mut socket, &mut buffer)?;
-    let (spec, memory): Setup = postcard::from_bytes(&buffer)?;
+    let (mut buffer, mut programs) = (Vec::new(), Vec::new());
     lower_limit(Resource::Core, 0)?;
-    // Other systems do not count mapped memory, and may refuse the limit.
-    if cfg!(target_os = "linux") {
-        lower_limit(Resource::Data, memory.saturating_add(BASE_BYTES) as u64)?;
-    }
-    let program = Program::compile(&spec);
-    send(&mut socket, &postcard::to_stdvec(&program.as_ref().map(drop))?)?;
-    let program = program?;
     loop {
         receive(&mut socket, &mut buffer)?;
-        let batch = Batch::decode(&buffer)?;
+        match postcard::take_from_bytes(&buffer)? {
+            // Other systems do not count mapped memory, and may refuse the limit.
+            (Request::Limit { .. }, _) if !cfg!(target_os = "linux") => {}
+            (Request::Limit { memory }, _) => {
+                lower_limit(Resource::Data, memory.saturating_add(BASE_BYTES) as u64)?;
+            }
+            (Request::Compile(spec), _) => {
+                let compiled = Program::compile(&spec).map(|program| programs.push(program));
+                let reply = postcard::to_stdvec(&compiled)?;
+                send(&mut socket, &mut buffer, |frame| frame.extend(reply))?;
+            }
+            (Request::Run { program, max_bytes }, batch) => {
+                let (program, batch) = (&programs[program], Batch::decode(batch)?);
+                send(&mut socket, &mut buffer, |frame| program.run(&batch, max_bytes, frame))?;
+            }
+        }
         buffer.clear();
-        program.run(&batch, &mut buffer);
-        send(&mut socket, &buffer)?;
+        buffer.shrink_to(KEPT_BYTES);
     }
 }
 
@@ -232,13 +330,13 @@ mod tests {
     #[test]
     fn __jq_process() {
         enable_jq();
-        assert!(Process::start(&JqSpec::default()).is_ok());
+        assert!(Process::start(&Code::of(&JqSpec::default())).is_ok());
     }
 
     #[test]
     #[cfg(target_os = "linux")]
     fn the_process_inherits_no_variable_but_the_time_zone() {
-        let process = Process::start(&JqSpec::default()).unwrap();
+        let process = Process::start(&Code::of(&JqSpec::default())).unwrap();
         let found = std::fs::read_to_string(format!("/proc/{}/environ", process.child.id()));
         let found = found.unwrap();
         let inherited = found.split_terminator('\0').filter(|it| !it.starts_with("TZ"));
@@ -248,10 +346,10 @@ mod tests {
     #[test]
     fn a_spinning_process_ends_with_its_host() {
         let spec = JqSpec { jq: Some("until(false; .)".into()), ..JqSpec::default() };
-        let mut process = Process::start(&spec).unwrap();
-        let mut request = Vec::new();
-        Batch::from_iter([Message { value: b"1", ..Message::default() }]).encode(&mut request);
-        send(&mut process.socket, &request).unwrap();
+        let code = Code::of(&spec);
+        let mut process = Process::start(&code).unwrap();
+        let batch = Batch::from_iter([Message { value: b"1", ..Message::default() }]);
+        process.begin(&code, &batch, usize::MAX).unwrap();
         process.stderr.shutdown(std::net::Shutdown::Both).unwrap();
         assert_eq!(process.child.wait().unwrap().code(), Some(1));
     }

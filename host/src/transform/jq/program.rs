@@ -1,12 +1,11 @@
 //! Compiles and runs expressions. This runs only inside their own process.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
-use jaq_json::{Num, Val};
-use serde::de::IgnoredAny;
+use jaq_json::Num;
 
-use super::language::{Expression, Mistake, Value};
-use super::{JqError, JqSpec, MAX_OUTPUT_BYTES, MESSAGE_BYTES, Record};
+use super::language::{Expression, Mistake, Value, json};
+use super::{JqError, JqSpec, MESSAGE_BYTES, Record};
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::field::plain_number;
 use crate::message::{Batch, MAX_MESSAGE_BYTES, Message, PropertiesBuf};
@@ -54,6 +53,7 @@ struct Reply<'a> {
     records: &'a mut Vec<u8>,
     names: Vec<String>,
     bytes: usize,
+    max_bytes: usize,
 }
 
 impl Reply<'_> {
@@ -68,8 +68,8 @@ impl Reply<'_> {
         self.bytes += bytes;
         if self.names.len() > MAX_OUTPUT_NAMES {
             Err(Stop::Overflow(format!("names more than {MAX_OUTPUT_NAMES} outputs")))
-        } else if self.bytes > MAX_OUTPUT_BYTES {
-            Err(Stop::Overflow(format!("yields more than {} MiB", MAX_OUTPUT_BYTES >> 20)))
+        } else if self.bytes > self.max_bytes {
+            Err(Stop::Overflow(format!("yields more than {} MiB", self.max_bytes >> 20)))
         } else {
             Ok(())
         }
@@ -94,9 +94,10 @@ impl Program {
         })
     }
 
-    /// Appends the batch's records.
-    pub fn run(&self, batch: &Batch, records: &mut Vec<u8>) {
-        let mut reply = Reply { records, names: Vec::new(), bytes: 0 };
+    /// Appends the batch's records. Its outputs may take `max_bytes` in the host.
+    pub fn run(&self, batch: &Batch, max_bytes: usize, records: &mut Vec<u8>) {
+        let first = records.len();
+        let mut reply = Reply { records, names: Vec::new(), bytes: 0, max_bytes };
         let mut text = String::new();
         for (index, message) in batch.iter().enumerate() {
             let start = reply.records.len();
@@ -107,7 +108,7 @@ impl Program {
                     reply.push(&Record::Failed { index, error: &excerpt(error.as_bytes()) });
                 }
                 Err(Stop::Overflow(why)) => {
-                    reply.records.clear();
+                    reply.records.truncate(first);
                     return reply.push(&Record::Overflow(&why));
                 }
             }
@@ -121,29 +122,28 @@ impl Program {
         text: &mut String,
         reply: &mut Reply<'_>,
     ) -> Result<(), Stop> {
-        let input = jaq_json::read::parse_single(message.value).map(Value).map_err(|error| {
+        let input = json::read(message.value).map_err(|error| {
             Stop::Failed(format!("the value is not JSON, which jq needs: {error}"))
         })?;
         let mut reshape = |input: Value| match &self.jq {
             Some(jq) => jq.run(input, message).try_for_each(|output| {
                 let output = output?;
-                jq.write_json(&output, text)?;
-                self.emit(parent, message, &output, Some(text), reply)
+                self.emit(parent, message, &output, Some(jq.write_json(&output, text)?), reply)
             }),
             None => {
-                let written = self.split.as_ref().map(|split| split.write_json(&input, text));
-                let json = written.transpose()?.map(|()| text.as_str());
+                let json = self.split.as_ref().map(|split| split.write_json(&input, text));
+                let json = json.transpose()?;
                 self.emit(parent, message, &input, json, reply)
             }
         };
         let Some(split) = &self.split else { return reshape(input) };
         let wanted = "one list (`.lines`, not `.lines[]`; `.lines // []` if it may be missing)";
-        let elements = split.one(&input, message, wanted, |list| match &list.0 {
-            Val::Arr(elements) => Some(elements.clone()),
+        let elements = split.one(&input, message, wanted, |list| match &list {
+            Value::Arr(elements) => Some(elements.clone()),
             _ => None,
         })?;
         elements.iter().zip(1..).try_for_each(|(element, number): (_, usize)| {
-            reshape(Value(element.clone()))
+            reshape(element.clone())
                 .map_err(|stop| stop.noting(format_args!("element {number} of {}", elements.len())))
         })
     }
@@ -196,8 +196,8 @@ impl Program {
         }
         let set = self.set_properties.iter().map(|(name, setting)| {
             let wanted = "null, or one string or number of at most 64 KiB (`tojson` makes one)";
-            let text = setting.one(output, message, wanted, |value| match value.0 {
-                Val::Null => Some(None),
+            let text = setting.one(output, message, wanted, |value| match value {
+                Value::Null => Some(None),
                 _ => scalar_text(value).map(Some),
             });
             Ok((name.as_str(), text?))
@@ -254,24 +254,22 @@ impl Setting {
         Err(Stop::Failed(format!("`{}` must yield {wanted}, and yields {found}", self.name)))
     }
 
-    /// The interpreter has more kinds of value than JSON, and would write them all.
-    fn write_json(&self, value: &Value, text: &mut String) -> Result<(), Stop> {
-        text.clear();
-        write!(text, "{value}").expect("a string takes any write");
+    fn write_json<'a>(&self, value: &Value, text: &'a mut String) -> Result<&'a str, Stop> {
+        let is_json = json::write(value, text);
         let found = if text.len() > MAX_MESSAGE_BYTES {
             format!("a value of more than {} MiB", MAX_MESSAGE_BYTES >> 20)
-        } else if serde_json::from_str::<IgnoredAny>(text).is_err() {
+        } else if !is_json {
             format!("what JSON cannot hold, such as NaN or infinity: {text}")
         } else {
-            return Ok(());
+            return Ok(text);
         };
         Err(Stop::Failed(format!("`{}` yields {found}", self.name)))
     }
 }
 
 fn output_name(value: &Value) -> Option<String> {
-    match &value.0 {
-        Val::TStr(name) if (1..=MAX_NAME_BYTES).contains(&name.len()) => {
+    match &value {
+        Value::Str(name) if (1..=MAX_NAME_BYTES).contains(&name.len()) => {
             Some(String::from_utf8_lossy(name).into_owned())
         }
         _ => None,
@@ -281,14 +279,14 @@ fn output_name(value: &Value) -> Option<String> {
 /// A number is spelled as it is when a node takes its key from a field, so that the two agree.
 fn key_or_label(value: &Value) -> Option<String> {
     let text = scalar_text(value)?;
-    Some(if matches!(value.0, Val::Num(_)) { plain_number(&text).into_owned() } else { text })
+    Some(if matches!(value, Value::Num(_)) { plain_number(&text).into_owned() } else { text })
 }
 
 fn scalar_text(value: &Value) -> Option<String> {
-    let text = match &value.0 {
-        Val::TStr(text) => String::from_utf8_lossy(text).into_owned(),
-        Val::Num(Num::Float(number)) if !number.is_finite() => return None,
-        Val::Num(_) | Val::Bool(_) => value.to_string(),
+    let text = match &value {
+        Value::Str(text) => String::from_utf8_lossy(text).into_owned(),
+        Value::Num(Num::Float(number)) if !number.is_finite() => return None,
+        Value::Num(_) | Value::Bool(_) => value.to_string(),
         _ => return None,
     };
     (text.len() <= MAX_TEXT_BYTES).then_some(text)

@@ -3,12 +3,12 @@ use std::time::Duration;
 use super::*;
 use crate::message::Id;
 
-fn spec(jq: &str) -> JqSpec {
+pub(super) fn spec(jq: &str) -> JqSpec {
     JqSpec { jq: Some(jq.into()), ..JqSpec::default() }
 }
 
 /// Each output as `PARENT NAME VALUE`, and then each fault as `INDEX ERROR`.
-fn run(stage: &mut Jq, values: &[&str]) -> Result<Vec<String>, Crash> {
+pub(super) fn run(stage: &mut Jq, values: &[&str]) -> Result<Vec<String>, Crash> {
     let message = |value| Message { key: "k", value, ..Message::default() };
     let mut out = Handled::new(Id::default());
     stage.handle(&values.iter().map(|value| message(value.as_bytes())).collect(), &mut out)?;

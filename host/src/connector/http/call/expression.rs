@@ -2,31 +2,29 @@
 
 use std::num::NonZero;
 
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::engine::roles::{Fault, Handled, Handler};
 use crate::message::{Batch, Id, Message};
 use crate::transform::{Jq, JqSpec};
 
-/// An expression takes far less time than a call, so a few processes serve any number of workers.
-const MAX_PROCESSES: usize = 4;
+/// An expression takes far less time than a call, so a few threads serve any number of workers.
+const MAX_THREADS: usize = 4;
 
 pub struct Expression {
     /// The name of its setting.
     name: &'static str,
-    spec: JqSpec,
-    idle: Mutex<Vec<Jq>>,
+    jq: Jq,
     turns: Semaphore,
 }
 
 impl Expression {
     pub fn start(name: &'static str, code: &str) -> Result<Self, String> {
         let spec = JqSpec { jq: Some(code.to_owned()), ..JqSpec::default() };
-        let first = Jq::start(&spec).map_err(|error| format!("cannot run `{name}`: {error}"))?;
+        let jq = Jq::start(&spec).map_err(|error| format!("cannot run `{name}`: {error}"))?;
         let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let turns = Semaphore::new(processors.min(MAX_PROCESSES));
-        Ok(Self { name, spec, idle: Mutex::new(vec![first]), turns })
+        let turns = Semaphore::new(processors.min(MAX_THREADS));
+        Ok(Self { name, jq, turns })
     }
 
     /// The JSON of each value that it yields for `message`.
@@ -39,17 +37,13 @@ impl Expression {
 
     async fn try_run(&self, message: Message<'_>) -> Result<Vec<String>, Fault> {
         let _turn = self.turns.acquire().await.map_err(Fault::unavailable)?;
-        let jq = self.idle.lock().pop().ok_or_else(|| self.spec.clone());
+        let mut jq = self.jq.clone();
         let batch = Batch::from_iter([message]);
         let run = move || {
-            let mut jq = jq.or_else(|spec| Jq::start(&spec)).map_err(Fault::unavailable)?;
             let mut out = Handled::new(Id::default());
-            jq.handle(&batch, &mut out)?;
-            Ok::<_, Fault>((jq, out))
+            jq.handle(&batch, &mut out).map(|()| out)
         };
-        let (jq, mut out) =
-            tokio::task::spawn_blocking(run).await.map_err(Fault::unavailable)??;
-        self.idle.lock().push(jq);
+        let mut out = tokio::task::spawn_blocking(run).await.map_err(Fault::unavailable)??;
         if let Some((_, fault)) = out.faults.pop() {
             return Err(fault);
         }

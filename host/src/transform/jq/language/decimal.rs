@@ -1,6 +1,6 @@
 //! Decimals: numbers whose sums, differences and products are exact, and keep their places.
 //!
-//! jaq's values have no room for another kind of number, but keep a literal as its text. So a decimal
+//! jaq's numbers have no room for another kind, but keep a literal as its text. So a decimal
 //! is a literal that ends with [`MARK`]. Any filter that knows nothing of decimals reads it as the
 //! number that it is, and the mark is taken off when a value is written.
 
@@ -11,7 +11,7 @@ use std::rc::Rc;
 use jaq_core::RunPtr;
 use jaq_core::native::{Filter, Fun, bome, run, unary, v};
 use jaq_core::ops::Math;
-use jaq_json::{Map, Num, Val};
+use jaq_json::Num;
 use jaq_std::ValT as _;
 use rust_decimal::{Decimal, RoundingStrategy};
 
@@ -27,7 +27,9 @@ pub fn all() -> Vec<Fun<Jq>> {
     use RoundingStrategy::*;
     let filters: [Filter<RunPtr<Jq>>; _] = [
         ("decimal", v(0), |call| bome(exact(call.1).map(Value::from))),
-        ("_is_decimal", v(0), |call| bome(Ok(digits(&call.1.0).is_some().into()))),
+        ("_is_decimal", v(0), |call| {
+            bome(Ok(matches!(&call.1, Value::Num(it) if digits(it).is_some()).into()))
+        }),
         ("round", v(1), |call| unary(call, |it, to| round(it, &to, MidpointAwayFromZero))),
         ("round_even", v(1), |call| unary(call, |it, to| round(it, &to, MidpointNearestEven))),
         ("floor", v(1), |call| unary(call, |it, to| round(it, &to, ToNegativeInfinity))),
@@ -42,43 +44,18 @@ impl From<Decimal> for Value {
         if number.is_zero() {
             number.set_sign_positive(true);
         }
-        Self(Val::Num(Num::Dec(Rc::new(format!("{number}{MARK}")))))
+        Self::Num(Num::Dec(Rc::new(format!("{number}{MARK}"))))
     }
 }
 
-/// The text of a decimal. `None` for any other value.
-fn digits(value: &Val) -> Option<&str> {
-    match value {
-        Val::Num(Num::Dec(text)) => text.strip_suffix(MARK),
-        _ => None,
-    }
+/// The text of a decimal. `None` for any other number.
+pub fn digits(number: &Num) -> Option<&str> {
+    if let Num::Dec(text) = number { text.strip_suffix(MARK) } else { None }
 }
 
 /// Whether both are numbers, and either is a decimal.
-pub fn applies(left: &Val, right: &Val) -> bool {
-    matches!((left, right), (Val::Num(_), Val::Num(_))) && digits(left).or(digits(right)).is_some()
-}
-
-/// `value` as it is written, with a plain literal for each decimal in it.
-pub fn unmarked(value: &Val) -> Cow<'_, Val> {
-    fn has_mark(value: &Val) -> bool {
-        match value {
-            Val::Arr(items) => items.iter().any(has_mark),
-            Val::Obj(fields) => fields.values().any(has_mark),
-            _ => digits(value).is_some(),
-        }
-    }
-    fn copy(value: &Val) -> Val {
-        match (value, digits(value)) {
-            (_, Some(text)) => Val::Num(Num::Dec(Rc::new(text.to_owned()))),
-            (Val::Arr(items), _) => items.iter().map(copy).collect(),
-            (Val::Obj(fields), _) => {
-                Val::obj(fields.iter().map(|(name, value)| (name.clone(), copy(value))).collect())
-            }
-            _ => value.clone(),
-        }
-    }
-    if has_mark(value) { Cow::Owned(copy(value)) } else { Cow::Borrowed(value) }
+pub fn applies(left: &Value, right: &Value) -> bool {
+    matches!((left, right), (Value::Num(left), Value::Num(right)) if digits(left).or(digits(right)).is_some())
 }
 
 /// `None` unless every digit of the number is kept.
@@ -100,15 +77,15 @@ fn read(number: &Num) -> Option<Decimal> {
 /// A number, or text that is one, with all its digits.
 fn convert(value: Value) -> Outcome<Decimal> {
     let parsed = value.as_utf8_bytes().and_then(|text| number::parse(str::from_utf8(text).ok()?));
-    match &parsed.as_ref().unwrap_or(&value).0 {
-        Val::Num(number) => read(number).ok_or_else(|| too_long(&value)),
+    match parsed.as_ref().unwrap_or(&value) {
+        Value::Num(number) => read(number).ok_or_else(|| too_long(&value)),
         _ => Err(Error::str(format_args!("cannot parse {value} as a decimal"))),
     }
 }
 
 /// Refuses a float that has more digits than floats hold faithfully, as `1 - 0.07` does.
 fn exact(value: Value) -> Outcome<Decimal> {
-    let is_float = matches!(value.0, Val::Num(Num::Float(_)));
+    let is_float = matches!(value, Value::Num(Num::Float(_)));
     let number = convert(value)?;
     if is_float && number.mantissa().abs() >= 10_i128.pow(f64::DIGITS) {
         return Err(Error::str(format_args!(
@@ -166,9 +143,9 @@ fn divide(dividend: Decimal, divisor: Decimal) -> Option<Decimal> {
     from_units(units(quotient, places)?, places)
 }
 
-/// `None` unless `value` is a decimal.
-pub fn negate(value: &Value) -> Option<Value> {
-    Some((-Decimal::from_str_exact(digits(&value.0)?).ok()?).into())
+/// `None` unless `number` is a decimal.
+pub fn negate(number: &Num) -> Option<Value> {
+    Some((-Decimal::from_str_exact(digits(number)?).ok()?).into())
 }
 
 /// The result has just `places`, even if they are zeros.
@@ -183,44 +160,8 @@ fn round(value: Value, places: &Value, strategy: RoundingStrategy) -> Outcome {
     padded.map(Value::from).ok_or_else(|| too_long(format_args!("{rounded} to {places} places")))
 }
 
-/// jq's order. jaq would compare a decimal as a float, and so only to 15 digits.
-pub fn compare(left: &Val, right: &Val) -> Ordering {
-    fn first_difference<'a>(pairs: impl Iterator<Item = (&'a Val, &'a Val)>) -> Ordering {
-        let mut orders = pairs.map(|(left, right)| compare(left, right));
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    }
-    fn names(fields: &Map) -> Vec<&Val> {
-        let mut names = Vec::from_iter(fields.keys());
-        names.sort();
-        names
-    }
-    match (left, right) {
-        (Val::Num(one), Val::Num(other)) if applies(left, right) => {
-            read(one).zip(read(other)).map_or_else(|| one.cmp(other), |(a, b)| a.cmp(&b))
-        }
-        (Val::Arr(left), Val::Arr(right)) => {
-            first_difference(left.iter().zip(right.iter())).then(left.len().cmp(&right.len()))
-        }
-        (Val::Obj(left), Val::Obj(right)) => {
-            let shared = names(left);
-            let values = shared.iter().map(|name| (&left[*name], &right[*name]));
-            shared.cmp(&names(right)).then_with(|| first_difference(values))
-        }
-        _ => left.cmp(right),
-    }
-}
-
-/// Agrees with [`compare`], and sorts no names.
-pub fn equal(left: &Val, right: &Val) -> bool {
-    match (left, right) {
-        (Val::Arr(left), Val::Arr(right)) => {
-            left.len() == right.len() && left.iter().zip(right.iter()).all(|(a, b)| equal(a, b))
-        }
-        (Val::Obj(left), Val::Obj(right)) => {
-            left.len() == right.len()
-                && left.iter().all(|(name, a)| right.get(name).is_some_and(|b| equal(a, b)))
-        }
-        _ if applies(left, right) => compare(left, right).is_eq(),
-        _ => left == right,
-    }
+/// jaq would compare a decimal as a float, and so only to 15 digits.
+pub fn compare(left: &Num, right: &Num) -> Ordering {
+    let exact = digits(left).or(digits(right)).and_then(|_| read(left).zip(read(right)));
+    exact.map_or_else(|| left.cmp(right), |(left, right)| left.cmp(&right))
 }

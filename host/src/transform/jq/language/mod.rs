@@ -5,9 +5,14 @@
 
 mod decimal;
 mod filters;
+pub mod json;
+mod library;
 mod number;
+mod object;
+mod order;
 mod paths;
 mod regex;
+mod string;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -15,18 +20,11 @@ mod text;
 mod value;
 
 use jaq_core::data::HasLut;
-use jaq_core::load::parse::Def;
-use jaq_core::load::{self, Arena, File, Loader};
-use jaq_core::native::Fun;
-use jaq_core::{Compiler, Ctx, DataT, Lut, Vars, compile};
-use jaq_json::Val;
+use jaq_core::{Ctx, DataT, Filter, Lut, Vars, compile};
 
 use crate::message::{Message, rfc3339};
+use library::WITHHELD;
 pub use value::Value;
-
-/// The filters that reach outside an expression. Those that read further input are never added.
-const WITHHELD: [&str; 7] =
-    ["env", "halt", "halt_error", "debug", "debug_empty", "stderr", "stderr_empty"];
 
 /// What an expression knows of its message, beyond the value.
 const VARIABLES: [Variable; 5] = [
@@ -35,16 +33,11 @@ const VARIABLES: [Variable; 5] = [
     ("$id", |message| message.id.to_string().into()),
     ("$time", |message| rfc3339(message.time).into()),
     ("$properties", |message| {
-        let text = |text: &str| Val::from(text.to_owned());
-        let pairs = message.properties.iter().map(|(name, value)| (text(name), text(value)));
-        Value(Val::obj(pairs.collect()))
+        Value::object(message.properties.iter().map(|(name, value)| (name, Value::text(value))))
     }),
 ];
 
 type Variable = (&'static str, fn(Message<'_>) -> Value);
-
-/// The definition that holds an expression. jaq takes a changed syntax tree only as a definition.
-const MAIN: &str = "_main";
 
 type Error = jaq_core::Error<Value>;
 type Outcome<T = Value> = Result<T, Error>;
@@ -75,7 +68,7 @@ impl<'a> HasLut<'a, Jq> for Scope<'a> {
 }
 
 pub struct Expression {
-    filter: jaq_core::Filter<Jq>,
+    filter: Filter<Jq>,
     /// Only those that it mentions, as each is made anew for every message.
     variables: Vec<Variable>,
     patterns: regex::Cache,
@@ -83,32 +76,9 @@ pub struct Expression {
 
 impl Expression {
     pub fn compile(code: &str) -> Result<Self, Mistake<'_>> {
-        let own = load::parse(include_str!("prelude.jq"), |parser| parser.defs());
-        let own = own.expect("the prelude parses");
-        let natives = [decimal::all(), filters::all(), paths::all(), regex::all(), text::all()];
-        let natives = Vec::from_iter(natives.into_iter().flatten());
-        let is_replaced = |def: &Def| {
-            let signature = (def.name, def.args.len());
-            own.iter().any(|it| (it.name, it.args.len()) == signature)
-                || natives.iter().any(|(name, args, _)| (*name, args.len()) == signature)
-        };
-        let defs = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
-        let defs = defs.filter(|def| !WITHHELD.contains(&def.name) && !is_replaced(def));
-        let mut prelude: Vec<Def<&str>> = defs.collect();
-        prelude.extend(own);
-        prelude.push(Def { name: MAIN, args: Vec::new(), body: syntax::parse(code)? });
-
-        let arena = Arena::default();
-        let modules = Loader::new(prelude).load(&arena, File { code: MAIN, path: () });
-        let modules = modules.expect("a name alone parses");
-        // The first filter of a name is the one that is called.
-        let funs = natives.into_iter().chain(jaq_core::funs()).chain(jaq_std::funs());
         let variables = Vec::from_iter(VARIABLES.into_iter().filter(|it| code.contains(it.0)));
-        let filter = Compiler::default()
-            .with_funs(funs.filter(|(name, ..): &Fun<Jq>| !WITHHELD.contains(name)))
-            .with_global_vars(variables.iter().map(|it| it.0))
-            .compile(modules)
-            .map_err(|errors| undefined(code, &errors[0].1[0]))?;
+        let names = variables.iter().map(|it| it.0);
+        let filter = library::compile(syntax::parse(code)?, names, |error| undefined(code, error))?;
         Ok(Self { filter, variables, patterns: regex::Cache::default() })
     }
 

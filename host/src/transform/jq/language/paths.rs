@@ -7,7 +7,7 @@ use jaq_core::box_iter::box_once;
 use jaq_core::native::{Fun, v};
 use jaq_core::path::Opt;
 use jaq_core::{Bind, Cv, Native, ValT, ValX};
-use jaq_json::Val;
+use jaq_std::ValT as _;
 
 use super::value::span;
 use super::{Error, Jq, Outcome, Value};
@@ -49,7 +49,7 @@ pub fn all() -> Vec<Fun<Jq>> {
 }
 
 fn steps(path: &Value) -> Outcome<Path> {
-    Ok(path.as_array()?.iter().cloned().map(Value).collect())
+    Ok(path.as_array()?.to_vec())
 }
 
 /// The input of a call, and the paths in it that its argument names.
@@ -78,10 +78,10 @@ fn modify<'a>(
     for path in paths {
         let old = path.iter().try_fold(value.clone(), Value::index)?;
         // While `value` shares a list, appending to it would copy it.
-        if matches!(old.0, Val::Arr(_) | Val::Obj(_))
+        if matches!(old, Value::Arr(_) | Value::Obj(_))
             && path.last().is_some_and(|step| step.bounds().is_none())
         {
-            value = set(value, &path, &Value::NULL)?;
+            value = set(value, &path, &Value::Null)?;
         }
         match update(old) {
             Some(new) => value = set(value, &path, &new?)?,
@@ -95,7 +95,7 @@ fn delete_all<'a>(value: Value, mut paths: Vec<Path>) -> ValX<'a, Value> {
     paths.sort();
     match paths.first() {
         None => Ok(value),
-        Some(path) if path.is_empty() => Ok(Value::NULL),
+        Some(path) if path.is_empty() => Ok(Value::Null),
         Some(_) => delete(value, &paths, 0),
     }
 }
@@ -117,20 +117,24 @@ fn delete<'a>(mut value: Value, paths: &[Path], depth: usize) -> ValX<'a, Value>
 
 /// `steps` are sorted.
 fn remove(mut value: Value, steps: &[&Value]) -> Outcome {
-    let misfit = steps.iter().find(|step| match (&value.0, &step.0) {
-        (Val::Null, _) | (Val::Obj(_), Val::TStr(_)) | (Val::Arr(_), Val::Num(_)) => false,
-        (Val::Arr(_), _) => step.bounds().is_none(),
+    let misfit = steps.iter().find(|step| match (&value, &step) {
+        (Value::Null, _) | (Value::Obj(_), Value::Str(_)) | (Value::Arr(_), Value::Num(_)) => false,
+        (Value::Arr(_), _) => step.bounds().is_none(),
         _ => true,
     });
     if let Some(step) = misfit {
         return Err(Error::str(format_args!("cannot delete {step} from {value}")));
     }
-    match (&mut value.0, steps) {
+    match (&mut value, steps) {
         (_, []) => {}
-        (Val::Obj(fields), [step]) => _ = Rc::make_mut(fields).shift_remove(&step.0),
-        (Val::Obj(fields), _) => Rc::make_mut(fields)
-            .retain(|key, _| steps.binary_search_by(|it| it.0.cmp(key)).is_err()),
-        (Val::Arr(items), _) => {
+        (Value::Obj(object), [Value::Str(name)]) => {
+            if let Some(at) = object.position(name) {
+                Rc::make_mut(object).remove(at);
+            }
+        }
+        (Value::Obj(object), _) => Rc::make_mut(object)
+            .retain(|name| steps.binary_search_by_key(&Some(name), |it| it.as_bytes()).is_err()),
+        (Value::Arr(items), _) => {
             let len = items.len();
             let mut kept = vec![true; len];
             for step in steps {

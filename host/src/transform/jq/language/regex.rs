@@ -7,10 +7,10 @@ use std::rc::Rc;
 use jaq_core::box_iter::then;
 use jaq_core::native::{Filter, Fun, bome, run, v};
 use jaq_core::{Bind, Ctx, Cv, Exn, RunPtr, ValT, ValX, ValXs};
-use jaq_json::Val;
 use jaq_std::ValT as _;
 use regex::bytes::{Captures, Match, Regex, RegexBuilder};
 
+use super::string::Text;
 use super::text::char_count;
 use super::{Error, Jq, Outcome, Value};
 
@@ -52,18 +52,27 @@ pub fn all() -> Vec<Fun<Jq>> {
     filters.map(run::<Jq>).into()
 }
 
-/// Compiled patterns, by their text and flags.
+/// A pattern's text and flags.
+type Source = (Text, Option<Text>);
+
 #[derive(Default)]
-pub struct Cache(RefCell<HashMap<(Val, Val), Rc<Pattern>>>);
+pub struct Cache(RefCell<HashMap<Source, Rc<Pattern>>>);
 
 fn compiled(context: &Ctx<'_, Jq>, pattern: Value, flags: Value) -> Outcome<Rc<Pattern>> {
     let mut cache = context.data().expression.patterns.0.borrow_mut();
-    let key = (pattern.0.clone(), flags.0.clone());
-    if let Some(known) = cache.get(&key) {
+    let flags = Some(flags).filter(|flags| !flags.is_null());
+    let text = |value: &Value| match value {
+        Value::Str(text) => Ok(text.clone()),
+        other => Err(Error::typ(other.clone(), "string")),
+    };
+    let flags_text = flags.as_ref().map(text).transpose()?;
+    if let Some(known) = cache.get(&(text(&pattern)?, flags_text)) {
         return Ok(known.clone());
     }
-    let flags = if flags.is_null() { "" } else { flags.as_str()? };
-    let pattern = Rc::new(Pattern::new(pattern.as_str()?, flags).map_err(Error::str)?);
+    let (flags, pattern) = (flags.as_ref().map(Value::as_str).transpose()?, pattern.as_str()?);
+    // These are copies, as a slice of a message would keep all of that.
+    let key = (pattern.into(), flags.map(Text::from));
+    let pattern = Rc::new(Pattern::new(pattern, flags.unwrap_or_default()).map_err(Error::str)?);
     if cache.len() == CACHED_PATTERNS {
         cache.clear();
     }
@@ -144,13 +153,13 @@ impl Pattern {
                 ],
                 None => [
                     ("offset", (-1_isize).into()),
-                    ("string", Value::NULL),
+                    ("string", Value::Null),
                     ("length", 0_usize.into()),
                 ],
             };
             let groups =
                 self.regex.capture_names().zip(found.iter()).skip(1).map(|(name, group)| {
-                    let name = name.map_or(Value::NULL, |name| name.to_owned().into());
+                    let name = name.map_or(Value::Null, |name| name.to_owned().into());
                     Value::object(fields(group).into_iter().chain([("name", name)]))
                 });
             Value::object(fields(Some(whole)).into_iter().chain([("captures", groups.collect())]))

@@ -1,5 +1,6 @@
 //! Parses an expression, checks its regular expressions, and gives its assignments and loops jq's meaning.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use jaq_core::load::lex::{StrPart, Token};
@@ -9,7 +10,7 @@ use jaq_core::path::{Opt, Part, Path};
 
 use super::{Mistake, filters, paths, regex};
 
-type Term<'a> = jaq_core::load::parse::Term<&'a str>;
+pub type Term<'a> = jaq_core::load::parse::Term<&'a str>;
 
 pub fn parse(code: &str) -> Result<Term<'_>, Mistake<'_>> {
     let expected = |place, what: &str| (place, format!("expected {what}"));
@@ -123,6 +124,18 @@ fn literal(term: &Term<'_>) -> Option<String> {
         StrPart::Term(_) => None,
     });
     parts.collect()
+}
+
+/// The names of the filters and variables that a term uses, also those that it defines itself.
+pub fn mentions<'a>(term: &mut Term<'a>) -> BTreeSet<&'a str> {
+    let (mut names, mut pending) = (BTreeSet::new(), vec![term]);
+    while let Some(term) = pending.pop() {
+        if let Term::Call(name, _) | Term::Var(name) | Term::Str(Some(name), _) = term {
+            names.insert(*name);
+        }
+        pending.extend(children(term));
+    }
+    names
 }
 
 /// Calls `each` on every term, inner ones first.

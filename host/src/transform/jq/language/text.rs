@@ -4,11 +4,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use jaq_core::native::{Filter, Fun, bome, run, unary, v};
 use jaq_core::{RunPtr, ValT};
-use jaq_json::Val;
 use jaq_std::ValT as _;
 use serde::de::IgnoredAny;
 
-use super::{Error, Jq, Outcome, Value, number};
+use super::{Error, Jq, Outcome, Value, json, number};
 
 pub fn all() -> Vec<Fun<Jq>> {
     let filters: [Filter<RunPtr<Jq>>; _] = [
@@ -30,8 +29,8 @@ pub fn char_count(utf8: &[u8]) -> usize {
 }
 
 fn to_number(value: Value) -> Outcome {
-    match value.0 {
-        Val::Num(_) => Ok(value),
+    match value {
+        Value::Num(_) => Ok(value),
         _ => (value.as_str().ok().and_then(number::parse))
             .ok_or_else(|| Error::str(format_args!("cannot parse {value} as a number"))),
     }
@@ -40,9 +39,9 @@ fn to_number(value: Value) -> Outcome {
 fn from_json(value: &Value) -> Outcome {
     let refuse = |why: String| Error::str(format_args!("cannot parse {value} as JSON: {why}"));
     let text = value.as_str()?;
-    // jaq's reader takes more than JSON, such as comments.
+    // The reader takes more than JSON, such as comments.
     serde_json::from_str::<IgnoredAny>(text).map_err(|error| refuse(error.to_string()))?;
-    jaq_json::read::parse_single(text.as_bytes()).map(Value).map_err(|it| refuse(it.to_string()))
+    json::read(text.as_bytes()).map_err(refuse)
 }
 
 fn from_base64(value: &Value) -> Outcome {
@@ -53,9 +52,9 @@ fn from_base64(value: &Value) -> Outcome {
 
 /// A scalar as text, in which null is empty.
 fn cell(value: Value) -> Outcome {
-    match value.0 {
-        Val::Null => Ok(Value::text("")),
-        Val::Arr(_) | Val::Obj(_) => Err(Error::typ(value, "text")),
+    match value {
+        Value::Null => Ok(Value::text("")),
+        Value::Arr(_) | Value::Obj(_) => Err(Error::typ(value, "text")),
         _ => Ok(value.into_string()),
     }
 }
@@ -72,7 +71,7 @@ fn join(items: Value, separator: Value) -> Outcome {
 }
 
 fn row(cells: &Value, separator: &'static str, escape: fn(&str) -> String) -> Outcome {
-    let cells = cells.as_array()?.iter().cloned().map(Value).map(|cell| match cell.is_utf8_str() {
+    let cells = cells.as_array()?.iter().cloned().map(|cell| match cell.is_utf8_str() {
         true => Ok(escape(cell.as_str()?).into()),
         false => Ok(cell),
     });

@@ -1,54 +1,59 @@
-//! jaq's JSON value, with jq's rules for reading and changing what is inside it.
+//! A JSON value, with jq's rules for reading and changing what is inside it.
 
-use std::cmp::Ordering;
 use std::rc::Rc;
-use std::{fmt, mem, ops};
+use std::{mem, ops};
 
 use jaq_core::box_iter::{BoxIter, box_once};
 use jaq_core::path::Opt;
 use jaq_core::val::Range;
 use jaq_core::{ValT, ValX};
-use jaq_json::Val;
+use jaq_json::Num;
 use jaq_std::ValT as _;
 
-use super::{Error, Outcome, decimal};
+use super::object::Object;
+use super::order::AsFloats;
+use super::string::Text;
+use super::{Error, Outcome, json};
 
 /// The most nulls that an assignment pads an array with, as in jq.
 const MAX_INDEX: usize = (1 << 29) - 1;
 
 const ITERABLE: &str = "iterable (array or object)";
 
+/// A copy of one allocates nothing, which is why jaq's own is not used.
 #[derive(Clone, Debug, Default)]
-pub struct Value(pub Val);
-
-/// For an operation on which jaq and jq agree.
-pub fn lift(result: jaq_json::ValR) -> Outcome {
-    result.map(Value).map_err(|error| Error::new(Value(error.into_val())))
+// With a narrower tag, values are moved in odd pieces, which stalls the processor.
+#[repr(u64)]
+pub enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    Num(Num),
+    Str(Text),
+    Arr(Rc<Vec<Value>>),
+    Obj(Rc<Object>),
 }
 
 impl Value {
-    pub const NULL: Self = Self(Val::Null);
-
     pub(super) fn is_null(&self) -> bool {
-        matches!(self.0, Val::Null)
+        matches!(self, Self::Null)
     }
 
-    pub(super) fn text(bytes: impl Into<bytes::Bytes>) -> Self {
-        Self(Val::utf8_str(bytes))
+    pub(super) fn text(text: impl Into<Text>) -> Self {
+        Self::Str(text.into())
     }
 
-    pub(super) fn object(fields: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
-        let fields = fields.into_iter().map(|(name, value)| (Val::utf8_str(name), value.0));
-        Self(Val::obj(fields.collect()))
+    pub(super) fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        Object::from_iter(fields.into_iter().map(|(name, value)| (name.into(), value))).into()
     }
 
     pub(super) fn as_str(&self) -> Outcome<&str> {
         str::from_utf8(self.try_as_utf8_bytes()?).map_err(Error::str)
     }
 
-    pub(super) fn as_array(&self) -> Outcome<&[Val]> {
-        match &self.0 {
-            Val::Arr(items) => Ok(items),
+    pub(super) fn as_array(&self) -> Outcome<&[Value]> {
+        match &self {
+            Self::Arr(items) => Ok(items),
             _ => Err(Error::typ(self.clone(), "array")),
         }
     }
@@ -61,9 +66,9 @@ impl Value {
 
     /// The bounds of a slice, from the form that it has in a path.
     pub(super) fn bounds(&self) -> Option<[Self; 2]> {
-        let Val::Obj(fields) = &self.0 else { return None };
-        let bound = |name| fields.get(&Val::utf8_str(name)).cloned().map(Self);
-        Some([bound("start")?, bound("end")?])
+        let Self::Obj(fields) = &self else { return None };
+        let bound = |name: &[u8]| fields.get(name).cloned();
+        Some([bound(b"start")?, bound(b"end")?])
     }
 }
 
@@ -80,51 +85,59 @@ pub fn span(range: Range<&Value>, len: usize) -> Outcome<ops::Range<usize>> {
 
 impl ValT for Value {
     fn from_num(text: &str) -> Outcome {
-        lift(Val::from_num(text))
+        Ok(Self::Num(
+            Num::from_str_radix(text, 10).unwrap_or_else(|| Num::Dec(text.to_owned().into())),
+        ))
     }
 
     fn from_map<I: IntoIterator<Item = (Self, Self)>>(fields: I) -> Outcome {
-        let fields = fields.into_iter().map(|(key, value)| match key.0 {
-            Val::TStr(_) => Ok((key.0, value.0)),
+        let fields = fields.into_iter().map(|(key, value)| match key {
+            Self::Str(name) => Ok((name, value)),
             _ => Err(Error::typ(key, "object key")),
         });
-        Ok(Self(Val::obj(fields.collect::<Outcome<_>>()?)))
+        fields.collect::<Outcome<Object>>().map(Self::from)
     }
 
     fn key_values(self) -> BoxIter<'static, Outcome<(Self, Self)>> {
-        match self.0 {
-            Val::Arr(items) => {
+        match self {
+            Self::Arr(items) => {
                 let items = Rc::unwrap_or_clone(items).into_iter().enumerate();
-                Box::new(items.map(|(index, item)| Ok((index.into(), Self(item)))))
+                Box::new(items.map(|(index, item)| Ok((index.into(), item))))
             }
-            Val::Obj(fields) => {
-                let fields = Rc::unwrap_or_clone(fields).into_iter();
-                Box::new(fields.map(|(key, value)| Ok((Self(key), Self(value)))))
+            Self::Obj(object) => {
+                let fields = Rc::unwrap_or_clone(object).into_fields().into_iter();
+                Box::new(fields.map(|(name, value)| Ok((Self::Str(name), value))))
             }
             _ => box_once(Err(Error::typ(self, ITERABLE))),
         }
     }
 
     fn values(self) -> BoxIter<'static, Outcome> {
-        match self.0 {
-            Val::Arr(items) => Box::new(Rc::unwrap_or_clone(items).into_iter().map(Self).map(Ok)),
-            Val::Obj(fields) => {
-                Box::new(Rc::unwrap_or_clone(fields).into_values().map(Self).map(Ok))
+        match self {
+            Self::Arr(items) => Box::new(Rc::unwrap_or_clone(items).into_iter().map(Ok)),
+            Self::Obj(object) => {
+                Box::new(Rc::unwrap_or_clone(object).into_fields().into_iter().map(|it| Ok(it.1)))
             }
             _ => box_once(Err(Error::typ(self, ITERABLE))),
         }
     }
 
     fn index(self, index: &Self) -> Outcome {
-        match (&self.0, &index.0) {
-            (Val::Obj(_), Val::TStr(_)) | (Val::Arr(_), Val::Arr(_)) => {
-                lift(self.0.index(&index.0))
+        match (&self, index) {
+            (Self::Obj(object), Self::Str(name)) => {
+                Ok(object.get(name).cloned().unwrap_or_default())
             }
-            (Val::Arr(items), Val::Num(_)) => {
+            (Self::Arr(items), Self::Num(_)) => {
                 let item = index.position(items.len()).and_then(|at| items.get(at));
-                Ok(Self(item.cloned().unwrap_or_default()))
+                Ok(item.cloned().unwrap_or_default())
             }
-            (Val::Null, Val::TStr(_) | Val::Num(_) | Val::Obj(_)) => Ok(self),
+            (Self::Arr(items), Self::Arr(run)) => {
+                let windows = items.windows(run.len().max(1)).enumerate();
+                let found =
+                    windows.filter(|(_, it)| it.iter().map(AsFloats).eq(run.iter().map(AsFloats)));
+                Ok(found.map(|(at, _)| Self::from(at)).collect())
+            }
+            (Self::Null, Self::Str(_) | Self::Num(_) | Self::Obj(_)) => Ok(self),
             _ => match index.bounds() {
                 Some([start, end]) => self.range(Some(&start)..Some(&end)),
                 None => Err(Error::index(self, index.clone())),
@@ -133,14 +146,19 @@ impl ValT for Value {
     }
 
     fn range(self, range: Range<&Self>) -> Outcome {
-        let len = match &self.0 {
-            Val::Null => return Ok(self),
-            Val::Arr(items) => items.len(),
-            Val::TStr(text) => super::text::char_count(text),
-            _ => return Err(Error::typ(self, "rangeable (array or string)")),
-        };
-        let ops::Range { start, end } = span(range, len)?;
-        lift(self.0.range(Some(&start.into())..Some(&end.into())))
+        match &self {
+            Self::Null => Ok(self),
+            Self::Arr(items) => Ok(items[span(range, items.len())?].iter().cloned().collect()),
+            Self::Str(text) if text.is_ascii() => {
+                Ok(Self::Str(text.slice(span(range, text.len())?)))
+            }
+            Self::Str(text) => {
+                let chars = span(range, super::text::char_count(text))?;
+                let offset = |char| text.boundaries().nth(char).unwrap_or(text.len());
+                Ok(Self::Str(text.slice(offset(chars.start)..offset(chars.end))))
+            }
+            _ => Err(Error::typ(self, "rangeable (array or string)")),
+        }
     }
 
     fn map_values<'a, I: Iterator<Item = ValX<'a, Self>>>(
@@ -148,16 +166,17 @@ impl ValT for Value {
         opt: Opt,
         update: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
-        match self.0 {
-            Val::Arr(items) => {
-                let items = Rc::unwrap_or_clone(items).into_iter();
-                items.filter_map(|item| update(Self(item)).next()).collect()
-            }
-            Val::Obj(fields) => {
-                let fields = Rc::unwrap_or_clone(fields).into_iter().filter_map(|(key, value)| {
-                    Some(update(Self(value)).next()?.map(|value| (key, value.0)))
+        match self {
+            Self::Arr(items) => Rc::unwrap_or_clone(items)
+                .into_iter()
+                .filter_map(|item| update(item).next())
+                .collect(),
+            Self::Obj(object) => {
+                let fields = Rc::unwrap_or_clone(object).into_fields().into_iter();
+                let fields = fields.filter_map(|(name, value)| {
+                    Some(update(value).next()?.map(|value| (name, value)))
                 });
-                Ok(Self(Val::obj(fields.collect::<Result<_, _>>()?)))
+                fields.collect::<Result<Object, _>>().map(Self::from)
             }
             _ => opt.fail(self, |value| Error::typ(value, ITERABLE).into()),
         }
@@ -169,33 +188,34 @@ impl ValT for Value {
         opt: Opt,
         update: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
-        let updated = |old| update(Self(old)).next().transpose().map(|new| new.map(|it| it.0));
-        match (&mut self.0, &index.0) {
-            (Val::Obj(fields), Val::TStr(_)) => {
-                let fields = Rc::make_mut(fields);
-                let at = fields.get_index_of(&index.0);
-                let old = at.map(|at| mem::take(&mut fields[at]));
+        let updated = |old| update(old).next().transpose();
+        match (&mut self, index) {
+            (Self::Obj(object), Self::Str(name)) => {
+                let object = Rc::make_mut(object);
+                let at = object.position(name);
+                let old = at.map(|at| mem::take(object.value_mut(at)));
                 match (at, updated(old.unwrap_or_default())?) {
-                    (Some(at), Some(new)) => fields[at] = new,
-                    (Some(at), None) => _ = fields.shift_remove_index(at),
-                    (None, new) => fields.extend(new.map(|new| (index.0.clone(), new))),
+                    (Some(at), Some(new)) => *object.value_mut(at) = new,
+                    (Some(at), None) => object.remove(at),
+                    (None, Some(new)) => object.insert(name.clone(), new),
+                    (None, None) => {}
                 }
             }
-            (Val::Arr(items), Val::Num(_)) => {
+            (Self::Arr(items), Self::Num(_)) => {
                 let Some(at) = index.position(items.len()).filter(|at| *at <= MAX_INDEX) else {
                     return Err(Error::str(format_args!("index {index} out of bounds")).into());
                 };
                 let items = Rc::make_mut(items);
                 match updated(items.get_mut(at).map(mem::take).unwrap_or_default())? {
                     Some(new) => {
-                        items.resize(items.len().max(at + 1), Val::Null);
+                        items.resize(items.len().max(at + 1), Self::Null);
                         items[at] = new;
                     }
                     None if at < items.len() => _ = items.remove(at),
                     None => {}
                 }
             }
-            (Val::Null, Val::TStr(_) | Val::Num(_)) => {
+            (Self::Null, Self::Str(_) | Self::Num(_)) => {
                 let empty =
                     if index.is_utf8_str() { Self::object([]) } else { Self::from_iter([]) };
                 let made = empty.clone().map_index(index, opt, update)?;
@@ -217,100 +237,91 @@ impl ValT for Value {
         opt: Opt,
         update: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
-        let mut items = match self.0 {
-            Val::Null => Vec::new(),
-            Val::Arr(items) => Rc::unwrap_or_clone(items),
+        let mut items = match self {
+            Self::Null => Vec::new(),
+            Self::Arr(items) => Rc::unwrap_or_clone(items),
             _ => return opt.fail(self, |value| Error::typ(value, "array").into()),
         };
         let span = span(range, items.len())?;
-        let old = items[span.clone()].iter().cloned().map(Self).collect();
+        let old = items[span.clone()].iter().cloned().collect();
         let new = update(old).next().transpose()?.unwrap_or_else(|| Self::from_iter([]));
         items.splice(span, new.as_array()?.iter().cloned());
-        Ok(Self(Val::Arr(items.into())))
+        Ok(Self::Arr(items.into()))
     }
 
     fn as_bool(&self) -> bool {
-        self.0.as_bool()
+        !matches!(self, Self::Null | Self::Bool(false))
     }
 
     fn into_string(self) -> Self {
-        Self(decimal::unmarked(&self.0).into_owned().into_string())
+        if self.is_utf8_str() {
+            return self;
+        }
+        let mut text = Vec::new();
+        json::append(&self, &mut text);
+        Self::text(text)
     }
 }
 
 impl jaq_std::ValT for Value {
     fn into_seq<S: FromIterator<Self>>(self) -> Result<S, Self> {
-        match self.0 {
-            Val::Arr(items) => Ok(Rc::unwrap_or_clone(items).into_iter().map(Self).collect()),
+        match self {
+            Self::Arr(items) => Ok(Rc::unwrap_or_clone(items).into_iter().collect()),
             _ => Err(self),
         }
     }
 
     fn is_int(&self) -> bool {
-        self.0.is_int()
+        matches!(self, Self::Num(Num::Int(_) | Num::BigInt(_)))
     }
 
     /// `2.0` serves where an integer is wanted.
     fn as_isize(&self) -> Option<isize> {
-        self.0.as_isize().or_else(|| Self::from(self.as_f64()?).0.as_isize())
+        let whole =
+            |value: &Self| if let Self::Num(number) = value { number.as_isize() } else { None };
+        whole(self).or_else(|| whole(&self.as_f64()?.into()))
     }
 
     fn as_f64(&self) -> Option<f64> {
-        self.0.as_f64()
+        if let Self::Num(number) = self {
+            jaq_json::Val::Num(number.clone()).as_f64()
+        } else {
+            None
+        }
     }
 
     fn is_utf8_str(&self) -> bool {
-        self.0.is_utf8_str()
+        matches!(self, Self::Str(_))
     }
 
     fn as_bytes(&self) -> Option<&[u8]> {
-        self.0.as_bytes()
+        if let Self::Str(text) = self { Some(text) } else { None }
     }
 
     fn as_sub_str(&self, part: &[u8]) -> Self {
-        Self(self.0.as_sub_str(part))
+        Self::Str(if let Self::Str(text) = self { text.share(part) } else { part.to_vec().into() })
     }
 
     fn from_utf8_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Self {
-        Self(Val::from_utf8_bytes(bytes))
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        decimal::unmarked(&self.0).fmt(f)
-    }
-}
-
-impl PartialEq for Value {
-    fn eq(&self, other: &Self) -> bool {
-        decimal::equal(&self.0, &other.0)
-    }
-}
-
-impl Eq for Value {}
-
-impl PartialOrd for Value {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Value {
-    fn cmp(&self, other: &Self) -> Ordering {
-        decimal::compare(&self.0, &other.0)
+        Self::text(bytes.as_ref().to_vec())
     }
 }
 
 impl From<bool> for Value {
     fn from(value: bool) -> Self {
-        Self(value.into())
+        Self::Bool(value)
     }
 }
 
 impl From<String> for Value {
     fn from(text: String) -> Self {
-        Self::text(text)
+        Self::text(text.into_bytes())
+    }
+}
+
+impl From<Object> for Value {
+    fn from(object: Object) -> Self {
+        Self::Obj(object.into())
     }
 }
 
@@ -322,6 +333,6 @@ impl From<Range<Self>> for Value {
 
 impl FromIterator<Self> for Value {
     fn from_iter<I: IntoIterator<Item = Self>>(items: I) -> Self {
-        Self(items.into_iter().map(|item| item.0).collect())
+        Self::Arr(Vec::from_iter(items).into())
     }
 }
