@@ -11,6 +11,7 @@ mod limits;
 mod loaders;
 mod many;
 mod model;
+mod read_ahead;
 mod readiness;
 mod recipes;
 mod replay;

@@ -94,7 +94,8 @@ pub fn rates() {
     let mut scattered = interleaved(3 * PARTS, PARTS, part);
     scattered.chunks_mut(PARTS).for_each(|round| fastrand::Rng::with_seed(1).shuffle(round));
     fastrand::Rng::with_seed(2).shuffle(&mut scattered[2 * PARTS..]);
-    beside("Collected, 600,000 open, ending in random order", COLLECTED, &scattered, PARTS);
+    assemble("Collected, 600,000 open, ending in random order", COLLECTED, &scattered, PARTS)
+        .against(usual, 0.5);
     assemble(
         "Collected, 1 MB values",
         COLLECTED,

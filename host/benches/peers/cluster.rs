@@ -123,5 +123,5 @@ pub fn rates() {
     let plain = || publish_and_consume(3, parts, SENDERS);
     let plain = rate("JetStream, three servers, 64 producers", SINGLE_PARTS, plain).show();
     let singly = || shared(3, SENDERS, TO_CONVEYOR, parts, &invoices);
-    rate("Shared conveyor, three hosts, 64 producers", SINGLE_PARTS, singly).against(plain, None);
+    rate("Shared conveyor, three hosts, 64 producers", SINGLE_PARTS, singly).against(plain, TARGET);
 }

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::block_in_place;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::answers::Answers;
 use super::checkpoint::Checkpoints;
 use super::commit_log::{Entry, Writer};
 use super::input_cursor::InputCursor;
+use super::input_delay::InputDelay;
 use super::jetstream::Topic;
 use super::lane::LogLane;
 use super::lease_holder::{self, LeaseOrigin};
@@ -34,8 +35,6 @@ const WORK_TIMEOUT: Duration = Duration::from_millis(2500);
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 /// The least time between two looks at whether deadlines may fire.
 const MARK_INTERVAL: Duration = Duration::from_millis(10);
-/// The most messages of the log between two turns of work.
-const MAX_READS: usize = 64;
 
 type Ask = Box<dyn FnOnce(&mut Shard) + Send>;
 
@@ -84,6 +83,7 @@ struct Owner {
     store: Arc<Store>,
     checkpoints: Checkpoints,
     input_cursor: InputCursor,
+    input_delay: InputDelay,
     answers: Answers,
     /// The input up to this number is behind a commit.
     durable: watch::Sender<u64>,
@@ -153,7 +153,7 @@ async fn own(
         Task::spawn(lease_holder::run(cluster.clone(), LeaseOrigin::Own(shard))),
     ];
 
-    let (mut leaving, mut rest) = (None::<Instant>, Duration::ZERO);
+    let (mut leaving, mut wake) = (None::<Instant>, Instant::now());
     loop {
         // Leased messages come back through the log, so it reads on while any is out.
         let has_leases = leaving
@@ -164,7 +164,8 @@ async fn own(
             return Ok(());
         }
         let reads = is_closing.is_none() && !owner.shard.is_congested();
-        let (mut read, mut asked, mut is_written) = (Vec::new(), Vec::new(), false);
+        let due = owner.input_delay.due().filter(|_| reads).map_or(wake, |due| due.min(wake));
+        let (mut asked, mut is_written) = (Vec::new(), false);
         tokio::select! {
             biased;
             () = until_told(plans, stop), if leaving.is_none() => {
@@ -177,23 +178,34 @@ async fn own(
             }
             outcome = written.recv() => is_written = outcome.unwrap_or(Err(Error::Stopped)).map(|()| true)?,
             Some(ask) = asks.recv() => asked.push(ask),
-            Some(message) = reader.messages.recv(), if reads => read.push(message),
-            () = pause(rest) => {}
+            Some(message) = reader.messages.recv(), if reads && !owner.input_delay.is_full() => {
+                owner.handle_read(message);
+                let now = Instant::now();
+                if now < wake && owner.input_delay.due().is_some_and(|due| now < due) {
+                    continue;
+                }
+            }
+            () = pause(due) => {}
         }
         let _turn = cluster.turns.acquire().await;
         asked.extend(std::iter::from_fn(|| asks.try_recv().ok()));
-        let more = std::iter::from_fn(|| reader.messages.try_recv().ok());
-        read.extend(more.take(if reads { MAX_READS } else { 0 }));
+        while reads
+            && !owner.input_delay.is_full()
+            && let Ok(message) = reader.messages.try_recv()
+        {
+            owner.handle_read(message);
+        }
+        let read = if reads { owner.input_delay.poll(Instant::now()) } else { Vec::new() };
         if let Some(entry) = block_in_place(|| owner.step(is_written, asked, read))? {
             entries.try_send(entry).map_err(|_| Error::Stopped)?;
         }
-        rest = owner.rest();
+        wake = Instant::now() + owner.rest();
     }
 }
 
 /// A timer takes at least a millisecond.
-async fn pause(time: Duration) {
-    if time.is_zero() { tokio::task::yield_now().await } else { sleep(time).await }
+async fn pause(until: Instant) {
+    if until <= Instant::now() { tokio::task::yield_now().await } else { sleep_until(until).await }
 }
 
 /// Writes each entry, and has the log cut at each checkpoint.
@@ -273,6 +285,7 @@ impl Owner {
             store,
             checkpoints,
             input_cursor,
+            input_delay: InputDelay::default(),
             durable,
             claim: writer.last(),
             writing: None,
@@ -281,6 +294,12 @@ impl Owner {
             swept: Instant::now(),
         };
         Ok((owner, writer))
+    }
+
+    fn handle_read(&mut self, read: Read) {
+        let is_awaited = calls::is_awaited(&read.payload);
+        let is_committing = *self.durable.borrow() < self.input_cursor.position;
+        self.input_delay.handle_read(read, is_awaited, is_committing, Instant::now());
     }
 
     /// Takes in what has come, works for a moment, and returns what is to be written next.
