@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
@@ -82,18 +82,21 @@ pub(super) struct Member {
     /// It has a thread, so that one broker that is down does not hold up the others' records.
     probe: Option<JoinHandle<Result<Probe, LookupError>>>,
     last_probe: Option<Millis>,
+    last_turn: Instant,
+    max_pause: Duration,
 }
 
 impl Member {
     pub fn join(spec: &SourceSpec, node: &str) -> Result<Self, Fault> {
         let millis = |duration: Duration| duration.as_millis().to_string();
+        let max_pause = spec.session_timeout * SESSIONS_WITHOUT_POLL;
         let client: Client = client::config(&spec.connection, node)
             .set("group.id", &spec.group)
             .set("group.protocol", "classic")
             .set("partition.assignment.strategy", "cooperative-sticky")
             .set("session.timeout.ms", millis(spec.session_timeout))
             .set("heartbeat.interval.ms", millis(spec.session_timeout / 10))
-            .set("max.poll.interval.ms", millis(spec.session_timeout * SESSIONS_WITHOUT_POLL))
+            .set("max.poll.interval.ms", millis(max_pause))
             // It commits only what `store` was given: in the background until that succeeds, before
             // it gives up a partition, and as it closes.
             .set("enable.auto.offset.store", "false")
@@ -113,7 +116,14 @@ impl Member {
             .and_then(|()| Ok(client.subscribe(&[&spec.topic])?))
             .map_err(|error| client.context().fault(&error, &spec.topic))?;
         let topic = spec.topic.clone();
-        Ok(Self { client: client.into(), topic, probe: None, last_probe: None })
+        let (client, last_turn) = (client.into(), Instant::now());
+        Ok(Self { client, topic, probe: None, last_probe: None, last_turn, max_pause })
+    }
+
+    /// Whether the client may have left the group since the last call, for want of polls. If it has
+    /// done so amid a rebalance, it goes on giving records of partitions that others now have.
+    pub fn has_lapsed(&mut self) -> bool {
+        std::mem::replace(&mut self.last_turn, Instant::now()).elapsed() >= self.max_pause
     }
 
     pub fn poll(&self, timeout: Duration) -> Option<KafkaResult<BorrowedMessage<'_>>> {

@@ -94,11 +94,11 @@ impl KafkaSource {
         if let Err(error) = stepped {
             session.is_broken = true;
             // The next session finds out what became of the log, and reports that as scrap.
-            let is_out_of_range = matches!(
+            let is_no_fault = matches!(
                 error.rdkafka_error_code(),
-                Some(Code::AutoOffsetReset | Code::LogTruncation)
+                Some(Code::AutoOffsetReset | Code::LogTruncation | Code::PollExceeded)
             );
-            self.refusal = (!is_out_of_range).then(|| session.member.fault(&error));
+            self.refusal = (!is_no_fault).then(|| session.member.fault(&error));
         }
         self.note_positions(session, &mut page);
         self.measure_backlog(session, poll, &mut page);
@@ -245,7 +245,6 @@ fn is_passing(error: &KafkaError) -> bool {
                 | Code::SSL
                 | Code::Authentication
                 | Code::OperationTimedOut
-                | Code::PollExceeded
         )
     )
 }
@@ -259,7 +258,8 @@ impl Source for KafkaSource {
     }
 
     fn poll(&mut self, poll: Poll) -> Result<Fetched, Fault> {
-        if let Some(session) = &self.session {
+        if let Some(session) = &mut self.session {
+            session.is_broken |= session.member.has_lapsed();
             // The next owner of a partition goes on from what is committed as it is given up.
             let gives_up = session.is_broken || session.member.rebalance().is_some();
             if gives_up && !self.unstored.is_empty() {
