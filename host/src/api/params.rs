@@ -227,6 +227,12 @@ groups! {
         pub turn: bool,
     }
 
+    pub struct Finished {
+        /// First remove all the messages of this lease
+        #[arg(long, value_name = "LEASE")]
+        pub acknowledge: Option<u64>,
+    }
+
     pub struct LeaseId {
         /// The number that receive gave
         #[arg(value_name = "LEASE", required = true)]

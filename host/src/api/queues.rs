@@ -9,7 +9,8 @@ use utoipa_axum::routes;
 
 use super::form::{Form, Leased, Shape, nothing};
 use super::params::{
-    Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution, Turn, Wait,
+    Finished, Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution,
+    Turn, Wait,
 };
 use super::payload::{Idempotency, Payload, Value};
 use super::refusal::{Replied, invalid};
@@ -183,7 +184,13 @@ async fn peek_all(host: Client, shape: Shape) -> Replied {
 
 type Terms = (Most, LeaseTime, Wait, Turn, Shape);
 
-async fn lease_out(host: &Client, queue: Option<Queue>, terms: Terms) -> Replied {
+/// `finished` is a lease of `queue` to acknowledge first.
+async fn lease_out(
+    host: &Client,
+    queue: Option<Queue>,
+    finished: Option<u64>,
+    terms: Terms,
+) -> Replied {
     let (Most { max }, lease, wait, Turn { turn }, shape) = terms;
     let (form, is_all) = (shape.or(Form::Json), queue.is_none());
     if form == Form::Raw {
@@ -191,6 +198,9 @@ async fn lease_out(host: &Client, queue: Option<Queue>, terms: Terms) -> Replied
     }
     let (wait, lease) = (Some(wait.time().unwrap_or_default()), Some(lease.time()));
     let take = Take { queue: queue.map(name), max: max.unwrap_or(1), wait, lease };
+    if let Some((queue, lease)) = take.queue.clone().zip(finished) {
+        host.send(Settle { queue, lease, acknowledge: None, release: false }).await?;
+    }
     let handouts = if turn { in_turn(host, take).await } else { host.send(take).await }?;
     Ok(match &handouts[..] {
         all if all.is_empty() || form == Form::Batch => form.heads(all),
@@ -201,11 +211,11 @@ async fn lease_out(host: &Client, queue: Option<Queue>, terms: Terms) -> Replied
 
 /// Lease the next messages, which return to their places unless they are acknowledged in time
 #[utoipa::path(
-    post, path = "/v1/queues/{name}/receive", params(Most, LeaseTime, Wait, Turn, Shape),
+    post, path = "/v1/queues/{name}/receive", params(Finished, Most, LeaseTime, Wait, Turn, Shape),
     responses((status = 200, body = Leased), (status = 204, description = "It has none to give"))
 )]
-async fn receive(host: Client, queue: Queue, terms: Terms) -> Replied {
-    lease_out(&host, Some(queue), terms).await
+async fn receive(host: Client, queue: Queue, finished: Finished, terms: Terms) -> Replied {
+    lease_out(&host, Some(queue), finished.acknowledge, terms).await
 }
 
 /// Lease the next messages of each queue that has neither a `to` nor a taker of its own
@@ -214,7 +224,7 @@ async fn receive(host: Client, queue: Queue, terms: Terms) -> Replied {
     responses((status = 200, body = Vec<Leased>), (status = 204, description = "None has any to give"))
 )]
 async fn receive_all(host: Client, terms: Terms) -> Replied {
-    lease_out(&host, None, terms).await
+    lease_out(&host, None, None, terms).await
 }
 
 fn indexes(Places { index, first }: Places) -> Replied<Option<Vec<usize>>> {

@@ -20,7 +20,8 @@ use super::{Exit, Failure, Outcome, output, table};
 use crate::QueueStatus;
 use crate::api::form::Form;
 use crate::api::params::{
-    Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution, Wait,
+    Finished, Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution,
+    Wait,
 };
 use crate::api::queues::Count;
 
@@ -159,6 +160,8 @@ pub enum Verb {
         #[command(flatten)]
         queue: Named,
         #[command(flatten)]
+        finished: Finished,
+        #[command(flatten)]
         most: Most,
         #[command(flatten)]
         time: LeaseTime,
@@ -251,8 +254,9 @@ impl Verb {
                 Ok(if parse::<QueueStatus>(&body)?.ok { Exit::Done } else { Exit::Halted })
             }
             Self::Status(_) | Self::List { .. } => list(link, json).await,
-            Self::Receive { queue, most, time, wait } => {
-                receive(link, queue.post("receive").with(&most).with(&time).with(&wait), json).await
+            Self::Receive { queue, finished, most, time, wait } => {
+                let call = queue.post("receive").with(&finished).with(&most).with(&time);
+                receive(link, call.with(&wait), json).await
             }
             Self::MarkError { name, reason, all } => {
                 let (name, reason) = if all { (None, name) } else { (name, reason) };
