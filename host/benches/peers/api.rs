@@ -1,7 +1,6 @@
 //! An API on loopback. Its callers, the host and `wrk`, are both other processes.
 
 use std::net::SocketAddr;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -14,8 +13,8 @@ use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
 
-use crate::host::stdout_of;
 use crate::report::{Figure, rate};
+use crate::wrk;
 
 pub const DELAY: Duration = Duration::from_millis(50);
 
@@ -80,14 +79,7 @@ impl Api {
     }
 
     pub fn under_wrk(&self, name: &'static str, path: &str, connections: usize) -> Figure {
-        let mut wrk = Command::new("wrk");
-        wrk.args(["--threads", "1", "--duration", "2s", "--connections", &connections.to_string()]);
-        wrk.arg(format!("http://{}{path}", self.address));
-        rate(name, 1_000_000, || {
-            let report = stdout_of(&mut wrk);
-            assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
-            let mut words = report.split_whitespace().skip_while(|word| *word != "Requests/sec:");
-            Duration::from_secs_f64(1e6 / words.nth(1).unwrap().parse::<f64>().unwrap())
-        })
+        let url = format!("http://{}{path}", self.address);
+        rate(name, wrk::SCALE, || wrk::load(&url, connections, None).time)
     }
 }

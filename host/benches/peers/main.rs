@@ -17,6 +17,7 @@ mod kafka;
 mod languages;
 mod mqtt;
 mod nats;
+mod nodes;
 mod operations;
 mod pipelines;
 mod plain;
@@ -25,7 +26,9 @@ mod redis;
 mod remote;
 mod report;
 mod sql;
+mod webhooks;
 mod wide;
+mod wrk;
 
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../../../tests/support"]
@@ -53,6 +56,7 @@ fn main() {
             queues::rates();
             nats::queue_peer();
         }),
+        ("webhooks", webhooks::rates),
         ("pipelines", pipelines::rates),
         ("languages", languages::rates),
         ("connectors", connectors::rates),
@@ -65,6 +69,7 @@ fn main() {
         ("remote", remote::rates),
         ("sql", sql::rates),
         ("cluster", cluster::rates),
+        ("nodes", nodes::costs),
         ("wide", wide::rates),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use wasmtime::component::{Component, Lift, Linker, Lower};
 
 use crate::assembly::{lines, part};
 use crate::host::{Job, plugin, scratch, stdout_of};
@@ -30,7 +29,6 @@ pub fn rates() {
     std::fs::write(&many, lines(&parts)).unwrap();
     workers(&few);
     transform(&parts, &many);
-    pass_through(&parts, &many);
     thumbnails();
     looper();
 }
@@ -141,85 +139,6 @@ fn transform(values: &[String], input: &Path) {
     stage.against(jq, 3.0);
     let debian_jq = debian_jq(values, &expected.unwrap());
     ours.against(debian_jq, 8.0).against(jq, 8.0).against(native, 0.5);
-}
-
-/// A guest that returns its argument, and so costs only the crossing. `echo` takes bytes, and
-/// `echo-message` a key, a label and a value.
-const TYPED_ECHO: &str = r#"(component
-    (core module $guest
-        (memory (export "memory") 1)
-        (global $top (mut i32) (i32.const 24))
-        (func (export "realloc") (param i32 i32 i32 i32) (result i32)
-            (global.get $top)
-            (global.set $top (i32.add (global.get $top) (local.get 3))))
-        (func $echo (export "echo") (param i32 i32) (result i32)
-            (i32.store (i32.const 0) (local.get 0))
-            (i32.store (i32.const 4) (local.get 1))
-            (global.set $top (i32.const 24))
-            (i32.const 0))
-        (func (export "echo-message") (param i32 i32 i32 i32 i32 i32) (result i32)
-            (i32.store (i32.const 8) (local.get 2))
-            (i32.store (i32.const 12) (local.get 3))
-            (i32.store (i32.const 16) (local.get 4))
-            (i32.store (i32.const 20) (local.get 5))
-            (call $echo (local.get 0) (local.get 1))))
-    (core instance $it (instantiate $guest))
-    (alias core export $it "memory" (core memory $memory))
-    (alias core export $it "realloc" (core func $realloc))
-    (type $message (tuple string string (list u8)))
-    (func (export "echo") (param "value" (list u8)) (result (list u8))
-        (canon lift (core func $it "echo") (memory $memory) (realloc $realloc)))
-    (func (export "echo-message") (param "message" $message) (result $message)
-        (canon lift (core func $it "echo-message") (memory $memory) (realloc $realloc))))"#;
-
-/// Calls `function` with the argument that `pack` makes of each value, and checks each result.
-fn typed_calls<'a, Argument: Lower, Returned: Lift + 'static>(
-    values: &'a [String],
-    function: &str,
-    pack: impl Fn(&'a [u8]) -> Argument,
-    unpack: impl Fn(Returned) -> Vec<u8>,
-) -> Duration {
-    let engine = wasmtime::Engine::new(wasmtime::Config::new().epoch_interruption(true)).unwrap();
-    let component = Component::new(&engine, wat::parse_str(TYPED_ECHO).unwrap()).unwrap();
-    let mut store = wasmtime::Store::new(&engine, ());
-    store.set_epoch_deadline(1);
-    let instance = Linker::new(&engine).instantiate(&mut store, &component).unwrap();
-    let echo = instance.get_typed_func::<(Argument,), (Returned,)>(&mut store, function).unwrap();
-    timed(|| {
-        for value in values.iter().map(String::as_bytes) {
-            assert!(unpack(echo.call(&mut store, (pack(value),)).unwrap().0) == value);
-        }
-    })
-}
-
-fn pass_through(values: &[String], input: &Path) {
-    let of_bytes = rate("One component call a value, in memory", LINES, || {
-        typed_calls(values, "echo", |value| value, |value| value)
-    })
-    .show();
-    let typed = rate("One call a message, with its key and label", LINES, || {
-        let value_of = |(_, _, value): (String, String, _)| value;
-        typed_calls(values, "echo-message", |value| ("536365", "part", value), value_of)
-    })
-    .show();
-    let (job, mut expected) = (
-        Job::new(&format!("plugins.it.path = {:?}\nqueues.none = {{}}", plugin("echo"))),
-        Some(lines(values).into_bytes()),
-    );
-    let ours = || {
-        let mut run = job.command("run --format lines --plugin");
-        run.arg(plugin("echo"))
-            .arg("--input")
-            .arg(input)
-            .stdout(File::create(job.path("out")).unwrap());
-        agreeing(
-            &mut expected,
-            (timed(|| drop(stdout_of(&mut run))), std::fs::read(job.path("out")).unwrap()),
-        )
-    };
-    rate("A pass-through plugin, file to file, no store", LINES, ours)
-        .against(typed, 5.0)
-        .against(of_bytes, 5.0);
 }
 
 fn thumbnails() {

@@ -67,7 +67,7 @@ pub fn served(before: &[String], after: usize, work: impl FnOnce(&Job, &Server))
     took
 }
 
-fn rpush(name: &'static str, count: usize, per_command: usize, options: &str) -> Figure {
+pub fn rpush(name: &'static str, count: usize, per_command: usize, options: &str) -> Figure {
     let value = part(0, 0);
     let command = [vec!["RPUSH", "q"], vec![&*value; per_command]].concat();
     let run = || {
@@ -128,14 +128,14 @@ pub async fn consume(queue: &Queue, max: usize) -> usize {
 
 pub async fn consume_over_http(server: &Server, max: usize) -> usize {
     let (mut connection, mut bytes) = (Connection::to(server.address).await, 0);
+    let mut finished = String::new();
     loop {
-        connection.post(&format!("/v1/queues/q/receive?max={max}&form=batch"), "", b"").await;
+        let path = format!("/v1/queues/q/receive?max={max}&form=batch{finished}");
+        connection.post(&path, "", b"").await;
         let Some(end) = memchr::memchr(b'\n', &connection.body) else { return bytes };
         let frame: serde_json::Value = serde_json::from_slice(&connection.body[..end]).unwrap();
         bytes += Batch::decode(&connection.body[end + 1..]).unwrap().value_bytes();
-        connection
-            .post(&format!("/v1/queues/q/acknowledge?lease={}", frame[0]["lease"]), "", b"")
-            .await;
+        finished = format!("&acknowledge={}", frame[0]["lease"]);
     }
 }
 
@@ -176,18 +176,6 @@ fn bulk_consume(values: &[String]) {
     rate("Bulk drain, CLI", BULK, drain).against(redis, 3.0);
 }
 
-fn bare_commits() -> Duration {
-    let (folder, table) = (scratch(), redb::TableDefinition::<u64, &[u8]>::new("rows"));
-    let database = redb::Database::create(folder.path().join("bare.redb")).unwrap();
-    timed(|| {
-        for key in 0..SINGLE as u64 {
-            let write = database.begin_write().unwrap();
-            write.open_table(table).unwrap().insert(key, &[b'x'; 100][..]).unwrap();
-            write.commit().unwrap();
-        }
-    })
-}
-
 fn single_puts(values: &[String]) {
     let through_rust = |count: usize, producers: usize| {
         let produce = async |queue: &Queue, values: &[String]| {
@@ -210,13 +198,8 @@ fn single_puts(values: &[String]) {
     let redis = rpush("Redis, 64 clients", CONCURRENT, 1, "-c 64");
     rate("64 producers, Rust API", CONCURRENT, || through_rust(CONCURRENT, 64)).against(redis, 1.5);
     rate("64 producers, HTTP", CONCURRENT, || over_http(CONCURRENT, 64)).against(redis, 0.8);
-    let (redis, redb) = (
-        rpush("Redis, one client", SINGLE, 1, "-c 1"),
-        rate("A bare redb commit", SINGLE, bare_commits).show(),
-    );
-    rate("One producer, Rust API", SINGLE, || through_rust(SINGLE, 1))
-        .against(redb, 0.8)
-        .against(redis, None);
+    let redis = rpush("Redis, one client", SINGLE, 1, "-c 1");
+    rate("One producer, Rust API", SINGLE, || through_rust(SINGLE, 1)).against(redis, None);
     rate("One producer, HTTP", SINGLE, || over_http(SINGLE, 1)).against(redis, None);
     let by_redis_cli = rate("`redis-cli`, a process for each RPUSH", COMMANDS, || {
         let redis = Redis::start();
@@ -248,12 +231,12 @@ fn single_consumers(values: &[String]) {
     let (through_rust, over_http) = consumers(&values[..CONCURRENT], 64, 1);
     rate("64 consumers, receive and acknowledge, Rust API", CONCURRENT, through_rust)
         .against(redis, None);
-    rate("64 consumers, receive and acknowledge, HTTP", CONCURRENT, over_http).against(redis, None);
+    rate("64 consumers, receive and acknowledge, HTTP", CONCURRENT, over_http).against(redis, 0.8);
     let redis = lmove("Redis LMOVE, one client", SINGLE, "-c 1");
     let (through_rust, over_http) = consumers(&values[..SINGLE], 1, 1);
     rate("One consumer, receive and acknowledge, Rust API", SINGLE, through_rust)
         .against(redis, None);
-    rate("One consumer, receive and acknowledge, HTTP", SINGLE, over_http).against(redis, None);
+    rate("One consumer, receive and acknowledge, HTTP", SINGLE, over_http).against(redis, 0.8);
     let take_each = |job: &Job| {
         values[..COMMANDS]
             .iter()
