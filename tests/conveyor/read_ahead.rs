@@ -27,7 +27,6 @@ fn place(rig: &mut Rig, keys: &[usize], value: impl Fn(usize) -> String) {
 #[track_caller]
 fn assert_few_reads(bytes: usize) {
     let times = bytes as f64 / (BUILDS * PART_BYTES) as f64;
-    eprintln!("TIMES {times}");
     assert!((0.1..3.0).contains(&times), "the parts were read {times:.1} times over");
 }
 

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

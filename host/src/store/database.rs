@@ -15,7 +15,7 @@ use super::log::{Checkpoint, LOG_NAME, Log, LoggedRows, Recovered};
 use super::opening::Opening;
 use super::row::{
     CHECKPOINT_PIECE, PIECE_BYTES, ROWS, checked, failed, first_piece, pieces, read_checkpoint,
-    read_rows, seal, seal_checkpoint,
+    read_row, read_rows, seal, seal_checkpoint,
 };
 use super::write_set::Changes;
 use crate::engine::rows::{RowKey, StoreError, Stored};
@@ -227,8 +227,17 @@ impl Database {
         self.writer.lock().log.as_ref().map_or(0, Log::last_logged)
     }
 
-    /// Merges the logged rows into redb's. They are read first, as a row leaves them only once
-    /// redb has it.
+    /// The logged rows are read first, as a row leaves them only once redb has it.
+    pub fn row<T>(&self, key: RowKey, read: impl FnOnce(&[u8]) -> Stored<T>) -> Stored<Option<T>> {
+        let read = |row: &[u8]| (!row.is_empty()).then(|| read(checked(key, row)?)).transpose();
+        if let Some(row) = { self.logged.read().get(&key).cloned() } {
+            return read(&row);
+        }
+        let table = self.redb.begin_read().map_err(failed)?.open_table(ROWS).map_err(failed)?;
+        read(&read_row(&table, key)?)
+    }
+
+    /// Merges the logged rows into redb's, in the same way.
     pub fn rows_while(
         &self,
         first: RowKey,

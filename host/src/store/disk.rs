@@ -92,6 +92,10 @@ impl Disk {
         self.with_open(|open| open.commit_unlogged(changes))
     }
 
+    pub fn row<T>(&self, key: RowKey, read: impl FnOnce(&[u8]) -> Stored<T>) -> Stored<Option<T>> {
+        self.with_open(|open| open.row(key, read))
+    }
+
     pub fn rows(&self, first: RowKey, last: RowKey, visit: Visit<'_>) -> Stored<()> {
         self.rows_while(first, last, |number, row| visit(number, row).map(ControlFlow::Continue))
     }

@@ -179,9 +179,7 @@ impl Store {
 
     /// What `read` makes of a committed row, if there is one.
     fn get<T>(&self, key: RowKey, read: impl Fn(&[u8]) -> Stored<T>) -> Stored<Option<T>> {
-        let (Some(disk), mut found) = (&self.disk, None) else { return Ok(None) };
-        disk.rows(key, key, &mut |_, bytes| read(bytes).map(|it| found = Some(it)))?;
-        Ok(found)
+        self.disk.as_ref().map_or(Ok(None), |disk| disk.row(key, read))
     }
 
     fn batch(&self, key: RowKey) -> Stored<Arc<Batch>> {

@@ -94,6 +94,20 @@ pub(super) fn read_rows(
     if row.is_empty() { Ok(()) } else { finish(latest, &row).map(drop) }
 }
 
+/// One row in its stored form, which is empty if it is absent. A range would also read the leaves
+/// on both sides of it.
+pub(super) fn read_row(table: &ReadOnlyTable<u128, &[u8]>, key: RowKey) -> Stored<Vec<u8>> {
+    let mut row = Vec::new();
+    for piece in pieces(key, key) {
+        let Some(bytes) = table.get(piece).map_err(failed)? else { break };
+        row.extend_from_slice(bytes.value());
+        if bytes.value().len() < PIECE_BYTES {
+            break;
+        }
+    }
+    Ok(row)
+}
+
 /// A frame is a row's key, its length, and its bytes.
 pub(super) fn write_frame(key: u128, row: &[u8], out: &mut dyn Write) -> io::Result<()> {
     out.write_all(&key.to_le_bytes())?;

@@ -159,17 +159,22 @@ fn what_happens_to_a_key_while_its_scrap_is_read_is_heeded() {
         let mut host = expired_and_late(&new_store(), seed);
         let (all, conveyor) = (host.host.scrap(), host.host.conveyor("c").unwrap());
         let (mut replay, mut dropped) = (all.replay(), BTreeSet::new());
-        let mut keys = (0..KEYS).map(|it| it * 211 % KEYS);
+        let (mut keys, mut raced) = ((0..KEYS).map(|it| it * 211 % KEYS), BTreeSet::new());
         while replay.try_take().is_none() {
             let (gone, longer) = (keys.next().unwrap(), keys.next().unwrap());
             if host.wait(all.key(&gone.to_string()).discard()).unwrap() > 0 {
                 dropped.insert(gone);
             }
-            drop(conveyor.part().id(longer).value("more").place());
+            // A part that is still waiting as its key is replayed keeps that key closed.
+            let before = node(&mut host, "c").scrap;
+            _ = host.wait(conveyor.part().id(longer).value("more").place().applied());
+            raced.extend((node(&mut host, "c").scrap != before + 1).then_some(longer));
         }
         assert!(!dropped.is_empty());
-        let whole = Vec::from_iter((0..KEYS).filter(|key| !dropped.contains(key)));
-        assert_eq!(products(&mut host), whole);
+        let whole = (0..KEYS).filter(|key| !dropped.contains(key) && !raced.contains(key));
+        let mut found = products(&mut host);
+        found.retain(|key| !raced.contains(key));
+        assert_eq!(found, Vec::from_iter(whole));
         host.assert_balanced();
     }
 }
@@ -236,7 +241,7 @@ fn the_builds_that_one_broken_row_holds_back_follow_it_in_steps_through_a_crash(
 #[tokio::test]
 async fn on_real_threads_a_replay_takes_each_piece_once_though_it_fails_again() {
     let folder = Folder::with_config(
-        "plugins.unruly.path = '@unruly'\nqueues.in = { to = 'step', on_failure = 'scrap' }
+        "plugins.unruly.path = \"@unruly\"\nqueues.in = { to = 'step', on_failure = 'scrap' }
         stages.step = { plugin = 'unruly', to = [] }",
     );
     let host = folder.setup().start().await.unwrap();

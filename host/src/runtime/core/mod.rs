@@ -29,18 +29,21 @@ use self::queues::Callers;
 use self::reload::Reloading;
 use self::replies::Replies;
 use self::requests::LongPoll;
-use self::schedule::Schedule;
+use self::schedule::{Conditions, Schedule};
 use self::taps::Taps;
 use super::exec::action::{Action, Event, JobResult, Jobs, PANICKED};
-use super::nodes::{conveyor, pool, retry, source};
+use super::nodes::{Driver, conveyor, pool, queue, retry, source};
 use super::ops::status::Overview;
 use super::remote::leases::{self, RemoteLeases};
 use super::{Error, WorkerFactory};
 use crate::config::Graph;
 use crate::engine::backlog::NEVER;
-use crate::engine::rows::NodeId;
+use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Millis, Scrap};
 use crate::store::WriteSet;
+
+/// The most sleeping nodes that an audit polls in one pass.
+const AUDITED: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -251,6 +254,132 @@ impl Core {
             self.jobs.push(Action::Commit(commit));
         }
         self.consider_stop()
+    }
+
+    /// Polls the nodes that are ready, in the order of the config. One that is woken after its turn
+    /// waits for the next pass.
+    fn poll_nodes(&mut self) -> Stored<()> {
+        if self.nodes.take_rewired() {
+            self.schedule = Schedule::new(&self.nodes);
+        }
+        self.schedule.handle_time(self.now);
+        self.wake_changed(None);
+        let (mut next, mut actions) = (0, self.jobs.take_actions());
+        while let Some(&rank) = self.schedule.ready.range(next..).next() {
+            let id = self.schedule.slots[rank].0;
+            self.nodes_polled += 1;
+            self.nodes.record_reads(id);
+            let (result, has_acted) = self.poll_node(id, &mut actions)?;
+            self.schedule.handle_result(rank, result);
+            if has_acted || result.awaits_commit || self.is_restless(id) {
+                drop(self.nodes.take_reads());
+            } else {
+                self.schedule.sleep(rank, self.nodes.take_reads());
+            }
+            // A poll borrows its own node whether or not it changes that.
+            self.wake_changed((!has_acted).then_some(id));
+            next = rank + 1;
+        }
+        self.schedule.report(&mut self.pass_result);
+        if self.audits {
+            self.audit()?;
+        }
+        actions.into_iter().for_each(|action| self.jobs.push(action));
+        Ok(())
+    }
+
+    /// Wakes the nodes that have changed, other than `unchanged`, and those that have read them.
+    fn wake_changed(&mut self, unchanged: Option<NodeId>) {
+        while let Some(id) = self.nodes.pop_changed() {
+            if Some(id) != unchanged {
+                self.schedule.handle_change(id);
+            }
+        }
+        self.schedule.handle_conditions(Conditions {
+            phase: self.phase,
+            restart: self.reload.as_ref().map(|reload| reload.phase()),
+            is_congested: self.is_congested(),
+            has_disk_space: self.disk_space.has_room(0, &self.write_set),
+        });
+    }
+
+    /// Whether the node waits for something that wakes nobody, and so must be polled in each pass.
+    fn is_restless(&self, id: NodeId) -> bool {
+        let driver = &self.nodes[id].driver;
+        // In a partition, a deadline that is past waits for the log to be read up to it.
+        let awaits_log = |deadline| self.input_time() < deadline && deadline <= self.now;
+        driver.awaits_commit()
+            || driver.conveyor().is_some_and(|it| awaits_log(it.stats.next_deadline))
+            || driver.pool().is_some_and(|it| it.pool.may_shed())
+    }
+
+    /// Returns what the node has said, and whether it has done anything. Its jobs go to `actions`.
+    fn poll_node(&mut self, id: NodeId, actions: &mut Vec<Action>) -> Stored<(PassResult, bool)> {
+        let before = (self.effects_applied, actions.len());
+        let of_others = std::mem::take(&mut self.pass_result);
+        self.poll_driver(id)?;
+        self.sweep_state(id)?;
+        let result = std::mem::replace(&mut self.pass_result, of_others);
+        actions.extend(self.jobs.take_actions());
+        let after = (self.effects_applied, actions.len());
+        Ok((result, result.wake <= self.now || after != before))
+    }
+
+    fn poll_driver(&mut self, id: NodeId) -> Stored<()> {
+        match &self.nodes[id].driver {
+            _ if self.nodes[id].failure.is_some() || !self.nodes.is_active(id) => Ok(()),
+            Driver::None => Ok(()),
+            Driver::Source(_) => self.change(id, source::poll),
+            Driver::Pool(_) => self.drive(id, pool::poll),
+            Driver::Looper(..) => {
+                self.drive(id, pool::poll)?;
+                self.change(id, source::poll)
+            }
+            Driver::Conveyor(driver) => {
+                if driver.has_blocked_callers()
+                    && driver.is_ready()
+                    && self.phase_of(id).lets_work(true)
+                {
+                    self.admit_placements(id)?;
+                }
+                self.drive(id, conveyor::poll)
+            }
+            Driver::Queue(_) => self.drive(id, queue::poll),
+            Driver::Retry(_) => self.change(id, retry::poll),
+        }
+    }
+
+    /// Removes state that has expired or was cleared.
+    fn sweep_state(&mut self, id: NodeId) -> Stored<()> {
+        let next = self.nodes[id].state.next_sweep();
+        if next == NEVER || self.phase != Phase::Running || self.is_congested() {
+            return Ok(());
+        }
+        if next <= self.now {
+            self.nodes[id].state.sweep(self.now, &mut self.write_set)?;
+        }
+        self.pass_result.wake_at(self.nodes[id].state.next_sweep());
+        Ok(())
+    }
+
+    /// Checks that sleeping nodes have nothing to do. One that has goes by something that does not
+    /// wake it.
+    fn audit(&mut self) -> Stored<()> {
+        let count = self.schedule.slots.len();
+        for offset in 0..count.min(AUDITED) {
+            let rank = (self.nodes_polled as usize + offset) % count;
+            if !self.schedule.ready.contains(&rank) {
+                let (id, last) = self.schedule.slots[rank];
+                let (result, has_acted) = self.poll_node(id, &mut Vec::new())?;
+                assert!(
+                    !has_acted && !result.awaits_commit && result.flowing == last.flowing,
+                    "nothing has woken `{}`",
+                    self.nodes[id].shown_name()
+                );
+                self.wake_changed(Some(id));
+            }
+        }
+        Ok(())
     }
 
     /// Has it check its schedule in each pass, if this is a debug build.

@@ -210,7 +210,9 @@ impl Threads {
             drop(commits);
             _ = writer.join();
         }
-        self.pools.remove(&WorkerKind::Conveyor).into_iter().for_each(ThreadPool::join);
+        for kind in [WorkerKind::Conveyor, WorkerKind::Reader] {
+            self.pools.remove(&kind).into_iter().for_each(ThreadPool::join);
+        }
         Arc::downgrade(&self.reactor)
     }
 }

@@ -33,7 +33,7 @@ fn drop_rest(
     reply: &mut Reply<usize>,
 ) -> Applied<usize> {
     let read = scan.advance(core);
-    core.read_scrap(read, reply, move |core, mut all, reply| {
+    read.run_then(core, reply, move |core, mut all, reply| {
         core.retain_held(&mut all);
         for found in all {
             let (mut pieces, mut released) = (Vec::new(), Vec::new());

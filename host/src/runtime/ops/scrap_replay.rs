@@ -113,7 +113,7 @@ impl Replay {
 
     pub fn search(mut self, core: &mut Core, reply: &mut Reply<Replayed>) -> Applied<Replayed> {
         let read = self.scan.advance(core);
-        core.read_scrap(read, reply, move |core, found, reply| {
+        read.run_then(core, reply, move |core, found, reply| {
             self.found.extend(found);
             // Corrections are all checked before any is replayed, so they make one step.
             if self.corrections.is_none() || self.scan.is_over() {
@@ -131,11 +131,11 @@ impl Replay {
     fn gather(mut self, core: &mut Core, reply: &mut Reply<Replayed>) -> Applied<Replayed> {
         let mut step = self.take_step(core)?;
         let read = step.others(core);
-        core.read_scrap(read, reply, move |core, found, reply| {
+        read.run_then(core, reply, move |core, found, reply| {
             step.add(found)?;
             // A key may have got more scrap meanwhile, which would keep it closed.
             let latest = step.others(core);
-            step.add(core.read_scrap_now(latest)?)?;
+            step.add(latest.run_now(core)?)?;
             self.replay(step, core)?;
             if !self.found.is_empty() {
                 core.after_commit(reply, |core, reply| self.gather(core, reply))

@@ -173,7 +173,7 @@ impl Request for ListScrap {
             .rest
             .pop_front()
             .map(|(id, seqs)| ScrapCursor(id, if newest { seqs.end - 1 } else { seqs.start }, 0));
-        core.read_scrap(read, reply, move |_, found, _| {
+        read.run_then(core, reply, move |_, found, _| {
             let mut runs = Vec::new();
             for Found { node: id, batch, pieces } in found {
                 let chosen = Vec::from_iter(pieces.iter().take(capacity).map(|it| it.1));

@@ -1,6 +1,5 @@
 //! Stores scrap, and tells its consumers.
 
-mod incomplete;
 mod losses;
 mod read;
 mod replay;
@@ -12,7 +11,7 @@ use super::lifecycle::Phase;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::LossState;
 use crate::engine::rows::{NodeId, Stored};
-use crate::engine::scrap_list::{Lookup, Term};
+use crate::engine::scrap_list::{Lookup, ScrapList, Term};
 use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap};
 use crate::runtime::Core;
 
@@ -53,6 +52,20 @@ fn report(scrap: &Scrap, node: &str, reports: &mut Batch) {
 }
 
 impl Core {
+    /// A node's scrap, unless the node has been removed.
+    pub(in crate::runtime) fn scrap_of(&mut self, id: NodeId) -> Option<&ScrapList> {
+        self.nodes.unmarked(id).map(|node| &node.scrap)
+    }
+
+    /// Leaves out the pieces that have been removed since they were found.
+    pub(in crate::runtime) fn retain_held(&mut self, all: &mut Vec<Found>) {
+        all.retain_mut(|found| {
+            let scrap = self.scrap_of(found.node);
+            found.pieces.retain(|&(seq, _)| scrap.is_some_and(|scrap| scrap.holds(seq)));
+            !found.pieces.is_empty()
+        });
+    }
+
     /// Stores scrap whose messages the node's books already count as scrapped.
     pub(in crate::runtime) fn store_scrap(&mut self, id: NodeId, all: Vec<Scrap>) -> Stored<()> {
         if all.is_empty() {
@@ -121,7 +134,7 @@ impl Core {
             };
             while !scan.is_over() {
                 let read = scan.advance(self);
-                for (seq, packed) in self.read_scrap_now(read)?.iter().flat_map(Found::packed) {
+                for (seq, packed) in read.run_now(self)?.iter().flat_map(Found::packed) {
                     let scrap = Scrap::unpack(packed)?;
                     match scrap.file_set_aside().and_then(|file| causes.get_key_value(file)) {
                         Some((file, Some(cause))) if *cause == scrap.error => known.push(file),

@@ -73,6 +73,47 @@ impl ScrapRead {
         }
     }
 
+    /// Reads on the core's thread, for a step that cannot be put off.
+    pub(in crate::runtime) fn run_now(self, core: &mut Core) -> Stored<Vec<Found>> {
+        self.run(|id, first| {
+            let node = core.nodes.unmarked(id);
+            node.map(|node| node.scrap.batch(first, &mut core.write_set)).transpose()
+        })
+    }
+
+    /// Goes on with a request once it is done. Other requests may come in between, and remove
+    /// pieces that it has found.
+    pub(in crate::runtime) fn run_then<T: Send + 'static>(
+        self,
+        core: &mut Core,
+        reply: &mut Reply<T>,
+        then: impl FnOnce(&mut Core, Vec<Found>, &mut Reply<T>) -> Applied<T> + Send + 'static,
+    ) -> Applied<T> {
+        if self.bytes <= INLINE_BYTES || !core.is_durable() {
+            let found = self.run_now(core)?;
+            return then(core, found, reply);
+        }
+        core.after_commit(reply, |core, reply| {
+            let (store, mut reply) = (core.store().clone(), reply.take());
+            core.jobs.assign_read(move |job| {
+                let outcome = self.run_on_disk(&store);
+                Event::Request(Box::new(move |core| {
+                    if !core.jobs.end(job) || core.phase >= Phase::Draining {
+                        return Ok(());
+                    }
+                    let found = outcome.and_then(|(found, gone)| {
+                        gone.into_iter().try_for_each(|it| require_gone(core, it))?;
+                        Ok(found)
+                    });
+                    let answer =
+                        found.map_err(Into::into).and_then(|it| then(core, it, &mut reply));
+                    core.commits.answer(reply, answer)
+                }))
+            });
+            Ok(Answer::Later)
+        })
+    }
+
     /// `load` gives a segment's batch, unless it is gone. Only the pieces that pass stay in memory.
     fn run(
         self,
@@ -158,68 +199,11 @@ impl ScrapScan {
     }
 }
 
-impl Core {
-    /// A node's scrap, unless the node has been removed.
-    pub(in crate::runtime) fn scrap_of(&mut self, id: NodeId) -> Option<&ScrapList> {
-        self.nodes.unmarked(id).map(|node| &node.scrap)
-    }
-
-    /// Leaves out the pieces that have been removed since they were found.
-    pub(in crate::runtime) fn retain_held(&mut self, all: &mut Vec<Found>) {
-        all.retain_mut(|found| {
-            let scrap = self.scrap_of(found.node);
-            found.pieces.retain(|&(seq, _)| scrap.is_some_and(|scrap| scrap.holds(seq)));
-            !found.pieces.is_empty()
-        });
-    }
-
-    /// Reads on the core's thread, for a step that cannot be put off.
-    pub(in crate::runtime) fn read_scrap_now(&mut self, read: ScrapRead) -> Stored<Vec<Found>> {
-        read.run(|id, first| {
-            let node = self.nodes.unmarked(id);
-            node.map(|node| node.scrap.batch(first, &mut self.write_set)).transpose()
-        })
-    }
-
-    /// Goes on with a request once `read` is done. Other requests may come in between, and remove
-    /// pieces that it has found.
-    pub(in crate::runtime) fn read_scrap<T: Send + 'static>(
-        &mut self,
-        read: ScrapRead,
-        reply: &mut Reply<T>,
-        then: impl FnOnce(&mut Core, Vec<Found>, &mut Reply<T>) -> Applied<T> + Send + 'static,
-    ) -> Applied<T> {
-        if read.bytes <= INLINE_BYTES || !self.is_durable() {
-            let found = self.read_scrap_now(read)?;
-            return then(self, found, reply);
+fn require_gone(core: &mut Core, key: RowKey) -> Stored<()> {
+    match core.scrap_of(key.node).and_then(|scrap| scrap.segment_up_to(key.number)) {
+        Some((first, _)) if first == key.number => {
+            Err(StoreError(format!("the store has lost the row {key:?}")))
         }
-        self.after_commit(reply, |core, reply| {
-            let (store, mut reply) = (core.store().clone(), reply.take());
-            core.jobs.assign_read(move |job| {
-                let outcome = read.run_on_disk(&store);
-                Event::Request(Box::new(move |core| {
-                    if !core.jobs.end(job) || core.phase >= Phase::Draining {
-                        return Ok(());
-                    }
-                    let found = outcome.and_then(|(found, gone)| {
-                        gone.into_iter().try_for_each(|it| core.require_gone(it))?;
-                        Ok(found)
-                    });
-                    let answer =
-                        found.map_err(Into::into).and_then(|it| then(core, it, &mut reply));
-                    core.commits.answer(reply, answer)
-                }))
-            });
-            Ok(Answer::Later)
-        })
-    }
-
-    fn require_gone(&mut self, key: RowKey) -> Stored<()> {
-        match self.scrap_of(key.node).and_then(|scrap| scrap.segment_up_to(key.number)) {
-            Some((first, _)) if first == key.number => {
-                Err(StoreError(format!("the store has lost the row {key:?}")))
-            }
-            _ => Ok(()),
-        }
+        _ => Ok(()),
     }
 }
