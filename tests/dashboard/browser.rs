@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::process::installed;
-use crate::support::{Http, Running, eventually};
+use crate::support::{Http, ReservedPort, Running};
 
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
@@ -39,14 +39,14 @@ impl Browser {
     pub fn start() -> Self {
         let profile = tempfile::tempdir().unwrap();
         let mut command = Command::new(PROGRAMS.join("chromedriver"));
-        command.arg("--port=0").current_dir(&profile).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // With port 0 it picks one for IPv6, and fails if that is taken for IPv4.
+        let reserved = ReservedPort::new();
+        let address: SocketAddr = reserved.address().parse().unwrap();
+        command.arg(format!("--port={}", address.port()));
+        command.current_dir(&profile).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Running::start(&mut command);
-        let started = "started successfully on port ";
-        process.wait_for_stdout(started);
-        let port = eventually("the driver's port", || {
-            process.stdout().split_once(started)?.1.split_once('.')?.0.parse().ok()
-        });
-        let driver = Http::tcp(SocketAddr::from(([127, 0, 0, 1], port)));
+        process.wait_for_stdout("started successfully");
+        let driver = Http::tcp(address);
 
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
             --disable-background-networking --disable-component-update --window-size=1280,900";
