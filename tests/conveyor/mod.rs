@@ -11,7 +11,6 @@ mod limits;
 mod loaders;
 mod many;
 mod model;
-mod read_ahead;
 mod readiness;
 mod recipes;
 mod replay;

@@ -32,7 +32,6 @@ pub enum Failing {
 #[derive(Debug, Default)]
 pub struct Watched {
     disk: InMemoryBackend,
-    read: AtomicUsize,
     written: AtomicUsize,
     events: AtomicUsize,
     /// The switch of the latest opening of the disk. One that has failed stays so.
@@ -58,10 +57,6 @@ impl Watched {
 
     pub fn fail(&self, failing: Failing) {
         *self.failing.lock().lock() = Some(failing);
-    }
-
-    pub fn bytes_read(&self) -> usize {
-        self.read.load(Relaxed)
     }
 
     pub fn bytes_written(&self) -> usize {
@@ -97,7 +92,6 @@ impl StorageBackend for Opening {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.0.read.fetch_add(out.len(), Relaxed);
         self.0.disk.read(offset, out)
     }
 

@@ -107,16 +107,6 @@ pub type Stored<T> = Result<T, StoreError>;
 /// Called with a row's number and bytes.
 pub type Visit<'a> = &'a mut dyn FnMut(u64, &[u8]) -> Stored<()>;
 
-/// Memory that the store's cache of journals does without, until this is dropped.
-#[derive(Debug, Default)]
-pub struct Reservation(pub Option<Arc<usize>>);
-
-impl Reservation {
-    pub fn bytes(&self) -> usize {
-        self.0.as_deref().copied().unwrap_or(0)
-    }
-}
-
 /// Changes that will be committed together. Of several changes to one row before a commit, only
 /// the last is written, so what is soon deleted never reaches the disk.
 pub trait Rows {
@@ -131,12 +121,6 @@ pub trait Rows {
 
     /// The batch last put under `key`, committed or not, from memory or from the disk.
     fn batch(&self, key: RowKey) -> Stored<Arc<Batch>>;
-
-    /// The same, if it is in memory.
-    fn cached_batch(&self, key: RowKey) -> Option<Arc<Batch>>;
-
-    /// Makes a reservation this large, or as large as the journals' cache can spare.
-    fn reserve_cache(&self, reservation: &mut Reservation, bytes: usize);
 
     /// Visits a table's committed rows in order. It is for recovery, before any change.
     fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()>;

@@ -1,11 +1,11 @@
 //! The batches that are in memory: all that are not committed yet, and the recently used.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use hashlink::LruCache;
 
-use crate::engine::rows::{Reservation, RowKey, Table};
+use crate::engine::rows::{RowKey, Table};
 use crate::message::Batch;
 
 /// Backlogs are read in order, so they gain little from more.
@@ -17,26 +17,11 @@ struct Recent {
     batches: LruCache<RowKey, Arc<Batch>>,
     bytes: usize,
     budget: usize,
-    /// What others hold of the budget.
-    reservations: Vec<Weak<usize>>,
 }
 
 impl Recent {
     fn new(budget: usize) -> Self {
-        Self { batches: LruCache::new_unbounded(), bytes: 0, budget, reservations: Vec::new() }
-    }
-
-    fn reserved(&mut self) -> usize {
-        self.reservations.retain(|it| it.strong_count() > 0);
-        self.reservations.iter().filter_map(Weak::upgrade).map(|bytes| *bytes).sum()
-    }
-
-    fn trim(&mut self) {
-        let room = self.budget.saturating_sub(self.reserved());
-        while self.bytes > room && self.batches.len() > 1 {
-            let (_, oldest) = self.batches.remove_lru().expect("there is more than one");
-            self.bytes -= oldest.bytes();
-        }
+        Self { batches: LruCache::new_unbounded(), bytes: 0, budget }
     }
 }
 
@@ -102,16 +87,10 @@ impl Cache {
         let recent = self.recent(key);
         recent.bytes += batch.bytes();
         recent.batches.insert(key, batch);
-        recent.trim();
-    }
-
-    /// Reservations together get at most three quarters of the journals' budget.
-    pub fn reserve(&mut self, reservation: &mut Reservation, bytes: usize) {
-        reservation.0 = None;
-        let spare = (self.journals.budget / 4 * 3).saturating_sub(self.journals.reserved());
-        let granted = reservation.0.insert(Arc::new(bytes.min(spare)));
-        self.journals.reservations.push(Arc::downgrade(granted));
-        self.journals.trim();
+        while recent.bytes > recent.budget && recent.batches.len() > 1 {
+            let (_, oldest) = recent.batches.remove_lru().expect("there is more than one");
+            recent.bytes -= oldest.bytes();
+        }
     }
 
     pub fn remove(&mut self, key: RowKey) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use super::Store;
 use super::cache::Afterwards;
 use super::row::seal;
-use crate::engine::rows::{NodeId, Reservation, RowKey, Rows, StateRows, Stored, Table, Visit};
+use crate::engine::rows::{NodeId, RowKey, Rows, StateRows, Stored, Table, Visit};
 use crate::message::Batch;
 
 /// A smaller batch may yet take in others, and is soon encoded anyway.
@@ -136,14 +136,6 @@ impl Rows for WriteSet {
 
     fn batch(&self, key: RowKey) -> Stored<Arc<Batch>> {
         self.store.batch(key)
-    }
-
-    fn cached_batch(&self, key: RowKey) -> Option<Arc<Batch>> {
-        self.store.cache.lock().get(key)
-    }
-
-    fn reserve_cache(&self, reservation: &mut Reservation, bytes: usize) {
-        self.store.cache.lock().reserve(reservation, bytes);
     }
 
     fn scan(&self, node: NodeId, table: Table, visit: Visit<'_>) -> Stored<()> {

@@ -141,17 +141,6 @@ impl Conveyor {
         found.expect("a build's builder is started before the build is opened")
     }
 
-    /// Whether a build's product is made from the journal.
-    pub(super) fn is_collected(&self, slot: Slot) -> bool {
-        self.builders[self.builder_of(slot)].builder.is_none()
-    }
-
-    /// Whether a build's builder does not hold it. The collector holds none.
-    pub(super) fn is_cold(&self, slot: Slot) -> bool {
-        self.is_collected(slot)
-            || self.builds[slot].warm != self.builders[self.builder_of(slot)].generation
-    }
-
     pub(super) fn apply(
         &mut self,
         builder: usize,
@@ -247,8 +236,9 @@ impl Conveyor {
         }
         let void: Vec<_> = replay.void.iter().filter(|it| it.0 == slot).map(|it| it.1).collect();
         let mut reader = self.journal.reader();
-        for ordinal in from..build.history.len() {
-            let event = reader.event(build, ordinal, turn.rows)?;
+        for (ordinal, &place) in build.history.iter().enumerate().skip(from) {
+            let (batch, index) = reader.locate(place, turn.rows)?;
+            let event = batch.get(index);
             let (event_kind, event) = match JournalEventKind::of(&event) {
                 JournalEventKind::Timeout if has_hook => {
                     replay.send(cached)?;

@@ -32,16 +32,16 @@ fn too_big() -> Cause {
     (Reason::Limit, error)
 }
 
-pub(super) struct Collector<'a> {
-    reader: Reader<'a>,
+pub(super) struct Collector {
+    reader: Reader,
     gathers: bool,
     /// One build's values as JSON, and for each its label, where it is, and its span in a split.
     values: Vec<u8>,
     parts: Vec<(CompactString, Range<usize>, Span)>,
 }
 
-impl<'a> Collector<'a> {
-    pub fn new(reader: Reader<'a>, gathers: bool) -> Self {
+impl Collector {
+    pub fn new(reader: Reader, gathers: bool) -> Self {
         Self { reader, gathers, values: Vec::new(), parts: Vec::new() }
     }
 

@@ -7,17 +7,14 @@
 //! records are copied to the new end, so no build pins it.
 
 pub(super) mod outline;
-mod read_ahead;
 mod reader;
 mod recovery;
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use self::read_ahead::ReadAhead;
 pub(super) use self::reader::Reader;
 use super::build::{Build, Builds, Slot};
 use super::ending::Limit;
@@ -175,8 +172,6 @@ pub(super) struct Journal {
     credit: u64,
     /// The builds whose header has to be written.
     stale: Vec<Slot>,
-    /// Reading fills it.
-    read_ahead: RefCell<ReadAhead>,
 }
 
 fn records(mut index: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
@@ -419,12 +414,7 @@ impl Journal {
         let number = self.first;
         let row = rows.batch(Table::Journal.row(self.node, number))?;
         let index = row.iter().next().ok_or(Malformed)?.value;
-        let batch = match self.chunks[0].live_events {
-            0 => Arc::default(),
-            _ => rows.batch(Table::JournalBatch.row(self.node, number))?,
-        };
-        // Its events are about to get addresses at which they are not wanted.
-        self.read_ahead().handle_chunk(number, &batch);
+        let mut reader = self.reader_of_sealed();
         let mut events = 0;
         for record in records(index) {
             match record? {
@@ -434,11 +424,8 @@ impl Journal {
                     let entry =
                         builds.get_mut(slot).and_then(|build| build.history.get_mut(ordinal));
                     if let Some(entry) = entry.filter(|entry| **entry == place) {
-                        if place.index() >= batch.len() {
-                            return Err(Malformed.into());
-                        }
-                        let event = batch.get(place.index());
-                        *entry = self.append(slot, ordinal, event, event_kind, rows);
+                        let (batch, index) = reader.locate(place, rows)?;
+                        *entry = self.append(slot, ordinal, batch.get(index), event_kind, rows);
                         self.forget(place, rows);
                     }
                 }

@@ -17,7 +17,6 @@ mod envelope;
 mod files;
 mod gather;
 mod journal;
-mod look_ahead;
 mod losses;
 mod memento;
 mod parts;
@@ -42,7 +41,6 @@ pub use self::ending::{Ending, Failure, Limit, Product, came_after_product};
 pub use self::envelope::{ControlOp, Envelope, KeyTest, Selector, Timing};
 use self::journal::Journal;
 pub use self::journal::outline::Outline;
-use self::look_ahead::LookAhead;
 use self::losses::Losses;
 pub use self::losses::{Loss, LossState, MadeWhole, Subject};
 pub use self::memento::Memento;
@@ -142,7 +140,6 @@ pub struct Conveyor {
     predicate_wants_product: bool,
     builds: Builds,
     journal: Journal,
-    look_ahead: LookAhead,
     /// When each build may be due, with its serial number. Entries can be out of date.
     timers: BinaryHeap<Reverse<(Millis, u64, Slot)>>,
     /// The builds, by serial number and slot, that are due and have no timer, as their keys are held.
@@ -214,7 +211,6 @@ impl Conveyor {
             parts_held: builds.iter().map(|(_, build)| u64::from(build.parts)).sum(),
             builds,
             journal,
-            look_ahead: LookAhead::default(),
             timers: BinaryHeap::new(),
             held_keys: HashMap::new(),
             refused_keys: HashSet::new(),

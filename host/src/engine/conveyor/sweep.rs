@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::build::Slot;
+use super::build::{Build, Slot};
 use super::command::{Action, Commanded};
 use super::readiness::End;
 use super::{Conveyor, Turn};
@@ -27,7 +27,6 @@ impl Conveyor {
     pub fn handle_sweep(&mut self, mut sweep: Sweep, turn: &mut Turn<'_>) -> Stored<()> {
         let slots = self.next_step(&mut sweep.builds, |_| true);
         self.act(&sweep.action, &slots, &mut Commanded::default(), turn)?;
-        self.look_ahead_in(&sweep.builds, |_, _| true, turn.rows);
         self.report.sweep = Some(sweep).filter(|sweep| !sweep.builds.is_empty());
         Ok(())
     }
@@ -36,26 +35,23 @@ impl Conveyor {
     pub(super) fn flush(&mut self, turn: &mut Turn<'_>) -> Stored<()> {
         let (end, mut flushing) = std::mem::take(&mut self.flushing);
         // A build that only a future has opened has nothing to make a product of.
-        let is_ready = |conveyor: &Self, slot: Slot| {
-            let build = &conveyor.builds[slot];
+        let is_ready = |build: &Build| {
             let end = if end == End::Input && build.has_files { End::Both } else { end };
-            build.parts > 0 && conveyor.readiness.is_met(&build.tally, Some(end))
+            build.parts > 0 && self.readiness.is_met(&build.tally, Some(end))
         };
-        let ready = self.next_step(&mut flushing, |slot| is_ready(self, slot));
-        self.finish(&ready, None, turn)?;
-        self.look_ahead_in(&flushing, |it, slot| it.is_cold(slot) && is_ready(it, slot), turn.rows);
+        let ready = self.next_step(&mut flushing, is_ready);
         self.flushing = (end, flushing);
-        Ok(())
+        self.finish(&ready, None, turn)
     }
 
     /// Takes a step's worth from the front, passing over those that have ended or are not wanted.
-    fn next_step(&self, chosen: &mut Chosen, wanted: impl Fn(Slot) -> bool) -> Vec<Slot> {
+    fn next_step(&self, chosen: &mut Chosen, wanted: impl Fn(&Build) -> bool) -> Vec<Slot> {
         let (mut slots, mut bytes) = (Vec::new(), 0);
         while slots.len() < STEP_BUILDS
             && bytes < STEP_BYTES
             && let Some((serial, slot)) = chosen.pop_front()
         {
-            if self.builds.has(serial, slot) && wanted(slot) {
+            if self.builds.has(serial, slot) && wanted(&self.builds[slot]) {
                 bytes += self.builds[slot].bytes as usize;
                 slots.push(slot);
             }

@@ -1,48 +1,43 @@
 //! Reads a build's events back.
 
-use std::cell::RefMut;
 use std::sync::Arc;
 
-use super::read_ahead::ReadAhead;
-use super::{Journal, JournalEventKind};
+use super::{EventAddress, Journal, JournalEventKind};
 use crate::engine::conveyor::build::Build;
-use crate::engine::rows::{Rows, Stored, Table};
+use crate::engine::rows::{NodeId, Rows, Stored, Table};
 use crate::message::{Batch, Malformed, Message};
 
 impl Journal {
-    pub fn reader(&self) -> Reader<'_> {
-        Reader { journal: self, ahead: self.read_ahead.try_borrow_mut().ok(), recent: Vec::new() }
+    pub fn reader(&self) -> Reader {
+        Reader {
+            node: self.node,
+            open: (self.open_number(), self.batch.clone()),
+            recent: Vec::new(),
+        }
+    }
+
+    pub(super) fn reader_of_sealed(&self) -> Reader {
+        Reader { node: self.node, open: (u64::MAX, Arc::default()), recent: Vec::new() }
     }
 }
 
-/// Reads events, and remembers the last few chunks.
-pub(in crate::engine::conveyor) struct Reader<'a> {
-    journal: &'a Journal,
-    /// `None` while another reader has it.
-    ahead: Option<RefMut<'a, ReadAhead>>,
+/// Reads events, and remembers the last few chunks. Drop it before the journal is written to,
+/// which would otherwise copy the open chunk.
+pub(in crate::engine::conveyor) struct Reader {
+    node: NodeId,
+    open: (u64, Arc<Batch>),
     recent: Vec<(u64, Arc<Batch>)>,
 }
 
-impl Reader<'_> {
+impl Reader {
     const RECENT: usize = 16;
 
-    /// The event at this place in a build's history, as it is stored.
+    /// An event's batch, and its index there.
     #[inline]
-    pub fn event(&mut self, build: &Build, ordinal: usize, rows: &dyn Rows) -> Stored<Message<'_>> {
-        let copied = self.ahead.as_mut().and_then(|ahead| ahead.find(build, ordinal));
-        let address = build.history[ordinal];
-        let batch = match copied {
-            Some(at) => return Ok(self.ahead.as_ref().ok_or(Malformed)?.copy(at)),
-            None => self.chunk(address.chunk(), rows)?,
-        };
-        let index = address.index();
-        if index < batch.len() { Ok(batch.get(index)) } else { Err(Malformed.into()) }
-    }
-
-    #[inline]
-    fn chunk(&mut self, number: u64, rows: &dyn Rows) -> Stored<&Batch> {
-        if number == self.journal.open_number() {
-            return Ok(&self.journal.batch);
+    pub fn locate(&mut self, place: EventAddress, rows: &dyn Rows) -> Stored<(&Arc<Batch>, usize)> {
+        let number = place.chunk();
+        if number == self.open.0 {
+            return Ok((&self.open.1, place.index()));
         }
         let at = match self.recent.iter().rposition(|(recent, _)| *recent == number) {
             Some(at) => at,
@@ -50,26 +45,12 @@ impl Reader<'_> {
                 if self.recent.len() == Self::RECENT {
                     self.recent.remove(0);
                 }
-                let batch = self.fetch(number, rows)?;
-                self.recent.push((number, batch));
+                self.recent.push((number, rows.batch(Table::JournalBatch.row(self.node, number))?));
                 self.recent.len() - 1
             }
         };
-        Ok(&self.recent[at].1)
-    }
-
-    fn fetch(&mut self, number: u64, rows: &dyn Rows) -> Stored<Arc<Batch>> {
-        let row = Table::JournalBatch.row(self.journal.node, number);
-        let cached = rows.cached_batch(row);
-        let is_miss = cached.is_none();
-        let batch = cached.map_or_else(|| rows.batch(row), Ok)?;
-        if let Some(ahead) = &mut self.ahead {
-            if is_miss {
-                ahead.handle_miss(batch.len());
-            }
-            ahead.handle_chunk(number, &batch);
-        }
-        Ok(batch)
+        let batch = &self.recent[at].1;
+        if place.index() < batch.len() { Ok((batch, place.index())) } else { Err(Malformed.into()) }
     }
 
     /// Visits a build's events in order.
@@ -79,8 +60,9 @@ impl Reader<'_> {
         rows: &dyn Rows,
         mut visit: impl FnMut(JournalEventKind, Message<'_>),
     ) -> Stored<()> {
-        for ordinal in 0..build.history.len() {
-            let event = self.event(build, ordinal, rows)?;
+        for &place in &build.history {
+            let (batch, index) = self.locate(place, rows)?;
+            let event = batch.get(index);
             visit(JournalEventKind::of(&event), Message { key: &build.key, envelope: "", ..event });
         }
         Ok(())

@@ -59,7 +59,7 @@ impl Journal {
         }
         let stored_bytes = chunks.iter().map(Chunk::stored_bytes).sum();
         chunks.push_back(Chunk::default());
-        let (batch, index, stale, read_ahead) = Default::default();
+        let (batch, index, stale) = Default::default();
         let journal = Self {
             node,
             is_read_back,
@@ -72,7 +72,6 @@ impl Journal {
             live_bytes,
             credit: 0,
             stale,
-            read_ahead,
         };
         Ok((journal, Builds::from_slots(slots)))
     }

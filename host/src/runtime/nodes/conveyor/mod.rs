@@ -2,7 +2,6 @@
 
 pub(in crate::runtime) mod commands;
 mod handover;
-mod look_ahead;
 pub(in crate::runtime) mod placements;
 mod shortage;
 mod ticks;
@@ -16,7 +15,6 @@ use hashbrown::HashSet;
 
 use self::commands::Waiting;
 use self::handover::Handover;
-use self::look_ahead::LookAhead;
 use self::placements::Placements;
 use self::shortage::Shortage;
 use self::ticks::Ticks;
@@ -74,7 +72,6 @@ pub(in crate::runtime) struct ConveyorDriver {
     /// In priority order, the messages that no turn has been given.
     ranked: BTreeMap<Reverse<i64>, VecDeque<Range<Seq>>>,
     leased: u64,
-    look_ahead: LookAhead,
     turns_out: usize,
     ticks: Ticks,
     pace: Pace,
@@ -102,8 +99,6 @@ enum Work {
         parts: Parts,
         took: Duration,
         floor: Millis,
-        /// What [`Conveyor::look_ahead`] has returned.
-        wanted: Seq,
     },
     Tick(Option<ticks::ActedOn>),
     Command(commands::Done),
@@ -152,7 +147,6 @@ impl ConveyorDriver {
             cursor: 0,
             ranked: BTreeMap::new(),
             leased: 0,
-            look_ahead: LookAhead::default(),
             turns_out: 0,
             ticks: Ticks::default(),
             pace: Pace::default(),
@@ -432,13 +426,11 @@ fn give_parts(cx: &mut NodeContext<'_>) -> Stored<bool> {
     let seqs = driver.lease();
     let (pieces, attachments) =
         (driver.inbox.read(&seqs, cx.rows)?, driver.placements.attachments(&seqs));
-    let (next, waiting) = (driver.cursor, driver.next_to_show(cx.rows)?);
     let watermark = watermark(cx)?;
     give_turn(cx, JobPriority::Normal, move |conveyor, turn, stopwatch| {
         let parts = Parts { batch: pieces.join(), seqs, attachments, watermark };
         conveyor.handle_parts(&parts, turn)?;
-        let took = stopwatch();
-        Ok(Work::Parts { parts, took, floor, wanted: conveyor.look_ahead(next, waiting, turn) })
+        Ok(Work::Parts { parts, took: stopwatch(), floor })
     });
     Ok(true)
 }
@@ -484,8 +476,7 @@ pub(in crate::runtime) fn handle_done(cx: &mut NodeContext<'_>, done: Done) -> S
     driver.turns_out -= 1;
     cx.rows.absorb(changes);
     match work {
-        Work::Parts { parts, took, floor, wanted } => {
-            driver.look_ahead.wanted = wanted;
+        Work::Parts { parts, took, floor } => {
             driver.pace.observe(parts.seqs.len(), took);
             driver.leased -= parts.seqs.len() as u64;
             driver.inbox.finish(&parts.seqs, cx.rows);
