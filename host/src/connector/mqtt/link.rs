@@ -3,6 +3,8 @@
 //! The library's own event loop pings only while it reads. Nothing bounds what a broker sends at
 //! QoS 0, so a source that has no room must stop reading, and still ping.
 
+use std::os::fd::AsFd;
+use std::os::linux::net::TcpStreamExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +43,10 @@ pub(super) type Broken = String;
 pub(super) struct Link {
     reader: ReadHalf<Box<dyn Stream>>,
     unread: BytesMut,
+    /// The socket under both halves, for its options.
+    socket: std::net::TcpStream,
+    /// Whether it has read since it last sent, so that TCP may be delaying an acknowledgement.
+    owes_tcp_ack: bool,
     writer: Arc<Mutex<Writer>>,
     pinger: Option<JoinHandle<()>>,
     /// How many pings have been answered.
@@ -112,12 +118,15 @@ impl Link {
         broker: &Broker,
         session: Option<Session<'_>>,
     ) -> Result<(Self, ConnAck), Broken> {
-        let (reader, writer) = tokio::io::split(open(broker).await?);
+        let (stream, socket) = open(broker).await.map_err(|error| error.to_string())?;
+        let (reader, writer) = tokio::io::split(secure(broker, stream).await?);
         let max_silence = 2 * Duration::from_secs(broker.heartbeat_seconds.into());
         let writer = Writer { stream: Some(writer), timeout: max_silence, pings: 0 };
         let mut link = Self {
             reader,
             unread: BytesMut::new(),
+            socket,
+            owes_tcp_ack: false,
             writer: Arc::new(Mutex::new(writer)),
             pinger: None,
             pongs: 0,
@@ -152,7 +161,8 @@ impl Link {
     }
 
     /// Writes them together.
-    pub async fn send(&self, packets: impl IntoIterator<Item = Packet>) -> Result<(), Broken> {
+    pub async fn send(&mut self, packets: impl IntoIterator<Item = Packet>) -> Result<(), Broken> {
+        self.owes_tcp_ack = false;
         self.writer.lock().await.send(packets).await
     }
 
@@ -195,6 +205,11 @@ impl Link {
                 }
                 Err(error) => return Err(format!("it sent what cannot be read ({error})")),
             }
+            if !wait.is_zero() && std::mem::take(&mut self.owes_tcp_ack) {
+                // By default Mosquitto holds its last packets until TCP has acknowledged the earlier
+                // ones, which with nothing to send takes 40 ms.
+                self.socket.set_quickack(true).map_err(|error| error.to_string())?;
+            }
             let read = self.reader.read_buf(&mut self.unread);
             let read = match wait {
                 Duration::ZERO => read.now_or_never(),
@@ -202,7 +217,7 @@ impl Link {
             };
             match read {
                 Some(Ok(0)) => return Err("it hung up".into()),
-                Some(Ok(_)) => self.silence = Duration::ZERO,
+                Some(Ok(_)) => (self.silence, self.owes_tcp_ack) = (Duration::ZERO, true),
                 Some(Err(error)) => return Err(error.to_string()),
                 None if self.silence + wait >= self.max_silence => {
                     return Err(format!("it was silent for {:?}", self.max_silence));
@@ -246,10 +261,15 @@ impl Writer {
     }
 }
 
-async fn open(broker: &Broker) -> Result<Box<dyn Stream>, Broken> {
-    let stream = TcpStream::connect((broker.host.as_str(), broker.port)).await;
-    let stream = stream.and_then(|it| it.set_nodelay(true).map(|()| it));
-    let stream = stream.map_err(|error| error.to_string())?;
+/// Returns the stream, and a second handle to its socket.
+async fn open(broker: &Broker) -> std::io::Result<(TcpStream, std::net::TcpStream)> {
+    let stream = TcpStream::connect((broker.host.as_str(), broker.port)).await?;
+    stream.set_nodelay(true)?;
+    let socket = stream.as_fd().try_clone_to_owned()?.into();
+    Ok((stream, socket))
+}
+
+async fn secure(broker: &Broker, stream: TcpStream) -> Result<Box<dyn Stream>, Broken> {
     let Some(tls) = &broker.tls else { return Ok(Box::new(stream)) };
     let name = ServerName::try_from(broker.host.clone()).map_err(|error| error.to_string())?;
     let stream = TlsConnector::from(Arc::new(tls.client_config()?)).connect(name, stream).await;

@@ -81,11 +81,8 @@ impl Topic {
         let (mut unsent, mut in_flight) = (publications.into_iter(), 0);
         while in_flight + unsent.len() > 0 {
             let count = unsent.len().min(link.window - in_flight);
-            link.send(unsent.by_ref().take(count).map(Packet::Publish)).await?;
-            if count == 0 {
-                // By default Mosquitto holds its last answers until TCP has acknowledged the earlier
-                // ones, which with nothing to send takes 40 ms.
-                link.ping().await?;
+            if count > 0 {
+                link.send(unsent.by_ref().take(count).map(Packet::Publish)).await?;
             }
             in_flight += count;
             let mut next = Some(next_answer(link).await?);
