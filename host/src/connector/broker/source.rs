@@ -194,7 +194,9 @@ impl<S: Subscriber> BrokerSource<S> {
             pace.handle_probe(probe.map_err(|_| lost(format!("no answer in {TIMEOUT:?}")))??, now);
         }
         let is_settled = self.unstored.is_empty();
-        let wait = if is_settled && pace.mark.is_none() { WAIT } else { BRIEF_WAIT };
+        // A run that is to end asks the broker as soon as messages stop.
+        let has_time = is_settled && pace.mark.is_none() && (self.watches || pace.is_idle);
+        let wait = if has_time { WAIT } else { BRIEF_WAIT };
         let (node, naming) = (self.node, &self.naming);
         let mut page = Page { node, naming, limit, fetched: Fetched::default(), receipts: vec![] };
         subscription.receive(&mut page, wait).await?;
