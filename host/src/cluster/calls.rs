@@ -8,15 +8,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::lane::{LogLane, Ticket};
-use super::wire::{self, Call, Input, Outcome, Piece};
+use super::wire::{Call, Outcome};
 use crate::engine::rows::{decode, encode};
 use crate::message::Malformed;
 use crate::runtime::ops::*;
 use crate::runtime::singleton::TuneShared;
 use crate::runtime::{AckLease, Error, FetchLease, Reclaim, Reply, Request, Shard, channel};
-
-/// A larger input is worth a commit of its own.
-const SMALL_INPUT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -161,22 +158,6 @@ fn later<T: Serialize + Send + 'static>(reply: &mut Reply<T>, is_wanted: bool) -
     Form::Packed.answer(pending)
 }
 
-/// Whether somebody may be waiting for the owner to take in a message of the log. Nobody is, if it
-/// has only deposits whose senders go by JetStream's word.
-pub fn is_awaited(message: &Bytes) -> bool {
-    let is_answered = |call: &Call| {
-        let deposit = (call.name == Deposit::NAME).then(|| Deposit::FORM.decode(&call.body));
-        matches!(deposit, Some(Ok(Deposit { offer, wants: [false, false], .. })) if !offer.identified)
-    };
-    let input = wire::split::<Piece>(message.clone())
-        .filter(|(head, body)| head.index == 0 && head.is_last && body.len() < SMALL_INPUT_BYTES)
-        .and_then(|(_, body)| decode::<Input>(&body).ok());
-    // An input with no calls is sent only to be heard.
-    input.is_none_or(|Input { calls, .. }| {
-        calls.is_empty() || !calls.iter().all(|(call, _)| is_answered(call))
-    })
-}
-
 /// Carries out a call, and returns its answers. One that `is_stale` was in the log before the
 /// owner came.
 ///
@@ -260,31 +241,6 @@ impl LogLane {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::Batch;
-    use crate::runtime::NodeKind;
-
-    #[test]
-    fn only_plain_deposits_are_not_awaited() {
-        let deposit = |identified, wants| {
-            let (node, kind) = ("c".to_owned(), NodeKind::Conveyor);
-            let offer = Offer { batch: Batch::new(), identified };
-            let (applied, product) = Default::default();
-            Deposit { node, kind, offer, wants, applied, product }.call()
-        };
-        let awaited = |calls: &[Call], piece_bytes| {
-            let calls = calls.iter().map(|call| (call.clone(), vec![1])).collect();
-            let whole = encode(&Input { calls, ..Input::default() });
-            Piece::cut((1, &mut 0, 0), &whole, piece_bytes).all(|it| is_awaited(&it))
-        };
-        let plain = || deposit(false, [false; 2]);
-        assert!(!awaited(&[plain(), plain()], 1000));
-        assert!(awaited(&[plain()], 4) && awaited(&[], 1000) && is_awaited(&Bytes::new()));
-        let take = Call { name: Take::NAME.into(), ..plain() };
-        let waiting = [(true, [false; 2]), (false, [true, false]), (false, [false, true])];
-        for other in waiting.map(|(ids, wants)| deposit(ids, wants)).into_iter().chain([take]) {
-            assert!(awaited(&[plain(), other], 1000));
-        }
-    }
 
     #[test]
     fn each_request_keeps_its_name_and_form_on_the_wire() {

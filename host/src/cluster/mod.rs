@@ -9,7 +9,6 @@ mod checkpoint;
 mod commit_log;
 mod format;
 mod input_cursor;
-mod input_delay;
 mod jetstream;
 mod lane;
 mod lease_holder;

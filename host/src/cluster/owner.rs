@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::block_in_place;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::answers::Answers;
 use super::checkpoint::Checkpoints;
 use super::commit_log::{Entry, Writer};
 use super::input_cursor::InputCursor;
-use super::input_delay::InputDelay;
 use super::jetstream::Topic;
 use super::lane::LogLane;
 use super::lease_holder::{self, LeaseOrigin};
@@ -35,6 +34,8 @@ const WORK_TIMEOUT: Duration = Duration::from_millis(2500);
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 /// The least time between two looks at whether deadlines may fire.
 const MARK_INTERVAL: Duration = Duration::from_millis(10);
+/// The most messages of the log between two turns of work.
+const MAX_READS: usize = 64;
 
 type Ask = Box<dyn FnOnce(&mut Shard) + Send>;
 
@@ -83,7 +84,6 @@ struct Owner {
     store: Arc<Store>,
     checkpoints: Checkpoints,
     input_cursor: InputCursor,
-    input_delay: InputDelay,
     answers: Answers,
     /// The input up to this number is behind a commit.
     durable: watch::Sender<u64>,
@@ -153,7 +153,7 @@ async fn own(
         Task::spawn(lease_holder::run(cluster.clone(), LeaseOrigin::Own(shard))),
     ];
 
-    let (mut leaving, mut wake) = (None::<Instant>, Instant::now());
+    let (mut leaving, mut rest) = (None::<Instant>, Duration::ZERO);
     loop {
         // Leased messages come back through the log, so it reads on while any is out.
         let has_leases = leaving
@@ -164,8 +164,7 @@ async fn own(
             return Ok(());
         }
         let reads = is_closing.is_none() && !owner.shard.is_congested();
-        let due = owner.input_delay.due().filter(|_| reads).map_or(wake, |due| due.min(wake));
-        let (mut asked, mut is_written) = (Vec::new(), false);
+        let (mut read, mut asked, mut is_written) = (Vec::new(), Vec::new(), false);
         tokio::select! {
             biased;
             () = until_told(plans, stop), if leaving.is_none() => {
@@ -178,34 +177,23 @@ async fn own(
             }
             outcome = written.recv() => is_written = outcome.unwrap_or(Err(Error::Stopped)).map(|()| true)?,
             Some(ask) = asks.recv() => asked.push(ask),
-            Some(message) = reader.messages.recv(), if reads && !owner.input_delay.is_full() => {
-                owner.handle_read(message);
-                let now = Instant::now();
-                if now < wake && owner.input_delay.due().is_some_and(|due| now < due) {
-                    continue;
-                }
-            }
-            () = pause(due) => {}
+            Some(message) = reader.messages.recv(), if reads => read.push(message),
+            () = pause(rest) => {}
         }
         let _turn = cluster.turns.acquire().await;
         asked.extend(std::iter::from_fn(|| asks.try_recv().ok()));
-        while reads
-            && !owner.input_delay.is_full()
-            && let Ok(message) = reader.messages.try_recv()
-        {
-            owner.handle_read(message);
-        }
-        let read = if reads { owner.input_delay.poll(Instant::now()) } else { Vec::new() };
+        let more = std::iter::from_fn(|| reader.messages.try_recv().ok());
+        read.extend(more.take(if reads { MAX_READS } else { 0 }));
         if let Some(entry) = block_in_place(|| owner.step(is_written, asked, read))? {
             entries.try_send(entry).map_err(|_| Error::Stopped)?;
         }
-        wake = Instant::now() + owner.rest();
+        rest = owner.rest();
     }
 }
 
 /// A timer takes at least a millisecond.
-async fn pause(until: Instant) {
-    if until <= Instant::now() { tokio::task::yield_now().await } else { sleep_until(until).await }
+async fn pause(time: Duration) {
+    if time.is_zero() { tokio::task::yield_now().await } else { sleep(time).await }
 }
 
 /// Writes each entry, and has the log cut at each checkpoint.
@@ -285,7 +273,6 @@ impl Owner {
             store,
             checkpoints,
             input_cursor,
-            input_delay: InputDelay::default(),
             durable,
             claim: writer.last(),
             writing: None,
@@ -294,12 +281,6 @@ impl Owner {
             swept: Instant::now(),
         };
         Ok((owner, writer))
-    }
-
-    fn handle_read(&mut self, read: Read) {
-        let is_awaited = calls::is_awaited(&read.payload);
-        let is_committing = *self.durable.borrow() < self.input_cursor.position;
-        self.input_delay.handle_read(read, is_awaited, is_committing, Instant::now());
     }
 
     /// Takes in what has come, works for a moment, and returns what is to be written next.
