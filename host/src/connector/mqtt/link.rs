@@ -174,7 +174,7 @@ impl Link {
     /// It is cancel-safe.
     pub async fn next(&mut self) -> Result<Packet, Broken> {
         loop {
-            if let Some(packet) = self.next_within(self.max_silence).await? {
+            if let Some(packet) = self.read(self.max_silence, true).await? {
                 return Ok(packet);
             }
         }
@@ -182,6 +182,10 @@ impl Link {
 
     /// `None` if nothing comes for `wait`. It is cancel-safe.
     pub async fn next_within(&mut self, wait: Duration) -> Result<Option<Packet>, Broken> {
+        self.read(wait, false).await
+    }
+
+    async fn read(&mut self, wait: Duration, is_awaited: bool) -> Result<Option<Packet>, Broken> {
         loop {
             let had = self.unread.len();
             match Packet::read(&mut self.unread, None) {
@@ -205,9 +209,9 @@ impl Link {
                 }
                 Err(error) => return Err(format!("it sent what cannot be read ({error})")),
             }
-            if !wait.is_zero() && std::mem::take(&mut self.owes_tcp_ack) {
-                // By default Mosquitto holds its last packets until TCP has acknowledged the earlier
-                // ones, which with nothing to send takes 40 ms.
+            // By default Mosquitto holds its last packets until TCP has acknowledged the earlier ones,
+            // which with nothing to send takes 40 ms. While messages stream, that packs them together.
+            if (is_awaited || !self.silence.is_zero()) && std::mem::take(&mut self.owes_tcp_ack) {
                 self.socket.set_quickack(true).map_err(|error| error.to_string())?;
             }
             let read = self.reader.read_buf(&mut self.unread);
