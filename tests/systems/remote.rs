@@ -265,7 +265,8 @@ pub fn a_long_listing_is_read_in_order_and_once<S: Server>() {
     assert_eq!(output(&folder), Vec::from_iter((1..=1_051).map(value)));
 
     let error = reader(&server.settings("none/*.csv")).run(&["run", "--once"]).exits(1).stderr;
-    assert_says(&error, &format!("no file matches `{}`", server.url("none/*.csv")));
+    let glob = server.url("none/*.csv");
+    assert_says(&error, &format!("no file matches `{glob}`, or none that has content"));
 }
 
 pub fn each_format_is_read_as_a_local_file_is<S: Server>() {

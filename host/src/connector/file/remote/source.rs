@@ -142,7 +142,10 @@ impl RemoteSource {
         let Self { tracker, round, claims, .. } = self;
         if listing.files.is_empty() && !tracker.watch && !tracker.positions.has_ever_read {
             let globs = tracker.globs.describe();
-            return Err(Fault::failed(format!("no file matches {globs}: check the path")));
+            // An S3 listing leaves out empty objects, which it cannot tell from folders' markers.
+            let error =
+                format!("no file matches {globs}, or none that has content: check the path");
+            return Err(Fault::failed(error));
         }
         round.queue = tracker.observe(listing, (round.began, now), |it| claims.has(it), page);
         let files = round.queue.iter().map(|name| &tracker.listing.files[name]);
