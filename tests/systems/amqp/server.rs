@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use futures_util::future::join_all;
 use lapin::options::{BasicGetOptions, BasicPublishOptions, QueueDeclareOptions};
 use lapin::types::FieldTable;
-use lapin::{BasicProperties, Channel, Connection};
+use lapin::{BasicProperties, Channel, Confirmation, Connection};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -71,6 +71,10 @@ impl Rabbit {
 
     /// With `kill -9`.
     pub fn restart(&mut self) {
+        if self.process.is_some() {
+            // RabbitMQ answers a declaration before it is on disk, and a kill would lose a new queue.
+            self.evaluate("mnesia:sync_log().");
+        }
         self.process = None;
         let mut command = Command::new("sh");
         command.args(["-c", SCRIPT]).arg(&*LIBRARIES).arg(COOKIE).current_dir(self.folder());
@@ -154,7 +158,7 @@ impl Client {
             });
             RUNTIME.block_on(async {
                 for confirm in join_all(sent).await {
-                    assert!(confirm.unwrap().await.unwrap().is_ack());
+                    assert_eq!(confirm.unwrap().await.unwrap(), Confirmation::Ack(None));
                 }
             });
         }
