@@ -153,5 +153,6 @@ impl Carrier for Kafka {
 #[test]
 #[ignore = "starts a Kafka cluster"]
 fn invoices_come_out_right_through_kills_and_a_restart() {
-    retail::through(&mut Kafka::start(4));
+    // The mock keeps 5 MiB of each partition, and a month of real invoices must fit.
+    retail::through(&mut Kafka::start(12));
 }

@@ -150,6 +150,33 @@ fn a_topic_that_is_made_again_is_read_from_its_start() {
     }
 }
 
+/// Sends eight records, which are more than the mock's 5 MiB, and returns the first offset that is left.
+fn overfill(kafka: &Kafka, first: u64) -> i64 {
+    let padding = " ".repeat(900_000);
+    let large = |number| format!(r#"{{"n": {number}, "": "{padding}"}}"#);
+    kafka.send(&Vec::from_iter((first..first + 8).map(large)));
+    kafka.bounds().0
+}
+
+#[test]
+#[ignore = "starts a Kafka cluster"]
+fn retention_is_noticed_in_a_partition_that_was_assigned_and_never_read() {
+    let kafka = Kafka::mock(1);
+    let (mock, first) = (kafka.mock.as_ref().unwrap(), overfill(&kafka, 0));
+    let moved = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION;
+    mock.request_errors(RDKafkaApiKey::Fetch, &[moved; 1000]);
+    let folder = Folder::with_config(&to_file(&kafka.source()));
+    let host = folder.serve();
+    eventually("the start to be committed", || (kafka.committed() == first).then_some(()));
+    host.kill();
+    mock.clear_request_errors(RDKafkaApiKey::Fetch);
+    let start = overfill(&kafka, 8);
+    folder.run(&["run", "--once"]).exits(3);
+    assert_eq!(written(&folder), Vec::from_iter(start as u64..16));
+    let [report] = &scrap(&folder)[..] else { panic!("{:?}", scrap(&folder)) };
+    assert_says(report, &format!("removed the offsets {first} to {} from", start - 1));
+}
+
 #[test]
 #[ignore = "starts a Kafka cluster"]
 fn records_that_retention_removes_unread_are_scrap() {
@@ -157,10 +184,7 @@ fn records_that_retention_removes_unread_are_scrap() {
     kafka.send(&values(0..=1));
     let folder = Folder::with_config(&to_file(&kafka.source()));
     folder.run(&["run", "--once"]).ok();
-    // The mock keeps 5 MiB of a partition.
-    let padding = " ".repeat(900_000);
-    kafka.send(&Vec::from_iter((2..=9).map(|it| format!(r#"{{"n": {it}, "": "{padding}"}}"#))));
-    let start = kafka.bounds().0 as u64;
+    let start = overfill(&kafka, 2) as u64;
     let host = folder.serve();
     let expected = Vec::from_iter((0..=1).chain(start..=9));
     eventually("the rest", || (folder.lines("out.jsonl").len() == expected.len()).then_some(()));

@@ -113,10 +113,12 @@ impl KafkaSource {
     ) -> KafkaResult<()> {
         let mut offsets = Offsets::new();
         for (partition, log) in session.member.logs(partitions)? {
-            let (position, loss) = log.resume(self.positions.get(&partition).copied());
+            let stored = self.positions.get(&partition).copied();
+            let (position, loss) = log.resume(stored);
             rewind_group(&session.member, partition, log, position)?;
             offsets.insert(partition, position.first_to_fetch());
-            let has_moved = loss.is_some();
+            // A new partition's start is stored too, or what retention takes from it would go unnoticed.
+            let has_moved = loss.is_some() || (stored.is_none() && log.committed.is_none());
             page.scrap.extend(loss.map(|loss| self.gone(partition, &loss)));
             let is_confirmed = position.last.is_none();
             let assigned = Assigned { position, log, is_confirmed, is_at_end: false, has_moved };
