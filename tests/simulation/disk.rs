@@ -146,11 +146,11 @@ impl State {
                 }
             }
         }
-        if process == self.process {
-            Ok(fails)
-        } else {
-            Err(io::Error::other("the process is dead"))
-        }
+        self.check_alive(process).map(|()| fails)
+    }
+
+    fn check_alive(&self, process: u32) -> io::Result<()> {
+        if process == self.process { Ok(()) } else { Err(io::Error::other("the process is dead")) }
     }
 }
 
@@ -223,7 +223,9 @@ fn outcome(fails: bool, kind: ErrorKind) -> Result<(), BackendError> {
 
 impl StorageBackend for Opening {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.disk.0.lock().files[self.file].cached.len() as u64)
+        let state = self.disk.0.lock();
+        state.check_alive(self.process)?;
+        Ok(state.files[self.file].cached.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
