@@ -55,6 +55,14 @@ fn every_seed_keeps_the_promises() {
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
 }
 
+/// In these a stage with state sets messages aside while its source has a fetch out.
+#[test]
+fn room_that_comes_without_a_task_wakes_the_senders() {
+    for scenario in [1898, 3240].map(|seed| Scenario::new(seed, None)) {
+        assert_eq!(check(&scenario, &simulate(&scenario)), Ok(()));
+    }
+}
+
 #[test]
 fn a_seed_replays_to_the_same_ids_and_the_same_writes() {
     for seed in 0..setting("REPLAYS", 10) {

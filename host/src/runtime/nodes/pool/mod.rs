@@ -294,7 +294,7 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) -> Stored<()> {
         cx.pass.awaits_commit = true;
         return Ok(());
     }
-    let was_full = driver.pool.refill() == 0;
+    let (room, tasks_out) = (driver.pool.refill(), driver.tasks_out);
     // A pool without workers sends its messages on as they are.
     let onward = match &driver.mode {
         PoolMode::Relay => Some((cx.capacity_downstream(), node.chain_of(DEFAULT_OUTPUT))),
@@ -316,8 +316,10 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) -> Stored<()> {
     if has_capacity {
         look_ahead(cx);
     }
-    if was_full && cx.node.pool_driver().pool.refill() > 0 {
-        // Its senders may have had their turn in this pass.
+    let driver = cx.node.pool_driver();
+    if driver.pool.refill() > room && (room == 0 || driver.tasks_out == tasks_out) {
+        // Its senders may have had their turn in this pass. Room also comes without a task to wake
+        // them, when messages are set aside behind one that has failed.
         cx.pass.go_again();
     }
     Ok(())
