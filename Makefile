@@ -68,7 +68,7 @@ test-all: test plugins-all
 	cargo test --test integration -- --ignored
 	cargo package --package millrace-guest --all-features --allow-dirty --target-dir target/guests
 
-# The long runs of docs/guarantees.md, which take about three quarters of an hour.
+# The long runs of docs/guarantees.md, which take over an hour.
 soak: plugins
 	SEEDS=0..10000 REPLAYS=200 cargo test --test integration simulation:: -- --nocapture
 	KILLS=1000 cargo test --test integration soak::kills -- --ignored --nocapture
