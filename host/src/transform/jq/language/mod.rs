@@ -4,6 +4,7 @@
 //! modules supply jq's in their place.
 
 mod decimal;
+mod direct;
 mod filters;
 pub mod json;
 mod library;
@@ -23,6 +24,7 @@ use jaq_core::data::HasLut;
 use jaq_core::{Ctx, DataT, Filter, Lut, Vars, compile};
 
 use crate::message::{Message, rfc3339};
+use direct::{Direct, NoValue};
 use library::WITHHELD;
 pub use value::Value;
 
@@ -56,30 +58,28 @@ impl DataT for Jq {
 /// What a filter can see while one message is evaluated.
 #[derive(Clone, Copy)]
 struct Scope<'a> {
-    expression: &'a Expression,
+    interpreter: &'a Interpreter,
     /// In seconds.
     now: f64,
 }
 
 impl<'a> HasLut<'a, Jq> for Scope<'a> {
     fn lut(&self) -> &'a Lut<Jq> {
-        &self.expression.filter.lut
+        &self.interpreter.filter.lut
     }
 }
 
 pub struct Expression {
-    filter: Filter<Jq>,
-    /// Only those that it mentions, as each is made anew for every message.
-    variables: Vec<Variable>,
-    patterns: regex::Cache,
+    interpreter: Interpreter,
+    direct: Option<Direct>,
 }
 
 impl Expression {
     pub fn compile(code: &str) -> Result<Self, Mistake<'_>> {
-        let variables = Vec::from_iter(VARIABLES.into_iter().filter(|it| code.contains(it.0)));
-        let names = variables.iter().map(|it| it.0);
-        let filter = library::compile(syntax::parse(code)?, names, |error| undefined(code, error))?;
-        Ok(Self { filter, variables, patterns: regex::Cache::default() })
+        let term = syntax::parse(code)?;
+        let interpreter = Interpreter::compile(term.clone(), |error| undefined(code, error))?;
+        let direct = Direct::of(&term).filter(|it| !matches!(it, Direct::Interpreted(_)));
+        Ok(Self { interpreter, direct })
     }
 
     /// `message` gives the variables. Its time is `now`, so that work that is done again gives the
@@ -89,9 +89,41 @@ impl Expression {
         input: Value,
         message: Message<'_>,
     ) -> impl Iterator<Item = Outcome> + use<'a> {
+        let (only, stream) = match self.direct.as_ref().map(|it| it.run(&input, &message)) {
+            Some(Ok(value)) => (Some(Ok(value)), None),
+            Some(Err(NoValue::Empty)) => (None, None),
+            _ => (None, Some(self.interpreter.run(input, message))),
+        };
+        only.into_iter().chain(stream.into_iter().flatten())
+    }
+}
+
+struct Interpreter {
+    filter: Filter<Jq>,
+    /// Only those that it mentions, as each is made anew for every message.
+    variables: Vec<Variable>,
+    patterns: regex::Cache,
+}
+
+impl Interpreter {
+    fn compile<E>(
+        mut term: syntax::Term<'_>,
+        undefined: impl FnOnce(&compile::Error<&str>) -> E,
+    ) -> Result<Self, E> {
+        let mentioned = syntax::mentions(&mut term);
+        let variables = Vec::from_iter(VARIABLES.into_iter().filter(|it| mentioned.contains(it.0)));
+        let filter = library::compile(term, variables.iter().map(|it| it.0), undefined)?;
+        Ok(Self { filter, variables, patterns: regex::Cache::default() })
+    }
+
+    fn run<'a>(
+        &'a self,
+        input: Value,
+        message: Message<'_>,
+    ) -> impl Iterator<Item = Outcome> + use<'a> {
         let variables = Vars::new(self.variables.iter().map(|(_, read)| read(message)));
         let now = message.time as f64 / 1000.0;
-        let context = Ctx::<Jq>::new(Scope { expression: self, now }, variables);
+        let context = Ctx::<Jq>::new(Scope { interpreter: self, now }, variables);
         self.filter.id.run((context, input)).map(jaq_core::unwrap_valr)
     }
 }

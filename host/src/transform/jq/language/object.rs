@@ -42,6 +42,10 @@ fn bit(name: &[u8]) -> u64 {
 }
 
 impl Object {
+    pub fn with_capacity(fields: usize) -> Self {
+        Self { fields: Vec::with_capacity(fields), ..Self::default() }
+    }
+
     pub fn fields(&self) -> &[Field] {
         &self.fields
     }
@@ -117,8 +121,7 @@ impl Object {
 impl FromIterator<Field> for Object {
     fn from_iter<I: IntoIterator<Item = Field>>(fields: I) -> Self {
         let fields = fields.into_iter();
-        let mut object =
-            Self { fields: Vec::with_capacity(fields.size_hint().0), ..Self::default() };
+        let mut object = Self::with_capacity(fields.size_hint().0);
         fields.for_each(|(name, value)| object.insert(name, value));
         object
     }

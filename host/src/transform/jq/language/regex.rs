@@ -59,7 +59,7 @@ type Source = (Text, Option<Text>);
 pub struct Cache(RefCell<HashMap<Source, Rc<Pattern>>>);
 
 fn compiled(context: &Ctx<'_, Jq>, pattern: Value, flags: Value) -> Outcome<Rc<Pattern>> {
-    let mut cache = context.data().expression.patterns.0.borrow_mut();
+    let mut cache = context.data().interpreter.patterns.0.borrow_mut();
     let flags = Some(flags).filter(|flags| !flags.is_null());
     let text = |value: &Value| match value {
         Value::Str(text) => Ok(text.clone()),

@@ -116,7 +116,7 @@ fn check_regex<'a>(name: &'a str, args: &[Term<'a>]) -> Result<(), Mistake<'a>> 
     regex::Pattern::new(&pattern, &flags).map(drop).map_err(|problem| (name, problem))
 }
 
-fn literal(term: &Term<'_>) -> Option<String> {
+pub fn literal(term: &Term<'_>) -> Option<String> {
     let Term::Str(None, parts) = term else { return None };
     let parts = parts.iter().map(|part| match part {
         StrPart::Str(text) => Some((*text).to_owned()),

@@ -66,3 +66,38 @@ fn values_are_read_and_written_as_jaq_does() {
         assert_eq!(found, expected, "{}", json.escape_ascii());
     }
 }
+
+fn random_term(random: &mut fastrand::Rng, depth: usize) -> String {
+    let leaves = r#". .n .s .o .o.n .l .l[0] .l[-1] .none .none.x .s.x .s.x? .l[] 0 1 1.50 "s" "\(.n)" null
+        true false empty error length tostring not $key [.n] {n} {$key} -1"#;
+    let shapes = "(A | B);(A // B);(A and B);(A or B);(A == B);(A < B);(A + B);(A / B);(A, B);select(A);\
+        {a: A, b: B};{a: A, a: B};(A).n;(if A then B end);(if A then B elif B then 2 else A end);(.n = A)";
+    if depth == 0 || random.u8(..4) == 0 {
+        return format!("({})", random.choice(Vec::from_iter(leaves.split_whitespace())).unwrap());
+    }
+    let shape = random.choice(Vec::from_iter(shapes.split(';'))).unwrap();
+    let [first, second] = [(); 2].map(|()| random_term(random, depth - 1));
+    shape.replace('A', &first).replace('B', &second)
+}
+
+#[test]
+fn direct_evaluation_agrees_with_the_interpreter() {
+    let input = json::read(br#"{"n":2,"s":"text","o":{"n":0.10},"l":[false,3]}"#).unwrap();
+    let message = Message { key: "k", ..Message::default() };
+    let shown = |outputs: &mut dyn Iterator<Item = Outcome>| {
+        outputs
+            .map(|it| Ok(it?.to_string()))
+            .collect::<Outcome<Vec<_>>>()
+            .map_err(|it| it.to_string())
+    };
+    let (mut random, mut decided) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..2000 {
+        let code = random_term(&mut random, 3);
+        let expression = Expression::compile(&code).unwrap();
+        let expected = shown(&mut expression.interpreter.run(input.clone(), message));
+        assert_eq!(shown(&mut expression.run(input.clone(), message)), expected, "{code}");
+        decided +=
+            usize::from(expression.direct.is_some_and(|it| it.run(&input, &message).is_ok()));
+    }
+    assert!(decided > 300, "{decided}");
+}
