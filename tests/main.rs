@@ -20,6 +20,7 @@ mod looper;
 mod manual;
 mod operations;
 mod pipeline;
+mod production;
 mod queue;
 mod reshaping;
 mod retry;

@@ -225,6 +225,20 @@ fn keys_labels_and_headers_stay_text() {
     block_on(async { nats.jetstream().send_publish("in.b", foreign).await.unwrap().await })
         .unwrap();
     assert_eq!(take()["properties"], json!({ "nats.subject": "in.b", "nats.header.Trace": "7" }));
+
+    let parent = "00-000000000000000000000000000000a1-00000000000000b2-01";
+    folder
+        .run(&[
+            "queue",
+            "put",
+            "q",
+            "3",
+            "--key=k",
+            "--label=l",
+            &format!("--property=traceparent={parent}"),
+        ])
+        .ok();
+    assert_eq!(take()["properties"]["traceparent"], parent);
 }
 
 #[test]

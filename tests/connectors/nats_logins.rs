@@ -1,12 +1,12 @@
 //! Logins and TLS, with real NATS servers.
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use nkeys::KeyPair;
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer};
 use serde_json::{Value, json};
 
 use super::assert_has;
+use crate::support::certificates::write_certificates;
 use crate::support::{Folder, Nats};
 
 /// What a source says once it is logged in, since these servers have no streams.
@@ -90,24 +90,7 @@ fn a_credentials_file_logs_in() {
 #[ignore = "needs nats-server"]
 fn tls_checks_both_sides() {
     let folder = Folder::with_config("");
-    let write = |name: &str, kind, der: &[u8]| {
-        folder.write(name, armored(kind, &BASE64_STANDARD.encode(der)));
-    };
-    let (mut authority, key) = (CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "Test authority");
-    write("ca.pem", "CERTIFICATE", authority.self_signed(&key).unwrap().der());
-    let issuer = Issuer::new(authority, key);
-    for name in ["server", "client"] {
-        let key = rcgen::KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        write(
-            &format!("{name}.pem"),
-            "CERTIFICATE",
-            params.signed_by(&key, &issuer).unwrap().der(),
-        );
-        write(&format!("{name}.key"), "PRIVATE KEY", &key.serialize_der());
-    }
+    write_certificates(folder.root());
     let [ca, cert, key] = ["ca.pem", "server.pem", "server.key"].map(|name| folder.path(name));
     let tls = format!(
         "tls {{ ca_file: {ca:?}, cert_file: {cert:?}, key_file: {key:?}, verify: true, timeout: 60 }}"
@@ -119,4 +102,30 @@ fn tls_checks_both_sides() {
     assert_says(&folder, url, "", "name the server's authority in `tls.ca`");
     assert_says(&folder, url, "tls.ca = 'ca.pem'", "give `tls.cert` and `tls.key`");
     assert_says(&folder, &url.replace("127.0.0.1", "localhost"), all, "is not valid for");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_clusters_password_rotates_with_a_reload() {
+    let users = tempfile::NamedTempFile::new_in(std::env::temp_dir()).unwrap();
+    let allow = |password: &str| {
+        std::fs::write(&users, format!("authorization {{ user: ada, password: {password} }}"))
+            .unwrap()
+    };
+    allow("first");
+    let name = users.path().file_name().unwrap().to_str().unwrap();
+    let mut nats = Nats::with(1, &format!("include '../{name}'"));
+    let folder = Folder::with_config(&format!(
+        "queues.q.shared = true\n[cluster]\n{}\nname = 'test'\nuser = 'ada'\npassword = '${{file:password}}'",
+        nats.toml()
+    ));
+    folder.write("password", "first\n");
+    let _host = folder.serve();
+    folder.write("password", "second\n");
+    folder.run(&["reload"]).ok();
+    allow("second");
+    nats.restart(0);
+    crate::support::eventually("a put", || {
+        (folder.run(&["queue", "put", "q", "1"]).code == Some(0)).then_some(())
+    });
 }

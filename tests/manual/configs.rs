@@ -83,6 +83,8 @@ fn every_config_in_the_pages_is_valid() {
         // A page runs the tests that it saves.
         "tests" if block.file_name().is_some() => Ok(()),
         "tests" => check_tests(&block.text),
+        // It needs the files beside it, so the page's own commands read it.
+        "part" => validator::validate(&block.text),
         "fragment" => check(&completed(&block.text)),
         _ => check(&block.text),
     };

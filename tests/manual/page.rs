@@ -12,6 +12,7 @@ const FENCES: &[&str] = &[
     "console tools",
     "toml",
     "toml fragment",
+    "toml part",
     "toml tests",
     "text",
     "json",

@@ -40,7 +40,11 @@ impl Place {
     }
 
     /// Adds this place and all inside it.
-    fn walk(self, places: &mut Vec<Self>) {
+    fn walk(mut self, places: &mut Vec<Self>) {
+        // Of alternative tables, the value's own comes first.
+        let keys =
+            Vec::from_iter(self.value().as_object().into_iter().flatten().map(|it| it.0.clone()));
+        self.shapes.sort_by_key(|it| keys.iter().any(|key| it["properties"].get(key).is_none()));
         let inside: Vec<(String, Vec<&'static Value>)> = match self.value() {
             Value::Array(items) => Vec::from_iter(
                 (0..items.len()).map(|at| (at.to_string(), Vec::from_iter(self.keyword("items")))),

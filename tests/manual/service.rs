@@ -28,9 +28,22 @@ fn its_commands_start_reload_and_stop_a_host() {
     folder.run(&arguments("ExecReload=")).exits(2);
     host.stop().ok();
     assert!(folder.path("state/store.redb").exists() && !folder.path("data").exists());
+}
 
-    let never_restarted = setting("RestartPreventExitStatus=").parse().unwrap();
-    folder.run(&arguments("ExecStart=")).exits(never_restarted);
+#[test]
+fn it_restarts_a_host_whose_database_was_not_yet_there() {
+    let folder = Folder::with_config("sinks.db = { sql = 'sqlite:shop.db', table = 't' }");
+    let unit = unit(&folder);
+    let setting = |key| unit.lines().find_map(|line| line.strip_prefix(key));
+    let arguments = Vec::from_iter(setting("ExecStart=").unwrap().split(' ').skip(1));
+    assert_ne!(folder.run(&arguments).code, Some(0));
+    let rules =
+        ["Restart=", "StartLimitIntervalSec=", "RestartPreventExitStatus=", "SuccessExitStatus="];
+    assert_eq!(rules.map(setting), [Some("on-failure"), Some("0"), None, None]);
+
+    let database = rusqlite::Connection::open(folder.path("shop.db")).unwrap();
+    database.execute_batch("CREATE TABLE t (n integer)").unwrap();
+    folder.spawn(&arguments).serving().stop().ok();
 }
 
 #[test]

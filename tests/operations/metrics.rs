@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use rustix::process::Signal;
 
 use super::{HALTING, typed, wait_until};
-use crate::support::process::installed;
+use crate::support::process::{installed, output_of};
 use crate::support::{Folder, Http, Running, root};
 
 /// Each series, with its value.
@@ -79,10 +79,58 @@ async fn ten_thousand_queues_that_come_and_go_make_no_more_series_and_no_counter
 }
 
 #[test]
+fn deliveries_and_commits_have_histograms_from_the_start() {
+    let folder = Folder::with_config("queues.q.to = 'out'\nsinks.out.file = 'out.txt'");
+    let host = folder.serve();
+    let sink = |series: &str, bucket: &str| {
+        let series = format!(r#"millrace_{series}{{kind="sink",node="out"{bucket}}}"#);
+        scrape(&host.socket())[&series]
+    };
+    assert_eq!([sink("delivery_seconds_count", ""), sink("scraps_total", "")], [0.0, 0.0]);
+    typed(&folder, "host queue mark-error q").ok();
+    folder.run_with(&["queue", "put", "q"], "a\nb\n").ok();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    typed(&folder, "host queue resolve-error q").ok();
+    wait_until(&folder, "out", |node| node.books.passed == 2);
+    let within = |seconds| sink("delivery_seconds_bucket", &format!(r#",le="{seconds}""#));
+    assert_eq!(["0.25", "600", "+Inf"].map(within), [0.0, 2.0, 2.0]);
+    assert!(sink("delivery_seconds_sum", "") >= 0.6);
+    assert!(scrape(&host.socket())["millrace_commit_seconds_count"] >= 3.0);
+}
+
+/// A piece of scrap comes between two scrapes, before the first, and before the first of a new run.
+/// Each `instance` is one case, and has a sample a minute.
+const ALERT_TESTS: &str = r#"
+rule_files: [alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'millrace_scraps_total{instance="between"}', values: "0x55 1x10" }
+      - { series: 'millrace_scraps_total{instance="first"}', values: "_x55 1x10" }
+      - { series: 'millrace_scraps_total{instance="restarted"}', values: "1x65" }
+      - { series: 'millrace_start_time_seconds{instance="restarted"}', values: "0x55 3360x10" }
+      - { series: 'millrace_scraps_total{instance="long ago"}', values: "1x65" }
+      - { series: 'millrace_start_time_seconds{instance="long ago"}', values: "0x65" }
+      - { series: 'millrace_paused{instance="stays", kind="sink"}', values: "0x45 1x20" }
+      - { series: 'millrace_paused{instance="briefly", kind="sink"}', values: "0x57 1x8" }
+    alert_rule_test:
+      - eval_time: 60m
+        alertname: Scrap
+        exp_alerts:
+          - exp_labels: { instance: between }
+          - exp_labels: { instance: first }
+          - exp_labels: { instance: restarted }
+      - eval_time: 60m
+        alertname: SinkPaused
+        exp_alerts:
+          - exp_labels: { instance: stays, kind: sink }
+"#;
+
+#[test]
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics_and_the_manuals_alerts() {
     let promtool = installed("debian-install", &["prometheus", "prometheus"]).join("promtool");
-    let folder = Folder::with_config(HALTING);
+    let folder = Folder::with_config(&format!("{HALTING}sinks.out.stdout = true"));
     let check = |what: &str, text: &str| {
         let mut command = Command::new(&promtool);
         command.arg("check").args(what.split(' ')).current_dir(folder.root());
@@ -98,6 +146,10 @@ fn promtool_accepts_the_metrics_and_the_manuals_alerts() {
     let rules = manual.split("```yaml\n").find(|block| block.starts_with("groups:")).unwrap();
     folder.write("alerts.yaml", rules.split("```").next().unwrap());
     check("rules alerts.yaml", "").ok();
+    folder.write("test.yaml", ALERT_TESTS);
+    output_of(
+        Command::new(&promtool).args(["test", "rules", "test.yaml"]).current_dir(folder.root()),
+    );
     let words = manual.split(|char: char| !char.is_ascii_lowercase() && char != '_');
     for name in words.filter(|word| word.starts_with("millrace_")) {
         assert!(metrics.contains(&format!("# TYPE {name}")), "{name}");

@@ -245,8 +245,8 @@ impl Running {
     #[track_caller]
     pub fn address(&self) -> SocketAddr {
         let log = self.stderr();
-        let (_, rest) = log.split_once("the API listens on http://").expect("it has no `listen`");
-        rest.split_whitespace().next().unwrap().parse().unwrap()
+        let (_, rest) = log.split_once("the API listens on http").expect("it has no `listen`");
+        rest.split_whitespace().next().unwrap().split_once("://").unwrap().1.parse().unwrap()
     }
 
     /// A client of its TCP address, with the token in the default data folder if there is one.

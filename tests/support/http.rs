@@ -4,6 +4,10 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use millrace::net::tls::Tls;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use super::binary::TIMEOUT;
 
@@ -14,6 +18,7 @@ impl<T: Read + Write + Send> Connection for T {}
 enum Address {
     Socket(PathBuf),
     Tcp(SocketAddr),
+    Tls(SocketAddr, Arc<ClientConfig>),
 }
 
 /// Each request has a connection of its own.
@@ -30,6 +35,11 @@ impl Http {
 
     pub fn tcp(address: SocketAddr) -> Self {
         Self { address: Address::Tcp(address), token: None }
+    }
+
+    /// It reads the files of `tls` now.
+    pub fn tls(address: SocketAddr, tls: &Tls) -> Self {
+        Self { address: Address::Tls(address, tls.client_config().unwrap().into()), token: None }
     }
 
     pub fn token(&self, token: Option<&str>) -> Self {
@@ -94,6 +104,14 @@ impl Request {
             Address::Tcp(address) => {
                 let stream = TcpStream::connect(address)?;
                 stream.set_read_timeout(Some(TIMEOUT)).map(|()| Box::new(stream))?
+            }
+            Address::Tls(address, config) => {
+                let (stream, name) = (TcpStream::connect(address)?, address.ip().into());
+                stream.set_read_timeout(Some(TIMEOUT))?;
+                Box::new(StreamOwned::new(
+                    ClientConnection::new(config.clone(), name).unwrap(),
+                    stream,
+                ))
             }
         };
         let head = format!("{}Content-Length: {}\r\n\r\n", self.head, self.body.len());

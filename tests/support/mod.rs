@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod binary;
+pub mod certificates;
 mod cluster;
 pub mod endpoint;
 mod folder;

@@ -2,13 +2,11 @@
 
 use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 
 use crate::conformance::{SECRET, await_node, number_of};
+pub use crate::support::certificates::write_certificates;
 use crate::support::traffic::assert_says;
 use crate::support::{Folder, ReservedPort, Running};
 
@@ -48,31 +46,6 @@ impl Proxy {
                 );
             }
         });
-    }
-}
-
-/// Writes `ca.pem`, and a `.pem` and a `.key` for `server` and for `client`, whose name is `test`.
-pub fn write_certificates(folder: &Path) {
-    let write = |name: &str, kind: &str, der: &[u8]| {
-        let text = BASE64_STANDARD.encode(der);
-        let lines = Vec::from_iter(text.as_bytes().chunks(64).map(String::from_utf8_lossy));
-        let pem = format!("-----BEGIN {kind}-----\n{}\n-----END {kind}-----\n", lines.join("\n"));
-        std::fs::write(folder.join(name), pem).unwrap();
-    };
-    let (mut authority, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    write("ca.pem", "CERTIFICATE", authority.self_signed(&key).unwrap().der());
-    let issuer = Issuer::new(authority, key);
-    for name in ["server", "client"] {
-        let key = KeyPair::generate().unwrap();
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        params.distinguished_name.push(DnType::CommonName, "test");
-        write(
-            &format!("{name}.pem"),
-            "CERTIFICATE",
-            params.signed_by(&key, &issuer).unwrap().der(),
-        );
-        write(&format!("{name}.key"), "PRIVATE KEY", &key.serialize_der());
     }
 }
 
@@ -156,4 +129,16 @@ pub fn assert_stops_repeat_nothing(settings: &str, last: u64) {
     let mut numbers = drain(&folder);
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(1..=last));
+}
+
+/// A sink with these settings sends a message's trace on, and a source takes it up again.
+pub fn assert_passes_traces_on(sink: &str, source: &str) {
+    let parent = "00-000000000000000000000000000000a1-00000000000000b2-01";
+    let folder = Folder::with_config(&format!("queues.q.to = 'out'\nsinks.out = {{ {sink} }}"));
+    let properties =
+        [format!("--property=traceparent={parent}"), "--property=tracestate=a=1".into()];
+    folder.run(&["queue", "put", "q", "1", &properties[0], &properties[1]]).ok();
+    folder.run(&["run", "--once"]).ok();
+    let properties = &read_once(source)[0]["properties"];
+    assert_eq!([&properties["traceparent"], &properties["tracestate"]], [parent, "a=1"]);
 }

@@ -49,6 +49,7 @@ fn main() {
         ("assembly", assembly::rates),
         ("commands", assembly::command_latency),
         ("operations", operations::costs),
+        ("tracing", operations::untraced_assembly),
         ("restart", assembly::restart),
         ("builds", builds::rates),
         ("memory", builds::memory),

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::assembly::{self, BUILDS, CLIENTS, OPEN, PARTS, PER_REQUEST, lines, parts};
-use crate::host::{block_on, stdout_of};
+use crate::host::{block_on, scratch, stdout_of};
 use crate::http::{Connection, NDJSON, post_all};
 use crate::report::{Figure, median, median_of_runs, timed};
 
@@ -43,14 +43,31 @@ fn watch(address: SocketAddr) -> impl Drop {
     Watcher(Some((running, std::thread::spawn(|| block_on(poll)))))
 }
 
+fn figure(name: &'static str, times: Vec<Duration>) -> Figure {
+    Figure { name, per_second: PARTS as f64 / median(times).as_secs_f64() }
+}
+
 fn watched_assembly() {
     let bodies: Vec<_> = parts(OPEN).chunks(PER_REQUEST).map(lines).collect();
     let pair = |_| (assembly::over_http(&bodies, drop), assembly::over_http(&bodies, watch));
     let (alone, watched) = (0..PAIRS).map(pair).unzip();
-    let figure =
-        |name, times| Figure { name, per_second: PARTS as f64 / median(times).as_secs_f64() };
     let alone = figure("Assembly over HTTP", alone).show();
     figure("The same, scraped and with the dashboard polling", watched).against(alone, 0.95);
+}
+
+/// No message has a trace, so nothing is sent to the collector.
+pub fn untraced_assembly() {
+    let folder = scratch();
+    let input = folder.path().join("in.jsonl");
+    assembly::write_parts(&input, BUILDS);
+    let run = |top: &str| {
+        let source = format!("sources.lines = {{ file = {input:?}, to = 'invoices' }}");
+        assembly::job(&format!("{top}\n{source}"), 3).run_once()
+    };
+    let (plain, tracing) =
+        (0..PAIRS).map(|_| (run(""), run("tracing.otlp = 'http://127.0.0.1:4318'"))).unzip();
+    let plain = figure("Assembly, file to file", plain).show();
+    figure("The same with `tracing`, and no message traced", tracing).against(plain, 0.97);
 }
 
 fn questions() {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::extract::{argument, query};
 use super::form::{Form, NDJSON, Shape, json_lines, push_json_line};
 use super::params::{Builder, Family, Key, Properties, Times};
@@ -30,21 +31,21 @@ pub const MAX_MEMENTO_BYTES: usize = 2 << 30;
 type Steps = BoxStream<'static, Result<Commanded, Error>>;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(create))
-        .routes(routes!(cancel))
-        .routes(routes!(timeout))
-        .routes(routes!(reschedule))
-        .routes(routes!(check))
-        .routes(routes!(complete))
-        .routes(routes!(fail))
-        .routes(routes!(property))
-        .routes(routes!(peek))
-        .routes(routes!(ids))
-        .routes(routes!(memento))
-        .routes(routes!(restore))
-        .routes(routes!(suspend))
-        .routes(routes!(resume))
+    Routes::default()
+        .add(Need::Operate, routes!(create))
+        .add(Need::Operate, routes!(cancel))
+        .add(Need::Operate, routes!(timeout))
+        .add(Need::Operate, routes!(reschedule))
+        .add(Need::Look, routes!(check))
+        .add(Need::Operate, routes!(complete))
+        .add(Need::Operate, routes!(fail))
+        .add(Need::Operate, routes!(property))
+        .add(Need::Look, routes!(peek))
+        .add(Need::Look, routes!(ids))
+        .add(Need::Look, routes!(memento))
+        .add(Need::Operate, routes!(restore))
+        .add(Need::Operate, routes!(suspend))
+        .add(Need::Operate, routes!(resume))
 }
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]

@@ -1,9 +1,10 @@
 //! The host as a whole, its loopers and its retries.
 
-use axum::Json;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use utoipa_axum::routes;
 
+use super::access::{Need, Role};
 use super::form::nothing;
 use super::params::{Cursor, Grace, QueueChoice, Readiness, Tuning, Wait};
 use super::refusal::{Replied, invalid};
@@ -15,26 +16,27 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(health))
-        .routes(routes!(status))
-        .routes(routes!(stop))
-        .routes(routes!(reload))
-        .routes(routes!(looper))
-        .routes(routes!(set_looper))
-        .routes(routes!(stop_looper))
-        .routes(routes!(start_looper))
-        .routes(routes!(set_cursor))
-        .routes(routes!(retry))
-        .routes(routes!(wait_for_retry))
-        .routes(routes!(last_attempt))
-        .routes(routes!(cancel_retry))
-        .routes(routes!(start_retry))
+    Routes::default()
+        .add(Need::Nothing, routes!(health))
+        .add(Need::Look, routes!(role))
+        .add(Need::Look, routes!(status))
+        .add(Need::Operate, routes!(stop))
+        .add(Need::Operate, routes!(reload))
+        .add(Need::Look, routes!(looper))
+        .add(Need::Operate, routes!(set_looper))
+        .add(Need::Operate, routes!(stop_looper))
+        .add(Need::Operate, routes!(start_looper))
+        .add(Need::Operate, routes!(set_cursor))
+        .add(Need::Look, routes!(retry))
+        .add(Need::Look, routes!(wait_for_retry))
+        .add(Need::Look, routes!(last_attempt))
+        .add(Need::Operate, routes!(cancel_retry))
+        .add(Need::Operate, routes!(start_retry))
 }
 
 /// Whether the host takes requests, or with `ready`, new messages
 #[utoipa::path(
-    get, path = "/healthz", params(Readiness), security(()),
+    get, path = "/healthz", params(Readiness),
     responses((status = 200, body = String), (status = 503, body = String))
 )]
 async fn health(
@@ -50,6 +52,12 @@ async fn health(
         Err(_) => "the host is stopping\n",
     };
     Ok((StatusCode::SERVICE_UNAVAILABLE, cause))
+}
+
+/// The role of the request's token
+#[utoipa::path(get, path = "/v1/role", responses((status = 200, body = Role)))]
+async fn role(role: Option<Extension<Role>>) -> Json<Role> {
+    Json(role.map_or(Role::Owner, |Extension(role)| role))
 }
 
 /// What each node holds, and whether it is moving

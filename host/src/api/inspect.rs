@@ -5,6 +5,7 @@ use futures_util::stream;
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::form::{Form, Shape, json_lines, push_json_line};
 use super::params::{BuildChoice, Failing, Key, PageSize, TapChoice};
 use super::refusal::Replied;
@@ -14,11 +15,11 @@ use crate::message::MessageView;
 use crate::{BuildPage, BuildSearch, Conveyor, Flow, Held, Node, Tapped, Why};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(why))
-        .routes(routes!(builds))
-        .routes(routes!(messages))
-        .routes(routes!(tap))
+    Routes::default()
+        .add(Need::Look, routes!(why))
+        .add(Need::Look, routes!(builds))
+        .add(Need::Look, routes!(messages))
+        .add(Need::Look, routes!(tap))
 }
 
 /// The line of a tap that counts the messages it did not show.

@@ -5,6 +5,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::commands::Aim;
 use super::extract::{argument, query};
 use super::form::{Form, Shape, nothing};
@@ -21,14 +22,14 @@ use crate::message::{Id, Message, PropertiesBuf, TIMED_OUT_PROPERTY};
 use crate::{Accepted, ConsumerLists, Conveyor, Item, Pending, Product, Receipt};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(place_parts))
-        .routes(routes!(set_static_part, delete_static_part))
-        .routes(routes!(open_build))
-        .routes(routes!(wait_for_product))
-        .routes(routes!(consumers))
-        .routes(routes!(set_result_consumers))
-        .routes(routes!(set_scrap_consumers))
+    Routes::default()
+        .add(Need::Traffic, routes!(place_parts))
+        .add(Need::Operate, routes!(set_static_part, delete_static_part))
+        .add(Need::Traffic, routes!(open_build))
+        .add(Need::Traffic, routes!(wait_for_product))
+        .add(Need::Look, routes!(consumers))
+        .add(Need::Operate, routes!(set_result_consumers))
+        .add(Need::Operate, routes!(set_scrap_consumers))
 }
 
 /// A loader with all that the query says.

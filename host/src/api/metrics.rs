@@ -1,4 +1,4 @@
-//! `/metrics`, which is the status in Prometheus's format. Nothing is measured for it alone.
+//! `/metrics`, which is the status and a few timings in Prometheus's format.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,13 +6,16 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::http::header;
 use axum::response::IntoResponse;
-use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
+use prometheus::proto::{self, MetricFamily, MetricType};
+use prometheus::{GaugeVec, IntCounter, IntCounterVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 use tokio::sync::Mutex;
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::refusal::Replied;
 use super::routes::Routes;
-use crate::client::requests::{GetStatus, PROXY_SUFFIX};
+use crate::client::requests::{GetMeasurements, GetStatus, Measurements, PROXY_SUFFIX, now};
+use crate::engine::histogram::{BOUNDS, Histogram};
 use crate::{
     Client, ClusterStatus, DiskStatus, Error, NodeKind, NodeState, NodeStatus, PartitionState,
     Status,
@@ -27,7 +30,7 @@ const NODE_LABELS: [&str; 2] = ["node", "kind"];
 /// A name, its help, and a node's value.
 type Series<T> = (&'static str, &'static str, fn(&NodeStatus) -> T);
 
-const COUNTERS: [Series<u64>; 8] = [
+const COUNTERS: [Series<u64>; 9] = [
     ("received_total", "Messages that came in.", |it| it.books.received),
     ("passed_total", "Messages sent on, delivered, taken or built.", |it| it.books.passed),
     ("scrapped_total", "Messages that became scrap.", |it| it.books.scrapped),
@@ -35,6 +38,7 @@ const COUNTERS: [Series<u64>; 8] = [
     ("ignored_total", "Messages whose failure was ignored.", |it| it.books.ignored),
     ("emitted_total", "Outputs and products made.", |it| it.books.emitted),
     ("scraps_total", "Pieces of scrap made, of which a build is one.", |it| it.books.scraps),
+    ("scrap_expired_total", "Pieces of scrap deleted for their age.", |it| it.scrap_expired),
     ("errors_total", "Attempts and fetches that failed.", |it| it.errors),
 ];
 
@@ -77,12 +81,52 @@ fn options(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace("millrace")
 }
 
+/// The library's own histograms take one value at a time, which a sink's rate could not afford.
+fn histograms<'a>(
+    name: &str,
+    help: &str,
+    all: impl IntoIterator<Item = (Option<&'a str>, &'a Histogram)>,
+) -> MetricFamily {
+    let seconds = |micros: u128| micros as f64 / 1e6;
+    let metrics = all.into_iter().map(|(sink, Histogram { counts, sum_micros, .. })| {
+        let buckets = BOUNDS.iter().enumerate().map(|(index, &bound)| {
+            let mut bucket = proto::Bucket::default();
+            bucket.set_upper_bound(seconds(bound.into()));
+            bucket.set_cumulative_count(counts[..=index].iter().sum());
+            bucket
+        });
+        let labels = sink.into_iter().flat_map(|sink| [("kind", "sink"), ("node", sink)]).map(
+            |(name, value)| {
+                let mut label = proto::LabelPair::default();
+                label.set_name(name.to_owned());
+                label.set_value(value.to_owned());
+                label
+            },
+        );
+        let (mut histogram, mut metric) = (proto::Histogram::default(), proto::Metric::default());
+        histogram.set_bucket(buckets.collect());
+        histogram.set_sample_count(counts.iter().sum());
+        histogram.set_sample_sum(seconds(*sum_micros));
+        metric.set_label(labels.collect());
+        metric.set_histogram(histogram);
+        metric
+    });
+    let mut family = MetricFamily::default();
+    family.set_name(options(name, help).fq_name());
+    family.set_help(help.to_owned());
+    family.set_field_type(MetricType::HISTOGRAM);
+    family.set_metric(metrics.collect());
+    family
+}
+
 /// What lasts from scrape to scrape. A counter grows by what each node has added since the last,
 /// so it never falls, even when a queue is deleted or takes a message back.
 struct Metrics {
     counters: Vec<IntCounterVec>,
     counted: HashMap<String, [u64; COUNTERS.len()]>,
     named_queues: HashSet<String>,
+    /// In seconds since 1970.
+    started: f64,
 }
 
 impl Metrics {
@@ -91,7 +135,12 @@ impl Metrics {
             IntCounterVec::new(options(name, help), &NODE_LABELS).expect("its names are valid")
         };
         let (counted, named_queues) = Default::default();
-        Self { counters: COUNTERS.iter().map(counter).collect(), counted, named_queues }
+        Self {
+            counters: COUNTERS.iter().map(counter).collect(),
+            counted,
+            named_queues,
+            started: now() as f64 / 1000.0,
+        }
     }
 
     fn label<'a>(&mut self, node: &'a NodeStatus) -> &'a str {
@@ -103,7 +152,7 @@ impl Metrics {
         if is_named { &node.name } else { OTHER_QUEUES }
     }
 
-    fn render(&mut self, status: &Status) -> prometheus::Result<String> {
+    fn render(&mut self, status: &Status, measured: &Measurements) -> prometheus::Result<String> {
         let registry = Registry::new();
         let gauge = |name: &str, help: &str, labels: &[&str]| {
             let gauge = GaugeVec::new(options(name, help), labels)?;
@@ -141,12 +190,36 @@ impl Metrics {
         for (name, help, value) in of_disk.chain(status.cluster.iter().flat_map(cluster_gauges)) {
             gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
         }
-        TextEncoder::new().encode_to_string(&registry.gather())
+        gauge("start_time_seconds", "When the counters were at zero.", &[])?
+            .with_label_values::<&str>(&[])
+            .set(self.started);
+        let dropped =
+            IntCounter::with_opts(options("spans_dropped_total", "Spans that no collector took."))?;
+        dropped.inc_by(measured.spans_dropped);
+        registry.register(Box::new(dropped))?;
+        let mut families = registry.gather();
+        let commits = [(None, &measured.commit_times)];
+        families.push(histograms(
+            "commit_seconds",
+            "The time that a commit takes to be on disk.",
+            commits,
+        ));
+        if !measured.delivery_times.is_empty() {
+            let sinks = measured.delivery_times.iter().map(|(sink, times)| (Some(&**sink), times));
+            families.push(histograms(
+                "delivery_seconds",
+                "From entering the host until a sink has delivered.",
+                sinks,
+            ));
+        }
+        TextEncoder::new().encode_to_string(&families)
     }
 }
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(metrics)).layer(Extension(Arc::new(Mutex::new(Metrics::new()))))
+    Routes::default()
+        .add(Need::Metrics, routes!(metrics))
+        .sharing(Arc::new(Mutex::new(Metrics::new())))
 }
 
 /// Each node's counts and state, for Prometheus
@@ -156,6 +229,7 @@ async fn metrics(host: Client, Extension(metrics): Extension<Arc<Mutex<Metrics>>
     let mut metrics = metrics.lock().await;
     // After a crash the stored books can be behind the last scrape, which would read as a reset.
     let status = host.send(GetStatus { this_run: true, ..GetStatus::default() }).await?;
-    let text = metrics.render(&status).map_err(Error::failed)?;
+    let text =
+        metrics.render(&status, &host.send(GetMeasurements).await?).map_err(Error::failed)?;
     Ok(([(header::CONTENT_TYPE, format!("{TEXT_FORMAT}; charset=utf-8"))], text).into_response())
 }

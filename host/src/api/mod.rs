@@ -11,6 +11,7 @@
 //! # Ok(()) }
 //! ```
 
+mod access;
 mod budget;
 pub(crate) mod commands;
 mod controls;

@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::form::{Form, Leased, Shape, nothing};
 use super::params::{
     Finished, Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution,
@@ -25,21 +26,22 @@ use crate::{Accepted, Client, Error, Queue, QueueStatus};
 const TURN: Duration = Duration::from_secs(2);
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list))
-        .routes(routes!(status, delete))
-        .routes(routes!(put))
-        .routes(routes!(take))
-        .routes(routes!(peek))
-        .routes(routes!(receive))
-        .routes(routes!(acknowledge))
-        .routes(routes!(release))
-        .routes(routes!(extend))
-        .routes(routes!(mark_error))
-        .routes(routes!(resolve_error))
-        .routes(routes!(peek_all))
-        .routes(routes!(take_all))
-        .routes(routes!(receive_all))
+    Routes::default()
+        .add(Need::Look, routes!(list))
+        .add(Need::Look, routes!(status))
+        .add(Need::Operate, routes!(delete))
+        .add(Need::Traffic, routes!(put))
+        .add(Need::Traffic, routes!(take))
+        .add(Need::Look, routes!(peek))
+        .add(Need::Traffic, routes!(receive))
+        .add(Need::Traffic, routes!(acknowledge))
+        .add(Need::Traffic, routes!(release))
+        .add(Need::Traffic, routes!(extend))
+        .add(Need::Operate, routes!(mark_error))
+        .add(Need::Operate, routes!(resolve_error))
+        .add(Need::Look, routes!(peek_all))
+        .add(Need::Traffic, routes!(take_all))
+        .add(Need::Traffic, routes!(receive_all))
 }
 
 /// How many things a request changed.

@@ -5,44 +5,70 @@ use std::sync::Arc;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use percent_encoding::percent_decode_str;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn, PathItem};
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, RefOr, Required, ResponseBuilder};
 use utoipa::{OpenApi as _, PartialSchema};
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
+use super::access::Need;
 use super::refusal::{Refusal, Replied, invalid};
 use super::{
     commands, controls, dashboard, inspect, loaders, metrics, queues, scrap, state, store, streams,
 };
 use crate::{Client, Error};
 
-pub type Routes = OpenApiRouter<Client>;
+/// A route can be added only with its need.
+#[derive(Default)]
+pub struct Routes(OpenApiRouter<Client>);
+
+impl Routes {
+    pub fn add(self, need: Need, (schemas, mut paths, route): UtoipaMethodRouter<Client>) -> Self {
+        let requirement = match need {
+            Need::Nothing => SecurityRequirement::default(),
+            _ => SecurityRequirement::new("token", [need.role().as_str()]),
+        };
+        for PathItem { get, post, delete, .. } in paths.paths.values_mut() {
+            for operation in [get, post, delete].into_iter().flatten() {
+                operation.security = Some(vec![requirement.clone()]);
+            }
+        }
+        Self(self.0.routes((schemas, paths, need.guard(route))))
+    }
+
+    /// Lets the handlers so far take `value` as an `Extension`.
+    pub fn sharing(self, value: impl Clone + Send + Sync + 'static) -> Self {
+        Self(self.0.layer(Extension(value)))
+    }
+}
 
 #[derive(utoipa::OpenApi)]
-#[openapi(info(title = "Millrace"), components(schemas(Error)), security(("token" = [])))]
+#[openapi(info(title = "Millrace"), components(schemas(Error)))]
 struct Document;
 
 pub fn router(host: &Client) -> Router {
-    let (router, mut document) = Routes::with_openapi(Document::openapi())
-        .merge(controls::routes())
-        .merge(loaders::routes())
-        .merge(commands::routes())
-        .merge(queues::routes())
-        .merge(streams::routes())
-        .merge(scrap::routes())
-        .merge(state::routes())
-        .merge(store::routes())
-        .merge(inspect::routes())
-        .merge(metrics::routes())
-        .split_for_parts();
+    let all = [
+        controls::routes(),
+        loaders::routes(),
+        commands::routes(),
+        queues::routes(),
+        streams::routes(),
+        scrap::routes(),
+        state::routes(),
+        store::routes(),
+        inspect::routes(),
+        metrics::routes(),
+    ];
+    let first = OpenApiRouter::with_openapi(Document::openapi());
+    let (router, mut document) =
+        all.into_iter().fold(first, |all, more| all.merge(more.0)).split_for_parts();
     complete(&mut document);
     let document = Arc::new(document);
     router
         .route_layer(middleware::map_request_with_state(document.clone(), check_query))
-        .route("/openapi.json", get(async move || Json(document)))
+        .route("/openapi.json", Need::Look.guard(get(async move || Json(document))))
         .merge(dashboard::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)

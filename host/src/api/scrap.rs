@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::form::{Shape, push_json_line};
 use super::params::{Most, PageSize, Reopening, ScrapChoice, ScrapPaging};
 use super::payload::{MAX_BULK_BYTES, Value};
@@ -22,14 +23,14 @@ use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text, meant_by};
 use crate::{Client, Corrections, Error, Replayed, ScrapFilter, ScrapPage, ScrapTally, Scraps};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list))
-        .routes(routes!(page))
-        .routes(routes!(summary))
-        .routes(routes!(show))
-        .routes(routes!(replay_edited))
-        .routes(routes!(replay))
-        .routes(routes!(discard))
+    Routes::default()
+        .add(Need::Look, routes!(list))
+        .add(Need::Look, routes!(page))
+        .add(Need::Look, routes!(summary))
+        .add(Need::Look, routes!(show))
+        .add(Need::Operate, routes!(replay_edited))
+        .add(Need::Operate, routes!(replay))
+        .add(Need::Operate, routes!(discard))
 }
 
 fn chosen(host: &Client, choice: &ScrapChoice) -> Scraps {

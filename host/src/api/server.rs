@@ -10,18 +10,22 @@ use axum::response::IntoResponse;
 use axum::serve::Listener;
 use futures_util::FutureExt;
 use futures_util::future::{self, Either};
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
+use super::access::Role;
 use super::token::Guard;
 use super::{dashboard, router, socket};
+use crate::net::tls::Acceptor;
 use crate::{Client, Error};
 
 /// How long a connection may take over the head of its next request.
@@ -69,13 +73,17 @@ pub async fn serve(host: &Client) -> Result<Server, Error> {
         let listener = TcpListener::bind(address).await.map_err(unbound)?;
         let address = *server.address.insert(listener.local_addr().map_err(unbound)?);
         let site = Site { guard: Some(Arc::new(Guard::new(host)?)), ..site.clone() };
-        server.tasks.push(tokio::spawn(site.accept(listener, tune, ())));
-        tracing::info!("the API listens on http://{address}");
+        let tls = graph.tls.as_ref().map(Acceptor::new).transpose();
+        let tls = tls.map_err(|error| Error::invalid(format!("the API {error}")))?.map(Arc::new);
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let serve = move |site: Site, stream| site.serve_tcp(stream, tls.clone());
+        server.tasks.push(tokio::spawn(site.accept(listener, serve, ())));
+        tracing::info!("the API listens on {scheme}://{address}");
     }
     if let Some(folder) = &graph.data {
         match socket::bind(folder) {
             Ok((listener, entry)) => {
-                server.tasks.push(tokio::spawn(site.accept(listener, socket::is_owner, entry)));
+                server.tasks.push(tokio::spawn(site.accept(listener, Site::serve_socket, entry)));
             }
             // Some file systems have no sockets, and the host's own work needs none.
             Err(error) => tracing::warn!(
@@ -87,12 +95,6 @@ pub async fn serve(host: &Client) -> Result<Server, Error> {
     Ok(server)
 }
 
-/// Keep-alive probes end the stream of a listener whose machine has gone.
-fn tune(stream: &TcpStream) -> bool {
-    stream.set_nodelay(true).is_ok()
-        && rustix::net::sockopt::set_socket_keepalive(stream, true).is_ok()
-}
-
 #[derive(Clone)]
 struct Site {
     host: Client,
@@ -101,11 +103,11 @@ struct Site {
 }
 
 impl Site {
-    /// Serves the connections that `admit` lets in. `entry` is dropped as soon as the host ends.
-    async fn accept<L: Listener>(
+    /// Has `serve` take each connection. `entry` is dropped as soon as the host ends.
+    async fn accept<L: Listener, Served: Future<Output = ()> + Send + 'static>(
         self,
         mut listener: L,
-        admit: fn(&L::Io) -> bool,
+        serve: impl Fn(Self, L::Io) -> Served,
         entry: impl Send,
     ) {
         // Callers must leave the host enough descriptors for its own files.
@@ -120,34 +122,53 @@ impl Site {
         loop {
             tokio::select! {
                 (stream, _) = listener.accept(), if connections.len() < most => {
-                    if admit(&stream) {
-                        connections.spawn(self.clone().converse(stream));
-                    }
+                    connections.spawn(serve(self.clone(), stream));
                 }
                 Some(_) = connections.join_next() => {}
                 () = &mut closed => break,
             }
         }
         while let Some((stream, _)) = listener.accept().now_or_never() {
-            if admit(&stream) {
-                connections.spawn(self.clone().converse(stream));
-            }
+            connections.spawn(serve(self.clone(), stream));
         }
         drop(listener);
         let last_replies = async { while connections.join_next().await.is_some() {} };
         _ = tokio::time::timeout(FAREWELL, last_replies).await;
     }
 
+    async fn serve_socket(self, stream: UnixStream) {
+        if socket::is_owner(&stream) {
+            self.converse(stream).await;
+        }
+    }
+
+    async fn serve_tcp(self, stream: TcpStream, tls: Option<Arc<Acceptor>>) {
+        _ = stream.set_nodelay(true);
+        // Keep-alive probes end the stream of a listener whose machine has gone.
+        _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
+        let Some(tls) = tls else { return self.converse(stream).await };
+        if let Some(stream) = tls.accept(stream).await {
+            self.converse(stream).await;
+        }
+    }
+
     async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let Self { host, router, guard } = self;
         let router = TowerToHyperService::new(router);
         let asked = Notify::new();
-        let service = service_fn(|request| {
+        let service = service_fn(|mut request: Request<Incoming>| {
             asked.notify_one();
             let path = request.uri().path();
-            let guard = guard.as_ref().filter(|_| !PUBLIC.contains(&path) && !dashboard::has(path));
-            match guard.map_or(Ok(()), |guard| guard.check(request.headers())) {
-                Ok(()) => Either::Left(router.call(request)),
+            let role = match &guard {
+                None => Ok(Role::Owner),
+                Some(_) if PUBLIC.contains(&path) || dashboard::has(path) => Ok(Role::Nobody),
+                Some(guard) => guard.check(request.headers()),
+            };
+            match role {
+                Ok(role) => {
+                    request.extensions_mut().insert(role);
+                    Either::Left(router.call(request))
+                }
                 Err(refusal) => Either::Right(future::ok(refusal.into_response())),
             }
         });

@@ -4,13 +4,14 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::params::{AllState, StateAfter, StateChoice};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use crate::{StageState, StatePage};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(read)).routes(routes!(clear))
+    Routes::default().add(Need::Look, routes!(read)).add(Need::Operate, routes!(clear))
 }
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]

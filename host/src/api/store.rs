@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::form::Form;
 use super::refusal::Replied;
 use super::routes::Routes;
@@ -24,11 +25,11 @@ const CHUNK_BYTES: usize = 256 << 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(check))
-        .routes(routes!(export))
-        .routes(routes!(rows))
-        .routes(routes!(compact))
+    Routes::default()
+        .add(Need::Operate, routes!(check))
+        .add(Need::Operate, routes!(export))
+        .add(Need::Operate, routes!(rows))
+        .add(Need::Operate, routes!(compact))
 }
 
 fn unreadable(error: impl ToString) -> Error {

@@ -11,6 +11,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use tokio::sync::oneshot;
 use utoipa_axum::routes;
 
+use super::access::Need;
 use super::form::{Form, Queued, Shape, json_lines};
 use super::params::Most;
 use super::queues::in_turn;
@@ -25,14 +26,14 @@ const STEP: usize = 8192;
 const LEASE: Duration = Duration::from_secs(60);
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(drain))
-        .routes(routes!(listen))
-        .routes(routes!(watch))
-        .routes(routes!(claim))
-        .routes(routes!(drain_all))
-        .routes(routes!(listen_all))
-        .routes(routes!(watch_all))
+    Routes::default()
+        .add(Need::Traffic, routes!(drain))
+        .add(Need::Traffic, routes!(listen))
+        .add(Need::Look, routes!(watch))
+        .add(Need::Traffic, routes!(claim))
+        .add(Need::Traffic, routes!(drain_all))
+        .add(Need::Traffic, routes!(listen_all))
+        .add(Need::Look, routes!(watch_all))
 }
 
 /// A streamed reply. An error is its last line; in a raw one, which has no room for that, it

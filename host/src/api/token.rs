@@ -1,4 +1,4 @@
-//! The bearer token that every request over TCP needs.
+//! The bearer tokens, one of which every request over TCP needs.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq;
 
+use super::access::Role;
 use super::refusal::{Refusal, Replied};
 use crate::message::Id;
 use crate::settings::Secret;
@@ -32,18 +33,23 @@ impl Guard {
         Ok(Self { host: host.clone(), kept: kept.transpose()? })
     }
 
-    pub fn check(&self, headers: &HeaderMap) -> Replied<()> {
+    pub fn check(&self, headers: &HeaderMap) -> Replied<Role> {
         let graph = self.host.handle().graph();
-        let wanted = graph.token.as_ref().or(self.kept.as_ref()).map_or("", |token| token.0.trim());
+        // The least role goes first, in case the config repeats the token of the data folder.
+        let tokens = [
+            (Role::Metrics, graph.tokens.metrics.as_ref()),
+            (Role::Read, graph.tokens.read.as_ref()),
+            (Role::Admin, graph.token.as_ref().or(self.kept.as_ref())),
+        ];
         let given = headers.get(header::AUTHORIZATION).and_then(|value| {
             let (scheme, token) = value.as_bytes().split_at_checked("Bearer ".len())?;
             scheme.eq_ignore_ascii_case(b"Bearer ").then_some(token.trim_ascii())
         });
-        let cause = match given {
-            Some(given) if !wanted.is_empty() && given.ct_eq(wanted.as_bytes()).into() => {
-                return Ok(());
-            }
-            Some(_) => "the token is wrong",
+        let is_given =
+            |token: &Secret| given.is_some_and(|it| it.ct_eq(token.0.trim().as_bytes()).into());
+        let cause = match tokens.into_iter().find(|(_, token)| token.is_some_and(is_given)) {
+            Some((role, _)) => return Ok(role),
+            None if given.is_some() => "the token is wrong",
             None => "the request has no `Authorization: Bearer TOKEN`",
         };
         let fix = "the token is the config's, or else in the file `token` in the data folder";

@@ -21,6 +21,7 @@ use crate::api::form::Form;
 use crate::api::{router, socket};
 use crate::client::requests::{Handout, shell_word};
 use crate::net::http_client;
+use crate::net::tls::Tls;
 use crate::store::{FILE_NAME, OpenError, Store, holder};
 use crate::{Error, Host, Setup, config};
 
@@ -52,6 +53,15 @@ pub struct HostArgs {
     /// The token for --url
     #[arg(long, global = true, env = "HOST_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// The authorities to trust for an https --url [default: the system's]
+    #[arg(long, global = true, value_name = "FILE", env = "HOST_TLS_CA")]
+    tls_ca: Option<PathBuf>,
+    /// The certificate to show to a host that has `client_ca`
+    #[arg(long, global = true, value_name = "FILE", env = "HOST_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, global = true, value_name = "FILE", env = "HOST_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -120,8 +130,13 @@ impl HostArgs {
             let authorization =
                 authorization.map_err(|_| Failure::usage("the token has a control character"))?;
             // A proxy that the environment names must not be shown the token.
-            let client = http_client::builder().no_proxy().build();
-            let client = client.map_err(|error| Error::failed(http_client::describe(error)))?;
+            let builder = http_client::builder().no_proxy();
+            let tls = Tls {
+                ca: self.tls_ca.clone(),
+                identity: self.tls_cert.clone().zip(self.tls_key.clone()),
+            };
+            let tls = Some(&tls).filter(|_| base.starts_with("https:"));
+            let client = http_client::finish(builder, tls).map_err(Failure::usage)?;
             return Ok(Target::Url { client, base, authorization });
         }
         Ok(Target::Folder(match (&self.data, &self.config) {
@@ -262,9 +277,15 @@ impl Link {
                     .extend(authorization.clone().map(|it| (header::AUTHORIZATION, it)));
                 return match async { client.execute(request.try_into()?).await }.await {
                     Ok(response) => Ok(Response::from(response).map(Body::new)),
-                    Err(error) if error.is_connect() || error.is_builder() => Err(Fault::failed(
-                        format!("cannot reach {base}: {}", http_client::describe(error)),
-                    )),
+                    Err(error) if error.is_connect() || error.is_builder() => {
+                        let why = http_client::describe(error);
+                        let fix = if why.contains("UnknownIssuer") {
+                            "; name its authority with --tls-ca"
+                        } else {
+                            ""
+                        };
+                        Err(Fault::failed(format!("cannot reach {base}: {why}{fix}")))
+                    }
                     Err(error) => Err(Fault::Lost(http_client::describe(error))),
                 };
             }

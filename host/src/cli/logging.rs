@@ -33,11 +33,11 @@ pub fn start(format: Format) {
         .with_default_directive(LevelFilter::INFO.into())
         .with_env_var("HOST_LOG")
         .from_env_lossy();
-    // These clients would repeat their nodes' errors, and their traces can hold a login.
-    let filter =
-        ["async_nats", "lapin", "object_store", "russh"].iter().fold(filter, |filter, it| {
-            filter.add_directive(format!("{it}=off").parse().expect("the directive is valid"))
-        });
+    // These libraries would repeat their nodes' errors, and their traces can hold a secret.
+    let silenced = ["async_nats", "lapin", "object_store", "russh", "wasmtime"];
+    let filter = silenced.iter().fold(filter, |filter, it| {
+        filter.add_directive(format!("{it}=off").parse().expect("the directive is valid"))
+    });
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Stderr).with_target(false);
     // An error can quote a message, and must neither forge a line nor drive the terminal.

@@ -11,6 +11,7 @@ mod completions;
 mod control;
 mod conveyor;
 mod exit;
+mod graph;
 mod init;
 mod input;
 mod inspect;
@@ -66,6 +67,7 @@ enum Command {
     Run(run::Run),
     Init(init::Init),
     Check(check::Check),
+    Graph(graph::Graph),
     Test(test::Test),
     Reload(reload::Reload),
     Status(status::Status),
@@ -130,6 +132,7 @@ impl Command {
             Self::Run(run) => run.run().await,
             Self::Init(init) => init.run(),
             Self::Check(check) => check.run().await,
+            Self::Graph(graph) => graph.run(),
             Self::Test(test) => test.run(),
             Self::Reload(reload) => reload.run().await,
             Self::Status(status) => status.run().await,

@@ -39,7 +39,7 @@ pub struct Run {
     /// Take files as they are, and exit when the sources are exhausted and nothing more can move
     #[arg(long)]
     once: bool,
-    /// Reload when the config or one of its plugins changes; SIGHUP and `host reload` always do
+    /// Reload when the config, or a plugin, secret or other file of it, changes; SIGHUP and `host reload` always do
     #[arg(long, conflicts_with_all = ["once", "plugins"])]
     watch: bool,
     /// After SIGINT or SIGTERM, let open builds finish for this long; a second signal cuts it short

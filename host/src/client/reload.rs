@@ -15,7 +15,7 @@ impl Client {
     /// lost or repeated: open builds, waits, listeners, leases and closures carry over. A wait on a
     /// node that is removed fails with [`Error::NotFound`].
     ///
-    /// A change of `data`, `listen` or `token` is [`Error::Invalid`], like any mistake in the config.
+    /// A change of `data`, `listen` or `tls` is [`Error::Invalid`], like any mistake in the config.
     /// A host that has no store, or reads standard input, answers [`Error::Conflict`], and so does
     /// one where a node that must restart is still busy after 60 s.
     pub fn reload(&self) -> Pending<Reloaded> {

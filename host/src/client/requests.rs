@@ -1,8 +1,8 @@
 //! What `api` and `cli` need of the runtime, beyond the public API.
 
 pub use crate::runtime::ops::{
-    Consumer, ConsumerEdit, ExtendLease, GetStatus, GetStore, Handout, MAX_NAME_BYTES, Peek,
-    ResolveError, RetryVerb, Settle, Take,
+    Consumer, ConsumerEdit, ExtendLease, GetMeasurements, GetStatus, GetStore, Handout,
+    MAX_NAME_BYTES, Measurements, Peek, ResolveError, RetryVerb, Settle, Take,
 };
 pub(crate) use crate::runtime::{
     PROXY_SUFFIX, Reply, channel, check_change, host_command, now, shell_word,

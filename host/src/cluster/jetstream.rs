@@ -1,6 +1,7 @@
 //! What a cluster keeps in JetStream: a stream for each partition, and a bucket for the membership.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID};
@@ -10,13 +11,14 @@ use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Client, HeaderMap, Subject};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::format;
 use super::membership::{HostId, Membership};
 use super::streams::{check_stream, open_stream};
 use crate::config::ClusterSpec;
-use crate::net::nats_client;
+use crate::net::nats_client::{self, Login};
 use crate::runtime::Error;
 
 /// How long one request to JetStream may take. Whoever makes it tries again.
@@ -115,6 +117,8 @@ pub struct Log {
 
 pub struct JetStream {
     pub client: Client,
+    /// What the client logs in with when it next connects.
+    pub login: Arc<Mutex<Login>>,
     pub logs: Vec<Log>,
     membership: Topic,
     name: String,
@@ -147,7 +151,9 @@ pub async fn read_membership(key: &Topic, spec: &ClusterSpec) -> Result<(Members
 impl JetStream {
     /// Connects, makes what is missing, and checks what is there.
     pub async fn open(spec: &ClusterSpec) -> Result<Self, Error> {
-        let client = nats_client::connect(&spec.nats, spec.host.as_ref().unwrap_or(&spec.name))
+        let login = Arc::new(Mutex::new(spec.nats.login.clone()));
+        let name = spec.host.as_ref().unwrap_or(&spec.name);
+        let client = nats_client::connect_with(&spec.nats, name, login.clone())
             .await
             .map_err(Error::failed)?;
         if !client.server_info().jetstream {
@@ -170,7 +176,7 @@ impl JetStream {
         // This comes before any stream is made, as it settles how many there are.
         format::establish(&key("roster").await?, spec).await?;
         let membership = key("leases").await?;
-        let mut opened = Self { client, logs: Vec::new(), membership, name: name.clone() };
+        let mut opened = Self { client, login, logs: Vec::new(), membership, name: name.clone() };
 
         let mut configs = Vec::new();
         for number in 0..spec.partitions {

@@ -64,6 +64,7 @@ fn add(sums: &mut Vec<NodeStatus>, node: &NodeStatus) {
     sum.failing += node.failing;
     sum.halted += node.halted;
     sum.scrap += node.scrap;
+    sum.scrap_expired += node.scrap_expired;
     sum.open_builds = sum.open_builds.into_iter().chain(node.open_builds).reduce(|a, b| a + b);
     let times = sum.oldest.take().into_iter().chain(node.oldest.clone());
     sum.oldest = times.min_by_key(|time| time.parse::<jiff::Timestamp>().ok());

@@ -136,9 +136,15 @@ impl<'a> Checker<'a> {
     }
 
     fn http_sources(&self) {
-        let mut places = BTreeMap::new();
+        let (mut places, mut ports) = (BTreeMap::new(), BTreeMap::new());
         for (node, spec) in self.graph.http_sources() {
             let name = &node.name;
+            let (first, tls) = *ports.entry(spec.address).or_insert((name, &spec.tls));
+            if *tls != spec.tls {
+                let cause =
+                    format!("`{first}` and `{name}` have the same address, and not the same `tls`");
+                self.report(name, "tls", cause, "give both the same, or one of them another port");
+            }
             if let Some(other) = places.insert((spec.address, &spec.path), name) {
                 let cause = format!("`{other}` and `{name}` have the same address and path");
                 self.report(name, "http", cause, "give each source a path of its own");

@@ -12,6 +12,8 @@ use crate::engine::settings::{
     ConveyorSettings, LooperSettings, Policy, QueueSettings, WorkSettings,
 };
 use crate::net::nats_client::NatsSpec;
+use crate::net::otlp::OtlpSpec;
+use crate::net::tls::ServerTls;
 pub use crate::settings::Limits;
 use crate::settings::Secret;
 use crate::transform::JqSpec;
@@ -21,10 +23,22 @@ pub struct Graph {
     /// The data folder. Without one, nothing is stored.
     pub data: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
+    pub tls: Option<ServerTls>,
     pub token: Option<Secret>,
+    pub tokens: Tokens,
+    /// How long scrap is kept, if not for ever.
+    pub keep_scrap: Option<Duration>,
+    pub tracing: Option<OtlpSpec>,
     pub plugins: BTreeMap<String, PluginSpec>,
     pub nodes: Vec<Node>,
     pub cluster: Option<ClusterSpec>,
+}
+
+/// The API's tokens that open less than all of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tokens {
+    pub read: Option<Secret>,
+    pub metrics: Option<Secret>,
 }
 
 /// The hosts that share conveyors and queues.

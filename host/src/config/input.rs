@@ -1,6 +1,6 @@
 //! What others ask about a node's connector.
 
-use super::{Kind, Node};
+use super::{Kind, Logic, Node, StageSpec};
 use crate::connector::{ConveyorKey, CursorCheck, HttpSourceSpec, Input, Resource};
 use crate::engine::settings::Memory;
 use crate::message::Id;
@@ -21,10 +21,11 @@ impl Node {
         self.kind.input()
     }
 
-    /// What the connector of a source, a looper or a sink uses.
+    /// What the connector of a source, a looper, a stage or a sink uses.
     pub fn resources(&self) -> Vec<Resource<'_>> {
         match &self.kind {
             Kind::Sink(sink) => sink.destination.resources(),
+            Kind::Stage(StageSpec { logic: Logic::Connector(stage), .. }) => stage.resources(),
             kind => kind.input().map(|input| input.resources()).unwrap_or_default(),
         }
     }

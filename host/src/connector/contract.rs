@@ -186,6 +186,10 @@ pub struct SinkCaps {
 pub trait StageConfig: Config {
     fn caps(&self) -> StageCaps;
 
+    fn resources(&self) -> Vec<Resource<'_>> {
+        Vec::new()
+    }
+
     /// Whom it asks. Given a [`StandIn`], it must ask that in their place.
     fn asks(&self) -> Option<Asks<'_>> {
         None

@@ -227,6 +227,11 @@ impl Batch {
         self.contexts.iter().any(|context| context.file_end < context.envelope_end)
     }
 
+    /// Whether some message may have a property of this name. It reads none of them.
+    pub fn may_have_property(&self, name: &str) -> bool {
+        self.notes.contains(name)
+    }
+
     /// The index of the first message that has no key.
     pub fn first_keyless(&self) -> Option<usize> {
         let mut start = 0;

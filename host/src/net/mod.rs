@@ -9,6 +9,7 @@ pub mod nats_client;
 #[path = "../../../tests/support/nats.rs"]
 pub(crate) mod nats_server;
 pub(crate) mod nats_settings;
+pub mod otlp;
 pub mod tls;
 
 pub(crate) use excerpt::excerpt;

@@ -2,12 +2,14 @@
 
 use std::fmt::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::{Auth, Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
-use super::tls::Tls;
+use super::tls::{TRUST_FIX, Tls};
 use super::{excerpt, http_client};
 use crate::settings::Secret;
 
@@ -38,6 +40,25 @@ pub enum Login {
     Token(Secret),
     /// A file with a user's JWT and seed.
     Credentials(PathBuf),
+}
+
+impl Login {
+    /// Whether a client that has this one can take another such for its next connection.
+    pub fn can_rotate(&self) -> bool {
+        matches!(self, Self::Password { .. } | Self::Token(_))
+    }
+
+    fn to_auth(&self) -> Auth {
+        let mut auth = Auth::new();
+        match self.clone() {
+            Self::Password { user, password } => {
+                (auth.username, auth.password) = (Some(user), Some(password.0));
+            }
+            Self::Token(token) => auth.token = Some(token.0),
+            Self::Anonymous | Self::Credentials(_) => {}
+        }
+        auth
+    }
 }
 
 impl fmt::Display for NatsSpec {
@@ -73,9 +94,29 @@ pub fn parse_url(text: &str) -> Result<(ServerAddr, Login), String> {
 /// Connects to one of the servers, which know the connection as `name`. From then on the client
 /// reconnects by itself, for ever. Its tasks run on the caller's runtime.
 pub async fn connect(spec: &NatsSpec, name: &str) -> Result<Client, String> {
+    connect_with(spec, name, Arc::new(Mutex::new(spec.login.clone()))).await
+}
+
+/// The same, where each new connection has the password or the token that `login` has by then.
+pub async fn connect_with(
+    spec: &NatsSpec,
+    name: &str,
+    login: Arc<Mutex<Login>>,
+) -> Result<Client, String> {
     http_client::install_crypto();
     let client = name.to_owned();
-    let mut options = ConnectOptions::new()
+    let options = match &spec.login {
+        Login::Anonymous => ConnectOptions::new(),
+        Login::Password { .. } | Login::Token(_) => ConnectOptions::with_auth_callback(move |_| {
+            std::future::ready(Ok(login.lock().to_auth()))
+        }),
+        Login::Credentials(path) => {
+            ConnectOptions::with_credentials_file(path).await.map_err(|error| {
+                format!("cannot use {}: {error}; give a user's `.creds` file", path.display())
+            })?
+        }
+    };
+    let mut options = options
         .name(format!("millrace {name}"))
         .connection_timeout(CONNECT_TIMEOUT)
         .ping_interval(PING_INTERVAL)
@@ -88,14 +129,6 @@ pub async fn connect(spec: &NatsSpec, name: &str) -> Result<Client, String> {
             log(&client, event);
             std::future::ready(())
         });
-    options = match spec.login.clone() {
-        Login::Anonymous => options,
-        Login::Password { user, password } => options.user_and_password(user, password.0),
-        Login::Token(token) => options.token(token.0),
-        Login::Credentials(path) => options.credentials_file(&path).await.map_err(|error| {
-            format!("cannot use {}: {error}; give a user's `.creds` file", path.display())
-        })?,
-    };
     if let Some(Tls { ca, identity }) = spec.tls.clone() {
         options = options.require_tls(true);
         if let Some(ca) = ca {
@@ -119,9 +152,7 @@ fn refusal(spec: &NatsSpec, error: &ConnectError) -> String {
         _ if cause.contains("fatal alert") => {
             "give `tls.cert` and `tls.key` a certificate that the server trusts"
         }
-        _ if cause.contains("certificate") => {
-            "name the server's authority in `tls.ca`, and the server as its certificate does"
-        }
+        _ if cause.contains("certificate") => TRUST_FIX,
         ConnectErrorKind::Tls => "check `tls`, and that the server offers it",
         _ => "check the URL, and that the server runs",
     };

@@ -1,19 +1,17 @@
-//! A config's text: parses it, fills in variables, and places errors without showing secrets.
+//! A config's text: parses and joins its files, and reports errors without showing secrets.
 
 use std::cell::RefCell;
-use std::env::VarError;
-use std::ops::Range;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::error::{ConfigError, ConfigErrors, Quote};
+use super::error::{ConfigError, ConfigErrors};
 use super::shape::Vocabulary;
+pub(crate) use super::texts::Span;
+use super::texts::{Text, Texts};
 use super::value::Value;
+use super::variables::{self, Environment};
 use crate::template::Piece;
-
-pub(crate) type Span = Range<usize>;
-pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
 
 /// Past this, more errors help nobody, and finding a fix for each grows slow.
 const MAX_ERRORS: usize = 100;
@@ -21,6 +19,7 @@ const MAX_ERRORS: usize = 100;
 pub(crate) struct Document<'a> {
     pub vocabulary: &'a Vocabulary,
     environment: Environment<'a>,
+    texts: Texts<'a>,
     errors: RefCell<Vec<(Span, ConfigError)>>,
     /// Whether each byte of the text is secret.
     hidden: RefCell<Vec<bool>>,
@@ -36,30 +35,67 @@ pub(crate) fn read<T>(
     environment: Environment,
     reader: impl FnOnce(Value) -> T,
 ) -> Result<T, ConfigErrors> {
-    let text = text.trim_start_matches('\u{feff}');
-    let document = Document {
-        vocabulary,
-        environment,
-        errors: RefCell::default(),
-        hidden: RefCell::new(vec![false; text.len()]),
-        substituted: RefCell::default(),
-    };
-    match DeTable::parse(text) {
-        Ok(table) => {
-            let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-            let root = Value::root(&document, &root);
-            vocabulary.hide_secrets(root, &[vocabulary.root]);
-            let result = reader(root);
-            if document.errors.borrow().is_empty() {
-                return Ok(result);
+    read_all(Texts::new([(name, text)]), vocabulary, environment, reader)
+}
+
+/// The same for several files. Each can add keys to the root, and to the tables that are in it.
+pub(crate) fn read_all<T>(
+    texts: Texts,
+    vocabulary: &Vocabulary,
+    environment: Environment,
+    reader: impl FnOnce(Value) -> T,
+) -> Result<T, ConfigErrors> {
+    let hidden = RefCell::new(vec![false; texts.end()]);
+    let (errors, substituted) = Default::default();
+    let document = Document { vocabulary, environment, texts, errors, hidden, substituted };
+    let (mut joined, mut is_toml) = (DeTable::new(), true);
+    for text in document.texts.all() {
+        match text.parse() {
+            Ok(table) => {
+                let root = Spanned::new(0..0, DeValue::Table(table));
+                vocabulary.hide_secrets(Value::root(&document, &root), &[vocabulary.root]);
+                if let DeValue::Table(table) = root.into_inner() {
+                    document.join(&mut joined, table, None);
+                }
+            }
+            Err(error) => {
+                document.report_syntax(text, &error);
+                is_toml = false;
             }
         }
-        Err(error) => document.report_syntax(text, &error),
     }
-    Err(document.into_errors(text, name))
+    let root = Spanned::new(0..0, DeValue::Table(joined));
+    let result = is_toml.then(|| reader(Value::root(&document, &root)));
+    result.filter(|_| document.errors.borrow().is_empty()).ok_or_else(|| document.take_errors())
 }
 
 impl Document<'_> {
+    /// `section` is the key of the two tables, unless they are roots.
+    fn join<'t>(&self, joined: &mut DeTable<'t>, added: DeTable<'t>, section: Option<&str>) {
+        for (key, value) in added {
+            let Some(earlier) = joined.get_mut(key.get_ref().as_ref()) else {
+                joined.insert(key, value);
+                continue;
+            };
+            let first = earlier.span().start;
+            match (earlier.get_mut(), value.into_inner(), section) {
+                (DeValue::Table(earlier), DeValue::Table(added), None) => {
+                    self.join(earlier, added, Some(key.get_ref()));
+                }
+                _ => {
+                    let name =
+                        Vec::from_iter(section.into_iter().chain([&**key.get_ref()])).join(".");
+                    let fix =
+                        format!("keep this one, or the one in {}", self.texts.describe(first));
+                    self.report(
+                        key.span(),
+                        ConfigError::new(format!("`{name}` is defined twice"), fix),
+                    );
+                }
+            }
+        }
+    }
+
     pub fn report(&self, span: Span, error: ConfigError) {
         if !self.is_full() {
             self.errors.borrow_mut().push((span, error));
@@ -77,40 +113,11 @@ impl Document<'_> {
         }
     }
 
-    /// Replaces each `${NAME}` with the variable's value, and each `$${` with `${`.
+    /// Fills in the variables of a string.
     pub fn substitute<'w>(&self, written: &'w str) -> Result<Vec<Piece<'w>>, Vec<ConfigError>> {
-        const ESCAPE: &str = "write `$${` for a literal `${`";
-        let (mut pieces, mut errors, mut rest) = (Vec::new(), Vec::new(), written);
-        while let Some((before, after)) = rest.split_once("${") {
-            pieces.push(Piece::Written(before));
-            rest = after;
-            if before.ends_with('$') {
-                pieces.push(Piece::Verbatim("{".to_owned()));
-                continue;
-            }
-            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_variable(name))
-            else {
-                let fix = format!("write `${{NAME}}`, with letters, digits and `_`, or {ESCAPE}");
-                errors.push(ConfigError::new("`${` does not begin a variable", fix));
-                break;
-            };
-            rest = after;
-            match (self.environment)(name) {
-                Ok(value) => {
-                    pieces.push(Piece::Verbatim(value.clone()));
-                    self.substituted.borrow_mut().push((name.to_owned(), value));
-                }
-                Err(error) => {
-                    let state = if error == VarError::NotPresent { "set" } else { "UTF-8" };
-                    errors.push(ConfigError::new(
-                        format!("the environment variable `{name}` is not {state}"),
-                        format!("set it, or {ESCAPE}"),
-                    ));
-                }
-            }
-        }
-        pieces.push(Piece::Written(rest));
-        if errors.is_empty() { Ok(pieces) } else { Err(errors) }
+        variables::substitute(written, self.environment, |name, value| {
+            self.substituted.borrow_mut().push((name.to_owned(), value.to_owned()));
+        })
     }
 
     /// Runs `read`. Also returns a function that puts the names of the variables that it used in
@@ -135,8 +142,8 @@ impl Document<'_> {
 
     /// Broken TOML does not say which values are secret, so only keys and punctuation are quoted,
     /// unless the line is plainly a setting that is not secret.
-    fn report_syntax(&self, text: &str, error: &toml::de::Error) {
-        let span = error.span().unwrap_or(0..0);
+    fn report_syntax(&self, file: &Text, error: &toml::de::Error) {
+        let (text, span) = (file.text, error.span().unwrap_or(0..0));
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[start..].lines().next().unwrap_or_default();
@@ -148,11 +155,12 @@ impl Document<'_> {
         };
         for (at, byte) in line.bytes().enumerate().skip(shown) {
             if !b"\"'[]{},=\\ \t".contains(&byte) {
-                self.hide(start + at..start + at + 1);
+                self.hide(file.shift(start + at..start + at + 1));
             }
         }
         let cause = format!("this is not TOML: {}", error.message());
-        self.report(span, ConfigError::new(cause, "mend this first; the rest is not checked yet"));
+        let error = ConfigError::new(cause, "mend this first; the rest is not checked yet");
+        self.report(file.shift(span), error);
     }
 
     /// Whether `line` has one word under a known `key`, where neither that nor its table is secret.
@@ -166,41 +174,17 @@ impl Document<'_> {
             && DeTable::parse(before).is_ok()
     }
 
-    fn into_errors(self, text: &str, name: &str) -> ConfigErrors {
-        let hidden = self.hidden.into_inner();
-        let mut errors = self.errors.into_inner();
+    fn take_errors(&self) -> ConfigErrors {
+        let (hidden, mut errors) = (self.hidden.take(), self.errors.take());
         let more = (errors.len() > MAX_ERRORS).then(|| {
             errors.truncate(MAX_ERRORS);
             let cause = format!("there are more than {MAX_ERRORS} mistakes");
             let error = ConfigError::new(cause, "mend these to see the rest");
-            ConfigError { file: Some(name.to_owned()), ..error }
+            ConfigError { file: Some(self.texts.all()[0].name.to_owned()), ..error }
         });
         errors.sort_by_key(|(span, _)| span.start);
         errors.dedup();
-        let newlines = text.match_indices('\n').map(|(at, _)| at + 1);
-        let line_starts: Vec<usize> = std::iter::once(0).chain(newlines).collect();
-        let place = |(span, error): (Span, ConfigError)| {
-            let number = line_starts.partition_point(|start| *start <= span.start);
-            let start = line_starts[number - 1];
-            let line = text[start..].lines().next().unwrap_or_default();
-            let mut quote = Quote { text: String::new(), span: 0..0 };
-            for (at, character) in line.char_indices().map(|(at, c)| (start + at, c)) {
-                quote.text.push(if hidden[at] { '*' } else { character });
-                if at < span.start {
-                    quote.span.start = quote.text.len();
-                }
-                if at < span.end {
-                    quote.span.end = quote.text.len();
-                }
-            }
-            ConfigError {
-                file: Some(name.to_owned()),
-                line: Some(number),
-                column: Some(quote.text[..quote.span.start].chars().count() + 1),
-                quote: Some(quote),
-                ..error
-            }
-        };
+        let place = |(span, error)| self.texts.place(&span, error, &hidden);
         ConfigErrors { errors: errors.into_iter().map(place).chain(more).collect() }
     }
 }
@@ -215,8 +199,4 @@ fn key_or_header(line: &str) -> &str {
     // Base64 ends in `=`, so a word is a key only if a value follows.
     let has_value = rest.starts_with([' ', '=', ':']) && rest.contains(|c| !" =".contains(c));
     if has_value { &line[..line.len() - rest.len()] } else { "" }
-}
-
-pub(crate) fn is_variable(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

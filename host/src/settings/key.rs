@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::document;
 use super::shape::{Shape, Vocabulary};
 use super::value::{Table, Value};
+use super::variables::Variable;
 use crate::message::field::FieldPath;
 
 /// Declares keys, and a list of them under the first name.
@@ -200,7 +201,7 @@ impl<T: Clone> Key<T> {
             panic!("`{}` is declared without a default", self.name())
         };
         let text = format!("value = {}", literal(value));
-        let environment = &|_: &str| Err(std::env::VarError::NotPresent);
+        let environment = &|_: Variable| Err(std::io::ErrorKind::NotFound.into());
         let read = document::read(&text, "", &Vocabulary::EMPTY, environment, |root| {
             self.read_value(root.child("value")?)
         });

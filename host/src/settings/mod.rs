@@ -8,8 +8,10 @@ pub(crate) mod key;
 mod schema;
 mod secret;
 mod shape;
+pub(crate) mod texts;
 pub(crate) mod units;
 pub(crate) mod value;
+pub(crate) mod variables;
 
 pub use common::Limits;
 pub use error::{ConfigError, ConfigErrors};

@@ -413,3 +413,11 @@ fn mistaken_settings_are_refused() {
         assert_refused(&sink(&settings), why);
     }
 }
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_trace_passes_through_a_queue() {
+    let queue = Queue::start();
+    let sink = format!("{}, routing_key = '{}'", queue.url(), queue.name);
+    super::broker::assert_passes_traces_on(&sink, &queue.settings());
+}

@@ -155,3 +155,10 @@ fn mistakes_in_the_settings_are_refused_with_their_fix() {
         assert!(!error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+#[ignore = "starts a Kafka cluster"]
+fn a_trace_passes_through_a_topic() {
+    let kafka = Kafka::start(1);
+    crate::systems::broker::assert_passes_traces_on(&kafka.sink(), &kafka.source());
+}

@@ -346,3 +346,12 @@ fn mistaken_settings_are_refused() {
     assert_refused("sinks.out = { mqtt = 'mqtt://localhost', topic = 'a/+' }", "no wildcard");
     assert_refused("sinks.out = { mqtt = 'mqtt://localhost/a', topic = 'a' }", "mqtt://HOST:PORT");
 }
+
+#[test]
+#[ignore = "needs Mosquitto"]
+fn a_trace_passes_through_a_topic() {
+    let server = start("");
+    server.add_session("host", "out");
+    let sink = format!("mqtt = '{}', topic = 'out'", server.url());
+    super::broker::assert_passes_traces_on(&sink, &subscribing(&server, "out"));
+}

@@ -22,7 +22,8 @@ use crate::runtime::{Attempter, StandardFactory, WorkerFactory};
 
 /// The graph as a test runs it. Its plugins can call no host, and write only below `scratch`.
 pub fn confine(graph: &Graph, scratch: &Path) -> Graph {
-    let mut graph = Graph { data: None, cluster: None, ..graph.clone() };
+    let mut graph =
+        Graph { data: None, cluster: None, keep_scrap: None, tracing: None, ..graph.clone() };
     for Allow { http, read, write, .. } in graph.plugins.values_mut().map(|it| &mut it.allow) {
         if !http.is_empty() {
             *http = vec![Allow::NO_HOST.to_owned()];

@@ -1,4 +1,4 @@
-//! Notices that a config or one of its plugins has changed, and is completely written.
+//! Notices that a config, or a file that it names, has changed, and is completely written.
 
 #[cfg(target_os = "linux")]
 mod writers;
@@ -21,21 +21,31 @@ fn stamp(path: &Path) -> Stamp {
     path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
 }
 
-/// A config and the plugins that it names, as they were at some time.
+/// A config and the files that it is made from, as they were at some time.
 #[derive(Clone)]
-pub struct Files(Vec<(PathBuf, Stamp)>);
+pub struct Files {
+    files: Vec<(PathBuf, Stamp)>,
+    /// Those that `include` looks in. A change in one matters only if it changes `files`.
+    folders: Vec<(PathBuf, Stamp)>,
+}
+
+fn are_unchanged(stamped: &[(PathBuf, Stamp)]) -> bool {
+    stamped.iter().all(|(path, before)| stamp(path) == *before)
+}
 
 impl Files {
     fn of(config: &Path) -> Self {
         let stamped = |path: PathBuf| (path.clone(), stamp(&path));
-        // The config's stamp is taken first, so that no later change of its plugins' paths is missed.
+        // The config's stamp is taken first, so that no later change of the paths in it is missed.
         let first = stamped(config.to_owned());
-        let plugins = config::plugin_paths(config).into_iter().map(stamped);
-        Self([first].into_iter().chain(plugins).collect())
+        let others = config::dependencies(config).into_iter().map(stamped);
+        let (folders, files) =
+            [first].into_iter().chain(others).partition(|(path, _)| path.is_dir());
+        Self { files, folders }
     }
 
     pub fn are_unchanged(&self) -> bool {
-        self.0.iter().all(|(path, before)| stamp(path) == *before)
+        are_unchanged(&self.files)
     }
 }
 
@@ -61,7 +71,7 @@ impl Watch {
 
     #[cfg(target_os = "linux")]
     fn is_being_written(&mut self) -> bool {
-        self.writers.have_any_of(self.files.0.iter().map(|(path, _)| &**path))
+        self.writers.have_any_of(self.files.files.iter().map(|(path, _)| &**path))
     }
 
     #[cfg(not(target_os = "linux"))]
@@ -74,8 +84,9 @@ impl Watch {
         let (mut changed, mut has_told) = (None, false);
         loop {
             tokio::time::sleep(GLANCE).await;
-            if !self.files.are_unchanged() {
-                (self.files, changed) = (Files::of(&self.config), Some(Instant::now()));
+            if !self.files.are_unchanged() || !are_unchanged(&self.files.folders) {
+                let before = std::mem::replace(&mut self.files, Files::of(&self.config));
+                changed = (before.files != self.files.files).then(Instant::now).or(changed);
             }
             let is_settled = changed.is_some_and(|time| time.elapsed() >= SETTLE);
             match (self.is_being_written(), is_settled) {

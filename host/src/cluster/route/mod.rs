@@ -32,6 +32,9 @@ impl<R: Routable> Route<R> for Cluster {
 
 impl Router for Cluster {
     fn replan(&self, plan: Plan) {
+        if let Some(spec) = &plan.graph.cluster {
+            self.jetstream.login.lock().clone_from(&spec.nats.login);
+        }
         self.plan.send_replace(plan);
     }
 }

@@ -3,12 +3,14 @@
 //! Each kind of node has its lists of keys, and one function that reads them.
 //! A setting that is wrong is reported and left at its default, so that the rest is still checked.
 
+mod api;
 mod cluster;
 mod conveyor;
 mod ends;
 mod naming;
 mod plugins;
 mod routes;
+mod scrap;
 mod singleton;
 mod stage;
 mod work;
@@ -21,12 +23,14 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use toml::de::DeValue;
 
+use api::{API_KEYS, parse_address};
 use conveyor::CONVEYOR_KEYS;
 pub(super) use conveyor::{RULE, default_ready};
 use naming::{NAMING_KEYS, SHAPING_KEYS};
 use plugins::Plugins;
 pub(super) use plugins::json;
 use routes::{NEEDS_KEYS, SCRAP_KEYS, TO_KEYS};
+use scrap::HOST_SCRAP_KEYS;
 use singleton::SINGLETON_KEYS;
 use stage::{STAGE_KEYS, STATE_KEYS};
 use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, WORK_KEYS};
@@ -34,6 +38,7 @@ use work::{LOOPER_KEYS, QUEUE_KEYS, RETRY_KEYS, WORK_KEYS};
 use super::{Graph, Inspect, Kind, Location, Node, check, gather, resolve};
 use crate::connector::http::call::auth::{self, Logins};
 use crate::connector::{self, SCHEDULE_KEYS, SCHEDULE_NAME};
+use crate::net::otlp::{OtlpSpec, TRACING_KEYS};
 use crate::settings::common::{LIMITS_KEYS, REMEMBER_KEYS, bearer_token, parse_zone};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Group, Key, Keys, Secret, Shape, Vocabulary, keys};
@@ -41,18 +46,22 @@ use crate::settings::{Group, Key, Keys, Secret, Shape, Vocabulary, keys};
 const MAX_NAME_BYTES: usize = 200;
 
 pub(super) static CONFIG: LazyLock<Vocabulary> = LazyLock::new(|| {
-    let root = Shape::Groups(|| Group::common(&[TOP_LEVEL_KEYS, TABLES]));
+    let root = Shape::Groups(|| {
+        Group::common(&[TOP_LEVEL_KEYS, API_KEYS, HOST_SCRAP_KEYS, TRACING_KEYS, TABLES])
+    });
     Vocabulary { root, top_level: TOP_LEVEL_KEYS, keys: root.all_keys() }
 });
 
 keys! { TOP_LEVEL_KEYS:
-    DATA: () = Key::raw("data", Shape::Either(&[Shape::Text, Shape::False])).unset(r#"`"data"`"#)
+    pub(super) INCLUDE: () = Key::raw("include", Shape::TEXTS)
+        .doc("The paths or globs of [further files](#several-files) of the config.");
+    pub(super) DATA: () = Key::raw("data", Shape::Either(&[Shape::Text, Shape::False])).unset(r#"`"data"`"#)
         .doc("The data folder. `false` stores nothing.");
     LISTEN: SocketAddr = Key::parsed("listen", parse_address)
         .doc("The IP address and port of the [HTTP API](http.md) and the [dashboard](operations.md#the-dashboard).");
     TOKEN: Secret = Key::new("token", Shape::Text, bearer_token).secret()
         .unset("made, and kept in the data folder")
-        .doc("The API's bearer token.");
+        .doc("The bearer token that opens the whole API.");
     ZONE: TimeZone = Key::parsed("zone", parse_zone).unset("UTC")
         .doc(r#"The time zone in which templates write a time, such as `"Europe/London"`."#);
 }
@@ -221,14 +230,19 @@ fn top_level<'a>(root: &mut Table<'a>, base: &'a Path, inspect: Inspect) -> Grap
         lost_route: false,
         is_clustered: CLUSTER.get(root).is_some(),
         zone: ZONE.read(root).unwrap_or(TimeZone::UTC),
-        logins: logins(root),
+        logins: logins(root, base),
     };
     let mut nodes = reader.nodes(root);
     nodes.append(&mut reader.copiers);
+    let (listen, token) = (LISTEN.read(root), TOKEN.read(root));
     let mut graph = Graph {
         data: data(data_value, base),
-        listen: LISTEN.read(root),
-        token: TOKEN.read(root),
+        listen,
+        tls: api::tls(root, LISTEN.get(root).zip(listen), base),
+        tokens: api::tokens(root, token.as_ref()),
+        token,
+        keep_scrap: reader.host_scrap(root, &mut nodes),
+        tracing: OtlpSpec::read(root, base),
         plugins: std::mem::take(&mut reader.plugins.specs),
         nodes,
         cluster: CLUSTER.get(root).and_then(|it| it.table(|table| cluster::read(table, base))),
@@ -291,8 +305,10 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn logins(root: &mut Table) -> Logins {
-    let login = |table: Value| (table.key.to_owned(), table.table(auth::settings::read).flatten());
+fn logins(root: &mut Table, base: &Path) -> Logins {
+    let login = |table: Value| {
+        (table.key.to_owned(), table.table(|it| auth::settings::read(it, base)).flatten())
+    };
     named_tables(root, AUTH.name()).into_iter().map(login).collect()
 }
 
@@ -340,8 +356,4 @@ fn data(value: Option<Value>, base: &Path) -> Option<PathBuf> {
         DeValue::Boolean(false) => None,
         _ => value.invalid("write a folder's path in quotes, or false to store nothing"),
     }
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    text.parse().map_err(|_| r#"write an IP address and a port, such as "127.0.0.1:8640""#.into())
 }

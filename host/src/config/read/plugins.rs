@@ -9,9 +9,9 @@ use toml::de::DeValue;
 use crate::config::{Allow, Folder, Inspect, PluginSpec};
 use crate::engine::roles::Role;
 use crate::settings::common::{LIMITS, LIMITS_KEYS};
-use crate::settings::document::is_variable;
 use crate::settings::error::{closest, did_you_mean, list};
 use crate::settings::value::{Table, Value};
+use crate::settings::variables::is_variable;
 use crate::settings::{Group, Key, Secret, Shape, keys};
 
 keys! { KEYS:

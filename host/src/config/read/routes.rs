@@ -29,7 +29,7 @@ keys! { ANY_KEYS:
 }
 
 keys! { pub(super) SCRAP_KEYS:
-    SCRAP: () = Key::raw("scrap", Shape::TEXTS)
+    pub(super) SCRAP: () = Key::raw("scrap", Shape::TEXTS).unset("the host's `scrap.to`")
         .doc("The nodes that are told of its scrap, which is stored either way.");
 }
 
@@ -142,7 +142,7 @@ impl<'a> Reader<'a> {
         Route::Each(vec![name])
     }
 
-    fn receivers(&mut self, from: &str, items: Vec<Value<'a>>) -> Vec<String> {
+    pub(super) fn receivers(&mut self, from: &str, items: Vec<Value<'a>>) -> Vec<String> {
         let written = items.len();
         let names = distinct(items, |value| self.receiver(from, value));
         self.lost_route |= names.len() < written;

@@ -13,13 +13,14 @@ use serde_json::Value as Json;
 
 pub use self::outside::{ExpectCalls, Failing, Field, Fields, Stub, asks};
 pub use self::secrets::Secrets;
-use super::{Graph, Inspect, Kind, Node, PROCESS_ENVIRONMENT, open, read};
+use super::{Graph, Inspect, Kind, Node, Sources, read};
 use crate::message::Reason;
 use crate::settings::ConfigErrors;
 use crate::settings::Vocabulary;
-use crate::settings::document::{self, Environment};
+use crate::settings::document;
 use crate::settings::error::{ConfigError, suggest};
 use crate::settings::value::{Table, Value};
+use crate::settings::variables::{Environment, Variable};
 
 const VERBS: [&str; 9] =
     ["feed", "end", "advance", "restart", "answer", "fail", "recover", "expect", "scrap"];
@@ -97,37 +98,38 @@ pub struct ScrapPattern {
 
 /// Reads the config at `config`, and its tests at `path`, whose `[env]` the config sees first.
 pub fn load(config: &Path, path: &Path, inspect: Inspect) -> Result<Script, ConfigErrors> {
-    let (config_text, config_base) = open(config)?;
+    let config = Sources::open(config)?;
     let name = path.to_string_lossy();
     if matches!(path.try_exists(), Ok(false)) {
         let fix = "write the config's tests there; `host init` in an empty folder makes an example";
         let error = ConfigError::new("there is no test file", fix);
         return Err(ConfigError { file: Some(name.into_owned()), ..error }.into());
     }
-    let (text, base) = open(path)?;
+    let Sources { main: (_, text), base, .. } = Sources::open(path)?;
     let vocabulary = Vocabulary { keys: read::CONFIG.keys.clone(), ..Vocabulary::EMPTY };
-    let variables = document::read(&text, &name, &vocabulary, PROCESS_ENVIRONMENT, |root| {
+    let variables = document::read(&text, &name, &vocabulary, &|it| config.variable(it), |root| {
         root.child("env").map(|table| texts_by_name(table, |_| true)).unwrap_or_default()
     })?;
     let used = RefCell::new(Vec::new());
-    let environment: Environment = &|name| {
-        let value = variables.get(name).cloned().map_or_else(|| PROCESS_ENVIRONMENT(name), Ok);
+    let environment: Environment = &|variable| {
+        let given = match variable {
+            Variable::Named(name) => variables.get(name),
+            Variable::File(path) => variables.get(&format!("file:{path}")),
+        };
+        let value = given.cloned().map_or_else(|| config.variable(variable), Ok);
         value.inspect(|value| used.borrow_mut().push(value.clone()))
     };
-    let graph = document::read(
-        &config_text,
-        &config.to_string_lossy(),
-        &read::CONFIG,
-        environment,
-        |root| read::graph(root, &config_base, inspect),
-    )?;
+    let included = config.included(environment)?;
+    let graph = config
+        .read_with(&included, environment, |root| read::graph(root, &config.base, inspect))?;
     let breaks = text.trim_start_matches('\u{feff}').match_indices('\n').map(|(at, _)| at);
     let reader = Reader { graph: &graph, base: &base, breaks: breaks.collect() };
     let read = document::read(&text, &name, &vocabulary, environment, |root| {
         root.table(|it| reader.root(it))
     })?;
     let (retries, tests) = read.unwrap_or_default();
-    let secrets = Secrets::new(&config_text, &used.borrow());
+    let texts = Vec::from_iter([&config.main].into_iter().chain(&included).map(|it| &*it.1));
+    let secrets = Secrets::new(&texts.join("\n"), &used.borrow());
     Ok(Script { graph, retries, tests, secrets })
 }
 

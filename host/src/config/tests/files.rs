@@ -45,7 +45,7 @@ fn an_unreadable_file_is_named_with_the_fix() {
     let (folder, utf16) = saved(b"\xff\xfed\0");
     assert_eq!(fix(&utf16), "a config is TOML text, saved as UTF-8");
     assert!(fix(&folder.path().join("absent.toml")).starts_with("give the path"));
-    let (_folder, huge) = saved(vec![b'\n'; MAX_CONFIG_BYTES as usize + 1]);
+    let (_folder, huge) = saved(vec![b'\n'; sources::MAX_CONFIG_BYTES + 1]);
     assert_eq!(fix(&huge), "a config is at most 8 MiB");
 }
 

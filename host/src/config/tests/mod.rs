@@ -6,13 +6,14 @@ mod manual;
 mod settings;
 mod validator;
 
-use std::env::VarError;
 use std::fmt::Write;
 use std::path::Path;
 
 use clap::Parser;
 
 use super::*;
+use crate::settings::document;
+use crate::settings::variables::Variable;
 
 /// Every case can use these, which are declared after its own text.
 const PLUGINS: [(&str, &[Role]); 10] = [
@@ -39,11 +40,14 @@ fn inspect(spec: &PluginSpec) -> Result<Vec<Role>, String> {
     }
 }
 
-fn environment(name: &str) -> Result<String, VarError> {
-    match name {
-        "SECRET" | "HOST_TOKEN" => Ok(SECRET.to_owned()),
-        "FOUR" => Ok("4".to_owned()),
-        _ => Err(VarError::NotPresent),
+fn environment(variable: Variable) -> std::io::Result<String> {
+    match variable {
+        Variable::Named("SECRET" | "HOST_TOKEN") | Variable::File("secret") => {
+            Ok(SECRET.to_owned())
+        }
+        Variable::Named("FOUR") => Ok("4".to_owned()),
+        Variable::Named("EMPTY") => Ok(String::new()),
+        _ => Err(std::io::ErrorKind::NotFound.into()),
     }
 }
 

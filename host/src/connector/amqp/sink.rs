@@ -16,7 +16,7 @@ use crate::connector::broker::{
     BrokerSink, KEY_HEADER, LABEL_HEADER, Miss, Outcome, Publisher, TIMEOUT, connecting, escape,
 };
 use crate::engine::roles::{Fault, Handler};
-use crate::message::{Id, Message};
+use crate::message::{Id, Message, trace};
 use crate::net::broker::MAX_NAME_BYTES;
 use crate::net::excerpt;
 
@@ -160,6 +160,7 @@ impl Exchange {
         own.into_iter()
             .filter(|(_, text)| !text.is_empty())
             .for_each(|(name, text)| add(name, text));
+        trace::headers(message.properties).for_each(|(name, text)| add(name, &text));
         for (name, template) in &self.spec.headers {
             let text = template.fill(message, as_it_is);
             add(name, &text.map_err(|why| format!("cannot fill the header `{name}`: {why}"))?);

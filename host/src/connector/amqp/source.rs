@@ -25,7 +25,7 @@ use crate::connector::broker::{
     lost,
 };
 use crate::engine::roles::{Fault, Source};
-use crate::message::PropertiesBuf;
+use crate::message::{PropertiesBuf, trace};
 
 pub(super) fn new(spec: &SourceSpec, cx: &SourceCx) -> Box<dyn Source> {
     Box::new(BrokerSource::new(Queue { spec: spec.clone(), node: cx.node.to_owned() }, cx))
@@ -173,6 +173,7 @@ fn push(delivery: &Delivery, page: &mut Page<'_>) {
             name => properties.push((format!("amqp.header.{name}").into(), text.into())),
         }
     }
+    trace::adopt(&mut properties, "amqp.header.");
     page.push(Record {
         receipt: Some(delivery.delivery_tag),
         id: given.message_id().as_ref().map_or("", ShortString::as_str),

@@ -11,7 +11,7 @@ use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
 use super::settings::SourceSpec;
 use crate::connector::SourceCx;
 use crate::engine::roles::Fetched;
-use crate::message::{Id, MAX_MESSAGE_BYTES, Message, PropertiesBuf, Reason, Scrap};
+use crate::message::{Id, MAX_MESSAGE_BYTES, Message, PropertiesBuf, Reason, Scrap, trace};
 
 const HEADER_PROPERTY: &str = "kafka.header.";
 /// Keys and properties are text, so other bytes are in base64, under these names.
@@ -96,6 +96,7 @@ impl Reader {
             pairs.extend(timestamp.map(|it| ("kafka.timestamp".into(), it.to_string().into())));
             pairs.extend(record.key().map(|_| ("kafka.key".into(), key.clone())));
         }
+        trace::adopt(&mut pairs, HEADER_PROPERTY);
         let properties = PropertiesBuf::from_iter(pairs);
         let message = Message {
             id: self.id(record, timestamp),
@@ -136,6 +137,10 @@ impl<'a> Record<'a> {
         };
         let mut key = (!message.key.is_empty()).then_some(Cow::Borrowed(message.key.as_bytes()));
         let (mut value, mut headers) = (Some(message.value), OwnedHeaders::new());
+        let mut is_traced = false;
+        for (name, text) in trace::headers(message.properties) {
+            (headers, is_traced) = (add(headers, name, text.as_bytes()), true);
+        }
         for (name, text) in message.properties.iter() {
             let decoded = || {
                 let error = |_| format!("its property `{name}` is not base64");
@@ -150,6 +155,7 @@ impl<'a> Record<'a> {
                 headers = add(headers, name, &decoded()?);
             } else if let Some(name) = name.strip_prefix(HEADER_PROPERTY)
                 && name != ID_HEADER
+                && !(is_traced && trace::is_header(name))
             {
                 headers = add(headers, name, text.as_bytes());
             }

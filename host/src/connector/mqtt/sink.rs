@@ -13,7 +13,7 @@ use crate::connector::broker::{
     BrokerSink, KEY_HEADER, LABEL_HEADER, Miss, Outcome, Publisher, TIMEOUT, connecting, escape,
 };
 use crate::engine::roles::{Fault, Handler};
-use crate::message::Message;
+use crate::message::{Message, trace};
 use crate::net::broker::MAX_TEXT_BYTES;
 use crate::net::excerpt;
 
@@ -140,6 +140,8 @@ impl Topic {
                 user_properties.push((name.to_owned(), property_text(text)));
             }
         }
+        user_properties
+            .extend(trace::headers(message.properties).map(|(name, text)| (name.to_owned(), text)));
         if user_properties.iter().any(|(_, text)| text.len() > MAX_TEXT_BYTES) {
             return Err(format!("its key or label is over {MAX_TEXT_BYTES} bytes; shorten it"));
         }

@@ -21,7 +21,7 @@ use crate::connector::broker::{
 };
 use crate::engine::roles::{Fault, Fetched, Source};
 use crate::engine::rows::{decode, encode};
-use crate::message::{Id, Message, PropertiesBuf, Reason, Scrap};
+use crate::message::{Id, Message, PropertiesBuf, Reason, Scrap, trace};
 
 /// The name of the one position that the source stores.
 const POSITION: &str = "session";
@@ -225,6 +225,7 @@ impl Listening {
                     name => extra.push((format!("mqtt.user.{name}").into(), text.into())),
                 }
             }
+            trace::adopt(&mut extra, "mqtt.user.");
         }
         let (plain_topic, properties) = &mut self.plain_properties;
         if !extra.is_empty() || *plain_topic != publish.topic {

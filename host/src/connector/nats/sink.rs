@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::setup::no_stream;
 use super::{KEY, LABEL, Link, MAX_SUBJECT_BYTES, TIMEOUT};
 use crate::engine::roles::{Crash, Fault, FaultKind, Handled, Handler};
-use crate::message::{Batch, Message};
+use crate::message::{Batch, Message, trace};
 use crate::net::excerpt;
 use crate::net::nats_client::{NatsSpec, token};
 
@@ -59,6 +59,11 @@ impl NatsSink {
             if !text.is_empty() {
                 headers.insert(name, HeaderValue::from_lossy(&header_text(text)));
             }
+        }
+        // Some servers look for their own headers also inside another's value.
+        for (name, text) in trace::headers(message.properties).filter(|it| !it.1.contains("Nats-"))
+        {
+            headers.insert(name, HeaderValue::from_lossy(&text));
         }
         PublishMessage::build().headers(headers).payload(Bytes::copy_from_slice(message.value))
     }

@@ -20,7 +20,7 @@ use crate::connector::name_batch;
 use crate::engine::roles::{Fault, Fetched, Poll, Progress, Source};
 use crate::engine::rows::{decode, encode};
 use crate::engine::settings::Memory;
-use crate::message::{Batch, Id, Message, Millis, PropertiesBuf, Reason, Scrap};
+use crate::message::{Batch, Id, Message, Millis, PropertiesBuf, Reason, Scrap, trace};
 use crate::net::nats_client::NatsSpec;
 
 /// The name of the one position that the source stores.
@@ -166,7 +166,10 @@ impl NatsSource {
             // Most messages share their properties with the one before.
             if headers.peek().is_some() || plain_subject != Some(subject) {
                 plain_subject = headers.peek().is_none().then_some(subject);
-                properties = headers.chain([(SUBJECT_PROPERTY.into(), subject.into())]).collect();
+                let mut all =
+                    Vec::from_iter(headers.chain([(SUBJECT_PROPERTY.into(), subject.into())]));
+                trace::adopt(&mut all, HEADER_PROPERTY);
+                properties = all.into_iter().collect();
             }
             batch.push(Message {
                 id,

@@ -9,6 +9,7 @@ use super::Row;
 use super::table::{Column, Select, Table, Write};
 use crate::connector::{AcrossHosts, Config};
 use crate::engine::roles::Fault;
+use crate::net::tls::Tls;
 
 /// A kind of database.
 pub struct DatabaseType {
@@ -19,8 +20,9 @@ pub struct DatabaseType {
     pub parse: Parse,
 }
 
-/// Reads a URL, whose paths are relative to a folder. An error quotes nothing of the URL.
-type Parse = fn(&str, &Path) -> Result<Arc<dyn Dialect>, String>;
+/// Reads a URL, whose paths are relative to a folder, with the node's `tls`. An error quotes nothing
+/// of the URL.
+type Parse = fn(&str, &Path, Option<Tls>) -> Result<Arc<dyn Dialect>, String>;
 
 /// One database: where it is, and how it spells what standard SQL leaves open.
 pub trait Dialect: Config {

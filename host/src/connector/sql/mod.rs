@@ -36,6 +36,7 @@ pub use source::{SqlSource, SqlSourceSpec};
 
 use crate::engine::roles::Fault;
 use crate::message::json::write_string;
+use crate::net::tls::Tls;
 use dialect::{Connection, DatabaseType, Dialect};
 
 /// How long a server may work on a query or a transaction.
@@ -58,10 +59,10 @@ pub struct Database(Arc<dyn Dialect>);
 
 impl Database {
     /// Paths are relative to `base`.
-    pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
+    pub fn parse(url: &str, base: &Path, tls: Option<Tls>) -> Result<Self, String> {
         let scheme = url.split_once(':').map_or("", |(scheme, _)| scheme);
         match DATABASES.iter().find(|it| it.schemes.contains(&scheme)) {
-            Some(found) => (found.parse)(url, base).map(Self),
+            Some(found) => (found.parse)(url, base, tls).map(Self),
             None => Err(format!("a database is {}", DATABASES.map(|it| it.form).join(" or "))),
         }
     }

@@ -13,16 +13,18 @@ use crate::connector::{
 use crate::engine::roles::{Handler, Source};
 use crate::engine::settings::Memory;
 use crate::message::field::FieldPath;
+use crate::net::tls::{TLS_KEYS, Tls};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys, parse_duration};
 
 const TABLE_FIX: &str = r#"add `table = "NAME"`"#;
 
 pub(crate) static LOOPER: SourceType =
-    SourceType { named_by: LOOPER_NAME, keys: &[LOOPER_KEYS], read: looper };
+    SourceType { named_by: LOOPER_NAME, keys: &[LOOPER_KEYS, TLS_KEYS], read: looper };
 pub(crate) static STAGE: StageType =
-    StageType { named_by: STAGE_NAME, keys: &[STAGE_KEYS], read: stage };
-pub(crate) static SINK: SinkType = SinkType { named_by: SINK_NAME, keys: &[SINK_KEYS], read: sink };
+    StageType { named_by: STAGE_NAME, keys: &[STAGE_KEYS, TLS_KEYS], read: stage };
+pub(crate) static SINK: SinkType =
+    SinkType { named_by: SINK_NAME, keys: &[SINK_KEYS, TLS_KEYS], read: sink };
 
 keys! { LOOPER_NAME:
     POLLED: () = Key::raw("sql", Shape::Text).secret_if(may_hold_login)
@@ -74,8 +76,13 @@ fn may_hold_login(database: Value) -> bool {
     !database.written().starts_with("sqlite:")
 }
 
+fn database(url: Value, table: &mut Table, cx: &ReadCx) -> Option<Database> {
+    let tls = Tls::read(table, cx.base);
+    url.parsed(|url| Database::parse(url, cx.base, tls))
+}
+
 fn looper(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
-    let database = value.parsed(|url| Database::parse(url, cx.base));
+    let database = database(value, table, cx);
     let (name, cursor) = (FROM.read(table), CURSOR.read(table).unwrap_or_default());
     let look_back = LOOK_BACK.read_or_default(table);
     Some(Input::new(SqlSourceSpec { look_back, ..SqlSourceSpec::new(database?, name?, cursor) }))
@@ -122,7 +129,7 @@ impl SourceConfig for SqlSourceSpec {
 }
 
 fn stage(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Processor> {
-    let database = value.parsed(|url| Database::parse(url, cx.base));
+    let database = database(value, table, cx);
     let (into, rows) = (INTO.read(table), ROWS.read_or_default(table));
     let (shared, database) = (Shared::new(CACHE.read(table)), database?);
     let query = QUERY.get(table)?.parsed(|text| Query::parse(text, &*database.0))?;
@@ -157,7 +164,7 @@ impl StageConfig for SqlStageSpec {
 }
 
 fn sink(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Destination> {
-    let database = value.parsed(|url| Database::parse(url, cx.base));
+    let database = database(value, table, cx);
     let (name, upsert) = (TARGET.read(table), UPSERT.read(table).unwrap_or_default());
     let (changes, mark) = (CHANGES.read_or_default(table), MARK.read_or_default(table));
     Some(Destination::new(SqlSinkSpec {

@@ -24,7 +24,7 @@ use crate::engine::rows::Stored;
 use crate::engine::settings::{ConveyorSettings, Late};
 use crate::message::share::{Share, ShareKind};
 use crate::message::{
-    Batch, Id, Message, Millis, Properties, REQUEST_PROPERTY, Reason, Scrap, millis,
+    Batch, Id, Message, Millis, Properties, REQUEST_PROPERTY, Reason, Scrap, millis, trace,
 };
 
 const MAX_ROUND_BYTES: usize = 1 << 20;
@@ -625,18 +625,25 @@ impl Conveyor {
         let build = &mut self.builds[slot];
         let (own, theirs) = (build.properties(), message.properties);
         let users = || theirs.iter().filter(|(name, _)| !name.starts_with("millrace."));
+        // The parts of a build mostly come from one file, and bring nothing new.
+        if share.is_none() && own == theirs {
+            return true;
+        }
+        let links = trace::join_links(own, &message);
+        let links = links.as_deref().map(|links| (trace::LINKS_PROPERTY, links));
         let merged = match share.as_ref().map(|share| share.kind) {
-            Some(ShareKind::Original) => properties_of_original(message).with(own.iter()),
-            Some(_) => return true,
-            // The parts of a build mostly come from one file, and bring nothing new.
-            None if own == theirs => return true,
+            Some(ShareKind::Original) => {
+                properties_of_original(message).with(own.iter().chain(links))
+            }
+            Some(_) if links.is_none() => return true,
+            Some(_) => own.iter().chain(links).collect(),
             None => {
                 let requests = join_requests(own, theirs);
-                if requests.is_none() && own.iter().eq(users()) {
+                if requests.is_none() && links.is_none() && own.iter().eq(users()) {
                     return true;
                 }
                 let requests = requests.as_deref().map(|ids| (REQUEST_PROPERTY, ids));
-                own.iter().chain(users()).chain(requests).collect()
+                own.iter().chain(users()).chain(requests).chain(links).collect()
             }
         };
         if merged.view().iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()

@@ -15,6 +15,7 @@ mod stateful;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -34,7 +35,7 @@ use super::roles::{Fault, FaultKind};
 use super::rows::{NodeId, Rows, Stored};
 use super::settings::{Batching, Order, WorkSettings};
 use super::state::State;
-use crate::message::{Millis, Scrap, millis};
+use crate::message::{Batch, Millis, Scrap, millis};
 
 /// The most bytes that may wait in a pipe, whatever its `buffer`.
 const MAX_WAITING_SIZE: u64 = 32 << 20;
@@ -96,6 +97,8 @@ pub enum Effect {
         parcel: Parcel,
     },
     Scrap(Scrap),
+    /// These messages are done, and none has failed.
+    Passed(Arc<Batch>),
     /// These messages of a queue have one unfinished descendant less.
     Release {
         queue: NodeId,

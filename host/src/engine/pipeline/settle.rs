@@ -170,6 +170,7 @@ impl WorkerPool {
             }
             None => cx.books.passed += seqs.len() as u64,
         }
+        cx.effects.push(Effect::Passed(batch.clone()));
         if !route.then.is_empty() && !batch.is_empty() {
             let origin = route.origin.map(|origin| (origin, tickets.clone()));
             cx.effects.push(Effect::Continue {

@@ -5,6 +5,8 @@ pub(crate) mod test_server;
 
 use std::time::Duration;
 
+use super::tls::Tls;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Below the keep-alive time of most servers, so that a request seldom meets a closing connection.
@@ -13,7 +15,24 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Makes a client whose clones share one pool of connections. It follows no redirect, since one
 /// could lead to a host that the config does not name. The caller limits the time of each request.
 pub fn new() -> Result<reqwest::Client, String> {
-    builder().build().map_err(|error| format!("cannot set up HTTP: {}", describe(error)))
+    finish(builder(), None)
+}
+
+/// A client with `tls` trusts and shows what that says, and refuses plain HTTP.
+pub fn finish(
+    builder: reqwest::ClientBuilder,
+    tls: Option<&Tls>,
+) -> Result<reqwest::Client, String> {
+    let builder = match tls {
+        Some(tls) => builder.tls_backend_preconfigured(tls.client_config()?).https_only(true),
+        None => builder,
+    };
+    builder.build().map_err(|error| format!("cannot set up HTTP: {}", describe(error)))
+}
+
+/// A client of its own for a connector that has `tls`, and otherwise the `shared` one.
+pub fn own_or(tls: Option<&Tls>, shared: &reqwest::Client) -> Result<reqwest::Client, String> {
+    tls.map_or_else(|| Ok(shared.clone()), |tls| finish(builder(), Some(tls)))
 }
 
 /// The settings of [`new`], for a caller that adds its own.

@@ -1,10 +1,14 @@
 //! Group commit: when to write, and who is told afterwards.
 
 use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::PassResult;
 use super::node::Nodes;
 use crate::engine::backlog::Seq;
+use crate::engine::histogram::Histogram;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::Millis;
 use crate::runtime::exec::action::{Action, Event};
@@ -30,6 +34,8 @@ pub(in crate::runtime) struct Commits {
     done: u64,
     /// Its executor is not ready for another.
     pub(super) are_held: bool,
+    /// How long those that wrote something took.
+    pub times: Arc<Mutex<Histogram>>,
 }
 
 pub(in crate::runtime) struct Commit {
@@ -38,6 +44,7 @@ pub(in crate::runtime) struct Commit {
     notices: Vec<Notice>,
     /// How far each inbox is on disk afterwards.
     ends: Vec<(NodeId, Seq)>,
+    times: Arc<Mutex<Histogram>>,
     /// It is short and nothing else is going on, so handing it to a thread would only add delay.
     pub is_lone: bool,
 }
@@ -55,8 +62,12 @@ impl Commit {
     }
 
     pub fn run(self) -> Event {
-        let Self { store, changes, notices, ends, .. } = self;
-        let outcome = if changes.is_empty() { Ok(()) } else { store.commit(&changes) };
+        let Self { store, changes, notices, ends, times, .. } = self;
+        let (began, mut outcome) = (Instant::now(), Ok(()));
+        if !changes.is_empty() {
+            outcome = store.commit(&changes);
+            times.lock().observe(began.elapsed().as_micros() as u64);
+        }
         notices.into_iter().for_each(|notice| notice(&outcome));
         Event::Committed(outcome.map(|()| ends))
     }
@@ -166,7 +177,8 @@ impl Commits {
             return None;
         }
         self.begun += 1;
-        Some(Commit { store: write_set.store().clone(), changes, notices, ends, is_lone })
+        let (store, times) = (write_set.store().clone(), self.times.clone());
+        Some(Commit { store, changes, notices, ends, times, is_lone })
     }
 
     pub(super) fn handle_done(&mut self, ends: &[(NodeId, Seq)], nodes: &mut Nodes) {

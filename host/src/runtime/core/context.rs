@@ -12,6 +12,7 @@ use super::node::{Node, Nodes};
 use super::queues::Callers;
 use super::reload::{Reloading, phase_of};
 use super::replies::Replies;
+use super::spans::Spans;
 use super::taps::Taps;
 use super::topology::{Holdback, Holds};
 use crate::engine::backlog::Parcel;
@@ -105,6 +106,10 @@ impl NodeContext<'_> {
 
     pub fn fail(&mut self, kind: fn(String) -> Error, cause: &str) {
         self.push(Effect::Fail(kind, cause.to_owned()));
+    }
+
+    pub fn spans(&self) -> Spans<'_> {
+        Spans::new(&**self.factory, &self.node, self.now)
     }
 
     /// Shows messages to the node's taps.

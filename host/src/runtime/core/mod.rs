@@ -15,6 +15,7 @@ pub(super) mod requests;
 pub(super) mod routing;
 mod schedule;
 pub(super) mod scrap;
+pub(super) mod spans;
 pub(super) mod taps;
 pub(super) mod topology;
 
@@ -128,6 +129,8 @@ pub struct Core {
     long_polls: Vec<LongPoll>,
     replies: Replies,
     taps: Taps,
+    /// When old scrap was last looked for.
+    expired_at: Option<Millis>,
     jobs: Jobs,
     schedule: Schedule,
     nodes_polled: u64,
@@ -235,6 +238,7 @@ impl Core {
     fn pass(&mut self) -> Result<(), Error> {
         self.pass_result.wake_at(self.disk_space.poll(&self.write_set, self.now)?);
         self.end_returns()?;
+        self.expire_scrap()?;
         self.poll_nodes()?;
         if !self.phase.is_closing() {
             leases::take_back_lapsed(self)?;

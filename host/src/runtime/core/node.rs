@@ -16,6 +16,7 @@ use crate::connector::HttpSourceSpec;
 use crate::engine::backlog::Backlog;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
+use crate::engine::histogram::Histogram;
 use crate::engine::rows::{NodeId, Rows, Table, encode};
 use crate::engine::scrap_list::ScrapList;
 use crate::engine::state::State;
@@ -192,6 +193,10 @@ pub(in crate::runtime) struct Node {
     pub books_at_start: Books,
     /// The attempts and fetches that have failed in this run, less those that its pool counts.
     pub errors: u64,
+    /// The pieces that `scrap.keep` has deleted in this run.
+    pub scrap_expired: u64,
+    /// How long the messages that a sink has delivered in this run were in the host.
+    pub delivery_times: Option<Box<Histogram>>,
     /// The fault that has halted it until the next reload.
     pub failure: Option<String>,
     pub scrap: ScrapList,
@@ -226,6 +231,11 @@ impl Node {
 
     pub fn is_hidden(&self) -> bool {
         self.name().contains(HIDDEN)
+    }
+
+    /// Whether it is a sink of the config, and not one that the host has added.
+    pub fn is_sink(&self) -> bool {
+        self.spec.is_some() && self.shown_kind() == NodeKind::Sink && !self.is_hidden()
     }
 
     /// The kind that users know it as.

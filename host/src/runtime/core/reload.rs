@@ -13,7 +13,7 @@ use super::lifecycle::Phase;
 use super::node::{Ledger, Node, Record, owner_of};
 use super::node_set::{Part, parts_of};
 use super::requests::ApplyRequest;
-use crate::config::{self, Graph};
+use crate::config::{self, ClusterSpec, Graph};
 use crate::engine::chain::Chain;
 use crate::engine::clock::set_back;
 use crate::engine::retry::RetryState;
@@ -48,6 +48,16 @@ fn only_in(graph: &Graph, other: &Graph) -> Vec<String> {
     names.filter(|name| !others.contains_key(name.as_str())).cloned().collect()
 }
 
+/// The settings of the cluster, less a login that its client can exchange.
+fn without_password(graph: &Graph) -> Option<(ClusterSpec, bool)> {
+    let mut spec = graph.cluster.clone()?;
+    let can_rotate = spec.nats.login.can_rotate();
+    if can_rotate {
+        spec.nats.login = Default::default();
+    }
+    Some((spec, can_rotate))
+}
+
 /// Refuses a change that only a restart can make.
 pub fn check_change(running: &Graph, next: &Graph) -> Result<(), Error> {
     if running.data.is_none() {
@@ -67,8 +77,9 @@ pub fn check_change(running: &Graph, next: &Graph) -> Result<(), Error> {
     let fixed = [
         ("`data`", running.data != next.data),
         ("`listen`", running.listen != next.listen),
-        ("`token`", running.token != next.token),
-        ("`[cluster]`", running.cluster != next.cluster),
+        ("`tls`", running.tls != next.tls),
+        ("whether there is a `token`", running.token.is_some() != next.token.is_some()),
+        ("`[cluster]`", without_password(running) != without_password(next)),
         ("`shared`", running.nodes.iter().any(moves)),
     ];
     let changed = Vec::from_iter(fixed.iter().filter(|it| it.1).map(|it| it.0));
@@ -284,7 +295,9 @@ impl Core {
                 }
                 _ => before == after,
             };
+        let of_host = |plan: &Plan| (plan.graph.keep_scrap, plan.graph.tracing.clone());
         before.len() != after.len()
+            || of_host(&self.plan) != of_host(next)
             || !before.iter().zip(&after).all(is_same)
             || self.nodes.iter().any(Node::awaits_restart)
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::node::{Node, Nodes};
+use super::spans::Spans;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::chain::Hop;
 use crate::engine::rows::{NodeId, Rows, Stored};
@@ -116,7 +117,12 @@ impl Core {
     }
 
     /// With `is_keyed`, the messages have the keys that the nodes would give them.
-    fn deliver_keyed(&mut self, mut chain: &[Hop], parcel: Parcel, is_keyed: bool) -> Stored<()> {
+    fn deliver_keyed(
+        &mut self,
+        mut chain: &[Hop],
+        mut parcel: Parcel,
+        is_keyed: bool,
+    ) -> Stored<()> {
         if parcel.batch.is_empty() {
             return Ok(());
         }
@@ -136,6 +142,7 @@ impl Core {
                     self.nodes[origin.queue].queue_driver().queue.add_offspring(tickets);
                 }
                 self.taps.show(&self.nodes[id], Flow::In, &parcel.batch);
+                Spans::new(&*self.plan.factory, &self.nodes[id], self.now).begin(&mut parcel.batch);
                 let node = &mut self.nodes[id];
                 node.ledger.books.received += parcel.batch.len() as u64;
                 node.pool_driver().pool.inbox.append(

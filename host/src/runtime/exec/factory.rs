@@ -17,6 +17,8 @@ use crate::engine::roles::{
 use crate::engine::settings::Ready;
 use crate::message::Id;
 use crate::net::http_client;
+use crate::net::otlp::Exporter;
+use crate::net::tls::Acceptor;
 use crate::plugin::{Context, Plugin, Plugins};
 use crate::runtime::{Error, Mode, NodeKind};
 use crate::transform::Jq;
@@ -44,6 +46,11 @@ pub trait WorkerFactory: Send + Sync {
     fn fingerprint(&self, _: &Node) -> Id {
         Id::default()
     }
+
+    /// Where spans go, if any are wanted.
+    fn exporter(&self) -> Option<&Exporter> {
+        None
+    }
 }
 
 /// The factory of a real host: a graph's compiled plugins, and the connectors.
@@ -55,6 +62,7 @@ pub struct StandardFactory {
     /// By conveyor, where the config sets them.
     builder_workers: BTreeMap<String, usize>,
     watches: bool,
+    exporter: Option<Exporter>,
     /// Made for the first HTTP call, as that reads the system's certificates.
     http: OnceLock<Result<reqwest::Client, String>>,
 }
@@ -98,6 +106,7 @@ impl StandardFactory {
             own_files: OwnFiles::new(own_files),
             file_sources: graph.nodes.iter().filter(|node| node.reads_files()).count(),
             watches: mode != Mode::Once,
+            exporter: graph.tracing.clone().map(Exporter::new),
             http: OnceLock::new(),
         })
     }
@@ -113,12 +122,17 @@ impl StandardFactory {
                 .err()?;
             Some(format!("{} `{}`: {error}", NodeKind::of(&node.kind), node.name))
         });
-        Some(errors.collect::<Vec<_>>().join("\n"))
+        let of_api = graph.tls.iter().filter_map(|tls| Acceptor::new(tls).err());
+        let of_tracing = graph.tracing.iter().filter_map(|spec| spec.client().err());
+        Some(of_api.chain(of_tracing).chain(errors).collect::<Vec<_>>().join("\n"))
             .filter(|errors| !errors.is_empty())
             .map_or(Ok(()), |it| Err(Error::invalid(it)))
     }
 
     fn rehearse_node(&self, node: &Node, context: &Context) -> Result<(), String> {
+        if let Some(tls) = node.http_source().and_then(|spec| spec.tls.as_ref()) {
+            Acceptor::new(tls)?;
+        }
         if node.input().is_some_and(|input| input.caps().checked_by_building) {
             self.source(node, context)?;
         }
@@ -217,6 +231,10 @@ impl WorkerFactory for StandardFactory {
 
     fn fingerprint(&self, node: &Node) -> Id {
         self.fingerprints.get(&node.name).copied().unwrap_or_default()
+    }
+
+    fn exporter(&self) -> Option<&Exporter> {
+        self.exporter.as_ref()
     }
 
     fn toolbox(&self, context: &Context) -> Box<dyn Toolbox> {

@@ -5,6 +5,7 @@ use super::{Accepted, Offer};
 use crate::connector::http::server::Outcome;
 use crate::engine::backlog::Parcel;
 use crate::engine::conveyor::Product;
+use crate::engine::histogram::Histogram;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::engine::rows::NodeId;
 use crate::message::millis;
@@ -31,6 +32,34 @@ impl Request for GetStatus {
 
     fn apply(self, core: &mut Core, _: &mut Reply<Status>) -> Applied<Status> {
         Ok(Answer::Now(core.overview().status(&self)))
+    }
+}
+
+/// What has been measured in this run, beyond the status.
+#[derive(Clone, Copy, Debug)]
+pub struct GetMeasurements;
+
+pub struct Measurements {
+    pub commit_times: Histogram,
+    /// By sink.
+    pub delivery_times: Vec<(String, Histogram)>,
+    pub spans_dropped: u64,
+}
+
+impl Request for GetMeasurements {
+    type Reply = Measurements;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+    const WHILE_STOPPING: bool = true;
+
+    fn apply(self, core: &mut Core, _: &mut Reply<Measurements>) -> Applied<Measurements> {
+        let sinks = core.nodes().iter().filter(|node| node.is_sink()).map(|sink| {
+            (sink.name().to_owned(), sink.delivery_times.as_deref().cloned().unwrap_or_default())
+        });
+        Ok(Answer::Now(Measurements {
+            delivery_times: sinks.collect(),
+            spans_dropped: core.factory().exporter().map_or(0, |exporter| exporter.dropped()),
+            commit_times: core.commits().times.lock().clone(),
+        }))
     }
 }
 
@@ -146,7 +175,8 @@ impl Request for Submit {
         let reply = core.nodes()[id].http_source().and_then(|spec| spec.reply.as_ref());
         let from = reply.and_then(|reply| core.nodes().id(&reply.from));
         let intake = core.change(id, |cx| {
-            let intake = cx.node.take_in(self.offer, (cx.now, cx.now), cx.rows);
+            let mut intake = cx.node.take_in(self.offer, (cx.now, cx.now), cx.rows);
+            cx.spans().originate(&mut intake.fresh);
             cx.node.count_passing(intake.accepted.accepted);
             cx.show(Flow::In, &intake.fresh);
             if let Some((request, from)) = intake.fresh.iter().next().zip(from) {

@@ -24,7 +24,9 @@ pub use conveyor::{
     Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, PlaceParts, SetResultConsumers,
     SetScrapConsumers, Suspend,
 };
-pub use host::{CheckReady, GetFirstName, GetStatus, GetStore, Stop, Submit};
+pub use host::{
+    CheckReady, GetFirstName, GetMeasurements, GetStatus, GetStore, Measurements, Stop, Submit,
+};
 pub use inspect::{Diagnose, Held, HeldPage, ListHeld, OpenTap, ReadHeld, Setback, Tapping};
 pub(super) use looper::CheckedCursor;
 pub use looper::{LooperChange, LooperStatus, TuneLooper};

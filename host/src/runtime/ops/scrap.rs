@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ScrapFilter;
 use super::scrap_replay::Replay;
-use crate::engine::conveyor::LossState;
-use crate::message::{Id, MAX_MESSAGE_BYTES, Scrap};
+use crate::message::{Id, MAX_MESSAGE_BYTES};
 use crate::runtime::core::scrap::ScrapScan;
 use crate::runtime::{Answer, Applied, Core, Error, Reply, Request, Scope};
 
@@ -36,16 +35,8 @@ fn drop_rest(
     read.run_then(core, reply, move |core, mut all, reply| {
         core.retain_held(&mut all);
         for found in all {
-            let (mut pieces, mut released) = (Vec::new(), Vec::new());
-            for (seq, packed) in found.packed() {
-                pieces.push((seq, packed.id));
-                released.extend(Scrap::is_holding(packed)?.then(|| Id::of(packed.key)));
-            }
-            dropped += pieces.len();
-            core.remove_scrap(found.node, &pieces, LossState::Dropped)?;
-            if let Some(driver) = core.node_mut(found.node).driver.conveyor_mut() {
-                driver.release_keys(released);
-            }
+            dropped += found.pieces.len();
+            core.drop_scrap(&found)?;
         }
         if scan.is_over() {
             return Ok(Answer::Durable(dropped));

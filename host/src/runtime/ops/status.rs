@@ -85,6 +85,9 @@ pub struct NodeStatus {
     pub halted: usize,
     /// The pieces of scrap that it keeps.
     pub scrap: u64,
+    /// The pieces that `scrap.keep` has deleted since the host started.
+    #[serde(default)]
+    pub scrap_expired: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub open_builds: Option<usize>,
     /// About when the oldest message that waits there entered the host.
@@ -274,6 +277,7 @@ impl Overview<'_> {
             held,
             failing: node.driver.pool().map_or(0, |driver| driver.pool.failing()),
             scrap: node.scrap.len(),
+            scrap_expired: node.scrap_expired,
             open_builds: stats.map(|stats| stats.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
             progress: node.driver.source().and_then(|driver| driver.puller.bytes),

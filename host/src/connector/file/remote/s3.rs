@@ -57,11 +57,7 @@ impl HttpConnector for Connector {
 
 impl S3 {
     pub fn new(settings: &Bucket) -> Result<Self, String> {
-        let mut http = http_client::builder();
-        if let Some(tls) = &settings.tls {
-            http = http.tls_backend_preconfigured(tls.client_config()?).https_only(true);
-        }
-        let http = http.build().map_err(http_client::describe)?;
+        let http = http_client::finish(http_client::builder(), settings.tls.as_ref())?;
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(&settings.name)
             .with_http_connector(Connector(http.clone()))

@@ -24,10 +24,11 @@ pub(super) use self::answer::{Answer, List};
 use self::auth::Auth;
 pub(super) use self::exchange::Exchange;
 pub(super) use self::expression::Expression;
-use crate::connector::StandIn;
+use crate::connector::{Resource, StandIn};
 use crate::engine::roles::{Concurrent, Crash, Fault, FaultKind, Handled, Handler};
-use crate::message::{Batch, Id, Message, field};
+use crate::message::{Batch, Id, Message, field, trace};
 use crate::net::http_client;
+use crate::net::tls::Tls;
 use crate::template::{HeaderTemplate, Template, UrlTemplate};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -40,6 +41,7 @@ pub struct CallSpec {
     /// Without a `Content-Type`, each body's own is sent: JSON, text or bytes.
     pub headers: Vec<(HeaderName, HeaderTemplate)>,
     pub auth: Option<Auth>,
+    pub tls: Option<Tls>,
     /// A jq expression that yields the body. By default that is the value, and a `GET` has none.
     pub body: Option<String>,
     /// For each request, from connecting to the end of the answer.
@@ -69,12 +71,18 @@ impl CallSpec {
             method,
             headers: Vec::new(),
             auth: None,
+            tls: None,
             body: None,
             timeout: settings::TIMEOUT.default_value(),
             max_answer: settings::MAX_ANSWER.default_value(),
             status: BTreeMap::new(),
             success: None,
         }
+    }
+
+    /// The files that its client is made from.
+    pub(super) fn resources(&self) -> Vec<Resource<'_>> {
+        self.tls.iter().flat_map(Tls::files).map(Resource::Credential).collect()
     }
 
     /// An entry of `headers`. The error is the fix, and does not repeat the value.
@@ -101,7 +109,10 @@ impl CallSpec {
             let value = value.fill(message).map_err(cannot)?;
             headers.try_append(name, value).map_err(|why| cannot(why.to_string()))?;
         }
-        Ok(Request { url, headers, body: None, id: message.id })
+        let context = trace::headers(message.properties).filter_map(|(name, value)| {
+            Some((HeaderName::from_static(name), HeaderValue::try_from(value).ok()?))
+        });
+        Ok(Request { url, headers, trace: context.collect(), body: None, id: message.id })
     }
 }
 
@@ -110,6 +121,8 @@ impl CallSpec {
 pub(super) struct Request {
     pub url: Url,
     pub headers: HeaderMap,
+    /// Apart from the other headers, as it makes no difference to a cache or to a batch.
+    pub trace: HeaderMap,
     pub body: Option<Bytes>,
     /// Its `Idempotency-Key`.
     pub id: Id,
@@ -119,19 +132,22 @@ pub(super) struct Request {
 pub(super) struct Caller {
     pub spec: CallSpec,
     client: Client,
+    /// For logins, to which the node's own `tls` does not apply.
+    shared_client: Client,
     stand_in: Option<Arc<dyn StandIn>>,
     body: Option<Expression>,
     success: Option<Expression>,
 }
 
 impl Caller {
-    /// `client` comes from [`http_client::new`]. Nodes with clones of one share its connections.
-    pub fn new(spec: &CallSpec, client: Client) -> Result<Self, String> {
+    /// `shared_client` comes from [`http_client::new`]. Nodes with clones of one share its connections.
+    pub fn new(spec: &CallSpec, shared_client: Client) -> Result<Self, String> {
         let start = |name, code: &Option<String>| {
             code.as_deref().map(|code| Expression::start(name, code)).transpose()
         };
         let (body, success) = (start("body", &spec.body)?, start("success", &spec.success)?);
-        Ok(Self { spec: spec.clone(), client, stand_in: None, body, success })
+        let client = http_client::own_or(spec.tls.as_ref(), &shared_client)?;
+        Ok(Self { spec: spec.clone(), client, shared_client, stand_in: None, body, success })
     }
 
     /// With a stand-in, it sends nothing, and fetches no token.
@@ -177,7 +193,7 @@ impl Caller {
         };
         let mut is_repeat = false;
         loop {
-            let token = oauth2.token(&self.client).await?;
+            let token = oauth2.token(&self.shared_client).await?;
             let exchange = self.send_once(request, Some(&token.header)).await?;
             if exchange.status() != StatusCode::UNAUTHORIZED {
                 token.note_accepted();
@@ -208,6 +224,7 @@ impl Caller {
         if let Some(login) = login {
             builder = builder.header(header::AUTHORIZATION, login);
         }
+        let builder = builder.headers(request.trace.clone());
         let builder = builder.headers(request.headers.clone()).timeout(self.spec.timeout);
         let unanswered = |error| self.unanswered(error);
         let response = match &self.stand_in {
@@ -226,7 +243,12 @@ impl Caller {
         // Without a connection, no other message would fare better.
         let delay = error.is_connect().then_some(Duration::ZERO);
         let (origin, why) = (self.spec.url.origin(), http_client::describe(error));
-        Fault { delay, ..Fault::unavailable(format_args!("no answer from {origin}: {why}")) }
+        let fix = match &why {
+            why if why.contains("UnknownIssuer") => "; name the server's authority in `tls.ca`",
+            why if why.contains("CertificateRequired") => "; give `tls.cert` and `tls.key`",
+            _ => "",
+        };
+        Fault { delay, ..Fault::unavailable(format_args!("no answer from {origin}: {why}{fix}")) }
     }
 }
 

@@ -10,6 +10,7 @@ use super::{CallSpec, Meaning};
 use crate::connector::ReadCx;
 use crate::engine::roles::FaultKind;
 use crate::message::MAX_MESSAGE_BYTES;
+use crate::net::tls::Tls;
 use crate::settings::error::{closest, did_you_mean};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
@@ -40,11 +41,11 @@ keys! { pub BODY_KEYS:
         .doc("A jq expression that yields [the body](calls.md#requests).");
 }
 
-/// Reads the URL and [`CALL_KEYS`]. `template` reads the URL's text, and each header's.
+/// Reads the URL, [`CALL_KEYS`] and `tls`. `template` reads the URL's text, and each header's.
 pub fn call(
     url: Value,
     method: Method,
-    table: &Table,
+    table: &mut Table,
     cx: &ReadCx,
     template: impl Fn(Value) -> Option<Template>,
 ) -> Option<CallSpec> {
@@ -61,7 +62,16 @@ pub fn call(
             "keep it, or the one in the URL or the `Authorization` header",
         );
     }
-    Some(CallSpec { headers, auth, timeout, max_answer, success, ..CallSpec::new(method, url) })
+    let tls = Tls::read_for(&url.origin(), table, cx.base);
+    Some(CallSpec {
+        headers,
+        auth,
+        tls,
+        timeout,
+        max_answer,
+        success,
+        ..CallSpec::new(method, url)
+    })
 }
 
 pub(super) fn refuse_url<T>(url: Value, why: &str) -> Option<T> {

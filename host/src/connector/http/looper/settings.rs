@@ -13,6 +13,7 @@ use crate::connector::{
 };
 use crate::engine::roles::{FaultKind, Source};
 use crate::message::field::FieldPath;
+use crate::net::tls::TLS_KEYS;
 use crate::settings::common::REMEMBER;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
@@ -22,7 +23,7 @@ use crate::transform::settings::expression;
 const START_SHAPE: Shape = Shape::Either(&[Shape::Text, Shape::Number(0, i64::MAX as u64)]);
 
 pub(crate) static LOOPER: SourceType =
-    SourceType { named_by: NAME, keys: &[KEYS, CALL_KEYS], read };
+    SourceType { named_by: NAME, keys: &[KEYS, CALL_KEYS, TLS_KEYS], read };
 
 keys! { NAME:
     URL: () = Key::raw("http", Shape::Text).secret()
@@ -111,7 +112,7 @@ impl SourceConfig for HttpLooperSpec {
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {
-        Vec::new()
+        self.call.resources()
     }
 
     fn identity(&self) -> Option<Vec<String>> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -21,17 +21,36 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// the connection, and it might never see why.
 const LINGER: Duration = Duration::from_secs(2);
 
-pub async fn converse(mut stream: TcpStream, sites: watch::Receiver<Option<Arc<Site>>>) {
+type Sites = watch::Receiver<Option<Arc<Site>>>;
+
+pub async fn converse(stream: TcpStream, sites: Sites) {
     _ = stream.set_nodelay(true);
-    if exchange(&mut stream, sites).await {
-        _ = stream.shutdown().await;
-        _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    let first = sites.borrow().clone().expect("a port accepts only once it has a site");
+    let Some(tls) = &first.tls else { return serve(stream, &first, sites).await };
+    if let Some(stream) = tls.accept(stream).await {
+        serve(stream, &first, sites).await;
     }
 }
 
-/// Returns whether the client may still be sending.
-async fn exchange(stream: &mut TcpStream, sites: watch::Receiver<Option<Arc<Site>>>) -> bool {
-    let site = || sites.borrow().clone().expect("a port accepts only once it has a site");
+async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, first: &Arc<Site>, sites: Sites) {
+    if exchange(&mut stream, first, sites).await {
+        let linger = async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        _ = timeout(LINGER, linger).await;
+    }
+}
+
+/// Returns whether the client may still be sending. A reload that changes `tls` ends the connection,
+/// as that has not passed the new handshake.
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    first: &Arc<Site>,
+    sites: Sites,
+) -> bool {
+    let current = || sites.borrow().clone().filter(|site| site.has_tls_of(first));
+    let site = || current().unwrap_or_else(|| first.clone());
     let (answering, answers) = watch::channel(false);
     let service = service_fn(|request| async {
         answering.send_replace(true);
@@ -43,7 +62,7 @@ async fn exchange(stream: &mut TcpStream, sites: watch::Receiver<Option<Arc<Site
     builder.header_read_timeout(None).max_header_size(MAX_HEAD_BYTES);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let mut changes = sites.clone();
-    let closed = async { while changes.changed().await.is_ok() {} };
+    let closed = async { while current().is_some() && changes.changed().await.is_ok() {} };
     tokio::select! {
         _ = connection.as_mut() => return true,
         () = stalled(answers, site().timeout) => return false,

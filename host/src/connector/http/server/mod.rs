@@ -25,6 +25,7 @@ pub(crate) use self::response::output as reply_with;
 use self::site::Site;
 use super::source::HttpSourceSpec;
 use crate::codec::Naming;
+use crate::net::tls::Acceptor;
 
 /// How long the last replies have, once a port is closed.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -47,6 +48,8 @@ pub struct Server {
 
 struct Port {
     address: SocketAddr,
+    /// For the next site.
+    tls: Option<Arc<Acceptor>>,
     /// Dropping it closes the port.
     site: watch::Sender<Option<Arc<Site>>>,
     released: oneshot::Receiver<()>,
@@ -62,7 +65,19 @@ impl Server {
     pub fn bind(&mut self, webhooks: &[Webhook]) -> Result<(), String> {
         self.close(|address| webhooks.iter().all(|it| it.spec.address != *address));
         for Webhook { name, spec, .. } in webhooks {
-            if self.open.contains_key(&spec.address) {
+            let port = self.open.get_mut(&spec.address);
+            let known = port.as_ref().and_then(|port| port.tls.clone());
+            let tls = match (&spec.tls, known) {
+                (None, _) => None,
+                (Some(wanted), Some(known)) if known.spec == *wanted => Some(known),
+                (Some(wanted), _) => Some(
+                    Acceptor::new(wanted)
+                        .map_err(|error| format!("source `{name}`: {error}"))?
+                        .into(),
+                ),
+            };
+            if let Some(port) = port {
+                port.tls = tls;
                 continue;
             }
             let bound = self.runtime.block_on(TcpListener::bind(spec.address));
@@ -75,7 +90,7 @@ impl Server {
             })?;
             let ((site, sites), (release, released)) = (watch::channel(None), oneshot::channel());
             let task = self.runtime.spawn(accept(listener, sites, release));
-            self.open.insert(spec.address, Port { address, site, released, task });
+            self.open.insert(spec.address, Port { address, tls, site, released, task });
         }
         Ok(())
     }
@@ -87,11 +102,12 @@ impl Server {
         intake: Arc<dyn Intake>,
     ) -> BTreeMap<String, SocketAddr> {
         let mut addresses = BTreeMap::new();
-        for (configured, Port { address, site, .. }) in &self.open {
+        for (configured, Port { address, tls, site, .. }) in &self.open {
             let sources = || webhooks.iter().filter(|it| it.spec.address == *configured);
-            site.send_replace(Some(Arc::new(Site::new(sources(), intake.clone()))));
+            site.send_replace(Some(Arc::new(Site::new(sources(), tls.clone(), intake.clone()))));
+            let scheme = if tls.is_some() { "https" } else { "http" };
             for Webhook { name, spec, .. } in sources() {
-                tracing::info!("`{name}` listens on http://{address}{}", spec.written_path());
+                tracing::info!("`{name}` listens on {scheme}://{address}{}", spec.written_path());
                 for header in spec.keep_headers.iter().filter(|it| spec.guard.is_credential(it)) {
                     tracing::warn!("`{name}` does not keep `{header}`, which is a credential");
                 }

@@ -18,6 +18,7 @@ use super::{Asked, Intake, Outcome, Receipt, Stored, Webhook, response};
 use crate::connector::http::source::{Head, Messages, ReplySpec, is_form};
 use crate::connector::{HttpSourceSpec, Refusal};
 use crate::message::Id;
+use crate::net::tls::Acceptor;
 
 /// The most that the bodies at a port take together, before their senders may be known.
 const MAX_BUFFERED_BYTES: usize = 256 << 20;
@@ -26,6 +27,7 @@ pub struct Site {
     /// Of sources that share a port, the largest of each holds.
     pub max_connections: usize,
     pub timeout: Duration,
+    pub tls: Option<Arc<Acceptor>>,
     /// In the order in which their paths are tried.
     sources: Vec<Source>,
     buffer: Arc<Semaphore>,
@@ -45,7 +47,11 @@ enum Taken {
 }
 
 impl Site {
-    pub fn new<'a>(webhooks: impl Iterator<Item = &'a Webhook>, intake: Arc<dyn Intake>) -> Self {
+    pub fn new<'a>(
+        webhooks: impl Iterator<Item = &'a Webhook>,
+        tls: Option<Arc<Acceptor>>,
+        intake: Arc<dyn Intake>,
+    ) -> Self {
         let source = |webhook| Source { webhook, first_name: OnceCell::new() };
         let mut sources = Vec::from_iter(webhooks.cloned().map(source));
         sources.sort_by_key(|source| source.webhook.spec.precedence());
@@ -56,10 +62,16 @@ impl Site {
         Self {
             max_connections: wanted.min(spare),
             timeout: specs().map(|spec| spec.timeout).max().unwrap_or_default(),
+            tls,
             sources,
             buffer: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES)),
             intake,
         }
+    }
+
+    /// Whether a connection that was made to `other` has passed the same checks.
+    pub fn has_tls_of(&self, other: &Self) -> bool {
+        self.tls.as_ref().map(|it| &it.spec) == other.tls.as_ref().map(|it| &it.spec)
     }
 
     pub async fn answer(

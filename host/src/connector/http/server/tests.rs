@@ -83,7 +83,7 @@ impl Rig {
             naming: node.naming().unwrap().clone(),
         }));
         let host = Arc::<Host>::default();
-        Self { site: Site::new(webhooks.iter(), host.clone()), host }
+        Self { site: Site::new(webhooks.iter(), None, host.clone()), host }
     }
 
     /// `line` is a method and a path.

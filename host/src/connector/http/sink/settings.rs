@@ -11,6 +11,7 @@ use crate::connector::{
     Delivery, Destination, ReadCx, Resource, SinkCaps, SinkConfig, SinkCx, SinkType,
 };
 use crate::engine::roles::Handler;
+use crate::net::tls::TLS_KEYS;
 use crate::settings::common::{BATCH, BATCH_KEYS};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
@@ -23,7 +24,7 @@ static METHODS: [(&str, Method); 4] = [
 ];
 
 pub(crate) static SINK: SinkType =
-    SinkType { named_by: NAME, keys: &[KEYS, CALL_KEYS, BODY_KEYS, BATCH_KEYS], read };
+    SinkType { named_by: NAME, keys: &[KEYS, CALL_KEYS, TLS_KEYS, BODY_KEYS, BATCH_KEYS], read };
 
 keys! { NAME:
     URL: () = Key::raw("http", Shape::Text).secret()
@@ -51,7 +52,7 @@ impl SinkConfig for HttpSinkSpec {
     }
 
     fn resources(&self) -> Vec<Resource<'_>> {
-        Vec::new()
+        self.call.resources()
     }
 
     fn build(&self, cx: &SinkCx) -> Result<Box<dyn Handler>, String> {

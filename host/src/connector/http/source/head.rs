@@ -7,7 +7,7 @@ use http::{HeaderMap, Method, Uri};
 use percent_encoding::percent_decode_str;
 
 use super::{HttpSourceSpec, Part, Refusal, form};
-use crate::message::PropertiesBuf;
+use crate::message::{PropertiesBuf, trace};
 
 /// In a source's path, it stands for any one segment.
 pub const WILDCARD: &str = "{}";
@@ -124,6 +124,8 @@ impl<'a> Head<'a> {
         let kept =
             kept.filter_map(|name| Some((format!("http.header.{name}"), self.header(name)?)));
         let method = spec.keeps_method.then(|| ("http.method".into(), self.method.to_string()));
-        path.chain(query).chain(kept).chain(method).collect()
+        let context =
+            trace::context(|name| self.header(name)).map(|(name, value)| (name.into(), value));
+        path.chain(query).chain(kept).chain(method).chain(context).collect()
     }
 }

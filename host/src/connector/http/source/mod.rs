@@ -21,6 +21,7 @@ pub(crate) use self::part::PART_KEYS;
 pub use self::part::Part;
 pub(crate) use self::settings::SOURCE;
 use crate::engine::settings::Memory;
+use crate::net::tls::ServerTls;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HttpSourceSpec {
@@ -31,6 +32,7 @@ pub struct HttpSourceSpec {
     pub segment_names: Vec<String>,
     pub methods: Vec<Method>,
     pub guard: Guard,
+    pub tls: Option<ServerTls>,
     /// Where the sender's id for a request is, before any `Idempotency-Key`.
     pub dedupe_header: Option<String>,
     pub remember: Memory,

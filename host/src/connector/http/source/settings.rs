@@ -16,6 +16,7 @@ use crate::connector::{
 };
 use crate::engine::roles::Source;
 use crate::message::MAX_MESSAGE_BYTES;
+use crate::net::tls::{SERVER_TLS_KEYS, ServerTls};
 use crate::settings::common::REMEMBER;
 use crate::settings::key::distinct;
 use crate::settings::value::{Table, Value};
@@ -42,6 +43,8 @@ keys! { NAME:
 }
 
 keys! { KEYS:
+    TLS: () = Key::raw("tls", Shape::Table(SERVER_TLS_KEYS)).unset("plain HTTP")
+        .doc("The [certificate](production.md#tls) of its port.");
     METHODS: Vec<Method> = Key::new("methods", Shape::List(&METHOD_SHAPE), methods)
         .unset(r#"`["POST", "PUT"]`"#)
         .doc(r#"Any of `"GET"`, `"POST"`, `"PUT"`, `"PATCH"` and `"DELETE"`."#);
@@ -69,8 +72,15 @@ keys! { REPLY_KEYS:
     WITHIN: Duration = Key::duration("within").default("30s").doc("The longest wait for it.");
 }
 
-fn read(value: Value, table: &mut Table, _: &mut ReadCx) -> Option<Input> {
-    let (place, guard) = (PLACE.read(table), guard::read(table));
+fn read(value: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
+    let (place, mut guard) = (PLACE.read(table), guard::read(table));
+    let tls = TLS.get(table).and_then(|value| ServerTls::read(value, cx.base));
+    // The handshake has then shown who the sender is.
+    if guard == Some(Guard::Local)
+        && TLS.get(table).is_some_and(|it| it.child("client_ca").is_some())
+    {
+        guard = Some(Guard::Anyone);
+    }
     table.at_most_one(&[WAIT.name(), REPLY.name()]);
     let (wait, reply, methods) = (WAIT.read(table), REPLY.read(table), METHODS.read(table));
     // Any source has these keys. Only the forms that name a part of a request are read here.
@@ -97,6 +107,7 @@ fn read(value: Value, table: &mut Table, _: &mut ReadCx) -> Option<Input> {
         keeps_method: methods.is_some(),
         methods: methods.unwrap_or_else(|| vec![Method::POST, Method::PUT]),
         guard: guard.unwrap_or(Guard::Local),
+        tls,
         dedupe_header,
         remember,
         key,

@@ -10,10 +10,11 @@ use super::{HttpStage, HttpStageSpec, Memo};
 use crate::connector::http::call::settings::{BODY, BODY_KEYS, CALL_KEYS, MEANINGS, call, status};
 use crate::connector::http::call::{CallSpec, Caller, Meaning, Shared};
 use crate::connector::{
-    Asks, Delivery, Processor, ReadCx, SinkCx, StageCaps, StageConfig, StageType,
+    Asks, Delivery, Processor, ReadCx, Resource, SinkCx, StageCaps, StageConfig, StageType,
 };
 use crate::engine::roles::{DEFAULT_OUTPUT, FaultKind, Handler};
 use crate::message::field::FieldPath;
+use crate::net::tls::TLS_KEYS;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
 
@@ -26,7 +27,7 @@ static METHODS: [(&str, Method); 5] = [
 ];
 
 pub(crate) static STAGE: StageType =
-    StageType { named_by: NAME, keys: &[KEYS, CALL_KEYS, BODY_KEYS], read };
+    StageType { named_by: NAME, keys: &[KEYS, CALL_KEYS, TLS_KEYS, BODY_KEYS], read };
 
 keys! { NAME:
     URL: () = Key::raw("http", Shape::Text).secret()
@@ -92,6 +93,10 @@ impl StageConfig for HttpStageSpec {
             Meaning::Ok | Meaning::Fault(_) => None,
         });
         StageCaps { outward: true, delivery: Delivery::Concurrent, outputs: outputs.collect() }
+    }
+
+    fn resources(&self) -> Vec<Resource<'_>> {
+        self.call.resources()
     }
 
     fn asks(&self) -> Option<Asks<'_>> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
+use crate::net::tls;
 use crate::settings::Secret;
 
 const DEFAULT_PORT: u16 = 3306;
@@ -29,6 +30,8 @@ pub struct Tls {
     /// Whether a server that offers none is refused.
     pub is_required: bool,
     pub trust: Trust,
+    /// The client's own certificate, and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
 }
 
 /// Which certificates a server may have.
@@ -43,7 +46,7 @@ pub enum Trust {
 
 impl Address {
     /// An error quotes nothing of the URL.
-    pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
+    pub fn parse(url: &str, base: &Path, own: Option<tls::Tls>) -> Result<Self, String> {
         let url = Url::parse(url).map_err(|_| FORM)?;
         let host = url.host_str().ok_or(FORM)?.trim_matches(['[', ']']);
         let database = url.path().strip_prefix('/').unwrap_or_default();
@@ -58,6 +61,12 @@ impl Address {
                 Some(("ssl-ca", value)) => roots = Some(Trust::File(base.join(decode(value)))),
                 _ => return Err(FORM.into()),
             }
+        }
+        if let Some(own) = &own {
+            if mode.is_some() || roots.is_some() {
+                return Err("`tls` takes the place of `ssl-mode` and `ssl-ca`; keep one way".into());
+            }
+            (mode, roots) = (Some("VERIFY_IDENTITY".to_owned()), own.ca.clone().map(Trust::File));
         }
         let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
         let (is_required, trust) = match mode.as_deref() {
@@ -82,7 +91,11 @@ impl Address {
             user: decode(url.username()),
             password: Secret(decode(url.password().unwrap_or_default())),
             database: decode(database),
-            tls: trust.map(|trust| Tls { is_required, trust }),
+            tls: trust.map(|trust| Tls {
+                is_required,
+                trust,
+                identity: own.and_then(|it| it.identity),
+            }),
         })
     }
 }

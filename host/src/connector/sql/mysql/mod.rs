@@ -15,7 +15,7 @@ use address::Address;
 pub static TYPE: DatabaseType = DatabaseType {
     schemes: &["mysql", "mariadb"],
     form: "`mysql://USER:PASSWORD@HOST/NAME`",
-    parse: |url, base| Ok(Arc::new(Address::parse(url, base)?)),
+    parse: |url, base, tls| Ok(Arc::new(Address::parse(url, base, tls)?)),
 };
 
 impl Dialect for Address {

@@ -7,11 +7,15 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 
+use crate::net::tls::Tls;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Checks `url`, and returns it with a relative `sslrootcert` made to start at `base`.
-pub fn resolve(url: &str, base: &Path) -> Result<String, String> {
-    let Trust::File { path, .. } = Address::parse(url)?.trust else { return Ok(url.to_owned()) };
+pub fn resolve(url: &str, base: &Path, tls: Option<&Tls>) -> Result<String, String> {
+    let (Trust::File { path, .. }, None) = (Address::parse(url, tls)?.trust, tls) else {
+        return Ok(url.to_owned());
+    };
     // Of two parameters with one name, the later counts.
     let path = base.join(path);
     Ok(format!(
@@ -42,7 +46,7 @@ pub enum Trust {
 
 impl Address {
     /// An error quotes nothing of the URL.
-    pub fn parse(url: &str) -> Result<Self, String> {
+    pub fn parse(url: &str, tls: Option<&Tls>) -> Result<Self, String> {
         // The driver takes all before the first `@` for the login, even a `?`.
         let host = url.find('@').unwrap_or(0);
         let (url, query) = url.split_at(url[host..].find('?').map_or(url.len(), |at| host + at));
@@ -55,6 +59,14 @@ impl Address {
                 }
                 _ => others.push(parameter),
             }
+        }
+        if let Some(tls) = tls {
+            if mode.is_some() || roots.is_some() {
+                return Err(
+                    "`tls` takes the place of `sslmode` and `sslrootcert`; keep one way".into()
+                );
+            }
+            (mode, roots) = (Some("verify-full"), tls.ca.as_deref().map(Path::to_string_lossy));
         }
         let modes: &[_] = match (mode, roots.as_deref()) {
             (Some("disable"), _) => &[SslMode::Disable],

@@ -8,24 +8,25 @@ use crate::connector::AcrossHosts;
 use crate::connector::sql::dialect::{Connection, DatabaseType, Dialect};
 use crate::connector::sql::query::enclosed_len;
 use crate::engine::roles::Fault;
+use crate::net::tls::Tls;
 use crate::settings::Secret;
 
 pub static TYPE: DatabaseType = DatabaseType {
     schemes: &["postgres", "postgresql"],
     form: "`postgres://USER:PASSWORD@HOST/NAME`",
-    parse: |url, base| Ok(Arc::new(Url::parse(url, base)?)),
+    parse: |url, base, tls| Ok(Arc::new(Url::parse(url, base, tls)?)),
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Url(Secret);
+pub struct Url(Secret, Option<Tls>);
 
 impl Url {
-    pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
-        Ok(Self(Secret(address::resolve(url, base)?)))
+    pub fn parse(url: &str, base: &Path, tls: Option<Tls>) -> Result<Self, String> {
+        Ok(Self(Secret(address::resolve(url, base, tls.as_ref())?), tls))
     }
 
     pub fn open(&self) -> Result<Postgres, Fault> {
-        Postgres::connect(&self.0.0)
+        Postgres::connect(&self.0.0, self.1.as_ref())
     }
 }
 

@@ -34,6 +34,7 @@ use crate::engine::roles::{Fault, FaultKind};
 use crate::message::field;
 use crate::net::excerpt::excerpt;
 use crate::net::http_client;
+use crate::net::tls::Tls;
 use address::{Address, Trust};
 pub(crate) use changes::SOURCE;
 pub use changes::pgoutput;
@@ -95,11 +96,12 @@ impl Drop for Driver {
 }
 
 impl Postgres {
-    pub fn connect(url: &str) -> Result<Self, Fault> {
-        let Address { mut config, modes, trust } = Address::parse(url).map_err(Fault::failed)?;
+    pub fn connect(url: &str, tls: Option<&Tls>) -> Result<Self, Fault> {
+        let Address { mut config, modes, trust } =
+            Address::parse(url, tls).map_err(Fault::failed)?;
         let mut errors = Vec::new();
         for &mode in modes {
-            match Self::connect_with(config.ssl_mode(mode), &trust) {
+            match Self::connect_with(config.ssl_mode(mode), &trust, tls) {
                 Ok(connection) => return Ok(connection),
                 Err(fault) if fault.is_final() => return Err(fault),
                 Err(fault) => errors.push(fault.error),
@@ -109,8 +111,9 @@ impl Postgres {
         Err(Fault::unavailable(errors.join("; then ")))
     }
 
-    fn connect_with(config: &Config, trust: &Trust) -> Result<Self, Fault> {
-        let tls = (config.get_ssl_mode() != SslMode::Disable).then(|| tls::config(trust));
+    fn connect_with(config: &Config, trust: &Trust, own: Option<&Tls>) -> Result<Self, Fault> {
+        let tls = (config.get_ssl_mode() != SslMode::Disable)
+            .then(|| tls::config(trust, own.unwrap_or(&Tls::default())));
         let tls = tls
             .transpose()
             .map_err(|error| Fault::failed(format_args!("cannot set up TLS: {error}")))?;
@@ -126,6 +129,7 @@ impl Postgres {
             Ok(Self { client: Arc::new(client), _driver: Driver(driver) })
         });
         connected.map_err(|Fault { error, .. }| match error.contains("invalid peer certificate") {
+            true if own.is_some() => Fault::unavailable(format_args!("{error}; {}", crate::net::tls::TRUST_FIX)),
             true => Fault::unavailable(format_args!(
                 "{error}; put `sslmode=verify-ca&sslrootcert=FILE` in the URL, with the certificate \
                  of the server or of its authority, or `sslmode=require` alone to check nothing"

@@ -11,15 +11,15 @@ use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
-use rustls_platform_verifier::ConfigVerifierExt;
 
 use super::address::Trust;
-use crate::net::tls::{certificates, provider};
+use crate::net::tls::{Tls, certificates, provider};
 
-pub fn config(trust: &Trust) -> Result<ClientConfig, Box<dyn Error>> {
+/// `own` has the client's certificate, if there is one.
+pub fn config(trust: &Trust, own: &Tls) -> Result<ClientConfig, Box<dyn Error>> {
     let provider = provider()?;
     let roots = match trust {
-        Trust::System => return Ok(ClientConfig::with_platform_verifier()?),
+        Trust::System => return Ok(own.client_config()?),
         Trust::Any => None,
         Trust::File { path, checks_name } => {
             let (listed, mut store) = (certificates(path)?, RootCertStore::empty());
@@ -31,7 +31,7 @@ pub fn config(trust: &Trust) -> Result<ClientConfig, Box<dyn Error>> {
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let verifier = Arc::new(Verifier { roots, algorithms });
-    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+    own.identify(builder.dangerous().with_custom_certificate_verifier(verifier))
 }
 
 #[derive(Debug)]

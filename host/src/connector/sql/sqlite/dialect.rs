@@ -8,6 +8,7 @@ use crate::connector::AcrossHosts;
 use crate::connector::sql::dialect::{Connection, DatabaseType, Dialect};
 use crate::connector::sql::query::enclosed_len;
 use crate::engine::roles::Fault;
+use crate::net::tls::Tls;
 
 pub static TYPE: DatabaseType = DatabaseType { schemes: &["sqlite"], form: "`sqlite:PATH`", parse };
 
@@ -15,8 +16,9 @@ pub static TYPE: DatabaseType = DatabaseType { schemes: &["sqlite"], form: "`sql
 #[derive(Debug, PartialEq)]
 struct File(PathBuf);
 
-fn parse(url: &str, base: &Path) -> Result<Arc<dyn Dialect>, String> {
+fn parse(url: &str, base: &Path, tls: Option<Tls>) -> Result<Arc<dyn Dialect>, String> {
     match url.split_once(':').map(|(_, path)| path.strip_prefix("//").unwrap_or(path)) {
+        _ if tls.is_some() => Err("SQLite is a file, so remove `tls`".into()),
         None | Some("") => Err(format!("name the file, as in {}", TYPE.form)),
         Some(path) => Ok(Arc::new(File(base.join(path)))),
     }

@@ -100,7 +100,7 @@ impl Db {
 
     fn at(url: &str, server: Option<Server>, folder: TempDir) -> Self {
         Self {
-            database: Database::parse(url, folder.path()).unwrap(),
+            database: Database::parse(url, folder.path(), None).unwrap(),
             server,
             #[cfg(feature = "mysql")]
             mysql: None,
@@ -170,7 +170,7 @@ impl Db {
     /// The PostgreSQL database, for a role that has the usual password.
     fn as_user(&self, role: &str) -> Database {
         let url = self.server.as_ref().unwrap().url().replace("//test:", &format!("//{role}:"));
-        Database::parse(&url, self.folder.path()).unwrap()
+        Database::parse(&url, self.folder.path(), None).unwrap()
     }
 
     /// The first column of each row, which must be text.
@@ -295,13 +295,13 @@ fn a_bad_url_is_refused_without_being_quoted() {
         "postgres://u:hunter2@h/d?sslmode=require&sslrootcert=system",
         "sqlite:",
     ] {
-        assert!(!Database::parse(url, Path::new("")).unwrap_err().contains("hunter2"));
+        assert!(!Database::parse(url, Path::new(""), None).unwrap_err().contains("hunter2"));
     }
     for url in [
         "postgresql://u:hunter2?@h/d?sslmode=verify-full&application_name=a",
         "mariadb://u:hunter2%3F@[::1]:1/d?ssl-mode=VERIFY_CA&ssl-ca=a",
     ] {
-        let good = Database::parse(url, Path::new("")).unwrap();
+        let good = Database::parse(url, Path::new(""), None).unwrap();
         assert!(!format!("{good:?} {}", good.0.place()).contains("hunter2"));
     }
 }
@@ -319,7 +319,7 @@ fn a_refused_connection_says_why_without_the_password() {
     let db = Db::postgres();
     let server = db.server.as_ref().unwrap();
     let refusal = |url: String, why| {
-        let fault = Database::parse(&url, Path::new("")).unwrap().connect().err().unwrap();
+        let fault = Database::parse(&url, Path::new(""), None).unwrap().connect().err().unwrap();
         assert_fault(&fault, FaultKind::Unavailable, why);
         assert!(!fault.error.contains(server::PASSWORD), "{fault}");
     };

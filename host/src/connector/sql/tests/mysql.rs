@@ -211,7 +211,7 @@ fn a_privilege_or_a_lock_blames_no_row(db: &Db) {
     ));
     let url = db.mysql().url().replace("//test:", "//clerk:");
     let (database, timeout) =
-        (Database::parse(&url, Path::new("")).unwrap(), Duration::from_secs(3));
+        (Database::parse(&url, Path::new(""), None).unwrap(), Duration::from_secs(3));
     let mut sink = SqlSink::new(&SqlSinkSpec { database, timeout, ..db.sink_spec("t", &[]) });
     let refusal = sink.open(None, false).unwrap_err();
     db.run(refusal.error.split('`').find(|part| part.starts_with("CREATE TABLE")).unwrap());
@@ -287,7 +287,7 @@ fn each_ssl_mode_checks_what_it_says_and_no_refusal_has_the_password() {
     let _runtime = RUNTIME.enter();
     let expect = |server: &fixture::Server, parameters: &str, expected: Result<bool, &str>| {
         let url = format!("{}?{parameters}", server.url());
-        let connection = Database::parse(&url, &server.path("")).unwrap().connect();
+        let connection = Database::parse(&url, &server.path(""), None).unwrap().connect();
         let cipher = connection.and_then(|mut it| it.query("SHOW STATUS LIKE 'Ssl_cipher'"));
         match (cipher.map(|rows| !rows[0][1].is_empty()), expected) {
             (Err(fault), Err(why)) => assert!(fault.error.contains(why), "{parameters}: {fault}"),
@@ -301,7 +301,8 @@ fn each_ssl_mode_checks_what_it_says_and_no_refusal_has_the_password() {
     let mut server = fixture::Server::start(Flavor::Mariadb);
     expect(&server, "", Ok(false));
     expect(&server, "ssl-mode=REQUIRED", Err("does not have this capability"));
-    let wrong = Database::parse(&server.url().replace('@', "-wrong@"), Path::new("")).unwrap();
+    let wrong =
+        Database::parse(&server.url().replace('@', "-wrong@"), Path::new(""), None).unwrap();
     let refusal = wrong.connect().err().unwrap();
     assert_fault(&refusal, FaultKind::Unavailable, "access denied");
     assert!(!refusal.error.contains(PASSWORD));
@@ -333,4 +334,29 @@ fn each_ssl_mode_checks_what_it_says_and_no_refusal_has_the_password() {
     expect(&server, "", Ok(true));
     expect(&server, "ssl-mode=DISABLED", Ok(false));
     expect(&server, "ssl-ca=data/ca.pem", Err("ssl-ca=FILE"));
+}
+
+#[test]
+#[ignore = "installs MariaDB"]
+fn a_nodes_own_tls_checks_the_server_and_shows_a_certificate() {
+    let _runtime = RUNTIME.enter();
+    let mut server = fixture::Server::start(Flavor::Mariadb);
+    for name in ["server", "client"] {
+        let (certificate, key) = server::self_signed("127.0.0.1", false);
+        std::fs::write(server.path(&format!("{name}.crt")), certificate).unwrap();
+        std::fs::write(server.path(&format!("{name}.key")), key).unwrap();
+    }
+    let files = [("cert", "server.crt"), ("key", "server.key"), ("ca", "client.crt")];
+    server.options =
+        files.map(|(it, name)| format!("--ssl-{it}={}", server.path(name).display())).into();
+    server.restart();
+    server.run("ALTER USER test REQUIRE X509");
+    let connect = |ca, identifies| {
+        let own = super::tls::own_tls(&server.path(""), ca, identifies);
+        let database = Database::parse(&server.url(), Path::new(""), own).unwrap();
+        database.connect().map(drop).map_err(|fault| fault.error)
+    };
+    assert_eq!(connect("server.crt", true), Ok(()));
+    assert!(connect("server.crt", false).unwrap_err().contains("denied"));
+    assert!(connect("client.crt", true).unwrap_err().contains("`tls.ca`"));
 }

@@ -70,7 +70,7 @@ fn both_ends_work_through_pgbouncer_and_leave_its_session_as_it_was() {
     let pooler = PgBouncer::start(db.server.as_ref().unwrap());
     let before = pooler.settings();
     assert!(before.contains(&"statement_timeout=0".to_owned()));
-    let database = Database::parse(&pooler.url, Path::new("")).unwrap();
+    let database = Database::parse(&pooler.url, Path::new(""), None).unwrap();
 
     let mut sink =
         SqlSink::new(&SqlSinkSpec { database: database.clone(), ..db.sink_spec("t", &[]) });

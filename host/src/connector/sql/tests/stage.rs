@@ -207,7 +207,7 @@ fn postgres_reads_parameters_as_their_columns_types_and_never_writes() {
 #[test]
 fn only_a_colon_outside_quotes_comments_and_casts_begins_a_parameter() {
     let parse = |url, text| {
-        let query = Query::parse(text, &*Database::parse(url, Path::new("")).unwrap().0)?;
+        let query = Query::parse(text, &*Database::parse(url, Path::new(""), None).unwrap().0)?;
         Ok::<_, String>(format!("{} {:?}", query.sql, query.fields))
     };
     let (sqlite, postgres, mysql) = ("sqlite:a", "postgres://host/a", "mysql://host/a");

@@ -8,7 +8,7 @@ fn each_sslmode_checks_what_libpq_does() {
     let expect = |parameters: &str, expected: Result<bool, &str>| {
         let url = format!("{}?{parameters}", server.url());
         let is_encrypted =
-            Database::parse(&url, db.folder.path()).unwrap().connect().map(|mut it| {
+            Database::parse(&url, db.folder.path(), None).unwrap().connect().map(|mut it| {
                 it.query("SELECT ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
                     == Ok(vec![vec!["true".into()]])
             });
@@ -49,4 +49,36 @@ fn each_sslmode_checks_what_libpq_does() {
     server.restart();
     expect("sslmode=allow", Ok(true));
     expect("sslmode=disable", Err("no encryption"));
+}
+
+/// The `tls` of a client whose files are in `folder`, with its certificate or without.
+pub(super) fn own_tls(folder: &Path, ca: &str, identifies: bool) -> Option<Tls> {
+    let identity = identifies.then(|| (folder.join("client.crt"), folder.join("client.key")));
+    Some(Tls { ca: Some(folder.join(ca)), identity })
+}
+
+#[test]
+#[ignore = "installs PostgreSQL"]
+fn a_nodes_own_tls_checks_the_server_and_shows_a_certificate() {
+    let db = Db::postgres();
+    let (server, folder) = (db.server.as_ref().unwrap(), db.folder.path());
+    let connect = |parameters: &str, ca, identifies| {
+        let url = format!("{}{parameters}", server.url());
+        let database = Database::parse(&url, folder, own_tls(folder, ca, identifies))?;
+        database.connect().map(drop).map_err(|fault| fault.error)
+    };
+    let (certificate, key) = server::self_signed("client", false);
+    server.put("client.crt", &certificate);
+    server.put("client.key", &key);
+    assert!(connect("", "client.crt", true).unwrap_err().contains("TLS"));
+
+    server.put("root.crt", &server.offer_tls("127.0.0.1", false));
+    server.session()(&format!("ALTER SYSTEM SET ssl_ca_file = '{}/client.crt'", folder.display()));
+    server
+        .put("data/pg_hba.conf", "hostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca");
+    server.restart();
+    assert_eq!(connect("", "root.crt", true), Ok(()));
+    assert!(connect("", "root.crt", false).unwrap_err().contains("client certificate"));
+    assert!(connect("", "client.crt", true).unwrap_err().contains("`tls.ca`"));
+    assert!(connect("?sslmode=disable", "root.crt", true).unwrap_err().contains("keep one way"));
 }

@@ -1,5 +1,6 @@
 //! Stores scrap, and tells its consumers.
 
+mod expiry;
 mod losses;
 mod read;
 mod replay;
@@ -8,12 +9,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::lifecycle::Phase;
+use super::spans::Spans;
 use crate::engine::backlog::{Parcel, Seq};
 use crate::engine::conveyor::LossState;
 use crate::engine::rows::{NodeId, Stored};
 use crate::engine::scrap_list::{Lookup, ScrapList, Term};
-use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap};
-use crate::runtime::Core;
+use crate::message::{Batch, Id, Message, PropertiesBuf, Reason, SCRAP_PROPERTY, Scrap, millis};
+use crate::runtime::{Core, Error, Mode, Reply};
 
 pub(in crate::runtime) use self::losses::LossTracker;
 pub(in crate::runtime) use self::read::{Found, PieceTest, SCAN_BYTES, ScrapRead, ScrapScan};
@@ -84,6 +86,7 @@ impl Core {
             let books = &mut self.nodes[id].ledger.books;
             (scrap.id, scrap.time) = (scrap.id.child(maker, books.scraps), self.now);
             books.scraps += 1;
+            Spans::new(&*self.plan.factory, &self.nodes[id], self.now).end_as_scrap(&scrap);
             self.options.on_scrap.iter().for_each(|observe| observe(&owner, &scrap));
             self.replies.handle_failures(id, scrap.contents(), &self.nodes, &mut self.commits);
             if keeps {
@@ -151,6 +154,35 @@ impl Core {
         }
         self.remove_scrap(id, &outdated, LossState::Returning)?;
         self.scrap_received(id, all)
+    }
+
+    /// Deletes the scrap that is older than `scrap.keep`, if it is time to look for some.
+    pub(super) fn expire_scrap(&mut self) -> Result<(), Error> {
+        let is_running = self.phase == Phase::Running && self.options.mode != Mode::Offline;
+        let Some(keep) = self.plan.graph.keep_scrap.filter(|_| is_running) else { return Ok(()) };
+        let interval = expiry::interval(keep);
+        let last = self.expired_at.filter(|&last| (last..last + interval).contains(&self.now));
+        self.pass_result.wake_at(*self.expired_at.insert(last.unwrap_or(self.now)) + interval);
+        if last.is_some() {
+            return Ok(());
+        }
+        let mut nobody = Reply::default();
+        let answer = expiry::begin(self, self.now.saturating_sub(millis(keep)), &mut nobody);
+        self.commits.answer(nobody, answer)
+    }
+
+    /// Deletes pieces for good, and lets their keys open again.
+    pub(in crate::runtime) fn drop_scrap(&mut self, found: &Found) -> Stored<()> {
+        let (mut pieces, mut released) = (Vec::new(), Vec::new());
+        for (seq, packed) in found.packed() {
+            pieces.push((seq, packed.id));
+            released.extend(Scrap::is_holding(packed)?.then(|| Id::of(packed.key)));
+        }
+        self.remove_scrap(found.node, &pieces, LossState::Dropped)?;
+        if let Some(driver) = self.nodes[found.node].driver.conveyor_mut() {
+            driver.release_keys(released);
+        }
+        Ok(())
     }
 
     /// Removes pieces, given by number and id, and tells the conveyors that lack them why.

@@ -67,6 +67,7 @@ impl Driver {
                 }
             }
         }
+        plan.factory.exporter().inspect(|exporter| exporter.flush());
         summary
     }
 

@@ -309,8 +309,12 @@ impl Node {
 }
 
 /// Adds messages to the inbox, and returns their numbers.
-pub(in crate::runtime) fn append(cx: &mut NodeContext<'_>, parcel: Parcel) -> Stored<Range<Seq>> {
+pub(in crate::runtime) fn append(
+    cx: &mut NodeContext<'_>,
+    mut parcel: Parcel,
+) -> Stored<Range<Seq>> {
     cx.show(Flow::In, &parcel.batch);
+    cx.spans().begin(&mut parcel.batch);
     let node = &mut *cx.node;
     node.ledger.books.received += parcel.batch.len() as u64;
     let (driver, batch) = (node.conveyor_driver(), parcel.batch.clone());
@@ -480,6 +484,7 @@ pub(in crate::runtime) fn handle_done(cx: &mut NodeContext<'_>, done: Done) -> S
             driver.pace.observe(parts.seqs.len(), took);
             driver.leased -= parts.seqs.len() as u64;
             driver.inbox.finish(&parts.seqs, cx.rows);
+            cx.spans().end_parts(&parts.batch, &report.scrap);
             placements::settle(cx, &parts, std::mem::take(&mut report.rejected));
             return take_report(cx, report, floor);
         }
@@ -530,7 +535,8 @@ fn take_report(cx: &mut NodeContext<'_>, report: Report, floor: Millis) -> Store
         );
         cx.commits.reply_when_durable(future, outcome.map_err(Error::from));
     }
-    for (chain, batch) in products {
+    for (chain, mut batch) in products {
+        cx.spans().originate(&mut batch);
         cx.show_outputs(&batch);
         match chain.or_else(|| cx.node.route(DEFAULT_OUTPUT).cloned()) {
             Some(chain) => {

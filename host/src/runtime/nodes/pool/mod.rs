@@ -232,6 +232,7 @@ fn pass_on(cx: &mut NodeContext<'_>, effects: Vec<pipeline::Effect>) {
     for effect in effects {
         match effect {
             pipeline::Effect::Scrap(one) => scrap.push(one),
+            pipeline::Effect::Passed(batch) => note_passed(cx, &batch),
             pipeline::Effect::Emit { output, parcel } => {
                 if output != pipeline::GATHER_OUTPUT {
                     cx.show_outputs(&parcel.batch);
@@ -266,6 +267,16 @@ fn pass_on(cx: &mut NodeContext<'_>, effects: Vec<pipeline::Effect>) {
     }
     cx.scrap(scrap);
     others.into_iter().for_each(|effect| cx.push(effect));
+}
+
+fn note_passed(cx: &mut NodeContext<'_>, batch: &Batch) {
+    cx.spans().end(batch);
+    if cx.node.is_sink() {
+        let ages =
+            batch.times().map(|entered| cx.now.saturating_sub(entered).max(0).unsigned_abs());
+        let times = cx.node.delivery_times.get_or_insert_default();
+        ages.for_each(|millis| times.observe(millis.saturating_mul(1000)));
+    }
 }
 
 pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) -> Stored<()> {

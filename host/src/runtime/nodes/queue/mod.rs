@@ -153,6 +153,7 @@ pub(in crate::runtime) fn receive(cx: &mut NodeContext<'_>, mut parcel: Parcel) 
 }
 
 fn enqueue(cx: &mut NodeContext<'_>, mut parcel: Parcel) -> Stored<()> {
+    cx.spans().begin(&mut parcel.batch);
     let node = &mut *cx.node;
     node.ledger.books.received += parcel.batch.len() as u64;
     let queue = &mut node.queue_driver().queue;
@@ -186,6 +187,7 @@ pub(in crate::runtime) fn poll(cx: &mut NodeContext<'_>) -> Stored<()> {
         return Ok(());
     };
     let tickets = parcel.origin.as_ref().map(|(_, tickets)| tickets.clone()).unwrap_or_default();
+    cx.spans().end(&parcel.batch);
     cx.push(Effect::Deliver(chain, parcel));
     cx.push(Effect::Tell(cx.id, QueueNews::Forwarded(tickets)));
     Ok(())
@@ -317,6 +319,7 @@ pub(in crate::runtime) fn hand_out(
     }
     let handout =
         Handout { queue: node.name().to_owned(), messages, lease: lease.map(|(lease, _)| lease) };
+    cx.spans().end(&handout.messages);
     cx.mark_dirty();
     Ok(Some((handout, is_durable)))
 }

@@ -264,7 +264,7 @@ pub(in crate::runtime) fn store_fetched(cx: &mut NodeContext<'_>, mut fetched: F
     let may_repeat = is_looper || (fetched.awaits_ack && remembers);
     let (found, identified) = (fetched.batch.len(), may_repeat || dedupes);
     let offer = Offer { batch: std::mem::take(&mut fetched.batch), identified };
-    let batch = node.take_in(offer, (cx.now, cx.now), cx.rows).fresh;
+    let mut batch = node.take_in(offer, (cx.now, cx.now), cx.rows).fresh;
     let naming = node.spec.as_ref().and_then(|spec| spec.naming());
     if may_repeat && (dedupes || naming.is_some_and(|it| it.each.is_some())) {
         // A record that is fetched again is scrap only once.
@@ -287,6 +287,9 @@ pub(in crate::runtime) fn store_fetched(cx: &mut NodeContext<'_>, mut fetched: F
         node.chain_of(DEFAULT_OUTPUT)
     };
     fetched.positions.into_iter().for_each(|(name, position)| store_position(cx, name, position));
+    if !is_looper {
+        cx.spans().originate(&mut batch);
+    }
     let parcel = Parcel { batch: batch.into(), floor, origin: None };
     if !is_looper {
         cx.show(Flow::In, &parcel.batch);

@@ -17,6 +17,7 @@ use crate::connector::http::call::secrets::Secrets;
 use crate::connector::http::call::status::retry_after;
 use crate::engine::roles::Fault;
 use crate::net::http_client;
+use crate::net::tls::Tls;
 use crate::template::url_escaped;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -50,6 +51,7 @@ pub(super) struct Grant {
     pub client_secret: String,
     pub client_auth: ClientAuth,
     pub params: Vec<(String, String)>,
+    pub tls: Option<Tls>,
 }
 
 pub struct OAuth2 {
@@ -169,7 +171,9 @@ impl Grant {
             ..Fault::unavailable(format_args!("no token from {}: {why}", self.origin()))
         };
         let unanswered = |error| fault(http_client::describe(error), None);
-        let mut response = self.request(client).send().await.map_err(unanswered)?;
+        let client =
+            http_client::own_or(self.tls.as_ref(), client).map_err(|why| fault(why, None))?;
+        let mut response = self.request(&client).send().await.map_err(unanswered)?;
         let mut body = Vec::new();
         read_up_to(&mut response, MAX_ANSWER_BYTES, &mut body).await.map_err(unanswered)?;
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();

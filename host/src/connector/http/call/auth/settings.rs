@@ -1,8 +1,11 @@
 //! The settings of a login.
 
+use std::path::Path;
+
 use super::oauth2::{ClientAuth, Grant, OAuth2};
 use super::{Auth, basic, bearer};
 use crate::connector::http::call::settings::refuse_url;
+use crate::net::tls::{self, Tls};
 use crate::settings::common::bearer_token;
 use crate::settings::key::names;
 use crate::settings::value::{Table, Value};
@@ -13,7 +16,7 @@ const CLIENT_AUTHS: [(&str, ClientAuth); 2] =
     [("basic", ClientAuth::Basic), ("body", ClientAuth::Body)];
 
 keys! { pub(crate) AUTH_KEYS:
-    OAUTH2: Auth = Key::new("oauth2", Shape::Table(OAUTH2_KEYS), oauth2)
+    OAUTH2: () = Key::raw("oauth2", Shape::Table(OAUTH2_KEYS))
         .doc("Gets tokens by OAuth2's client credentials grant.");
     BEARER: Secret = Key::new("bearer", Shape::Text, bearer_token).secret()
         .doc("In place of `oauth2`: a token that does not change.");
@@ -33,6 +36,7 @@ keys! { OAUTH2_KEYS:
         .doc(r#"The id and secret go in a `"basic"` header, or in the `"body"`."#);
     PARAMS: Vec<(String, String)> = Key::new("params", Shape::Map(&Shape::Text), params).secret()
         .doc(r#"More parameters for the token's request, as in `{ audience = "shop" }`."#);
+    TLS: () = Key::raw("tls", tls::SHAPE).doc("For `token_url`, to which a node's own `tls` does not apply.");
 }
 
 keys! { BASIC_KEYS:
@@ -43,13 +47,17 @@ keys! { BASIC_KEYS:
         .doc("The user's password.");
 }
 
-pub(crate) fn read(table: &mut Table) -> Option<Auth> {
+pub(crate) fn read(table: &mut Table, base: &Path) -> Option<Auth> {
     table.one_of(&Vec::from_iter(names(AUTH_KEYS)), r#"add one, such as `bearer = "${TOKEN}"`"#)?;
     let token = || bearer(&BEARER.read(table)?.0).map(Auth::Fixed);
-    OAUTH2.read(table).or_else(token).or_else(|| BASIC.read(table))
+    OAUTH2
+        .get(table)
+        .and_then(|value| oauth2(value, base))
+        .or_else(token)
+        .or_else(|| BASIC.read(table))
 }
 
-fn oauth2(value: Value) -> Option<Auth> {
+fn oauth2(value: Value, base: &Path) -> Option<Auth> {
     let grant = value.settings(OAUTH2_KEYS, |table| {
         let url = TOKEN_URL.get(table).and_then(|value| match parse_http_url(&value.text()?) {
             Ok(url) if url.username().is_empty() && url.password().is_none() => Some(url),
@@ -60,7 +68,8 @@ fn oauth2(value: Value) -> Option<Auth> {
         let mut params = PARAMS.read(table).unwrap_or_default();
         params.extend(SCOPE.read(table).map(|scopes| ("scope".to_owned(), scopes.join(" "))));
         let client_auth = CLIENT_AUTH.read_or_default(table);
-        Some(Grant { url: url?, client_id: id?, client_secret: secret?, client_auth, params })
+        let tls = Tls::read_for(url.as_ref()?.as_str(), table, base);
+        Some(Grant { url: url?, client_id: id?, client_secret: secret?, client_auth, params, tls })
     });
     Some(Auth::OAuth2(OAuth2::shared(grant??)))
 }

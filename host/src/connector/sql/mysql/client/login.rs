@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mysql_async::{Conn, DriverError, Error, OptsBuilder, SslOpts};
+use mysql_async::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, SslOpts};
 use tokio::runtime::Handle;
 
 use super::faults;
@@ -34,7 +34,12 @@ pub fn connect(address: &Address) -> Result<Conn, Fault> {
         .stmt_cache_size(PREPARED_STATEMENTS)
         // An update then counts a row that it leaves as it was.
         .client_found_rows(true);
-    let secure = address.tls.as_ref().map(|tls| checking(&tls.trust)).transpose();
+    let secure = address.tls.as_ref().map(|tls| {
+        let identity =
+            tls.identity.clone().map(|(cert, key)| ClientIdentity::new(cert.into(), key.into()));
+        checking(&tls.trust).map(|options| options.with_client_identity(identity))
+    });
+    let secure = secure.transpose();
     let secure = secure.map_err(|why| Fault::failed(format_args!("cannot set up TLS: {why}")))?;
     let may_be_plain = address.tls.as_ref().is_some_and(|tls| !tls.is_required);
     let connected = async {
@@ -52,8 +57,8 @@ pub fn connect(address: &Address) -> Result<Conn, Fault> {
     };
     Err(match why.contains("invalid peer certificate") {
         true => Fault::unavailable(format_args!(
-            "{why}; put `ssl-ca=FILE` in the URL, with the certificate of the server's authority, \
-             or `ssl-mode=REQUIRED` alone to check nothing"
+            "{why}; put the certificate of the server's authority in `tls.ca`, or as `ssl-ca=FILE` in \
+             the URL; or `ssl-mode=REQUIRED` alone there, to check nothing"
         )),
         false => Fault::unavailable(why),
     })

@@ -10,13 +10,14 @@ use crate::connector::{
     SourceType,
 };
 use crate::engine::roles::Source;
+use crate::net::tls::{TLS_KEYS, Tls};
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
 
 /// PostgreSQL's own limit.
 const MAX_SLOT_BYTES: usize = 63;
 
-pub(crate) static SOURCE: SourceType = SourceType { named_by: NAME, keys: &[KEYS], read };
+pub(crate) static SOURCE: SourceType = SourceType { named_by: NAME, keys: &[KEYS, TLS_KEYS], read };
 
 keys! { NAME:
     SERVER: () = Key::raw("sql", Shape::Text).secret()
@@ -33,8 +34,9 @@ keys! { KEYS:
 }
 
 fn read(server: Value, table: &mut Table, cx: &mut ReadCx) -> Option<Input> {
+    let tls = Tls::read(table, cx.base);
     let url = server.parsed(|url| match url.split_once(':') {
-        Some((scheme, _)) if TYPE.schemes.contains(&scheme) => Url::parse(url, cx.base),
+        Some((scheme, _)) if TYPE.schemes.contains(&scheme) => Url::parse(url, cx.base, tls),
         _ => Err(format!("changes come from {}; to poll a table, use `[loopers]`", TYPE.form)),
     });
     let (tables, slot) = (CHANGES.read(table), SLOT.read(table));

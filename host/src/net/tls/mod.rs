@@ -1,26 +1,35 @@
-//! The `tls` setting of a connection that the host makes.
+//! The `tls` setting of a connection that the host makes, and of a port that it serves.
+
+mod server;
 
 use std::error::Error;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::client::WantsClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 
+pub(crate) use self::server::SERVER_TLS_KEYS;
+pub use self::server::{Acceptor, ServerTls};
 use super::http_client::install_crypto;
 use crate::settings::value::{Table, Value};
 use crate::settings::{Key, Shape, keys};
+
+/// The fix for a server whose certificate is refused.
+pub(crate) const TRUST_FIX: &str =
+    "name the server's authority in `tls.ca`, and the server as its certificate does";
 
 keys! { pub(crate) TLS_KEYS:
     TLS: () = Key::raw("tls", SHAPE).unset("as the URL or the server says")
         .doc("`true`, or a table of PEM files, refuses a server without TLS.");
 }
 
-static SHAPE: Shape = Shape::Either(&[Shape::Flag, Shape::Table(FILE_KEYS)]);
+pub(crate) static SHAPE: Shape = Shape::Either(&[Shape::Flag, Shape::Table(FILE_KEYS)]);
 
 // The secret itself may be put in place of the key's path.
 keys! { FILE_KEYS:
@@ -61,6 +70,18 @@ impl Tls {
         })
     }
 
+    /// The same for a connection to `origin`, which must then be of HTTPS.
+    pub(crate) fn read_for(origin: &str, table: &mut Table, base: &Path) -> Option<Self> {
+        let tls = Self::read(table, base)?;
+        if !origin.starts_with("https:") {
+            TLS.get(table)?.report_key(
+                "`tls` is only for an `https://` URL",
+                "change the URL, or remove `tls`",
+            );
+        }
+        Some(tls)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
         self.ca.iter().chain(identity).map(PathBuf::as_path)
@@ -76,17 +97,34 @@ impl Tls {
             .with_safe_default_protocol_versions()?;
         let builder = match &self.ca {
             None => builder.with_platform_verifier()?,
-            Some(path) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(certificates(path)?);
-                builder.with_root_certificates(roots)
-            }
+            Some(path) => builder.with_root_certificates(authorities(path)?),
         };
-        let Some((cert, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let key = PrivateKeyDer::from_pem_file(key)
-            .map_err(|_| format!("{} has no private key in PEM form", key.display()))?;
-        Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
+        self.identify(builder)
     }
+
+    /// Finishes a config with the client's certificate, if it has one.
+    pub fn identify(
+        &self,
+        builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+    ) -> Result<ClientConfig, Box<dyn Error>> {
+        let Some((cert, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
+        Ok(builder.with_client_auth_cert(certificates(cert)?, private_key(key)?)?)
+    }
+}
+
+fn authorities(path: &Path) -> Result<RootCertStore, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(path)?);
+    Ok(roots)
+}
+
+/// The parser's own error could quote a line of the key.
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
+    let pem =
+        std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    PrivateKeyDer::from_pem_slice(&pem).map_err(|_| {
+        format!("{} has no private key in PEM form without a passphrase", path.display())
+    })
 }
 
 pub(crate) fn provider() -> Result<Arc<CryptoProvider>, &'static str> {
