@@ -3,9 +3,9 @@
 
 # Guests have a target folder of their own, so that their builds never wait for the host's.
 GUESTS := --workspace --exclude millrace --all-features --target-dir target/guests
-SCRIPTS := .ci/run $(wildcard scripts/* guest-sdk/*/*.sh tests/languages/go/*.sh)
+SCRIPTS := .ci/run $(filter-out %.py,$(wildcard scripts/* guest-sdk/*/*.sh tests/languages/go/*.sh))
 
-.PHONY: plugins-all lint-languages lint-go lint-java
+.PHONY: dist plugins-all lint-dependencies lint-languages lint-go lint-java
 .PHONY: run build plugins test test-guests test-host test-all soak fuzz fuzzer lint lint-guests lint-scripts bench clean
 
 # Totals the sample invoices. Like `test`, it leaves out the connectors that are Cargo features.
@@ -16,6 +16,11 @@ run: plugins
 # target/release/host with every connector, and the plugins.
 build: plugins
 	cargo build --release
+
+# An archive and an OCI image of target/release/host, in target/dist.
+dist:
+	cargo build --release
+	python3 scripts/dist.py target/release/host target/dist
 
 # target/plugins/NAME.wasm, and the tests' guests as target/test-plugins/NAME.wasm.
 plugins:
@@ -89,7 +94,7 @@ fuzzer:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/with-coverage CARGO_INCREMENTAL=0 cargo build \
 		--example fuzz --features fuzz --config profile.dev.package.millrace.opt-level=1
 
-lint: lint-languages lint-go lint-java lint-guests lint-scripts
+lint: lint-dependencies lint-languages lint-go lint-java lint-guests lint-scripts
 	cargo fmt --all --check
 	cargo clippy --all-targets --all-features -- -D warnings
 	cargo clippy --all-targets --no-default-features -- -D warnings
@@ -100,6 +105,9 @@ lint-guests:
 	scripts/guest-cargo clippy $(GUESTS) --profile guest -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --package millrace-guest --all-features --no-deps \
 		--target-dir target/guests --profile guest-test
+
+lint-dependencies:
+	"$$(scripts/conda-install cargo-deny-0.19 cargo-deny=0.19)/cargo-deny" --locked check bans licenses
 
 lint-languages:
 	scripts/with-tools scripts/lint-languages
