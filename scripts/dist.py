@@ -72,7 +72,9 @@ def third_party_licences() -> bytes:
         if package["source"] and (package["name"], f"v{package['version']}") in used:
             folder = Path(package["manifest_path"]).parent
             files = sorted([*folder.glob("*"), *folder.glob("*/*")])
-            texts = [it.read_bytes() for it in files if it.is_file() and LICENCE_NAME.match(it.name)]
+            texts = [
+                it.read_bytes() for it in files if it.is_file() and LICENCE_NAME.match(it.name)
+            ]
             for text in dict.fromkeys(texts or [f"Licence: {package['license']}\n".encode()]):
                 users.setdefault(text, []).append(f"{package['name']} {package['version']}")
     return b"\n".join(f"===== {', '.join(it)}\n\n".encode() + text for text, it in users.items())

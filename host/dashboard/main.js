@@ -2,6 +2,7 @@
 
 import { get, Refusal, token } from "./lib/api.js";
 import { h, render } from "./lib/dom.js";
+import { closeFeed } from "./lib/feed.js";
 import { Poll } from "./lib/poll.js";
 import { currentRoute } from "./lib/route.js";
 import { Trends } from "./lib/trends.js";
@@ -16,10 +17,12 @@ import { piecePage } from "./pages/piece.js";
 import { queues } from "./pages/queues.js";
 import { retries } from "./pages/retries.js";
 import { scrap } from "./pages/scrap.js";
-import { changes } from "./parts/act.js";
+import { way } from "./pages/way.js";
+import { changes, permission } from "./parts/act.js";
 import { concerns } from "./parts/attention.js";
 import { callout, loading, prose } from "./parts/bits.js";
 import { narrow } from "./parts/graph.js";
+import { markBottlenecks } from "./parts/nodes.js";
 import { outage, signInForm, topBar } from "./shell.js";
 
 /** @import { Context, Page, Status } from "./types.js" */
@@ -34,6 +37,7 @@ const PAGES = new Map(
     retries,
     cluster,
     find,
+    way,
     node: nodePage,
     build: buildPage,
     piece: piecePage,
@@ -52,11 +56,14 @@ let route = currentRoute();
 /** @type {string | undefined} */
 let signInFailure;
 
+/** @type {Poll<{ status: Status, received: number }>} */
 const statusPoll = new Poll(async (signal) => {
   const prompt = AbortSignal.any([signal, AbortSignal.timeout(STATUS_PATIENCE)]);
   /** @type {Status} */
   const status = await get("status", { max_queues: MAX_QUEUES }, prompt);
+  if (!statusPoll.value) permission.mayAct = (await get("role", {}, prompt)) !== "read";
   trends.record(status);
+  markBottlenecks(status);
   return { status, received: Date.now() };
 }, statusChanged);
 
@@ -78,12 +85,14 @@ function statusChanged() {
   if (error instanceof Refusal && error.status === 401) {
     return signOut("The host refuses this token.");
   }
+  if (error instanceof Refusal && error.status === 403) return signOut(error.message);
   if (!pagePoll) openPage();
   draw();
 }
 
 /** Starts to load the page that the address names, if there is a status to go by. */
 function openPage() {
+  closeFeed();
   pagePoll?.stop();
   const { load } = currentPage();
   const first = statusPoll.value;
@@ -108,6 +117,7 @@ function signOut(failure) {
   token.forget();
   signInFailure = failure;
   statusPoll.reset();
+  closeFeed();
   pagePoll?.stop();
   pagePoll = undefined;
   document.querySelector("dialog")?.close();
@@ -172,6 +182,7 @@ window.addEventListener("keydown", (event) => {
 });
 
 narrow.addEventListener("change", draw);
+document.addEventListener("visibilitychange", () => document.hidden && closeFeed());
 
 if (token.get() !== null) statusPoll.refresh();
 draw();

@@ -62,6 +62,15 @@ export interface NodeStatus {
   open_builds?: number;
   oldest?: string;
   progress?: [number, number];
+  growing_since?: string;
+  bottleneck?: string;
+  /** The queue whose bottleneck it is. The page works this out. */
+  holds_up?: string;
+  calls?: "http" | "sql";
+  next_run?: string;
+  set_aside?: number;
+  lag?: number;
+  state_names?: number;
 }
 
 export interface Status {
@@ -70,7 +79,7 @@ export interface Status {
   stored: boolean;
   disk?: { full: boolean; free_bytes: number; reserve_bytes: number; store_bytes: number };
   queues_left_out: number;
-  backlog_left_out: number;
+  backlog: number;
   nodes: NodeStatus[];
   cluster?: Cluster;
 }
@@ -130,7 +139,36 @@ export interface QueueStatus {
   halted?: { key: string; error: string }[];
 }
 
+export interface Cause {
+  cause: string | null;
+  count: number;
+  error: string;
+}
+
+export interface HaltPage {
+  matched: number;
+  version: string;
+  causes: Cause[];
+  halts: Held[];
+  next?: number;
+  mark?: string;
+}
+
+export interface Resolved {
+  count: number;
+  retried?: { delivered: number; failed: number; error?: string };
+  scrap_at?: string[];
+}
+
+export interface StatePage {
+  names: number;
+  bytes: number;
+  entries: { key: string; name: string; value_base64: string; expires?: string }[];
+}
+
 export interface Build {
+  version: string;
+  surplus?: Record<string, number>;
   key: string;
   created: string;
   deadline?: string;
@@ -147,7 +185,6 @@ export interface BuildPage {
 export interface Place {
   node: string;
   kind: NodeKind;
-  side: "before" | "here" | "after";
   holds: "messages" | "build" | "scrap";
   count: number;
   problem?: string;
@@ -185,12 +222,17 @@ export interface ScrapPage {
   next?: string;
 }
 
-export interface ScrapGroup {
+export interface ScrapGroup extends Cause {
   node: string;
   reason: string;
-  count: number;
-  error: string;
   newest: string;
+}
+
+export interface ScrapPreview {
+  chosen: number;
+  count: number;
+  left: Record<string, number>;
+  version: string;
 }
 
 export interface LooperStatus {

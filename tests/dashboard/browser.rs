@@ -1,7 +1,7 @@
-//! Debian's Chromium, without a window, driven through WebDriver as a user would drive it.
+//! Debian's Chromium or Firefox, without a window, driven through WebDriver as a user would drive it.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -23,6 +23,14 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     installed("debian-install", &["chromium", "chromium", "chromium-common", "chromium-driver"])
 });
 
+static FIREFOX: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
+    let driver = installed("conda-install", &["geckodriver-0.37", "geckodriver=0.37"]);
+    [
+        driver.join("geckodriver"),
+        installed("debian-install", &["firefox", "firefox-esr"]).join("firefox-esr"),
+    ]
+});
+
 pub struct Browser {
     driver: Http,
     session: String,
@@ -36,31 +44,46 @@ pub fn having(tag: &str, text: &str) -> String {
 }
 
 impl Browser {
-    pub fn start() -> Self {
+    /// Starts a driver, which prints `ready`, and has it open the browser that `wanted` describes.
+    fn drive(driver: &Path, ready: &str, wanted: impl FnOnce(&Path) -> Value) -> Self {
         let profile = tempfile::tempdir().unwrap();
-        let mut command = Command::new(PROGRAMS.join("chromedriver"));
+        let mut command = Command::new(driver);
         // With port 0 it picks one for IPv6, and fails if that is taken for IPv4.
         let reserved = ReservedPort::new();
         let address: SocketAddr = reserved.address().parse().unwrap();
-        command.arg(format!("--port={}", address.port()));
+        command.arg(format!("--port={}", address.port())).env("HOME", profile.path());
         command.current_dir(&profile).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Running::start(&mut command);
-        process.wait_for_stdout("started successfully");
+        process.wait_for_stdout(ready);
         let driver = Http::tcp(address);
-
-        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
-            --disable-background-networking --disable-component-update --window-size=1280,900";
-        let mut args = Vec::from_iter(flags.split_whitespace().map(str::to_owned));
-        args.push(format!("--user-data-dir={}", profile.path().display()));
-        // Chromium's sandbox does not start as root.
-        args.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".to_owned()));
-        let wanted = json!({ "capabilities": { "alwaysMatch": {
-            "goog:chromeOptions": { "binary": PROGRAMS.join("chromium"), "args": args },
-            "goog:loggingPrefs": { "browser": "WARNING" },
-        } } });
+        let wanted = json!({ "capabilities": { "alwaysMatch": wanted(profile.path()) } });
         let reply = driver.post("/session", wanted.to_string()).is(200).json();
         let session = format!("/session/{}", reply["value"]["sessionId"].as_str().unwrap());
         Self { driver, session, _process: process, _profile: profile }
+    }
+
+    pub fn firefox() -> Self {
+        let [driver, binary] = &*FIREFOX;
+        let args = ["-headless", "--width=1280", "--height=900"];
+        let options = json!({ "moz:firefoxOptions": { "binary": binary, "args": args } });
+        Self::drive(driver, "Listening on", |_| options)
+    }
+
+    pub fn start() -> Self {
+        Self::drive(&PROGRAMS.join("chromedriver"), "started successfully", Self::chromium)
+    }
+
+    fn chromium(profile: &Path) -> Value {
+        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+            --disable-background-networking --disable-component-update --window-size=1280,900";
+        let mut args = Vec::from_iter(flags.split_whitespace().map(str::to_owned));
+        args.push(format!("--user-data-dir={}", profile.display()));
+        // Chromium's sandbox does not start as root.
+        args.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".to_owned()));
+        json!({
+            "goog:chromeOptions": { "binary": PROGRAMS.join("chromium"), "args": args },
+            "goog:loggingPrefs": { "browser": "WARNING" },
+        })
     }
 
     fn attempt(&self, command: &str, body: Value) -> Result<Value, String> {
@@ -137,6 +160,19 @@ impl Browser {
     #[track_caller]
     pub fn press(&self, button: &str) {
         self.click(&format!("//button[. = '{button}']"));
+    }
+
+    /// Clicks the first button of this text, and after `pause`, whatever is then in its place.
+    #[track_caller]
+    pub fn press_twice(&self, button: &str, pause: Duration) {
+        self.see(button);
+        let xpath = json!({ "using": "xpath", "value": format!("//button[. = '{button}']") });
+        let origin = self.attempt("element", xpath).unwrap();
+        let [down, up] = ["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 }));
+        let pause = json!({ "type": "pause", "duration": pause.as_millis() as u64 });
+        let aim = json!({ "type": "pointerMove", "origin": origin, "x": 0, "y": 0 });
+        let mouse = json!({ "type": "pointer", "id": "mouse", "actions": [aim, down, up, pause, down, up] });
+        self.attempt("actions", json!({ "actions": [mouse] })).unwrap();
     }
 
     /// Presses the button that confirms the open dialog.

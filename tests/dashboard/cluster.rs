@@ -32,8 +32,17 @@ fn any_host_shows_the_cluster_and_mends_its_shared_nodes() {
     browser.click(&format!("{}[td[3] = '2']", having("tr", "south")));
     browser.see("4 of 4 working");
 
-    south.socket().post("/v1/conveyors/orders/parts?id=A-1", "mug").is(200);
+    for id in [1, 9, 8, 7, 6, 5] {
+        south
+            .socket()
+            .post(&format!("/v1/conveyors/orders/parts?id=A-{id}&applied=true"), "mug")
+            .is(200);
+    }
     browser.follow("Builds");
+    browser.see("6, oldest first");
+    let keys = browser
+        .run("return [...document.querySelectorAll('td .key')].map((it) => it.innerText).join()");
+    assert_eq!(keys, "A-1,A-9,A-8,A-7,A-6,A-5");
     browser.follow("A-1");
     browser.press("Add a part…");
     browser.fill("value", "saucer");
@@ -57,6 +66,7 @@ fn any_host_shows_the_cluster_and_mends_its_shared_nodes() {
     browser.follow("Overview");
     browser.see("Nothing needs attention.");
     nats.kill(0);
-    browser.see("JetStream is unreachable");
+    browser.follow("JetStream is unreachable");
+    browser.see("0 of 4 working");
     browser.assert_no_complaints();
 }

@@ -44,7 +44,7 @@ fn a_halted_queue_is_found_and_resolved_and_its_scrap_replayed() {
 
     browser.see("outbox is halted");
     browser.keys(&format!("/acme{ENTER}"));
-    browser.click("//section[@aria-label = 'Halted keys']//a[. = 'outbox']");
+    browser.click("//section[@aria-label = 'Halted in outbox']//a[. = 'acme']");
     browser.see("Failed at erp");
     browser.see("there is no such account");
     browser.see(r#""n": 1"#);
@@ -53,6 +53,7 @@ fn a_halted_queue_is_found_and_resolved_and_its_scrap_replayed() {
     arrives(first, 2);
     arrives(second, 1);
     browser.see("The queue is empty.");
+    browser.follow("Show all");
 
     // The number is one that JavaScript would round.
     let wrong = format!(r#"{{"customer":"<i>x</i>","id":9007199254740993,"typo":"{HTML}"}}"#);
@@ -66,6 +67,7 @@ fn a_halted_queue_is_found_and_resolved_and_its_scrap_replayed() {
     assert_eq!(markup, 0);
 
     browser.press("Skip…");
+    browser.see("becomes scrap");
     browser.keys(ENTER);
     browser.see_no("becomes scrap");
     assert_eq!(api.get("/v1/queues/outbox").json()["size"], 1, "a stray Enter must not confirm");
@@ -157,12 +159,14 @@ fn a_stuck_order_is_found_and_ended_in_each_way() {
 
     // A drop takes only what the filter chose, and nothing that has come since the question.
     browser.press("Drop 2 pieces…");
+    browser.see("deleted for good");
     browser.keys(ESCAPE);
     browser.fill("key", &format!("A-120{ENTER}"));
     browser.press("Drop 1 piece…");
     browser.confirm("Drop 1 piece");
     browser.follow("Show all");
     browser.press("Drop 1 piece…");
+    browser.see("deleted for good");
     api.post("/v1/conveyors/orders/cancel?id=A-130", "").is(200);
     browser.confirm("Drop 1 piece");
     browser.see("A-130");

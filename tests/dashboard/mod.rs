@@ -2,11 +2,15 @@
 
 mod browser;
 mod cluster;
+mod exact;
 mod files;
 mod mending;
+mod proxy;
+mod truthful;
 mod watching;
 
 use browser::{Browser, ENTER};
+use proxy::Proxy;
 
 use crate::support::{Folder, Http, Running};
 
@@ -22,8 +26,12 @@ struct Desk {
 
 impl Desk {
     fn open(config: &str) -> Self {
+        Self::open_in(Browser::start(), config)
+    }
+
+    fn open_in(browser: Browser, config: &str) -> Self {
         let folder = Folder::with_config(&Self::config("127.0.0.1:0", config));
-        let (host, browser) = (folder.serve(), Browser::start());
+        let host = folder.serve();
         // After a restart, it must be where the browser looks for it.
         folder.configure(&Self::config(&host.address().to_string(), config));
         browser.open(&format!("http://{}/", host.address()));
@@ -36,8 +44,25 @@ impl Desk {
 
     fn signed_in(config: &str) -> Self {
         let desk = Self::open(config);
-        desk.browser.fill("token", &format!("{TOKEN}{ENTER}"));
-        desk.browser.see("Flow");
+        desk.sign_in(TOKEN);
         desk
+    }
+
+    fn sign_in(&self, token: &str) {
+        self.browser.fill("token", &format!("{token}{ENTER}"));
+        self.browser.see("Flow");
+    }
+
+    /// Signs in again, through a proxy.
+    fn proxied(&self) -> Proxy {
+        let proxy = Proxy::before(self.host.address());
+        self.browser.open(&proxy.url);
+        self.sign_in(TOKEN);
+        proxy
+    }
+
+    /// Opens a page by its address, as in `node?name=outbox`.
+    fn go(&self, page: &str) {
+        self.browser.run(&format!("location.hash = '#/{page}'"));
     }
 }

@@ -70,7 +70,7 @@ fn a_large_graph_is_drawn_and_any_queue_of_many_is_reached() {
     browser.see(".. is halted");
     assert_laid_out(browser);
     browser.follow(".. is halted");
-    browser.press("Resolve");
+    browser.press("Clear the mark");
     browser.see_no("Marked in error");
     assert_eq!(api.get("/v1/queues/-?queue=..").json()["ok"], true);
     browser.assert_no_complaints();

@@ -40,7 +40,7 @@ fn words(output: &str) -> Vec<&str> {
 fn steady(word: &str) -> &str {
     if word.parse::<jiff::Timestamp>().is_ok() {
         "TIME"
-    } else if word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    } else if [16, 32].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         "ID"
     } else if millrace::settings::parse_duration(word).is_ok() {
         "AGE"

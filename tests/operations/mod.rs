@@ -1,6 +1,7 @@
 //! Seeing what is stuck, and mending it.
 
 mod commands;
+mod exactness;
 mod idle;
 mod logs;
 mod metrics;

@@ -47,7 +47,12 @@ impl Http {
     }
 
     pub fn request(&self, method: &str, path: &str) -> Request {
-        let head = format!("{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n");
+        let port = match &self.address {
+            Address::Tcp(address) => format!(":{}", address.port()),
+            _ => String::new(),
+        };
+        let head =
+            format!("{method} {path} HTTP/1.1\r\nHost: localhost{port}\r\nConnection: close\r\n");
         let request = Request { address: self.address.clone(), head, body: Vec::new() };
         match &self.token {
             Some(token) => request.header("Authorization", &format!("Bearer {token}")),

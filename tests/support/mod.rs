@@ -10,6 +10,7 @@ pub mod invoices;
 pub mod nats;
 mod port;
 pub mod process;
+pub mod shop;
 mod simulation;
 pub mod traffic;
 pub mod workbook;

@@ -75,7 +75,7 @@ export class Trends {
       taken: comparable && sum(first, (it) => it.taken),
       passed: comparable && sum(last, (it) => it.passed),
       errors: comparable && sum(fresh, (it) => it.errors),
-      backlog: sum(fresh, (it) => it.backlog) + status.backlog_left_out,
+      backlog: status.backlog,
       builds: sum(fresh, (it) => it.builds),
       scrap: sum(fresh, (it) => it.scrap),
     });

@@ -2,12 +2,11 @@
 
 import { get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { counted, exact } from "../lib/format.js";
+import { counted, date, exact } from "../lib/format.js";
 import { href } from "../lib/route.js";
-import { ask, perform } from "../parts/act.js";
+import { action, ask, doing } from "../parts/act.js";
 import {
   badge,
-  button,
   callout,
   card,
   facts,
@@ -15,21 +14,19 @@ import {
   heading,
   input,
   loading,
-  none,
   prose,
   said,
   select,
   sentence,
-  table,
   tags,
   when,
 } from "../parts/bits.js";
 import { messageList, propertyFacts } from "../parts/messages.js";
-import { nodeHref, nodeLink } from "../parts/nodes.js";
+import { placeTable } from "../parts/places.js";
 import { editable, stillJson, valueEditor } from "../parts/value.js";
-import { buildHref } from "./builds.js";
+import { surplusTags } from "./builds.js";
 
-/** @import { Build, Page, Place, Why } from "../types.js" */
+/** @import { Build, Page, Why } from "../types.js" */
 /** @import { Tone } from "../parts/bits.js" */
 
 const MINUTE = 60_000;
@@ -42,16 +39,10 @@ const EXTENSIONS = [
   ["7 days", 7 * 24 * 60 * MINUTE],
 ];
 
-const SIDES = {
-  before: "On the way to the conveyor",
-  here: "At the conveyor",
-  after: "Past the conveyor",
-};
-
 /**
  * @param {string} conveyor
  * @param {string} id
- * @param {AbortSignal} signal
+ * @param {AbortSignal} [signal]
  * @returns {Promise<Why>}
  */
 export const explain = (conveyor, id, signal) =>
@@ -73,22 +64,46 @@ export const whyBadge = (why) =>
 
 /**
  * @param {string} conveyor
- * @param {Build} build
+ * @param {NonNullable<Why["build"]>} build
+ * @param {boolean} isSuspended
  */
-const addPart = (conveyor, { key, missing }) =>
+function addPart(conveyor, { key, missing, seen }, isSuspended) {
+  // However often it is sent, this dialog adds one part.
+  const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  /** @type {{ label?: string, value?: string } | undefined} What may have arrived, as no answer came */
+  let unanswered;
   ask({
     title: ["Add a part to ", said(key)],
-    text: "The build takes it as it would any other, and is completed if that makes it ready.",
+    text: "It is tried on the builder first. The build then takes it as it would any other, and is completed if that makes it ready.",
     fields: [
       field("Label", input("label", { value: missing[0] })),
       field("Value", valueEditor("")),
     ],
     confirm: "Add the part",
+    doubt: stillJson(seen.map((it) => editable(it.value_base64)).at(-1), "The last part is"),
     async change({ label, value }) {
-      await post(path`conveyors/${conveyor}/parts`, { id: key, label }, value);
-      return "The part is stored.";
+      const query = { id: key, label };
+      if (!unanswered) await post(path`conveyors/${conveyor}/check-part`, query, value);
+      else if (unanswered.label !== label || unanswered.value !== value) {
+        throw new Error(
+          "The part may have arrived as it was. Send it unchanged, or go back and look.",
+        );
+      }
+      unanswered = { label, value };
+      const { duplicates } = await post(
+        path`conveyors/${conveyor}/parts`,
+        { ...query, applied: !isSuspended },
+        value,
+        headers,
+      );
+      if (isSuspended) return "The part is stored, and waits for the conveyor to be resumed.";
+      const why = await explain(conveyor, key);
+      const isWell = why.state === "open" || why.ending === "completed";
+      const text = `The part ${duplicates > 0 ? "had arrived already" : "is added"}, and ${why.summary}.`;
+      return { text, tone: isWell ? "good" : "bad" };
     },
   });
+}
 
 /**
  * @param {string} conveyor
@@ -109,8 +124,8 @@ const extend = (conveyor, { key, deadline = "" }, now) =>
     confirm: "Extend",
     async change({ by }) {
       const expires = Math.max(Date.parse(deadline), now) + Number(by);
-      await post(path`conveyors/${conveyor}/reschedule`, { id: key, expires });
-      return "The deadline is extended.";
+      await post(path`conveyors/${conveyor}/extend`, { id: key, expires: Math.round(expires) });
+      return `The deadline is extended. It will not expire before ${date(expires)}.`;
     },
   });
 
@@ -119,8 +134,8 @@ const extend = (conveyor, { key, deadline = "" }, now) =>
  * @param {Build} build
  */
 async function complete(conveyor, { key }) {
-  /** @type {[{ value_base64?: string }]} */
-  const [{ value_base64 = "" }] = await get(path`conveyors/${conveyor}/peek`, {
+  /** @type {[{ value_base64?: string, version: string }]} */
+  const [{ value_base64 = "", version }] = await get(path`conveyors/${conveyor}/peek`, {
     id: key,
     form: "base64",
   });
@@ -136,7 +151,7 @@ async function complete(conveyor, { key }) {
     doubt: stillJson(product),
     isDestructive: true,
     async change({ value }) {
-      await post(path`conveyors/${conveyor}/complete`, { id: key }, value);
+      await post(path`conveyors/${conveyor}/complete`, { id: key, if_version: version }, value);
       return "The build is completed.";
     },
   });
@@ -146,14 +161,14 @@ async function complete(conveyor, { key }) {
  * @param {string} conveyor
  * @param {Build} build
  */
-const cancel = (conveyor, { key, parts }) =>
+const cancel = (conveyor, { key, parts, version }) =>
   ask({
     title: ["Cancel ", said(key), "?"],
     text: `The build becomes scrap with its ${counted(parts, "part")}, and callers who wait for it fail. It can be replayed from there.`,
     confirm: "Cancel the build",
     isDestructive: true,
     async change() {
-      await post(path`conveyors/${conveyor}/cancel`, { id: key });
+      await post(path`conveyors/${conveyor}/cancel`, { id: key, if_version: version });
       return "The build is cancelled, and is now scrap.";
     },
   });
@@ -162,7 +177,8 @@ const cancel = (conveyor, { key, parts }) =>
  * @param {NonNullable<Why["build"]>} build
  * @param {number} now
  */
-function openBuild({ ready, counts, missing, created, deadline, properties, parts, seen }, now) {
+function openBuild(build, now) {
+  const { ready, counts, missing, created, deadline, properties, parts, seen } = build;
   const has = Object.entries(counts).map(([label, count]) =>
     count > 1 ? `${label} × ${exact(count)}` : label,
   );
@@ -172,6 +188,7 @@ function openBuild({ ready, counts, missing, created, deadline, properties, part
       { title: "Build" },
       facts([
         ["Missing", missing.length > 0 && tags(missing, "warn")],
+        ["Too many", surplusTags(build)],
         ["Has", has.length > 0 ? tags(has) : "no parts"],
         ["Ready when", prose(ready)],
         ["Opened", when(created, now)],
@@ -183,37 +200,13 @@ function openBuild({ ready, counts, missing, created, deadline, properties, part
   ];
 }
 
-/**
- * @param {string} key
- * @param {Place[]} places
- */
-function whereabouts(key, places) {
-  const holds = (/** @type {Place} */ { node, holds, count, scrap }) => {
-    if (holds === "build") return h("a", { href: buildHref(node, key) }, "an open build");
-    if (holds === "messages") return h("a", { href: nodeHref(node) }, counted(count, "message"));
-    const isOne = scrap && count === 1;
-    const link = isOne ? href("piece", { node, id: scrap.id }) : href("scrap", { node, key });
-    return h("a", { href: link }, `${counted(count, "piece")} of scrap`);
-  };
-  const problem = (/** @type {Place} */ it) => it.problem ?? it.scrap?.error;
-  return table(places, (it) => `${it.holds} ${it.node}`, [
-    { title: "Node", cell: ({ node, kind }) => nodeLink({ name: node, kind }) },
-    { title: "Where", class: "minor", cell: (it) => SIDES[it.side] },
-    { title: "Holds", cell: holds },
-    {
-      title: "Problem",
-      class: "fill minor",
-      cell: (it) => (problem(it) ? prose(problem(it) ?? "") : none),
-    },
-  ]);
-}
-
 /** @type {Page<Why>} */
 export const buildPage = {
   title: ({ params }) => params.key ?? "",
   section: () => "builds",
   load: ({ params: { conveyor = "", key = "" } }, signal) => explain(conveyor, key, signal),
-  show({ params: { conveyor = "", key = "" }, now }, why) {
+  show({ params: { conveyor = "", key = "" }, now, status }, why) {
+    const isSuspended = status.nodes.some((it) => it.name === conveyor && it.state === "suspended");
     const build = why?.build;
     const places = why?.places ?? [];
     return [
@@ -222,14 +215,14 @@ export const buildPage = {
         title: said(key),
         beside: why && whyBadge(why),
         right: build && [
-          button("Cancel…", () => cancel(conveyor, build), "danger"),
-          button("Complete…", () => perform(() => complete(conveyor, build))),
-          build.deadline && button("Extend…", () => extend(conveyor, build, now)),
-          button("Add a part…", () => addPart(conveyor, build), "primary"),
+          action("Cancel…", () => cancel(conveyor, build), "danger"),
+          doing("Complete…", () => complete(conveyor, build)),
+          build.deadline && action("Extend…", () => extend(conveyor, build, now)),
+          action("Add a part…", () => addPart(conveyor, build, isSuspended), "primary"),
         ],
       }),
       why ? callout(toneOf(why), sentence(why.summary)) : loading,
-      places.length > 0 && card({ title: "Where it is now" }, whereabouts(key, places)),
+      places.length > 0 && card({ title: "Where it is now" }, placeTable(key, places)),
       build && openBuild(build, now),
     ];
   },

@@ -4,9 +4,8 @@ import { get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { brief, exact } from "../lib/format.js";
 import { href } from "../lib/route.js";
-import { ask, doing } from "../parts/act.js";
+import { action, ask, doing } from "../parts/act.js";
 import {
-  button,
   card,
   empty,
   heading,
@@ -21,7 +20,7 @@ import {
 import { filterBar } from "../parts/filters.js";
 import { nodesOf } from "../parts/nodes.js";
 
-/** @import { BuildPage, Context, NodePanel, Page } from "../types.js" */
+/** @import { Build, BuildPage, Context, NodePanel, Page } from "../types.js" */
 
 const PAGE = 50;
 
@@ -30,6 +29,16 @@ const PAGE = 50;
  * @param {string} key
  */
 export const buildHref = (conveyor, key) => href("build", { conveyor, key });
+
+/** @param {Build} build */
+export const surplusTags = ({ surplus }) =>
+  surplus &&
+  tags(
+    Object.entries(surplus).map(
+      ([label, count]) => `${exact(count)} ${label ? `${label} ` : ""}too many`,
+    ),
+    "warn",
+  );
 
 /**
  * @param {Context} context
@@ -45,7 +54,10 @@ export const buildTable = ({ now }, conveyor, builds) =>
     {
       title: "Missing",
       class: "fill",
-      cell: (it) => (it.missing.length > 0 ? tags(it.missing, "warn") : none),
+      cell: (it) =>
+        it.missing.length > 0 || it.surplus
+          ? [tags(it.missing, "warn"), " ", surplusTags(it)]
+          : none,
     },
     { title: "Parts", class: "number minor", cell: (it) => exact(it.parts) },
     { title: "Opened", class: "number", cell: (it) => when(it.created, now) },
@@ -65,7 +77,7 @@ function suspension(name, isSuspended) {
       confirm: "Suspend",
       change: () => post(path`conveyors/${name}/suspend`).then(() => "The conveyor is suspended."),
     });
-  return isSuspended ? doing("Resume", resume, "primary") : button("Suspend…", suspend);
+  return isSuspended ? doing("Resume", resume, "primary") : action("Suspend…", suspend);
 }
 
 /** @type {Required<NodePanel<BuildPage>>} */
@@ -76,7 +88,6 @@ export const conveyorPanel = {
   show(context, found) {
     const { name, node, params } = context;
     const key = params.contains;
-    const order = node?.shared ? "partition by partition" : "oldest first";
     const nothing = empty(
       key || params.missing ? "No open build matches. " : "No build is open. ",
       key && h("a", { href: buildHref(name, key) }, "What became of ", said(key), "?"),
@@ -84,7 +95,7 @@ export const conveyorPanel = {
     return card(
       {
         title: "Open builds",
-        note: found && found.matched > 0 && `${exact(found.matched)}, ${order}`,
+        note: found && found.matched > 0 && `${exact(found.matched)}, oldest first`,
         right: suspension(name, node?.state === "suspended"),
       },
       filterBar(context, [

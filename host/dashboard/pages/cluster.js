@@ -87,7 +87,7 @@ export const cluster = {
           { title: "State", cell: (it) => badge(it.state, toneOf(it)) },
           {
             title: "Problem",
-            class: "fill minor",
+            class: "fill minor told",
             cell: (it) => (it.problem ? prose(it.problem) : none),
           },
           { title: "Held", class: "number minor", cell: (it) => tally(it.held) },

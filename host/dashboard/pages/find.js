@@ -1,4 +1,4 @@
-// Looks for one piece of text among the keys of builds, halts and scrap, and the names of nodes.
+// Looks for one piece of text among the keys of builds, the keys and errors of halts and scrap, and the names of nodes.
 
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -6,14 +6,15 @@ import { exact } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { card, empty, heading, loading, prose, said, sentence, table } from "../parts/bits.js";
 import { contains } from "../parts/filters.js";
-import { nodeLink, nodeTable } from "../parts/nodes.js";
+import { nodeTable } from "../parts/nodes.js";
 import { explain, whyBadge } from "./build.js";
 import { buildHref, buildTable, conveyorsOf } from "./builds.js";
+import { haltsOf } from "./halts.js";
 import { scrapTable } from "./scrap.js";
 
-/** @import { BuildPage, Context, Page, QueueStatus, ScrapPage, Why } from "../types.js" */
+/** @import { BuildPage, Context, HaltPage, Page, ScrapPage, Why } from "../types.js" */
 /** @typedef {{ why: Why, similar: BuildPage }} Finding */
-/** @typedef {{ queue: string, key: string, error: string }} Halt */
+/** @typedef {HaltPage & { queue: string }} Halts */
 
 const SHOWN = 10;
 
@@ -29,24 +30,28 @@ const search = async (conveyor, text, signal) => ({
 });
 
 /**
- * @param {string} queue
- * @param {string} text
- * @param {AbortSignal} signal
- * @returns {Promise<Halt[]>}
+ * @param {string} search
+ * @param {Halts} found
  */
-async function haltsOf(queue, text, signal) {
-  /** @type {QueueStatus} */
-  const { halted = [] } = await get("queues/-", { queue }, signal);
-  return halted.filter((it) => contains(it.key, text)).map((it) => ({ queue, ...it }));
+function haltCard(search, { queue, matched, halts }) {
+  const link = (/** @type {string} */ label, /** @type {string | undefined} */ key) =>
+    h(
+      "a.key",
+      { href: href("node", key ? { name: queue, key } : { name: queue, search }) },
+      said(label),
+    );
+  return card(
+    {
+      title: `Halted in ${queue}`,
+      tone: "bad",
+      note: matched > halts.length && link(`all ${exact(matched)}`, undefined),
+    },
+    table(halts, (it) => it.message.id, [
+      { title: "Key", cell: ({ failure }) => link(failure?.key || "no key", failure?.key) },
+      { title: "Error", class: "fill minor told", cell: (it) => prose(it.failure?.error ?? "") },
+    ]),
+  );
 }
-
-/** @param {Halt[]} halts */
-const haltTable = (halts) =>
-  table(halts.slice(0, SHOWN), (it) => `${it.queue}\n${it.key}`, [
-    { title: "Key", cell: (it) => said(it.key) },
-    { title: "Queue", cell: (it) => nodeLink({ name: it.queue, kind: "queue" }) },
-    { title: "Error", class: "fill minor", cell: (it) => prose(it.error) },
-  ]);
 
 /** @param {Why[]} known */
 const keyTable = (known) =>
@@ -57,7 +62,7 @@ const keyTable = (known) =>
     },
     { title: "Conveyor", cell: (it) => said(it.conveyor) },
     { title: "State", cell: whyBadge },
-    { title: "Why", class: "fill minor", cell: (it) => sentence(it.summary) },
+    { title: "Why", class: "fill minor told", cell: (it) => sentence(it.summary) },
   ]);
 
 /**
@@ -80,38 +85,45 @@ function similarCard(context, { why: { conveyor, key }, similar: { builds, match
   );
 }
 
-/** @type {Page<{ findings: Finding[], scrap: ScrapPage, halts: Halt[] }>} */
+/** @type {Page<{ findings: Finding[], scrap: ScrapPage, halts: Halts[] }>} */
 export const find = {
   title: ({ params }) => `Find ${params.text ?? ""}`,
   section: () => "find",
-  async load(context, signal, previous) {
-    // It looks through every build and all scrap, so only once.
-    if (previous) return previous;
+  async load(context, signal) {
     const { text } = context.params;
     if (!text) return { findings: [], scrap: { scrap: [] }, halts: [] };
     const halted = context.status.nodes.filter((it) => it.halted > 0);
     const [scrap, findings, halts] = await Promise.all([
-      get("scrap/page", { key: text, newest: true, max: SHOWN }, signal),
+      get("scrap/page", { search: text, newest: true, max: SHOWN }, signal),
       Promise.all(conveyorsOf(context).map((it) => search(it.name, text, signal))),
-      Promise.all(halted.map((it) => haltsOf(it.name, text, signal))),
+      Promise.all(
+        halted.map(async ({ name }) => ({
+          queue: name,
+          ...(await haltsOf(name, { search: text }, signal)),
+        })),
+      ),
     ]);
-    return { findings, scrap, halts: halts.flat() };
+    return { findings, scrap, halts: halts.filter((it) => it.matched > 0) };
   },
   show(context, found) {
     const {
       status,
       params: { text = "" },
     } = context;
-    const top = heading({ above: "Results for", title: said(text) });
+    const top = heading({
+      above: "Results for",
+      title: said(text),
+      right: h("a.button", { href: href("way", { key: text }) }, "Follow this key"),
+    });
     if (!found) return [top, loading];
     const known = found.findings
       .map((it) => it.why)
       .filter((it) => it.state !== "unknown" || it.places.length > 0);
     const nodes = status.nodes.filter((it) => contains(it.name, text));
     const { scrap, next } = found.scrap;
-    const allScrap = next && h("a", { href: href("scrap", { key: text }) }, "all of it");
+    const allScrap = next && h("a", { href: href("scrap", { search: text }) }, "all of it");
     const cards = [
-      found.halts.length > 0 && card({ title: "Halted keys", tone: "bad" }, haltTable(found.halts)),
+      ...found.halts.map((it) => haltCard(text, it)),
       known.length > 0 && card({ title: "Builds" }, keyTable(known)),
       scrap.length > 0 && card({ title: "Scrap", note: allScrap }, scrapTable(context, scrap)),
       nodes.length > 0 && card({ title: "Nodes" }, nodeTable(context, nodes)),
@@ -122,7 +134,9 @@ export const find = {
       top,
       cards,
       !cards.some(Boolean) &&
-        empty("No build, halted delivery or scrap has this key, and no node this name."),
+        empty(
+          "No build, halted delivery or scrap has this in its key or error, and no node in its name.",
+        ),
       status.queues_left_out > 0 && h("p", {}, allQueues),
     ];
   },

@@ -1,7 +1,7 @@
 import { get, path, post } from "../lib/api.js";
 import { h, submitted } from "../lib/dom.js";
-import { ask, doing, perform } from "../parts/act.js";
-import { button, card, empty, facts, field, heading, input, loading, said } from "../parts/bits.js";
+import { action, ask, doing, perform, permission } from "../parts/act.js";
+import { card, empty, facts, field, heading, input, loading, said } from "../parts/bits.js";
 import { nodesOf, nodeTable } from "../parts/nodes.js";
 
 /** @import { LooperStatus, NodePanel, Page } from "../types.js" */
@@ -14,6 +14,14 @@ function tuning(name, { workers, limit, buffer, idle_ms }) {
   const idle = idle_ms % 1000 === 0 ? `${idle_ms / 1000}s` : `${idle_ms}ms`;
   /** @type {Record<string, string | number>} */
   const settings = { workers, limit, buffer, idle };
+  if (!permission.mayAct) {
+    return facts([
+      ["Workers", `${workers}`],
+      ["Limit", `${limit}`],
+      ["Buffer", `${buffer}`],
+      ["Idle", idle],
+    ]);
+  }
   // What is set here overrides the config, so only what has changed is sent.
   const onsubmit = submitted((fields) =>
     perform(async () => {
@@ -36,12 +44,19 @@ function tuning(name, { workers, limit, buffer, idle_ms }) {
   );
 }
 
-/** @param {string} name */
-const moveCursor = (name) =>
+/**
+ * @param {string} name
+ * @param {string | null} cursor
+ */
+const moveCursor = (name, cursor) =>
   ask({
     title: ["Move the cursor of ", said(name), "?"],
     text: "Moved back, it takes again the tasks that it has seen. Moved on, it never takes those in between.",
-    fields: field("Fetch from", input("to", { required: true })),
+    fields: field(
+      "Go on after",
+      input("to", { required: true, value: cursor ?? "" }),
+      "The cursor of the last task that counts as taken",
+    ),
     confirm: "Move the cursor",
     isDestructive: true,
     change: ({ to }) =>
@@ -81,11 +96,15 @@ export const looperPanel = {
         {
           title: "Cursor",
           right: [
-            button("Reset…", () => resetCursor(name)),
-            button("Move…", () => moveCursor(name)),
+            action("Reset…", () => resetCursor(name)),
+            action("Move…", () => moveCursor(name, cursor)),
           ],
         },
-        facts([["Fetches from", cursor === null ? "the start" : h("code", {}, said(cursor))]]),
+        facts([
+          cursor === null
+            ? ["Goes on", "from the start"]
+            : ["Goes on after", h("code", {}, said(cursor))],
+        ]),
       ),
     ];
   },

@@ -2,32 +2,68 @@
 
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { feedOf } from "../lib/feed.js";
 import { brief, counted, exact, rate, size, span } from "../lib/format.js";
 import { href } from "../lib/route.js";
-import { callout, card, empty, facts, heading, prose, said } from "../parts/bits.js";
+import { problemOf } from "../parts/attention.js";
+import {
+  callout,
+  card,
+  empty,
+  facts,
+  heading,
+  none,
+  prose,
+  said,
+  table,
+  when,
+} from "../parts/bits.js";
 import { tile } from "../parts/chart.js";
 import { icon } from "../parts/icons.js";
-import { failed, messageList } from "../parts/messages.js";
+import { failed, liveMessages, messageList } from "../parts/messages.js";
 import { conditionOf, nodeLink, stateBadge } from "../parts/nodes.js";
+import { valueLine } from "../parts/value.js";
 import { conveyorPanel } from "./builds.js";
 import { looperPanel } from "./loopers.js";
 import { queuePanel } from "./queues.js";
 import { retryPanel } from "./retries.js";
 
-/** @import { Context, Held, NodeKind, NodePanel, NodeStatus, Page } from "../types.js" */
+/** @import { Context, Held, NodeKind, NodePanel, NodeStatus, Page, StatePage } from "../types.js" */
 
-/** @type {NodePanel<{ failing: Held[], waiting: Held[] }>} */
+const STATE_SHOWN = 20;
+const CALLS = { http: "an API, for each message", sql: "a database, for each message" };
+
+/**
+ * @param {StatePage} state
+ * @param {number} now
+ */
+const stateCard = ({ names, bytes, entries }, now) =>
+  card(
+    {
+      title: "State",
+      note: `${counted(names, "name")} · ${size(bytes)}${names > STATE_SHOWN ? " · these are some" : ""}`,
+    },
+    table(entries.slice(0, STATE_SHOWN), (it) => JSON.stringify([it.key, it.name]), [
+      { title: "Key", cell: (it) => (it.key ? said(it.key) : none) },
+      { title: "Name", cell: (it) => said(it.name) },
+      { title: "Value", class: "fill", cell: (it) => valueLine(it.value_base64) },
+      { title: "Expires", class: "number minor", cell: (it) => when(it.expires, now) },
+    ]),
+  );
+
+/** @type {NodePanel<{ failing: Held[], waiting: Held[], state?: StatePage }>} */
 const workerPanel = {
   async load({ name, node }, signal) {
     const list = (/** @type {boolean} */ failing) =>
       get(path`nodes/${name}/messages`, { failing, max: failing ? 5 : 10, form: "base64" }, signal);
-    const [failing, waiting] = await Promise.all([
+    const [failing, waiting, state] = await Promise.all([
       node?.failing ? list(true) : [],
       node?.backlog ? list(false) : [],
+      node?.state_names && get(path`stages/${name}/state`, { form: "base64" }, signal),
     ]);
-    return { failing, waiting };
+    return { failing, waiting, state };
   },
-  show({ now, node }, { failing, waiting } = { failing: [], waiting: [] }) {
+  show({ now, node }, { failing, waiting, state } = { failing: [], waiting: [] }) {
     const messages = waiting.map((it) => it.message);
     const note = counted(node?.failing ?? 0, "message");
     return [
@@ -37,6 +73,7 @@ const workerPanel = {
           failing.map((it) => failed(it, now)),
         ),
       messages.length > 0 && card({ title: "Next messages" }, messageList(messages, now)),
+      state && stateCard(state, now),
     ];
   },
 };
@@ -77,6 +114,55 @@ const tiles = ({ trends }, { name, kind }) =>
       kind !== "queue" &&
       tile("Errors", trends.readings("errors", name), rate, "bad"),
   );
+
+/**
+ * What only some nodes have.
+ * @param {Context} context
+ * @param {NodeStatus} node
+ */
+function particulars({ now }, { name, calls, errors, next_run, lag, set_aside }) {
+  const files = href("scrap", { node: name, reason: "unreadable" });
+  const list = facts([
+    ["Calls", calls && CALLS[calls]],
+    ["Failed calls", calls && exact(errors)],
+    ["Next run", next_run && when(next_run, now)],
+    ["Waiting at the broker", lag !== undefined && counted(lag, "message")],
+    ["Set aside", set_aside && h("a", { href: files }, counted(set_aside, "file"))],
+  ]);
+  return list.children.length > 0 && card({ title: "Work" }, list);
+}
+
+/**
+ * The messages that pass, while the parameter `tap` is `in` or `out`.
+ * @param {Context} context
+ * @param {NodeStatus} node
+ */
+function tap({ page, params, now }, { name, kind }) {
+  const link = (/** @type {string} */ label, /** @type {string | undefined} */ tap) =>
+    tap !== params.tap &&
+    h("a.button", { key: label, href: href(page, { ...params, tap }) }, label);
+  const makes = kind === "stage" || kind === "conveyor" || kind === "looper";
+  const right = [
+    link("Watch what it gets", "in"),
+    makes && link("Watch what it makes", "out"),
+    link("Stop watching", undefined),
+  ];
+  const feed =
+    params.tap && feedOf("nodes/-/tap", { queue: name, out: params.tap === "out", form: "base64" });
+  return card(
+    {
+      title: "Live messages",
+      note: feed && "the latest first; a busy node shows only some",
+      right,
+    },
+    feed &&
+      liveMessages(
+        feed,
+        feed.items.filter((it) => it.id),
+        now,
+      ),
+  );
+}
 
 /**
  * @param {Context} context
@@ -128,7 +214,8 @@ export const nodePage = {
     if (!kind) return [heading({ title: said(name) }), empty("The host has no node of this name.")];
     const scrap = href("scrap", { node: name });
     // The panels of a queue and a retry say more than the status does.
-    const problem = kind !== "queue" && kind !== "retry" && node?.problem;
+    const isTold = kind === "retry" || (kind === "queue" && node?.state === "halted");
+    const problem = node && !isTold && problemOf(node, context.now);
     return [
       heading({
         above: [icon(kind), h("span.kind", {}, node?.shared ? `shared ${kind}` : kind)],
@@ -141,8 +228,10 @@ export const nodePage = {
       }),
       problem && callout(conditionOf(node).tone === "bad" ? "bad" : "warn", prose(problem)),
       node && kind !== "retry" && tiles(context, node),
+      node && particulars(context, node),
       // A reload can give the name to a node of another kind.
       panel?.show(found, loaded?.kind === kind ? loaded.data : undefined),
+      node && kind !== "retry" && !node.shared && tap(context, node),
       node && details(context, node),
     ];
   },

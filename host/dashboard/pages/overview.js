@@ -5,7 +5,7 @@ import { attention } from "../parts/attention.js";
 import { card, empty, heading } from "../parts/bits.js";
 import { tile } from "../parts/chart.js";
 import { contains, filterBar } from "../parts/filters.js";
-import { edgesOf, graph } from "../parts/graph.js";
+import { edgesOf, graph, zoomButtons } from "../parts/graph.js";
 import { nodeTable } from "../parts/nodes.js";
 
 /** @import { Context, NodeStatus, Page } from "../types.js" */
@@ -48,9 +48,11 @@ function flow(context) {
   const { through } = context.params;
   const all = context.status.nodes.filter((node) => node.configured);
   const nodes = through ? around(all, through) : all;
-  const right =
+  const right = [
     (through || all.length > FEW_NODES) &&
-    filterBar(context, [{ name: "through", label: "Through node" }]);
+      filterBar(context, [{ name: "through", label: "Through node" }]),
+    nodes.length > 0 && zoomButtons(context),
+  ];
   const note = through && [
     `${exact(nodes.length)} of ${exact(all.length)} nodes · `,
     h("a", { href: href("") }, "Show all"),

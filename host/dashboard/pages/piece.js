@@ -1,13 +1,12 @@
 // One piece of scrap.
 
-import { get, path, post } from "../lib/api.js";
+import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted, exact } from "../lib/format.js";
 import { go, href } from "../lib/route.js";
-import { ask, doing } from "../parts/act.js";
+import { action, ask, doing } from "../parts/act.js";
 import {
   badge,
-  button,
   callout,
   card,
   facts,
@@ -23,20 +22,35 @@ import { messageBody, messageList } from "../parts/messages.js";
 import { nodeHref } from "../parts/nodes.js";
 import { editable, stillJson, valueEditor } from "../parts/value.js";
 import { buildHref } from "./builds.js";
+import { replayInWords, settle } from "./scrap.js";
 
-/** @import { Message, Page, ScrapBrief, ScrapPage } from "../types.js" */
+/** @import { Message, Page, ScrapBrief, ScrapPage, ScrapPreview } from "../types.js" */
 
 const MESSAGES_SHOWN = 50;
 
 /**
  * @param {ScrapBrief} piece
  * @param {"replay" | "drop"} verb
+ * @param {string} [version]
  * @param {string} [value]
  */
-async function settle({ id, node }, verb, value) {
-  const { count } = await post(`scrap/${verb}`, { id, node }, value);
+async function leave({ id, node }, verb, version, value) {
+  const notice = await settle(verb, { id, node }, version, value);
   go("scrap", { node });
-  return `${verb === "drop" ? "Dropped" : "Replayed"} ${counted(count, "piece")}.`;
+  return notice;
+}
+
+/**
+ * Asks first if other pieces would go with it.
+ * @param {ScrapBrief} piece
+ */
+async function replay(piece) {
+  /** @type {ScrapPreview} */
+  const preview = await get("scrap/preview-replay", { id: piece.id, node: piece.node });
+  const change = () => leave(piece, "replay", preview.version);
+  if (preview.count <= 1) return change();
+  const confirm = `Replay ${counted(preview.count, "piece")}`;
+  ask({ title: `${confirm} of scrap?`, text: replayInWords(preview), confirm, change });
 }
 
 /**
@@ -51,12 +65,12 @@ function correct(piece, message) {
     text: [
       "It goes through ",
       said(piece.node),
-      " again with this value, and the old one is lost.",
+      " again with this value, and the old one is lost. At a conveyor, the other scrap of its key goes too.",
     ],
     fields: field("Value", valueEditor(text ?? ""), hint),
     confirm: "Replay",
     doubt: stillJson(text),
-    change: ({ value }) => settle(piece, "replay", value),
+    change: ({ value }) => leave(piece, "replay", undefined, value),
   });
 }
 
@@ -67,7 +81,7 @@ const drop = (piece) =>
     text: `Its ${counted(piece.messages, "message is", "messages are")} deleted for good.`,
     confirm: "Drop",
     isDestructive: true,
-    change: () => settle(piece, "drop"),
+    change: () => leave(piece, "drop"),
   });
 
 /**
@@ -78,12 +92,12 @@ export const piecePage = {
   title: () => "Scrap",
   section: () => "scrap",
   async load({ params: { id = "", node } }, signal, previous) {
-    // Scrap never changes.
-    if (previous) return previous;
     /** @type {ScrapPage} */
     const {
       scrap: [piece],
     } = await get("scrap/page", { id, node, max: 1 }, signal);
+    // A piece can go, but never changes.
+    if (piece && previous?.piece) return previous;
     // With `max`, long values are cut, and one that may be corrected must be whole.
     const query = { form: "base64", max: piece?.messages === 1 ? undefined : MESSAGES_SHOWN };
     return { piece, messages: piece ? (await get(path`scrap/${id}`, query, signal)).messages : [] };
@@ -110,9 +124,9 @@ export const piecePage = {
         title: key ? said(key) : "A message without a key",
         beside: badge(reason, "warn"),
         right: [
-          button("Drop…", () => drop(piece), "danger"),
-          only && button("Correct and replay…", () => correct(piece, only)),
-          doing("Replay", () => settle(piece, "replay"), "primary"),
+          action("Drop…", () => drop(piece), "danger"),
+          only && action("Correct and replay…", () => correct(piece, only)),
+          doing("Replay", () => replay(piece), "primary"),
         ],
       }),
       callout("bad", prose(error)),

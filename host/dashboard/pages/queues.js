@@ -1,11 +1,10 @@
 import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted, exact, size } from "../lib/format.js";
-import { ask, doing } from "../parts/act.js";
+import { href } from "../lib/route.js";
+import { action, ask, doing } from "../parts/act.js";
 import {
-  actions,
   badge,
-  button,
   callout,
   card,
   empty,
@@ -18,46 +17,21 @@ import {
   table,
 } from "../parts/bits.js";
 import { contains, filterBar } from "../parts/filters.js";
-import { failed, messageList } from "../parts/messages.js";
+import { messageList } from "../parts/messages.js";
 import { nodeLink, nodesOf, nodeTable, pageOf, tally } from "../parts/nodes.js";
+import { haltCards, haltsOf } from "./halts.js";
 
-/** @import { Context, Held, NodePanel, Page, QueueStatus } from "../types.js" */
+/** @import { Context, HaltPage, Held, NodePanel, Page, QueueStatus } from "../types.js" */
 
-const HALTS_SHOWN = 10;
 const MESSAGES_SHOWN = 20;
 
 /**
- * The name goes in the query, as a path would lose `.` and `..`.
  * @param {string} queue
- * @param {{ key?: string, skip?: boolean }} choice
+ * @param {string} reason
  */
-async function resolve(queue, choice) {
-  const { count } = await post("queues/-/resolve-error", { queue, ...choice });
-  if (count === 0) return "Nothing was halted any more.";
-  return choice.skip ? "Skipped. What failed is now scrap." : "Resolved. Delivery goes on.";
-}
-
-/**
- * @param {string} queue
- * @param {string} [key] Without one, they act on all that is halted
- * @param {boolean} [isSeveral]
- */
-function resolvers(queue, key, isSeveral) {
-  const all = isSeveral ? " all" : "";
-  const skip = () =>
-    ask({
-      title: key
-        ? ["Skip the failed message of ", said(key), "?"]
-        : ["Skip all that halts ", said(queue), "?"],
-      text: "What failed becomes scrap, where it can be corrected and replayed. The messages behind it go on without it.",
-      confirm: "Skip",
-      isDestructive: true,
-      change: () => resolve(queue, { key, skip: true }),
-    });
-  return [
-    button(`Skip${all}…`, skip),
-    doing(`Retry${all}`, () => resolve(queue, { key }), "primary"),
-  ];
+async function unmark(queue, reason) {
+  const { count } = await post("queues/-/resolve-error", { queue, mark: reason });
+  return count > 0 ? "The mark is cleared." : "It had no mark any more.";
 }
 
 /** @param {string} queue */
@@ -75,60 +49,70 @@ const mark = (queue) =>
   });
 
 /**
+ * What is skipped becomes scrap at the node that failed it, which is before any further queue.
+ * @param {Context} context
  * @param {string} queue
- * @param {Held[]} halts
- * @param {number} count How many there are in all
- * @param {number} now
  */
-function haltCard(queue, halts, count, now) {
-  const isSeveral = count > 1;
-  const shown = count > halts.length ? `, of which these are the first ${halts.length}` : "";
-  // The API resolves one key or everything, so a message without a key has no buttons of its own.
-  const buttons = (/** @type {string | undefined} */ key) =>
-    (key || !isSeveral) && actions(resolvers(queue, key || undefined));
-  return card(
-    {
-      title: "Halted",
-      tone: "bad",
-      note: `${counted(count, "delivery has", "deliveries have")} failed for good${shown}`,
-      right: isSeveral && resolvers(queue, undefined, true),
-    },
-    halts.map((it) => failed(it, now, buttons(it.failure?.key))),
+function scrapAfter({ status }, queue) {
+  const nodes = new Map(status.nodes.map((it) => [it.name, it]));
+  const reached = new Set([queue]);
+  for (const name of reached) {
+    const edges = nodes.get(name)?.to.filter((it) => it.output !== "scrap") ?? [];
+    for (const { node } of edges) if (nodes.get(node)?.kind !== "queue") reached.add(node);
+  }
+  const rows = status.nodes.filter(
+    (it) => it.name !== queue && reached.has(it.name) && it.scrap > 0,
+  );
+  return (
+    rows.length > 0 &&
+    card(
+      { title: "Scrap after this queue", note: "what is skipped is here" },
+      table(rows, (it) => it.name, [
+        { title: "Node", class: "fill", cell: nodeLink },
+        {
+          title: "Scrap",
+          class: "number",
+          cell: (it) =>
+            h("a", { href: href("scrap", { node: it.name }) }, counted(it.scrap, "piece")),
+        },
+      ]),
+    )
   );
 }
 
-/** @type {NodePanel<{ queue: QueueStatus, halts: Held[], first: Held[] }>} */
+/** @type {NodePanel<{ queue: QueueStatus, halts: HaltPage, first: Held[] }>} */
 export const queuePanel = {
-  async load({ name }, signal) {
-    const list = (/** @type {boolean} */ failing, /** @type {number} */ max) =>
-      get("nodes/-/messages", { queue: name, failing, max, form: "base64" }, signal);
+  async load({ name, params }, signal) {
     /** @type {QueueStatus} */
     const queue = await get("queues/-", { queue: name }, signal);
+    const query = { queue: name, max: MESSAGES_SHOWN, form: "base64" };
     const [halts, first] = await Promise.all([
-      isStuck(queue) && queue.size > 0 ? list(true, HALTS_SHOWN) : [],
-      queue.size > 0 ? list(false, MESSAGES_SHOWN) : [],
+      haltsOf(name, params, signal),
+      queue.size > 0 ? get("nodes/-/messages", query, signal) : [],
     ]);
     return { queue, halts, first };
   },
-  show({ name, node, now }, data) {
+  show(context, data) {
     if (!data) return loading;
+    const { name, now } = context;
     const { queue, halts, first } = data;
     const messages = first.map((it) => it.message);
-    const isMarked = queue.error !== undefined && !halts.some((it) => !it.failure?.key);
+    const reason = halts.mark;
     const note = `${counted(queue.size, "message")} · ${size(queue.bytes)} · ${exact(queue.in_flight)} in flight`;
     return [
-      isMarked &&
+      reason !== undefined &&
         callout(
           "bad",
-          [h("strong", {}, "Marked in error: "), prose(queue.error ?? "")],
-          doing("Resolve", () => resolve(name, {}), "primary"),
+          [h("strong", {}, "Marked in error: "), prose(reason)],
+          doing("Clear the mark", () => unmark(name, reason), "primary"),
         ),
-      halts.length > 0 && haltCard(name, halts, Math.max(node?.halted ?? 0, halts.length), now),
+      haltCards(context, halts),
+      scrapAfter(context, name),
       card(
         {
           title: "In the queue",
           note: queue.size > 0 && note,
-          right: queue.ok && button("Mark in error…", () => mark(name)),
+          right: queue.ok && action("Mark in error…", () => mark(name)),
         },
         messages.length > 0 ? messageList(messages, now) : empty("The queue is empty."),
       ),

@@ -2,10 +2,9 @@
 
 import { get, path, post } from "../lib/api.js";
 import { exact } from "../lib/format.js";
-import { ask, doing } from "../parts/act.js";
+import { action, ask, doing } from "../parts/act.js";
 import {
   badge,
-  button,
   card,
   empty,
   facts,
@@ -40,7 +39,7 @@ function control({ name, state }) {
       change: () => post(path`retries/${name}/cancel`).then(() => "The retry is cancelled."),
     });
   if (state === "succeeded") return false;
-  return state === "trying" ? button("Cancel…", cancel) : doing("Start", start, "primary");
+  return state === "trying" ? action("Cancel…", cancel) : doing("Start", start, "primary");
 }
 
 /**
@@ -86,7 +85,7 @@ export const retries = {
       { title: "State", cell: stateOf },
       {
         title: "Latest error",
-        class: "fill minor",
+        class: "fill minor told",
         cell: (it) => (it.error ? prose(it.error) : none),
       },
       { title: "Attempts", class: "number minor", cell: (it) => exact(it.attempts) },

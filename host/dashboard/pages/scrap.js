@@ -3,11 +3,10 @@
 import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted, exact } from "../lib/format.js";
-import { href } from "../lib/route.js";
+import { go, href } from "../lib/route.js";
 import { sum } from "../lib/trends.js";
-import { ask } from "../parts/act.js";
+import { ask, doing } from "../parts/act.js";
 import {
-  button,
   card,
   empty,
   heading,
@@ -19,10 +18,11 @@ import {
   tags,
   when,
 } from "../parts/bits.js";
-import { filterBar } from "../parts/filters.js";
+import { causeCard, chosenCause, filterInWords } from "../parts/causes.js";
+import { asTyped, filterBar } from "../parts/filters.js";
 
 /** @import { Params } from "../lib/route.js" */
-/** @import { Context, Page, ScrapBrief, ScrapGroup, ScrapPage } from "../types.js" */
+/** @import { Context, Page, ScrapBrief, ScrapGroup, ScrapPage, ScrapPreview } from "../types.js" */
 
 const PAGE = 50;
 const REASONS = [
@@ -44,7 +44,7 @@ const REASONS = [
 ];
 
 /** @param {Params} params */
-const filterOf = ({ node, reason, key, error }) => ({ node, reason, key, error });
+const filterOf = ({ node, reason, key, cause, search }) => ({ node, reason, key, cause, search });
 
 /**
  * @param {Context} context
@@ -59,7 +59,7 @@ export const scrapTable = ({ now }, pieces) =>
     },
     { title: "Node", class: "minor", cell: (it) => said(it.node) },
     { title: "Reason", cell: (it) => tags([it.reason]) },
-    { title: "Error", class: "fill minor", cell: (it) => prose(it.error) },
+    { title: "Error", class: "fill minor told", cell: (it) => prose(it.error) },
     { title: "When", class: "number", cell: (it) => when(it.time, now) },
   ]);
 
@@ -67,61 +67,92 @@ export const scrapTable = ({ now }, pieces) =>
  * @param {Context} context
  * @param {ScrapGroup[]} groups
  */
-const causes = ({ params, now }, groups) =>
-  table(
-    groups.toSorted((a, b) => b.count - a.count),
-    (it) => `${it.reason} ${it.node}`,
-    [
-      {
-        title: "Node",
-        cell: ({ node, reason }) =>
-          h("a.key", { href: href("scrap", { ...filterOf(params), node, reason }) }, said(node)),
-      },
-      { title: "Reason", cell: (it) => tags([it.reason]) },
-      { title: "Latest error", class: "fill minor", cell: (it) => prose(it.error) },
-      { title: "Latest", class: "number minor", cell: (it) => when(it.newest, now) },
-      { title: "Pieces", class: "number", cell: (it) => exact(it.count) },
-    ],
+const causes = (context, groups) =>
+  causeCard(context, groups, ({ node, reason }) => ({ node, reason }), [
+    { title: "Node", class: "minor", cell: (it) => said(it.node) },
+    { title: "Reason", cell: (it) => tags([it.reason]) },
+    { title: "Latest", class: "number minor", cell: (it) => when(it.newest, context.now) },
+  ]);
+
+/** @param {Record<string, number>} left */
+const leftOut = (left) =>
+  Object.entries(left)
+    .map(([why, count]) => ` ${counted(count, "piece is", "pieces are")} left, as ${why}.`)
+    .join("");
+
+/**
+ * What a replay takes besides what was chosen, and what it leaves.
+ * @param {ScrapPreview} preview
+ */
+export const replayInWords = ({ chosen, count, left }) => [
+  count > chosen &&
+    `That is the ${exact(chosen)} chosen, and ${exact(count - chosen)} more of the same keys, which must go together. `,
+  "Each goes through its node again, and what fails again comes back here.",
+  prose(leftOut(left)),
+];
+
+/**
+ * Does what a preview has said, or else nothing.
+ * @param {"replay" | "drop"} verb
+ * @param {Params} filter
+ * @param {string} [version]
+ * @param {string} [value]
+ * @returns {Promise<import("../parts/act.js").Notice>}
+ */
+export async function settle(verb, filter, version, value) {
+  const { count, left = {} } = await post(
+    `scrap/${verb}`,
+    { ...filter, all: true, if_version: version },
+    value,
   );
+  const done = `${verb === "drop" ? "Dropped" : "Replayed"} ${counted(count, "piece")}.`;
+  return { text: done + leftOut(left), tone: leftOut(left) ? "warn" : "good" };
+}
+
+/**
+ * @param {"replay" | "drop"} verb
+ * @param {Params} params
+ */
+async function askAbout(verb, params) {
+  const filter = filterOf(asTyped(params));
+  /** @type {ScrapPreview} */
+  const preview = await get(`scrap/preview-${verb}`, filter);
+  if (preview.count === 0) {
+    throw new Error(`There is nothing to ${verb}.${leftOut(preview.left) || " No scrap matches."}`);
+  }
+  const isDestructive = verb === "drop";
+  const confirm = `${isDestructive ? "Drop" : "Replay"} ${counted(preview.count, "piece")}`;
+  ask({
+    title: `${confirm} of scrap?`,
+    text: [
+      filterInWords(filter),
+      isDestructive ? "Their messages are deleted for good." : replayInWords(preview),
+    ],
+    confirm,
+    isDestructive,
+    change: () =>
+      settle(verb, filter, preview.version).then((notice) => {
+        go("scrap", filter);
+        return notice;
+      }),
+  });
+}
 
 /**
  * @param {Params} params
  * @param {ScrapGroup[]} groups
  */
-function bulkButtons(params, groups) {
-  const pieces = counted(
-    sum(groups, (it) => it.count),
-    "piece",
-  );
-  // Scrap that comes while the question is open has not been seen, so it is left alone.
-  const before = Math.max(...groups.map((it) => Date.parse(it.newest))) + 1;
-  const filter = { ...filterOf(params), before, all: true };
-  const from = tags([...new Set(groups.map((it) => it.node))]);
-  const drop = () =>
-    ask({
-      title: `Drop ${pieces} of scrap?`,
-      text: ["Their messages are deleted for good. They are from ", from],
-      confirm: `Drop ${pieces}`,
-      isDestructive: true,
-      change: () =>
-        post("scrap/drop", filter).then((it) => `Dropped ${counted(it.count, "piece")}.`),
-    });
-  const replay = () =>
-    ask({
-      title: `Replay ${pieces} of scrap?`,
-      text: [
-        "Each goes through its node again, and what fails again comes back here. They are from ",
-        from,
-      ],
-      confirm: `Replay ${pieces}`,
-      change: () =>
-        post("scrap/replay", filter).then((it) => `Replayed ${counted(it.count, "piece")}.`),
-    });
-  return [
-    button(`Drop ${pieces}…`, drop, "danger"),
-    button(`Replay ${pieces}…`, replay, "primary"),
-  ];
-}
+const bulkButtons = (params, groups) => [
+  doing(
+    `Drop ${counted(
+      sum(groups, (it) => it.count),
+      "piece",
+    )}…`,
+    () => askAbout("drop", params),
+    "danger",
+  ),
+  doing("Replay…", () => askAbout("replay", params), "primary"),
+];
 
 /** @type {Page<{ tally: string, groups: ScrapGroup[], page: ScrapPage }>} */
 export const scrap = {
@@ -157,10 +188,11 @@ export const scrap = {
       filterBar(context, [
         { name: "node", label: "Any node", choices: nodes },
         { name: "reason", label: "Any reason", choices: REASONS },
-        { name: "key", label: "Key is" },
-        { name: "error", label: "Error contains" },
+        { name: "search", label: "Key or error has" },
+        { name: "key", label: "Exact key" },
       ]),
-      groups.length > 1 && card({ title: "Causes" }, causes(context, groups)),
+      chosenCause(context),
+      causes(context, groups),
       card(
         { title: "Pieces", note: groups.length > 0 && order },
         !page ? loading : groups.length > 0 ? scrapTable(context, page.scrap) : nothing,

@@ -4,10 +4,22 @@ import { h, render, submitted } from "../lib/dom.js";
 import { actions, button, callout, prose } from "./bits.js";
 import { icon } from "./icons.js";
 
-/** @import { Content } from "../lib/dom.js" */
-/** @typedef {() => Promise<string | void>} Change Resolves with what to tell the user */
+/** @import { Content, Tag } from "../lib/dom.js" */
+/**
+ * @typedef {object} Notice
+ * @property {string} text
+ * @property {"good" | "warn" | "bad"} tone
+ * @property {Content} [link]
+ * @typedef {() => Promise<Notice | string | void>} Change Resolves with what to tell the user
+ */
 
 const NOTICE_TIME = 6000;
+/** For this long after a change, a click on the same spot is taken for a slip. */
+const ECHO_TIME = 1500;
+const ECHO_PIXELS = 6;
+
+/** Whether the token may change anything. */
+export const permission = { mayAct: false };
 
 /** Fires `change` after each attempt to change the host. */
 export const changes = new EventTarget();
@@ -17,46 +29,79 @@ Object.assign(notices, { className: "notices", role: "status" });
 let noticeTimer = 0;
 
 /**
- * A failure stays until it is dismissed.
- * @param {string} text
- * @param {boolean} isFailure
+ * Only good news goes away by itself.
+ * @param {Notice} notice
  */
-function announce(text, isFailure) {
+function announce({ text, tone, link }) {
   const clear = () => render(notices);
   clearTimeout(noticeTimer);
-  if (!isFailure) noticeTimer = setTimeout(clear, NOTICE_TIME);
+  if (tone === "good") noticeTimer = setTimeout(clear, NOTICE_TIME);
   const dismiss = h("button.link", { type: "button", onclick: clear }, "Dismiss");
-  const content = [icon(isFailure ? "alert" : "check"), h("p", {}, prose(text)), dismiss];
-  render(notices, h("div.notice", { class: isFailure ? "bad" : "good" }, content));
+  const words = h("p", {}, prose(text), link && [" ", link]);
+  render(
+    notices,
+    h("div.notice", { class: tone }, icon(tone === "good" ? "check" : "alert"), words, dismiss),
+  );
 }
+
+const NOWHERE = { x: Number.NaN, y: Number.NaN };
+let lastClick = NOWHERE;
+let attempts = 0;
+let echoesUntil = 0;
+
+// A change can put another button under the pointer, which the second of two clicks would press.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail === 0 || !(event.target instanceof Element)) return;
+    const isStill = Math.hypot(event.x - lastClick.x, event.y - lastClick.y) < ECHO_PIXELS;
+    const isEcho = event.target.closest("dialog")
+      ? event.detail > 1
+      : isStill && (attempts > 0 || performance.now() < echoesUntil);
+    lastClick = { x: event.x, y: event.y };
+    if (!isEcho || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 
 /**
  * @param {Change} change
  * @returns {Promise<string | undefined>} Why it failed, if it did
  */
 async function attempt(change) {
+  document.body.classList.toggle("busy", ++attempts > 0);
   try {
     const outcome = await change();
-    if (outcome) announce(outcome, false);
+    if (outcome) announce(typeof outcome === "string" ? { text: outcome, tone: "good" } : outcome);
   } catch (error) {
     return /** @type {Error} */ (error).message;
   } finally {
+    document.body.classList.toggle("busy", --attempts > 0);
+    echoesUntil = performance.now() + ECHO_TIME;
     changes.dispatchEvent(new Event("change"));
   }
 }
 
 /**
- * A button for a change that loses nothing, and so is made at once.
+ * A button that leads to a change, if the token may make one.
+ * @type {(...given: Parameters<typeof button>) => Tag | false}
+ */
+export const action = (label, onclick, kind) => permission.mayAct && button(label, onclick, kind);
+
+/**
+ * A button for a change that loses nothing, and so is made at once, or that looks before it asks.
  * @param {string} label
  * @param {Change} change
- * @param {"primary" | ""} [kind]
+ * @param {Parameters<typeof button>[2]} [kind]
  */
-export const doing = (label, change, kind) => button(label, () => perform(change), kind);
+export const doing = (label, change, kind) => action(label, () => perform(change), kind);
 
 /** @param {Change} change */
 export async function perform(change) {
   const failure = await attempt(change);
-  if (failure) announce(failure, true);
+  if (failure) announce({ text: failure, tone: "bad" });
 }
 
 /**
@@ -68,7 +113,7 @@ export async function perform(change) {
  * @property {boolean} [isDestructive]
  * @property {(fields: Record<string, string>) => string | undefined} [doubt] Why the answer looks
  *   like a slip. It is taken all the same if it is given twice.
- * @property {(fields: Record<string, string>) => Promise<string>} change Resolves with what to tell the user
+ * @property {(fields: Record<string, string>) => Promise<Notice | string>} change Resolves with what to tell the user
  */
 
 /**
@@ -81,6 +126,8 @@ export function ask({ title, text, fields, confirm, isDestructive, doubt, change
   dialog.addEventListener("close", () => dialog.remove());
   window.addEventListener("hashchange", () => dialog.close(), { once: true });
 
+  // The click that opened it has changed nothing, and may be repeated.
+  lastClick = NOWHERE;
   let isBusy = false;
   let doubted = "";
   const onsubmit = submitted(async (given) => {
@@ -96,7 +143,7 @@ export function ask({ title, text, fields, confirm, isDestructive, doubt, change
     isBusy = false;
     if (!failure) dialog.close();
     else if (dialog.open) draw(failure);
-    else announce(failure, true);
+    else announce({ text: failure, tone: "bad" });
   });
   /**
    * @param {string} [problem]

@@ -27,11 +27,30 @@ const SHOWN = 4;
 /**
  * @param {NodeStatus} node
  * @param {number} now
+ */
+export function problemOf({ problem, growing_since, bottleneck, holds_up, to }, now) {
+  const isTaken = !to.some((it) => it.output !== "scrap");
+  const cause = bottleneck
+    ? ` \`${bottleneck}\` is the bottleneck.`
+    : isTaken
+      ? " Its consumers do not keep up."
+      : "";
+  return (
+    problem ??
+    (growing_since && `It has grown for ${span(now - Date.parse(growing_since))}.${cause}`) ??
+    (holds_up && `It takes less than comes into \`${holds_up}\`.`)
+  );
+}
+
+/**
+ * @param {NodeStatus} node
+ * @param {number} now
  * @returns {Concern[]}
  */
 function ofNode(node, now) {
   const { word, tone } = conditionOf(node);
   if (tone !== "bad" && tone !== "warn") return [];
+  const problem = problemOf(node, now);
   const age = node.oldest ? ` · oldest ${span(now - Date.parse(node.oldest))}` : "";
   return [
     {
@@ -39,7 +58,7 @@ function ofNode(node, now) {
       tone,
       icon: node.kind,
       title: [h("strong", {}, said(node.name)), ` is ${word}`],
-      detail: node.problem && prose(node.problem),
+      detail: problem && prose(problem),
       stake: node.backlog > 0 && counted(node.backlog, "message") + age,
       href: nodeHref(node.name),
     },
@@ -76,7 +95,7 @@ export function concerns(context) {
   // What halts a queue also counts as failing at the node that refused it. Once is enough.
   const hasHalts = nodes.some((node) => node.halted > 0);
   const isEcho = (/** @type {NodeStatus} */ it) =>
-    hasHalts && it.state === "running" && !it.problem;
+    hasHalts && it.state === "running" && !problemOf(it, context.now);
   return [
     ...ofDisk(context),
     ...clusterConcerns(context),

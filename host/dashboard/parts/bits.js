@@ -142,7 +142,10 @@ export const facts = (pairs) =>
  * @typedef {object} Column
  * @property {string} title
  * @property {(row: Row) => Content} cell
- * @property {string} [class] `number` aligns right, `fill` takes the spare room, and `minor` is left out on a phone
+ * @property {string} [class] `number` aligns right, and `fill` takes the spare room. On a phone,
+ *   `minor` is left out, and `told` goes below its row.
+ * @property {Props} [sorter] Makes its title a link that sorts by it
+ * @property {"ascending" | "descending"} [sorted]
  */
 
 /**
@@ -152,10 +155,28 @@ export const facts = (pairs) =>
  * @param {Column<Row>[]} columns
  */
 export function table(rows, keyOf, columns) {
-  const titles = columns.map((it) => h("th", { scope: "col", class: it.class }, it.title));
-  const cells = (/** @type {Row} */ row) =>
-    columns.map((it) => h("td", { class: it.class }, it.cell(row)));
-  const body = rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)));
+  const titles = columns.map(({ title, class: kind, sorter, sorted }) =>
+    h(
+      "th",
+      { scope: "col", class: kind, "aria-sort": sorted },
+      sorter ? h("a", sorter, title) : title,
+    ),
+  );
+  const told = columns.find((it) => it.class?.includes("told"));
+  const body = rows.map((row) => [
+    h(
+      "tr",
+      { key: keyOf(row) },
+      columns.map((it) => h("td", { class: it.class }, it.cell(row))),
+    ),
+    told &&
+      told.cell(row) !== none &&
+      h(
+        "tr.below",
+        { key: `${keyOf(row)} below` },
+        h("td", { colspan: columns.length }, told.cell(row)),
+      ),
+  ]);
   return h(
     "div.table",
     {},

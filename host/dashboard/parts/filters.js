@@ -1,4 +1,4 @@
-import { h, submitted } from "../lib/dom.js";
+import { fieldsOf, h, submitted } from "../lib/dom.js";
 import { go } from "../lib/route.js";
 import { input, select } from "./bits.js";
 
@@ -11,13 +11,30 @@ import { input, select } from "./bits.js";
  * @property {string[]} [choices]
  */
 
+/** @param {Record<string, string>} fields */
+const trimmed = (fields) =>
+  Object.fromEntries(Object.entries(fields).map(([name, text]) => [name, text.trim()]));
+
+/**
+ * The page's parameters with what is typed in its filters, whether or not that has been searched for.
+ * @param {Context["params"]} params
+ * @returns {Context["params"]}
+ */
+export function asTyped(params) {
+  const form = document.querySelector("form.filters");
+  const fields = form instanceof HTMLFormElement ? fieldsOf(form) : {};
+  // A key that a link has given may end in a space.
+  const typed = Object.entries(fields).filter(([name, text]) => text !== (params[name] ?? ""));
+  return { ...params, ...trimmed(Object.fromEntries(typed)) };
+}
+
 /**
  * Fields that narrow a list down.
  * @param {Context} context
  * @param {Filter[]} filters
  */
 export function filterBar({ page, params }, filters) {
-  const apply = submitted((fields) => go(page, { ...params, ...fields, from: undefined }));
+  const apply = submitted(() => go(page, { ...asTyped(params), from: undefined }));
   const controls = filters.map(({ name, label, choices }) => {
     const props = { value: params[name] ?? "", "aria-label": label };
     if (!choices) return input(name, { ...props, type: "search", placeholder: label });
@@ -42,4 +59,5 @@ export function filterBar({ page, params }, filters) {
  * @param {string} text
  * @param {string | undefined} wanted
  */
-export const contains = (text, wanted = "") => text.toLowerCase().includes(wanted.toLowerCase());
+export const contains = (text, wanted = "") =>
+  text.toLowerCase().includes(wanted.trim().toLowerCase());

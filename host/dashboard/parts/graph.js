@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { brief, rate, visible } from "../lib/format.js";
 import { layOut } from "../lib/layout.js";
+import { go } from "../lib/route.js";
 import { icon } from "./icons.js";
 import { conditionOf, nodeHref } from "./nodes.js";
 
@@ -24,6 +25,7 @@ const BACK_LANE = 15;
 const ARROW = 7;
 const LONGEST_LABEL = 10;
 const KEPT_END = 6;
+const ZOOM = { least: 0.1, most: 2, step: 1.25 };
 
 const graphemes = new Intl.Segmenter();
 
@@ -163,8 +165,9 @@ function shortened(name) {
  * @param {Context} context
  * @param {NodeStatus} node
  * @param {Point} place
+ * @param {string} [mark] In place of what it holds
  */
-function nodeCard({ trends }, node, place) {
+function nodeCard({ trends }, node, place, mark) {
   const { word, tone } = conditionOf(node);
   const { x, y } = xy(place);
   const pace = node.kind === "retry" ? "trying" : rate(trends.latest("passed", node.name));
@@ -176,22 +179,69 @@ function nodeCard({ trends }, node, place) {
     "a.node",
     {
       key: node.name,
-      class: tone,
+      class: mark ? `${tone} marked` : tone,
       href: nodeHref(node.name),
       title: `${node.name} (${node.kind}, ${word})`,
       "--x": x,
       "--y": y,
     },
     h("span.name", {}, icon(node.kind), shortened(node.name)),
-    h("span.figures", {}, h("b", {}, tone === "good" ? pace : word), h("span", {}, holds)),
+    h(
+      "span.figures",
+      {},
+      h("b", {}, tone === "good" ? pace : word.replace(/^the /, "")),
+      h("span", {}, mark ?? holds),
+    ),
   );
+}
+
+/**
+ * Buttons that set the parameter `zoom`, which is a scale or `fit`.
+ * @param {Context} context
+ */
+export function zoomButtons({ page, params }) {
+  /** @param {number} [factor] */
+  function zoom(factor) {
+    const [frame, canvas] = [document.querySelector(".graph"), document.querySelector(".canvas")];
+    if (!frame || !(canvas instanceof HTMLElement)) return;
+    const scale = canvas.offsetWidth / Number(canvas.style.getPropertyValue("--width"));
+    const next = factor && Math.min(Math.max(scale * factor, ZOOM.least), ZOOM.most);
+    const grown = (next ?? scale) / scale;
+    const [across, down] = [frame.clientWidth / 2, frame.clientHeight / 2];
+    const [left, top] = [
+      (frame.scrollLeft + across) * grown - across,
+      (frame.scrollTop + down) * grown - down,
+    ];
+    // What was in the middle stays there.
+    window.addEventListener("hashchange", () => frame.scrollTo(left, top), { once: true });
+    go(page, { ...params, zoom: next ? next.toFixed(2) : "fit" });
+  }
+  /** @type {(label: string, name: import("./icons.js").Icon, factor?: number) => Tag} */
+  const control = (label, name, factor) =>
+    h(
+      "button.button",
+      {
+        type: "button",
+        key: label,
+        title: label,
+        "aria-label": label,
+        onclick: () => zoom(factor),
+      },
+      icon(name),
+    );
+  return [
+    control("Zoom out", "minus", 1 / ZOOM.step),
+    control("Zoom in", "plus", ZOOM.step),
+    control("Fit", "fit"),
+  ];
 }
 
 /**
  * @param {Context} context
  * @param {NodeStatus[]} nodes
+ * @param {Map<string, string>} [marks] Words for the nodes that are to stand out
  */
-export function graph(context, nodes) {
+export function graph(context, nodes, marks) {
   const measures = narrow.matches ? DOWNWARDS : RIGHTWARDS;
   const { extent, places, lines } = layoutOf(nodes, measures);
   const [corner, box] = [xy(extent), xy(measures.box)];
@@ -209,8 +259,12 @@ export function graph(context, nodes) {
   const cards = nodes
     .map((node) => ({ node, place: places.get(node.name) ?? extent }))
     .sort((a, b) => a.place.along - b.place.along || a.place.across - b.place.across)
-    .map(({ node, place }) => nodeCard(context, node, place));
+    .map(({ node, place }) => nodeCard(context, node, place, marks?.get(node.name)));
+  const { zoom } = context.params;
+  const scale = Math.min(Number(zoom), ZOOM.most);
   const sizes = {
+    class: zoom === "fit" && "fit",
+    "--zoom": scale >= ZOOM.least ? `${scale}px` : undefined,
     "--width": width,
     "--height": height,
     "--node-width": box.x - MARGIN,

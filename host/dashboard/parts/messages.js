@@ -1,6 +1,7 @@
 import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
-import { facts, prose, said, tags, when } from "./bits.js";
+import { href } from "../lib/route.js";
+import { empty, facts, prose, said, tags, when } from "./bits.js";
 import { icon } from "./icons.js";
 import { nodeHref } from "./nodes.js";
 import { valueBlock, valueLine } from "./value.js";
@@ -13,9 +14,14 @@ import { valueBlock, valueLine } from "./value.js";
  * A message's value, over all else that is known of it.
  * @param {Shown} message
  */
-export const messageBody = ({ id, place, properties = {}, value_base64, bytes }) => [
+export const messageBody = ({ id, key, place, properties = {}, value_base64, bytes }) => [
   valueBlock(value_base64, bytes),
-  facts([["Id", h("code", {}, id)], ["From", place && said(place)], ...propertyFacts(properties)]),
+  facts([
+    ["Id", h("code", {}, id)],
+    ["From", place && said(place)],
+    ["Way", key && h("a", { href: href("way", { key }) }, "Follow its key")],
+    ...propertyFacts(properties),
+  ]),
 ];
 
 /**
@@ -35,7 +41,7 @@ export const messageList = (messages, now, leading = "key") =>
   messages.map((message) =>
     h(
       "details.message",
-      { key: message.id },
+      { key: `${message.id} ${message[leading]}` },
       h(
         "summary",
         {},
@@ -47,6 +53,20 @@ export const messageList = (messages, now, leading = "key") =>
       h("div.stack", {}, messageBody(message)),
     ),
   );
+
+/**
+ * @param {import("../lib/feed.js").Feed<unknown>} feed
+ * @param {Shown[]} messages Those that it has brought
+ * @param {number} now
+ * @param {"key" | "label"} [leading]
+ */
+export const liveMessages = ({ isOpen, error }, messages, now, leading) => [
+  error && empty(prose(error.message)),
+  !error &&
+    messages.length === 0 &&
+    empty(isOpen ? "Watching. Nothing has passed yet." : "Connecting…"),
+  messageList(messages, now, leading),
+];
 
 /**
  * A message that has failed, with the error.

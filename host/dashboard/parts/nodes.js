@@ -7,10 +7,12 @@ import { badge, none, pager, said, table } from "./bits.js";
 import { sparkline } from "./chart.js";
 import { icon } from "./icons.js";
 
-/** @import { Context, NodeKind, NodeState, NodeStatus } from "../types.js" */
-/** @import { Tone } from "./bits.js" */
+/** @import { Context, NodeKind, NodeState, NodeStatus, Status } from "../types.js" */
+/** @import { Column, Tone } from "./bits.js" */
 
 const PAGE = 50;
+
+const names = new Intl.Collator(undefined, { numeric: true });
 
 /** @type {Record<NodeState, Tone>} */
 const TONES = {
@@ -31,10 +33,26 @@ const BY_URGENCY = ["bad", "warn", "good", "calm"];
  * @param {NodeStatus} node
  * @returns {{ word: string, tone: Tone }}
  */
-export const conditionOf = ({ kind, state, failing }) => {
-  if (state === "running" && failing > 0) return { word: "failing", tone: "warn" };
+export const conditionOf = ({ kind, state, failing, growing_since, holds_up, set_aside }) => {
+  const trouble = [
+    holds_up && "the bottleneck",
+    failing > 0 && "failing",
+    growing_since && "growing",
+    set_aside && "setting files aside",
+  ].find(Boolean);
+  if (state === "running" && trouble) return { word: trouble, tone: "warn" };
+  if (kind === "retry" && state === "paused") return { word: "failing", tone: "warn" };
   return { word: kind === "retry" && state === "ended" ? "succeeded" : state, tone: TONES[state] };
 };
+
+/**
+ * Has each bottleneck name the queue that it holds up.
+ * @param {Status} status
+ */
+export function markBottlenecks({ nodes }) {
+  const queues = new Map(nodes.map((it) => [it.bottleneck, it.name]));
+  for (const node of nodes) node.holds_up = queues.get(node.name);
+}
 
 /** @param {NodeStatus} node */
 export function stateBadge(node) {
@@ -77,27 +95,65 @@ export function pageOf(context, all) {
 }
 
 /**
- * Nodes with their rates and backlogs, those in trouble first.
+ * Nodes with their rates and backlogs, by the parameter `sort`, or else those in trouble first.
  * @param {Context} context
  * @param {NodeStatus[]} nodes
  */
 export function nodeTable(context, nodes) {
-  const { trends, now } = context;
-  const sorted = nodes.toSorted((a, b) => byUrgency(conditionOf(a).tone, conditionOf(b).tone));
-  const { rows, links } = pageOf(context, sorted);
-  const list = table(rows, (it) => it.name, [
-    { title: "Name", class: "fill", cell: nodeLink },
-    { title: "State", cell: stateBadge },
-    { title: "In", class: "number minor", cell: (it) => rate(trends.latest("taken", it.name)) },
-    { title: "Out", class: "number minor", cell: (it) => rate(trends.latest("passed", it.name)) },
+  const { trends, now, page, params } = context;
+  const taken = (/** @type {NodeStatus} */ it) => trends.latest("taken", it.name);
+  const passed = (/** @type {NodeStatus} */ it) => trends.latest("passed", it.name);
+  const age = (/** @type {NodeStatus} */ it) =>
+    it.oldest ? now - Date.parse(it.oldest) : undefined;
+  /** @typedef {(a: NodeStatus, b: NodeStatus) => number} Order */
+  /** @type {(measure: (node: NodeStatus) => number | undefined) => Order} */
+  const mostFirst = (measure) => (a, b) => (measure(b) ?? 0) - (measure(a) ?? 0);
+  /** @type {(Column<NodeStatus> & { order?: Order })[]} */
+  const columns = [
+    {
+      title: "Name",
+      class: "fill",
+      cell: nodeLink,
+      order: (a, b) => names.compare(a.name, b.name),
+    },
+    {
+      title: "State",
+      cell: stateBadge,
+      order: (a, b) => byUrgency(conditionOf(a).tone, conditionOf(b).tone),
+    },
+    { title: "In", class: "number minor", cell: (it) => rate(taken(it)), order: mostFirst(taken) },
+    {
+      title: "Out",
+      class: "number minor",
+      cell: (it) => rate(passed(it)),
+      order: mostFirst(passed),
+    },
     { title: "Trend", class: "minor", cell: (it) => sparkline(trends.readings("passed", it.name)) },
-    { title: "Backlog", class: "number", cell: (it) => tally(it.backlog) },
+    {
+      title: "Backlog",
+      class: "number",
+      cell: (it) => tally(it.backlog),
+      order: mostFirst((it) => it.backlog),
+    },
     {
       title: "Oldest",
       class: "number minor",
-      cell: (it) => (it.oldest ? span(now - Date.parse(it.oldest)) : none),
+      cell: (it) => (it.oldest ? span(age(it) ?? 0) : none),
+      order: mostFirst(age),
     },
-    { title: "Scrap", class: "number minor", cell: (it) => tally(it.scrap) },
-  ]);
-  return [list, links];
+    {
+      title: "Scrap",
+      class: "number minor",
+      cell: (it) => tally(it.scrap),
+      order: mostFirst((it) => it.scrap),
+    },
+  ];
+  const { sort = "State" } = params;
+  for (const column of columns.filter((it) => it.order)) {
+    column.sorter = { href: href(page, { ...params, sort: column.title, from: undefined }) };
+    if (column.title === sort) column.sorted = sort === "Name" ? "ascending" : "descending";
+  }
+  const order = columns.find((it) => it.sorted)?.order ?? (() => 0);
+  const { rows, links } = pageOf(context, nodes.toSorted(order));
+  return [table(rows, (it) => it.name, columns), links];
 }

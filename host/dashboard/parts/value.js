@@ -152,9 +152,10 @@ export const valueEditor = (text) =>
 /**
  * Notices an edit that has broken JSON.
  * @param {string | undefined} original
+ * @param {string} [subject] Says what that is
  * @returns {(fields: Record<string, string>) => string | undefined}
  */
 export const stillJson =
-  (original = "") =>
+  (original = "", subject = "The value was") =>
   ({ value = "" }) =>
-    isJson(original) && !isJson(value) ? "The value was JSON, and this is not." : undefined;
+    isJson(original) && !isJson(value) ? `${subject} JSON, and this is not.` : undefined;

@@ -15,7 +15,7 @@ use utoipa_axum::routes;
 use super::access::Need;
 use super::extract::{argument, query};
 use super::form::{Form, NDJSON, Shape, json_lines, push_json_line};
-use super::params::{Builder, Family, Key, Properties, Times};
+use super::params::{Builder, Family, Key, Labelled, Precondition, Properties, Times};
 use super::payload::Value;
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
@@ -36,7 +36,9 @@ pub fn routes() -> Routes {
         .add(Need::Operate, routes!(cancel))
         .add(Need::Operate, routes!(timeout))
         .add(Need::Operate, routes!(reschedule))
+        .add(Need::Operate, routes!(extend_builds))
         .add(Need::Look, routes!(check))
+        .add(Need::Traffic, routes!(check_part))
         .add(Need::Operate, routes!(complete))
         .add(Need::Operate, routes!(fail))
         .add(Need::Operate, routes!(property))
@@ -86,11 +88,14 @@ pub struct PeekView {
     deadline: Option<String>,
     /// What set the deadline.
     limit: Option<Limit>,
+    /// For `if_version`. It changes with each part.
+    version: String,
 }
 
 impl PeekView {
     fn of(peek: Peek, form: Form) -> Self {
-        let Peek { id, key, product, counts, missing, properties, created, deadline } = peek;
+        let Peek { id, key, product, counts, missing, properties, created, deadline, version } =
+            peek;
         let view = product.as_ref().map(|value| form.view(Message { value, ..Message::default() }));
         let (value, value_base64) = view.map_or((None, None), |it| (it.value, it.value_base64));
         Self {
@@ -105,6 +110,7 @@ impl PeekView {
             created: rfc3339(created),
             deadline: deadline.map(|(time, _)| rfc3339(time)),
             limit: deadline.map(|(_, limit)| limit),
+            version,
         }
     }
 }
@@ -139,9 +145,13 @@ impl Aim {
         }
     }
 
-    async fn send(&self, action: Action) -> Replied<Commanded> {
+    async fn send(
+        &self,
+        Precondition { if_version }: Precondition,
+        action: Action,
+    ) -> Replied<Commanded> {
         self.check(&action)?;
-        Ok(self.draft().command(action).await?)
+        Ok(Draft { if_version, ..self.draft() }.command(action).await?)
     }
 
     /// Refuses the answer for an id that has no open build.
@@ -170,7 +180,14 @@ impl Aim {
     }
 
     async fn act(&self, action: Action) -> Replied<Json<Matched>> {
-        Ok(Json(Matched { matched: self.found(self.send(action).await?)?.matched, ending: None }))
+        self.act_if(Precondition::default(), action).await
+    }
+
+    async fn act_if(&self, shown: Precondition, action: Action) -> Replied<Json<Matched>> {
+        Ok(Json(Matched {
+            matched: self.found(self.send(shown, action).await?)?.matched,
+            ending: None,
+        }))
     }
 }
 
@@ -209,15 +226,15 @@ async fn create(aim: Aim, Builder { builder }: Builder, times: Times) -> Replied
 }
 
 /// Make scrap of builds
-#[utoipa::path(post, path = "/v1/conveyors/{name}/cancel", params(Key, Family), responses((status = 200, body = Matched)))]
-async fn cancel(aim: Aim) -> Replied<Json<Matched>> {
-    aim.act(Action::Cancel).await
+#[utoipa::path(post, path = "/v1/conveyors/{name}/cancel", params(Key, Family, Precondition), responses((status = 200, body = Matched)))]
+async fn cancel(aim: Aim, shown: Precondition) -> Replied<Json<Matched>> {
+    aim.act_if(shown, Action::Cancel).await
 }
 
 /// Have the time of builds run out now
-#[utoipa::path(post, path = "/v1/conveyors/{name}/timeout", params(Key, Family), responses((status = 200, body = Matched)))]
-async fn timeout(aim: Aim) -> Replied<Json<Matched>> {
-    aim.act(Action::Timeout).await
+#[utoipa::path(post, path = "/v1/conveyors/{name}/timeout", params(Key, Family, Precondition), responses((status = 200, body = Matched)))]
+async fn timeout(aim: Aim, shown: Precondition) -> Replied<Json<Matched>> {
+    aim.act_if(shown, Action::Timeout).await
 }
 
 /// Give builds a new deadline or creation time; with neither, they have no deadline any more
@@ -226,35 +243,60 @@ async fn reschedule(aim: Aim, times: Times) -> Replied<Json<Matched>> {
     aim.act(Action::Reschedule(times.timing()?)).await
 }
 
+/// Have no limit end builds before `expires`, or within `ttl` from now; it never shortens
+#[utoipa::path(post, path = "/v1/conveyors/{name}/extend", params(Key, Family, Times), responses((status = 200, body = Matched)))]
+async fn extend_builds(aim: Aim, times: Times) -> Replied<Json<Matched>> {
+    aim.act(Action::Extend(times.timing()?)).await
+}
+
+/// Fail if an open build would not take the body as a part; nothing is added
+#[utoipa::path(
+    post, path = "/v1/conveyors/{name}/check-part", params(Key, Labelled),
+    request_body(content = String, content_type = "application/octet-stream"),
+    responses((status = 200, body = Matched))
+)]
+async fn check_part(
+    aim: Aim,
+    Labelled { label }: Labelled,
+    Value(value): Value,
+) -> Replied<Json<Matched>> {
+    aim.act(Action::CheckPart { label: label.unwrap_or_default(), value: value.into() }).await
+}
+
 /// Whether a build is open: `matched` is 1 or 0
 #[utoipa::path(get, path = "/v1/conveyors/{name}/check", params(Key), responses((status = 200, body = Matched)))]
 async fn check(aim: Aim) -> Replied<Json<Matched>> {
-    let Commanded { matched, ending, .. } = aim.send(Action::Check).await?;
+    let Commanded { matched, ending, .. } =
+        aim.send(Precondition::default(), Action::Check).await?;
     Ok(Json(Matched { matched, ending }))
 }
 
 /// End a build with the body as its product, ready or not
 #[utoipa::path(
-    post, path = "/v1/conveyors/{name}/complete", params(Key),
+    post, path = "/v1/conveyors/{name}/complete", params(Key, Precondition),
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, body = Matched))
 )]
-async fn complete(aim: Aim, Value(product): Value) -> Replied<Json<Matched>> {
-    aim.act(Action::Complete(product.into())).await
+async fn complete(aim: Aim, shown: Precondition, Value(product): Value) -> Replied<Json<Matched>> {
+    aim.act_if(shown, Action::Complete(product.into())).await
 }
 
 /// Make scrap of builds, with the body as their error
 #[utoipa::path(
-    post, path = "/v1/conveyors/{name}/fail", params(Key, Family), request_body = String,
+    post, path = "/v1/conveyors/{name}/fail", params(Key, Family, Precondition), request_body = String,
     responses((status = 200, body = Matched))
 )]
-async fn fail(aim: Aim, Value(error): Value<MAX_NAME_BYTES>) -> Replied<Json<Matched>> {
+async fn fail(
+    aim: Aim,
+    shown: Precondition,
+    Value(error): Value<MAX_NAME_BYTES>,
+) -> Replied<Json<Matched>> {
     let error = if error.is_empty() {
         "a command failed it".into()
     } else {
         String::from_utf8_lossy(&error)
     };
-    aim.act(Action::Fail(error.into_owned())).await
+    aim.act_if(shown, Action::Fail(error.into_owned())).await
 }
 
 /// Add properties to builds, and so to their products

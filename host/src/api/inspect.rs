@@ -1,18 +1,18 @@
 //! An operator's view into nodes and builds. Nothing here changes anything.
 
 use axum::Json;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
 use super::access::Need;
 use super::form::{Form, Shape, json_lines, push_json_line};
-use super::params::{BuildChoice, Failing, Key, PageSize, TapChoice};
+use super::params::{BuildChoice, Failing, Key, PageSize, Sought, TapChoice};
 use super::refusal::Replied;
 use super::routes::Routes;
 use super::streams::reply;
-use crate::message::MessageView;
-use crate::{BuildPage, BuildSearch, Conveyor, Flow, Held, Node, Tapped, Why};
+use crate::message::{Batch, MessageView};
+use crate::{BuildPage, BuildSearch, Client, Conveyor, Flow, Held, Node, Tapped, Whereabouts, Why};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -20,6 +20,8 @@ pub fn routes() -> Routes {
         .add(Need::Look, routes!(builds))
         .add(Need::Look, routes!(messages))
         .add(Need::Look, routes!(tap))
+        .add(Need::Look, routes!(locate))
+        .add(Need::Look, routes!(follow))
 }
 
 /// The line of a tap that counts the messages it did not show.
@@ -67,20 +69,58 @@ async fn messages(
     Ok(Json(all))
 }
 
+fn glimpses(messages: &Batch, form: Form) -> Vec<MessageView> {
+    let mut views = Vec::from_iter(messages.iter().map(MessageView::glimpse));
+    form.reshape(&mut views);
+    views
+}
+
 /// Stream the messages that pass a node; a line `{"skipped":N}` counts those that it did not show
 #[utoipa::path(
-    get, path = "/v1/nodes/{name}/tap", params(TapChoice),
+    get, path = "/v1/nodes/{name}/tap", params(TapChoice, Shape),
     responses((status = 200, body = MessageView, content_type = "application/x-ndjson"))
 )]
-async fn tap(node: Node, TapChoice { out, key }: TapChoice) -> Replied {
+async fn tap(node: Node, TapChoice { out, key }: TapChoice, shape: Shape) -> Replied {
+    let form = shape.as_json()?;
     let tap = node.tap(if out { Flow::Out } else { Flow::In }, key.as_deref()).await?;
-    let chunks = stream::try_unfold(tap, async |mut tap: crate::Tap| {
+    let chunks = stream::try_unfold(tap, move |mut tap: crate::Tap| async move {
         let Tapped { messages, skipped } = tap.next().await?;
-        let mut lines = json_lines(messages.iter().map(MessageView::glimpse));
+        let mut lines = json_lines(glimpses(&messages, form));
         if skipped > 0 {
             push_json_line(&Skipped { skipped }, &mut lines);
         }
         Ok(Some((lines.into(), tap)))
     });
     Ok(reply(Form::Json, chunks))
+}
+
+/// Each node of the config that has messages, a build or scrap of a key
+#[utoipa::path(get, path = "/v1/locate", params(Sought), responses((status = 200, body = Vec<Whereabouts>)))]
+async fn locate(host: Client, Sought { key }: Sought) -> Replied<Json<Vec<Whereabouts>>> {
+    Ok(Json(host.locate(&key).await?))
+}
+
+/// A message that has come to a node.
+#[derive(Serialize, utoipa::ToSchema)]
+struct Sighting<'a> {
+    node: &'a str,
+    message: MessageView,
+}
+
+/// Stream the messages of a key as they come to any node of the config that is not shared
+#[utoipa::path(
+    get, path = "/v1/follow", params(Sought, Shape),
+    responses((status = 200, body = Sighting, content_type = "application/x-ndjson"))
+)]
+async fn follow(host: Client, Sought { key }: Sought, shape: Shape) -> Replied {
+    let form = shape.as_json()?;
+    let chunks = |start| {
+        stream::try_unfold(start, move |(node, mut tap): (String, crate::Tap)| async move {
+            let views = glimpses(&tap.next().await?.messages, form).into_iter();
+            let seen = views.map(|message| Sighting { node: &node, message });
+            Ok(Some((json_lines(seen).into(), (node, tap))))
+        })
+    };
+    let taps = host.follow(&key).await?.into_iter();
+    Ok(reply(Form::Json, stream::select_all(taps.map(|tap| chunks(tap).boxed()))))
 }

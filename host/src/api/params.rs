@@ -253,9 +253,36 @@ groups! {
         /// Only the deliveries of this key
         #[arg(long, allow_negative_numbers = true)]
         pub key: Option<String>,
-        /// Scrap the halted messages, or if there are none, those that are failing
+        /// Scrap the halted messages, or if there are none, those that are failing; a mark stays
         #[arg(long)]
         pub skip: bool,
+        /// Only clear the mark, and only if this is its reason
+        #[arg(long, value_name = "REASON")]
+        pub mark: Option<String>,
+    }
+
+    pub struct HaltChoice {
+        /// Only the halted deliveries with this cause, as their listing gives it
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        pub cause: Option<String>,
+        /// Only the halted deliveries with this text in their key or error, in any letter case
+        #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+        pub search: Option<String>,
+    }
+
+    pub struct HaltPaging {
+        /// Only the deliveries of this key
+        #[arg(long, allow_negative_numbers = true)]
+        pub key: Option<String>,
+        /// The `next` of the page before
+        #[arg(long, value_name = "N")]
+        pub from: Option<usize>,
+    }
+
+    pub struct Precondition {
+        /// Do just what was shown with this version, and nothing if that has changed
+        #[arg(long, value_name = "VERSION")]
+        pub if_version: Option<String>,
     }
 
     pub struct Force {
@@ -281,7 +308,7 @@ groups! {
     }
 
     pub struct Cursor {
-        /// Where to fetch from next
+        /// The cursor to go on after
         #[arg(value_name = "CURSOR", allow_negative_numbers = true)]
         pub to: Option<String>,
         /// Fetch from the start
@@ -311,6 +338,12 @@ groups! {
         /// The scrap with this text in its error
         #[arg(long, value_name = "TEXT")]
         pub error: Option<String>,
+        /// The scrap with this cause, as a summary gives it
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        pub cause: Option<String>,
+        /// The scrap with this text in its key or its error, in any letter case
+        #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+        pub search: Option<String>,
         /// The scrap made since this time, or in the last 15m, say
         #[arg(long, value_name = "TIME")]
         #[param(value_type = Option<String>)]
@@ -346,7 +379,7 @@ groups! {
     }
 
     pub struct BuildChoice {
-        /// The builds with this text in their keys
+        /// The builds with this text in their keys, in any letter case
         #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
         pub contains: Option<String>,
         /// The builds that wait for this label
@@ -379,6 +412,12 @@ groups! {
         /// Only the messages of this key
         #[arg(long, allow_negative_numbers = true)]
         pub key: Option<String>,
+    }
+
+    pub struct Sought {
+        /// The key of the messages
+        #[param(required = true)]
+        pub key: String,
     }
 
     pub struct Readiness {

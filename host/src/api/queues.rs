@@ -10,8 +10,8 @@ use utoipa_axum::routes;
 use super::access::Need;
 use super::form::{Form, Leased, Shape, nothing};
 use super::params::{
-    Finished, Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution,
-    Turn, Wait,
+    Finished, Force, HaltChoice, HaltPaging, Keyed, Labelled, LeaseId, LeaseTime, Most, PageSize,
+    Places, Precondition, Properties, Resolution, Turn, Wait,
 };
 use super::payload::{Idempotency, Payload, Value};
 use super::refusal::{Replied, invalid};
@@ -20,7 +20,7 @@ use crate::client::requests::{
     ExtendLease, Handout, MAX_NAME_BYTES, Peek, ResolveError, Settle, Take,
 };
 use crate::message::MessageView;
-use crate::{Accepted, Client, Error, Queue, QueueStatus};
+use crate::{Accepted, Client, Error, HaltFilter, HaltPage, Queue, QueueStatus, Resolved};
 
 /// How long a taker waits for its turn while another consumer has the head.
 const TURN: Duration = Duration::from_secs(2);
@@ -38,6 +38,7 @@ pub fn routes() -> Routes {
         .add(Need::Traffic, routes!(release))
         .add(Need::Traffic, routes!(extend))
         .add(Need::Operate, routes!(mark_error))
+        .add(Need::Look, routes!(halts))
         .add(Need::Operate, routes!(resolve_error))
         .add(Need::Look, routes!(peek_all))
         .add(Need::Traffic, routes!(take_all))
@@ -270,12 +271,47 @@ async fn mark_error(
     Ok(Json(queue.status().await?))
 }
 
-/// Clear the mark, and let halted deliveries go on
-#[utoipa::path(post, path = "/v1/queues/{name}/resolve-error", params(Resolution), responses((status = 200, body = Count)))]
+/// A page of the halted deliveries, with the causes and the version of all that are chosen
+#[utoipa::path(
+    get, path = "/v1/queues/{name}/halts", params(HaltChoice, HaltPaging, PageSize, Shape),
+    responses((status = 200, body = HaltPage))
+)]
+async fn halts(
+    queue: Queue,
+    HaltChoice { cause, search }: HaltChoice,
+    HaltPaging { key, from }: HaltPaging,
+    size: PageSize,
+    shape: Shape,
+) -> Replied<Json<HaltPage>> {
+    let (form, halts) =
+        (shape.as_json()?, queue.halts(HaltFilter { key, cause, search, if_version: None }));
+    let mut page = halts.page(size.max(), from.unwrap_or(0)).await?;
+    form.reshape(page.halts.iter_mut().map(|held| &mut held.message));
+    Ok(Json(page))
+}
+
+/// Clear the mark, and let halted deliveries go on; with `cause`, `search` or `if_version`, the mark stays
+#[utoipa::path(
+    post, path = "/v1/queues/{name}/resolve-error", params(Resolution, HaltChoice, Precondition),
+    responses((status = 200, body = Resolved))
+)]
 async fn resolve_error(
     host: Client,
     queue: Queue,
-    Resolution { key, skip }: Resolution,
-) -> Counted {
-    count(host.send(ResolveError { queue: name(queue), key, skip }).await?)
+    Resolution { key, skip, mark }: Resolution,
+    HaltChoice { cause, search }: HaltChoice,
+    Precondition { if_version }: Precondition,
+) -> Replied<Json<Resolved>> {
+    let counted = |count| Resolved { count, ..Resolved::default() };
+    let is_choice = cause.is_some() || search.is_some() || if_version.is_some();
+    let halts = queue.halts(HaltFilter { key: key.clone(), cause, search, if_version });
+    Ok(Json(match mark {
+        Some(_) if is_choice || skip || key.is_some() => {
+            return invalid("`mark` only clears the mark; give nothing else with it");
+        }
+        Some(reason) => counted(queue.clear_mark(&reason).await?.into()),
+        None if is_choice && skip => halts.skip().await?,
+        None if is_choice => halts.retry().await?,
+        None => counted(host.send(ResolveError { queue: name(queue), key, skip }).await?),
+    }))
 }

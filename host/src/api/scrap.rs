@@ -12,15 +12,19 @@ use utoipa_axum::routes;
 
 use super::access::Need;
 use super::form::{Shape, push_json_line};
-use super::params::{Most, PageSize, Reopening, ScrapChoice, ScrapPaging};
+use super::params::{Most, PageSize, Precondition, Reopening, ScrapChoice, ScrapPaging};
 use super::payload::{MAX_BULK_BYTES, Value};
 use super::queues::{Count, Counted, count};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
 use super::streams::reply;
 use crate::connector::http::body::records;
+use crate::message::text::Search;
 use crate::message::{Id, MessageView, Scrap, ScrapView, json_or_text, meant_by};
-use crate::{Client, Corrections, Error, Replayed, ScrapFilter, ScrapPage, ScrapTally, Scraps};
+use crate::{
+    Client, Corrections, Error, Replayed, ScrapAction, ScrapFilter, ScrapPage, ScrapPreview,
+    ScrapTally, Scraps,
+};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -28,24 +32,36 @@ pub fn routes() -> Routes {
         .add(Need::Look, routes!(page))
         .add(Need::Look, routes!(summary))
         .add(Need::Look, routes!(show))
+        .add(Need::Look, routes!(preview_replay))
+        .add(Need::Look, routes!(preview_drop))
         .add(Need::Operate, routes!(replay_edited))
         .add(Need::Operate, routes!(replay))
         .add(Need::Operate, routes!(discard))
 }
 
 fn chosen(host: &Client, choice: &ScrapChoice) -> Scraps {
-    let ScrapChoice { id, node, key, glob, reason, error, since, before, .. } = choice.clone();
+    let ScrapChoice { id, node, key, glob, reason, error, cause, search, since, before, .. } =
+        choice.clone();
     let (since, before) = (since.map(|it| it.0), before.map(|it| it.0));
-    host.scrap().matching(ScrapFilter { id, node, key, glob, reason, error, since, before })
+    let filter = ScrapFilter { id, node, key, glob, reason, error, since, before, cause, search };
+    host.scrap().matching(filter)
 }
 
 /// The scrap to change. A forgotten filter must not mean all of it.
 fn chosen_on_purpose(host: &Client, choice: &ScrapChoice) -> Replied<Scraps> {
     let error = choice.error.clone().filter(|text| !text.is_empty());
-    if (ScrapChoice { error, ..choice.clone() }) == ScrapChoice::default() {
+    let search = choice.search.clone().filter(|text| !Search::new(text).is_in(""));
+    if (ScrapChoice { error, search, ..choice.clone() }) == ScrapChoice::default() {
         return invalid("say which scrap, as by its id, `node`, `key` or `reason`, or give `all`");
     }
     Ok(chosen(host, choice))
+}
+
+async fn as_shown(scrap: Scraps, action: ScrapAction, shown: Precondition) -> Replied<Scraps> {
+    match shown.if_version {
+        Some(version) => Ok(scrap.if_version(action, &version).await?),
+        None => Ok(scrap),
+    }
 }
 
 fn missing(id: Id) -> Error {
@@ -96,7 +112,7 @@ async fn page(
     Ok(Json(chosen(&host, &choice).page(size.max(), from.as_deref(), newest).await?))
 }
 
-/// How much scrap there is, by node and reason
+/// How much scrap there is, by node, reason and cause
 #[utoipa::path(get, path = "/v1/scrap/summary", params(ScrapChoice), responses((status = 200, body = Vec<ScrapTally>)))]
 async fn summary(host: Client, choice: ScrapChoice) -> Replied<Json<Vec<ScrapTally>>> {
     Ok(Json(chosen(&host, &choice).summary().await?))
@@ -179,9 +195,25 @@ async fn replay_edited(
     Ok(Json(host.scrap().replay_with(Some(corrections), reopen).await?.unless_refused()?))
 }
 
+/// What a replay would do
+#[utoipa::path(get, path = "/v1/scrap/preview-replay", params(ScrapChoice, Reopening), responses((status = 200, body = ScrapPreview)))]
+async fn preview_replay(
+    host: Client,
+    choice: ScrapChoice,
+    Reopening { reopen }: Reopening,
+) -> Replied<Json<ScrapPreview>> {
+    Ok(Json(chosen(&host, &choice).preview(ScrapAction::Replay { reopen }).await?))
+}
+
+/// What a drop would do
+#[utoipa::path(get, path = "/v1/scrap/preview-drop", params(ScrapChoice), responses((status = 200, body = ScrapPreview)))]
+async fn preview_drop(host: Client, choice: ScrapChoice) -> Replied<Json<ScrapPreview>> {
+    Ok(Json(chosen(&host, &choice).preview(ScrapAction::Drop).await?))
+}
+
 /// Send scrap through its node again; a body is the corrected value of the one piece `id`
 #[utoipa::path(
-    post, path = "/v1/scrap/replay", params(ScrapChoice, Reopening),
+    post, path = "/v1/scrap/replay", params(ScrapChoice, Reopening, Precondition),
     request_body(content = Option<String>, content_type = "application/octet-stream"),
     responses((status = 200, body = Replayed))
 )]
@@ -189,9 +221,11 @@ async fn replay(
     host: Client,
     choice: ScrapChoice,
     Reopening { reopen }: Reopening,
+    shown: Precondition,
     Value(value): Value,
 ) -> Replied<Json<Replayed>> {
     let scrap = chosen_on_purpose(&host, &choice)?;
+    let scrap = as_shown(scrap, ScrapAction::Replay { reopen }, shown).await?;
     let corrections = match choice.id {
         _ if value.is_empty() => None,
         Some(id) => Some([(id, vec![value.into()])].into()),
@@ -202,7 +236,8 @@ async fn replay(
 }
 
 /// Delete scrap for good
-#[utoipa::path(post, path = "/v1/scrap/drop", params(ScrapChoice), responses((status = 200, body = Count)))]
-async fn discard(host: Client, choice: ScrapChoice) -> Counted {
-    changed(&choice, chosen_on_purpose(&host, &choice)?.discard().await?)
+#[utoipa::path(post, path = "/v1/scrap/drop", params(ScrapChoice, Precondition), responses((status = 200, body = Count)))]
+async fn discard(host: Client, choice: ScrapChoice, shown: Precondition) -> Counted {
+    let scrap = as_shown(chosen_on_purpose(&host, &choice)?, ScrapAction::Drop, shown).await?;
+    changed(&choice, scrap.discard().await?)
 }

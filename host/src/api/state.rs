@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
 use super::access::Need;
+use super::form::{Form, Shape};
 use super::params::{AllState, StateAfter, StateChoice};
 use super::refusal::{Replied, invalid};
 use super::routes::Routes;
+use crate::message::Message;
 use crate::{StageState, StatePage};
 
 pub fn routes() -> Routes {
@@ -32,15 +34,21 @@ fn narrow(mut state: StageState, StateChoice { key, name }: StateChoice) -> Stag
 
 /// A page of a stage's state, and the size of all of it
 #[utoipa::path(
-    get, path = "/v1/stages/{stage}/state", params(StateChoice, StateAfter),
+    get, path = "/v1/stages/{stage}/state", params(StateChoice, StateAfter, Shape),
     responses((status = 200, body = StatePage))
 )]
 async fn read(
     state: StageState,
     choice: StateChoice,
     StateAfter { after }: StateAfter,
+    shape: Shape,
 ) -> Replied<Json<StatePage>> {
-    Ok(Json(narrow(state, choice).page(after.as_deref()).await?))
+    let (form, mut page) = (shape.as_json()?, narrow(state, choice).page(after.as_deref()).await?);
+    for entry in page.entries.iter_mut().filter(|_| form != Form::Json) {
+        let view = form.view(Message { value: &entry.bytes(), ..Message::default() });
+        (entry.value, entry.value_base64) = (view.value, view.value_base64);
+    }
+    Ok(Json(page))
 }
 
 /// Remove a name, a key's names or all of a stage's state

@@ -17,7 +17,8 @@ use crate::ConsumerLists;
 use crate::api::commands::{MAX_MEMENTO_BYTES, Matched, PeekView};
 use crate::api::form::Form;
 use crate::api::params::{
-    Applied, Builder, ChainEdit, Family, Key, Labelled, Priority, Properties, Times, Wait,
+    Applied, Builder, ChainEdit, Family, Key, Labelled, Precondition, Priority, Properties, Times,
+    Wait,
 };
 
 /// How much of a listing is gathered for one write.
@@ -45,6 +46,15 @@ pub struct Builds {
     build: Build,
     #[command(flatten)]
     family: Family,
+}
+
+/// Builds that a command is to end.
+#[derive(clap::Args)]
+pub struct Ended {
+    #[command(flatten)]
+    builds: Builds,
+    #[command(flatten)]
+    shown: Precondition,
 }
 
 /// What a loader sends along with its control operation.
@@ -124,10 +134,10 @@ pub enum Verb {
     },
     /// Make scrap of builds
     #[command(after_help = example!("conveyor cancel orders --match 'test-*'"))]
-    Cancel(Builds),
+    Cancel(Ended),
     /// Have the time of builds run out now
     #[command(after_help = example!("conveyor timeout orders --id 7"))]
-    Timeout(Builds),
+    Timeout(Ended),
     /// Give builds a new deadline or creation time; with neither, they have no deadline any more
     #[command(after_help = example!("conveyor reschedule orders --all --ttl 1h"))]
     Reschedule {
@@ -135,6 +145,24 @@ pub enum Verb {
         builds: Builds,
         #[command(flatten)]
         times: Times,
+    },
+    /// Have no limit end builds before --expires, or within --ttl from now; it never shortens
+    #[command(after_help = example!("conveyor extend orders --id 7 --ttl 6h"))]
+    Extend {
+        #[command(flatten)]
+        builds: Builds,
+        #[command(flatten)]
+        times: Times,
+    },
+    /// Fail if an open build would not take this part; nothing is added
+    #[command(after_help = example!("conveyor check-part orders --id 7 --label payment 19.90"))]
+    CheckPart {
+        #[command(flatten)]
+        build: Build,
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        label: Labelled,
     },
     /// Print whether a build is open, and exit 4 if it is not
     #[command(after_help = example!("conveyor check orders --id 7"))]
@@ -145,13 +173,15 @@ pub enum Verb {
         #[command(flatten)]
         build: Build,
         #[command(flatten)]
+        shown: Precondition,
+        #[command(flatten)]
         input: Input,
     },
     /// Make scrap of builds, with this error
     #[command(after_help = example!("conveyor fail orders --id 7 'the customer withdrew'"))]
     Fail {
         #[command(flatten)]
-        builds: Builds,
+        ended: Ended,
         /// Why
         error: Option<String>,
     },
@@ -293,13 +323,24 @@ impl Session<'_> {
             Verb::Wait { build, terms, wait } => {
                 self.product(terms.add_to(build.post("wait")).with(&wait)).await
             }
-            Verb::Cancel(builds) => self.command(&builds, builds.post("cancel")).await,
-            Verb::Timeout(builds) => self.command(&builds, builds.post("timeout")).await,
+            Verb::Cancel(Ended { builds, shown }) => {
+                self.command(&builds, builds.post("cancel").with(&shown)).await
+            }
+            Verb::Timeout(Ended { builds, shown }) => {
+                self.command(&builds, builds.post("timeout").with(&shown)).await
+            }
             Verb::Reschedule { builds, times } => {
                 self.command(&builds, builds.post("reschedule").with(&times)).await
             }
-            Verb::Fail { builds, error } => {
-                self.command(&builds, builds.post("fail").body(error.unwrap_or_default())).await
+            Verb::Extend { builds, times } => {
+                self.command(&builds, builds.post("extend").with(&times)).await
+            }
+            Verb::CheckPart { build, input, label } => {
+                self.plain(build.post("check-part").with(&label).body(input.one()?)).await
+            }
+            Verb::Fail { ended: Ended { builds, shown }, error } => {
+                let call = builds.post("fail").with(&shown).body(error.unwrap_or_default());
+                self.command(&builds, call).await
             }
             Verb::Property { builds, property } => {
                 self.command(&builds, builds.post("property").with(&Properties { property })).await
@@ -309,8 +350,8 @@ impl Session<'_> {
                 output::report(&found, self.json, found.matched > 0)?;
                 Ok(if found.matched > 0 { Exit::Done } else { Exit::NothingThere })
             }
-            Verb::Complete { build, input } => {
-                self.plain(build.post("complete").body(input.one()?)).await
+            Verb::Complete { build, shown, input } => {
+                self.plain(build.post("complete").with(&shown).body(input.one()?)).await
             }
             Verb::Peek(builds) => self.peek(builds.get("peek")).await,
             Verb::Ids(builds) => self.ids(builds.get("ids")).await,

@@ -14,13 +14,23 @@ use super::link::{HostArgs, Link, Offline};
 use super::scrap_report::describe;
 use super::terminal::printable;
 use super::{Exit, Failure, Outcome, output, table, terminal};
-use crate::api::params::{PageSize, Reopening, ScrapChoice, ScrapPaging};
+use crate::api::params::{PageSize, Precondition, Reopening, ScrapChoice, ScrapPaging};
 use crate::api::payload::MAX_BULK_BYTES;
 use crate::message::Id;
-use crate::{Replayed, ScrapPage, ScrapTally};
+use crate::{Replayed, ScrapPage, ScrapPreview, ScrapTally};
 
 /// How much of a listing waits in memory for the store to close. The rest waits in a file.
 const SPOOL_BYTES: usize = 16 << 20;
+
+/// A look before an action, and the action that is held to it.
+#[derive(clap::Args)]
+pub struct Caution {
+    /// Change nothing, and print how many pieces it would take, and the version of that
+    #[arg(long, conflicts_with = "if_version")]
+    dry_run: bool,
+    #[command(flatten)]
+    shown: Precondition,
+}
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -33,7 +43,7 @@ pub enum Verb {
         #[arg(long, value_name = "N")]
         newest: Option<usize>,
     },
-    /// Count the pieces by node and reason
+    /// Count the pieces by node, reason and cause
     #[command(after_help = example!("scrap summary --since 1h"))]
     Summary(ScrapChoice),
     /// Show one piece, with its messages
@@ -48,17 +58,24 @@ pub enum Verb {
         #[command(flatten)]
         choice: ScrapChoice,
         /// A corrected value, for one piece of one message
-        #[arg(long, requires = "id", allow_negative_numbers = true)]
+        #[arg(long, requires = "id", conflicts_with = "dry_run", allow_negative_numbers = true)]
         value: Option<OsString>,
         /// Replay the lines of `list --json` on standard input, with the values that they now have
-        #[arg(long, conflicts_with_all = ["ScrapChoice", "value"])]
+        #[arg(long, conflicts_with_all = ["ScrapChoice", "value", "dry_run", "if_version"])]
         edited: bool,
         #[command(flatten)]
         reopening: Reopening,
+        #[command(flatten)]
+        caution: Caution,
     },
     /// Delete scrap for good, and print how many pieces that was
     #[command(after_help = example!("scrap drop --reason late", "scrap drop --all"))]
-    Drop(ScrapChoice),
+    Drop {
+        #[command(flatten)]
+        choice: ScrapChoice,
+        #[command(flatten)]
+        caution: Caution,
+    },
 }
 
 impl Verb {
@@ -95,11 +112,19 @@ impl Verb {
                 // One byte too many has the host say what the limit is.
                 post("scrap/replay-edited").with(&reopening).body(read_stdin(MAX_BULK_BYTES + 1)?)
             }
-            Self::Replay { choice, value, reopening, .. } => {
-                let value = value.unwrap_or_default().into_vec();
-                post("scrap/replay").with(&choice).with(&reopening).body(value)
+            Self::Replay { choice, reopening, caution, .. } if caution.dry_run => {
+                let call = get("scrap/preview-replay").with(&choice).with(&reopening);
+                return output::reply(&link.finish(&call).await?, json, foretell);
             }
-            Self::Drop(choice) => post("scrap/drop").with(&choice),
+            Self::Replay { choice, value, reopening, caution, .. } => {
+                let call = post("scrap/replay").with(&choice).with(&reopening);
+                call.with(&caution.shown).body(value.unwrap_or_default().into_vec())
+            }
+            Self::Drop { choice, caution } if caution.dry_run => {
+                let call = get("scrap/preview-drop").with(&choice);
+                return output::reply(&link.finish(&call).await?, json, foretell);
+            }
+            Self::Drop { choice, caution } => post("scrap/drop").with(&choice).with(&caution.shown),
         };
         let body = link.finish(&call).await?;
         if !json {
@@ -152,10 +177,19 @@ fn in_one_line(json: &[u8]) -> Outcome<String> {
     Ok(printable(&format!("{id}  {time}  {node}  {}  {reason}  {error}", or_dash(&key))))
 }
 
+fn foretell(ScrapPreview { chosen, count, left, version }: ScrapPreview) -> String {
+    let pieces = table::counted(count as u64, "piece");
+    let mut lines = vec![format!("it would take {pieces}; the filter chooses {chosen}")];
+    lines.extend(Replayed { count, left }.reasons());
+    lines.push(format!("to do just that, give `--if-version {version}`"));
+    lines.join("\n")
+}
+
 fn tabulate(tallies: Vec<ScrapTally>) -> String {
-    let headings = ["node", "reason", "pieces", "oldest", "newest", "latest error"];
+    let headings = ["node", "reason", "pieces", "oldest", "newest", "cause"];
     let rows = tallies.into_iter().map(|it| {
-        vec![it.node, it.reason.to_string(), it.count.to_string(), it.oldest, it.newest, it.error]
+        let cause = it.cause.unwrap_or_else(|| "(others)".into());
+        vec![it.node, it.reason.to_string(), it.count.to_string(), it.oldest, it.newest, cause]
     });
     table::render(&headings, rows)
 }

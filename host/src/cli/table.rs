@@ -67,7 +67,15 @@ pub fn books(nodes: &[NodeStatus], with_state: bool) -> String {
 pub fn problem(node: &NodeStatus) -> Option<String> {
     let first =
         if node.halted > 1 { format!(" (the first of {})", node.halted) } else { "".into() };
-    Some(format!("{} `{}`: {}{first}", node.kind, node.name, node.problem.as_ref()?))
+    let growth = || {
+        let cause = node.bottleneck.as_ref().map(|it| format!("; `{it}` is the bottleneck"));
+        Some(format!(
+            "it has grown since {}{}",
+            node.growing_since.as_ref()?,
+            cause.unwrap_or_default()
+        ))
+    };
+    Some(format!("{} `{}`: {}{first}", node.kind, node.name, node.problem.clone().or_else(growth)?))
 }
 
 /// Each node's books, and then its problem if it has one.

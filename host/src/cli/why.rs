@@ -88,6 +88,7 @@ fn of_build(BuildView { brief, ready, counts, seen, .. }: &BuildView) -> Lines {
     let mut lines = vec![
         ("opened", moment(&brief.created)),
         ("deadline", deadline.unwrap_or_else(|| "none".into())),
+        ("version", brief.version.clone()),
         ("ready", format!("when {ready}")),
         ("parts", if labels.is_empty() { "none".into() } else { labels.join(", ") }),
     ];

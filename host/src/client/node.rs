@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Client;
 use crate::engine::conveyor::name_parts;
 use crate::message::{Batch, Message};
 use crate::runtime::ops::{Held, ListHeld, OpenTap, Tapping};
@@ -21,20 +22,39 @@ pub struct Node {
 impl Node {
     /// The first messages that wait in it, also if it is halted.
     pub fn messages(&self, max: usize) -> Pending<Vec<Held>> {
-        self.handle.send(ListHeld { node: self.name.clone(), max, failing: false })
+        self.handle.send(ListHeld { node: self.name.clone(), max, failing: false, halts: None })
     }
 
     /// The first that have failed. A queue's are its halted deliveries.
     pub fn failing(&self, max: usize) -> Pending<Vec<Held>> {
-        self.handle.send(ListHeld { node: self.name.clone(), max, failing: true })
+        self.handle.send(ListHeld { node: self.name.clone(), max, failing: true, halts: None })
     }
 
     /// Watches the messages that pass from now on, or those of one key. It slows none of them.
     pub fn tap(&self, flow: Flow, key: Option<&str>) -> answer!(Tap) {
+        self.open_tap(flow, key, true)
+    }
+
+    fn open_tap(&self, flow: Flow, key: Option<&str>, counts: bool) -> answer!(Tap) {
         let most = if key.is_some() { usize::MAX } else { MAX_TAPPED };
-        let opened = self.handle.send(OpenTap { node: self.name.clone(), flow, most });
+        let opened = self.handle.send(OpenTap { node: self.name.clone(), flow, most, counts });
         let key = key.map(str::to_owned);
         async { Ok(Tap { tapping: opened.await?, key }) }
+    }
+}
+
+impl Client {
+    /// A tap for one key on each node of the config that is not shared, with that node's name.
+    pub async fn follow(&self, key: &str) -> Result<Vec<(String, Tap)>, Error> {
+        if key.is_empty() {
+            return Err(Error::invalid("give the `key` to follow"));
+        }
+        let (graph, mut taps) = (self.handle.graph(), Vec::new());
+        for node in graph.flow().filter(|node| !node.shared) {
+            let tap = self.node(&node.name).open_tap(Flow::In, Some(key), taps.is_empty());
+            taps.push((node.name.clone(), tap.await?));
+        }
+        Ok(taps)
     }
 }
 

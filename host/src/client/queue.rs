@@ -5,11 +5,11 @@ use std::time::Duration;
 use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 
 use super::item::{Item, Template};
-use super::{PeekListener, TakeListener};
+use super::{HaltFilter, Halts, PeekListener, TakeListener};
 use crate::message::{Batch, Id, Message};
 use crate::runtime::ops::{
     Accepted, DeleteQueue, ExtendLease, GetQueue, Handout, Heads, ListQueues, MarkError, Peek, Put,
-    QueueStatus, ResolveError, Settle, Take,
+    QueueStatus, ResolveError, ResolveShown, Settle, Shown, Take,
 };
 use crate::runtime::{Error, Handle, Pending};
 
@@ -217,10 +217,22 @@ impl Queue {
         self.resolve(false)
     }
 
-    /// The same, but those messages become scrap. If none has failed for good, so do those that are
-    /// failing and would be tried again.
+    /// The same, but the mark stays and those messages become scrap. If none has failed for good, so
+    /// do those that are failing and would be tried again.
     pub fn skip_error(&self) -> Pending<usize> {
         self.resolve(true)
+    }
+
+    /// Clears the mark and nothing else, and answers whether there was one. If it has another
+    /// reason than this, that is [`Error::Conflict`].
+    pub fn clear_mark(&self, reason: &str) -> Pending<bool> {
+        let (queue, shown) = (self.name.to_string(), Shown::Mark(reason.to_owned()));
+        self.handle.send(ResolveShown { queue, shown }).and_then(|it| Ok(it.count > 0))
+    }
+
+    /// The deliveries that have failed for good, of those that `filter` chooses.
+    pub fn halts(&self, filter: HaltFilter) -> Halts {
+        Halts { handle: self.handle.clone(), queue: self.name.to_string(), filter }
     }
 
     /// Deletes a queue that is not in the config. Without `force`, it must be empty. The answer is

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use futures_util::{Stream, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Id, Reason, Scrap, ScrapBrief, rfc3339};
+use super::causes::Causes;
+use super::version::Version;
+use crate::message::{Id, Millis, Reason, Scrap, ScrapBrief, rfc3339};
 use crate::runtime::ops::{
     Corrections, DropScrap, ListScrap, ReplayScrap, Replayed, ScrapFilter, ScrapRun, ScrapStep,
 };
@@ -17,16 +19,38 @@ pub struct ScrapPage {
     pub next: Option<String>,
 }
 
-/// The scrap of one node that has one reason.
+/// The scrap of one node that has one reason and one cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ScrapTally {
     pub node: String,
     pub reason: Reason,
+    /// Their error, with `#` for ids and numbers. Past a hundred, the rest are one group without it.
+    pub cause: Option<String>,
     pub count: u64,
     /// That of the newest piece.
     pub error: String,
     pub oldest: String,
     pub newest: String,
+}
+
+/// What is to be done with scrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScrapAction {
+    Replay { reopen: bool },
+    Drop,
+}
+
+/// What an action would do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ScrapPreview {
+    /// The pieces that the filter chooses.
+    pub chosen: usize,
+    /// The pieces that it would take. At a conveyor, a replay takes all the scrap of their keys.
+    pub count: usize,
+    /// How many pieces a replay would leave as they are, by the reason.
+    pub left: BTreeMap<String, usize>,
+    /// For `if_version`.
+    pub version: String,
 }
 
 /// A choice among the stored scrap. Each setting gives a narrower copy.
@@ -111,27 +135,76 @@ impl Scraps {
         }
     }
 
-    /// How much there is, by node and reason.
+    /// How much there is, by node, reason and cause.
     pub async fn summary(&self) -> Result<Vec<ScrapTally>, Error> {
-        let mut nodes = BTreeMap::<String, BTreeMap<_, _>>::new();
+        type Tally = (u64, String, Option<Millis>, Millis);
+        let mut nodes = BTreeMap::<String, BTreeMap<Reason, Causes<Tally>>>::new();
         let mut runs = std::pin::pin!(self.runs());
         while let Some(run) = runs.try_next().await? {
             let reasons = nodes.entry(run.node.clone()).or_default();
             for packed in run.packed() {
                 let ((reason, error), time) = (Scrap::cause_of(packed)?, packed.time);
                 let (count, latest, oldest, newest) =
-                    reasons.entry(reason).or_insert((0, String::new(), time, time));
-                (*count, *oldest, *newest) = (*count + 1, time.min(*oldest), time.max(*newest));
+                    reasons.entry(reason).or_default().of(error, packed.key);
+                (*count, *newest) = (*count + 1, time.max(*newest));
+                *oldest = Some(oldest.unwrap_or(time).min(time));
                 error.clone_into(latest);
             }
         }
-        let tallies = nodes.into_iter().flat_map(|(node, reasons)| {
-            reasons.into_iter().map(move |(reason, (count, error, oldest, newest))| {
-                let (node, oldest, newest) = (node.clone(), rfc3339(oldest), rfc3339(newest));
-                ScrapTally { node, reason, count, error, oldest, newest }
-            })
-        });
-        Ok(tallies.collect())
+        let mut tallies = Vec::new();
+        for (node, reasons) in nodes {
+            for (reason, causes) in reasons {
+                for (cause, (count, error, oldest, newest)) in causes.ranked(|it| it.0) {
+                    let (oldest, newest) = (rfc3339(oldest.unwrap_or(newest)), rfc3339(newest));
+                    let node = node.clone();
+                    tallies.push(ScrapTally { node, reason, cause, count, error, oldest, newest });
+                }
+            }
+        }
+        Ok(tallies)
+    }
+
+    /// What `action` would do now. It changes nothing.
+    pub async fn preview(&self, action: ScrapAction) -> Result<ScrapPreview, Error> {
+        let (mut version, mut chosen, mut runs) =
+            (Version::default(), 0, std::pin::pin!(self.runs()));
+        while let Some(run) = runs.try_next().await? {
+            for packed in run.packed() {
+                version.add(packed.time.try_into().unwrap_or(0), packed.id);
+                chosen += 1;
+            }
+        }
+        let Replayed { count, left } = match action {
+            ScrapAction::Drop => Replayed { count: chosen, ..Replayed::default() },
+            ScrapAction::Replay { reopen } => {
+                let filter = self.as_of(version).filter;
+                let replay = ReplayScrap { filter, corrections: None, reopen, is_dry_run: true };
+                self.handle.send(replay).await?
+            }
+        };
+        version.add(0, Id::of(count.to_le_bytes()));
+        Ok(ScrapPreview { chosen, count, left, version: version.to_string() })
+    }
+
+    fn as_of(&self, version: Version) -> Self {
+        let end = version.end.try_into().unwrap_or(Millis::MAX);
+        let before = Some(self.filter.before.unwrap_or(end).min(end));
+        self.matching(ScrapFilter { before, ..self.filter.clone() })
+    }
+
+    /// Just the scrap that a [`preview`](Self::preview) has shown, without any that has come since.
+    /// It is [`Error::Conflict`] if `action` would no longer do what that said.
+    pub async fn if_version(&self, action: ScrapAction, version: &str) -> Result<Self, Error> {
+        let version = version.parse()?;
+        let shown = self.as_of(version);
+        match shown.preview(action).await? {
+            now if now.version.parse::<Version>()? == version => Ok(shown),
+            now => Err(Error::conflict(format!(
+                "nothing is done, as the scrap has changed since the preview: the count is now {}; \
+                 look again",
+                now.count
+            ))),
+        }
     }
 
     pub async fn list(&self) -> Result<Vec<(String, Scrap)>, Error> {
@@ -163,7 +236,8 @@ impl Scraps {
     /// Replays, and says which pieces it has left and why. Only with `reopen` do parts go into a key
     /// that has given its product.
     pub fn replay_with(&self, corrections: Option<Corrections>, reopen: bool) -> Pending<Replayed> {
-        self.handle.send(ReplayScrap { filter: self.filter.clone(), corrections, reopen })
+        let filter = self.filter.clone();
+        self.handle.send(ReplayScrap { filter, corrections, reopen, is_dry_run: false })
     }
 
     /// Deletes it for good, and answers how many pieces that was.

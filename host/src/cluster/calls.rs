@@ -127,7 +127,10 @@ remote! {
         SearchBuilds = "SearchBuilds",
         GetQueue = "GetQueue",
         ListHeld = "ListHeld",
-        TuneShared = "TuneShared";
+        TuneShared = "TuneShared",
+        SearchShare = "SearchShare",
+        ReadHalts = "ReadHalts",
+        ResolveShown = "ResolveShown";
     Packed:
         Deposit = "Deposit",
         Put = "Put",
@@ -249,7 +252,7 @@ mod tests {
         assert_eq!(
             names(Form::Json),
             "Command Suspend SetResultConsumers SetScrapConsumers ListConsumers Explain \
-             SearchBuilds GetQueue ListHeld TuneShared"
+             SearchBuilds GetQueue ListHeld TuneShared SearchShare ReadHalts ResolveShown"
         );
         assert_eq!(
             names(Form::Packed),

@@ -56,6 +56,10 @@ fn add(sums: &mut Vec<NodeStatus>, node: &NodeStatus) {
     }
     sum.problem = sum.problem.take().or_else(|| node.problem.clone());
     sum.null_cursors = sum.null_cursors.or(node.null_cursors);
+    sum.growing_since = sum.growing_since.take().or_else(|| node.growing_since.clone());
+    sum.next_run = sum.next_run.take().or_else(|| node.next_run.clone());
+    (sum.lag, sum.set_aside) = (sum.lag.or(node.lag), sum.set_aside.max(node.set_aside));
+    sum.delivering += node.delivering;
     sum.books = sum.books.plus(&node.books);
     sum.progress = sum.progress.or(node.progress);
     sum.errors += node.errors;
@@ -181,6 +185,8 @@ impl Cluster {
         let figures = report.and_then(|report| report.working.get(&number)).copied();
         let problem = report.and_then(|report| report.failures.get(&number).cloned());
         let state = match (owner, report, figures) {
+            // What is known of it is from before, and nothing is decided without JetStream.
+            _ if self.problem().is_some() => PartitionState::Unreachable,
             (None, ..) => PartitionState::Unowned,
             (_, None, _) => PartitionState::Unreachable,
             (_, _, None) if problem.is_some() => PartitionState::Stopped,
@@ -250,5 +256,6 @@ impl Cluster {
         hosts.sort_by(|a, b| a.name.cmp(&b.name));
         let (name, host, problem) = (self.spec.name.clone(), self.name.clone(), self.problem());
         Status { cluster: Some(ClusterStatus { name, host, problem, hosts, partitions }), ..status }
+            .summarized()
     }
 }

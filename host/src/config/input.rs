@@ -1,7 +1,7 @@
 //! What others ask about a node's connector.
 
 use super::{Kind, Logic, Node, StageSpec};
-use crate::connector::{ConveyorKey, CursorCheck, HttpSourceSpec, Input, Resource};
+use crate::connector::{Asks, ConveyorKey, CursorCheck, HttpSourceSpec, Input, Resource};
 use crate::engine::settings::Memory;
 use crate::message::Id;
 
@@ -28,6 +28,14 @@ impl Node {
             Kind::Stage(StageSpec { logic: Logic::Connector(stage), .. }) => stage.resources(),
             kind => kind.input().map(|input| input.resources()).unwrap_or_default(),
         }
+    }
+
+    /// What a stage asks about each message.
+    pub fn calls(&self) -> Option<&'static str> {
+        let Kind::Stage(StageSpec { logic: Logic::Connector(stage), .. }) = &self.kind else {
+            return None;
+        };
+        stage.asks().map(|asks| if matches!(asks, Asks::Server) { "http" } else { "sql" })
     }
 
     pub fn http_source(&self) -> Option<&HttpSourceSpec> {

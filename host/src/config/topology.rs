@@ -27,6 +27,12 @@ impl<'a> Feeders<'a> {
 }
 
 impl Graph {
+    /// The nodes that the config names, and that messages pass.
+    pub fn flow(&self) -> impl Iterator<Item = &Node> {
+        let is_named = |node: &&Node| super::owner_of_copier(&node.name).is_none();
+        self.nodes.iter().filter(is_named).filter(|node| !matches!(node.kind, Kind::Retry(_)))
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
     }

@@ -51,6 +51,8 @@ pub struct Puller {
     pub error: Option<String>,
     pub bytes: Option<(u64, u64)>,
     pub null_cursors: Option<u64>,
+    pub lag: Option<u64>,
+    pub next_run: Option<Millis>,
 }
 
 impl Puller {
@@ -74,6 +76,8 @@ impl Puller {
             error: None,
             bytes: None,
             null_cursors: None,
+            lag: None,
+            next_run: None,
         }
     }
 
@@ -154,6 +158,7 @@ impl Puller {
         self.error = None;
         self.quiet.clone_from(&fetched.quiet);
         self.null_cursors = fetched.null_cursors.or(self.null_cursors);
+        (self.lag, self.next_run) = (fetched.lag.or(self.lag), fetched.next_run);
         self.bytes = fetched.bytes.or(self.bytes);
         if let Some(time) = fetched.read_up_to {
             self.read_up_to = self.read_up_to.max(time);

@@ -8,6 +8,7 @@ pub mod books;
 pub mod chain;
 pub mod clock;
 pub mod conveyor;
+pub mod growth;
 pub mod histogram;
 pub mod lanes;
 pub mod looper;

@@ -10,6 +10,7 @@ mod properties;
 pub(crate) mod scan;
 mod scrap;
 pub mod share;
+pub mod text;
 pub mod trace;
 mod view;
 

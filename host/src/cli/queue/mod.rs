@@ -1,6 +1,7 @@
 //! `host queue`.
 
 mod consume;
+mod halts;
 mod outlet;
 mod style;
 mod watch;
@@ -17,13 +18,12 @@ use super::input::Input;
 use super::link::{HostArgs, Link, Offline};
 use super::send::{Resend, Sender};
 use super::{Exit, Failure, Outcome, output, table};
-use crate::QueueStatus;
 use crate::api::form::Form;
 use crate::api::params::{
-    Finished, Force, Keyed, Labelled, LeaseId, LeaseTime, Most, Places, Properties, Resolution,
-    Wait,
+    Finished, Force, HaltChoice, HaltPaging, Keyed, Labelled, LeaseId, LeaseTime, Most, PageSize,
+    Places, Precondition, Properties, Resolution, Wait,
 };
-use crate::api::queues::Count;
+use crate::{QueueStatus, Resolved};
 
 #[derive(clap::Args)]
 pub struct Which {
@@ -138,6 +138,18 @@ pub enum Verb {
         #[arg(long)]
         all: bool,
     },
+    /// List the halted deliveries, and count them by cause
+    #[command(after_help = example!("queue halts orders --search 'period closed'"))]
+    Halts {
+        #[command(flatten)]
+        queue: Named,
+        #[command(flatten)]
+        choice: HaltChoice,
+        #[command(flatten)]
+        paging: HaltPaging,
+        #[command(flatten)]
+        size: PageSize,
+    },
     /// Clear the mark, and let halted deliveries go on; exits 4 if there is nothing to resolve
     #[command(after_help = example!("queue resolve-error orders", "queue resolve-error orders --key 7 --skip"))]
     ResolveError {
@@ -145,6 +157,10 @@ pub enum Verb {
         which: Which,
         #[command(flatten)]
         resolution: Resolution,
+        #[command(flatten)]
+        choice: HaltChoice,
+        #[command(flatten)]
+        shown: Precondition,
     },
     /// Delete a queue that is not in the config
     #[command(after_help = example!("queue delete orders"))]
@@ -264,11 +280,20 @@ impl Verb {
                 let mark = |queue: Named| queue.post("mark-error").body(reason.clone());
                 for_each(link, name, mark, json).await.map(|_| Exit::Done)
             }
-            Self::ResolveError { which, resolution } => {
-                let resolve = |queue: Named| queue.post("resolve-error").with(&resolution);
+            Self::Halts { queue, choice, paging, size } => {
+                let call = Call::queue(Method::GET, Some(&queue.name), "halts").with(&choice);
+                let body = link.finish(&call.with(&paging).with(&size)).await?;
+                output::reply(&body, json, halts::describe)
+            }
+            Self::ResolveError { which, resolution, choice, shown } => {
+                let resolve = |queue: Named| {
+                    queue.post("resolve-error").with(&resolution).with(&choice).with(&shown)
+                };
                 let mut resolved = 0;
                 for reply in for_each(link, which.name, resolve, json).await? {
-                    resolved += parse::<Count>(&reply)?.count;
+                    let reply: Resolved = parse(&reply)?;
+                    halts::outcome(&reply).filter(|_| !json).map_or(Ok(()), output::line)?;
+                    resolved += reply.count;
                 }
                 match resolved {
                     0 => Err(Failure::new(Exit::NothingThere, nothing_to_resolve(&resolution))),

@@ -14,8 +14,8 @@ impl Draft {
     }
 
     pub(super) fn command_at(&self, target: Target, action: Action) -> Pending<Commanded> {
-        let conveyor = self.conveyor.name.to_string();
-        self.conveyor.handle.send(Command { conveyor, id: Id::fresh(), target, action })
+        let (conveyor, if_version) = (self.conveyor.name.to_string(), self.if_version.clone());
+        self.conveyor.handle.send(Command { conveyor, id: Id::fresh(), target, action, if_version })
     }
 }
 
@@ -41,6 +41,11 @@ macro_rules! shared_commands {
             /// deadline any more.
             pub fn reschedule(&self) -> answer!($answer) {
                 self.act(Action::Reschedule(self.draft.timing))
+            }
+
+            /// Has no limit end the build before this loader's deadline. It never shortens.
+            pub fn extend(&self) -> answer!($answer) {
+                self.act(Action::Extend(self.draft.timing))
             }
 
             /// Makes scrap of the build with this error, which its futures get too.
@@ -129,6 +134,18 @@ impl CommandLoader {
     /// The same, with this builder plugin of the config in place of the conveyor's.
     pub fn create_with(&self, plugin: &str) -> answer!(bool) {
         self.act(Action::Create { builder: Some(plugin.to_owned()), timing: self.draft.timing })
+    }
+
+    /// Has a command fail with [`Conflict`](crate::Error::Conflict) unless the build is still as a
+    /// [`peek`](Self::peek) of this version showed it.
+    #[must_use]
+    pub fn if_version(&self, version: &str) -> Self {
+        self.with(|it| it.draft.if_version = Some(version.to_owned()))
+    }
+
+    /// Fails if the builder would not take this part, or it would be one too many. It adds nothing.
+    pub fn check_part<V: Into<Vec<u8>>>(&self, label: &str, value: V) -> answer!(bool, V) {
+        self.act(Action::CheckPart { label: label.to_owned(), value: value.into() })
     }
 
     /// Whether the build is open.

@@ -65,6 +65,8 @@ pub(crate) struct Draft {
     pub timing: Timing,
     /// As in [`PlaceParts`].
     pub is_remote: bool,
+    /// The version that a command's build must have.
+    pub if_version: Option<String>,
 }
 
 impl Draft {
@@ -76,6 +78,7 @@ impl Draft {
             priority: 0,
             timing: Timing::default(),
             is_remote: false,
+            if_version: None,
         }
     }
 

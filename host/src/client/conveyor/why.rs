@@ -78,18 +78,19 @@ pub struct Why {
 struct Search<'a> {
     handle: &'a Handle,
     key: &'a str,
-    /// Those of the conveyor that is asked.
-    settings: &'a ConveyorSettings,
+    /// Those of the conveyor that is asked, if one is.
+    settings: Option<&'a ConveyorSettings>,
 }
 
 impl Search<'_> {
     /// The indexes of the messages of the key. A part may have that only in its value as yet.
     fn find(&self, batch: &Batch, side: Side) -> Vec<usize> {
-        let keyed = batch.keyed_by(self.settings.key.as_ref().filter(|_| side == Side::Before));
+        let field = self.settings.and_then(|it| it.key.as_ref());
+        let keyed = batch.keyed_by(field.filter(|_| side == Side::Before));
         let batch = keyed.as_ref().unwrap_or(batch);
-        let is_of_split = side != Side::After && self.settings.gathers();
+        let is_of_split = side != Side::After && self.settings.is_some_and(|it| it.gathers());
         let is_named = side != Side::After && !is_of_split;
-        let named = is_named.then(|| name_parts(batch, self.settings)).flatten();
+        let named = self.settings.filter(|_| is_named).and_then(|it| name_parts(batch, it));
         let messages = named.as_ref().unwrap_or(batch).iter().enumerate();
         let found = messages.filter(|(_, message)| {
             let build = Share::build_of(message).filter(|_| is_of_split);
@@ -150,6 +151,11 @@ impl Neighbour {
         let (node, kind, side) = (self.name.clone(), self.kind, self.side);
         Whereabouts { node, kind, side, holds, count, problem: None, mend: None, scrap: None }
     }
+
+    fn building(&self, build: &BuildView) -> Whereabouts {
+        let problem = Some(format!("it is ready when {}", build.ready));
+        Whereabouts { problem, ..self.holding(Holding::Build, build.brief.parts.into()) }
+    }
 }
 
 impl Whereabouts {
@@ -202,6 +208,13 @@ impl Why {
                     }
                     open => format!("lacks `{}`", open.brief.missing.join("`, `")),
                 };
+                let surplus = build.iter().flat_map(|it| &it.brief.surplus);
+                let surplus =
+                    String::from_iter(surplus.map(|(label, count)| match (&**label, count) {
+                        ("", 1) => "; it has 1 part too many".to_owned(),
+                        ("", _) => format!("; it has {count} parts too many"),
+                        _ => format!("; it has {count} of `{label}` too many"),
+                    }));
                 let deadline =
                     build.as_ref().and_then(|it| it.brief.deadline.as_ref()?.parse().ok());
                 let is_past =
@@ -212,7 +225,7 @@ impl Why {
                 let held = held
                     .map(|(_, why)| format!("; its deadline is past, but {why}"))
                     .unwrap_or_default();
-                (KeyState::Open, format!("its build is open, and {wants}{held}"))
+                (KeyState::Open, format!("its build is open, and {wants}{surplus}{held}"))
             }
             Standing::Closed(how) => {
                 let mut summary = format!("its build {}", ending.insert(how));
@@ -263,7 +276,7 @@ impl Conveyor {
         }
         let nodes = self.handle.send(ListNeighbours { conveyor: self.name.to_string() }).await?;
         let here = nodes.iter().find(|node| node.side == Side::Here);
-        let settings = here.and_then(|node| node.settings.as_ref()).expect("it is a conveyor");
+        let settings = here.and_then(|node| node.settings.as_ref());
         let search = Search { handle: &self.handle, key, settings };
         let (mut standing, mut places) = (Standing::Unknown, Vec::new());
         for node in &nodes {
@@ -272,10 +285,7 @@ impl Conveyor {
                 let explain = Explain { conveyor: node.name.clone(), key: key.to_owned() };
                 match self.handle.send(explain).await? {
                     own if node.side == Side::Here => standing = own,
-                    Standing::Open(build) => places.push(Whereabouts {
-                        problem: Some(format!("it is ready when {}", build.ready)),
-                        ..node.holding(Holding::Build, build.brief.parts.into())
-                    }),
+                    Standing::Open(build) => places.push(node.building(&build)),
                     _ => {}
                 }
             }
@@ -289,5 +299,27 @@ impl Conveyor {
     /// The oldest `max` open builds that `search` chooses, without their parts.
     pub fn builds(&self, search: BuildSearch, max: usize) -> Pending<BuildPage> {
         self.handle.send(SearchBuilds { conveyor: self.name.to_string(), search, max })
+    }
+}
+
+impl Client {
+    /// Each node of the config that has messages, a build or scrap of a key. It reads all that waits.
+    pub async fn locate(&self, key: &str) -> Result<Vec<Whereabouts>, Error> {
+        if key.is_empty() {
+            return Err(Error::invalid("give the `key` to look for"));
+        }
+        let (graph, mut places) = (self.handle.graph(), Vec::new());
+        for node in &Vec::from_iter(graph.flow().map(|node| Neighbour::of(node, Side::Here))) {
+            let search = Search { handle: &self.handle, key, settings: node.settings.as_ref() };
+            places.extend(search.messages(node).await?);
+            let explain = Explain { conveyor: node.name.clone(), key: key.to_owned() };
+            if node.settings.is_some()
+                && let Standing::Open(build) = self.handle.send(explain).await?
+            {
+                places.push(node.building(&build));
+            }
+            places.extend(search.scrap(node).await?);
+        }
+        Ok(places)
     }
 }

@@ -1,6 +1,7 @@
 //! Scrap, and looks into shared nodes. They go through this host's own core and then through each
 //! partition in turn.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -12,10 +13,12 @@ use crate::cluster::calls::Remote;
 use crate::cluster::lane::LogLane;
 use crate::config::{Kind, Node};
 use crate::engine::conveyor::{BuildPage, BuildSearch};
+use crate::message::Millis;
 use crate::runtime::ops::*;
-use crate::runtime::{Error, NodeKind, PROXY_SUFFIX, Pending};
+use crate::runtime::{Error, PROXY_SUFFIX, Pending};
 
-/// A page of builds goes on from a partition, and in the bits below this, from a build in it.
+/// A page of builds goes on from a partition, counted from 1, and in the bits below this, from a
+/// build in it.
 const PARTITION_SHIFT: u32 = 42;
 
 impl Cluster {
@@ -86,7 +89,7 @@ impl Routable for DropScrap {
 
 impl Routable for ReplayScrap {
     fn route(self, cluster: &Arc<Cluster>) -> Pending<Replayed> {
-        let Self { filter, corrections: Some(mut corrections), reopen } = self else {
+        let Self { filter, corrections: Some(mut corrections), reopen, is_dry_run } = self else {
             return cluster.order_everywhere(&self.filter.clone(), self, Replayed::plus);
         };
         // Each place is to be given just the corrections of what it has, and none unless all are found.
@@ -112,7 +115,7 @@ impl Routable for ReplayScrap {
             let replays = shares.into_iter().map(|(place, share)| {
                 this.at(
                     place,
-                    Self { filter: filter.clone(), corrections: Some(share), reopen },
+                    Self { filter: filter.clone(), corrections: Some(share), reopen, is_dry_run },
                     false,
                 )
             });
@@ -135,29 +138,42 @@ impl Routable for SearchBuilds {
         if !cluster.has_conveyor(&self.conveyor) {
             return cluster.host.send_here(self);
         }
-        let (start, max) = (self.search.from, self.max);
-        // Each is asked, for its count.
-        let mut firsts = (0..).map(|number: u64| start.saturating_sub(number << PARTITION_SHIFT));
-        let send = |lane: &Arc<LogLane>| {
-            let from = firsts.next().unwrap_or_default();
-            let search = BuildSearch { from, ..self.search.clone() };
-            lane.ask(&Self { search, ..self.clone() })
-        };
-        cluster.ask_all(send, move |pages: Vec<BuildPage>| {
-            let matched = pages.iter().map(|page| page.matched).sum();
-            let mut all = BuildPage { builds: Vec::new(), matched, next: None };
-            for (base, page) in (0..).map(|it: u64| it << PARTITION_SHIFT).zip(pages) {
-                if all.builds.len() + page.builds.len() > max {
-                    all.next = Some(base);
-                } else {
-                    all.builds.extend(page.builds);
-                    all.next = page.next.map(|next| base + next);
-                }
-                if all.next.is_some() {
-                    break;
-                }
+        let cluster = cluster.clone();
+        cluster.clone().answer(async move {
+            let ask = |lane: &Arc<LogLane>, since, from| {
+                let search = BuildSearch { from, ..self.search.clone() };
+                lane.ask(&SearchShare { whole: Self { search, ..self.clone() }, since })
+            };
+            let serial = self.search.from % (1 << PARTITION_SHIFT);
+            let home = ((self.search.from >> PARTITION_SHIFT) as usize).checked_sub(1);
+            let since = match home.and_then(|it| cluster.lanes.get(it)) {
+                Some(lane) => ask(lane, None, serial).await?.since,
+                None => Millis::MIN,
+            };
+            // Builds of one time are in the order of their partitions.
+            let shares = cluster.lanes.iter().enumerate().map(|(number, lane)| {
+                let from = match Some(number).cmp(&home) {
+                    Ordering::Less => u64::MAX,
+                    Ordering::Equal => serial,
+                    Ordering::Greater => 0,
+                };
+                ask(lane, Some(since), from)
+            });
+            let (mut all, mut matched) = (Vec::new(), 0);
+            for (number, share) in (1_u64..).zip(try_join_all(Vec::from_iter(shares)).await?) {
+                matched += share.matched;
+                let builds = share.builds.into_iter();
+                all.extend(
+                    builds.map(|(time, serial, it)| (time, number << PARTITION_SHIFT | serial, it)),
+                );
             }
-            all
+            all.sort_by_key(|&(time, place, _)| (time, place));
+            let next = all.get(self.max).map(|it| it.1);
+            Ok(BuildPage {
+                builds: all.into_iter().take(self.max).map(|it| it.2).collect(),
+                matched,
+                next,
+            })
         })
     }
 }
@@ -184,14 +200,6 @@ impl Routable for ListNeighbours {
         let Some(here) = shared(&graph, name).filter(|_| cluster.has_conveyor(name)) else {
             return cluster.host.send_here(self);
         };
-        let neighbour = |node: &Node, side| Neighbour {
-            name: node.name.clone(),
-            kind: NodeKind::of(&node.kind),
-            side,
-            is_hidden: false,
-            settings: node.conveyor().cloned(),
-            overdue: None,
-        };
         let (upstream, mut after) = (graph.upstream_of(name), graph.reached_from(name, |_| true));
         let is_before = |node: &&Node| upstream.contains(&*node.name) && !after.contains(node);
         let mut before = Vec::from_iter(graph.nodes.iter().filter(is_before));
@@ -200,9 +208,9 @@ impl Routable for ListNeighbours {
         for nodes in [&mut before, &mut after] {
             nodes.sort_by_cached_key(|node| graph.upstream_of(&node.name).len());
         }
-        let mut all = Vec::from_iter(before.into_iter().map(|it| neighbour(it, Side::Before)));
-        all.push(neighbour(here, Side::Here));
-        for own in after.into_iter().map(|node| neighbour(node, Side::After)) {
+        let mut all = Vec::from_iter(before.into_iter().map(|it| Neighbour::of(it, Side::Before)));
+        all.push(Neighbour::of(here, Side::Here));
+        for own in after.into_iter().map(|node| Neighbour::of(node, Side::After)) {
             let name = own.name.clone() + PROXY_SUFFIX;
             let proxy = Neighbour { name, is_hidden: true, settings: None, ..own.clone() };
             all.extend([proxy, own]);

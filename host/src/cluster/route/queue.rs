@@ -31,6 +31,7 @@ macro_rules! at_home {
 }
 
 at_home!(GetQueue: ask, MarkError: ask, ExtendLease: ask, Settle: order, ResolveError: order);
+at_home!(ReadHalts: ask, ResolveShown: order);
 
 impl Cluster {
     /// The shared queues that `name` chooses, and whether it chooses any of this host's own.

@@ -129,6 +129,10 @@ impl Subscription for Consuming {
         Ok(self.ready().await? > 0 || self.ready().await? > 0)
     }
 
+    async fn lag(&mut self) -> Result<Option<u64>, Fault> {
+        Ok(Some(self.ready().await?.into()))
+    }
+
     async fn close(&mut self) -> Result<(), Fault> {
         let closed = self.link.channel.close(REPLY_SUCCESS, "".into()).await;
         closed.and(self.link.connection.close(REPLY_SUCCESS, "".into()).await).map_err(fault)

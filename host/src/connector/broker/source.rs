@@ -21,6 +21,9 @@ const PAGE_BYTES: usize = 256 << 10;
 /// How often a busy source asks whether the broker holds more.
 const PROBE_INTERVAL: Millis = 500;
 
+/// How often a source asks how many it holds, for the status.
+const LAG_INTERVAL: Millis = 2_000;
+
 /// Makes subscriptions, and knows what outlasts them.
 pub trait Subscriber: Send {
     type Subscription: Subscription;
@@ -48,6 +51,11 @@ pub trait Subscription: Send {
     /// A round trip, after which the broker has seen every acknowledgement. If it says no, all that
     /// the broker held has come, and waits for `receive`.
     async fn has_backlog(&mut self) -> Result<bool, Fault>;
+
+    /// How many messages the broker has yet to send, if it can say.
+    async fn lag(&mut self) -> Result<Option<u64>, Fault> {
+        Ok(None)
+    }
 
     /// Ends the connection, and waits until the broker has.
     async fn close(&mut self) -> Result<(), Fault>;
@@ -142,6 +150,7 @@ struct Pace {
     /// Whether it has been idle since before the broker last had no backlog.
     is_caught_up: bool,
     last_probe: Millis,
+    last_lag: Millis,
     /// When the broker had no backlog, until all that had come by then is taken.
     mark: Option<Millis>,
 }
@@ -193,6 +202,12 @@ impl<S: Subscriber> BrokerSource<S> {
             let probe = timeout(TIMEOUT, subscription.has_backlog()).await;
             pace.handle_probe(probe.map_err(|_| lost(format!("no answer in {TIMEOUT:?}")))??, now);
         }
+        let mut lag = None;
+        if now.abs_diff(pace.last_lag) >= LAG_INTERVAL.unsigned_abs() {
+            pace.last_lag = now;
+            // A fault is left for `receive`, which knows its cause.
+            lag = timeout(TIMEOUT, subscription.lag()).await.ok().and_then(Result::ok).flatten();
+        }
         let is_settled = self.unstored.is_empty();
         // A run that is to end asks the broker as soon as messages stop.
         let has_time = is_settled && pace.mark.is_none() && (self.watches || pace.is_idle);
@@ -212,7 +227,7 @@ impl<S: Subscriber> BrokerSource<S> {
         self.subscriber.report(&mut page.fetched);
         let key = naming.key.as_ref().or(naming.conveyor_key.as_ref());
         let batch = name_batch(page.fetched.batch, key, naming.label.as_deref());
-        Ok(Fetched { batch, progress, read_up_to, awaits_ack, ..page.fetched })
+        Ok(Fetched { batch, progress, read_up_to, lag, awaits_ack, ..page.fetched })
     }
 }
 

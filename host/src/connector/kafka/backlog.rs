@@ -20,6 +20,16 @@ struct Partition {
     /// The oldest end that has yet to be reached.
     goal: Option<(i64, Millis)>,
     read_up_to: Option<Millis>,
+    /// The offset that the group is known to have come to.
+    next: Option<i64>,
+}
+
+impl Partition {
+    fn note_read(&mut self, next: i64) {
+        let reached = self.goal.take_if(|goal| goal.0 <= next);
+        let reached = Some(self.end).filter(|end| end.0 <= next).or(reached);
+        self.read_up_to = reached.map(|(_, time)| time).or(self.read_up_to);
+    }
 }
 
 impl Backlog {
@@ -32,16 +42,22 @@ impl Backlog {
             partition.end = (end, time);
             // A log that has been replaced may never grow to an earlier goal.
             partition.goal = partition.goal.filter(|goal| goal.0 <= end).or(Some((end, time)));
-            self.handle_read(number, 0);
+            partition.note_read(0);
         }
     }
 
     /// All before the offset `next` has been read.
     pub fn handle_read(&mut self, number: i32, next: i64) {
         let Some(partition) = self.0.get_mut(&number) else { return };
-        let reached = partition.goal.take_if(|goal| goal.0 <= next);
-        let reached = Some(partition.end).filter(|end| end.0 <= next).or(reached);
-        partition.read_up_to = reached.map(|(_, time)| time).or(partition.read_up_to);
+        partition.next = partition.next.max(Some(next));
+        partition.note_read(next);
+    }
+
+    /// How many offsets have yet to be read, in the partitions where that is known.
+    pub fn lag(&self) -> Option<u64> {
+        let lags =
+            self.0.values().filter_map(|it| Some((it.end.0 - it.next?).max(0).unsigned_abs()));
+        lags.reduce(|a, b| a + b)
     }
 
     /// The broker has no more to send. After compaction, that can be so short of the end.

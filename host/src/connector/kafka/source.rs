@@ -207,7 +207,7 @@ impl KafkaSource {
                 self.backlog.handle_drained(partition);
             }
         }
-        page.read_up_to = self.backlog.read_up_to();
+        (page.read_up_to, page.lag) = (self.backlog.read_up_to(), self.backlog.lag());
         if !self.watches && page.read_up_to.is_some() {
             page.progress = Progress::Ended;
         }

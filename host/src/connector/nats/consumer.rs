@@ -71,6 +71,8 @@ pub(super) struct Pulled {
     pub is_drained: bool,
     /// Whether it also has no more. One that is paused, or waits for acknowledgements, sends none.
     pub is_caught_up: bool,
+    /// How many more it has, if it has said.
+    pub lag: Option<u64>,
 }
 
 impl Attachment {
@@ -131,12 +133,14 @@ impl Attachment {
         }
         let mut pulled = self.pull_in_order(limit).await?;
         if let Some(last) = pulled.messages.last() {
-            pulled.is_caught_up = pulled.is_drained && last.info().map_err(lost)?.pending == 0;
+            pulled.lag = Some(last.info().map_err(lost)?.pending);
+            pulled.is_caught_up = pulled.is_drained && pulled.lag == Some(0);
             pulled.gap = self.gap_before(&pulled.messages, position).await?;
         } else if pulled.is_drained
             && (last_inspection.elapsed() >= INSPECT_INTERVAL || !self.was_idle)
         {
             pulled.gap = self.inspect(position).await?;
+            pulled.lag = Some(self.consumer.num_pending);
             pulled.is_caught_up = !self.consumer.paused && self.consumer.num_pending == 0;
         }
         self.was_idle = pulled.is_drained && pulled.messages.is_empty();

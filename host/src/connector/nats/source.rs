@@ -85,7 +85,7 @@ impl NatsSource {
         let mut position = self.position.clone();
         let pulled = attachment.pull(poll.limit, &mut position).await;
         self.pull_broke = pulled.is_err();
-        let Pulled { messages, unreadable, gap, is_drained, is_caught_up } = pulled?;
+        let Pulled { messages, unreadable, gap, is_drained, is_caught_up, lag } = pulled?;
         let is_idle = messages.is_empty();
         let progress = match is_idle || is_drained {
             _ if !self.watches && is_idle && is_caught_up && attachment.is_settled() => {
@@ -132,6 +132,7 @@ impl NatsSource {
             positions,
             progress,
             read_up_to,
+            lag,
             awaits_ack,
             ..Fetched::default()
         })

@@ -150,7 +150,7 @@ impl Source for Looks {
         if phase != Phase::Looking {
             // Nothing will be read before the next run, so no deadline up to then need wait.
             let next = schedule.timetable.next_after(until);
-            fetched.read_up_to = Some(next.unwrap_or(Millis::MAX));
+            (fetched.read_up_to, fetched.next_run) = (Some(next.unwrap_or(Millis::MAX)), next);
             let sleep = Schedule::sleep_until(next, now).max(Duration::from_millis(1));
             fetched.progress = if phase == Phase::CaughtUp {
                 Progress::CaughtUp(sleep)

@@ -101,12 +101,13 @@ impl Source for ScheduleSource {
             let position = json!(Position { timetable: timetable.to_string(), until });
             positions.push((POSITION.to_owned(), Some(position.to_string().into_bytes())));
         }
-        let progress = match Schedule::sleep_until(timetable.next_after(until), now) {
+        let next_run = timetable.next_after(until);
+        let progress = match Schedule::sleep_until(next_run, now) {
             Duration::ZERO => Progress::More,
             _ if !self.watches => Progress::Ended,
             sleep => Progress::Paused(sleep),
         };
         (self.until, self.has_polled) = (Some(until), true);
-        Ok(Fetched { batch, positions, progress, ..Fetched::default() })
+        Ok(Fetched { batch, positions, progress, next_run, ..Fetched::default() })
     }
 }

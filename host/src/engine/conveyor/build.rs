@@ -74,6 +74,8 @@ pub(super) struct Extra {
     /// The version of a file that its parts were last found to agree with.
     pub revision: Option<Id>,
     pub coverage: Coverage,
+    /// A command has extended it, and no limit ends it before this.
+    pub extended: Option<Millis>,
 }
 
 impl Build {
@@ -114,6 +116,17 @@ impl Build {
 
     pub fn builder_name(&self) -> Option<&str> {
         self.extra.as_ref()?.builder.as_deref()
+    }
+
+    #[inline]
+    pub fn extended(&self) -> Option<Millis> {
+        self.extra.as_ref()?.extended
+    }
+
+    /// It changes with each part and property, and for each build of a key.
+    pub fn version(&self) -> String {
+        let id = self.id.child(Id::of(self.created.to_le_bytes()), self.history.len() as u64);
+        format!("{:016x}", u128::from(id) as u64)
     }
 
     pub fn snapshot(&self) -> usize {

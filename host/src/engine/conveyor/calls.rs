@@ -46,6 +46,10 @@ impl Cached {
         Ok(Self { name: name.map(Arc::from), builder, generation: 1, ended: Vec::new() })
     }
 
+    pub fn is_plugin(&self) -> bool {
+        self.builder.is_some()
+    }
+
     pub fn instances(&self) -> usize {
         self.builder.as_ref().map_or(1, |builder| builder.instances())
     }

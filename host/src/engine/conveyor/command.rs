@@ -52,16 +52,38 @@ pub enum Action {
     Restore(Box<Memento>),
     /// A page of the builds that a selector chooses.
     List(Cursor),
+    /// No limit ends a build before this deadline. One that is due later stays so.
+    Extend(Timing),
+    /// Fails if the build would not take this part.
+    CheckPart {
+        label: String,
+        value: Vec<u8>,
+    },
 }
 
 impl Action {
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Check | Self::Peek | Self::Ids | Self::Memento | Self::List(_))
+        matches!(
+            self,
+            Self::Check
+                | Self::Peek
+                | Self::Ids
+                | Self::Memento
+                | Self::List(_)
+                | Self::CheckPart { .. }
+        )
     }
 
     /// Whether it can only be aimed at one key.
     pub fn needs_key(&self) -> bool {
-        matches!(self, Self::Create { .. } | Self::Check | Self::Complete(_) | Self::Restore(_))
+        matches!(
+            self,
+            Self::Create { .. }
+                | Self::Check
+                | Self::Complete(_)
+                | Self::Restore(_)
+                | Self::CheckPart { .. }
+        )
     }
 }
 
@@ -94,6 +116,8 @@ pub struct Peek {
     pub created: Millis,
     /// When its time is up, and by which limit.
     pub deadline: Option<(Millis, Limit)>,
+    /// For `if_version`. It changes with each part.
+    pub version: String,
 }
 
 impl Conveyor {
@@ -176,6 +200,14 @@ impl Conveyor {
                 let message = Message { properties: properties.view(), ..message };
                 self.give_properties(&slots, message, turn)?;
             }
+            Action::CheckPart { label, value } => {
+                for &slot in &slots {
+                    let part = Message { label, value, ..message };
+                    if let Some(objection) = self.try_part(slot, part, turn)? {
+                        return Ok(Err(invalid(objection)));
+                    }
+                }
+            }
             Action::Cancel | Action::Timeout | Action::Fail(_) => {
                 let builds = slots.iter().map(|&slot| (self.builds[slot].serial, slot)).collect();
                 self.handle_sweep(Sweep { action, builds }, turn)?;
@@ -185,6 +217,18 @@ impl Conveyor {
                 .try_for_each(|slots| self.act(action, slots, &mut answer, turn))?,
         }
         Ok(Ok(answer))
+    }
+
+    /// Why a command that was meant for this version of a key's build must not run.
+    pub fn check_version(&self, key: &str, version: &str) -> Result<(), String> {
+        match self.find_named(key).map(|slot| &self.builds[slot]) {
+            Some(build) if build.version() != version => Err(format!(
+                "nothing is done, as the build has changed since it was shown: its parts now \
+                 number {}; look again",
+                build.parts
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn act(
@@ -232,6 +276,11 @@ impl Conveyor {
                 )?,
                 Action::Complete(value) => self.complete(slot, value, turn),
                 Action::Reschedule(timing) => self.reschedule(slot, timing, turn.now),
+                Action::Extend(timing) => {
+                    let build = &mut self.builds[slot];
+                    build.extra().extended = build.extended().max(timing.deadline(turn.now));
+                    self.journal.touch(slot, build, false);
+                }
                 Action::Ids => answer.keys.push(self.builds[slot].key.to_string()),
                 Action::Memento => answer.mementos.push(self.memento(slot, turn)?),
                 _ => {}
@@ -245,6 +294,7 @@ impl Conveyor {
         build.created = timing.created.unwrap_or(build.created);
         if let Some(deadline) = timing.deadline(now).or(timing.created.is_none().then_some(NEVER)) {
             (build.deadline, build.limit) = (deadline, Limit::Command);
+            build.extra.iter_mut().for_each(|extra| extra.extended = None);
         }
         self.journal.touch(slot, build, false);
         self.arm(slot);
@@ -267,6 +317,7 @@ impl Conveyor {
             properties: build.properties().to_map(),
             created: build.created,
             deadline: Some(build.due(&self.settings)).filter(|(due, _)| *due != NEVER),
+            version: build.version(),
         })
     }
 

@@ -120,6 +120,11 @@ enum Record<'a> {
     Close {
         slot: Slot,
     },
+    /// Belongs to the header just before it.
+    Extension {
+        slot: Slot,
+        until: Millis,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -401,6 +406,9 @@ impl Journal {
         };
         let before = self.index.len();
         self.write(&Record::Header { slot, header });
+        if let Some(until) = build.extended() {
+            self.write(&Record::Extension { slot, until });
+        }
         self.credit += (self.index.len() - before) as u64;
         let number = self.open_number();
         self.chunk(number).live_headers += 1;
@@ -435,7 +443,7 @@ impl Journal {
                         self.touch(slot, build, false);
                     }
                 }
-                Record::Close { .. } => {}
+                Record::Close { .. } | Record::Extension { .. } => {}
             }
         }
         Ok(())

@@ -33,6 +33,9 @@ pub struct Memento {
     #[schema(value_type = Option<i64>)]
     deadline: Option<Millis>,
     limit: Limit,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<i64>)]
+    extended: Option<Millis>,
     /// The build's own builder plugin, if it had one.
     pub(super) builder: Option<String>,
     properties: BTreeMap<String, String>,
@@ -120,6 +123,7 @@ impl Conveyor {
             created: build.created,
             deadline: Some(build.deadline).filter(|&deadline| deadline != NEVER),
             limit: build.limit,
+            extended: build.extended(),
             builder: build.builder_name().map(str::to_owned),
             properties: build.properties().to_map(),
             readiness: build.tally.verdicts,
@@ -144,6 +148,7 @@ impl Conveyor {
                 (replaced.waiters, replaced.consumers);
         }
         (build.deadline, build.limit) = (memento.deadline.unwrap_or(NEVER), memento.limit);
+        build.extra().extended = memento.extended;
         build.updated = history.get(0).time;
         build.tally.verdicts = memento.readiness;
         build.extra().properties = memento.properties.iter().collect();

@@ -25,6 +25,7 @@ mod readiness;
 mod round;
 mod sweep;
 mod timers;
+mod trial;
 mod why;
 
 use std::cmp::Reverse;
@@ -50,7 +51,7 @@ pub use self::round::MAX_PROPERTY_BYTES;
 use self::sweep::Chosen;
 pub use self::sweep::Sweep;
 pub use self::timers::HeldKeys;
-pub use self::why::{BuildBrief, BuildPage, BuildSearch, BuildView, Standing};
+pub use self::why::{BuildBrief, BuildPage, BuildSearch, BuildShare, BuildView, Standing};
 use super::backlog::{NEVER, Seq};
 use super::chain::Chain;
 use super::roles::{Builder, KeyFilter, Predicate};

@@ -1,5 +1,7 @@
 //! Whether a build is ready, from a few counters.
 
+use std::collections::BTreeMap;
+
 use smallvec::SmallVec;
 
 use crate::engine::settings::Ready;
@@ -114,6 +116,23 @@ impl Rule {
         by_count && self.holds(tally, Some(End::Both))
     }
 
+    /// Adds how many parts are too many for an exact count, under a label or with `None` in all.
+    fn surplus(&self, tally: &Tally, found: &mut Vec<(Option<usize>, u32)>) {
+        let (label, count, wanted) = match self {
+            _ if self.holds(tally, None) => return,
+            Self::Exactly(label, wanted) => (Some(*label), tally.count(*label), *wanted),
+            Self::Count(wanted) => (None, tally.total, *wanted),
+            Self::Expected if tally.verdicts.expected > 0 => {
+                (None, tally.total, tally.verdicts.expected)
+            }
+            Self::All(rules) | Self::Any(rules) => {
+                return rules.iter().for_each(|it| it.surplus(tally, found));
+            }
+            _ => return,
+        };
+        found.extend((count > wanted).then(|| (label, count - wanted)));
+    }
+
     fn missing(&self, tally: &Tally, labels: &mut Vec<usize>) {
         match self {
             _ if self.holds(tally, None) => {}
@@ -210,6 +229,14 @@ impl Readiness {
     #[inline]
     pub fn is_met(&self, tally: &Tally, end: Option<End>) -> bool {
         self.rule.holds(tally, end)
+    }
+
+    /// How many parts a build has past an exact count, by label. A count of all parts has none.
+    pub fn surplus(&self, tally: &Tally) -> BTreeMap<String, u32> {
+        let mut found = Vec::new();
+        self.rule.surplus(tally, &mut found);
+        let name = |label: Option<usize>| label.map_or(String::new(), |it| self.labels[it].clone());
+        found.into_iter().map(|(label, count)| (name(label), count)).collect()
     }
 
     /// The labels that a build is still waiting for.

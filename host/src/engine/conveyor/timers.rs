@@ -29,10 +29,11 @@ impl Build {
     /// When its time is up, and by which limit.
     #[inline]
     pub(super) fn due(&self, settings: &ConveyorSettings) -> (Millis, Limit) {
-        match settings.idle.map(|idle| self.updated.saturating_add(millis(idle))) {
+        let due = match settings.idle.map(|idle| self.updated.saturating_add(millis(idle))) {
             Some(idle) if idle < self.deadline => (idle, Limit::Idle),
             _ => (self.deadline, self.limit),
-        }
+        };
+        self.extended().filter(|until| *until > due.0).map_or(due, |until| (until, Limit::Command))
     }
 }
 

@@ -11,7 +11,8 @@ use crate::engine::backlog::NEVER;
 use crate::engine::rows::Stored;
 use crate::engine::settings::Ready;
 use crate::message::share::{Share, ShareKind};
-use crate::message::{Id, MessageView, rfc3339};
+use crate::message::text::Search;
+use crate::message::{Id, MessageView, Millis, rfc3339};
 
 const MAX_PARTS_SHOWN: usize = 20;
 
@@ -31,6 +32,11 @@ pub struct BuildBrief {
     pub parts: u32,
     /// The labels that it is waiting for.
     pub missing: Vec<String>,
+    /// How many parts it has past an exact count, by label, or under `""` in all.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub surplus: BTreeMap<String, u32>,
+    /// For `if_version`. It changes with each part.
+    pub version: String,
 }
 
 /// An open build, with its parts.
@@ -58,7 +64,7 @@ pub enum Standing {
 /// Chooses open builds. An empty one chooses all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BuildSearch {
-    /// Text that the key has in it.
+    /// Text that the key has in it, in any letter case.
     pub contains: Option<String>,
     /// A label that the build is waiting for.
     pub missing: Option<String>,
@@ -75,6 +81,16 @@ pub struct BuildPage {
     /// Where the next page begins, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<u64>,
+}
+
+/// One partition's part in a page of builds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BuildShare {
+    /// Each with its creation time and its serial number, in the order of those.
+    pub builds: Vec<(Millis, u64, BuildBrief)>,
+    pub matched: usize,
+    /// The creation time that they begin at.
+    pub since: Millis,
 }
 
 /// `expected` is the count that a part has given, or 0.
@@ -124,6 +140,8 @@ impl Conveyor {
             limit: due.map(|(_, limit)| limit),
             parts: build.parts,
             missing: self.readiness.missing(&build.tally),
+            surplus: self.readiness.surplus(&build.tally),
+            version: build.version(),
         }
     }
 
@@ -153,17 +171,49 @@ impl Conveyor {
         })))
     }
 
-    /// The oldest `max` builds that `search` chooses.
-    pub fn search(&self, search: &BuildSearch, max: usize) -> BuildPage {
+    /// How many builds `search` chooses, and the first `max` of those by `rank`, from `first` on.
+    fn ranked<R: Ord>(
+        &self,
+        search: &BuildSearch,
+        rank: impl Fn(&Build) -> R,
+        (first, max): (R, usize),
+    ) -> (usize, Vec<(R, Slot)>) {
+        let text = search.contains.as_deref().map(Search::new);
         let lacks = |build: &Build, label| self.readiness.missing(&build.tally).contains(label);
         let chosen = self.builds.iter().filter(|(_, build)| {
-            search.contains.as_deref().is_none_or(|text| build.key.contains(text))
+            text.as_ref().is_none_or(|text| text.is_in(&build.key))
                 && search.missing.as_ref().is_none_or(|label| lacks(build, label))
         });
         let mut matched = 0;
-        let ranked = chosen.inspect(|_| matched += 1).map(|(slot, build)| (build.serial, slot));
-        let oldest = least(ranked.filter(|(serial, _)| *serial >= search.from), max + 1);
+        let ranked = chosen.inspect(|_| matched += 1).map(|(slot, build)| (rank(build), slot));
+        let oldest = least(ranked.filter(|(rank, _)| *rank >= first), max);
+        (matched, oldest)
+    }
+
+    /// The oldest `max` builds that `search` chooses.
+    pub fn search(&self, search: &BuildSearch, max: usize) -> BuildPage {
+        let (matched, oldest) = self.ranked(search, |it| it.serial, (search.from, max + 1));
         let builds = oldest.iter().take(max).map(|(_, slot)| self.brief(*slot)).collect();
         BuildPage { builds, matched, next: oldest.get(max).map(|(serial, _)| *serial) }
+    }
+
+    /// The same by creation time, which holds across partitions. Without `since`, it begins at the
+    /// time of the build `search.from`, or if that has ended, of the one before.
+    pub fn search_share(
+        &self,
+        search: &BuildSearch,
+        since: Option<Millis>,
+        max: usize,
+    ) -> BuildShare {
+        let since = since.unwrap_or_else(|| {
+            let earlier =
+                self.builds.iter().map(|(_, it)| it).filter(|it| it.serial <= search.from);
+            earlier.max_by_key(|it| it.serial).map_or(Millis::MIN, |it| it.created)
+        });
+        let first = (since, search.from);
+        let (matched, oldest) = self.ranked(search, |it| (it.created, it.serial), (first, max));
+        let builds =
+            oldest.into_iter().map(|((time, serial), slot)| (time, serial, self.brief(slot)));
+        BuildShare { builds: builds.collect(), matched, since }
     }
 }

@@ -37,6 +37,11 @@ impl WorkerPool {
         Ok(Some((id, batch)))
     }
 
+    /// How many messages its jobs have.
+    pub fn leased_out(&self) -> usize {
+        self.jobs.values().map(|job| job.lease.seqs.len()).sum()
+    }
+
     /// The messages that a job still has. It is over when there are none.
     pub fn leased(&self, id: u64) -> &[Seq] {
         self.jobs.get(&id).map_or(&[], |job| &job.lease.seqs)

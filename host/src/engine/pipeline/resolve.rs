@@ -19,6 +19,13 @@ impl WorkerPool {
         })
     }
 
+    /// What came of `queue`'s messages, and has failed since it was last resolved.
+    pub fn failed_anew(&self, queue: NodeId) -> impl Iterator<Item = (Ticket, &str)> {
+        let has_failed =
+            |seq| self.inbox.retry_state(seq).is_some_and(|it| it.attempts > 0 || it.due == NEVER);
+        self.failing_from(queue).filter(move |it| has_failed(it.0)).map(|it| (it.1, it.2))
+    }
+
     /// Gives a message that has halted its key a fresh set of attempts.
     pub fn resolve(&mut self, seq: Seq, cx: &mut PoolContext<'_>) {
         let (origin, ticket) = self.inbox.ticket(seq).expect("only a queue's message halts");

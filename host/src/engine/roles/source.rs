@@ -61,6 +61,10 @@ pub struct Fetched {
     pub mended: Vec<String>,
     /// How many rows of a table cannot be taken, as their cursor is NULL. It holds until the next count.
     pub null_cursors: Option<u64>,
+    /// About how many more messages the broker has. It holds until the next count.
+    pub lag: Option<u64>,
+    /// When its schedule is next due.
+    pub next_run: Option<Millis>,
     pub quiet: Option<Quiet>,
 }
 

@@ -39,6 +39,7 @@ use super::remote::leases::{self, RemoteLeases};
 use super::{Error, WorkerFactory};
 use crate::config::Graph;
 use crate::engine::backlog::NEVER;
+use crate::engine::growth::SAMPLE_INTERVAL;
 use crate::engine::rows::{NodeId, Stored};
 use crate::message::{Millis, Scrap};
 use crate::store::WriteSet;
@@ -131,6 +132,8 @@ pub struct Core {
     taps: Taps,
     /// When old scrap was last looked for.
     expired_at: Option<Millis>,
+    /// When the queues' backlogs were last measured.
+    sampled_at: Millis,
     jobs: Jobs,
     schedule: Schedule,
     nodes_polled: u64,
@@ -235,6 +238,20 @@ impl Core {
         self.pass_result.wake
     }
 
+    /// It sets no timer, as no backlog grows without a pass.
+    fn sample_backlogs(&mut self) {
+        if (self.sampled_at..self.sampled_at + SAMPLE_INTERVAL).contains(&self.now) {
+            return;
+        }
+        self.sampled_at = self.now;
+        for id in self.nodes.ids(|node| node.driver.queue().is_some()) {
+            if let Some(node) = self.nodes.unmarked(id) {
+                let backlog = node.inbox().map_or(0, |inbox| inbox.len());
+                node.growth.handle_sample(backlog, self.now);
+            }
+        }
+    }
+
     fn pass(&mut self) -> Result<(), Error> {
         self.pass_result.wake_at(self.disk_space.poll(&self.write_set, self.now)?);
         self.end_returns()?;
@@ -245,6 +262,7 @@ impl Core {
         }
         self.serve_queues()?;
         self.serve_long_polls()?;
+        self.sample_backlogs();
         self.poll_reload()?;
         if self.phase != Phase::Starting
             && let Some(commit) = self.commits.poll(

@@ -16,6 +16,7 @@ use crate::connector::HttpSourceSpec;
 use crate::engine::backlog::Backlog;
 use crate::engine::books::Books;
 use crate::engine::chain::Chain;
+use crate::engine::growth::Growth;
 use crate::engine::histogram::Histogram;
 use crate::engine::rows::{NodeId, Rows, Table, encode};
 use crate::engine::scrap_list::ScrapList;
@@ -195,6 +196,8 @@ pub(in crate::runtime) struct Node {
     pub errors: u64,
     /// The pieces that `scrap.keep` has deleted in this run.
     pub scrap_expired: u64,
+    /// Of a queue's backlog.
+    pub growth: Growth,
     /// How long the messages that a sink has delivered in this run were in the host.
     pub delivery_times: Option<Box<Histogram>>,
     /// The fault that has halted it until the next reload.

@@ -40,6 +40,8 @@ pub(in crate::runtime) struct Tap {
     pub flow: Flow,
     /// Its tray takes no further batch past this many messages.
     pub most: usize,
+    /// Whether it counts against the limit. Of the taps that follow one key, only the first does.
+    pub counts: bool,
     pub tray: Weak<Mutex<Tray>>,
 }
 
@@ -56,7 +58,7 @@ impl Taps {
     pub fn add(&mut self, tap: Tap) -> Result<(), Error> {
         let taps = &mut self.0;
         taps.retain(|tap| tap.tray.strong_count() > 0);
-        if taps.len() >= MAX_TAPS {
+        if tap.counts && taps.iter().filter(|it| it.counts).count() >= MAX_TAPS {
             return Err(Error::conflict(format!("the host has {MAX_TAPS} taps open; close one")));
         }
         taps.push(tap);

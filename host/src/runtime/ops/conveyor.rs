@@ -155,6 +155,9 @@ pub struct Command {
     pub id: Id,
     pub target: Target,
     pub action: Action,
+    /// It is refused unless the one build that it names has this version.
+    #[serde(default)]
+    pub if_version: Option<String>,
 }
 
 impl Command {
@@ -169,7 +172,9 @@ impl Command {
             Target::Key(key) if key.len() > MAX_NAME_BYTES => {
                 return Err(Error::invalid("the key is too long"));
             }
-            Target::Each(_) | Target::Listed(_) if self.action.needs_key() => {
+            Target::Each(_) | Target::Listed(_)
+                if self.action.needs_key() || self.if_version.is_some() =>
+            {
                 return Err(Error::invalid("this command is for one build; give it an id"));
             }
             Target::Each(selector) => check_selector(Some(selector)).and(check_plugins(
@@ -180,7 +185,12 @@ impl Command {
             Target::Key(_) | Target::Listed(_) => {}
         }
         match &self.action {
-            Action::Create { timing, .. } | Action::Reschedule(timing) => {
+            Action::Extend(
+                Timing { created: Some(_), .. } | Timing { ttl: None, expires: None, .. },
+            ) => {
+                Err(Error::invalid("give the time to extend to, as `ttl` from now or as `expires`"))
+            }
+            Action::Create { timing, .. } | Action::Reschedule(timing) | Action::Extend(timing) => {
                 check_timing(timing, core.now())
             }
             Action::Complete(value) if value.len() > MAX_MESSAGE_BYTES => Err(Error::invalid(
@@ -213,12 +223,17 @@ impl Request for Command {
     fn apply(self, core: &mut Core, reply: &mut Reply<Commanded>) -> Applied<Commanded> {
         core.nodes().configured(&self.conveyor, NodeKind::Conveyor)?;
         self.check(core)?;
-        let Self { conveyor, id, target, action } = self;
+        let Self { conveyor, id, target, action, if_version } = self;
         let only_reads = action.only_reads();
         let only_open = core.phase() != Phase::Running;
         let may_sweep = !matches!(target, Target::Key(_)) && !only_reads;
         command(core, &conveyor, reply, |reply| {
             ConveyorCommand::turn(may_sweep, move |conveyor, turn| {
+                if let (Target::Key(key), Some(version)) = (&target, &if_version)
+                    && let Err(error) = conveyor.check_version(key, version)
+                {
+                    return Ok(Box::new(|_| reply.send(Err(Error::conflict(error)))));
+                }
                 let answer = conveyor.handle_command(id, &target, action, only_open, turn)?;
                 let answer = answer.map_err(|failure| match failure {
                     Failure::Scrapped { reason: Reason::Refused, error } => {

@@ -22,7 +22,7 @@ const MAX_LISTED: usize = 1000;
 /// What one step of a search reads, so that it does not hold up the host.
 pub(super) const STEP_BYTES: usize = 4 << 20;
 
-pub(super) fn check_max(max: usize) -> Result<(), Error> {
+pub(crate) fn check_max(max: usize) -> Result<(), Error> {
     if (1..=MAX_LISTED).contains(&max) {
         return Ok(());
     }
@@ -94,6 +94,9 @@ pub struct ListHeld {
     /// Only those that have failed. A queue's are its halted deliveries, as they reached the node
     /// that failed them.
     pub failing: bool,
+    /// Of a queue's halted deliveries, only these.
+    #[serde(default)]
+    pub halts: Option<Vec<(NodeId, Seq)>>,
 }
 
 impl Request for ListHeld {
@@ -106,7 +109,10 @@ impl Request for ListHeld {
         let node = &core.nodes()[id];
         let halts = node.driver.queue().into_iter().flat_map(|driver| &driver.queue.halts);
         // Each message's place, and the place of its failure.
-        let chosen: Vec<_> = if self.failing {
+        let chosen: Vec<_> = if let Some((places, driver)) = self.halts.zip(node.driver.queue()) {
+            let halted = places.into_iter().filter(|at| driver.queue.halts.contains_key(at));
+            halted.take(self.max).map(|at| (at, at)).collect()
+        } else if self.failing {
             let own = node.inbox().into_iter().flat_map(Backlog::retry_states).map(|it| (id, it.0));
             own.chain(halts.map(|it| *it.0)).take(self.max).map(|at| (at, at)).collect()
         } else {
@@ -206,6 +212,8 @@ pub struct OpenTap {
     pub flow: Flow,
     /// The tray takes no further batch past this many messages.
     pub most: usize,
+    /// Whether it counts against the limit on taps.
+    pub counts: bool,
 }
 
 #[derive(Debug)]
@@ -237,7 +245,7 @@ impl Request for OpenTap {
             settings: conveyor_driver.map(|it| it.settings.clone()),
         };
         let (node, tray) = (node.name().to_owned(), Arc::downgrade(&tapping.tray));
-        core.open_tap(Tap { node, flow, most: self.most, tray })?;
+        core.open_tap(Tap { node, flow, most: self.most, counts: self.counts, tray })?;
         Ok(Answer::Now(tapping))
     }
 }

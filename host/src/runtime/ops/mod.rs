@@ -2,6 +2,7 @@
 
 pub(super) mod cluster_status;
 mod conveyor;
+mod halts;
 mod host;
 pub(crate) mod inject;
 mod inspect;
@@ -24,9 +25,11 @@ pub use conveyor::{
     Command, Consumer, ConsumerEdit, ConsumerLists, ListConsumers, PlaceParts, SetResultConsumers,
     SetScrapConsumers, Suspend,
 };
+pub use halts::{HaltBrief, HaltStep, ReadHalts, ResolveShown, Resolved, Retried, Shown};
 pub use host::{
     CheckReady, GetFirstName, GetMeasurements, GetStatus, GetStore, Measurements, Stop, Submit,
 };
+pub(crate) use inspect::check_max;
 pub use inspect::{Diagnose, Held, HeldPage, ListHeld, OpenTap, ReadHeld, Setback, Tapping};
 pub(super) use looper::CheckedCursor;
 pub use looper::{LooperChange, LooperStatus, TuneLooper};
@@ -43,4 +46,4 @@ pub(crate) use shared::{
     AwaitCapacity, AwaitHead, AwaitMessages, CountAccepted, Deposit, Disown, HeadMark,
 };
 pub use state::{ClearState, ReadState, StatePage};
-pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, Side};
+pub use why::{Explain, ListNeighbours, Neighbour, SearchBuilds, SearchShare, Side};

@@ -4,6 +4,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
+use super::halts::retry;
 use super::skip::Skip;
 use super::{Accepted, Offer};
 use crate::engine::backlog::NEVER;
@@ -28,7 +29,7 @@ fn until(now: Millis, wait: Option<Duration>) -> Millis {
 
 impl Nodes {
     /// The queue of this name, if it exists. One that does not is taken to be empty.
-    fn find_queue(&self, name: &str) -> Result<Option<NodeId>, Error> {
+    pub(super) fn find_queue(&self, name: &str) -> Result<Option<NodeId>, Error> {
         if name.is_empty() || name.len() > MAX_QUEUE_NAME_BYTES || name.contains(char::is_control) {
             return Err(Error::invalid(format!(
                 "a queue's name is 1 to {MAX_QUEUE_NAME_BYTES} bytes of text, without control characters"
@@ -431,7 +432,7 @@ pub struct ResolveError {
     /// Only the delivery that has halted this key.
     pub key: Option<String>,
     /// Scrap the halted messages, rather than try them again, or if there are none, those that
-    /// are failing.
+    /// are failing. The mark then stays.
     pub skip: bool,
 }
 
@@ -446,28 +447,17 @@ impl Request for ResolveError {
     fn apply(self, core: &mut Core, reply: &mut Reply<usize>) -> Applied<usize> {
         let Some(id) = core.nodes().find_queue(&self.queue)? else { return Ok(Answer::Now(0)) };
         let keys = KeyChoice::new(self.key.as_deref());
+        if self.skip {
+            return Skip::begin(core, id, keys)?.answer(core, reply, |count| count);
+        }
         let unmarks = self.key.is_none() && core.node_mut(id).queue_driver().queue.mark.is_some();
         if unmarks {
             core.change(id, |cx| queue::set_mark(cx, None))?;
         }
-        let answer = move |count: usize| Answer::Durable(count + usize::from(unmarks));
-        if self.skip {
-            let mut skip = Skip::begin(core, id, keys)?;
-            return match skip.poll(core)? {
-                Some(count) => Ok(answer(count)),
-                None => core.start_long_poll(reply, Duration::MAX, move |core, _| {
-                    Ok(skip.poll(core)?.map_or(Answer::Later, answer))
-                }),
-            };
-        }
         let halted = core.nodes().halted(id, keys);
-        for &(pool, seq) in &halted {
-            core.at_pool(pool, |pool, cx| {
-                pool.resolve(seq, cx);
-                Ok(())
-            })?;
-        }
-        Ok(answer(halted.len()))
+        let count = halted.len() + usize::from(unmarks);
+        retry(core, halted)?;
+        Ok(Answer::Durable(count))
     }
 }
 

@@ -40,7 +40,7 @@ macro_rules! router {
 
 router! {
     PlaceParts, Put, Submit, Take, Settle, ExtendLease, Claim, Peek, Watch, GetQueue, ListQueues,
-    MarkError, ResolveError, DeleteQueue, Command, Suspend, SetResultConsumers, SetScrapConsumers,
+    MarkError, ResolveError, ReadHalts, ResolveShown, DeleteQueue, Command, Suspend, SetResultConsumers, SetScrapConsumers,
     ListConsumers, Explain, SearchBuilds, ListHeld, OpenTap, ListScrap, ReplayScrap, DropScrap,
     ListNeighbours, ReadHeld, Diagnose, GetStatus, CheckReady, Stop, TuneLooper
 }

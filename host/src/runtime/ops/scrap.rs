@@ -57,6 +57,8 @@ pub struct ReplayScrap {
     pub corrections: Option<Corrections>,
     /// Whether parts may go into a key that has given its product, or beside those that supersede them.
     pub reopen: bool,
+    /// It only answers what it would do.
+    pub is_dry_run: bool,
 }
 
 /// What a replay has done.

@@ -84,6 +84,7 @@ pub(super) struct Replay {
     scan: ScrapScan,
     corrections: Option<Corrections>,
     reopen: bool,
+    is_dry_run: bool,
     /// The pieces that the search has found, and no step has taken.
     found: Vec<Found>,
     /// The keys of several pieces of which it has left some, and which the search may find again.
@@ -93,7 +94,7 @@ pub(super) struct Replay {
 
 impl Replay {
     pub fn new(request: ReplayScrap, core: &Core) -> Result<Self, Error> {
-        let ReplayScrap { filter, corrections, reopen } = request;
+        let ReplayScrap { filter, corrections, reopen, is_dry_run } = request;
         let mut scan = filter.scan(core)?;
         if let Some(corrections) = &corrections {
             let (ids, test) = (BTreeSet::from_iter(corrections.keys().copied()), scan.test);
@@ -108,7 +109,7 @@ impl Replay {
         });
         scan.rest = VecDeque::from(rest);
         let (found, left_keys, answer) = Default::default();
-        Ok(Self { scan, corrections, reopen, found, left_keys, answer })
+        Ok(Self { scan, corrections, reopen, is_dry_run, found, left_keys, answer })
     }
 
     pub fn search(mut self, core: &mut Core, reply: &mut Reply<Replayed>) -> Applied<Replayed> {
@@ -229,9 +230,14 @@ impl Replay {
         }
         let mut nodes = Vec::new();
         for (id, taken) in step.0 {
+            let several = taken.keys.iter().filter(|(_, count)| self.is_dry_run && **count > 1);
+            self.left_keys.extend(several.map(|(&key, _)| (id, key)));
             nodes.push((id, self.choose(core, id, taken)?));
         }
         self.answer.count += nodes.iter().map(|(_, chosen)| chosen.len()).sum::<usize>();
+        if self.is_dry_run {
+            return Ok(());
+        }
         Ok(core.replay_scrap(&nodes, self.reopen)?)
     }
 

@@ -13,6 +13,7 @@ use crate::engine::conveyor::Selector;
 use crate::engine::rows::NodeId;
 use crate::engine::scrap_list::{Lookup, Term};
 use crate::message::share::original_key;
+use crate::message::text::{Search, cause};
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
 use crate::runtime::core::scrap::{Found, PieceTest, ScrapScan};
@@ -32,6 +33,10 @@ pub struct ScrapFilter {
     /// It became scrap at this time or later.
     pub since: Option<Millis>,
     pub before: Option<Millis>,
+    /// What its error is without ids and numbers, as a summary gives it.
+    pub cause: Option<String>,
+    /// Text that the key or the error has in it, in any letter case.
+    pub search: Option<String>,
 }
 
 impl ScrapFilter {
@@ -53,8 +58,9 @@ impl ScrapFilter {
     /// Whether it chooses a packed piece.
     fn test(self) -> Result<PieceTest, Error> {
         let glob = self.glob.as_deref().map(Selector::glob).transpose().map_err(Error::invalid)?;
+        let search = self.search.as_deref().map(Search::new);
         Ok(Arc::new(move |packed| {
-            let says = |text| Scrap::cause_of(packed).is_ok_and(|(_, error)| error.contains(text));
+            let error = || Scrap::cause_of(packed).map_or("", |(_, error)| error);
             self.id.is_none_or(|id| id == packed.id)
                 && self
                     .key
@@ -64,7 +70,9 @@ impl ScrapFilter {
                 && self.since.is_none_or(|since| packed.time >= since)
                 && self.before.is_none_or(|before| packed.time < before)
                 && glob.as_ref().is_none_or(|glob| glob.is_match(packed.key))
-                && self.error.as_deref().is_none_or(says)
+                && self.error.as_deref().is_none_or(|text| error().contains(text))
+                && search.as_ref().is_none_or(|it| it.is_in(packed.key) || it.is_in(error()))
+                && self.cause.as_ref().is_none_or(|it| *it == cause(error(), packed.key))
         }))
     }
 

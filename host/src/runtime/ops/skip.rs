@@ -1,18 +1,19 @@
 //! Scraps the messages of a queue that an operator has given up on, wherever they are failing.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::inspect::STEP_BYTES;
 use crate::engine::backlog::Seq;
 use crate::engine::lanes::KeyChoice;
 use crate::engine::queue::Halt;
 use crate::engine::rows::{NodeId, Stored};
-use crate::runtime::Core;
 use crate::runtime::core::node::Nodes;
 use crate::runtime::remote::leases::reclaim_failing;
+use crate::runtime::{Answer, Applied, Core, Reply};
 
 /// A message at a pool.
-type Held = (NodeId, Seq);
+pub type Held = (NodeId, Seq);
 
 /// A skip that may have to wait for the disk, for a worker's try, or for a holder's report.
 pub(in crate::runtime) struct Skip {
@@ -36,6 +37,28 @@ impl Skip {
         }
         let done = skip_some(core, &skipped)?;
         Ok(Self { queue, keys, skipped, done, proxies })
+    }
+
+    /// A skip of just these halted deliveries.
+    pub fn of(core: &mut Core, queue: NodeId, skipped: Vec<Held>) -> Stored<Self> {
+        let done = skip_some(core, &skipped)?;
+        Ok(Self { queue, keys: KeyChoice::new(None), skipped, done, proxies: BTreeMap::new() })
+    }
+
+    /// Once it is over, answers with what `reply_of` makes of its count.
+    pub fn answer<T: Send + 'static>(
+        mut self,
+        core: &mut Core,
+        reply: &mut Reply<T>,
+        reply_of: impl Fn(usize) -> T + Send + 'static,
+    ) -> Applied<T> {
+        let answer = move |count| Answer::Durable(reply_of(count));
+        match self.poll(core)? {
+            Some(count) => Ok(answer(count)),
+            None => core.start_long_poll(reply, Duration::MAX, move |core, _| {
+                Ok(self.poll(core)?.map_or(Answer::Later, &answer))
+            }),
+        }
     }
 
     /// How many messages it has skipped, once it is over.

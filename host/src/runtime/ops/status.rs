@@ -1,6 +1,7 @@
 //! What each node holds, and whether it is moving.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::engine::retry::RetryState;
 use crate::engine::roles::DEFAULT_OUTPUT;
 use crate::message::{Millis, rfc3339};
 use crate::runtime::core::node::{Node, NodeKind, Nodes};
-use crate::runtime::{ClusterStatus, DiskStatus, Mode};
+use crate::runtime::{ClusterStatus, DiskStatus, Mode, PROXY_SUFFIX};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -23,7 +24,7 @@ pub enum NodeState {
     Running,
     /// It waits for a retry that it needs.
     Waiting,
-    /// Its destination or its source is at fault, and it probes.
+    /// Its destination or its source is at fault, and it probes; or a retry's last attempt has failed.
     Paused,
     /// A command has suspended the conveyor, or stopped the looper.
     Suspended,
@@ -79,7 +80,10 @@ pub struct NodeStatus {
     pub held: u64,
     /// Of those, the ones in its inbox, or in the queue.
     pub backlog: u64,
-    /// Of those, the ones that have failed, and wait for another try or have halted a queue.
+    /// Of the backlog, the ones that are out for delivery, and so in a later node's backlog too.
+    #[serde(default)]
+    pub delivering: u64,
+    /// Of the backlog, the ones that have failed, and wait for another try or have halted a queue.
     pub failing: usize,
     /// A queue's deliveries that have failed for good, and wait to be resolved.
     pub halted: usize,
@@ -100,6 +104,27 @@ pub struct NodeStatus {
     /// For a looper on a table, the rows that it does not take, as their cursor is NULL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub null_cursors: Option<u64>,
+    /// Since when a queue's backlog has kept growing, if that is a minute or more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growing_since: Option<String>,
+    /// The node after such a queue that holds it up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bottleneck: Option<String>,
+    /// What a stage asks about each message: `http` or `sql`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<String>,
+    /// When its schedule is next due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_run: Option<String>,
+    /// How many files a source cannot read, and has set aside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<usize>,
+    /// About how many messages its broker has yet to send, if that says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag: Option<u64>,
+    /// How many names a stage's state has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_names: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -118,9 +143,22 @@ pub struct Status {
     pub queues_left_out: usize,
     /// The messages in those.
     pub backlog_left_out: u64,
+    /// The messages that wait in the whole host, each counted once.
+    #[serde(default)]
+    pub backlog: u64,
 }
 
 impl Status {
+    /// Works out what follows from the figures of several nodes.
+    pub(crate) fn summarized(mut self) -> Self {
+        let own = self.nodes.iter().map(|node| node.backlog.saturating_sub(node.delivering));
+        self.backlog = own.sum::<u64>() + self.backlog_left_out;
+        let by_name = BTreeMap::from_iter(self.nodes.iter().map(|node| (&*node.name, node)));
+        let found = Vec::from_iter(self.nodes.iter().map(|node| bottleneck(node, &by_name)));
+        self.nodes.iter_mut().zip(found).for_each(|(node, name)| node.bottleneck = name);
+        self
+    }
+
     /// How long the oldest message that waits at `node` has been in the host.
     pub fn age_at(&self, node: &NodeStatus) -> Option<Duration> {
         self.since(node.oldest.as_ref()?)
@@ -131,6 +169,21 @@ impl Status {
         let now: jiff::Timestamp = self.time.parse().ok()?;
         now.duration_since(earlier.parse().ok()?).try_into().ok()
     }
+}
+
+/// The nodes before a slow one fill up too, so it is the last that has much waiting.
+fn bottleneck(queue: &NodeStatus, nodes: &BTreeMap<&str, &NodeStatus>) -> Option<String> {
+    queue.growing_since.as_ref()?;
+    let (mut after, mut seen) = (vec![queue], BTreeSet::from([&queue.name]));
+    let mut next = 0;
+    while let Some(node) = after.get(next) {
+        let edges = node.to.iter().filter(|edge| edge.output != "scrap");
+        let targets = edges.filter_map(|edge| nodes.get(&*edge.node).copied());
+        after.extend(targets.filter(|it| it.kind != NodeKind::Queue && seen.insert(&it.name)));
+        next += 1;
+    }
+    let most = after[1..].iter().map(|node| node.backlog).max().filter(|most| *most > 0)?;
+    after[1..].iter().rfind(|node| node.backlog * 2 >= most).map(|node| node.name.clone())
 }
 
 impl Node {
@@ -210,6 +263,9 @@ impl Overview<'_> {
             }
         } else if let Some(retry) = node.driver.retry().map(|driver| &driver.retry) {
             let state = match retry.state() {
+                RetryState::Trying if retry.last().is_some_and(|it| it.is_err()) => {
+                    NodeState::Paused
+                }
                 RetryState::Trying => NodeState::Running,
                 RetryState::Succeeded => NodeState::Ended,
                 RetryState::Cancelled | RetryState::GaveUp => NodeState::Halted,
@@ -259,6 +315,14 @@ impl Overview<'_> {
             _ if node.driver.conveyor().is_some() => books.owed(),
             _ => waiting,
         };
+        let delivering = match (node.driver.queue(), node.driver.pool()) {
+            (Some(driver), _) => driver.queue.delivering().count(),
+            (_, Some(driver)) if node.shown_name().ends_with(PROXY_SUFFIX) => {
+                driver.pool.leased_out()
+            }
+            _ => 0,
+        };
+        let puller = node.driver.source().map(|driver| &driver.puller);
         NodeStatus {
             name: node.shown_name(),
             kind: node.shown_kind(),
@@ -280,8 +344,16 @@ impl Overview<'_> {
             scrap_expired: node.scrap_expired,
             open_builds: stats.map(|stats| stats.open),
             oldest: node.inbox().and_then(|inbox| inbox.oldest()).map(rfc3339),
-            progress: node.driver.source().and_then(|driver| driver.puller.bytes),
-            null_cursors: node.driver.source().and_then(|driver| driver.puller.null_cursors),
+            progress: puller.and_then(|it| it.bytes),
+            null_cursors: puller.and_then(|it| it.null_cursors),
+            delivering: delivering as u64,
+            growing_since: node.growth.since(self.now).filter(|_| waiting > 0).map(rfc3339),
+            bottleneck: None,
+            calls: node.spec.as_ref().and_then(|spec| spec.calls()).map(str::to_owned),
+            next_run: puller.and_then(|it| it.next_run).map(rfc3339),
+            set_aside: Some(node.set_aside.len()).filter(|count| *count > 0),
+            lag: puller.and_then(|it| it.lag),
+            state_names: Some(node.state.names()).filter(|count| *count > 0),
         }
     }
 
@@ -329,6 +401,8 @@ impl Overview<'_> {
             nodes: self.statuses(others.into_iter().chain(queues), asked.this_run),
             queues_left_out: left_out.len(),
             backlog_left_out: left_out.iter().filter_map(|it| it.inbox()).map(|it| it.len()).sum(),
+            backlog: 0,
         }
+        .summarized()
     }
 }

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::conveyor::command;
 use super::inspect::check_max;
-use crate::engine::conveyor::{BuildPage, BuildSearch, Standing};
+use crate::config;
+use crate::engine::conveyor::{BuildPage, BuildSearch, BuildShare, Standing};
 use crate::engine::rows::NodeId;
 use crate::engine::settings::ConveyorSettings;
 use crate::message::Millis;
@@ -60,6 +61,32 @@ impl Request for SearchBuilds {
     }
 }
 
+/// What one partition has of a [`SearchBuilds`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SearchShare {
+    pub whole: SearchBuilds,
+    pub since: Option<Millis>,
+}
+
+impl Request for SearchShare {
+    type Reply = BuildShare;
+    const SCOPE: Scope<Self> = Scope::LOCAL;
+
+    fn node(&self) -> Option<&str> {
+        Some(&self.whole.conveyor)
+    }
+
+    fn apply(self, core: &mut Core, reply: &mut Reply<BuildShare>) -> Applied<BuildShare> {
+        let Self { whole: SearchBuilds { conveyor, search, max }, since } = self;
+        check_max(max)?;
+        let ask = |reply| {
+            // The one past the page is where the next begins.
+            ConveyorCommand::ask(reply, move |it, _| Ok(it.search_share(&search, since, max + 1)))
+        };
+        command(core, &conveyor, reply, ask)
+    }
+}
+
 /// Where a node lies, seen from a conveyor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -80,6 +107,14 @@ pub struct Neighbour {
     pub settings: Option<ConveyorSettings>,
     /// The host's time, and what holds back the conveyor's deadlines that are past by then.
     pub overdue: Option<(Millis, String)>,
+}
+
+impl Neighbour {
+    /// From the config alone.
+    pub(crate) fn of(node: &config::Node, side: Side) -> Self {
+        let (name, kind, settings) = (node.name.clone(), NodeKind::of(&node.kind), node.conveyor());
+        Self { name, kind, side, is_hidden: false, settings: settings.cloned(), overdue: None }
+    }
 }
 
 /// A conveyor and the nodes that its parts and products can be in, in the order that messages flow.

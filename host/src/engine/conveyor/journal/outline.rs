@@ -40,6 +40,7 @@ impl Outline {
                 Record::Header { slot, header } => {
                     header.key.clone_into(&mut self.open.entry(slot).or_default().key);
                 }
+                Record::Extension { .. } => {}
                 Record::Close { slot } => drop(self.open.remove(&slot)),
             }
         }

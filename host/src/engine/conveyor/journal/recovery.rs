@@ -85,8 +85,10 @@ fn restore(
     early: &mut Early,
     readiness: &Readiness,
 ) -> Result<(), Malformed> {
-    let (Record::Event { slot, .. } | Record::Header { slot, .. } | Record::Close { slot }) =
-        record;
+    let (Record::Event { slot, .. }
+    | Record::Header { slot, .. }
+    | Record::Close { slot }
+    | Record::Extension { slot, .. }) = record;
     if slot == u32::MAX {
         return Err(Malformed);
     }
@@ -113,8 +115,12 @@ fn restore(
                 }
             }
         }
+        Record::Extension { until, .. } => {
+            entry.as_mut().ok_or(Malformed)?.extra().extended = Some(until);
+        }
         Record::Header { header, .. } => {
             let build = entry.get_or_insert_with(blank);
+            build.extra.iter_mut().for_each(|extra| extra.extended = None);
             build.key = header.key.into();
             (build.id, build.serial, build.created) = (header.id, header.serial, header.created);
             (build.deadline, build.limit) = (header.deadline.unwrap_or(Millis::MAX), header.limit);

@@ -91,7 +91,9 @@ impl Request for StorePage {
         if core.nodes()[id].generation() != Some(self.generation) {
             return Ok(Answer::Now(None));
         }
-        let Fetched { progress, read_up_to, bytes, null_cursors, awaits_ack, .. } = self.page;
+        let Fetched {
+            progress, read_up_to, bytes, null_cursors, lag, next_run, awaits_ack, ..
+        } = self.page;
         let (positions, found) = (self.page.positions.clone(), self.page.batch.len());
         let page = Fetched {
             positions,
@@ -99,6 +101,8 @@ impl Request for StorePage {
             read_up_to,
             bytes,
             null_cursors,
+            lag,
+            next_run,
             awaits_ack,
             ..Fetched::default()
         };
