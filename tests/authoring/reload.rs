@@ -77,7 +77,7 @@ fn what_is_bad_or_cannot_change_is_refused_and_the_host_runs_on() {
         (tally(2).replace("factor", "facter"), "refused to start"),
         (tally(2) + "data = 'elsewhere'", "`data` cannot change"),
         (tally(2) + "listen = '127.0.0.1:0'", "`listen` cannot change"),
-        (tally(2) + "listen = '127.0.0.1:0'\ntoken = 'a-long-secret-text'", "and `token` cannot"),
+        (tally(2) + "listen = '127.0.0.1:0'\ntoken = 'a-long-secret-text'", "is a `token` cannot"),
         ("queues.sums = {}".to_owned(), "the store has a conveyor of that name"),
         (tally(2) + &hook, "cannot listen on"),
     ] {

@@ -39,6 +39,8 @@ pub const ROUTES: &str = "\
     conveyor cancel         POST    /v1/conveyors/{name}/cancel
     conveyor timeout        POST    /v1/conveyors/{name}/timeout
     conveyor reschedule     POST    /v1/conveyors/{name}/reschedule
+    conveyor extend         POST    /v1/conveyors/{name}/extend
+    conveyor check-part     POST    /v1/conveyors/{name}/check-part
     conveyor check          GET     /v1/conveyors/{name}/check
     conveyor complete       POST    /v1/conveyors/{name}/complete
     conveyor fail           POST    /v1/conveyors/{name}/fail
@@ -61,6 +63,7 @@ pub const ROUTES: &str = "\
     queue    list           GET     /v1/queues
     queue    mark-error     POST    /v1/queues/{name}/mark-error
     queue    resolve-error  POST    /v1/queues/{name}/resolve-error
+    queue    halts          GET     /v1/queues/{name}/halts
     queue    receive        POST    /v1/queues/{name}/receive
     queue    acknowledge    POST    /v1/queues/{name}/acknowledge     lease
     queue    release        POST    /v1/queues/{name}/release         lease
@@ -372,6 +375,11 @@ fn watching() {
     play("watching", Way::Http);
 }
 
+#[test]
+fn previews() {
+    play("previews", Way::Http);
+}
+
 macro_rules! shared_scenarios {
     ($($name:ident),*) => {
         const SHARED: &[&str] = &[$(stringify!($name)),*];
@@ -386,7 +394,9 @@ macro_rules! shared_scenarios {
     };
 }
 
-shared_scenarios!(loaders, commands, consumers, scrap, losses, queue, delivery, endings, watching);
+shared_scenarios!(
+    loaders, commands, consumers, scrap, losses, queue, delivery, endings, watching, previews
+);
 
 #[test]
 fn every_operation_of_conveyors_queues_and_scrap_is_played_on_a_cluster() {

@@ -72,6 +72,7 @@ fn run(seed: u64) {
         steps(&mut host, random.usize(..8));
     }
     drop(leases);
+    host.wait(queue.resolve_error()).unwrap();
     for _ in 0..sent.len() {
         host.wait(queue.skip_error()).unwrap();
         host.advance(10 * SECOND);

@@ -34,7 +34,10 @@ impl Callers<'_> {
                 .order("tune", tasks.set(LooperChange { workers, buffer, ..Default::default() })),
             11 => self.order("mark", queue.mark_error("a drill")),
             12..=14 => self.order("resolve", queue.resolve_error()),
-            15 => self.order("skip", queue.skip_error()),
+            15 => {
+                drop(queue.clear_mark("a drill"));
+                self.order("skip", queue.skip_error());
+            }
             16 => self.host.begin_stop(Duration::from_millis(random.u64(..2) * 100)),
             _ if replays => self.order("replay", self.host.scrap().replay()),
             _ => self.order("reschedule", build.ttl(Duration::from_millis(400)).reschedule()),
@@ -45,7 +48,9 @@ impl Callers<'_> {
     pub fn clear_the_way(&mut self, stopped: impl Iterator<Item = String>, cancels: bool) {
         let orders = self.host.conveyor("orders").unwrap();
         drop((orders.resume(), self.host.looper("tasks").start()));
-        stopped.for_each(|name| drop(self.host.queue(&name).skip_error()));
+        for queue in stopped.map(|name| self.host.queue(&name)) {
+            drop((queue.clear_mark("a drill"), queue.skip_error()));
+        }
         drop(cancels.then(|| orders.command().foreach().cancel()));
     }
 }

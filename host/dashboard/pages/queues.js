@@ -49,7 +49,8 @@ const mark = (queue) =>
   });
 
 /**
- * What is skipped becomes scrap at the node that failed it, which is before any further queue.
+ * What is skipped becomes scrap at the node that failed it, which is before any further queue. After a
+ * shared queue, that is listed as `NODE/shared`.
  * @param {Context} context
  * @param {string} queue
  */
@@ -61,7 +62,7 @@ function scrapAfter({ status }, queue) {
     for (const { node } of edges) if (nodes.get(node)?.kind !== "queue") reached.add(node);
   }
   const rows = status.nodes.filter(
-    (it) => it.name !== queue && reached.has(it.name) && it.scrap > 0,
+    (it) => it.name !== queue && reached.has(it.name.replace(/\/shared$/, "")) && it.scrap > 0,
   );
   return (
     rows.length > 0 &&

@@ -106,7 +106,7 @@ fn complete(document: &mut OpenApi) {
                 let variable = text(name).parameter_in(ParameterIn::Path).required(Required::True);
                 parameters.insert(0, variable.build().into());
             }
-            if path.starts_with("/v1/queues/") || path == "/v1/nodes/{name}/messages" {
+            if path.starts_with("/v1/queues/") || path.starts_with("/v1/nodes/") {
                 let about =
                     "The queue's name, with `-` in the path: for `.` and `..`, which paths lose";
                 let queue =
