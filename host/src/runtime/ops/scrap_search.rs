@@ -17,7 +17,7 @@ use crate::message::text::{Search, cause};
 use crate::message::{Batch, Id, Message, Millis, Reason, Scrap};
 use crate::runtime::core::node::Node;
 use crate::runtime::core::scrap::{Found, PieceTest, ScrapScan};
-use crate::runtime::{Answer, Applied, Core, Error, Mode, Reply, Request, Scope};
+use crate::runtime::{Answer, Applied, Core, Error, Mode, PROXY_SUFFIX, Reply, Request, Scope};
 
 /// Chooses scrap. It has every field that is given, so an empty filter chooses all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,11 @@ impl ScrapFilter {
             return Ok(core.nodes().ids(|node| {
                 !node.scrap.is_empty() && self.node.as_deref().is_none_or(|it| is_named(node, it))
             }));
+        }
+        // The status lists a proxy's scrap under its name, and only partitions have proxies.
+        let proxied = self.node.as_deref().and_then(|name| name.strip_suffix(PROXY_SUFFIX));
+        if proxied.is_some_and(|name| core.nodes().get(name).is_some_and(|it| it.spec.is_some())) {
+            return Ok(Vec::new());
         }
         let named = self.node.as_deref().map(|name| core.nodes().shown_node(name)).transpose()?;
         Ok(core.nodes().ids(|node| {
