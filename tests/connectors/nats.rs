@@ -204,6 +204,19 @@ fn a_source_waits_for_its_stream_and_refuses_a_consumer_that_could_lose_messages
 
 #[test]
 #[ignore = "needs nats-server"]
+fn the_status_has_what_waits_in_the_stream() {
+    let nats = Nats::start(1);
+    nats.add_stream("in", Config::default());
+    publish(&nats, &numbers(0..100));
+    let folder =
+        Folder::with_config(&(source(&nats, "to = 'q'") + "[queues]\nq.max_messages = 10"));
+    let host = folder.serve();
+    host.socket().wait_for("q", "backlog", 10);
+    assert_eq!(host.socket().node("in")["lag"], 90);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn keys_labels_and_headers_stay_text() {
     let nats = Nats::start(1);
     let stream = nats.add_stream("in", Config::default());

@@ -142,3 +142,21 @@ pub fn assert_passes_traces_on(sink: &str, source: &str) {
     let properties = &read_once(source)[0]["properties"];
     assert_eq!([&properties["traceparent"], &properties["tracestate"]], [parent, "a=1"]);
 }
+
+/// A source whose queue is full shows what it has left at the broker, and then that nothing is left.
+pub fn assert_shows_lag(sink: &str, source: &str) {
+    let lines = Vec::from_iter((0..5000).map(|number| format!("\"{number:0500}\"")));
+    sink_folder(sink, &lines).run(&["run", "--once"]).ok();
+    let folder =
+        Folder::with_config(&source_config(source).replace("q = {}", "q.max_messages = 500"));
+    let host = folder.serve();
+    let lag = || host.socket().node("in")["lag"].as_u64();
+    crate::support::eventually("some lag", || {
+        host.socket().post("/v1/queues/q/drain?max=50", "").is(200);
+        lag().filter(|lag| (1..=5000).contains(lag))
+    });
+    crate::support::eventually("no lag", || {
+        host.socket().post("/v1/queues/q/drain", "").is(200);
+        lag().filter(|lag| *lag == 0)
+    });
+}

@@ -126,7 +126,7 @@ function particulars({ now }, { name, calls, errors, next_run, lag, set_aside })
     ["Calls", calls && CALLS[calls]],
     ["Failed calls", calls && exact(errors)],
     ["Next run", next_run && when(next_run, now)],
-    ["Waiting at the broker", lag !== undefined && counted(lag, "message")],
+    ["At the broker, by the last fetch", lag !== undefined && counted(lag, "message")],
     ["Set aside", set_aside && h("a", { href: files }, counted(set_aside, "file"))],
   ]);
   return list.children.length > 0 && card({ title: "Work" }, list);

@@ -421,3 +421,11 @@ fn a_trace_passes_through_a_queue() {
     let sink = format!("{}, routing_key = '{}'", queue.url(), queue.name);
     super::broker::assert_passes_traces_on(&sink, &queue.settings());
 }
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn the_status_has_what_waits_in_the_queue() {
+    let queue = Queue::start();
+    let sink = format!("{}, routing_key = '{}'", queue.url(), queue.name);
+    super::broker::assert_shows_lag(&sink, &queue.settings());
+}

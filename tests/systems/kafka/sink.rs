@@ -162,3 +162,10 @@ fn a_trace_passes_through_a_topic() {
     let kafka = Kafka::start(1);
     crate::systems::broker::assert_passes_traces_on(&kafka.sink(), &kafka.source());
 }
+
+#[test]
+#[ignore = "starts a Kafka cluster"]
+fn the_status_has_what_waits_in_the_topic() {
+    let kafka = Kafka::start(1);
+    crate::systems::broker::assert_shows_lag(&kafka.sink(), &kafka.source());
+}
