@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex, RegexBuilder};
+use regex::{Regex, RegexBuilder};
 
 /// How much of an error tells its cause.
 const CAUSE_BYTES: usize = 1000;
@@ -15,13 +15,16 @@ static WORD: LazyLock<Regex> =
 
 /// What errors of one cause have in common. A `#` stands for the key, and for each word with a digit.
 pub fn cause(error: &str, key: &str) -> String {
-    let blank = |found: &Captures| match &found[0] {
-        word if word == key || word.contains(|it: char| it.is_ascii_digit()) => "#".to_owned(),
-        word => word.to_owned(),
-    };
     // It is cut afterwards too, as numbers of different lengths would move the cut.
     let start = &error[..error.floor_char_boundary(4 * CAUSE_BYTES)];
-    let mut cause = WORD.replace_all(start, blank).into_owned();
+    let is_blank = |word: &str| word == key || word.bytes().any(|it| it.is_ascii_digit());
+    let (mut cause, mut copied) = (String::with_capacity(start.len()), 0);
+    // `replace_all` would look for groups in every word, which takes several times as long.
+    for word in WORD.find_iter(start).filter(|it| is_blank(it.as_str())) {
+        cause.extend([&start[copied..word.start()], "#"]);
+        copied = word.end();
+    }
+    cause.push_str(&start[copied..]);
     cause.truncate(cause.floor_char_boundary(CAUSE_BYTES));
     cause
 }
