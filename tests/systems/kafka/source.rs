@@ -117,6 +117,8 @@ fn a_host_with_no_room_leaves_its_partitions_to_another_and_comes_back() {
     let full = Folder::with_config(&format!("{config}queues.q.max_messages = 3"));
     let host = full.serve();
     await_node(&host, "q", |node| node["held"] == 3);
+    // A group refuses commits while it rebalances, and the other host would then repeat these.
+    eventually("the commit", || (kafka.committed() == 3).then_some(()));
     let other = Folder::with_config(&to_file(&kafka.source()));
     other.run(&["run", "--once"]).ok();
     assert_eq!(written(&other), [4, 5, 6]);
