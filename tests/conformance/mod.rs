@@ -90,8 +90,7 @@ pub fn number_of(value: &str) -> u64 {
 }
 
 pub fn node(host: &Running, name: &str) -> Value {
-    let status = host.socket().get("/v1/status").is(200).json();
-    status["nodes"].as_array().unwrap().iter().find(|node| node["name"] == name).unwrap().clone()
+    host.socket().node(name)
 }
 
 /// Waits until a node's status passes `holds`.

@@ -32,7 +32,7 @@ impl Http {
     }
 
     pub fn node(&self, name: &str) -> Value {
-        let status = self.get("/v1/status").json();
+        let status = self.get("/v1/status").is(200).json();
         status["nodes"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
     }
 

@@ -18,17 +18,11 @@ import {
   when,
 } from "../parts/bits.js";
 import { filterBar } from "../parts/filters.js";
-import { nodesOf } from "../parts/nodes.js";
+import { buildHref, nodesOf } from "../parts/nodes.js";
 
 /** @import { Build, BuildPage, Context, NodePanel, Page } from "../types.js" */
 
 const PAGE = 50;
-
-/**
- * @param {string} conveyor
- * @param {string} key
- */
-export const buildHref = (conveyor, key) => href("build", { conveyor, key });
 
 /** @param {Build} build */
 export const surplusTags = ({ surplus }) =>

@@ -6,9 +6,9 @@ import { exact } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { card, empty, heading, loading, prose, said, sentence, table } from "../parts/bits.js";
 import { contains } from "../parts/filters.js";
-import { nodeTable } from "../parts/nodes.js";
+import { buildHref, nodeTable } from "../parts/nodes.js";
 import { explain, whyBadge } from "./build.js";
-import { buildHref, buildTable, conveyorsOf } from "./builds.js";
+import { buildTable, conveyorsOf } from "./builds.js";
 import { haltsOf } from "./halts.js";
 import { scrapTable } from "./scrap.js";
 

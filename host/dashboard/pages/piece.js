@@ -19,9 +19,8 @@ import {
   when,
 } from "../parts/bits.js";
 import { messageBody, messageList } from "../parts/messages.js";
-import { nodeHref } from "../parts/nodes.js";
+import { buildHref, nodeHref } from "../parts/nodes.js";
 import { editable, stillJson, valueEditor } from "../parts/value.js";
-import { buildHref } from "./builds.js";
 import { replayInWords, settle } from "./scrap.js";
 
 /** @import { Message, Page, ScrapBrief, ScrapPage, ScrapPreview } from "../types.js" */

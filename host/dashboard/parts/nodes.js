@@ -69,6 +69,12 @@ export const byUrgency = (a, b) => BY_URGENCY.indexOf(a) - BY_URGENCY.indexOf(b)
 /** @param {string} name */
 export const nodeHref = (name) => href("node", { name });
 
+/**
+ * @param {string} conveyor
+ * @param {string} key
+ */
+export const buildHref = (conveyor, key) => href("build", { conveyor, key });
+
 /** @param {{ name: string, kind: NodeKind }} node */
 export const nodeLink = ({ name, kind }) =>
   h("a.node-link", { href: nodeHref(name), title: `${name} (${kind})` }, icon(kind), said(name));

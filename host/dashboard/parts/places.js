@@ -2,7 +2,7 @@ import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { none, prose, table } from "./bits.js";
-import { nodeHref, nodeLink } from "./nodes.js";
+import { buildHref, nodeHref, nodeLink } from "./nodes.js";
 
 /** @import { Place } from "../types.js" */
 
@@ -13,8 +13,7 @@ import { nodeHref, nodeLink } from "./nodes.js";
  */
 export function placeTable(key, places) {
   const holds = (/** @type {Place} */ { node, holds, count, scrap }) => {
-    if (holds === "build")
-      return h("a", { href: href("build", { conveyor: node, key }) }, "an open build");
+    if (holds === "build") return h("a", { href: buildHref(node, key) }, "an open build");
     if (holds === "messages") return h("a", { href: nodeHref(node) }, counted(count, "message"));
     const isOne = scrap && count === 1;
     const link = isOne ? href("piece", { node, id: scrap.id }) : href("scrap", { node, key });

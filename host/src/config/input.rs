@@ -31,11 +31,16 @@ impl Node {
     }
 
     /// What a stage asks about each message.
-    pub fn calls(&self) -> Option<&'static str> {
+    pub fn stage_asks(&self) -> Option<Asks<'_>> {
         let Kind::Stage(StageSpec { logic: Logic::Connector(stage), .. }) = &self.kind else {
             return None;
         };
-        stage.asks().map(|asks| if matches!(asks, Asks::Server) { "http" } else { "sql" })
+        stage.asks()
+    }
+
+    /// The type of a stage that asks something.
+    pub fn calls(&self) -> Option<&'static str> {
+        self.stage_asks().map(|asks| if matches!(asks, Asks::Server) { "http" } else { "sql" })
     }
 
     pub fn http_source(&self) -> Option<&HttpSourceSpec> {

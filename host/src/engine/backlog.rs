@@ -404,6 +404,11 @@ impl Backlog {
         })
     }
 
+    /// Whether the message `seq` is here, and not done.
+    pub fn is_pending(&self, seq: Seq) -> bool {
+        self.pending(seq).next() == Some(seq)
+    }
+
     /// The last segment that starts at or before `seq`.
     pub fn segment_up_to(&self, seq: Seq) -> Option<(Seq, &Segment)> {
         self.segments.range(..=seq).next_back().map(|(first, segment)| (*first, segment))

@@ -8,6 +8,7 @@ pub(crate) mod key;
 mod schema;
 mod secret;
 mod shape;
+pub(crate) mod stamp;
 pub(crate) mod texts;
 pub(crate) mod units;
 pub(crate) mod value;

@@ -3,23 +3,16 @@
 #[cfg(target_os = "linux")]
 mod writers;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::config;
+use crate::settings::stamp::{Stamp, stamp};
 
 /// Looking, unlike the system's notices, also follows links and works on shared folders.
 const GLANCE: Duration = Duration::from_millis(100);
 /// The files are read once none has changed for this long.
 const SETTLE: Duration = Duration::from_secs(1);
-
-/// What a change of a file changes. `None` if there is no such file.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-fn stamp(path: &Path) -> Stamp {
-    path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
-}
 
 /// A config and the files that it is made from, as they were at some time.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue};
 use serde_json::Value as Json;
 
 use super::{Reader, entries, list, message, word};
-use crate::config::{Kind, Logic, Node, read};
+use crate::config::{Kind, Node, read};
 use crate::connector::{Asks, HttpSinkSpec};
 use crate::engine::roles::FaultKind;
 use crate::settings::error::suggest;
@@ -71,11 +71,7 @@ pub struct ExpectCalls {
 pub fn asks(node: &Node) -> Option<Asks<'_>> {
     match &node.kind {
         Kind::Sink(sink) => sink.destination.downcast::<HttpSinkSpec>().map(|_| Asks::Server),
-        Kind::Stage(stage) => match &stage.logic {
-            Logic::Connector(connector) => connector.asks(),
-            Logic::Plugin(_) | Logic::Jq(_) => None,
-        },
-        _ => None,
+        _ => node.stage_asks(),
     }
 }
 

@@ -37,7 +37,7 @@ impl WorkerPool {
         let waiting = self.inbox.pending(0).filter(|seq| !in_jobs.contains(seq));
         for seq in Vec::from_iter(waiting) {
             // Giving up one that had failed lets the results behind it go on.
-            if self.inbox.pending(seq).next() != Some(seq) {
+            if !self.inbox.is_pending(seq) {
                 continue;
             }
             let batch = self.inbox.read(&[seq], cx.rows)?.join();

@@ -1,7 +1,6 @@
 //! TLS on a port of the host's own, with certificates that can be replaced while it serves.
 
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::{authorities, certificates, private_key, provider, readable_file};
+use crate::settings::stamp::{Stamp, stamp};
 use crate::settings::value::Value;
 use crate::settings::{Key, Shape, keys};
 
@@ -43,9 +43,6 @@ pub struct ServerTls {
     pub client_ca: Option<PathBuf>,
 }
 
-/// What a change of each file changes.
-type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
-
 impl ServerTls {
     pub(crate) fn read(value: Value, base: &Path) -> Option<Self> {
         if !value.raw().is_table() {
@@ -58,10 +55,9 @@ impl ServerTls {
         })?
     }
 
-    fn stamps(&self) -> Stamps {
+    fn stamps(&self) -> Vec<Stamp> {
         let files = [&self.cert, &self.key].into_iter().chain(&self.client_ca);
-        let stamp = |it: std::fs::Metadata| (it.ino(), it.len(), it.ctime(), it.ctime_nsec());
-        files.map(|path| path.metadata().ok().map(stamp)).collect()
+        files.map(|path| stamp(path)).collect()
     }
 
     fn load(&self) -> Result<TlsAcceptor, String> {
@@ -95,7 +91,7 @@ impl ServerTls {
 /// Shakes hands with the files as they are now, or else as they last were when they were sound.
 pub struct Acceptor {
     pub spec: ServerTls,
-    loaded: Mutex<(Stamps, TlsAcceptor)>,
+    loaded: Mutex<(Vec<Stamp>, TlsAcceptor)>,
 }
 
 impl Acceptor {

@@ -132,7 +132,7 @@ impl Nodes {
         let messages = &self[queue].driver.queue().expect("it is a queue").queue.messages;
         let mut failed = seqs.iter().filter_map(|seq| errors.get(seq)).peekable();
         Retried {
-            delivered: seqs.iter().filter(|&&it| messages.pending(it).next() != Some(it)).count(),
+            delivered: seqs.iter().filter(|&&it| !messages.is_pending(it)).count(),
             error: failed.peek().map(|error| error.to_string()),
             failed: failed.count(),
         }

@@ -180,7 +180,7 @@ impl Request for Diagnose {
 
     fn apply(self, core: &mut Core, _: &mut Reply<Self::Reply>) -> Applied<Self::Reply> {
         let (id, seq) = (core.nodes().shown_node(&self.node)?, self.seq);
-        if core.nodes()[id].inbox().and_then(|inbox| inbox.pending(seq).next()) != Some(seq) {
+        if !core.nodes()[id].inbox().is_some_and(|inbox| inbox.is_pending(seq)) {
             return Ok(Answer::Now((None, None)));
         }
         let key = core.reader().key_at(id, seq)?;

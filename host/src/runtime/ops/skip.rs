@@ -62,7 +62,7 @@ impl Skip {
     }
 
     /// How many messages it has skipped, once it is over.
-    pub fn poll(&mut self, core: &mut Core) -> Stored<Option<usize>> {
+    fn poll(&mut self, core: &mut Core) -> Stored<Option<usize>> {
         if self.done < self.skipped.len() {
             if !core.change(self.queue, |cx| cx.is_congested())? {
                 self.done += skip_some(core, &self.skipped[self.done..])?;
@@ -121,7 +121,7 @@ fn skip_some(core: &mut Core, messages: &[Held]) -> Stored<usize> {
         core.pass_result().go_again();
         // It may have moved on since it was chosen.
         let inbox = core.nodes()[id].driver.pool().map(|driver| &driver.pool.inbox);
-        if let Some(inbox) = inbox.filter(|inbox| inbox.pending(seq).next() == Some(seq)) {
+        if let Some(inbox) = inbox.filter(|inbox| inbox.is_pending(seq)) {
             let (_, segment) = inbox.segment_of(seq);
             bytes += segment.size() / segment.count();
             core.at_pool(id, |pool, cx| pool.skip(seq, cx))?;

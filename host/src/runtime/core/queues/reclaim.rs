@@ -74,7 +74,7 @@ impl Core {
         let handed = self.drive(id, hand_out)?;
         // What was only leased, or not handed out after all, must not be overtaken.
         let messages = &self.nodes[id].queue_driver().queue.messages;
-        let staying = front.iter().filter(|it| messages.pending(it.seq).next() == Some(it.seq));
+        let staying = front.iter().filter(|it| messages.is_pending(it.seq));
         let lanes: BTreeSet<_> = staying.map(|it| it.lane).collect();
         if !lanes.is_empty() {
             let behind = self.nodes.reclaimable(id).filter(|it| lanes.contains(&it.lane));
